@@ -1,0 +1,37 @@
+#include "backends/host_device.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace tilewright {
+
+void* HostDevice::allocate(size_t bytes) {
+  constexpr size_t kAlignment = 256;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, kAlignment, bytes) != 0) {
+    fail(ErrorKind::out_of_memory, "{}: cannot allocate {} bytes", info().name, bytes);
+  }
+  return memory;
+}
+
+void HostDevice::release(void* memory) noexcept { std::free(memory); }
+
+void HostDevice::copy_to_device(void* to, const void* from, size_t bytes, Stream stream) {
+  copy_within_device(to, from, bytes, stream);
+}
+
+void HostDevice::copy_to_host(void* to, const void* from, size_t bytes, Stream stream) {
+  copy_within_device(to, from, bytes, stream);
+}
+
+void HostDevice::copy_within_device(void* to, const void* from, size_t bytes, Stream) {
+  if (bytes != 0) std::memcpy(to, from, bytes);
+}
+
+void HostDevice::fill(void* to, uint8_t byte, size_t bytes, Stream) {
+  if (bytes != 0) std::memset(to, byte, bytes);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/device.h"
+
+namespace tilewright {
+
+// What `cpu` and `emu` share: memory is the host's, and every call finishes before it returns.
+class HostDevice : public Device {
+ public:
+  void* allocate(size_t bytes) override;
+  void release(void* memory) noexcept override;
+  bool shares_host_memory() const override { return true; }
+
+  void copy_to_device(void* to, const void* from, size_t bytes, Stream stream) override;
+  void copy_to_host(void* to, const void* from, size_t bytes, Stream stream) override;
+  void copy_within_device(void* to, const void* from, size_t bytes, Stream stream) override;
+  void fill(void* to, uint8_t byte, size_t bytes, Stream stream) override;
+
+  Stream create_stream() override { return nullptr; }
+  void destroy_stream(Stream) noexcept override {}
+  void synchronize(Stream) override {}
+};
+
+}  // namespace tilewright

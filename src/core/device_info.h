@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/target.h"
+
+namespace tilewright {
+
+enum class Platform { cuda, hip, emu, cpu };
+
+struct DeviceInfo {
+  std::string name;  // "cuda:0", "emu:sm_80", "cpu"
+  Platform platform = Platform::cpu;
+  Target target;      // on `cpu`, its arch is the instruction set
+  std::string label;  // the marketing name, for people only
+  // Names the device's folder of configs: gpu_key(), or "<instruction set>-<model>-<threads>t" on `cpu`. What comes
+  // before the first '-' is always target.arch.
+  std::string key;
+  int compute_units = 1;  // threads on `cpu`
+  int64_t memory_bytes = 0;
+  int64_t last_level_cache_bytes = 0;
+  // As the driver reports it: 12020 for CUDA 12.2. Zero where there is no driver.
+  int driver_version = 0;
+};
+
+// Like "sm_90a-132cu-80gb". The size is nominal, since what a card reports varies with its driver and ECC.
+std::string gpu_key(std::string_view arch, int compute_units, int64_t memory_bytes);
+
+// A card that need not be present, from an architecture (meaning its typical card) or a device key.
+DeviceInfo describe_gpu(std::string_view arch_or_key);
+
+}  // namespace tilewright

@@ -1,0 +1,97 @@
+#include "core/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <random>
+
+#include "core/error.h"
+#include "core/strings.h"
+
+namespace tilewright {
+namespace fs = std::filesystem;
+namespace {
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using File = std::unique_ptr<std::FILE, FileCloser>;
+
+[[noreturn]] void fail_on(std::string_view action, const fs::path& path, int error_number) {
+  fail(ErrorKind::io, "cannot {} {}: {}", action, printable(path.string()),
+       std::generic_category().message(error_number));
+}
+
+void append_utf8(std::string& text, uint32_t code_point) {
+  if (code_point < 0x80) {
+    text += static_cast<char>(code_point);
+    return;
+  }
+  const int continuations = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
+  text += static_cast<char>((0xff80 >> continuations) | (code_point >> (6 * continuations)));
+  for (int i = continuations - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code_point >> (6 * i)) & 0x3f));
+}
+
+std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
+  const auto unit_at = [&](size_t at) -> uint32_t {
+    return static_cast<unsigned char>(bytes[at + !big_endian]) << 8 |
+           static_cast<unsigned char>(bytes[at + big_endian]);
+  };
+  std::string text;
+  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
+    uint32_t code_point = unit_at(at);
+    if ((code_point & 0xfc00) == 0xd800 && at + 3 < bytes.size()) {
+      at += 2;
+      code_point = 0x10000 + ((code_point & 0x3ff) << 10) + (unit_at(at) & 0x3ff);
+    }
+    append_utf8(text, code_point);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path) {
+  const File file(std::fopen(path.c_str(), "rbe"));
+  if (!file) fail_on("read", path, errno);
+  std::string contents;
+  std::array<char, 1 << 16> piece;
+  while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
+    contents.append(piece.data(), count);
+  }
+  if (std::ferror(file.get()) != 0) fail_on("read", path, errno);
+  return contents;
+}
+
+std::string read_text_file(const fs::path& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    return utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xfe');
+  }
+  return text;
+}
+
+void write_file_atomically(const fs::path& path, std::string_view contents) {
+  std::error_code error;
+  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
+  if (error) fail_on("write", path, error.value());
+
+  // Process ids alone collide between containers that share a folder.
+  const fs::path draft = fmt::format("{}.{}-{:08x}.tmp", path.string(), getpid(), std::random_device()());
+  const File file(std::fopen(draft.c_str(), "wbxe"));
+  if (!file) fail_on("write", path, errno);
+  const bool written = std::fwrite(contents.data(), 1, contents.size(), file.get()) == contents.size() &&
+                       std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0;
+  if (!written || std::rename(draft.c_str(), path.c_str()) != 0) {
+    const int cause = errno;
+    fs::remove(draft, error);
+    fail_on("write", path, cause);
+  }
+}
+
+}  // namespace tilewright

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/environment.h"
+#include "jit/compiler.h"
+#include "jit/kernel_source.h"
+
+namespace tilewright {
+
+// Turns templates into binaries, through a cache in memory and on disk. Safe across threads and processes.
+class Jit {
+ public:
+  // With an empty path, or one that can't be written, new entries stay in memory.
+  explicit Jit(std::filesystem::path cache_folder = default_cache_folder());
+  virtual ~Jit();
+
+  // Throws `compile`, or `unsupported` if no compiler suits the device and the cache has nothing for it.
+  virtual std::shared_ptr<const Binary> build(const KernelSource& source, const DeviceInfo& device);
+
+  // Small texts, such as self-check verdicts, that are kept beside the binaries.
+  std::optional<std::string> recall(std::string_view key);
+  void remember(std::string_view key, std::string_view text);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tilewright

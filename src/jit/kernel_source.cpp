@@ -1,0 +1,97 @@
+#include "jit/kernel_source.h"
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "core/embedded_file.h"
+#include "core/error.h"
+#include "core/strings.h"
+
+namespace tilewright {
+
+std::span<const EmbeddedFile> embedded_templates();
+
+namespace {
+
+// Expands each header once. Templates therefore never put an #include under an #if.
+class Expander {
+ public:
+  explicit Expander(std::string& text) : text_(text) {}
+
+  void include(std::string_view path) {
+    if (!included_.insert(path).second) return;
+    const auto files = embedded_templates();
+    const auto file = std::ranges::find(files, path, &EmbeddedFile::path);
+    if (file == files.end()) fail(ErrorKind::internal, "there is no template {}", path);
+
+    constexpr std::string_view kDirective = "#include \"";
+    text_ += fmt::format("#line 1 \"{}\"\n", path);
+    int number = 0;
+    for (const std::string_view line : split(file->text, '\n')) {
+      ++number;
+      if (line.starts_with(kDirective)) {
+        const std::string_view rest = line.substr(kDirective.size());
+        include(rest.substr(0, rest.find('"')));
+        text_ += fmt::format("#line {} \"{}\"", number + 1, path);
+      } else if (line != "#pragma once") {
+        text_ += line;
+      }
+      text_ += '\n';
+    }
+  }
+
+ private:
+  std::string& text_;
+  std::set<std::string_view> included_;
+};
+
+std::string_view primitives_of(Platform platform) {
+  switch (platform) {
+    case Platform::cuda: return "templates/primitives/cuda.h";
+    case Platform::hip: return "templates/primitives/hip.h";
+    case Platform::emu: return "templates/primitives/emu.h";
+    case Platform::cpu: break;
+  }
+  fail(ErrorKind::internal, "cpu kernels are not compiled at run time");
+}
+
+}  // namespace
+
+Spec& Spec::integer(std::string_view name, int64_t value) {
+  members_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+  return *this;
+}
+
+Spec& Spec::flag(std::string_view name, bool value) {
+  members_ += fmt::format("  static constexpr bool {} = {};\n", name, value);
+  return *this;
+}
+
+Spec& Spec::type(std::string_view name, DType type) {
+  members_ += fmt::format("  using {} = tw::{};\n", name, name_of(type));
+  return *this;
+}
+
+std::string translation_unit(const KernelSource& source, const DeviceInfo& device) {
+  const Target& target = device.target;
+  std::string text = fmt::format(
+      "namespace tw {{\n"
+      "constexpr int kWaveSize = {};\n"
+      "constexpr bool kHasFp8Mma = {};\n"
+      "constexpr int kBlockThreads = {};\n"
+      "}}\n",
+      target.wave_size, target.has_fp8_mma, source.threads);
+  Expander expander(text);
+  expander.include(primitives_of(device.platform));
+  // Matrix-tier templates name `Mma` and `Loader`, which each architecture's header defines.
+  if (source.header.ends_with("matrix.h")) {
+    expander.include(target.matrix_unit == MatrixUnit::mfma ? "templates/arch/mfma.h" : "templates/arch/mma_sync.h");
+  }
+  expander.include(source.header);
+  text += fmt::format("#line 1 \"entry\"\nstruct Spec {{\n{}}};\nTW_KERNEL({}, tw::{}<Spec>)\n", source.spec.members(),
+                      source.entry, source.class_name);
+  return text;
+}
+
+}  // namespace tilewright

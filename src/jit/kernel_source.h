@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/device_info.h"
+#include "core/dtype.h"
+
+namespace tilewright {
+
+// The compile-time constants of a template, which become the members of `struct Spec`.
+class Spec {
+ public:
+  Spec& integer(std::string_view name, int64_t value);
+  Spec& flag(std::string_view name, bool value);
+  Spec& type(std::string_view name, DType type);
+
+  const std::string& members() const { return members_; }
+
+ private:
+  std::string members_;
+};
+
+// One instance of a template in templates/.
+struct KernelSource {
+  std::string entry;       // the symbol, such as "gemm_matrix"
+  std::string header;      // such as "templates/gemm/matrix.h"
+  std::string class_name;  // a class template in namespace tw, with `Args` and `static void run(const Args&)`
+  Spec spec;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+// The text that a compiler gets: the target's constants and primitives, the template with its includes expanded (under
+// #line directives), and the entry point. It includes no file, so it and the options determine the binary.
+std::string translation_unit(const KernelSource& source, const DeviceInfo& device);
+
+}  // namespace tilewright

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/call.h"
+#include "ops/ladder.h"
+#include "ops/runtime.h"
+#include "ops/signature.h"
+
+namespace tilewright {
+
+struct PlannedBucket {
+  Bucket bucket;
+  std::vector<Candidate> tried;  // the last one was taken
+  std::string compiler;          // empty on the simd tier
+  std::shared_ptr<const Launcher> launcher;
+
+  const Candidate& chosen() const { return tried.back(); }
+};
+
+// Immutable, so it serves many threads and streams, with a workspace each.
+class Plan {
+ public:
+  Plan(Device& device, Problem problem, std::vector<PlannedBucket> buckets);
+
+  Device& device() const { return *device_; }
+  const Problem& problem() const { return problem_; }
+  const Signature& signature() const { return signature_; }
+  const std::vector<PlannedBucket>& buckets() const { return buckets_; }
+  size_t workspace_bytes() const { return workspace_bytes_; }
+
+  // Checks the call, then enqueues it. A refused call writes nothing.
+  void launch(const Call& call) const;
+
+ private:
+  void check_workspace(const Call& call) const;
+  void limit_accesses(const Call& call) const;
+
+  Device* device_;
+  Problem problem_;
+  Signature signature_;
+  std::vector<PlannedBucket> buckets_;
+  size_t workspace_bytes_ = 0;
+};
+
+// Does everything slow: for each bucket, climbs down the ladder until a config compiles, loads and passes its
+// self-check. Throws, with the reason for each rung, if none does.
+Plan prepare(Runtime& runtime, const Problem& problem, const PlanOptions& options = {});
+
+}  // namespace tilewright

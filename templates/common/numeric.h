@@ -1,0 +1,43 @@
+#pragma once
+
+#include "templates/common/fp8.h"
+#include "templates/common/types.h"
+
+namespace tw {
+
+constexpr float kLog2E = 1.4426950408889634F;
+constexpr float kLn2 = 0.6931471805599453F;
+
+TW_DEVICE float infinity() { return float_from_bits(0x7f800000U); }
+TW_DEVICE bool is_nan(float value) { return (bits_of(value) & 0x7fffffffU) > 0x7f800000U; }
+TW_DEVICE float absolute(float value) { return float_from_bits(bits_of(value) & 0x7fffffffU); }
+
+TW_DEVICE float to_float(float value) { return value; }
+TW_DEVICE float to_float(bf16 value) { return float_from_bits(static_cast<uint32>(value.bits) << 16); }
+TW_DEVICE float to_float(fp16 value) { return fp16_to_float(value.bits); }
+template <class T>
+  requires kIsFp8<T>
+TW_DEVICE float to_float(T value) {
+  return fp16_to_float(static_cast<uint16>(fp8_pair_to_fp16<T>(static_cast<uint32>(value.bits) << 8)));
+}
+
+// Rounds to nearest, ties to even. FP8 saturates.
+template <class T>
+TW_DEVICE T from_float(float value) {
+  if constexpr (kSame<T, bf16>) {
+    const uint32 bits = bits_of(value);
+    // The carry of rounding would turn some NaNs into infinity or zero.
+    return {static_cast<uint16>(is_nan(value) ? 0x7fc0U : (bits + 0x7fffU + ((bits >> 16) & 1)) >> 16)};
+  } else if constexpr (kSame<T, fp16>) {
+    return {float_to_fp16(value)};
+  } else if constexpr (kIsFp8<T>) {
+    return float_to_fp8<T>(value);
+  } else {
+    return value;
+  }
+}
+
+// The hardware's approximate tanh is off by 2^-11, which a soft cap of 50 would magnify.
+TW_DEVICE float tanh_accurate(float x) { return 1.0F - 2.0F / (exp2_fast(2.0F * kLog2E * x) + 1.0F); }
+
+}  // namespace tw

@@ -1,0 +1,60 @@
+#pragma once
+
+// Shared by host and device code, so it includes nothing.
+namespace tw {
+
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned int;
+using uint64 = unsigned long long;
+using int32 = int;
+using int64 = long long;
+using fp32 = float;
+
+// Narrow floats are only bits here; templates/common/numeric.h converts them.
+struct bf16 {
+  uint16 bits;
+};
+struct fp16 {
+  uint16 bits;
+};
+struct e4m3fn {
+  uint8 bits;
+};
+struct e4m3fnuz {
+  uint8 bits;
+};
+
+// The registers that hold `Bytes` (1, 2, 4, 8 or 16) bytes of memory, lowest address in the lowest bits.
+template <int Bytes>
+struct alignas(Bytes < 4 ? 4 : Bytes) Words {
+  static constexpr int kCount = (Bytes + 3) / 4;
+  uint32 word[kCount];
+};
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+template <class T>
+constexpr bool kIsFp8 = kSame<T, e4m3fn> || kSame<T, e4m3fnuz>;
+
+template <class T>
+constexpr T min(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+constexpr T max(T a, T b) {
+  return a < b ? b : a;
+}
+template <class T>
+constexpr T ceil_div(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+template <class T>
+constexpr T round_up(T value, T multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+}  // namespace tw

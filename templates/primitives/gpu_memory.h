@@ -1,0 +1,37 @@
+#pragma once
+
+#include "templates/common/types.h"
+
+// What CUDA and HIP spell alike. Their headers include this after defining TW_DEVICE.
+namespace tw {
+
+// The block's dynamic shared memory. Kernels declare none of their own.
+TW_DEVICE char* shared_memory() {
+  extern __shared__ __attribute__((aligned(128))) char block_shared_memory[];
+  return block_shared_memory;
+}
+
+// One access, to global or shared memory, at an address that is a multiple of `Bytes`.
+template <int Bytes>
+TW_DEVICE Words<Bytes> load_aligned(const void* from) {
+  if constexpr (Bytes == 1) {
+    return {{*static_cast<const uint8*>(from)}};
+  } else if constexpr (Bytes == 2) {
+    return {{*static_cast<const uint16*>(from)}};
+  } else {
+    return *static_cast<const Words<Bytes>*>(from);
+  }
+}
+
+template <int Bytes>
+TW_DEVICE void store_aligned(void* to, Words<Bytes> value) {
+  if constexpr (Bytes == 1) {
+    *static_cast<uint8*>(to) = static_cast<uint8>(value.word[0]);
+  } else if constexpr (Bytes == 2) {
+    *static_cast<uint16*>(to) = static_cast<uint16>(value.word[0]);
+  } else {
+    *static_cast<Words<Bytes>*>(to) = value;
+  }
+}
+
+}  // namespace tw
