@@ -1,0 +1,1 @@
+tilewright_test(backends tilewright_backends tilewright_jit)

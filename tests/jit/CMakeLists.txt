@@ -1,0 +1,1 @@
+tilewright_test(jit tilewright_jit)

@@ -1,0 +1,1 @@
+tilewright_test(ops tilewright_ops)
