@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tilewright {
+
+struct ChatMessage {
+  std::string role;
+  std::string content;
+};
+
+struct ChatOptions {
+  bool add_generation_prompt = true;
+  // A JSON object of further variables, such as {"enable_thinking": false, "tools": [...]}.
+  std::string variables = "{}";
+};
+
+// A model's Jinja chat template, rendered as transformers does. It is immutable, cheap to copy and thread-safe.
+class ChatTemplate {
+ public:
+  // Reads chat_template.jinja, or else the template in tokenizer_config.json; empty if the model has neither. Throws
+  // `unsupported` for a construct that it names with its line.
+  static std::optional<ChatTemplate> load(const std::filesystem::path& model_folder);
+
+  // The prompt, to be encoded with AddSpecialTokens::no. Throws `invalid_input` if the template rejects the messages.
+  std::string render(std::span<const ChatMessage> messages, const ChatOptions& options = {}) const;
+  // The same for a JSON array of messages, which may hold content parts and tool calls.
+  std::string render_json(std::string_view messages, const ChatOptions& options = {}) const;
+
+ private:
+  struct Parts;
+
+  explicit ChatTemplate(std::shared_ptr<const Parts> parts);
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace tilewright
