@@ -1,0 +1,184 @@
+#include "ops/ladder.h"
+
+#include <algorithm>
+
+#include "core/strings.h"
+#include "ops/op.h"
+#include "ops/registry.h"
+
+namespace tilewright {
+namespace {
+
+constexpr int kMostThreadsPerBlock = 1024;
+
+class Ladder {
+ public:
+  Ladder(const Problem& problem, const DeviceInfo& device, const PlanOptions& options)
+      : op_(op_of(problem)), problem_(problem), device_(device), options_(options) {}
+
+  Candidate requested() const { return candidate(Rung::requested, *options_.config); }
+
+  void add_tuned(ConfigDatabase& configs, std::vector<Candidate>& candidates) const {
+    const bool applies = options_.use_tuned && op_.is_tunable(problem_);
+    std::vector<TunedMatch> matches;
+    if (applies) {
+      matches = configs.lookup(device_.key, op_.name(), op_.lookup_key(problem_, device_.target),
+                               [this](const std::string& line) { return read_key(line); });
+    }
+    for (const Rung rung : {Rung::exact, Rung::nearest_shape, Rung::same_arch}) {
+      const size_t before = candidates.size();
+      for (const TunedMatch& match : matches) {
+        if (match.rung == rung) candidates.push_back(tuned(match));
+      }
+      if (candidates.size() == before) {
+        candidates.push_back(nothing(rung, applies ? "no tuned entry" : "tuned entries don't apply"));
+      }
+    }
+  }
+
+  void add_untuned(std::vector<Candidate>& candidates) const {
+    const Kernel* best = first_kernel([&](const Kernel& kernel) {
+      // No process survives a hang, so an untried hopper config is taken only on request.
+      return (kernel.tier() != Tier::hopper || options_.tier == Tier::hopper) && !why_excluded(kernel);
+    });
+    const Kernel* portable = first_kernel([](const Kernel& kernel) { return kernel.tier() == Tier::portable; });
+    const Kernel* matrix = first_kernel([](const Kernel& kernel) { return kernel.tier() == Tier::matrix; });
+
+    if (best == nullptr) {
+      const std::string tier = options_.tier ? fmt::format("{}-tier ", name_of(*options_.tier)) : "";
+      candidates.push_back(
+          nothing(Rung::cost_model, fmt::format("{} has no {}kernel for {}", op_.name(), tier, device_.target.arch)));
+      return;
+    }
+    if (best == portable && matrix != nullptr) {
+      candidates.push_back(nothing(Rung::cost_model, *why_excluded(*matrix)));
+    } else {
+      candidates.push_back(candidate(Rung::cost_model, {std::string(best->name())}));
+      if (best == portable) return;
+    }
+    if (portable != nullptr && !why_excluded(*portable)) {
+      candidates.push_back(candidate(Rung::portable, {std::string(portable->name())}));
+    }
+  }
+
+ private:
+  static Candidate nothing(Rung rung, std::string reason) { return {.rung = rung, .passed_over = std::move(reason)}; }
+
+  template <class Predicate>
+  const Kernel* first_kernel(const Predicate& wanted) const {
+    const auto found = std::ranges::find_if(op_.kernels(), [&](const Kernel* kernel) { return wanted(*kernel); });
+    return found == op_.kernels().end() ? nullptr : *found;
+  }
+
+  std::optional<LookupKey> read_key(const std::string& line) const {
+    try {
+      const Problem problem = parse_problem(line);
+      if (problem.op() == op_.name()) return op_.lookup_key(problem, device_.target);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<std::string> why_excluded(const Kernel& kernel) const {
+    if (!device_.target.supports(kernel.tier())) {
+      return fmt::format("{} has no {} tier", device_.target.arch, name_of(kernel.tier()));
+    }
+    if (options_.tier && kernel.tier() != *options_.tier) {
+      return fmt::format("only the {} tier was asked for", name_of(*options_.tier));
+    }
+    return std::nullopt;
+  }
+
+  // Completes a config with the kernel's defaults, and rules it out if it is stale or invalid.
+  Candidate candidate(Rung rung, const Config& config) const {
+    Candidate result{.rung = rung, .config = config};
+    result.kernel = first_kernel([&](const Kernel& kernel) { return kernel.name() == config.kernel; });
+    if (result.kernel == nullptr) {
+      result.passed_over = fmt::format("stale: {} has no kernel {}", op_.name(), in_quotes(config.kernel));
+    } else if (auto reason = why_excluded(*result.kernel)) {
+      result.passed_over = std::move(*reason);
+    } else {
+      result.config.params.merge(result.kernel->default_params(problem_, device_));
+      result.passed_over = why_invalid(*result.kernel, problem_, result.config.params, device_).value_or("");
+      // A neighbour's config may simply not fit, but one made for this very bucket should.
+      result.failed = !result.passed_over.empty() && rung != Rung::nearest_shape && rung != Rung::same_arch;
+    }
+    return result;
+  }
+
+  Candidate tuned(const TunedMatch& match) const {
+    Candidate result = candidate(match.rung, match.entry.config);
+    const bool verified = result.config == match.entry.config && result.kernel != nullptr &&
+                          result.kernel->revision() == match.entry.revision;
+    if (result.passed_over.empty() && result.kernel->tier() == Tier::hopper && !verified) {
+      result.passed_over = "stale: the entry verified another revision of this hopper kernel";
+    }
+    return result;
+  }
+
+  const Op& op_;
+  const Problem& problem_;
+  const DeviceInfo& device_;
+  const PlanOptions& options_;
+};
+
+std::optional<std::string> why_unlisted(const Kernel& kernel, const Params& params) {
+  const auto specs = kernel.parameters();
+  for (const auto& [name, value] : params) {
+    const auto spec = std::ranges::find(specs, name, &ParameterSpec::name);
+    if (spec == specs.end()) return fmt::format("stale: {} has no parameter {}", kernel.name(), in_quotes(name));
+    if (std::ranges::find(spec->values, value) == spec->values.end()) {
+      std::vector<std::string> allowed(spec->values.size());
+      std::ranges::transform(spec->values, allowed.begin(), [](int64_t each) { return std::to_string(each); });
+      return fmt::format("{} is {}; expected one of {}", name, value, join(allowed, ", "));
+    }
+  }
+  for (const ParameterSpec& spec : specs) {
+    if (!params.contains(spec.name)) return fmt::format("{} is missing", spec.name);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Bucket> buckets_of(const Problem& problem, const Target& target) {
+  const Op& op = op_of(problem);
+  const int64_t bound = op.signature(problem, target).bounds[0];
+  std::vector<Bucket> buckets;
+  if (op.has_buckets(problem)) {
+    for (int64_t limit = 1; limit < bound; limit *= 2) buckets.push_back({limit, op.resized(problem, limit)});
+  }
+  buckets.push_back({bound, problem});
+  return buckets;
+}
+
+std::vector<Candidate> list_candidates(const Problem& problem, const DeviceInfo& device, ConfigDatabase& configs,
+                                       const PlanOptions& options) {
+  const Ladder ladder(problem, device, options);
+  if (options.config) return {ladder.requested()};
+  std::vector<Candidate> candidates;
+  ladder.add_tuned(configs, candidates);
+  ladder.add_untuned(candidates);
+  return candidates;
+}
+
+std::optional<std::string> why_invalid(const Kernel& kernel, const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) {
+  const Target& target = device.target;
+  if (!target.supports(kernel.tier())) return fmt::format("{} has no {} tier", target.arch, name_of(kernel.tier()));
+  if (auto reason = why_unlisted(kernel, params)) return reason;
+  if (auto reason = kernel.why_unfit(problem, params, device)) return reason;
+  for (const KernelSource& source : kernel.sources(problem, params, device)) {
+    if (source.shared_bytes > target.shared_bytes) {
+      return fmt::format("needs {} bytes of shared memory, but {} has {}", source.shared_bytes, target.arch,
+                         target.shared_bytes);
+    }
+    if (source.threads > kMostThreadsPerBlock) {
+      return fmt::format("needs {} threads a block, but the limit is {}", source.threads, kMostThreadsPerBlock);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tilewright
