@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+// What the operating system and the processor say about the host.
+namespace tilewright::cpu {
+
+// The one that kernels dispatch to: "avx512", "avx2", "neon" or "generic".
+std::string instruction_set();
+// Whether kernels dispatch to AVX-512, and the processor has its bf16 dot product.
+bool has_bf16_dot();
+std::string model_name();
+// Like "avx2-amd_epyc_7763-8t".
+std::string device_key(std::string_view instruction_set, std::string_view model, int threads);
+
+// OMP_NUM_THREADS if it is set. Otherwise one for each physical core that the process may run on, within its quota.
+int usable_threads();
+int64_t usable_memory_bytes();
+int64_t last_level_cache_bytes();
+
+// The tightest limits of the process's control group and of those above it, in cgroup v1 or v2.
+struct GroupLimits {
+  std::optional<double> cpus;
+  std::optional<int64_t> memory_bytes;
+};
+
+// `root` is the folder that holds proc/ and sys/.
+GroupLimits read_group_limits(const std::filesystem::path& root = "/");
+
+}  // namespace tilewright::cpu
