@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "core/environment.h"
+#include "core/error.h"
+#include "core/strings.h"
+#include "tools/cli/command.h"
+#include "tools/cli/output.h"
+#include "tools/cli/parser.h"
+
+namespace tilewright::cli {
+
+#define TW_COMMAND(name) std::unique_ptr<Command> name##_command();
+#include "command_list.inc"
+#undef TW_COMMAND
+
+namespace {
+
+struct Listing {
+  std::string_view name;
+  std::unique_ptr<Command> (*make)();
+};
+
+std::vector<Listing> all_commands() {
+  return {
+#define TW_COMMAND(name) {#name, name##_command},
+#include "command_list.inc"  // NOLINT(readability-duplicate-include)
+#undef TW_COMMAND
+  };
+}
+
+std::string command_names() {
+  std::vector<std::string_view> names;
+  for (const Listing& listing : all_commands()) names.push_back(listing.name);
+  return join(names, ", ");
+}
+
+void print_overview() {
+  print_line("Tuned LLM kernels, compiled at run time for each GPU.\n");
+  print_line("Usage: tilewright COMMAND [OPTIONS]\n       tilewright --version\n");
+  Table table({{}, {}, {}});
+  for (const Listing& listing : all_commands()) {
+    table.add({"", std::string(listing.name), std::string(listing.make()->summary())});
+  }
+  table.print();
+  print_line("\n`tilewright COMMAND --help` lists a command's options.");
+  print_line("Exit status: 0 for success, 1 for a failed check or run, 2 for bad usage or input.");
+}
+
+ExitStatus run_command(std::string_view name, const std::vector<std::string>& arguments) {
+  const std::vector<Listing> commands = all_commands();
+  const auto listing = std::ranges::find(commands, name, &Listing::name);
+  if (listing == commands.end()) {
+    fail(ErrorKind::invalid_input, "unknown command {}; the commands are {}", in_quotes(name), command_names());
+  }
+  const std::unique_ptr<Command> command = listing->make();
+  return parse_arguments(*command, name, arguments) ? command->run() : ExitStatus::success;
+}
+
+ExitStatus run(const std::vector<std::string>& words) {
+  if (words.empty()) fail(ErrorKind::invalid_input, "name a command: {}; see `tilewright --help`", command_names());
+  const std::string& first = words.front();
+  if (first == "--version") {
+    print_line(fmt::format("tilewright {}", version()));
+  } else if (first != "--help" && first != "-h" && first != "help") {
+    return run_command(first, {words.begin() + 1, words.end()});
+  } else if (words.size() > 1) {
+    return run_command(words[1], {"--help"});
+  } else {
+    print_overview();
+  }
+  return ExitStatus::success;
+}
+
+}  // namespace
+}  // namespace tilewright::cli
+
+int main(int argc, char** argv) {
+  try {
+    return static_cast<int>(tilewright::cli::run({argv + std::min(argc, 1), argv + argc}));
+  } catch (const std::exception& error) {
+    return static_cast<int>(tilewright::cli::report_error(error));
+  }
+}

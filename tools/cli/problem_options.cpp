@@ -1,0 +1,83 @@
+#include "tools/cli/problem_options.h"
+
+#include <algorithm>
+
+#include "core/files.h"
+#include "core/strings.h"
+#include "ops/registry.h"
+
+namespace tilewright::cli {
+namespace {
+
+std::string read_problem_text(const std::string& file) {
+  try {
+    return read_text_file(file == "-" ? "/dev/stdin" : file);
+  } catch (const Error& error) {
+    fail(ErrorKind::invalid_input, "{}", error.what());
+  }
+}
+
+void read_problem_file(const std::string& file, std::vector<Problem>& problems) {
+  std::string text = read_problem_text(file);
+  // Old Mac programs end a line with a carriage return alone.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  int number = 0;
+  for (const std::string_view whole_line : split(text, '\n')) {
+    ++number;
+    const std::string_view line = trim(whole_line.substr(0, whole_line.find('#')));
+    try {
+      if (!line.empty()) problems.push_back(parse_problem(line));
+    } catch (const Error& error) {
+      fail(ErrorKind::invalid_input, "{}, line {}: {}", printable(file), number, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+void ProblemOptions::declare(Options& options) {
+  options.texts("PROBLEM", lines_, "A problem line, such as gemm:m=7,n=2112,k=7168");
+  options.texts("--file F", files_, "Problem lines, one a line, with # comments; - is standard input");
+}
+
+std::vector<Problem> ProblemOptions::read() const {
+  std::vector<Problem> problems;
+  problems.reserve(lines_.size());
+  for (const std::string& line : lines_) problems.push_back(parse_problem(line));
+  for (const std::string& file : files_) read_problem_file(file, problems);
+  if (!problems.empty()) return problems;
+  if (!files_.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files_, ", ")));
+  fail(ErrorKind::invalid_input, "no problem is named; give a line like gemm:m=7,n=2112,k=7168, --file F or --model M");
+}
+
+void declare_limits(Options& options, EngineLimits& limits) {
+  options.integer("--context N", limits.context, 1, kLargestSize, "The most tokens in one sequence of the model");
+  options.integer("--sequences N", limits.sequences, 1, kLongestList, "The most sequences that run at once");
+  options.integer("--step-tokens N", limits.step_tokens, 1, kLargestSize, "The most tokens in one step of the model");
+}
+
+void declare_tier(Options& options, PlanOptions& plan) {
+  options.custom(
+      "--tier T", [&plan](const std::string& name) { plan.tier = parse_tier(name); },
+      "Use only this tier: hopper, matrix, portable or simd");
+}
+
+void declare_config(Options& options, PlanOptions& plan) {
+  options.custom(
+      "--config C", [&plan](const std::string& text) { plan.config = Config::parse(text); },
+      "Use this config, KERNEL:NAME=NUMBER,...; missing parameters take their defaults");
+}
+
+ExitStatus for_each_problem(const std::vector<Problem>& problems, const std::function<void(const Problem&)>& action) {
+  ExitStatus status = ExitStatus::success;
+  for (const Problem& problem : problems) {
+    try {
+      action(problem);
+    } catch (const std::exception& error) {
+      status = std::max(status, report_error(error));
+    }
+  }
+  return status;
+}
+
+}  // namespace tilewright::cli
