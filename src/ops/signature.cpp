@@ -109,6 +109,10 @@ Sizes Signature::measure(const Call& call, const Problem& problem) const {
   return measurer.sizes();
 }
 
+DType dtype_of(const Problem& problem, std::string_view key, const Target& target) {
+  return parse_dtype(problem.word(key)).value_or(target.fp8_format);
+}
+
 KeySpec align_key() { return {.name = "align", .fallback = "0", .choices = {"0", "1", "2", "4", "8", "16"}}; }
 
 int alignment_for(const Problem& problem, std::initializer_list<int64_t> row_bytes, int element_bytes) {

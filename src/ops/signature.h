@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/problem.h"
+#include "core/target.h"
 #include "ops/call.h"
 
 namespace tilewright {
@@ -48,6 +49,9 @@ struct Signature {
   // Allocates only to throw.
   Sizes measure(const Call& call, const Problem& problem) const;
 };
+
+// The type that `key` names, where `fp8` is the target's own format.
+DType dtype_of(const Problem& problem, std::string_view key, const Target& target);
 
 // The `align` key: bytes, of bases and strides. The default, 0, means the most that the sizes allow.
 KeySpec align_key();

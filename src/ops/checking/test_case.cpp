@@ -83,11 +83,24 @@ HostTensor::HostTensor(const OperandSpec& spec, const Sizes& sizes) {
   }
 }
 
-void HostTensor::fill_normal(Random& random, double deviation) {
+std::vector<double> HostTensor::row(int64_t i0, int64_t i1, int64_t i2) const {
+  const int last = layout_.rank - 1;
+  const std::byte* first = storage_.data() + offset_of(i0, i1, i2, 0);
+  const int64_t step = layout_.strides[last] * size_of(dtype());
+  std::vector<double> values(layout_.shape[last]);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = load_value(dtype(), first + i * step);
+  return values;
+}
+
+void HostTensor::fill(const std::function<double()>& next_value) {
   const int element = size_of(dtype());
   for_each_run(view_in(storage_.data()), [&](std::byte* run, int64_t length) {
-    for (int64_t i = 0; i < length; ++i) store_value(dtype(), run + i * element, deviation * random.normal());
+    for (int64_t i = 0; i < length; ++i) store_value(dtype(), run + i * element, next_value());
   });
+}
+
+void HostTensor::fill_normal(Random& random, double deviation) {
+  fill([&] { return deviation * random.normal(); });
 }
 
 Tensor HostTensor::view_in(std::byte* copy) const {

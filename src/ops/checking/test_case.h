@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "ops/call.h"
@@ -32,6 +33,7 @@ class HostTensor {
   HostTensor(const OperandSpec& spec, const Sizes& sizes);
 
   bool present() const { return !storage_.empty(); }
+  int rank() const { return layout_.rank; }
   int64_t extent(int dim) const { return layout_.shape[dim]; }
   DType dtype() const { return layout_.dtype; }
 
@@ -39,10 +41,13 @@ class HostTensor {
     return load_value(dtype(), storage_.data() + offset_of(i0, i1, i2, i3));
   }
   int64_t integer(int64_t i0, int64_t i1 = 0) const { return static_cast<int64_t>(get(i0, i1)); }
+  // All of the last dimension, at the given place in those before it.
+  std::vector<double> row(int64_t i0 = 0, int64_t i1 = 0, int64_t i2 = 0) const;
   // Rounds `value` to the tensor's type.
   void set(double value, int64_t i0, int64_t i1 = 0, int64_t i2 = 0, int64_t i3 = 0) {
     store_value(dtype(), storage_.data() + offset_of(i0, i1, i2, i3), value);
   }
+  void fill(const std::function<double()>& next_value);
   void fill_normal(Random& random, double deviation);
 
   // Guards included.

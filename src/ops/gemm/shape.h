@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "core/arithmetic.h"
 #include "core/problem.h"
@@ -11,9 +13,15 @@ namespace tilewright::gemm {
 // A `gemm` problem with every default resolved for a target.
 struct Shape {
   Shape(const Problem& problem, const Target& target);
+  // A product within any op that has the format keys.
+  Shape(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k);
 
   bool scaled() const { return is_fp8(dtype); }
   int64_t k_blocks() const { return ceil_div(k, block); }
+  // What tuned entries must have in common.
+  std::string match_class() const;
+  // The least size from `size` on whose rows keep the alignment.
+  int64_t aligned(int64_t size) const { return round_up(size, align / size_of(dtype)); }
 
   int64_t m, n, k;
   DType dtype, out_dtype;
@@ -22,6 +30,9 @@ struct Shape {
   int align;  // of a and b; out needs only its element's
   bool deterministic;
 };
+
+// `sizes`, followed by the keys for types and layout that every op made of GEMMs has.
+std::vector<KeySpec> with_format_keys(std::vector<KeySpec> sizes);
 
 // The problem at other sizes, with the same alignment.
 Problem with_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k);

@@ -1,0 +1,81 @@
+#include "ops/op.h"
+
+#include <cmath>
+
+#include "ops/gemm/gpu_kernel.h"
+#include "ops/gemm/matrices.h"
+#include "ops/gemm/operands.h"
+#include "ops/gemm/reference.h"
+#include "ops/gemm/shape.h"
+
+namespace tilewright {
+namespace gemm {
+namespace {
+
+class GemmOp final : public Op {
+ public:
+  GemmOp()
+      : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})},
+           {&matrix_kernel(), &portable_kernel()}) {}
+
+  Signature signature(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const Dim rows = Dim::varying("rows", kM);
+    return {{activations_spec("a", shape, {}, rows), weights_spec("b", shape, {}),
+             activation_scales_spec("a_scales", shape, {}, rows), weight_scales_spec("b_scales", shape, {}),
+             output_spec(shape, {}, rows)},
+            {shape.m}};
+  }
+
+  Problem resized(const Problem& problem, int64_t size) const override { return problem.with("m", size); }
+  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
+  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
+
+  LookupKey lookup_key(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    return {shape.match_class(), {{next_power_of_two(shape.m), 2}, {shape.n, 1}, {shape.k, 0.5}}};
+  }
+
+  Work work(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const double weights = shape.m == 0 ? 0 : weight_bytes(shape);
+    const double row_bytes = shape.k * size_of(shape.dtype) + shape.n * size_of(shape.out_dtype);
+    return {2.0 * shape.m * shape.n * shape.k, weights + shape.m * row_bytes, shape.dtype, {kB}, weights};
+  }
+
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
+    Random random(seed);
+    TestCase inputs(signature(problem, target), {problem.integer("m")});
+    fill_operand(inputs[kA], inputs[kAScales], 1, random);
+    fill_operand(inputs[kB], inputs[kBScales], 1 / std::sqrt(problem.integer("k")), random);
+    return inputs;
+  }
+
+  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
+                Scrutiny scrutiny) const override {
+    // The operands carry their own FP8 format, so any target serves.
+    const Shape shape(problem, Target{});
+    const int64_t m = before[kA].extent(0);
+    std::vector<int64_t> indices;
+    std::vector<Row> rows;
+    for (int64_t row = 0; row < m; ++row) {
+      if (!is_scrutinised(scrutiny, row, m, 2.0 * shape.n * shape.k)) continue;
+      indices.push_back(row);
+      rows.push_back(read_activations(shape, before[kA], before[kAScales], 0, row));
+    }
+    const std::vector<Row> expected = multiply(shape, rows, before[kB], before[kBScales], 0);
+    RowComparison comparison("out", tolerance_of(shape.out_dtype));
+    for (size_t i = 0; i < rows.size(); ++i) comparison.add(indices[i], after[kOut].row(indices[i]), expected[i]);
+    return comparison.verdict();
+  }
+};
+
+}  // namespace
+}  // namespace gemm
+
+const Op& gemm_op() {
+  static const gemm::GemmOp kOp;
+  return kOp;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,42 @@
+#include "ops/gemm/tiling.h"
+
+namespace tilewright::gemm {
+namespace {
+
+class PortableTiling final : public Tiling {
+ public:
+  Kernel::Description describe(std::string_view kernel_name) const override {
+    return {
+        kernel_name, Tier::portable, 1, {{"rows", {1, 2, 4, 8}}, {"columns", {1, 2, 4, 8}}, {"waves", {1, 2, 4, 8}}}};
+  }
+
+  Params default_params(const Shape& shape, int64_t, const DeviceInfo&) const override {
+    const bool few_rows = typical_rows(shape) <= 2;
+    return {{"rows", few_rows ? 2 : 8}, {"columns", few_rows ? 2 : 4}, {"waves", 4}};
+  }
+
+  std::optional<std::string> why_unfit(const Shape&, const Params&, const Target&) const override { return {}; }
+
+  KernelSource source(const Shape& shape, tw::Grouping grouping, const Params& params,
+                      const Target& target) const override {
+    Spec spec = common_spec(shape, grouping);
+    spec.integer("kRows", params.at("rows")).integer("kColumns", params.at("columns"));
+    return {"gemm_portable", "templates/gemm/portable.h", "GemmPortable", spec,
+            static_cast<int>(params.at("waves")) * target.wave_size};
+  }
+
+  Tile tile(const Params& params, const Target& target) const override {
+    constexpr int kElementsPerLane = 8;
+    return {static_cast<int>(params.at("rows")), static_cast<int>(params.at("columns") * params.at("waves")),
+            kElementsPerLane * target.wave_size};
+  }
+};
+
+}  // namespace
+
+const Tiling& portable_tiling() {
+  static const PortableTiling kTiling;
+  return kTiling;
+}
+
+}  // namespace tilewright::gemm

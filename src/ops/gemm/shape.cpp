@@ -1,0 +1,43 @@
+#include "ops/gemm/shape.h"
+
+#include "ops/signature.h"
+
+namespace tilewright::gemm {
+
+Shape::Shape(const Problem& problem, const Target& target)
+    : Shape(problem, target, problem.integer("m"), problem.integer("n"), problem.integer("k")) {}
+
+Shape::Shape(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k)
+    : m(m),
+      n(n),
+      k(k),
+      dtype(dtype_of(problem, "dtype", target)),
+      out_dtype(parse_dtype(problem.word("out_dtype")).value_or(scaled() ? DType::bf16 : dtype)),
+      block(static_cast<int>(problem.integer("block"))),
+      column_scales(problem.word("scales") == "column"),
+      align(alignment_for(problem, {k * size_of(dtype)}, size_of(dtype))),
+      deterministic(problem.flag("deterministic")) {}
+
+std::string Shape::match_class() const {
+  const std::string scales = scaled() ? fmt::format(" block={} column_scales={}", block, column_scales) : "";
+  return fmt::format("{} to {} align={}{}", name_of(dtype), name_of(out_dtype), align, scales);
+}
+
+std::vector<KeySpec> with_format_keys(std::vector<KeySpec> sizes) {
+  sizes.insert(sizes.end(), {
+                                word_key("dtype", "fp8", {"fp8", "e4m3fn", "e4m3fnuz", "bf16", "fp16"}),
+                                {.name = "block", .fallback = "128", .choices = {"32", "64", "128"}},
+                                word_key("scales", "row", {"row", "column"}),
+                                word_key("out_dtype", "auto", {"auto", "bf16", "fp16", "fp32"}),
+                                align_key(),
+                                flag_key("deterministic"),
+                            });
+  return sizes;
+}
+
+Problem with_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k) {
+  const Shape shape(problem, target);
+  return problem.with("m", m).with("n", n).with("k", shape.aligned(k)).with("align", int64_t{shape.align});
+}
+
+}  // namespace tilewright::gemm

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "templates/common/numeric.h"
+#include "templates/common/types.h"
+
+// Runs of adjacent elements, moved with the widest accesses that their alignment allows.
+namespace tw {
+
+template <class T>
+constexpr int kSizeOf = static_cast<int>(sizeof(T));
+
+// Reads the first `present` bytes and gives zeros for the rest. `from` and `present` are multiples of `Align`.
+template <int Bytes, int Align>
+TW_DEVICE Words<Bytes> load_bytes(const char* from, int present) {
+  constexpr int kPiece = min(Bytes, Align);
+  Words<Bytes> result{};
+  TW_UNROLL
+  for (int offset = 0; offset < Bytes; offset += kPiece) {
+    if (offset >= present) continue;
+    const Words<kPiece> piece = load_aligned<kPiece>(from + offset);
+    TW_UNROLL
+    for (int i = 0; i < Words<kPiece>::kCount; ++i) result.word[offset / 4 + i] |= piece.word[i] << (offset % 4 * 8);
+  }
+  return result;
+}
+
+// Element `index` of the T that `words` holds.
+template <class T, int Bytes>
+TW_DEVICE float unpack(const Words<Bytes>& words, int index) {
+  const int offset = index * kSizeOf<T>;
+  const uint32 bits = words.word[offset / 4] >> (offset % 4 * 8);
+  if constexpr (kSame<T, fp32>) {
+    return float_from_bits(bits);
+  } else {
+    return to_float(T{static_cast<decltype(T::bits)>(bits)});
+  }
+}
+
+// Rounds `Count` values to T.
+template <class T, int Count>
+TW_DEVICE Words<Count * kSizeOf<T>> pack(const float* values) {
+  Words<Count * kSizeOf<T>> words{};
+  TW_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    const int offset = i * kSizeOf<T>;
+    if constexpr (kSame<T, fp32>) {
+      words.word[i] = bits_of(values[i]);
+    } else {
+      words.word[offset / 4] |= static_cast<uint32>(from_float<T>(values[i]).bits) << (offset % 4 * 8);
+    }
+  }
+  return words;
+}
+
+// Elements `first` to `first + Count` of a row of `length`, with zeros past its end. A null row is all zeros.
+template <class T, int Align, int Count>
+TW_DEVICE void load_run(float (&values)[Count], const char* row, int first, int length) {
+  constexpr int kBytes = Count * kSizeOf<T>;
+  Words<kBytes> words{};
+  if (row != nullptr && first < length) {
+    words = load_bytes<kBytes, Align>(row + int64{first} * kSizeOf<T>, min(length - first, Count) * kSizeOf<T>);
+  }
+  TW_UNROLL
+  for (int i = 0; i < Count; ++i) values[i] = unpack<T>(words, i);
+}
+
+// The counterpart of load_run, for a row that may have no more alignment than a T.
+template <class T, int Count>
+TW_DEVICE void store_run(char* row, int first, int length, const float* values) {
+  constexpr int kBytes = Count * kSizeOf<T>;
+  char* to = row + int64{first} * kSizeOf<T>;
+  if (first + Count <= length && reinterpret_cast<uint64>(to) % kBytes == 0) {
+    store_aligned<kBytes>(to, pack<T, Count>(values));
+    return;
+  }
+  TW_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    if (first + i < length) store_aligned<kSizeOf<T>>(to + i * kSizeOf<T>, pack<T, 1>(values + i));
+  }
+}
+
+}  // namespace tw

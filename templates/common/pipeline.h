@@ -1,0 +1,114 @@
+#pragma once
+
+#include "templates/common/memory.h"
+#include "templates/common/tile_layout.h"
+
+// Streams tiles from global into shared memory while earlier ones are in use. For the matrix tier.
+namespace tw {
+
+// The whole block copies `Rows` rows of `Columns` elements, and converts them if From is not To. A pipeline of one
+// stage has nowhere but registers to hold the next tile.
+template <class From, class To, int Rows, int Columns, int Align, int Stages>
+class TileCopy {
+ public:
+  static constexpr int kPitch = tile_pitch(Columns * kSizeOf<To>);
+  static constexpr int kBytes = Rows * kPitch;
+
+  // `row_at(r)` is the address of row r, or null for a row of zeros.
+  template <class RowAt>
+  TW_DEVICE void aim(const RowAt& row_at) {
+    TW_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) rows_[pass] = has_row(pass) ? row_at(own_row(pass)) : nullptr;
+  }
+
+  // Starts to copy from element `start` of the rows, which read as zeros from element `length` on.
+  TW_DEVICE void fetch(char* tile, int start, int length) {
+    TW_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      TW_UNROLL
+      for (int i = 0; i < kChunksEach; ++i) {
+        if (!has_row(pass) || !has_chunk(i)) continue;
+        const int first = start + own_chunk(i) * kChunkElements;
+        const int present = rows_[pass] == nullptr ? 0 : min(length - first, kChunkElements) * kSizeOf<From>;
+        const char* from = present > 0 ? rows_[pass] + int64{first} * kSizeOf<From> : rows_[pass];
+        if constexpr (kStaged) {
+          staged_[pass][i] = load_bytes<kSourceBytes, Align>(from, present);
+        } else {
+          Loader::issue(place(tile, pass, i), from, present > 0);
+        }
+      }
+    }
+  }
+
+  // Writes what `fetch` left in registers, if anything.
+  TW_DEVICE void deposit(char* tile) const {
+    if constexpr (kStaged) {
+      TW_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        TW_UNROLL
+        for (int i = 0; i < kChunksEach; ++i) {
+          if (has_row(pass) && has_chunk(i)) store_aligned<16>(place(tile, pass, i), convert(staged_[pass][i]));
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kStaged = !Loader::kAsynchronous || Align < 16 || !kSame<From, To> || Stages == 1;
+  static constexpr int kChunkElements = 16 / kSizeOf<To>;
+  static constexpr int kSourceBytes = kChunkElements * kSizeOf<From>;
+  static constexpr int kRowChunks = Columns / kChunkElements;
+  // Eight threads to a row read whole cache lines, and leave each thread few row addresses to work out.
+  static constexpr int kRowThreads = max(kRowChunks >= 8 ? 8 : 2, kBlockThreads / Rows);
+  static constexpr int kPassRows = kBlockThreads / kRowThreads;
+  static constexpr int kPasses = ceil_div(Rows, kPassRows);
+  static constexpr int kChunksEach = ceil_div(kRowChunks, kRowThreads);
+  static_assert(kBlockThreads % kRowThreads == 0 && Columns * kSizeOf<To> % kFragmentBytes == 0);
+
+  static TW_DEVICE int own_row(int pass) { return pass * kPassRows + thread_index() / kRowThreads; }
+  static TW_DEVICE int own_chunk(int i) { return i * kRowThreads + thread_index() % kRowThreads; }
+  static TW_DEVICE bool has_row(int pass) { return Rows % kPassRows == 0 || own_row(pass) < Rows; }
+  static TW_DEVICE bool has_chunk(int i) { return (i + 1) * kRowThreads <= kRowChunks || own_chunk(i) < kRowChunks; }
+  static TW_DEVICE char* place(char* tile, int pass, int i) {
+    return tile + own_row(pass) * kPitch + own_chunk(i) * 16;
+  }
+
+  static TW_DEVICE Words<16> convert(const Words<kSourceBytes>& source) {
+    if constexpr (kSame<From, To>) {
+      return source;
+    } else {
+      float values[kChunkElements];
+      TW_UNROLL
+      for (int i = 0; i < kChunkElements; ++i) values[i] = unpack<From>(source, i);
+      return pack<To, kChunkElements>(values);
+    }
+  }
+
+  const char* rows_[kPasses];
+  Words<kSourceBytes> staged_[kStaged ? kPasses : 1][kStaged ? kChunksEach : 1];
+};
+
+// Calls `use(step, stage)` for each step in turn, once `copies` has brought that step's tiles into that stage of shared
+// memory. `copies` has `fetch(step, stage)` and `deposit(stage)`. The whole block takes part, and must pass a barrier
+// before it puts the stages to another use.
+template <int Stages, class Copies, class Use>
+TW_DEVICE void run_pipeline(int steps, Copies& copies, const Use& use) {
+  constexpr int kAhead = max(Stages - 1, 1);
+  // The first turns only fetch. Giving them a loop of their own would double the code, and the time to compile it.
+  for (int step = -kAhead; step < steps; ++step) {
+    const int next = step + kAhead;
+    if (step >= 0) {
+      Loader::wait<kAhead - 1>();
+      block_barrier();
+    }
+    if (next < steps) copies.fetch(next, next % Stages);
+    Loader::commit();
+    if (step >= 0) use(step, step % Stages);
+    if (next < steps) {
+      if constexpr (Stages == 1) block_barrier();
+      copies.deposit(next % Stages);
+    }
+  }
+}
+
+}  // namespace tw
