@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,8 +16,10 @@ namespace tilewright {
 // Turns templates into binaries, through a cache in memory and on disk. Safe across threads and processes.
 class Jit {
  public:
+  using CompilerSearch = std::function<Compilers(Platform)>;
+
   // With an empty path, or one that can't be written, new entries stay in memory.
-  explicit Jit(std::filesystem::path cache_folder = default_cache_folder());
+  explicit Jit(std::filesystem::path cache_folder = default_cache_folder(), CompilerSearch search = find_compilers);
   virtual ~Jit();
 
   // Throws `compile`, or `unsupported` if no compiler suits the device and the cache has nothing for it.

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "backends/gpu/gpu_calls.h"
+
+namespace tilewright {
+
+// The part of CUDA's driver API that is used. A test compares it with cuda.h.
+struct CudaApi : GpuCalls {
+  // Attributes of a device.
+  static constexpr int kMultiprocessors = 16;
+  static constexpr int kL2Bytes = 38;
+  static constexpr int kMajor = 75;
+  static constexpr int kMinor = 76;
+  static constexpr int kMostSharedBytes = 97;
+  // An attribute of a function.
+  static constexpr int kDynamicSharedBytes = 8;
+
+  EntryPoint<int(int status, const char**)> get_error_name;
+  EntryPoint<int(int* device, int ordinal)> get_device;
+  EntryPoint<int(char*, int length, int device)> device_name;
+  EntryPoint<int(size_t*, int device)> device_memory;
+  EntryPoint<int(int*, int attribute, int device)> device_attribute;
+  EntryPoint<int(Handle*, int device)> retain_primary_context;
+  EntryPoint<int(int device)> release_primary_context;
+  EntryPoint<int(Handle*)> current_context;
+  EntryPoint<int(int*)> current_device;
+  EntryPoint<int(Handle)> push_context;
+  EntryPoint<int(Handle*)> pop_context;
+  EntryPoint<int(Handle function, int attribute, int value)> set_function_attribute;
+
+  std::string error_name(int status) const override {
+    const char* name = nullptr;
+    return get_error_name.call(status, &name) == 0 ? name : "an unknown error";
+  }
+};
+
+// The symbols are the versioned ones that cuda.h's macros pick, except that cuEventElapsedTime_v2 would need CUDA 12.8.
+#define TW_CUDA_ENTRY_POINTS(X)                               \
+  X(init, cuInit)                                             \
+  X(driver_version, cuDriverGetVersion)                       \
+  X(device_count, cuDeviceGetCount)                           \
+  X(allocate, cuMemAlloc_v2)                                  \
+  X(release, cuMemFree_v2)                                    \
+  X(copy_to_device, cuMemcpyHtoDAsync_v2)                     \
+  X(copy_to_host, cuMemcpyDtoHAsync_v2)                       \
+  X(copy_within_device, cuMemcpyDtoDAsync_v2)                 \
+  X(fill, cuMemsetD8Async)                                    \
+  X(create_stream, cuStreamCreate)                            \
+  X(destroy_stream, cuStreamDestroy_v2)                       \
+  X(synchronize_stream, cuStreamSynchronize)                  \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode) \
+  X(load_module, cuModuleLoadData)                            \
+  X(unload_module, cuModuleUnload)                            \
+  X(get_function, cuModuleGetFunction)                        \
+  X(launch, cuLaunchKernel)                                   \
+  X(create_event, cuEventCreate)                              \
+  X(destroy_event, cuEventDestroy_v2)                         \
+  X(record_event, cuEventRecord)                              \
+  X(synchronize_event, cuEventSynchronize)                    \
+  X(elapsed_time, cuEventElapsedTime)                         \
+  X(get_error_name, cuGetErrorName)                           \
+  X(get_device, cuDeviceGet)                                  \
+  X(device_name, cuDeviceGetName)                             \
+  X(device_memory, cuDeviceTotalMem_v2)                       \
+  X(device_attribute, cuDeviceGetAttribute)                   \
+  X(retain_primary_context, cuDevicePrimaryCtxRetain)         \
+  X(release_primary_context, cuDevicePrimaryCtxRelease_v2)    \
+  X(current_context, cuCtxGetCurrent)                         \
+  X(current_device, cuCtxGetDevice)                           \
+  X(push_context, cuCtxPushCurrent_v2)                        \
+  X(pop_context, cuCtxPopCurrent_v2)                          \
+  X(set_function_attribute, cuFuncSetAttribute)
+
+}  // namespace tilewright

@@ -1,0 +1,121 @@
+#include "backends/cuda/cuda_driver.h"
+
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "backends/cuda/cuda_api.h"
+#include "backends/gpu/gpu_device.h"
+#include "core/error.h"
+
+namespace tilewright {
+namespace {
+
+class CudaContext : public GpuContext {
+ public:
+  CudaContext(std::shared_ptr<const CudaApi> api, std::string name, int device)
+      : api_(std::move(api)), name_(std::move(name)), device_(device) {
+    int callers_device = -1;
+    api_->check(name_, api_->current_context, &context_);
+    if (context_ != nullptr) api_->check(name_, api_->current_device, &callers_device);
+    retained_ = callers_device != device_;
+    if (retained_) api_->check(name_, api_->retain_primary_context, &context_, device_);
+  }
+  ~CudaContext() override {
+    if (retained_) api_->release_primary_context.call(device_);
+  }
+  CudaContext(const CudaContext&) = delete;
+  CudaContext& operator=(const CudaContext&) = delete;
+
+  int enter() const override {
+    void* current = nullptr;
+    api_->check(name_, api_->current_context, &current);
+    if (current == context_) return kAlreadyCurrent;
+    api_->check(name_, api_->push_context, context_);
+    return kPushed;
+  }
+
+  void leave(int entered) const noexcept override {
+    void* popped = nullptr;
+    if (entered == kPushed) api_->pop_context.call(&popped);
+  }
+
+  void allow_shared_memory(void* function, int bytes) const override {
+    constexpr int kAllowedByDefault = 48 * 1024;
+    if (bytes <= kAllowedByDefault) return;
+    api_->check(name_, api_->set_function_attribute, function, CudaApi::kDynamicSharedBytes, bytes);
+  }
+
+  int64_t most_blocks(int) const override { return std::numeric_limits<int32_t>::max(); }
+
+ private:
+  static constexpr int kAlreadyCurrent = 0;
+  static constexpr int kPushed = 1;
+
+  std::shared_ptr<const CudaApi> api_;
+  std::string name_;
+  int device_;
+  void* context_ = nullptr;
+  bool retained_ = false;
+};
+
+class CudaDriver : public GpuDriver {
+ public:
+  explicit CudaDriver(std::shared_ptr<const CudaApi> api) : api_(std::move(api)), count_(api_->start("cuda")) {}
+
+  int device_count() const override { return count_; }
+
+  DeviceInfo describe(int ordinal) const override {
+    const std::string name = fmt::format("cuda:{}", ordinal);
+    const int device = device_at(name, ordinal);
+    const auto attribute = [&](int which) {
+      int value = 0;
+      api_->check(name, api_->device_attribute, &value, which, device);
+      return value;
+    };
+    std::array<char, 256> label{};
+    size_t memory_bytes = 0;
+    int version = 0;
+    api_->check(name, api_->device_name, label.data(), static_cast<int>(label.size()) - 1, device);
+    api_->check(name, api_->device_memory, &memory_bytes, device);
+    api_->check(name, api_->driver_version, &version);
+    return describe_card(name, Platform::cuda,
+                         {.arch = fmt::format("sm_{}{}", attribute(CudaApi::kMajor), attribute(CudaApi::kMinor)),
+                          .label = label.data(),
+                          .compute_units = attribute(CudaApi::kMultiprocessors),
+                          .shared_bytes = attribute(CudaApi::kMostSharedBytes),
+                          .memory_bytes = static_cast<int64_t>(memory_bytes),
+                          .cache_bytes = attribute(CudaApi::kL2Bytes),
+                          .driver_version = version});
+  }
+
+  std::unique_ptr<Device> open(int ordinal) const override {
+    DeviceInfo info = describe(ordinal);
+    auto context = std::make_unique<CudaContext>(api_, info.name, device_at(info.name, ordinal));
+    return std::make_unique<GpuDevice>(std::move(info), api_, std::move(context));
+  }
+
+ private:
+  int device_at(const std::string& name, int ordinal) const {
+    int device = 0;
+    api_->check(name, api_->get_device, &device, ordinal);
+    return device;
+  }
+
+  std::shared_ptr<const CudaApi> api_;
+  int count_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuDriver> load_cuda_driver(const std::filesystem::path& library) {
+  // Never libcuda.so, which may be the toolkit's stub.
+  const SharedLibrary driver(library.empty() ? "libcuda.so.1" : library);
+  auto api = std::make_shared<CudaApi>();
+#define TW_BIND(member, symbol) driver.bind(api->member, #symbol);
+  TW_CUDA_ENTRY_POINTS(TW_BIND)
+#undef TW_BIND
+  return std::make_unique<CudaDriver>(std::move(api));
+}
+
+}  // namespace tilewright

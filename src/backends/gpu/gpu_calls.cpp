@@ -1,0 +1,25 @@
+#include "backends/gpu/gpu_calls.h"
+
+#include "core/error.h"
+
+namespace tilewright {
+
+void GpuCalls::raise(std::string_view device, std::string_view call, int status) const {
+  fail(status == kOutOfMemory ? ErrorKind::out_of_memory : ErrorKind::device, "{}: {} failed with {} ({})", device,
+       call, error_name(status), status);
+}
+
+int GpuCalls::start(std::string_view platform) const {
+  const int started = init.call(0);
+  int count = 0;
+  // With no card, some versions of HIP give their reason only when they are asked for the count.
+  const int counted = device_count.call(&count);
+  if (started == kNoDevice || counted == kNoDevice || (started == 0 && counted == 0 && count == 0)) {
+    fail(ErrorKind::unsupported, "the driver finds no {} device", platform);
+  }
+  if (started != 0) raise(platform, init.name, started);
+  if (counted != 0) raise(platform, device_count.name, counted);
+  return count;
+}
+
+}  // namespace tilewright

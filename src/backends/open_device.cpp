@@ -1,0 +1,96 @@
+#include "backends/open_device.h"
+
+#include <array>
+
+#include "backends/cpu/cpu_device.h"
+#include "backends/cuda/cuda_driver.h"
+#include "backends/emu/emu_device.h"
+#include "backends/hip/hip_driver.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/strings.h"
+
+namespace tilewright {
+namespace {
+
+struct GpuPlatform {
+  std::string_view name;
+  Platform platform;
+  std::unique_ptr<GpuDriver> (*load_driver)(const std::filesystem::path&);
+};
+
+constexpr std::array kGpuPlatforms{GpuPlatform{"cuda", Platform::cuda, load_cuda_driver},
+                                   GpuPlatform{"hip", Platform::hip, load_hip_driver}};
+
+std::unique_ptr<Device> open_gpu(const GpuPlatform& gpus, int64_t ordinal) {
+  try {
+    const auto driver = gpus.load_driver({});
+    const int count = driver->device_count();
+    if (ordinal >= count) fail(ErrorKind::unsupported, "the last device is {}:{}", gpus.name, count - 1);
+    return driver->open(static_cast<int>(ordinal));
+  } catch (const Error& error) {
+    fail(error.kind(), "cannot open {}:{}: {}", gpus.name, ordinal, error.what());
+  }
+}
+
+std::unique_ptr<Device> open_best_device() {
+  for (const GpuPlatform& gpus : kGpuPlatforms) {
+    try {
+      return open_gpu(gpus, 0);
+    } catch (const Error& error) {
+      // Having no GPU is ordinary. Having one that doesn't work is worth knowing.
+      log_at(error.kind() == ErrorKind::unsupported ? LogLevel::info : LogLevel::warning, "{}", error.what());
+    }
+  }
+  return open_cpu_device();
+}
+
+// Lists what `describe` returns, or else why it can't.
+template <class Describe>
+void add_listing(std::vector<DeviceListing>& listings, std::string name, Platform platform, const Describe& describe) {
+  try {
+    listings.push_back({.info = describe()});
+  } catch (const Error& error) {
+    listings.push_back({.info = {.name = std::move(name), .platform = platform}, .unusable = error.what()});
+  }
+}
+
+void add_gpus(std::vector<DeviceListing>& listings, const GpuPlatform& gpus) {
+  try {
+    const auto driver = gpus.load_driver({});
+    for (int i = 0; i < driver->device_count(); ++i) {
+      add_listing(listings, fmt::format("{}:{}", gpus.name, i), gpus.platform, [&] { return driver->describe(i); });
+    }
+  } catch (const Error& error) {
+    listings.push_back({.info = {.name = std::string(gpus.name), .platform = gpus.platform}, .unusable = error.what()});
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(std::string_view name) {
+  const std::string spelled = to_lower(trim(name));
+  if (spelled.empty()) return open_best_device();
+  if (spelled == "cpu") return open_cpu_device();
+  const auto parts = split(spelled, ':');
+  if (parts.size() == 2 && parts[0] == "emu") return open_emu_device(target_named(parts[1]));
+  for (const GpuPlatform& gpus : kGpuPlatforms) {
+    if (parts[0] != gpus.name || parts.size() > 2) continue;
+    const int64_t ordinal = parts.size() == 1 ? 0 : parse_integer(parts[1]).value_or(-1);
+    if (ordinal >= 0) return open_gpu(gpus, ordinal);
+  }
+  fail(ErrorKind::invalid_input, "unknown device {}; expected cuda:N, hip:N, cpu, or emu:ARCH like emu:sm_80",
+       in_quotes(name));
+}
+
+std::vector<DeviceListing> list_devices() {
+  std::vector<DeviceListing> listings;
+  for (const GpuPlatform& gpus : kGpuPlatforms) add_gpus(listings, gpus);
+  add_listing(listings, "cpu", Platform::cpu, [] { return open_cpu_device()->info(); });
+  for (const Target& target : known_targets()) {
+    add_listing(listings, "emu:" + target.arch, Platform::emu, [&] { return open_emu_device(target)->info(); });
+  }
+  return listings;
+}
+
+}  // namespace tilewright
