@@ -1,0 +1,67 @@
+"""Includes point one way between the layers."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.environment import SOURCE_FOLDER
+
+# The layers that each may include, besides itself and whatever those may.
+BELOW = {
+    "include": [],
+    "templates": [],
+    "src/core": [],
+    "src/backends": ["src/core", "templates"],
+    "src/jit": ["src/core"],
+    "src/configs": ["src/core"],
+    "src/ops": ["src/backends", "src/jit", "src/configs"],
+    "src/tuner": ["src/ops"],
+    "src/capi": ["src/ops", "include"],
+    "src/text": ["src/core"],
+    "src/engine": ["src/ops", "src/text"],
+    "tools/cli": ["src/engine", "src/tuner", "src/capi"],
+    "examples": ["include"],
+}
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+
+
+def reachable(layer):
+    return {layer}.union(*(reachable(lower) for lower in BELOW[layer]))
+
+
+def included_files(file, root):
+    """The project's files that `file` includes, found as the compiler finds them."""
+    for name in INCLUDE.findall(file.read_text()):
+        places = [(folder / name).resolve() for folder in (file.parent, root / "src", root / "include", root)]
+        found = next((place for place in places if place.is_file()), None)
+        if found and found.is_relative_to(root):
+            yield found.relative_to(root)
+
+
+def wrong_includes(layer, root):
+    return [
+        f"{file.relative_to(root)} includes {included}"
+        for file in sorted((root / layer).rglob("*"))
+        if file.suffix in {".c", ".cpp", ".h", ".hpp"}
+        for included in included_files(file, root)
+        if not any(included.is_relative_to(allowed) for allowed in reachable(layer))
+    ]
+
+
+@pytest.mark.parametrize("layer", BELOW)
+def test_a_layer_includes_only_those_below_it(layer):
+    assert wrong_includes(layer, SOURCE_FOLDER) == []
+
+
+def test_every_folder_of_src_has_a_place_among_the_layers():
+    assert {f"src/{folder.name}" for folder in (SOURCE_FOLDER / "src").iterdir() if folder.is_dir()} <= set(BELOW)
+
+
+@pytest.mark.parametrize("spelling", ['"ops/op.h"', "<ops/op.h>", '"src/ops/op.h"', '"../ops/op.h"'])
+def test_an_upward_include_is_found_however_it_is_spelled(tmp_path: Path, spelling):
+    for name, text in {"ops/op.h": '#include "core/error.h"', "core/error.h": f"#include {spelling}"}.items():
+        (tmp_path / "src" / name).parent.mkdir(parents=True)
+        (tmp_path / "src" / name).write_text(text)
+    assert wrong_includes("src/core", tmp_path) == ["src/core/error.h includes src/ops/op.h"]
+    assert wrong_includes("src/ops", tmp_path) == []

@@ -1,0 +1,77 @@
+# shellcheck shell=bash disable=SC2154
+# Installs GPU compilers, oracles and Python linters into the dev folder. Each function skips what is present.
+
+python_packages=(transformers=5.17.0 tokenizers=0.23.3 jinja2=3.1.6 ml_dtypes=0.5.4 safetensors=0.8.0
+  pytest=9.1.1 pytest-xdist=3.8.0 ruff=0.16.9 mypy=1.20.0)
+nvrtc_12=nvidia-cuda-nvrtc-cu12==12.2.140
+nvrtc_13=nvidia-cuda-nvrtc==13.0.88
+first_driver_of_cuda_13=580
+
+# conda_environment NAME [OPTION...] PACKAGE[=VERSION]...
+conda_environment() {
+  local folder=$dev/$1 argument
+  shift
+  for argument; do
+    if [[ $argument != --* ]] && ! compgen -G "$folder/conda-meta/${argument/=/-}[-.]*.json" >/dev/null; then
+      find_conda >/dev/null && conda_install "$folder" "$@"
+      return
+    fi
+  done
+}
+
+install_hiprtc() { conda_environment hip hip-runtime-amd=6.3.3; }
+
+install_cuda_tools() { conda_environment cuda-tools --no-deps cutlass=4.3.5 cuda-nvdisasm=13.2.51; }
+
+# PyPI's PyTorch brings gigabytes of CUDA libraries, so this environment uses the system's PyTorch, if there is one.
+install_python_without_conda() {
+  local pins=("${python_packages[@]/=/==}") stamp=$dev/python/installed.txt
+  if [[ -f $stamp && $(<"$stamp") == "${pins[*]}" ]]; then return; fi
+  say "installing from PyPI into $dev/python: ${pins[*]}"
+  python3 -m venv --system-site-packages "$dev/python" &&
+    "$dev/python/bin/python" -m pip install --quiet "${pins[@]}" >&2 &&
+    echo "${pins[*]}" >"$stamp"
+}
+
+install_python() {
+  if [[ -d $dev/python/conda-meta ]] || { [[ ! -f $dev/python/pyvenv.cfg ]] && find_conda >/dev/null; }; then
+    conda_environment python python=3.12 pip pytorch-cpu=2.13.0 "${python_packages[@]}"
+  else
+    install_python_without_conda
+  fi
+}
+
+# install_nvrtc FOLDER_NAME REQUIREMENT
+install_nvrtc() {
+  if installed_nvrtc "$1" >/dev/null; then return; fi
+  local python=$dev/python/bin/python
+  [[ -x $python ]] || python=python3
+  say "installing from PyPI into $dev/$1: $2"
+  "$python" -m pip install --quiet --no-deps --upgrade --target "$dev/$1" "$2" >&2
+}
+
+nvidia_driver_major() {
+  [[ $(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) =~ ^([0-9]+)\. ]] &&
+    echo "${BASH_REMATCH[1]}"
+}
+
+# Whether the machine has an NVRTC whose major version matches the pattern $1.
+has_nvrtc() {
+  [[ -n ${TILEWRIGHT_NVRTC:-} ]] ||
+    compgen -G "${CUDA_HOME:-/usr/local/cuda}/lib*/libnvrtc.so.$1" >/dev/null ||
+    [[ $(PATH=$PATH:/sbin ldconfig -p 2>/dev/null) == *libnvrtc.so.$1\ * ]]
+}
+
+# Where the machine has no NVRTC that suits its driver. With no driver, it is the newest that the tests need.
+install_main_nvrtc() {
+  local driver
+  if ! driver=$(nvidia_driver_major); then
+    has_nvrtc 13 || install_nvrtc nvrtc "$nvrtc_13"
+  elif ((driver < first_driver_of_cuda_13)); then
+    has_nvrtc 12 || install_nvrtc nvrtc "$nvrtc_12"
+  else
+    has_nvrtc '1[23]' || install_nvrtc nvrtc "$nvrtc_13"
+  fi
+}
+
+install_oldest_nvrtc() { install_nvrtc nvrtc12 "$nvrtc_12"; }
