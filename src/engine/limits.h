@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "core/arithmetic.h"
+
 namespace tilewright {
 
 // What an engine is built to hold. Its plans and its memory follow from these, and are fixed at start-up.
@@ -11,6 +13,12 @@ struct EngineLimits {
   int64_t context = 4096;     // tokens of one sequence, prompt and output; the model's own limit applies too
   int64_t cache_pages = 0;    // of the KV cache; zero means enough for every sequence at its longest
   int64_t page = 16;          // tokens
+
+  int64_t pages_for(int64_t tokens) const { return ceil_div(tokens, page); }
+
+  // Each limit cut down to what the model and the other limits let it reach, with cache_pages filled in. Throws
+  // `invalid_input` for one that is out of range.
+  EngineLimits resolved(int64_t model_context) const;
 };
 
 }  // namespace tilewright

@@ -3,13 +3,15 @@
 #include <string>
 #include <vector>
 
+#include "core/device_info.h"
 #include "core/problem.h"
 #include "engine/limits.h"
 
 namespace tilewright {
 
 // The problems that an engine with these limits prepares, each once. `model` is a folder or a hub name, of which only
-// config.json is read. The sizes are upper bounds: see buckets_of in ops/ladder.h.
-std::vector<Problem> model_problems(const std::string& model, const EngineLimits& limits = {});
+// config.json is read. The sizes are upper bounds: see buckets_of in ops/ladder.h. `cpu` has other gemm problems than
+// the rest, since it reads weights in place and so cannot stack them.
+std::vector<Problem> model_problems(const std::string& model, Platform platform, const EngineLimits& limits = {});
 
 }  // namespace tilewright

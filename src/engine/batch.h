@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/request.h"
+
+namespace tilewright {
+
+// One sequence's share of a step: a chunk of its prompt, or its latest token.
+struct BatchItem {
+  RequestId request = 0;
+  std::span<const TokenId> tokens;
+  int64_t first_position = 0;      // which is also how many of its tokens the cache holds
+  std::span<const int32_t> pages;  // of the KV cache, in order; they cover these tokens
+  bool samples = false;            // the last of these tokens is the last one known, so the next one is drawn
+  Sampling sampling;
+
+  int64_t end_position() const { return first_position + std::ssize(tokens); }
+};
+
+// All that passes from the scheduler to the device.
+using Batch = std::vector<BatchItem>;
+
+}  // namespace tilewright

@@ -1,0 +1,67 @@
+#include "engine/checkpoint/checkpoint.h"
+
+#include <set>
+
+#include "core/strings.h"
+#include "engine/json_value.h"
+
+namespace tilewright {
+namespace {
+
+std::set<std::string> shards_in_index(const std::filesystem::path& index) {
+  const JsonValue weight_map = JsonValue::read(index)["weight_map"];
+  std::set<std::string> shards;
+  for (const std::string& tensor : weight_map.keys()) {
+    const JsonValue shard = weight_map[tensor];
+    if (!is_plain_name(shard.text())) shard.refuse("expected the name of a file in the model's folder");
+    shards.insert(shard.text());
+  }
+  return shards;
+}
+
+std::set<std::string> shard_names(ModelFiles& files) {
+  const std::string single = "model.safetensors";
+  const std::string index = "model.safetensors.index.json";
+  // An index that is at hand saves asking the hub for the single file.
+  if (files.at_hand(single) || (!files.at_hand(index) && files.find(single))) return {single};
+  if (const auto path = files.find(index)) return shards_in_index(*path);
+  fail(ErrorKind::invalid_input,
+       "{} has neither {} nor {}; weights in other formats, such as .bin and GGUF, are not read", files.name(), single,
+       index);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(ModelFiles& files) : model_(files.name()) {
+  for (const std::string& shard : shard_names(files)) add_shard(files.require(shard));
+}
+
+void Checkpoint::add_shard(const std::filesystem::path& path) {
+  const std::string file = printable(path.string());
+  for (const StoredTensor& tensor : parse_safetensors(shards_.emplace_back(path).bytes(), file)) {
+    const auto [earlier, is_new] = tensors_.emplace(tensor.name, tensor);
+    if (!is_new) {
+      fail(ErrorKind::invalid_input, "the tensor {} is in both {} and {}", in_quotes(tensor.name), earlier->second.file,
+           file);
+    }
+  }
+}
+
+const StoredTensor& Checkpoint::require(const std::string& name, const std::vector<int64_t>& shape) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) {
+    fail(ErrorKind::invalid_input, "{} has no tensor {}, which its config.json calls for", model_, name);
+  }
+  const StoredTensor& tensor = found->second;
+  if (!tensor.dtype) {
+    fail(ErrorKind::unsupported, "{}: {} has the type {}; only BF16, F16 and F32 are supported", tensor.file, name,
+         in_quotes(tensor.type_name));
+  }
+  if (tensor.shape != shape) {
+    fail(ErrorKind::invalid_input, "{}: {} has the shape {} but config.json calls for {}", tensor.file, name,
+         describe_shape(tensor.shape), describe_shape(shape));
+  }
+  return tensor;
+}
+
+}  // namespace tilewright

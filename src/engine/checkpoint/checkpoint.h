@@ -1,0 +1,31 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/mapped_file.h"
+#include "engine/checkpoint/safetensors.h"
+#include "engine/model_files.h"
+
+namespace tilewright {
+
+// A model's weights, mapped: model.safetensors, or the shards that model.safetensors.index.json lists.
+class Checkpoint {
+ public:
+  explicit Checkpoint(ModelFiles& files);
+
+  // Throws, naming the tensor, unless it is there with this shape and a type that can be loaded.
+  const StoredTensor& require(const std::string& name, const std::vector<int64_t>& shape) const;
+  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+
+ private:
+  void add_shard(const std::filesystem::path& path);
+
+  std::string model_;
+  std::deque<MappedFile> shards_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace tilewright

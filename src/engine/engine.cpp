@@ -1,0 +1,29 @@
+#include "engine/engine.h"
+
+#include <utility>
+
+namespace tilewright {
+
+Engine::Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits)
+    : vocabulary_(config.vocabulary),
+      end_tokens_(read_end_tokens(files, config)),
+      runner_(runtime, files, config, limits),
+      scheduler_(runner_.limits(), end_tokens_) {}
+
+RequestId Engine::add(Request request) {
+  check_request(request, vocabulary_, limits().context);
+  return scheduler_.add(std::move(request));
+}
+
+StepResult Engine::step() {
+  StepResult result;
+  const Batch& batch = scheduler_.schedule();
+  if (batch.empty()) return result;
+  for (const BatchItem& item : batch) {
+    if (item.first_position == 0) result.started.push_back(item.request);
+  }
+  result.outputs = scheduler_.commit(runner_.run(batch));
+  return result;
+}
+
+}  // namespace tilewright

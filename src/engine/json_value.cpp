@@ -1,0 +1,156 @@
+#include "engine/json_value.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "core/files.h"
+#include "core/strings.h"
+
+namespace tilewright {
+namespace {
+
+using Json = nlohmann::json;
+
+bool nests_too_deeply(std::string_view text) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      at += c == '\\' ? 1 : 0;
+    } else if (c == '[' || c == '{') {
+      if (++depth > JsonValue::kDeepestNesting) return true;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    }
+  }
+  return false;
+}
+
+// The parser's message, without its code in front and the raw input behind.
+std::string reason_of(const Json::exception& error, bool single_line) {
+  std::string_view message = error.what();
+  message = message.substr(0, message.find("; last read"));
+  for (const std::string_view prefix : {"] ", "parse error at ", single_line ? "line 1, " : ""}) {
+    if (const size_t at = message.find(prefix); at != std::string_view::npos) message.remove_prefix(at + prefix.size());
+  }
+  return printable(message);
+}
+
+std::optional<int64_t> whole_number(const Json& value) {
+  constexpr double kLargestExact = 0x1p53;
+  if (value.is_number_unsigned() && value.get<uint64_t>() > std::numeric_limits<int64_t>::max()) return std::nullopt;
+  if (value.is_number_integer()) return value.get<int64_t>();
+  if (!value.is_number_float()) return std::nullopt;
+  const double real = value.get<double>();
+  if (real != std::floor(real) || std::abs(real) > kLargestExact) return std::nullopt;
+  return static_cast<int64_t>(real);
+}
+
+std::string describe(const Json* value) {
+  if (value == nullptr) return "missing";
+  if (value->is_object()) return "an object";
+  if (value->is_array()) return "a list";
+  return value->is_string() ? in_quotes(value->get_ref<const std::string&>()) : value->dump();
+}
+
+}  // namespace
+
+struct JsonValue::Document {
+  Document(std::string_view text, std::string name) : root(Json::parse(text)), source(std::move(name)) {}
+
+  Json root;
+  std::string source;
+};
+
+JsonValue::JsonValue(std::shared_ptr<const Document> document, const Json* value, std::string path)
+    : document_(std::move(document)),
+      value_(value == nullptr || value->is_null() ? nullptr : value),
+      path_(std::move(path)) {}
+
+JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
+  if (nests_too_deeply(text)) {
+    fail(ErrorKind::invalid_input, "{}: JSON nested more than {} deep", source, kDeepestNesting);
+  }
+  try {
+    const auto document = std::make_shared<const Document>(text, source);
+    return {document, &document->root, ""};
+  } catch (const Json::exception& error) {
+    const bool single_line = text.find('\n') == std::string_view::npos;
+    fail(ErrorKind::invalid_input, "{}: not valid JSON: {}", source, reason_of(error, single_line));
+  }
+}
+
+JsonValue JsonValue::read(const std::filesystem::path& path) {
+  JsonValue root = parse(read_text_file(path), printable(path.string()));
+  if (!root.is_object()) root.refuse("expected an object");
+  return root;
+}
+
+bool JsonValue::is_object() const { return *this && value_->is_object(); }
+bool JsonValue::is_list() const { return *this && value_->is_array(); }
+bool JsonValue::is_text() const { return *this && value_->is_string(); }
+
+JsonValue JsonValue::operator[](std::string_view key) const {
+  const Json* member = nullptr;
+  if (*this) {
+    if (!is_object()) refuse("expected an object");
+    if (const auto found = value_->find(std::string(key)); found != value_->end()) member = &*found;
+  }
+  return {document_, member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+}
+
+std::vector<std::string> JsonValue::keys() const {
+  if (!is_object()) refuse("expected an object");
+  std::vector<std::string> keys;
+  for (auto member = value_->begin(); member != value_->end(); ++member) keys.push_back(member.key());
+  return keys;
+}
+
+std::vector<JsonValue> JsonValue::items() const {
+  if (!*this) return {};
+  if (!is_list()) refuse("expected a list");
+  std::vector<JsonValue> items;
+  for (const Json& item : *value_) items.push_back({document_, &item, fmt::format("{}[{}]", path_, items.size())});
+  return items;
+}
+
+int64_t JsonValue::integer(int64_t least, int64_t most) const {
+  const auto whole = *this ? whole_number(*value_) : std::nullopt;
+  if (!whole || *whole < least || *whole > most) refuse(fmt::format("expected an integer from {} to {}", least, most));
+  return *whole;
+}
+
+double JsonValue::number() const {
+  if (!*this || !value_->is_number()) refuse("expected a number");
+  return value_->get<double>();
+}
+
+double JsonValue::positive() const {
+  if (number() <= 0) refuse("expected a number above 0");
+  return number();
+}
+
+std::string JsonValue::text() const {
+  if (!is_text()) refuse("expected a string");
+  return value_->get<std::string>();
+}
+
+bool JsonValue::flag_or(bool fallback) const {
+  if (!*this) return fallback;
+  if (!value_->is_boolean()) refuse("expected true or false");
+  return value_->get<bool>();
+}
+
+void JsonValue::refuse(std::string_view reason, ErrorKind kind) const {
+  fail(kind, "{}: {} is {}; {}", document_->source, path_.empty() ? "the JSON" : printable(path_), describe(value_),
+       reason);
+}
+
+}  // namespace tilewright

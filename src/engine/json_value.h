@@ -1,0 +1,70 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/error.h"
+
+namespace tilewright {
+
+// A value in a JSON document that knows where it came from, so that every error names the file and the key:
+//
+//   config.json: rope_scaling.factor is "8"; expected a number
+//
+// A missing key and a null are both absent.
+class JsonValue {
+ public:
+  static constexpr int kDeepestNesting = 64;
+
+  // `source` begins each error.
+  static JsonValue parse(std::string_view text, const std::string& source);
+  // A file that holds an object.
+  static JsonValue read(const std::filesystem::path& path);
+
+  explicit operator bool() const { return value_ != nullptr; }
+  bool is_object() const;
+  bool is_list() const;
+  bool is_text() const;
+
+  // Every key of an absent value is absent.
+  JsonValue operator[](std::string_view key) const;
+  // For a key with two spellings.
+  JsonValue or_else(const JsonValue& other) const { return *this || !other ? *this : other; }
+  std::vector<std::string> keys() const;
+  // None if the value is absent.
+  std::vector<JsonValue> items() const;
+
+  // These throw `invalid_input` if the value is absent or of another kind.
+  int64_t integer(int64_t least, int64_t most) const;
+  double number() const;
+  double positive() const;
+  std::string text() const;
+
+  int64_t integer_or(int64_t fallback, int64_t least, int64_t most) const {
+    return *this ? integer(least, most) : fallback;
+  }
+  double number_or(double fallback) const { return *this ? number() : fallback; }
+  double positive_or(double fallback) const { return *this ? positive() : fallback; }
+  std::string text_or(const std::string& fallback) const { return *this ? text() : fallback; }
+  bool flag_or(bool fallback) const;
+
+  // Throws "<source>: <key> is <value>; <reason>".
+  [[noreturn]] void refuse(std::string_view reason, ErrorKind kind = ErrorKind::invalid_input) const;
+
+ private:
+  struct Document;
+
+  JsonValue(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path);
+
+  std::shared_ptr<const Document> document_;
+  const nlohmann::json* value_;
+  std::string path_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,115 @@
+#include "engine/layers/rotary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace tilewright {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Every kind of scaling slows some pairs down by its factor, leaves some alone, and blends those between.
+class Rotary {
+ public:
+  Rotary(const JsonValue& config, int64_t dim)
+      : config_(config),
+        scaling_(config["rope_scaling"].or_else(config["rope_parameters"])),
+        theta_(scaling_["rope_theta"].or_else(config["rope_theta"]).positive_or(10000)),
+        dim_(dim) {
+    for (int64_t pair = 0; pair < dim / 2; ++pair) frequencies_.push_back(std::pow(theta_, -2.0 * pair / dim));
+    const JsonValue fraction = scaling_["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
+    if (fraction.number_or(1) != 1) fraction.refuse("only 1 is supported", ErrorKind::unsupported);
+
+    const JsonValue type = scaling_["rope_type"].or_else(scaling_["type"]);
+    const std::string name = type.text_or("default");
+    if (name == "linear") {
+      for (double& frequency : frequencies_) frequency /= scaling_["factor"].positive();
+    } else if (name == "llama3") {
+      scale_as_llama3();
+    } else if (name == "yarn") {
+      scale_as_yarn();
+    } else if (name != "default" && name != "dynamic") {
+      // `dynamic` begins to scale only past max_position_embeddings, where the context ends.
+      type.refuse("the supported kinds are default, linear, dynamic, llama3 and yarn", ErrorKind::unsupported);
+    }
+  }
+
+  std::vector<float> table(int64_t positions) const {
+    std::vector<float> values(positions * dim_);
+    for (int64_t position = 0; position < positions; ++position) {
+      for (int64_t pair = 0; pair < dim_ / 2; ++pair) {
+        // Rounded to FP32, as it was when the model was trained.
+        const double angle = static_cast<float>(position) * static_cast<float>(frequencies_[pair]);
+        values[position * dim_ + pair] = static_cast<float>(magnitude_ * std::cos(angle));
+        values[position * dim_ + dim_ / 2 + pair] = static_cast<float>(magnitude_ * std::sin(angle));
+      }
+    }
+    return values;
+  }
+
+ private:
+  double trained_context() const {
+    return config_["original_max_position_embeddings"]
+        .or_else(scaling_["original_max_position_embeddings"])
+        .or_else(config_["max_position_embeddings"])
+        .positive();
+  }
+
+  // `share` is 0 for a pair that is left alone, and 1 for one that is slowed in full.
+  static void slow_down(double& frequency, double factor, double share) {
+    frequency = std::lerp(frequency, frequency / factor, std::clamp(share, 0.0, 1.0));
+  }
+
+  void scale_as_llama3() {
+    const double factor = scaling_["factor"].positive();
+    const double low = scaling_["low_freq_factor"].positive();
+    const double high = scaling_["high_freq_factor"].positive();
+    for (double& frequency : frequencies_) {
+      const double turns = trained_context() * frequency / kTurn;
+      // The two bounds may be equal, which leaves nothing to blend.
+      slow_down(frequency, factor, turns < low ? 1 : turns >= high ? 0 : (high - turns) / (high - low));
+    }
+  }
+
+  void scale_as_yarn() {
+    const double factor = scaling_["factor"] ? scaling_["factor"].positive()
+                                             : config_["max_position_embeddings"].positive() / trained_context();
+    // The pair that makes this many turns over the trained context.
+    const auto pair_with = [&](double turns) {
+      return static_cast<double>(dim_) * std::log(trained_context() / (turns * kTurn)) / (2 * std::log(theta_));
+    };
+    const bool whole_pairs = scaling_["truncate"].flag_or(true);
+    const double fast = pair_with(scaling_["beta_fast"].positive_or(32));
+    const double slow = pair_with(scaling_["beta_slow"].positive_or(1));
+    const double first = std::max(whole_pairs ? std::floor(fast) : fast, 0.0);
+    const double last = std::min(whole_pairs ? std::ceil(slow) : slow, static_cast<double>(dim_ - 1));
+    const double width = last == first ? 0.001 : last - first;
+    for (size_t pair = 0; pair < frequencies_.size(); ++pair) {
+      slow_down(frequencies_[pair], factor, (static_cast<double>(pair) - first) / width);
+    }
+
+    const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+    const double mscale = scaling_["mscale"].number_or(0);
+    const double all_dim = scaling_["mscale_all_dim"].number_or(0);
+    magnitude_ =
+        scaling_["attention_factor"].positive_or(mscale != 0 && all_dim != 0 ? gain(mscale) / gain(all_dim) : gain(1));
+  }
+
+  JsonValue config_;
+  JsonValue scaling_;
+  double theta_;
+  int64_t dim_;
+  std::vector<double> frequencies_;  // radians a position, for each pair
+  double magnitude_ = 1;
+};
+
+}  // namespace
+
+const Tensor& rotary_table(Blueprint& blueprint, const JsonValue& config, int64_t rotary_dim) {
+  const int64_t positions = blueprint.limits().context;
+  return blueprint.table("rotary", {positions, rotary_dim},
+                         [rotary = Rotary(config, rotary_dim), positions] { return rotary.table(positions); });
+}
+
+}  // namespace tilewright

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/layers/basic.h"
+#include "engine/models/model.h"
+#include "engine/resources.h"
+
+namespace tilewright {
+
+// All that a step launches, described without a device or weights.
+struct Pipeline {
+  Pipeline(const ModelConfig& config, const EngineLimits& limits, Platform platform);
+
+  Blueprint blueprint;
+  StepUploader uploader;
+  std::unique_ptr<Model> model;
+  Sampler sampler;
+};
+
+// A model on a device, which runs the batches that a scheduler makes. Building it does all the loading and compiling.
+class Runner {
+ public:
+  Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits);
+
+  // Resolved.
+  const EngineLimits& limits() const { return pipeline_.blueprint.limits(); }
+  const Queue& queue() const { return resources_.queue(); }
+
+  // A token for each item that samples, in order.
+  std::vector<SampledToken> run(const Batch& batch);
+  // What the last batch's tokens were drawn from: fp32 [items that sample, vocabulary], on the device.
+  const Tensor& logits() const { return logits_; }
+
+ private:
+  Pipeline pipeline_;
+  Resources resources_;
+  Tensor logits_;
+};
+
+}  // namespace tilewright

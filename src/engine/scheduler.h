@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/limits.h"
+#include "engine/request.h"
+
+namespace tilewright {
+
+// Decides what each step computes, and which pages of the KV cache each sequence holds. It knows no device.
+//
+// Requests are served in the order of arrival. A step has one token of every sequence that is decoding, and as much of
+// the next prompts as fits. When pages run out, the newest sequence gives up its own and is computed again later.
+class Scheduler {
+ public:
+  // `limits` are resolved.
+  Scheduler(const EngineLimits& limits, std::vector<TokenId> end_tokens);
+
+  // `request` has passed check_request.
+  RequestId add(Request request);
+  // Frees its pages at once. A request that has finished is left alone.
+  void cancel(RequestId id);
+
+  bool idle() const { return waiting_.empty() && running_.empty(); }
+  int64_t free_pages() const { return std::ssize(free_pages_); }
+
+  // The next step, which is empty only when idle. `commit` must come next.
+  const Batch& schedule();
+  // Takes a token for each item of the batch that samples, in order.
+  std::vector<Output> commit(std::span<const SampledToken> sampled);
+
+ private:
+  struct Sequence {
+    RequestId id;
+    std::vector<TokenId> tokens;  // the prompt, then the output
+    int64_t longest;              // it finishes with this many tokens
+    Sampling sampling;
+    bool ignore_eos;
+    int64_t cached = 0;
+    std::vector<int32_t> pages;
+
+    int64_t uncached() const { return std::ssize(tokens) - cached; }
+  };
+
+  bool take_pages(Sequence& sequence);
+  void release_pages(Sequence& sequence);
+  void grow_or_preempt();
+  void admit();
+  std::optional<Finish> finish_of(const Sequence& sequence) const;
+
+  EngineLimits limits_;
+  std::vector<TokenId> end_tokens_;
+  std::vector<int32_t> free_pages_;
+  // Both in the order of arrival, and all of running_ came first.
+  std::vector<Sequence> running_;
+  std::deque<Sequence> waiting_;
+  RequestId next_id_ = 0;
+  Batch batch_;
+};
+
+}  // namespace tilewright

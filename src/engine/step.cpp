@@ -1,0 +1,112 @@
+#include "engine/step.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tilewright {
+namespace {
+
+constexpr int64_t kSectionAlignment = 16;
+
+struct StepSizes {
+  int64_t tokens = 0, sequences = 0, sampled = 0, table_width = 0;
+};
+
+StepSizes sizes_of(const Batch& batch, const EngineLimits& limits) {
+  StepSizes sizes{.sequences = std::ssize(batch)};
+  for (const BatchItem& item : batch) {
+    sizes.tokens += std::ssize(item.tokens);
+    sizes.sampled += item.samples ? 1 : 0;
+    sizes.table_width = std::max(sizes.table_width, limits.pages_for(item.end_position()));
+  }
+  return sizes;
+}
+
+struct Layout {
+  Step step;
+  int64_t bytes = 0;
+};
+
+// Lays a step's tensors out one after another, from `base`. With no base it only measures them.
+Layout lay_out(const StepSizes& sizes, std::byte* base) {
+  Layout layout;
+  const auto next = [&](DType dtype, std::initializer_list<int64_t> shape) {
+    const Tensor tensor = Tensor::dense(base == nullptr ? nullptr : base + layout.bytes, dtype, shape);
+    layout.bytes += round_up(tensor.extent_bytes(), kSectionAlignment);
+    return tensor;
+  };
+  layout.step = {.token_ids = next(DType::int32, {sizes.tokens}),
+                 .positions = next(DType::int32, {sizes.tokens}),
+                 .slots = next(DType::int32, {sizes.tokens}),
+                 .q_starts = next(DType::int32, {sizes.sequences + 1}),
+                 .kv_lens = next(DType::int32, {sizes.sequences}),
+                 .sampled_rows = next(DType::int32, {sizes.sampled}),
+                 .temperatures = next(DType::fp32, {sizes.sampled}),
+                 .top_k = next(DType::int32, {sizes.sampled}),
+                 .top_p = next(DType::fp32, {sizes.sampled}),
+                 .seeds = next(DType::int64, {sizes.sampled}),
+                 .draw_positions = next(DType::int32, {sizes.sampled})};
+  // Last, so that its growing width moves nothing else.
+  layout.step.block_table = next(DType::int32, {sizes.sequences, sizes.table_width});
+  return layout;
+}
+
+int64_t largest_step_bytes(const EngineLimits& limits) {
+  return lay_out({limits.step_tokens, limits.sequences, limits.sequences, limits.pages_for(limits.context)}, nullptr)
+      .bytes;
+}
+
+template <class T>
+void put(const Tensor& tensor, int64_t index, T value) {
+  std::memcpy(tensor.as<std::byte>() + index * sizeof(T), &value, sizeof(T));
+}
+
+void pack_tokens(const Step& host, const BatchItem& item, int64_t first_row, int64_t page) {
+  for (int64_t i = 0; i < std::ssize(item.tokens); ++i) {
+    const int64_t position = item.first_position + i;
+    put<int32_t>(host.token_ids, first_row + i, item.tokens[i]);
+    put<int32_t>(host.positions, first_row + i, position);
+    put<int32_t>(host.slots, first_row + i, item.pages[position / page] * page + position % page);
+  }
+}
+
+void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t row) {
+  put<int32_t>(host.sampled_rows, draw, row);
+  put<float>(host.temperatures, draw, item.sampling.temperature);
+  put<int32_t>(host.top_k, draw, item.sampling.top_k);
+  put<float>(host.top_p, draw, item.sampling.top_p);
+  put<int64_t>(host.seeds, draw, item.sampling.seed);
+  put<int32_t>(host.draw_positions, draw, item.end_position());
+}
+
+}  // namespace
+
+StepUploader::StepUploader(Blueprint& blueprint)
+    : limits_(blueprint.limits()),
+      packed_(blueprint.scratch("step", DType::int32, {largest_step_bytes(limits_) / size_of(DType::int32)})) {}
+
+Step StepUploader::upload(const Batch& batch, const Queue& queue) {
+  const StepSizes sizes = sizes_of(batch, limits_);
+  Layout on_device = lay_out(sizes, packed_.as<std::byte>());
+  if (on_device.bytes > packed_.extent_bytes()) fail(ErrorKind::internal, "the batch exceeds the engine's limits");
+  staging_.assign(on_device.bytes, std::byte{});
+  const Step host = lay_out(sizes, staging_.data()).step;
+
+  int64_t row = 0;
+  int64_t draw = 0;
+  for (int64_t sequence = 0; sequence < sizes.sequences; ++sequence) {
+    const BatchItem& item = batch[sequence];
+    pack_tokens(host, item, row, limits_.page);
+    row += std::ssize(item.tokens);
+    put<int32_t>(host.q_starts, sequence + 1, row);
+    put<int32_t>(host.kv_lens, sequence, item.end_position());
+    const auto pages = item.pages.first(limits_.pages_for(item.end_position()));
+    std::memcpy(host.block_table.address(sequence), pages.data(), pages.size_bytes());
+    if (item.samples) pack_draw(host, item, draw++, row - 1);
+  }
+  queue.device->copy_to_device(packed_.data, staging_.data(), staging_.size(), queue.stream);
+  on_device.step.queue = queue;
+  return on_device.step;
+}
+
+}  // namespace tilewright

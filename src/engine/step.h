@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/blueprint.h"
+
+namespace tilewright {
+
+// A batch on the device. Its sequences' tokens lie end to end.
+struct Step {
+  int64_t tokens() const { return token_ids.shape[0]; }
+  int64_t sequences() const { return kv_lens.shape[0]; }
+  int64_t sampled() const { return sampled_rows.shape[0]; }
+  // This step's part of an activation.
+  Tensor rows_of(const Tensor& activations) const { return activations.slice(0, 0, tokens()); }
+
+  Queue queue;
+  Tensor token_ids, positions, slots;  // [tokens]
+  Tensor q_starts;                     // [sequences + 1]
+  Tensor kv_lens;                      // [sequences]
+  Tensor block_table;                  // [sequences, the most pages that one of them uses]
+  // [sampled]: the rows whose logits are needed, and how to draw from them.
+  Tensor sampled_rows, temperatures, top_k, top_p, seeds, draw_positions;
+};
+
+// Packs a batch, so that one copy takes all of it to the device.
+class StepUploader {
+ public:
+  explicit StepUploader(Blueprint& blueprint);
+
+  Step upload(const Batch& batch, const Queue& queue);
+
+ private:
+  EngineLimits limits_;
+  const Tensor& packed_;
+  std::vector<std::byte> staging_;
+};
+
+}  // namespace tilewright
