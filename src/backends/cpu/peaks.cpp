@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/peaks.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/dot-inl.h"
+#include "backends/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {

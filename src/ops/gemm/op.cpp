@@ -7,6 +7,7 @@
 #include "ops/gemm/operands.h"
 #include "ops/gemm/reference.h"
 #include "ops/gemm/shape.h"
+#include "ops/gemm/simd_kernel.h"
 
 namespace tilewright {
 namespace gemm {
@@ -16,7 +17,7 @@ class GemmOp final : public Op {
  public:
   GemmOp()
       : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})},
-           {&matrix_kernel(), &portable_kernel()}) {}
+           {&matrix_kernel(), &portable_kernel(), &simd_kernel()}) {}
 
   Signature signature(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);

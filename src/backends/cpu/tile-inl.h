@@ -1,0 +1,130 @@
+// The register tiles that GEMM and attention are built from.
+#if defined(TILEWRIGHT_CPU_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_CPU_TILE_INL_H
+#undef TILEWRIGHT_CPU_TILE_INL_H
+#else
+#define TILEWRIGHT_CPU_TILE_INL_H
+#endif
+
+#include "backends/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+
+// The first and the second bf16 in each lane.
+HWY_INLINE Floats even_bf16(Floats pairs) { return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::BitCast(kInts, pairs))); }
+HWY_INLINE Floats odd_bf16(Floats pairs) { return hn::And(pairs, hn::BitCast(kFloats, hn::Set(kInts, -0x10000))); }
+
+// sum + a * b. With kPairs, a lane of a or b holds two bf16, and both products are added; on AVX-512 that needs
+// has_bf16_dot().
+template <bool kPairs>
+HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+  if constexpr (kPairs) {
+#if HWY_TARGET == HWY_AVX3
+    // The intrinsic would need the whole kernel compiled for one more target.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+#else
+    return hn::MulAdd(even_bf16(a), even_bf16(b), hn::MulAdd(odd_bf16(a), odd_bf16(b), sum));
+#endif
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
+}
+
+// A panel holds kPanelWidth rows of a matrix, transposed: element [row][step] is at step * kPanelWidth + row.
+constexpr int kPanelWidth = 2 * kLanes;
+// With two vectors a row, this fills 16 or 32 registers. It divides 12 on every target.
+constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 6 : 12;
+
+// kTileRows rows of plain floats: element [row][step] is at row * row_stride + step * step_stride.
+struct ScalarRows {
+  const float* data;
+  int64_t row_stride, step_stride;
+};
+
+// sums[i * sums_stride + j] gets the dot product of rows[i] and panel row j, over `steps`, for the panel's first
+// kVectors * kLanes rows.
+template <int kVectors, bool kPairs = false>
+HWY_INLINE void multiply_panel(ScalarRows rows, const float* panel, int64_t steps, float* sums, int64_t sums_stride,
+                               bool accumulate) {
+  Floats tile[kTileRows * kVectors];
+  const auto place = [&](int i) HWY_ATTR { return sums + i / kVectors * sums_stride + i % kVectors * kLanes; };
+#pragma GCC unroll 24
+  for (int i = 0; i < kTileRows * kVectors; ++i) tile[i] = accumulate ? load(place(i)) : hn::Zero(kFloats);
+#pragma GCC unroll 2
+  for (int64_t step = 0; step < steps; ++step, panel += kPanelWidth, rows.data += rows.step_stride) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kTileRows * kVectors; ++i) {
+      const Floats scalar = splat(rows.data[i / kVectors * rows.row_stride]);
+      tile[i] = multiply_add<kPairs>(scalar, load(panel + i % kVectors * kLanes), tile[i]);
+    }
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < kTileRows * kVectors; ++i) store(tile[i], place(i));
+}
+
+#if HWY_TARGET == HWY_SCALAR
+
+HWY_INLINE void store_four_sums(Floats a, Floats b, Floats c, Floats d, float* to) {
+  for (const Floats values : {a, b, c, d}) *to++ = sum_of(values);
+}
+
+HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  for (int i = 0; i < 16; ++i) to[i % 4 * to_stride + i / 4] = from[i / 4 * from_stride + i % 4];
+}
+
+#else
+
+// Adds the vector's groups of four lanes together.
+template <class Vector>
+HWY_INLINE auto fold_to_four(Vector values) {
+  if constexpr (hn::MaxLanes(hn::DFromV<Vector>()) == 4) {
+    return values;
+  } else {
+    const hn::Half<hn::DFromV<Vector> > half;
+    return fold_to_four(hn::Add(hn::LowerHalf(half, values), hn::UpperHalf(half, values)));
+  }
+}
+
+// Sums the lanes of each vector, in half the instructions of four sum_of.
+HWY_INLINE void store_four_sums(Floats a, Floats b, Floats c, Floats d, float* to) {
+  const auto merge = [](Floats x, Floats y) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(kFloats, x, y), hn::InterleaveUpper(kFloats, x, y));
+  };
+  hn::StoreU(fold_to_four(merge(merge(a, c), merge(b, d))), hn::FixedTag<float, 4>(), to);
+}
+
+// Four by four.
+HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  const hn::FixedTag<float, 4> four;
+  const auto row0 = hn::LoadU(four, from), row1 = hn::LoadU(four, from + from_stride);
+  const auto row2 = hn::LoadU(four, from + 2 * from_stride), row3 = hn::LoadU(four, from + 3 * from_stride);
+  const auto even_low = hn::InterleaveLower(four, row0, row2), odd_low = hn::InterleaveLower(four, row1, row3);
+  const auto even_high = hn::InterleaveUpper(four, row0, row2), odd_high = hn::InterleaveUpper(four, row1, row3);
+  hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to);
+  hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to + 3 * to_stride);
+}
+
+#endif
+
+// to[column][row] = from[row][column]
+inline void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+                      int64_t to_stride) {
+  const int64_t square_rows = rows / 4 * 4, square_columns = columns / 4 * 4;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; row % 4 == 0 && row < square_rows && column < square_columns; column += 4) {
+      transpose_square(from + row * from_stride + column, from_stride, to + column * to_stride + row, to_stride);
+    }
+    for (int64_t column = row < square_rows ? square_columns : 0; column < columns; ++column) {
+      to[column * to_stride + row] = from[row * from_stride + column];
+    }
+  }
+}
+
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/kernel.h"
+
+namespace tilewright::gemm {
+
+const Kernel& simd_kernel();
+
+}  // namespace tilewright::gemm

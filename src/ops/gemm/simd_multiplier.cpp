@@ -1,0 +1,108 @@
+#include "ops/gemm/simd_multiplier.h"
+
+#include <algorithm>
+
+#include "backends/cpu/machine.h"
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/scratch.h"
+#include "core/problem.h"
+
+namespace tilewright::gemm {
+namespace {
+
+// Rows of a are packed a slab at a time, which bounds the workspace and keeps the slab in the last-level cache.
+constexpr int64_t kSlabBytes = 8 << 20;
+
+struct Buffers {
+  Buffers(cpu::Scratch& scratch, const Tiling& tiling, int64_t rows, int64_t k, int threads)
+      : packed(scratch.take<float>(round_up(rows, kPackUnit) * round_up(k, kPackUnit))),
+        workers(scratch.take<float>(threads * tiling.scratch_floats())) {}
+
+  float* packed;
+  float* workers;
+};
+
+}  // namespace
+
+std::vector<ParameterSpec> SimdMultiplier::parameters() {
+  return {{"stream_rows", {3, 6, 12, 24}},
+          {"tile_m", {32, 64, 128, 256}},
+          {"tile_n", {24, 48, 96, 192}},
+          {"tile_k", {256, 512, 1024}},
+          {"bf16_pairs", {0, 1}}};
+}
+
+Params SimdMultiplier::default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device) {
+  constexpr int64_t kTileM = 128;
+  // Wide tiles reuse more of a, but a thread that has few of them waits long for the last one.
+  constexpr int64_t kTasksPerThread = 8;
+  int64_t tile_n = 192;
+  while (tile_n > 24 && ceil_div(m, kTileM) * ceil_div(n, tile_n) < kTasksPerThread * device.compute_units) tile_n /= 2;
+  return {{"stream_rows", 6},
+          {"tile_m", kTileM},
+          {"tile_n", tile_n},
+          {"tile_k", 512},
+          {"bf16_pairs", dtype == DType::bf16 && cpu::has_bf16_dot()}};
+}
+
+std::optional<std::string> SimdMultiplier::why_unfit(const Params& params, DType dtype, const DeviceInfo& device) {
+  if (params.at("bf16_pairs") == 0) return std::nullopt;
+  if (dtype != DType::bf16) return "bf16_pairs needs bf16 operands";
+  if (device.target.arch == "avx512" && !cpu::has_bf16_dot()) return "bf16_pairs needs AVX512-BF16";
+  return std::nullopt;
+}
+
+SimdMultiplier::SmallRun SimdMultiplier::small_run(Params params, int64_t m) {
+  params["tile_m"] = 32;
+  params["tile_n"] = 24;
+  params["tile_k"] = 256;
+  const int64_t stream_rows = params.at("stream_rows");
+  return {m <= stream_rows ? std::min<int64_t>(stream_rows, 5) : 35, 35, 267, std::move(params)};
+}
+
+SimdMultiplier::SimdMultiplier(const Params& params, bool deterministic, const DeviceInfo& device)
+    : tiling_{params.at("tile_m"), params.at("tile_n"), params.at("tile_k"), params.at("bf16_pairs") != 0},
+      stream_rows_(deterministic ? kLargestSize : params.at("stream_rows")),
+      threads_(device.compute_units) {}
+
+int64_t SimdMultiplier::slab_rows(int64_t m, int64_t k) const {
+  const int64_t tile_bytes = tiling_.m * std::max<int64_t>(k, 1) * static_cast<int64_t>(sizeof(float));
+  return std::min(m, ceil_div(kSlabBytes, tile_bytes) * tiling_.m);
+}
+
+size_t SimdMultiplier::workspace_bytes(int64_t most_m, int64_t k) const {
+  cpu::Scratch scratch;
+  [[maybe_unused]] const Buffers buffers(scratch, tiling_, slab_rows(most_m, k), k, threads_);
+  return scratch.bytes();
+}
+
+void SimdMultiplier::multiply(const Product& product, void* workspace) const {
+  const int64_t rows = slab_rows(product.m(), product.k());
+  for (int64_t first = 0; first < product.m(); first += rows) {
+    const Product slab = product.rows(first, std::min(rows, product.m() - first));
+    multiply_slab(slab.m() <= stream_rows_ ? stream_form(slab.a.dtype) : panel_form(), slab, workspace);
+  }
+}
+
+void SimdMultiplier::multiply_slab(const Form& form, const Product& slab, void* workspace) const {
+  const int64_t m = slab.m(), n = slab.n(), k = slab.k();
+  cpu::Scratch scratch(workspace);
+  const Buffers buffers(scratch, tiling_, m, k, threads_);
+  const auto scratch_of = [&](int worker) { return buffers.workers + worker * tiling_.scratch_floats(); };
+
+  cpu::parallel_tasks(threads_, ceil_div(m, kPackUnit), m * k * static_cast<int64_t>(sizeof(float)),
+                      [&](int64_t task, int worker) {
+                        form.pack(slab, tiling_, task * kPackUnit, buffers.packed, scratch_of(worker));
+                      });
+
+  // Consecutive tasks share their rows of a, which therefore stay in each core's cache.
+  const int64_t tiles_across = ceil_div(n, tiling_.n);
+  const int64_t work = n * k * std::max<int64_t>(size_of(slab.b.dtype), m / cpu::kMultiplyAddsPerByte);
+  cpu::parallel_tasks(threads_, ceil_div(m, tiling_.m) * tiles_across, work, [&](int64_t task, int worker) {
+    const int64_t row = task / tiles_across * tiling_.m, column = task % tiles_across * tiling_.n;
+    const Tile tile{row, std::min(tiling_.m, m - row), column, std::min(tiling_.n, n - column)};
+    form.multiply(slab, tiling_, buffers.packed, tile, scratch_of(worker));
+  });
+}
+
+}  // namespace tilewright::gemm
