@@ -1,0 +1,136 @@
+#include "backends/emu/block_memory.h"
+
+#include <bit>
+#include <cstring>
+
+namespace tilewright::emu {
+
+void BlockMemory::begin_launch(const Launch& launch) {
+  launch_ = &launch;
+  wave_shift_ = std::countr_zero(static_cast<unsigned>(launch.target.wave_size));
+  shared_.begin_launch(launch.shared_bytes, launch.kernel.image_begin);
+  banks_.begin_launch(launch.target);
+  copies_.resize(launch.kernel.threads);
+  bytes_read_.assign(launch.regions.footprints().size(), 0);
+}
+
+void BlockMemory::begin_block(uint32_t block) {
+  block_ = block;
+  barriers_ = 0;
+  shared_.begin_block();
+}
+
+void BlockMemory::pass_barrier() {
+  ++barriers_;
+  shared_.pass_barrier();
+  banks_.flush();
+}
+
+// Copies that were never waited for stay in flight until the block ends, so that other threads can't use them.
+void BlockMemory::end_block() {
+  banks_.flush();
+  for (Copies& copies : copies_) {
+    for (const Copy& copy : copies.in_flight) shared_.complete_copy(copy.offset, copy.bytes, 0);
+    copies.in_flight.clear();
+  }
+}
+
+void BlockMemory::check_range(int thread, const void* start, size_t bytes, Access access, Site site) {
+  if (bytes == 0) return;
+  if (!shared_.in_window(start)) return check_global(thread, start, bytes, access);
+  const uint32_t first = shared_.offset_of(start, bytes, access);
+  const bool in_words = first % 4 == 0 && bytes % 4 == 0;
+  for (uint32_t offset = first; offset < first + bytes; offset += in_words ? 4 : 1) {
+    if (in_words) {
+      check_shared<4>(thread, offset, access, site);
+    } else {
+      check_shared<1>(thread, offset, access, site);
+    }
+  }
+}
+
+void BlockMemory::check_atomic(int thread, const int* counter, Site site) {
+  check_alignment(counter, sizeof(int), Access::atomic);
+  if (!shared_.in_window(counter)) return check_global(thread, counter, sizeof(int), Access::atomic);
+  shared_.add_atomically(shared_.offset_of(counter, sizeof(int), Access::atomic), thread, site);
+}
+
+uint32_t BlockMemory::shared_offset(const void* address, size_t bytes, Access access, const char* primitive) const {
+  if (!shared_.in_window(address)) fault("gives {} an address that is not in shared memory", primitive);
+  return shared_.offset_of(address, bytes, access);
+}
+
+uint32_t BlockMemory::check_matrix_row(const void* row, Site site) {
+  const uint32_t offset = shared_offset(row, sizeof(Quad), Access::read, "ldmatrix_x4");
+  check_alignment(row, sizeof(Quad), Access::read);
+  shared_.read<sizeof(Quad)>(offset, SharedMemory::kSeveralThreads, site);
+  return offset;
+}
+
+// The bytes move at once. No thread can tell, since touching them before the wait is a fault.
+void BlockMemory::start_copy(int thread, void* to, const void* from, int bytes, int source_bytes, Site site) {
+  if (source_bytes < 0 || source_bytes > bytes) {
+    fault("asks cp_async<{}> to read {} bytes", bytes, source_bytes);
+  }
+  if (shared_.in_window(from) || Fibers::is_local(from)) fault("gives cp_async a source that is not in global memory");
+  const uint32_t offset = shared_offset(to, bytes, Access::async_write, "cp_async");
+  check_alignment(to, bytes, Access::async_write);
+  check_alignment(from, bytes, Access::read);
+  if (source_bytes != 0) check_global(thread, from, source_bytes, Access::read);
+  switch (bytes) {
+    case 4: check_shared<4>(thread, offset, Access::async_write, site); break;
+    case 8: check_shared<8>(thread, offset, Access::async_write, site); break;
+    default: check_shared<16>(thread, offset, Access::async_write, site);
+  }
+  if (source_bytes == sizeof(Quad)) {
+    std::memcpy(to, from, sizeof(Quad));
+  } else {
+    std::memset(to, 0, bytes);
+    if (source_bytes != 0) std::memcpy(to, from, source_bytes);
+  }
+  copies_[thread].in_flight.push_back({offset, bytes, copies_[thread].groups});
+}
+
+void BlockMemory::wait_for_copies(int thread, int pending_groups) {
+  auto& [in_flight, groups] = copies_[thread];
+  auto copy = in_flight.begin();
+  for (; copy != in_flight.end() && copy->group < groups - pending_groups; ++copy) {
+    shared_.complete_copy(copy->offset, copy->bytes, thread);
+  }
+  in_flight.erase(in_flight.begin(), copy);
+}
+
+void BlockMemory::check_global(int thread, const void* address, size_t bytes, Access access) {
+  const RegionMap& regions = launch_->regions;
+  const Footprint* footprint = regions.find(address, bytes);
+  if (footprint == nullptr) return check_unlisted(address, bytes, access);
+  if (access == Access::read) bytes_read_[footprint - regions.footprints().data()] += static_cast<int64_t>(bytes);
+  if (!footprint->writable()) {
+    if (access == Access::read) return;
+    fault("{} {}, which is read-only", describe(access, bytes), footprint->locate(address, bytes));
+  }
+  const GlobalRaces::Party party{block_, barriers_, static_cast<uint32_t>(thread)};
+  if (const auto race = launch_->races.record(address, bytes, access, party)) {
+    fault("{} {}: a race with {}", describe(access, bytes), footprint->locate(address, bytes), *race);
+  }
+}
+
+void BlockMemory::check_unlisted(const void* address, size_t bytes, Access access) const {
+  constexpr uintptr_t kNeverMapped = 1 << 16;
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  if (at < kNeverMapped) fault("{} through a null pointer, at offset {}", describe(access, bytes), at);
+  const bool is_constant = access == Access::read && at >= reinterpret_cast<uintptr_t>(launch_->kernel.image_begin) &&
+                           at + bytes <= reinterpret_cast<uintptr_t>(launch_->kernel.image_end);
+  if (is_constant || Fibers::is_local(address) || launch_->regions.footprints().empty()) return;
+  fault("{} outside its tensors, {}", describe(access, bytes), launch_->regions.locate(address, bytes));
+}
+
+void BlockMemory::refuse_misaligned(const void* address, size_t bytes, Access access) const {
+  const std::string place = shared_.in_window(address) ? fmt::format("at offset {} of shared memory",
+                                                                     static_cast<const char*>(address) - shared_.base())
+                                                       : launch_->regions.locate(address, bytes);
+  fault("{} {}, which is misaligned: the address is {} past a multiple of {}", describe(access, bytes), place,
+        reinterpret_cast<uintptr_t>(address) % bytes, bytes);
+}
+
+}  // namespace tilewright::emu

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/emu/bank_counter.h"
+#include "backends/emu/fibers.h"
+#include "backends/emu/launch.h"
+#include "backends/emu/shared_memory.h"
+
+namespace tilewright::emu {
+
+// Checks and counts the accesses of the running block, to whichever memory. Its methods throw Fault.
+class BlockMemory {
+ public:
+  void begin_launch(const Launch& launch);
+  void begin_block(uint32_t block);
+  void pass_barrier();
+  void end_block();
+
+  char* shared_base() const { return shared_.base(); }
+  // By the index of the footprint.
+  const std::vector<int64_t>& bytes_read() const { return bytes_read_; }
+  BankCycles bank_cycles() const { return banks_.cycles(); }
+
+  template <int Bytes>
+  void check(int thread, const void* address, Access access, Site site) {
+    check_alignment(address, Bytes, access);
+    if (shared_.in_window(address)) {
+      check_shared<Bytes>(thread, shared_.offset_of(address, Bytes, access), access, site);
+    } else {
+      check_global(thread, address, Bytes, access);
+    }
+  }
+
+  // The copy of a struct, of any size and alignment.
+  void check_range(int thread, const void* start, size_t bytes, Access access, Site site);
+  void check_atomic(int thread, const int* counter, Site site);
+
+  // For an instruction that takes only shared addresses.
+  uint32_t shared_offset(const void* address, size_t bytes, Access access, const char* primitive) const;
+  // A row of ldmatrix goes to other lanes than the one that names it, so it counts as read by several threads.
+  uint32_t check_matrix_row(const void* row, Site site);
+  void count_matrix_rows(const BankCounter::Offsets& rows) { banks_.count(rows, sizeof(Quad), true); }
+
+  void start_copy(int thread, void* to, const void* from, int bytes, int source_bytes, Site site);
+  void commit_copies(int thread) { ++copies_[thread].groups; }
+  void wait_for_copies(int thread, int pending_groups);
+
+ private:
+  struct Copy {
+    uint32_t offset;
+    int bytes;
+    int64_t group;
+  };
+  struct Copies {
+    std::vector<Copy> in_flight;  // oldest first
+    int64_t groups = 0;           // committed so far
+  };
+
+  void check_alignment(const void* address, size_t bytes, Access access) const {
+    if ((reinterpret_cast<uintptr_t>(address) & (bytes - 1)) != 0) refuse_misaligned(address, bytes, access);
+  }
+
+  template <int Bytes>
+  void check_shared(int thread, uint32_t offset, Access access, Site site) {
+    if (access == Access::read) {
+      shared_.read<Bytes>(offset, thread, site);
+    } else {
+      shared_.write<Bytes>(offset, thread, access, site);
+    }
+    banks_.record(thread >> wave_shift_, thread & ((1 << wave_shift_) - 1), site, offset, Bytes, access);
+  }
+
+  void check_global(int thread, const void* address, size_t bytes, Access access);
+  void check_unlisted(const void* address, size_t bytes, Access access) const;
+  [[noreturn]] void refuse_misaligned(const void* address, size_t bytes, Access access) const;
+
+  const Launch* launch_ = nullptr;
+  int wave_shift_ = 0;
+  uint32_t block_ = 0;
+  uint32_t barriers_ = 0;
+  SharedMemory shared_;
+  BankCounter banks_;
+  std::vector<Copies> copies_;  // by thread
+  std::vector<int64_t> bytes_read_;
+};
+
+}  // namespace tilewright::emu

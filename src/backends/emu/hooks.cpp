@@ -1,0 +1,190 @@
+#include "backends/emu/hooks.h"
+
+#include <atomic>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "backends/emu/block.h"
+
+// Where the kernel called the hook.
+#define TW_CALLER __builtin_return_address(0)
+
+namespace tilewright::emu {
+namespace {
+
+using tw::uint32;
+using tw::uint64;
+
+// The kernel's frames can't be unwound, so a fault ends here, and its thread never resumes.
+template <class Action>
+__attribute__((always_inline)) inline auto guarded(Site site, const Action& action) {
+  Block& block = Block::current();
+  try {
+    return action(block, site);
+  } catch (Fault& fault) {
+    block.note_fault(std::move(fault), site);
+  } catch (const std::exception& error) {
+    block.note_fault({fmt::format("cannot be emulated: {}", error.what())}, site);
+  }
+  block.abandon();
+}
+
+template <int Bytes, Access Kind>
+void check(const void* address, Site site) {
+  guarded(site, [&](Block& block, Site) {
+    block.note_access();
+    block.memory().check<Bytes>(block.thread(), address, Kind, site);
+  });
+}
+
+template <int Bytes>
+Quad load(const void* from) {
+  check<Bytes, Access::read>(from, TW_CALLER);
+  if constexpr (Bytes == sizeof(Quad)) {
+    Quad value;
+    std::memcpy(&value, from, Bytes);
+    return value;
+  } else {
+    uint64 value = 0;
+    std::memcpy(&value, from, Bytes);
+    return Quad{static_cast<uint32>(value), static_cast<uint32>(value >> 32)};
+  }
+}
+
+template <int Bytes>
+void store(void* to, Quad value) {
+  check<Bytes, Access::write>(to, TW_CALLER);
+  std::memcpy(to, &value, Bytes);
+}
+
+template <int Bytes>
+constexpr tw::emu::SizedHooks kSized{check<Bytes, Access::read>, check<Bytes, Access::write>, load<Bytes>,
+                                     store<Bytes>};
+
+void check_range(const void* start, uint64 bytes, bool writes, Site site) {
+  guarded(site, [&](Block& block, Site) {
+    block.note_access();
+    block.memory().check_range(block.thread(), start, bytes, writes ? Access::write : Access::read, site);
+  });
+}
+
+void refuse(const char* what, Site site) {
+  guarded(site, [&](Block&, Site) { throw Fault{what}; });
+}
+
+void block_barrier(int line) {
+  static constexpr std::string_view kName = "block_barrier";
+  guarded(TW_CALLER, [&](Block& block, Site site) { block.barrier({kName, line, site}); });
+}
+
+uint32 shuffle_xor(uint32 value, int mask, int line) {
+  static constexpr std::string_view kName = "shuffle_xor";
+  return guarded(TW_CALLER, [&](Block& block, Site site) {
+    const int lanes = block.target().wave_size;
+    if (mask < 0 || mask >= lanes) fault("gives shuffle_xor a mask of {}, in a wave of {}", mask, lanes);
+    block.wave().a[block.lane()] = Quad{value, static_cast<uint32>(block.lane() ^ mask)};
+    return block.meet({kName, line, site}, [&](Block::Wave& wave) {
+      for (int lane = 0; lane < lanes; ++lane) wave.results[lane] = wave.a[wave.a[lane][1]];
+    })[0];
+  });
+}
+
+int atomic_add(int* counter, int amount) {
+  return guarded(TW_CALLER, [&](Block& block, Site site) {
+    block.note_atomic(amount);
+    block.memory().check_atomic(block.thread(), counter, site);
+    return std::atomic_ref(*counter).fetch_add(amount, std::memory_order_relaxed);
+  });
+}
+
+// The cards' approximate functions take subnormals as zero, and give none.
+float flushed(float x) { return std::abs(x) < std::numeric_limits<float>::min() ? std::copysign(0.0F, x) : x; }
+
+void require_sm_80(const char* primitive) {
+  guarded(TW_CALLER, [&](Block& block, Site) { block.require_sm_80(primitive); });
+}
+
+uint32 shared_address(const void* pointer) {
+  return guarded(TW_CALLER, [&](Block& block, Site) {
+    block.require_sm_80("shared_address");
+    return block.memory().shared_offset(pointer, 0, Access::read, "shared_address");
+  });
+}
+
+void cp_async(void* shared_to, const void* global_from, int bytes, int source_bytes) {
+  guarded(TW_CALLER, [&](Block& block, Site site) {
+    block.require_sm_80("cp_async");
+    block.memory().start_copy(block.thread(), shared_to, global_from, bytes, source_bytes, site);
+  });
+}
+
+void cp_async_commit() {
+  guarded(TW_CALLER, [](Block& block, Site) {
+    block.require_sm_80("cp_async_commit");
+    block.memory().commit_copies(block.thread());
+  });
+}
+
+void cp_async_wait(int pending) {
+  guarded(TW_CALLER, [&](Block& block, Site) {
+    block.require_sm_80("cp_async_wait");
+    block.memory().wait_for_copies(block.thread(), pending);
+  });
+}
+
+Quad ldmatrix_x4(const void* shared_row, bool transpose, int line) {
+  static constexpr std::array<std::string_view, 2> kNames{"ldmatrix_x4<false>", "ldmatrix_x4<true>"};
+  return guarded(TW_CALLER, [&](Block& block, Site site) {
+    block.require_sm_80("ldmatrix_x4");
+    block.wave().rows[block.lane()] = block.memory().check_matrix_row(shared_row, site);
+    std::memcpy(&block.wave().a[block.lane()], shared_row, sizeof(Quad));
+    return block.meet({kNames[transpose ? 1 : 0], line, site}, [&](Block::Wave& wave) {
+      block.memory().count_matrix_rows(wave.rows);
+      deal_matrices(wave.a, transpose, wave.results);
+    });
+  });
+}
+
+Quad multiply_in_wave(MatrixOp op, Quad a, Quad b, Quad sum, int line) {
+  return guarded(TW_CALLER, [&](Block& block, Site site) {
+    block.require(op);
+    Block::Wave& own = block.wave();
+    own.a[block.lane()] = a;
+    own.b[block.lane()] = b;
+    own.results[block.lane()] = sum;
+    return block.meet({name_of(op), line, site},
+                      [&](Block::Wave& wave) { multiply(op, block.matrix_rules(), wave.a, wave.b, wave.results); });
+  });
+}
+
+}  // namespace
+
+const tw::emu::Hooks& hooks() {
+  static constexpr tw::emu::Hooks kHooks{
+      .thread_index = [] { return Block::current().thread(); },
+      .block_index = [] { return Block::current().index(); },
+      .shared_memory = [] { return Block::current().memory().shared_base(); },
+      .sized = {kSized<1>, kSized<2>, kSized<4>, kSized<8>, kSized<16>},
+      .check_range = check_range,
+      .move = [](void* to, const void* from, uint64 bytes) { return std::memmove(to, from, bytes); },
+      .fill = [](void* to, int byte, uint64 bytes) { return std::memset(to, byte, bytes); },
+      .refuse = refuse,
+      .block_barrier = block_barrier,
+      .shuffle_xor = shuffle_xor,
+      .atomic_add = atomic_add,
+      .exp2 = [](float x) { return flushed(std::exp2(x)); },
+      .log2 = [](float x) { return std::log2(flushed(x)); },
+      .rsqrt = [](float x) { return static_cast<float>(1 / std::sqrt(static_cast<double>(flushed(x)))); },
+      .require_sm_80 = require_sm_80,
+      .shared_address = shared_address,
+      .cp_async = cp_async,
+      .cp_async_commit = cp_async_commit,
+      .cp_async_wait = cp_async_wait,
+      .ldmatrix_x4 = ldmatrix_x4,
+      .multiply = multiply_in_wave,
+  };
+  return kHooks;
+}
+
+}  // namespace tilewright::emu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "templates/primitives/emu_hooks.h"
+
+namespace tilewright::emu {
+
+// The library's half of the primitives. They act on Block::current().
+const tw::emu::Hooks& hooks();
+
+}  // namespace tilewright::emu
