@@ -106,7 +106,9 @@ class Measurer {
 Sizes Signature::measure(const Call& call, const Problem& problem) const {
   Measurer measurer(*this, problem);
   for (size_t i = 0; i < operands.size(); ++i) measurer.add(operands[i], call.operands[i]);
-  return measurer.sizes();
+  Sizes sizes = measurer.sizes();
+  if (first_size) sizes[0] = first_size->extent(sizes);
+  return sizes;
 }
 
 DType dtype_of(const Problem& problem, std::string_view key, const Target& target) {

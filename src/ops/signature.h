@@ -44,6 +44,8 @@ struct OperandSpec {
 struct Signature {
   std::vector<OperandSpec> operands;
   Sizes bounds{};  // kLargestSize where the problem sets none
+  // Gives the first size, if no operand has that as a dimension.
+  std::optional<Dim> first_size;
 
   // The run-time sizes of a call. Throws, naming the operand, if the call disagrees with the signature or with itself.
   // Allocates only to throw.

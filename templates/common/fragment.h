@@ -1,6 +1,7 @@
 #pragma once
 
 #include "templates/common/memory.h"
+#include "templates/common/tile_layout.h"
 
 // Work on a lane's share of an Mma::Sum. For the matrix tier.
 namespace tw {
@@ -12,6 +13,16 @@ TW_DEVICE void for_each_element(const Visit& visit) {
   for (int i = 0; i < Mma::kRows; ++i) {
     TW_UNROLL
     for (int j = 0; j < Mma::kColumns; ++j) visit(i, j);
+  }
+}
+
+// Calls `visit(value, column)` for each value of row `at[i]`, in fragments that lie side by side.
+template <int Count, class Visit>
+TW_DEVICE void for_each_in_row(Mma::Sum (&sums)[Count], int i, const Visit& visit) {
+  TW_UNROLL
+  for (int index = 0; index < Count; ++index) {
+    TW_UNROLL
+    for (int j = 0; j < Mma::kColumns; ++j) visit(sums[index].at[i][j], index * kFragment + Mma::column(j));
   }
 }
 

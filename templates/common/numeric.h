@@ -38,6 +38,11 @@ TW_DEVICE T from_float(float value) {
 }
 
 // The hardware's approximate tanh is off by 2^-11, which a soft cap of 50 would magnify.
-TW_DEVICE float tanh_accurate(float x) { return 1.0F - 2.0F / (exp2_fast(2.0F * kLog2E * x) + 1.0F); }
+TW_DEVICE float tanh_accurate(float x) {
+  // Near zero the formula cancels, and the series is exact to the last bits.
+  constexpr float kSeriesBelow = 0.04F;
+  if (absolute(x) < kSeriesBelow) return x - x * x * x * (1.0F / 3);
+  return 1.0F - 2.0F / (exp2_fast(2.0F * kLog2E * x) + 1.0F);
+}
 
 }  // namespace tw

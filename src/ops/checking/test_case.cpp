@@ -55,6 +55,16 @@ double Random::normal() {
   return (sum - 2 * 0xffff + 0.5) * (kSqrt3 / 0x10000);
 }
 
+std::vector<int64_t> Random::permutation(int64_t count) {
+  std::vector<int64_t> numbers(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t place = below(i + 1);
+    numbers[i] = numbers[place];
+    numbers[place] = i;
+  }
+  return numbers;
+}
+
 HostTensor::HostTensor(const OperandSpec& spec, const Sizes& sizes) {
   layout_.dtype = spec.dtype;
   layout_.rank = static_cast<int>(spec.dims.size());

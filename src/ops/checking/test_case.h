@@ -20,6 +20,8 @@ class Random {
   double uniform(double low, double high);
   // Close to a normal distribution with mean 0 and deviation 1.
   double normal();
+  // The numbers below `count`, shuffled.
+  std::vector<int64_t> permutation(int64_t count);
 
  private:
   uint64_t state_;

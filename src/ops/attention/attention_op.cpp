@@ -1,0 +1,195 @@
+#include "ops/attention/attention_op.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/arithmetic.h"
+#include "ops/attention/inputs.h"
+#include "ops/attention/operands.h"
+#include "ops/attention/reference.h"
+#include "ops/attention/shape.h"
+
+namespace tilewright::attention {
+namespace {
+
+constexpr int64_t kSmallestHead = 8;
+constexpr int64_t kLargestHead = 576;
+constexpr int64_t kMostHeads = 4096;
+constexpr double kSmallestSoftcap = 1e-3;
+
+std::vector<KeySpec> keys_with(KeySpec query_lengths) {
+  return {size_key("heads", 1, {}, kMostHeads),
+          size_key("kv_heads", 1, {}, kMostHeads),
+          size_key("head_dim", kSmallestHead, {}, kLargestHead),
+          size_key("v_dim", kSmallestHead, "=head_dim", kLargestHead),
+          flag_key("v_in_k"),
+          size_key("page", 1, "16"),
+          word_key("dtype", "bf16", {"bf16", "fp16"}),
+          word_key("kv_dtype", "=dtype", {"bf16", "fp16", "fp8", "e4m3fn", "e4m3fnuz"}),
+          word_key("out_dtype", "=dtype", {"bf16", "fp16", "fp32"}),
+          size_key("window", 0, "0"),
+          size_key("chunk", 0, "0"),
+          {.name = "softcap", .kind = KeyKind::real, .fallback = "0"},
+          flag_key("sinks"),
+          flag_key("alibi"),
+          flag_key("causal", "1"),
+          flag_key("lse"),
+          word_key("index", "table", {"table", "slots"}),
+          word_key("index_dtype", "int32", {"int32", "int64"}),
+          align_key(),
+          flag_key("deterministic"),
+          std::move(query_lengths),
+          list_key("kv_lens")};
+}
+
+void validate_lengths(const Problem& problem, const Shape& shape) {
+  if (shape.q_lens.size() != shape.kv_lens.size()) {
+    problem.refuse(fmt::format("q_lens has {} sequences but kv_lens has {}", shape.q_lens.size(), shape.sequences()));
+  }
+  for (size_t i = 0; i < shape.q_lens.size(); ++i) {
+    if (shape.kv_lens[i] != 0 && shape.kv_lens[i] < shape.q_lens[i]) {
+      problem.refuse(fmt::format("sequence {} has {} queries but only {} keys; kv_lens includes the new tokens", i,
+                                 shape.q_lens[i], shape.kv_lens[i]));
+    }
+  }
+  if (shape.tokens() * shape.heads > kLargestSize) {
+    problem.refuse(fmt::format("{} tokens of {} heads are too many; the limit on their product is {}", shape.tokens(),
+                               shape.heads, kLargestSize));
+  }
+}
+
+OperandSpec only_if(bool present, OperandSpec spec) {
+  spec.present = present;
+  return spec;
+}
+
+// The mean number of keys that a sequence's queries see, from a sample of them.
+double mean_visible_keys(const tw::Mask& mask, int q_len, int kv_len) {
+  const int samples = std::min(q_len, 1024);
+  double total = 0;
+  for (int i = 0; i < samples; ++i) {
+    const int position = kv_len - q_len + static_cast<int>((i + 0.5) * q_len / samples);
+    total += mask.end_key(position, kv_len) - mask.first_key(position);
+  }
+  return total / samples;
+}
+
+}  // namespace
+
+AttentionOp::AttentionOp(std::string_view name, KeySpec query_lengths, std::vector<const Kernel*> kernels)
+    : Op({name, keys_with(std::move(query_lengths))}, std::move(kernels)) {}
+
+void AttentionOp::validate(const Problem& problem) const {
+  const Shape shape(problem, Target{});
+  if (shape.heads % shape.kv_heads != 0) {
+    problem.refuse(fmt::format("heads is {}, which is not a multiple of kv_heads, {}", shape.heads, shape.kv_heads));
+  }
+  if (shape.v_in_k && shape.v_dim > shape.head_dim) {
+    problem.refuse(fmt::format("with v_in_k, v_dim ({}) cannot exceed head_dim ({})", shape.v_dim, shape.head_dim));
+  }
+  if (shape.kv_dtype != shape.dtype && !is_fp8(shape.kv_dtype)) {
+    problem.refuse(
+        fmt::format("kv_dtype is {}; expected FP8 or dtype, {}", name_of(shape.kv_dtype), name_of(shape.dtype)));
+  }
+  if (const double softcap = problem.real("softcap"); softcap != 0 && softcap < kSmallestSoftcap) {
+    problem.refuse(fmt::format("softcap is {}; expected 0, or at least {}", softcap, kSmallestSoftcap));
+  }
+  validate_lengths(problem, shape);
+}
+
+Signature AttentionOp::signature(const Problem& problem, const Target& target) const {
+  using enum DType;
+  const Shape shape(problem, target);
+  const Dim tokens =
+      shape.is_decode() ? Dim{"tokens", kSequences, shape.decode_q_len} : Dim::varying("tokens", kTokens);
+  const Dim heads = Dim::fixed("heads", shape.heads);
+  const Dim head_dim = Dim::fixed("values in a head", shape.head_dim);
+  const Dim v_dim = Dim::fixed("values in a head", shape.v_dim);
+  const Dim sequences = Dim::varying("sequences", kSequences);
+  const Dim starts{"entries", kSequences, 1, 1};
+  const Dim entries = Dim::varying("entries", kIndexEntries);
+  const Dim one = Dim::fixed("values", 1);
+  const auto cache = [&](std::string_view name, const Dim& values) {
+    return OperandSpec{name,
+                       shape.kv_dtype,
+                       {Dim::varying("pages", kPages), Dim::fixed("slots in a page", shape.page),
+                        Dim::fixed("heads", shape.kv_heads), values},
+                       Access::read,
+                       shape.align};
+  };
+  const bool scaled = is_fp8(shape.kv_dtype);
+  return {{{"q", shape.dtype, {tokens, heads, head_dim}, Access::read, shape.align},
+           cache("k", head_dim),
+           only_if(!shape.v_in_k, cache("v", v_dim)),
+           {"out", shape.out_dtype, {tokens, heads, v_dim}, Access::write},
+           only_if(!shape.is_decode(), {"q_starts", int32, {starts}}),
+           only_if(!shape.slots, {"kv_lens", int32, {sequences}}),
+           only_if(!shape.slots, {"block_table", shape.index_dtype, {sequences, entries}}),
+           only_if(shape.slots, {"kv_starts", int32, {starts}}),
+           only_if(shape.slots, {"slots", shape.index_dtype, {entries}}),
+           only_if(shape.sinks, {"sinks", fp32, {heads}}),
+           only_if(shape.alibi, {"alibi", fp32, {heads}}),
+           only_if(scaled, {"k_scale", fp32, {one}}),
+           only_if(scaled && !shape.v_in_k, {"v_scale", fp32, {one}}),
+           only_if(shape.lse, {"lse", fp32, {tokens, heads}, Access::write})},
+          {shape.tokens(), shape.sequences(), kLargestSize, kLargestSize},
+          tokens};
+}
+
+// Keeps the first sequences, and cuts the last one's queries short.
+Problem AttentionOp::resized(const Problem& problem, int64_t size) const {
+  Shape shape(problem, Target{});
+  size_t kept = 0;
+  for (int64_t left = size; kept == 0 || (left > 0 && kept < shape.q_lens.size()); ++kept) {
+    shape.q_lens[kept] = std::min(shape.q_lens[kept], left);
+    left -= shape.q_lens[kept];
+  }
+  shape.q_lens.resize(kept);
+  shape.kv_lens.resize(kept);
+  const Problem fewer = problem.with("kv_lens", shape.kv_lens);
+  return shape.is_decode() ? fewer : fewer.with("q_lens", shape.q_lens);
+}
+
+LookupKey AttentionOp::lookup_key(const Problem& problem, const Target& target) const {
+  const Shape shape(problem, target);
+  const int64_t reach = std::min({shape.longest_kv(), shape.window == 0 ? kLargestSize : shape.window,
+                                  shape.chunk == 0 ? kLargestSize : shape.chunk});
+  return {fmt::format("{} {} {} {}/{} v_in_k={} slots={} align={}", name_of(shape.dtype), name_of(shape.kv_dtype),
+                      name_of(shape.out_dtype), shape.head_dim, shape.v_dim, shape.v_in_k, shape.slots, shape.align),
+          {{shape.group(), 2},
+           {shape.kv_heads, 0.5},
+           {next_power_of_two(shape.tokens()), 1},
+           {next_power_of_two(shape.longest_query()), 1},
+           {next_power_of_two(reach), 0.5},
+           {shape.page, 0.25}}};
+}
+
+Work AttentionOp::work(const Problem& problem, const Target& target) const {
+  const Shape shape(problem, target);
+  double scores = 0;
+  double keys = 0;
+  for (size_t i = 0; i < shape.q_lens.size(); ++i) {
+    const auto q_len = static_cast<int>(shape.q_lens[i]);
+    const auto kv_len = static_cast<int>(shape.kv_lens[i]);
+    if (q_len == 0 || kv_len == 0) continue;
+    scores += q_len * mean_visible_keys(shape.mask(), q_len, kv_len);
+    keys += kv_len - shape.mask().first_key(kv_len - q_len);
+  }
+  const int values_per_key = shape.head_dim + (shape.v_in_k ? 0 : shape.v_dim);
+  const double kv_bytes = keys * shape.kv_heads * values_per_key * size_of(shape.kv_dtype);
+  const double row_bytes = shape.head_dim * size_of(shape.dtype) + shape.v_dim * size_of(shape.out_dtype);
+  return {2 * scores * shape.heads * (shape.head_dim + shape.v_dim),
+          kv_bytes + shape.tokens() * shape.heads * row_bytes, shape.dtype,
+          shape.v_in_k ? std::vector<int>{kK} : std::vector<int>{kK, kV}, kv_bytes};
+}
+
+TestCase AttentionOp::make_case(const Problem& problem, const Target& target, uint64_t seed) const {
+  return make_inputs(Shape(problem, target), signature(problem, target), seed);
+}
+
+Verdict AttentionOp::judge(const Problem& problem, const TestCase& before, const TestCase& after,
+                           Scrutiny scrutiny) const {
+  return compare_with_reference(Shape(problem, Target{}), before, after, scrutiny);
+}
+
+}  // namespace tilewright::attention

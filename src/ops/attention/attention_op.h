@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ops/op.h"
+
+namespace tilewright::attention {
+
+// Both `attention` and `decode`. They differ only in how a problem gives its query lengths, and in their kernels.
+class AttentionOp final : public Op {
+ public:
+  AttentionOp(std::string_view name, KeySpec query_lengths, std::vector<const Kernel*> kernels);
+
+  void validate(const Problem& problem) const override;
+  Signature signature(const Problem& problem, const Target& target) const override;
+  Problem resized(const Problem& problem, int64_t size) const override;
+  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
+  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
+  LookupKey lookup_key(const Problem& problem, const Target& target) const override;
+  Work work(const Problem& problem, const Target& target) const override;
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override;
+  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
+                Scrutiny scrutiny) const override;
+};
+
+}  // namespace tilewright::attention

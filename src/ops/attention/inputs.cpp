@@ -1,0 +1,93 @@
+#include "ops/attention/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/arithmetic.h"
+#include "ops/attention/operands.h"
+
+namespace tilewright::attention {
+namespace {
+
+constexpr double kScoreDeviation = 3;
+
+Sizes sizes_of(const Shape& shape) {
+  // One page belongs to no sequence.
+  int64_t pages = 1;
+  for (const int64_t length : shape.kv_lens) pages += ceil_div(length, shape.page);
+  const int64_t entries =
+      shape.slots ? std::reduce(shape.kv_lens.begin(), shape.kv_lens.end()) : ceil_div(shape.longest_kv(), shape.page);
+  return {shape.tokens(), shape.sequences(), pages, entries};
+}
+
+void fill_starts(HostTensor& starts, const std::vector<int64_t>& lengths) {
+  if (!starts.present()) return;
+  starts.set(0, 0);
+  for (size_t i = 0; i < lengths.size(); ++i) starts.set(starts.get(i) + lengths[i], i + 1);
+}
+
+// Values of unit deviation, once they are multiplied by the scale that this draws.
+double draw_scale(HostTensor& scale, Random& random) {
+  if (!scale.present()) return 1;
+  scale.set(random.uniform(0.02, 0.06), 0);
+  return scale.get(0);
+}
+
+void fill_slot(HostTensor& cache, int64_t page, int64_t slot, double scale, Random& random) {
+  if (!cache.present()) return;
+  for (int64_t head = 0; head < cache.extent(2); ++head) {
+    for (int64_t i = 0; i < cache.extent(3); ++i) cache.set(random.normal() / scale, page, slot, head, i);
+  }
+}
+
+void fill_cache(const Shape& shape, TestCase& inputs, Random& random) {
+  const double k_scale = draw_scale(inputs[kKScale], random);
+  const double v_scale = draw_scale(inputs[kVScale], random);
+  const std::vector<int64_t> pages = random.permutation(inputs[kK].extent(0));
+  auto next_page = pages.begin();
+  for (int64_t sequence = 0; sequence < shape.sequences(); ++sequence) {
+    const int64_t length = shape.kv_lens[sequence];
+    const int first_seen = shape.mask().first_key(static_cast<int>(length - shape.q_lens[sequence]));
+    if (!shape.slots) inputs[kKvLens].set(length, sequence);
+    for (int64_t key = 0; key < length; ++key) {
+      const int64_t page = next_page[key / shape.page];
+      const int64_t slot = key % shape.page;
+      if (shape.slots) {
+        inputs[kSlots].set(page * shape.page + slot, inputs[kKvStarts].integer(sequence) + key);
+      } else {
+        inputs[kBlockTable].set(page, sequence, key / shape.page);
+      }
+      if (key < first_seen) continue;
+      fill_slot(inputs[kK], page, slot, k_scale, random);
+      fill_slot(inputs[kV], page, slot, v_scale, random);
+    }
+    next_page += ceil_div(length, shape.page);
+  }
+}
+
+void fill_heads(const Shape& shape, TestCase& inputs, Random& random) {
+  const auto longest = static_cast<int>(shape.longest_kv());
+  const int keys = std::max(longest - shape.mask().first_key(longest - 1), 1);
+  // A little under the expected maximum of that many scores.
+  const double typical_lse = 0.85 * kScoreDeviation * std::sqrt(2 * std::log(keys));
+  for (int head = 0; head < shape.heads; ++head) {
+    if (shape.sinks) inputs[kSinks].set(typical_lse + random.normal(), head);
+    if (shape.alibi) inputs[kAlibi].set(std::exp2(-1 - 7.0 * head / shape.heads), head);
+  }
+}
+
+}  // namespace
+
+TestCase make_inputs(const Shape& shape, const Signature& signature, uint64_t seed) {
+  Random random(seed);
+  TestCase inputs(signature, sizes_of(shape));
+  inputs[kQ].fill_normal(random, kScoreDeviation);
+  fill_starts(inputs[kQStarts], shape.q_lens);
+  fill_starts(inputs[kKvStarts], shape.kv_lens);
+  fill_cache(shape, inputs, random);
+  fill_heads(shape, inputs, random);
+  return inputs;
+}
+
+}  // namespace tilewright::attention

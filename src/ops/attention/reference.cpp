@@ -1,0 +1,174 @@
+#include "ops/attention/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "ops/attention/operands.h"
+
+namespace tilewright::attention {
+namespace {
+
+using Row = std::vector<double>;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct Result {
+  Row values;
+  double lse = -kInfinity;
+};
+
+// One sequence's keys and values for one KV head. It shares no logic with the kernels, masks included.
+class Reference {
+ public:
+  Reference(const Shape& shape, const TestCase& inputs, int64_t sequence, int kv_head)
+      : shape_(shape), inputs_(inputs) {
+    const int64_t first = shape.slots ? inputs[kKvStarts].integer(sequence) : 0;
+    const int64_t length =
+        shape.slots ? std::min(inputs[kKvStarts].integer(sequence + 1), inputs[kSlots].extent(0)) - first
+                    : std::min(inputs[kKvLens].integer(sequence), inputs[kBlockTable].extent(1) * shape.page);
+    for (int64_t key = 0; key < length; ++key) {
+      const int64_t slot =
+          shape.slots ? inputs[kSlots].integer(first + key)
+                      : inputs[kBlockTable].integer(sequence, key / shape.page) * shape.page + key % shape.page;
+      keys_.push_back(read(kK, kKScale, slot, kv_head));
+      if (!shape.v_in_k) values_.push_back(read(kV, kVScale, slot, kv_head));
+    }
+  }
+
+  int64_t length() const { return std::ssize(keys_); }
+
+  Result attend(const Row& query, int head, int64_t position) const {
+    const double sink = shape_.sinks ? inputs_[kSinks].get(head) : -kInfinity;
+    Row scores(keys_.size(), -kInfinity);
+    double highest = sink;
+    for (int64_t key = 0; key < length(); ++key) {
+      if (sees(position, key)) scores[key] = score(query, head, position, key);
+      highest = std::max(highest, scores[key]);
+    }
+    Result result{Row(shape_.v_dim)};
+    if (highest == -kInfinity) return result;
+    double sum = std::exp(sink - highest);
+    for (const double each : scores) sum += std::exp(each - highest);
+    result.lse = highest + std::log(sum);
+    for (int64_t key = 0; key < length(); ++key) {
+      if (!sees(position, key)) continue;
+      const double weight = std::exp(scores[key] - result.lse);
+      const Row& value = shape_.v_in_k ? keys_[key] : values_[key];
+      for (int i = 0; i < shape_.v_dim; ++i) result.values[i] += weight * value[i];
+    }
+    return result;
+  }
+
+ private:
+  Row read(int cache_operand, int scale_operand, int64_t slot, int kv_head) const {
+    const HostTensor& cache = inputs_[cache_operand];
+    if (slot < 0 || slot / shape_.page >= cache.extent(0)) return Row(cache.extent(3));
+    Row row = cache.row(slot / shape_.page, slot % shape_.page, kv_head);
+    const double scale = inputs_[scale_operand].present() ? inputs_[scale_operand].get(0) : 1;
+    for (double& value : row) value *= scale;
+    return row;
+  }
+
+  bool sees(int64_t position, int64_t key) const {
+    return (!shape_.causal || key <= position) && (shape_.window == 0 || position - key < shape_.window) &&
+           (shape_.chunk == 0 || key / shape_.chunk == position / shape_.chunk);
+  }
+
+  double score(const Row& query, int head, int64_t position, int64_t key) const {
+    const double given_scale = inputs_.scalars[kSoftmaxScale];
+    double result = std::transform_reduce(query.begin(), query.end(), keys_[key].begin(), 0.0);
+    result *= given_scale != 0 ? given_scale : 1 / std::sqrt(shape_.head_dim);
+    if (shape_.softcap != 0) result = shape_.softcap * std::tanh(result / shape_.softcap);
+    if (shape_.alibi) result -= inputs_[kAlibi].get(head) * std::abs(position - key);
+    return result;
+  }
+
+  const Shape& shape_;
+  const TestCase& inputs_;
+  std::vector<Row> keys_, values_;
+};
+
+class Comparison {
+ public:
+  Comparison(const Shape& shape, const TestCase& before, const TestCase& after)
+      : shape_(shape),
+        before_(before),
+        after_(after),
+        // Weights are rounded to the input's type, so a wider output is no more exact.
+        rows_("out", std::max(tolerance_of(shape.dtype), tolerance_of(shape.out_dtype))) {}
+
+  int64_t first_token(int64_t sequence) const {
+    return shape_.is_decode() ? sequence * shape_.decode_q_len : before_[kQStarts].integer(sequence);
+  }
+
+  void add_sequence(int64_t sequence, const std::vector<int64_t>& tokens) {
+    for (int kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
+      const Reference reference(shape_, before_, sequence, kv_head);
+      for (const int64_t token : tokens) {
+        const int64_t position = reference.length() - (first_token(sequence + 1) - token);
+        for (int head = kv_head * shape_.group(); head < (kv_head + 1) * shape_.group(); ++head) {
+          add(token, head, reference.attend(before_[kQ].row(token, head), head, position));
+        }
+      }
+    }
+  }
+
+  void add_untouched(int64_t token) {
+    for (int head = 0; head < shape_.heads; ++head) {
+      add(token, head, {before_[kOut].row(token, head), shape_.lse ? before_[kLse].get(token, head) : 0});
+    }
+  }
+
+  Verdict verdict() const { return rows_.verdict() &= lses_; }
+
+ private:
+  void add(int64_t token, int head, const Result& expected) {
+    const int64_t row = token * shape_.heads + head;
+    Row actual = after_[kOut].row(token, head);
+    // A sink can shrink a whole row into fp16's subnormals, where rounding alone is a large relative error.
+    constexpr double kSubnormalStep = 0x1p-24;
+    for (size_t i = 0; i < actual.size() && shape_.out_dtype == DType::fp16; ++i) {
+      const double wanted = expected.values[i];
+      if (wanted != 0 && std::abs(actual[i] - wanted) <= kSubnormalStep) actual[i] = wanted;
+    }
+    rows_.add(row, actual, expected.values);
+    if (shape_.lse) lses_ &= compare_lse(row, after_[kLse].get(token, head), expected.lse);
+  }
+
+  const Shape& shape_;
+  const TestCase& before_;
+  const TestCase& after_;
+  RowComparison rows_;
+  Verdict lses_;
+};
+
+}  // namespace
+
+Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Scrutiny scrutiny) {
+  Comparison comparison(shape, before, after);
+  const int64_t all_tokens = before[kQ].extent(0);
+  const int64_t sequences = shape.slots ? before[kKvStarts].extent(0) - 1 : before[kKvLens].extent(0);
+  const double flops_per_token = 2.0 * shape.heads * shape.longest_kv() * (shape.head_dim + shape.v_dim);
+  for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+    std::vector<int64_t> tokens;
+    for (int64_t token = comparison.first_token(sequence); token < comparison.first_token(sequence + 1); ++token) {
+      if (is_scrutinised(scrutiny, token, all_tokens, flops_per_token)) tokens.push_back(token);
+    }
+    if (!tokens.empty()) comparison.add_sequence(sequence, tokens);
+  }
+  for (int64_t token = comparison.first_token(sequences); token < all_tokens; ++token) comparison.add_untouched(token);
+  return comparison.verdict();
+}
+
+Verdict compare_lse(int64_t row, double actual, double expected) {
+  constexpr double kAbsoluteLimit = 1e-3;
+  constexpr double kRelativeLimit = 1e-5;
+  const bool same = std::isfinite(expected)
+                        ? std::abs(actual - expected) <= kAbsoluteLimit + kRelativeLimit * std::abs(expected)
+                        : actual == expected || (std::isnan(actual) && std::isnan(expected));
+  if (same) return {};
+  return {.failure = fmt::format("row {} of lse is {:.6g}, not {:.6g}", row, actual, expected)};
+}
+
+}  // namespace tilewright::attention

@@ -1,0 +1,75 @@
+#include "ops/attention/shape.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/attention/operands.h"
+#include "ops/signature.h"
+
+namespace tilewright::attention {
+namespace {
+
+bool is_decode_problem(const Problem& problem) { return problem.op() == "decode"; }
+int small_integer(const Problem& problem, std::string_view key) { return static_cast<int>(problem.integer(key)); }
+
+}  // namespace
+
+Shape::Shape(const Problem& problem, const Target& target)
+    : heads(small_integer(problem, "heads")),
+      kv_heads(small_integer(problem, "kv_heads")),
+      head_dim(small_integer(problem, "head_dim")),
+      v_dim(small_integer(problem, "v_dim")),
+      page(small_integer(problem, "page")),
+      dtype(dtype_of(problem, "dtype", target)),
+      kv_dtype(dtype_of(problem, "kv_dtype", target)),
+      out_dtype(dtype_of(problem, "out_dtype", target)),
+      index_dtype(dtype_of(problem, "index_dtype", target)),
+      window(small_integer(problem, "window")),
+      chunk(small_integer(problem, "chunk")),
+      softcap(static_cast<float>(problem.real("softcap"))),
+      sinks(problem.flag("sinks")),
+      alibi(problem.flag("alibi")),
+      causal(problem.flag("causal")),
+      v_in_k(problem.flag("v_in_k")),
+      lse(problem.flag("lse")),
+      slots(problem.word("index") == "slots"),
+      deterministic(problem.flag("deterministic")),
+      align(alignment_for(problem, {head_dim * size_of(kv_dtype), v_in_k ? 0 : v_dim * size_of(kv_dtype)},
+                          size_of(kv_dtype))),
+      decode_q_len(is_decode_problem(problem) ? small_integer(problem, "q_len") : 0),
+      kv_lens(problem.list("kv_lens")) {
+  q_lens = is_decode() ? std::vector<int64_t>(kv_lens.size(), decode_q_len) : problem.list("q_lens");
+}
+
+int64_t Shape::tokens() const { return std::reduce(q_lens.begin(), q_lens.end()); }
+int64_t Shape::longest_query() const { return std::ranges::max(q_lens); }
+int64_t Shape::longest_kv() const { return std::ranges::max(kv_lens); }
+
+float Shape::softmax_scale(const Call& call) const {
+  const float given = call.scalars[kSoftmaxScale];
+  return given != 0 ? given : 1 / std::sqrt(static_cast<float>(head_dim));
+}
+
+Problem probe_problem(const Problem& problem, const Target& target, int rows, int keys) {
+  // More heads in a group, or a larger page, would reach no other code.
+  constexpr int kLargeGroup = 65;
+  constexpr int kLargePage = 48;
+  const Shape shape(problem, target);
+  const int64_t group = std::min(shape.group(), std::max(rows + 1, kLargeGroup));
+  const int64_t kv_heads = shape.kv_heads > 1 && group <= 16 ? 2 : 1;
+  const Problem small = problem.with("heads", group * kv_heads)
+                            .with("kv_heads", kv_heads)
+                            .with("page", int64_t{std::min(shape.page, kLargePage)})
+                            .with("align", int64_t{shape.align});
+  const int64_t long_query = rows / group + 2;
+  const int64_t long_kv = keys + 7;
+  if (shape.is_decode()) {
+    const int64_t q_len = std::min<int64_t>(shape.decode_q_len, long_query);
+    return small.with("q_len", q_len).with("kv_lens", Problem::List{long_kv + q_len, 0, q_len + 2});
+  }
+  return small.with("q_lens", Problem::List{1, 2, long_query})
+      .with("kv_lens", Problem::List{long_kv, 0, std::max(long_query + 21, long_kv / 2)});
+}
+
+}  // namespace tilewright::attention

@@ -1,0 +1,122 @@
+#pragma once
+
+#include "templates/attention/mask.h"
+#include "templates/common/divisor.h"
+#include "templates/common/tile_layout.h"
+#include "templates/common/types.h"
+
+// What the host and the attention templates agree on.
+namespace tw {
+
+// [tokens, heads, values]. Strides count bytes.
+struct HeadView {
+  char* data;
+  int64 token_stride, head_stride;
+
+  constexpr char* row(int token, int head) const { return data + token * token_stride + head * head_stride; }
+};
+
+// [tokens, heads]; `data` may be null.
+struct LseView {
+  float* data;
+  int64 token_stride;
+
+  constexpr float* at(int token, int head) const { return data + token * token_stride + head; }
+};
+
+// [pages, page, kv_heads, values]. Strides count bytes.
+struct CacheView {
+  const char* data;
+  int64 page_stride, slot_stride, head_stride;
+};
+
+// Which tokens and keys each sequence has.
+struct Batch {
+  const int* q_starts;   // null if every sequence has `q_len` tokens
+  const int* kv_lens;    // with a block table
+  const int* kv_starts;  // with a list of slots
+  const void* index;     // the table or the list
+  int64 table_stride;
+  int index_entries;  // the width of the table, or the length of the list
+  int tokens, sequences;
+  int q_len;
+};
+
+// How blocks find their work. The rows of a sequence and a KV head are its (token, head) pairs, cut into tiles.
+enum Schedule : int {
+  kUniform,            // serves the sequences of `q_len` tokens, and may split their keys
+  kRagged,             // serves every sequence
+  kRaggedExceptSingle  // leaves the sequences of one token to a kUniform launch
+};
+
+// The results of each split, as [sequences * q_len, heads, splits] rows of fp32 and their log-sum-exps.
+struct Partials {
+  float* values;
+  float* lses;
+  int splits;      // with 1, results go straight to `out`
+  int least_keys;  // a short sequence leaves splits empty rather than give them fewer keys than this
+};
+
+struct AttentionArgs {
+  HeadView q, out;
+  LseView lse;
+  CacheView k, v;
+  Batch batch;
+  Partials partials;
+  const float *sinks, *alibi, *k_scale, *v_scale;  // each may be null
+  Divisor page, group;
+  int pages, kv_heads;
+  Mask mask;
+  float softmax_scale, softcap;
+  Schedule schedule;
+  int row_tiles;  // kUniform: of one sequence; otherwise of the batch
+
+  constexpr int heads() const { return kv_heads * group.value; }
+};
+
+// Ragged tiles are numbered so that the host needs no lengths: each sequence has room for one partial tile.
+constexpr int first_ragged_tile(int sequence, int first_token, int group, int tile_rows) {
+  return first_token * group / tile_rows + sequence;
+}
+
+struct MergeArgs {
+  HeadView a, b, out;
+  LseView a_lse, b_lse, lse;
+  int tokens, heads, v_dim;
+};
+
+// The shared memory of the matrix tier: the queries and the stages, and then in their place what the waves exchange.
+struct MatrixAttentionLayout {
+  int head_dim, v_dim;
+  bool v_in_k;
+  int tile_rows, tile_keys, stages;
+  int waves_rows, waves_keys, waves_v;
+
+  constexpr int v_fragments_each() const { return ceil_div(ceil_div(v_dim, kFragment), waves_v); }
+  constexpr int q_bytes() const { return tile_rows * tile_pitch(2 * head_dim); }
+  constexpr int k_bytes() const { return tile_keys * tile_pitch(2 * head_dim); }
+  constexpr int stage_bytes() const { return k_bytes() + (v_in_k ? 0 : tile_keys * tile_pitch(2 * v_dim)); }
+  // A wave hands over its sums, and for each row the state of the softmax in each of the four lanes that share it.
+  constexpr int exchange_bytes_each() const {
+    return tile_rows / waves_rows * (v_fragments_each() * kFragment + 2 * 4) * static_cast<int>(sizeof(float));
+  }
+  constexpr int shared_bytes() const {
+    return max(q_bytes() + stages * stage_bytes(), (waves_keys - 1) * waves_rows * waves_v * exchange_bytes_each());
+  }
+};
+
+template <int Rows, int HeadDim, int Keys>
+struct PortableAttentionShared {
+  const char* v_rows[Keys];
+  float weights[Keys][Rows];
+  float queries[Rows][HeadDim];
+};
+
+constexpr int kPortableAttentionRun = 8;
+
+constexpr int portable_attention_shared_bytes(int rows, int head_dim, int keys) {
+  return keys * static_cast<int>(sizeof(char*)) +
+         rows * (keys + round_up(head_dim, kPortableAttentionRun)) * static_cast<int>(sizeof(float));
+}
+
+}  // namespace tw

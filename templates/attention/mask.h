@@ -1,0 +1,27 @@
+#pragma once
+
+#include "templates/common/types.h"
+
+namespace tw {
+
+// Which keys a query sees: always one run of them, and both of its ends rise with the query's position. The host
+// includes this too.
+struct Mask {
+  bool causal;
+  int window;  // counts the query's own key, and limits only the past; 0 for none
+  int chunk;   // a query sees only its own aligned chunk; 0 for none
+
+  constexpr int first_key(int position) const {
+    return max(window == 0 ? 0 : position - window + 1, chunk_start(position));
+  }
+
+  // May be below first_key, if there is nothing to see.
+  constexpr int end_key(int position, int kv_len) const {
+    const int end = causal ? min(position + 1, kv_len) : kv_len;
+    return chunk == 0 ? end : min(end, chunk_start(position) + chunk);
+  }
+
+  constexpr int chunk_start(int position) const { return chunk == 0 ? 0 : max(position, 0) / chunk * chunk; }
+};
+
+}  // namespace tw

@@ -1,0 +1,132 @@
+#pragma once
+
+#include "templates/attention/score_rule.h"
+#include "templates/attention/sequence.h"
+#include "templates/attention/softmax.h"
+#include "templates/common/search.h"
+
+namespace tw {
+
+// Where a finished row goes, and what its sums must be multiplied by.
+struct RowResult {
+  char* values;  // fp32 if the keys are split
+  float factor;
+};
+
+// The work of this block: up to `TileRows` (token, head) pairs that share a sequence and a KV head, and its share of
+// the keys that they see. Key tiles lie at multiples of `TileKeys` whatever the queries are, so a row's sums don't
+// depend on its neighbours.
+template <class Spec, int TileRows, int TileKeys>
+class QueryTile {
+ public:
+  TW_DEVICE explicit QueryTile(const AttentionArgs& args) : args_(args) {
+    kv_head_ = block_index() % args.kv_heads;
+    const int index = block_index() / args.kv_heads;
+    args.schedule == kUniform ? find_uniform_rows(index) : find_ragged_rows(index);
+    if (empty()) return;
+    keys_ = {args, sequence_};
+    find_keys();
+  }
+
+  TW_DEVICE bool empty() const { return rows_ <= 0; }
+  TW_DEVICE int rows() const { return rows_; }
+  TW_DEVICE bool is_split() const { return Spec::kSplits && args_.partials.splits > 1; }
+
+  TW_DEVICE int steps() const { return steps_; }
+  TW_DEVICE int first_key(int step) const { return (first_tile_ + step) * TileKeys; }
+  // Whether some row doesn't see all of the step's keys.
+  TW_DEVICE bool on_edge(int step) const {
+    return first_key(step) < common_first_ || first_key(step) + TileKeys > common_end_;
+  }
+
+  // These are null past the last row, and for keys that no row sees, whose memory may hold anything.
+  TW_DEVICE const char* q_row(int row) const {
+    return row < rows_ ? args_.q.row(tokens_.first + token(row), head(row)) : nullptr;
+  }
+  TW_DEVICE const char* cache_row(const CacheView& cache, int key) const {
+    return key >= first_key_ && key < end_key_ ? keys_.row(args_, cache, kv_head_, key) : nullptr;
+  }
+
+  // Padding rows follow the last real one.
+  TW_DEVICE ScoreRule<Spec> rule(int row) const {
+    row = min(row, rows_ - 1);
+    return {args_, head(row), position(row), keys_.length()};
+  }
+
+  // Closes a real row, given the sum over all of its keys. One thread of those that share the row writes its lse.
+  TW_DEVICE RowResult finish(int row, OnlineSoftmax softmax, bool writes_lse) const {
+    float factor = args_.v_scale == nullptr ? 1.0F : *args_.v_scale;
+    if (args_.sinks != nullptr && split_ == 0) {
+      const float sink = args_.sinks[head(row)] * kLog2E;
+      factor *= softmax.admit(sink);
+      softmax.add(sink);
+    }
+    factor *= softmax.normaliser();
+    if (is_split()) {
+      const Partials& partials = args_.partials;
+      const int64 query = int64{sequence_ * args_.batch.q_len + token(row)} * args_.heads() + head(row);
+      const int64 index = query * partials.splits + split_;
+      if (writes_lse) partials.lses[index] = softmax.log_sum_exp();
+      return {reinterpret_cast<char*>(partials.values + index * Spec::kVDim), factor};
+    }
+    const int out_token = tokens_.first + token(row);
+    if (writes_lse && args_.lse.data != nullptr) *args_.lse.at(out_token, head(row)) = softmax.log_sum_exp();
+    return {args_.out.row(out_token, head(row)), factor};
+  }
+
+ private:
+  TW_DEVICE int token(int row) const { return args_.group.quotient(first_row_ + row); }
+  TW_DEVICE int head(int row) const { return kv_head_ * args_.group.value + args_.group.remainder(first_row_ + row); }
+  TW_DEVICE int position(int row) const { return keys_.length() - tokens_.count + token(row); }
+
+  TW_DEVICE void find_uniform_rows(int index) {
+    split_ = index / args_.row_tiles % args_.partials.splits;
+    sequence_ = index / args_.row_tiles / args_.partials.splits;
+    tokens_ = tokens_of(args_.batch, sequence_);
+    if (tokens_.count == args_.batch.q_len) take_rows(index % args_.row_tiles);
+  }
+
+  TW_DEVICE void find_ragged_rows(int index) {
+    // Later rows see more keys, so they start first.
+    const int tile = args_.row_tiles - 1 - index;
+    const auto first_tile = [&](int sequence) {
+      return first_ragged_tile(sequence, first_token_of(args_.batch, sequence), args_.group.value, TileRows);
+    };
+    sequence_ = find_segment(args_.batch.sequences, tile, first_tile);
+    tokens_ = tokens_of(args_.batch, sequence_);
+    if (args_.schedule == kRagged || tokens_.count != 1) take_rows(tile - first_tile(sequence_));
+  }
+
+  TW_DEVICE void take_rows(int tile) {
+    const int all_rows = tokens_.count * args_.group.value;
+    if (tile < 0 || tile >= ceil_div(all_rows, TileRows)) return;
+    first_row_ = tile * TileRows;
+    rows_ = min(all_rows - first_row_, TileRows);
+  }
+
+  TW_DEVICE void find_keys() {
+    const Mask& mask = args_.mask;
+    first_key_ = mask.first_key(position(0));
+    end_key_ = mask.end_key(position(rows_ - 1), keys_.length());
+    common_first_ = mask.first_key(position(rows_ - 1));
+    common_end_ = mask.end_key(position(0), keys_.length());
+    first_tile_ = first_key_ / TileKeys;
+    steps_ = end_key_ > first_key_ ? ceil_div(end_key_, TileKeys) - first_tile_ : 0;
+    if (is_split()) {
+      const int each = max(ceil_div(steps_, args_.partials.splits), ceil_div(args_.partials.least_keys, TileKeys));
+      first_tile_ += split_ * each;
+      steps_ = min(max(steps_ - split_ * each, 0), each);
+    }
+  }
+
+  const AttentionArgs& args_;
+  int sequence_ = 0, kv_head_ = 0, split_ = 0;
+  TokenRange tokens_{};
+  int first_row_ = 0, rows_ = 0;
+  KeyList<typename Spec::Index, Spec::kSlots> keys_;
+  int first_key_ = 0, end_key_ = 0;        // of those that any row sees
+  int common_first_ = 0, common_end_ = 0;  // of those that every row sees
+  int first_tile_ = 0, steps_ = 0;
+};
+
+}  // namespace tw

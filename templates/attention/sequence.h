@@ -1,0 +1,60 @@
+#pragma once
+
+#include "templates/attention/args.h"
+
+// Reads a batch's lengths and indices. They come from the caller's device memory, so each is forced into its range.
+namespace tw {
+
+constexpr int kLongestSequence = 1 << 30;
+
+struct TokenRange {
+  int first, count;
+};
+
+TW_DEVICE int first_token_of(const Batch& batch, int sequence) {
+  return batch.q_starts == nullptr ? sequence * batch.q_len : min(max(batch.q_starts[sequence], 0), batch.tokens);
+}
+
+TW_DEVICE TokenRange tokens_of(const Batch& batch, int sequence) {
+  const int first = first_token_of(batch, sequence);
+  return {first, max(first_token_of(batch, sequence + 1) - first, 0)};
+}
+
+// Where one sequence's keys lie in the paged cache.
+template <class Index, bool Slots>
+class KeyList {
+ public:
+  KeyList() = default;
+  TW_DEVICE KeyList(const AttentionArgs& args, int sequence) {
+    const Batch& batch = args.batch;
+    const auto* index = static_cast<const Index*>(batch.index);
+    if constexpr (Slots) {
+      const int first = min(max(batch.kv_starts[sequence], 0), batch.index_entries);
+      entries_ = index + first;
+      length_ = min(max(batch.kv_starts[sequence + 1], first), batch.index_entries) - first;
+    } else {
+      const int64 room = min<int64>(int64{batch.index_entries} * args.page.value, kLongestSequence);
+      entries_ = index + sequence * batch.table_stride;
+      length_ = min(max(batch.kv_lens[sequence], 0), static_cast<int>(room));
+    }
+  }
+
+  TW_DEVICE int length() const { return length_; }
+
+  // Null if the index points outside the cache.
+  TW_DEVICE const char* row(const AttentionArgs& args, const CacheView& cache, int kv_head, int key) const {
+    constexpr Index kLargestInt = 0x7fffffff;
+    const Index entry = entries_[Slots ? key : args.page.quotient(key)];
+    if (entry < 0 || entry > kLargestInt) return nullptr;
+    const int page = Slots ? args.page.quotient(static_cast<int>(entry)) : static_cast<int>(entry);
+    if (page >= args.pages) return nullptr;
+    const int slot = args.page.remainder(Slots ? static_cast<int>(entry) : key);
+    return cache.data + page * cache.page_stride + slot * cache.slot_stride + kv_head * cache.head_stride;
+  }
+
+ private:
+  const Index* entries_ = nullptr;
+  int length_ = 0;
+};
+
+}  // namespace tw
