@@ -26,7 +26,7 @@ class Jit {
   virtual std::shared_ptr<const Binary> build(const KernelSource& source, const DeviceInfo& device);
 
   // Small texts, such as self-check verdicts, that are kept beside the binaries.
-  std::optional<std::string> recall(std::string_view key);
+  virtual std::optional<std::string> recall(std::string_view key);
   void remember(std::string_view key, std::string_view text);
 
  private:

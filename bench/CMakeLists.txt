@@ -1,0 +1,6 @@
+find_package(benchmark REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tilewright_benchmarks ${sources})
+target_link_libraries(tilewright_benchmarks PRIVATE tilewright_ops benchmark::benchmark_main
+  $<TARGET_NAME_IF_EXISTS:tilewright_tuner> $<TARGET_NAME_IF_EXISTS:tilewright_engine>)

@@ -1,0 +1,308 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cuda/cuda_driver.h"
+#include "backends/hip/hip_driver.h"
+#include "backends/open_device.h"
+#include "core/error.h"
+#include "core/shared_library.h"
+#include "tests/backends/gpu/stand_in.h"
+#include "tests/support/environment.h"
+
+namespace tilewright {
+namespace {
+
+using test::error_of;
+using test::StandIn;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+constexpr std::string_view kCode = "\177ELFkernel";
+constexpr std::string_view kArguments = "sixteen bytes...";
+
+template <class Action>
+std::optional<ErrorKind> kind_of(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.kind();
+  }
+  return std::nullopt;
+}
+
+// Every test ends by checking that nothing leaked and that the driver saw no misuse.
+class StandInTest : public ::testing::Test {
+ protected:
+  explicit StandInTest(bool is_cuda)
+      : is_cuda_(is_cuda),
+        library_(test::build_folder() / "tests/stand-ins" / (is_cuda ? "libcuda.so.1" : "libamdhip64.so.6")) {
+    EntryPoint<StandIn*()> get_state;
+    SharedLibrary(library_).bind(get_state, "stand_in_state");
+    state_ = get_state.call();
+    *state_ = StandIn();
+  }
+
+  void TearDown() override {
+    EXPECT_THAT(state_->misuses, IsEmpty());
+    EXPECT_EQ(state_->objects.size(), 0);
+    for (const StandIn::Context& context : state_->primary_contexts) EXPECT_EQ(context.references, 0);
+  }
+
+  std::unique_ptr<GpuDriver> driver() const {
+    return is_cuda_ ? load_cuda_driver(library_) : load_hip_driver(library_);
+  }
+  // The second card, which is not the one that a thread starts with.
+  std::unique_ptr<Device> open() const { return driver()->open(1); }
+  std::string pick(const char* cuda, const char* hip) const { return is_cuda_ ? cuda : hip; }
+  int64_t count_of(std::string_view kind) const {
+    return std::ranges::count_if(state_->objects, [&](const auto& object) { return object.second.kind == kind; });
+  }
+
+  bool is_cuda_;
+  std::filesystem::path library_;
+  StandIn* state_;
+};
+
+class Gpu : public StandInTest, public ::testing::WithParamInterface<std::string> {
+ protected:
+  Gpu() : StandInTest(GetParam() == "cuda") {}
+};
+INSTANTIATE_TEST_SUITE_P(Vendors, Gpu, ::testing::Values("cuda", "hip"), [](const auto& test) { return test.param; });
+
+class Cuda : public StandInTest {
+ protected:
+  Cuda() : StandInTest(true) {}
+};
+
+class Hip : public StandInTest {
+ protected:
+  Hip() : StandInTest(false) {}
+};
+
+TEST_P(Gpu, CopiesAreDoneWhenTheyReturn) {
+  const auto device = open();
+  const OwnedStream stream(*device);
+  const DeviceBuffer first(*device, 8);
+  const DeviceBuffer second(*device, 8);
+  std::string text = "abcdefgh";
+  device->copy_to_device(first.data(), text.data(), 8, stream.get());
+  text = "--------";
+  device->fill(second.data(), 'x', 8, stream.get());
+  device->copy_within_device(second.data() + 1, first.data() + 2, 4, stream.get());
+  device->copy_to_host(text.data(), second.data(), 8, stream.get());
+  EXPECT_EQ(text, "xcdefxxx");
+}
+
+TEST_P(Gpu, EmptyWorkNeverReachesTheDriver) {
+  const auto device = open();
+  device->copy_to_device(nullptr, nullptr, 0, nullptr);
+  device->copy_to_host(nullptr, nullptr, 0, nullptr);
+  device->copy_within_device(nullptr, nullptr, 0, nullptr);
+  device->fill(nullptr, 0, 0, nullptr);
+  device->release(nullptr);
+  device->release(device->allocate(0));
+  device->launch(device->load(kCode, "kernel", 64, 0), 0, kArguments.data(), kArguments.size(), nullptr);
+  EXPECT_EQ(state_->launches.size(), 0);
+}
+
+TEST_P(Gpu, LaunchPassesGridStreamAndArguments) {
+  const auto device = open();
+  const OwnedStream stream(*device);
+  std::string code(kCode);
+  const Function function = device->load(code, "kernel", 256, 60 << 10);
+  code.assign(code.size(), '-');
+  device->launch(function, 70000, kArguments.data(), kArguments.size(), stream.get());
+  ASSERT_EQ(state_->launches.size(), 1);
+  const StandIn::Launch& launch = state_->launches[0];
+  EXPECT_THAT(launch.grid, ElementsAre(70000, 1, 1));
+  EXPECT_THAT(launch.block, ElementsAre(256, 1, 1));
+  EXPECT_EQ(launch.shared_bytes, 60 << 10);
+  EXPECT_EQ(launch.stream, stream.get());
+  EXPECT_EQ(launch.arguments, kArguments);
+}
+
+TEST_P(Gpu, RefusesAGridPastTheLimit) {
+  const auto device = open();
+  const Function function = device->load(kCode, "kernel", 256, 0);
+  const int64_t most = is_cuda_ ? (int64_t{1} << 31) - 1 : (1 << 24) - 1;
+  device->launch(function, most, kArguments.data(), kArguments.size(), nullptr);
+  EXPECT_THAT(error_of([&] { device->launch(function, most + 1, kArguments.data(), kArguments.size(), nullptr); }),
+              HasSubstr(fmt::format("past the limit of {}", most)));
+  EXPECT_EQ(state_->launches.size(), 1);
+}
+
+TEST_P(Gpu, TimesOnlyTheEnqueuedWork) {
+  const auto device = open();
+  const Function function = device->load(kCode, "kernel", 64, 0);
+  const auto launch = [&] { device->launch(function, 1, kArguments.data(), kArguments.size(), nullptr); };
+  launch();
+  EXPECT_EQ(device->time_us(nullptr, [&] { launch(), launch(); }), 2000);
+  EXPECT_EQ(error_of([&] { device->time_us(nullptr, [] { throw std::runtime_error("mine"); }); }), "mine");
+  EXPECT_EQ(count_of("event"), 0);
+}
+
+TEST_P(Gpu, LeavesTheCurrentDeviceAsItWasEvenOnFailure) {
+  StandIn::Context callers{.card = 0, .references = 1};
+  state_->context_stack = {&callers};
+  const auto device = open();
+  const DeviceBuffer buffer(*device, 16);
+  EXPECT_EQ(state_->objects.at(buffer.data()).card, 1);
+  EXPECT_EQ(kind_of([&] { device->load("garbage", "kernel", 64, 0); }), ErrorKind::device);
+  EXPECT_THAT(state_->context_stack, ElementsAre(&callers));
+  EXPECT_EQ(state_->hip_device, 0);
+}
+
+TEST_P(Gpu, SlowCallsLeaveACaptureIntact) {
+  const auto device = open();
+  state_->capturing = true;
+  DeviceBuffer buffer;
+  Function function;
+  {
+    const auto slow_calls = device->allow_slow_calls();
+    buffer = DeviceBuffer(*device, 16);
+    function = device->load(kCode, "kernel", 64, 0);
+    device->synchronize(OwnedStream(*device).get());
+  }
+  EXPECT_EQ(state_->capture_mode, 0);
+  device->fill(buffer.data(), 0, 16, nullptr);
+  device->launch(function, 1, kArguments.data(), kArguments.size(), nullptr);
+  EXPECT_EQ(state_->launches.size(), 1);
+}
+
+TEST_P(Gpu, RunningOutOfMemoryHasItsOwnKindAndNamesTheSize) {
+  const auto device = open();
+  const auto allocate = [&] { device->allocate(StandIn::kLargestAllocation + 1); };
+  EXPECT_EQ(kind_of(allocate), ErrorKind::out_of_memory);
+  EXPECT_THAT(error_of(allocate), AllOf(HasSubstr(GetParam() + ":1"), HasSubstr("1073741825 bytes")));
+}
+
+TEST_P(Gpu, AFailedLoadLeavesNoModule) {
+  const auto device = open();
+  EXPECT_THAT(error_of([&] { device->load(kCode, "other", 64, 0); }), HasSubstr("ModuleGetFunction failed"));
+  EXPECT_EQ(count_of("module"), 0);
+}
+
+TEST_P(Gpu, EveryFailedCallIsReportedByName) {
+  const std::vector<std::string> calls{pick("cuInit", "hipInit"),
+                                       pick("cuDeviceGetCount", "hipGetDeviceCount"),
+                                       pick("cuDriverGetVersion", "hipRuntimeGetVersion"),
+                                       pick("cuDeviceGetAttribute", "hipGetDevicePropertiesR0600"),
+                                       pick("cuDevicePrimaryCtxRetain", "hipGetDevice"),
+                                       pick("cuCtxPushCurrent_v2", "hipSetDevice"),
+                                       pick("cuMemAlloc_v2", "hipMalloc"),
+                                       pick("cuMemcpyHtoDAsync_v2", "hipMemcpyHtoDAsync"),
+                                       pick("cuMemcpyDtoHAsync_v2", "hipMemcpyDtoHAsync"),
+                                       pick("cuMemcpyDtoDAsync_v2", "hipMemcpyDtoDAsync"),
+                                       pick("cuMemsetD8Async", "hipMemsetD8Async"),
+                                       pick("cuStreamCreate", "hipStreamCreateWithFlags"),
+                                       pick("cuStreamSynchronize", "hipStreamSynchronize"),
+                                       pick("cuModuleLoadData", "hipModuleLoadData"),
+                                       pick("cuFuncSetAttribute", "hipModuleGetFunction"),
+                                       pick("cuLaunchKernel", "hipModuleLaunchKernel"),
+                                       pick("cuEventCreate", "hipEventCreateWithFlags"),
+                                       pick("cuEventRecord", "hipEventRecord"),
+                                       pick("cuEventSynchronize", "hipEventSynchronize"),
+                                       pick("cuEventElapsedTime", "hipEventElapsedTime")};
+  const auto use_everything = [&] {
+    const auto device = open();
+    const OwnedStream stream(*device);
+    const DeviceBuffer buffer(*device, 16);
+    std::array<char, 8> host{};
+    device->copy_to_device(buffer.data(), host.data(), 8, stream.get());
+    device->fill(buffer.data(), 0, 8, stream.get());
+    device->copy_within_device(buffer.data() + 8, buffer.data(), 8, stream.get());
+    device->copy_to_host(host.data(), buffer.data(), 8, stream.get());
+    const Function function = device->load(kCode, "kernel", 64, 64 << 10);
+    device->time_us(stream.get(), [&] { device->launch(function, 1, kArguments.data(), 16, stream.get()); });
+  };
+  use_everything();
+  for (const std::string& call : calls) {
+    state_->injected = {{call, 1}};
+    EXPECT_THAT(error_of(use_everything), AllOf(HasSubstr(call), HasSubstr("INVALID_VALUE (1)")));
+    EXPECT_EQ(state_->objects.size(), 0) << call;
+    state_->queued.clear();
+  }
+}
+
+TEST_P(Gpu, FreeingAfterAFaultDoesNotThrow) {
+  const auto device = open();
+  void* memory = device->allocate(16);
+  state_->injected = {{pick("cuMemFree_v2", "hipFree"), 700}};
+  device->release(memory);
+  EXPECT_EQ(count_of("memory"), 1);
+  state_->injected.clear();
+  device->release(memory);
+}
+
+TEST_P(Gpu, HavingNoCardIsNotAFault) {
+  state_->injected = {{pick("cuInit", "hipInit"), 100}};
+  EXPECT_EQ(kind_of([&] { driver(); }), ErrorKind::unsupported);
+  state_->injected = {{pick("cuInit", "hipInit"), 803}};
+  EXPECT_EQ(kind_of([&] { driver(); }), ErrorKind::device);
+}
+
+TEST_P(Gpu, ALibraryThatIsAbsentOrForeignIsNamed) {
+  library_ = "/no/such/driver.so";
+  EXPECT_THAT(error_of([&] { driver(); }), HasSubstr("cannot load /no/such/driver.so"));
+  library_ = "libm.so.6";
+  EXPECT_EQ(error_of([&] { driver(); }), "libm.so.6 has no function " + pick("cuInit", "hipInit"));
+}
+
+TEST_F(Cuda, DescribesCardsWithoutAContext) {
+  state_->injected = {{"cuDevicePrimaryCtxRetain", 1}};
+  const DeviceInfo h100 = driver()->describe(0);
+  EXPECT_EQ(h100.name, "cuda:0");
+  EXPECT_EQ(h100.key, "sm_90a-132cu-80gb");
+  EXPECT_EQ(h100.label, "Stand-in GPU");
+  EXPECT_EQ(h100.target.shared_bytes, 227 << 10);
+  EXPECT_EQ(h100.last_level_cache_bytes, 50 << 20);
+  EXPECT_EQ(h100.driver_version, 12020);
+  const Target unlisted = driver()->describe(1).target;
+  EXPECT_EQ(unlisted.arch, "sm_87");
+  EXPECT_TRUE(unlisted.supports(Tier::portable));
+}
+
+TEST_F(Cuda, AdoptsTheCallersContextOnTheSameCard) {
+  StandIn::Context callers{.card = 1, .references = 1};
+  state_->context_stack = {&callers};
+  const auto device = open();
+  EXPECT_EQ(state_->primary_contexts[1].references, 0);
+  // As from another thread, which has no context.
+  state_->context_stack.clear();
+  const DeviceBuffer buffer(*device, 16);
+  EXPECT_THAT(state_->context_stack, IsEmpty());
+}
+
+TEST_F(Cuda, HoldsThePrimaryContextWhileOpen) {
+  const auto device = open();
+  EXPECT_EQ(state_->primary_contexts[1].references, 1);
+  EXPECT_THAT(state_->context_stack, IsEmpty());
+}
+
+TEST_F(Hip, KnowsACardByItsArchitectureNotItsName) {
+  const DeviceInfo mi300 = driver()->describe(0);
+  EXPECT_EQ(mi300.label, "AMD Radeon Graphics");
+  EXPECT_EQ(mi300.key, "gfx942-304cu-192gb");
+  EXPECT_EQ(mi300.target.fp8_format, DType::e4m3fnuz);
+  EXPECT_EQ(mi300.last_level_cache_bytes, 256 << 20);
+  EXPECT_EQ(driver()->describe(1).key, "gfx90a-104cu-64gb");
+}
+
+TEST(OpenDevice, TakesNamesInAnyCase) {
+  EXPECT_EQ(open_device(" CPU ")->info().name, "cpu");
+  EXPECT_EQ(open_device("Emu:SM_90")->info().name, "emu:sm_90a");
+}
+
+TEST(OpenDevice, RefusesMalformedNames) {
+  for (const char* name : {"gpu", "cuda:", "cuda:-1", "cuda:x", "hip:0:0", "cpu:0", "emu", "emu:", "emu:volta"}) {
+    EXPECT_EQ(kind_of([&] { open_device(name); }), ErrorKind::invalid_input) << name;
+  }
+  EXPECT_THAT(error_of([] { open_device("tpu\n"); }), HasSubstr("expected cuda:N, hip:N, cpu, or emu:ARCH"));
+}
+
+}  // namespace
+}  // namespace tilewright

@@ -1,0 +1,231 @@
+#include "tests/backends/gpu/stand_in.h"
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "backends/hip/hip_api.h"
+
+// The numbers here are written from the vendors' headers, not taken from the declarations under test.
+namespace {
+
+using tilewright::test::StandIn;
+using Object = StandIn::Object;
+
+constexpr int kInvalidValue = 1;
+constexpr int kOutOfMemory = 2;
+constexpr int kInvalidImage = 200;
+constexpr int kNotFound = 500;
+
+StandIn state;
+bool is_cuda = true;
+
+struct Refusal {
+  int status;
+};
+
+void require(bool condition, const char* rule) {
+  if (condition) return;
+  state.misuses.emplace_back(rule);
+  throw Refusal{kInvalidValue};
+}
+
+// TW_STAND_IN_FAILS names a call that fails, for tests in another process.
+template <class Body>
+int answer(const char* name, const Body& body) {
+  is_cuda = std::string_view(name).starts_with("cu");
+  const char* failing = std::getenv("TW_STAND_IN_FAILS");
+  if (failing != nullptr && std::string_view(failing) == name) return kInvalidValue;
+  if (const auto found = state.injected.find(name); found != state.injected.end()) return found->second;
+  try {
+    body();
+  } catch (const Refusal& refusal) {
+    return refusal.status;
+  }
+  return 0;
+}
+
+int current_card() {
+  if (!is_cuda) return state.hip_device;
+  require(!state.context_stack.empty(), "a context must be current");
+  return state.context_stack.back()->card;
+}
+
+void require_card(int card) { require(card >= 0 && card < StandIn::kCards, "the device must exist"); }
+void require_no_capture() { require(!state.capturing || state.capture_mode == 2, "this call ends a capture"); }
+
+void* create(Object object) {
+  object.card = current_card();
+  void* handle = ::operator new(object.kind == "memory" ? object.bytes : 1, std::align_val_t{256});
+  state.objects[handle] = std::move(object);
+  return handle;
+}
+
+Object& find(void* handle, const char* kind) {
+  const auto found = state.objects.find(handle);
+  require(found != state.objects.end() && found->second.kind == kind, "a handle must be live and of the right kind");
+  require(found->second.card == current_card(), "a handle's device must be current");
+  return found->second;
+}
+
+void destroy(void* handle, const char* kind) {
+  find(handle, kind);
+  state.objects.erase(handle);
+  ::operator delete(handle, std::align_val_t{256});
+}
+
+void require_memory(const void* start, size_t bytes) {
+  auto found = state.objects.upper_bound(const_cast<void*>(start));
+  require(found != state.objects.begin(), "an address must be in device memory");
+  --found;
+  const size_t offset = static_cast<const char*>(start) - static_cast<const char*>(found->first);
+  require(offset + bytes <= find(found->first, "memory").bytes, "a range must be inside one allocation");
+}
+
+std::vector<std::function<void()>>& queue_of(void* stream) {
+  current_card();
+  if (stream != nullptr) find(stream, "stream");
+  return state.queued[stream];
+}
+
+void allocate(void** memory, size_t bytes) {
+  require_no_capture();
+  require(bytes != 0, "an allocation must not be empty");
+  if (bytes > StandIn::kLargestAllocation) throw Refusal{kOutOfMemory};
+  *memory = create({.kind = "memory", .bytes = bytes});
+}
+
+void copy(void* to, bool to_device, const void* from, bool from_device, size_t bytes, void* stream) {
+  if (to_device) require_memory(to, bytes);
+  if (from_device) require_memory(from, bytes);
+  queue_of(stream).emplace_back([=] { std::memcpy(to, from, bytes); });
+}
+
+void get_function(void** function, void* module, const char* name) {
+  // A stand-in binary is the ELF magic and then the name of its one function.
+  if (std::string_view(find(module, "module").code + 4) != name) throw Refusal{kNotFound};
+  *function = create({.kind = "function", .bytes = is_cuda ? 48U << 10 : 64U << 10, .module = module});
+}
+
+void launch(StandIn::Launch launch, void** arguments, void** extra) {
+  const Object& function = find(launch.function, "function");
+  require(std::string_view(find(function.module, "module").code).starts_with("\177ELF"), "the code must stay in place");
+  require(launch.grid[0] != 0 && launch.block[0] != 0 && launch.block[0] <= 1024, "the grid must be valid");
+  require(launch.shared_bytes <= function.bytes, "this much shared memory must be allowed");
+  require(arguments != nullptr && extra == nullptr, "the arguments must come in one way");
+  queue_of(launch.stream);
+  launch.arguments.assign(static_cast<const char*>(arguments[0]), StandIn::kRecordedArgumentBytes);
+  state.launches.push_back(std::move(launch));
+}
+
+const char* name_of(int status) {
+  if (status == kOutOfMemory) return "OUT_OF_MEMORY";
+  return status == kInvalidValue ? "INVALID_VALUE" : nullptr;
+}
+
+}  // namespace
+
+#define TW_EXPORT extern "C" __attribute__((visibility("default")))
+// NOLINTBEGIN(bugprone-macro-parentheses): the parameters of a definition bring their own.
+#define TW_CALL(name, parameters, ...)          \
+  TW_EXPORT int name parameters {               \
+    return answer(#name, [&] { __VA_ARGS__; }); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+#define TW_CALLS(cuda_name, hip_name, parameters, ...) \
+  TW_CALL(cuda_name, parameters, __VA_ARGS__) TW_CALL(hip_name, parameters, __VA_ARGS__)
+
+TW_EXPORT StandIn* stand_in_state() { return &state; }
+
+// clang-format off
+TW_CALLS(cuInit, hipInit, (unsigned flags), require(flags == 0, "the flags must be zero"))
+TW_CALLS(cuDriverGetVersion, hipRuntimeGetVersion, (int* version), *version = state.driver_version)
+TW_CALLS(cuDeviceGetCount, hipGetDeviceCount, (int* count), *count = StandIn::kCards)
+
+TW_CALLS(cuMemAlloc_v2, hipMalloc, (void** memory, size_t bytes), allocate(memory, bytes))
+TW_CALLS(cuMemFree_v2, hipFree, (void* memory), require_no_capture(); destroy(memory, "memory"))
+TW_CALLS(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (void* to, const void* from, size_t bytes, void* stream),
+         copy(to, true, from, false, bytes, stream))
+TW_CALLS(cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, (void* to, const void* from, size_t bytes, void* stream),
+         copy(to, false, from, true, bytes, stream))
+TW_CALLS(cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync, (void* to, const void* from, size_t bytes, void* stream),
+         copy(to, true, from, true, bytes, stream))
+TW_CALLS(cuMemsetD8Async, hipMemsetD8Async, (void* to, unsigned char byte, size_t bytes, void* stream),
+         require_memory(to, bytes);
+         queue_of(stream).emplace_back([=] { std::memset(to, byte, bytes); }))
+
+TW_CALLS(cuStreamCreate, hipStreamCreateWithFlags, (void** stream, unsigned flags),
+         require(flags == 1, "a stream must not synchronise with the default one");
+         *stream = create({.kind = "stream"}))
+TW_CALLS(cuStreamDestroy_v2, hipStreamDestroy, (void* stream), destroy(stream, "stream"))
+TW_CALLS(cuStreamSynchronize, hipStreamSynchronize, (void* stream),
+         require_no_capture();
+         for (const auto& work : std::exchange(queue_of(stream), {})) work())
+TW_CALLS(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int* mode),
+         std::swap(*mode, state.capture_mode))
+
+TW_CALLS(cuModuleLoadData, hipModuleLoadData, (void** module, const char* code),
+         require_no_capture();
+         if (!std::string_view(code).starts_with("\177ELF")) throw Refusal{kInvalidImage};
+         *module = create({.kind = "module", .code = code}))
+TW_CALLS(cuModuleUnload, hipModuleUnload, (void* module),
+         require_no_capture();
+         for (const auto& [handle, object] : std::map(state.objects)) {
+           if (object.module == module) destroy(handle, "function");
+         }
+         destroy(module, "module"))
+TW_CALLS(cuModuleGetFunction, hipModuleGetFunction, (void** function, void* module, const char* name),
+         get_function(function, module, name))
+TW_CALLS(cuLaunchKernel, hipModuleLaunchKernel,
+         (void* function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared,
+          void* stream, void** arguments, void** extra),
+         launch({function, {gx, gy, gz}, {bx, by, bz}, shared, stream}, arguments, extra))
+
+TW_CALLS(cuEventCreate, hipEventCreateWithFlags, (void** event, unsigned flags),
+         require((flags & 2) == 0, "an event must keep time");
+         *event = create({.kind = "event"}))
+TW_CALLS(cuEventDestroy_v2, hipEventDestroy, (void* event), destroy(event, "event"))
+TW_CALLS(cuEventRecord, hipEventRecord, (void* event, void* stream),
+         queue_of(stream);
+         find(event, "event").recorded_at = static_cast<float>(state.launches.size()))
+TW_CALLS(cuEventSynchronize, hipEventSynchronize, (void* event), find(event, "event").complete = true)
+TW_CALLS(cuEventElapsedTime, hipEventElapsedTime, (float* milliseconds, void* start, void* end),
+         require(find(start, "event").recorded_at >= 0 && find(end, "event").complete, "the events must have happened");
+         *milliseconds = find(end, "event").recorded_at - find(start, "event").recorded_at)
+
+// An H100, and a card that is not in the table of targets.
+TW_CALL(cuGetErrorName, (int status, const char** name), if ((*name = name_of(status)) == nullptr) throw Refusal{1})
+TW_CALL(cuDeviceGet, (int* device, int ordinal), require_card(ordinal); *device = ordinal)
+TW_CALL(cuDeviceGetName, (char* name, int length, int), std::strncpy(name, "Stand-in GPU", length))
+TW_CALL(cuDeviceTotalMem_v2, (size_t* bytes, int), *bytes = size_t{81079} << 20)
+TW_CALL(cuDeviceGetAttribute, (int* value, int attribute, int device),
+        const std::map<int, int> values{{16, 132}, {38, 50 << 20}, {75, 9 - device}, {76, 7 * device}, {97, 232448}};
+        require(values.contains(attribute), "the attribute must be known");
+        *value = values.at(attribute))
+TW_CALL(cuDevicePrimaryCtxRetain, (StandIn::Context** context, int device),
+        *context = &state.primary_contexts.at(device);
+        ++(*context)->references)
+TW_CALL(cuDevicePrimaryCtxRelease_v2, (int device),
+        require(state.primary_contexts.at(device).references-- > 0, "a context must have been retained"))
+TW_CALL(cuCtxGetCurrent, (void** context), *context = state.context_stack.empty() ? nullptr : state.context_stack.back())
+TW_CALL(cuCtxGetDevice, (int* device), *device = current_card())
+TW_CALL(cuCtxPushCurrent_v2, (StandIn::Context* context),
+        require(context->references > 0, "a context must be alive");
+        state.context_stack.push_back(context))
+TW_CALL(cuCtxPopCurrent_v2, (void**), current_card(); state.context_stack.pop_back())
+TW_CALL(cuFuncSetAttribute, (void* function, int attribute, int value),
+        require(attribute == 8 && value <= 232448, "the attribute must be a size of shared memory that the card has");
+        find(function, "function").bytes = value)
+
+// An MI300X, and an MI210.
+TW_EXPORT const char* hipGetErrorName(int status) { return name_of(status) != nullptr ? name_of(status) : "UNKNOWN"; }
+TW_CALL(hipGetDevice, (int* device), *device = state.hip_device)
+TW_CALL(hipSetDevice, (int device), require_card(device); state.hip_device = device)
+TW_CALL(hipGetDevicePropertiesR0600, (tilewright::HipProperties* properties, int device),
+        require_card(device);
+        *properties = {.name = {"AMD Radeon Graphics"}, .memory_bytes = size_t{device == 0 ? 196592U : 65520U} << 20,
+                       .shared_bytes = 64 << 10, .compute_units = device == 0 ? 304 : 104, .l2_bytes = 8 << 20};
+        std::strncpy(properties->arch.data(), device == 0 ? "gfx942:sramecc+:xnack-" : "gfx90a", 255))
+// clang-format on

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace tilewright::test {
+
+// The state of a stand-in for both vendors' drivers, with two cards. It serves one thread at a time. Memory is the
+// host's, copies happen only when their stream is waited for, and kernels are recorded, not run.
+struct StandIn {
+  static constexpr int kCards = 2;
+  static constexpr size_t kLargestAllocation = size_t{1} << 30;
+  static constexpr size_t kRecordedArgumentBytes = 16;
+
+  // Anything that has a handle.
+  struct Object {
+    std::string kind;  // "memory", "stream", "module", "function" or "event"
+    int card = 0;
+    size_t bytes = 0;            // of memory; or the shared memory that a function may use
+    const char* code = nullptr;  // of a module
+    void* module = nullptr;      // of a function
+    float recorded_at = -1;      // of an event
+    bool complete = false;
+  };
+
+  struct Context {
+    int card = 0;
+    int references = 0;
+  };
+
+  struct Launch {
+    void* function;
+    std::array<unsigned, 3> grid;
+    std::array<unsigned, 3> block;
+    unsigned shared_bytes;
+    void* stream;
+    std::string arguments;
+  };
+
+  // Set by a test.
+  std::map<std::string, int> injected;  // the status that a call returns, by its name
+  bool capturing = false;               // some stream is being captured, in the global mode
+  int driver_version = 12020;
+  std::vector<Context*> context_stack;
+  int hip_device = 0;
+
+  std::array<Context, kCards> primary_contexts{{{0}, {1}}};
+  int capture_mode = 0;
+  std::map<void*, Object> objects;
+  std::map<void*, std::vector<std::function<void()>>> queued;  // by stream
+  std::vector<Launch> launches;                                // each takes a millisecond
+  std::vector<std::string> misuses;                            // of the API, which a real driver would refuse
+};
+
+}  // namespace tilewright::test
