@@ -59,7 +59,7 @@ class StreamDecoder {
   std::string finish();
 
  private:
-  std::string release(size_t bytes);
+  std::string release(bool at_end);
 
   Tokenizer tokenizer_;
   bool keep_special_tokens_;

@@ -1,0 +1,137 @@
+#include "text/chat_template.h"
+
+#include "core/error.h"
+#include "core/files.h"
+#include "core/strings.h"
+#include "text/jinja/json.h"
+#include "text/jinja/template.h"
+#include "text/unicode.h"
+
+namespace tilewright {
+namespace {
+
+namespace fs = std::filesystem;
+using jinja::Value;
+
+bool is_present(const fs::path& path) {
+  std::error_code error;
+  // A dangling link counts, so that reading it says what is wrong.
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+Value parse_object(std::string_view json, const std::string& what) {
+  Value object = jinja::parse_json(json, what);
+  if (!object.is<jinja::Dict>()) fail(ErrorKind::invalid_input, "{}: not a JSON object", printable(what));
+  return object;
+}
+
+Value read_optional_object(const fs::path& path) {
+  return is_present(path) ? parse_object(read_text_file(path), path.string()) : Value(jinja::Entries());
+}
+
+// Undefined unless `object` is a dict that has it.
+Value member(const Value& object, const char* key) {
+  const Value* found = object.is<jinja::Dict>() ? object.dict().find(key) : nullptr;
+  return found ? *found : Value(jinja::Undefined{key});
+}
+
+// bos_token and its like are strings, or objects with a content.
+void add_special_tokens(const Value& config, jinja::Variables& variables) {
+  for (const auto& [key, value] : config.dict().entries) {
+    const Value token = value.is<jinja::Dict>() ? member(value, "content") : value;
+    if (key.string().ends_with("_token") && token.is<std::string>()) variables[key.string()] = token;
+  }
+}
+
+jinja::Block parse_template(std::string_view source, const fs::path& origin) {
+  try {
+    return jinja::parse(source);
+  } catch (const Error& error) {
+    fail(error.kind(), "the chat template in {}: {}", printable(origin.string()), error.what());
+  }
+}
+
+// The config holds one template, or a list of named ones.
+std::optional<jinja::Block> template_in_config(const Value& config, const char* name, const fs::path& path) {
+  const Value entry = member(config, "chat_template");
+  if (entry.is<jinja::Undefined>() || entry.is<jinja::None>()) return std::nullopt;
+  const bool is_default = std::string_view(name) == "default";
+  Value source = entry;
+  if (const auto* list = entry.get<jinja::List>()) {
+    for (const Value& named : list->items) {
+      if (member(named, "name") == name) source = member(named, "template");
+    }
+  }
+  if (!is_default && (entry.is<std::string>() || source.is<jinja::List>())) return std::nullopt;
+  if (!source.is<std::string>()) {
+    fail(ErrorKind::invalid_input, "{}: chat_template is neither a string nor a list with a template named '{}'",
+         printable(path.string()), name);
+  }
+  return parse_template(source.string(), path);
+}
+
+std::optional<jinja::Block> template_in_file(const fs::path& path) {
+  return is_present(path) ? std::optional(parse_template(read_text_file(path), path)) : std::nullopt;
+}
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  std::string render(const Value& messages, const ChatOptions& options) const {
+    jinja::Variables variables = special_tokens;
+    variables["tools"] = variables["documents"] = jinja::None{};
+    const Value given = parse_object(options.variables, "the chat template's variables");
+    for (const auto& [name, value] : given.dict().entries) variables[name.string()] = value;
+    variables["messages"] = messages;
+    variables["add_generation_prompt"] = options.add_generation_prompt;
+    const jinja::Block& program = with_tools && !variables["tools"].is<jinja::None>() ? *with_tools : plain;
+    try {
+      return jinja::render(program, std::move(variables));
+    } catch (const Error& error) {
+      fail(error.kind(), "chat template: {}", error.what());
+    }
+  }
+
+  jinja::Block plain;
+  std::optional<jinja::Block> with_tools;
+  jinja::Variables special_tokens;
+};
+
+ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
+  const fs::path config_path = model_folder / "tokenizer_config.json";
+  const Value config = read_optional_object(config_path);
+  Parts parts;
+  std::optional<jinja::Block> plain = template_in_file(model_folder / "chat_template.jinja");
+  if (plain) {
+    parts.with_tools = template_in_file(model_folder / "additional_chat_templates/tool_use.jinja");
+  } else {
+    plain = template_in_config(config, "default", config_path);
+    parts.with_tools = template_in_config(config, "tool_use", config_path);
+  }
+  if (!plain) return std::nullopt;
+  parts.plain = std::move(*plain);
+  add_special_tokens(read_optional_object(model_folder / "special_tokens_map.json"), parts.special_tokens);
+  add_special_tokens(config, parts.special_tokens);
+  return ChatTemplate(std::make_shared<const Parts>(std::move(parts)));
+}
+
+std::string ChatTemplate::render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
+  jinja::Values list;
+  for (const ChatMessage& message : messages) {
+    if (text::find_invalid_utf8(message.role) || text::find_invalid_utf8(message.content)) {
+      fail(ErrorKind::invalid_input, "message {} is not UTF-8", list.size() + 1);
+    }
+    list.emplace_back(jinja::Entries{{"role", message.role}, {"content", message.content}});
+  }
+  return parts_->render(std::move(list), options);
+}
+
+std::string ChatTemplate::render_json(std::string_view messages, const ChatOptions& options) const {
+  const Value list = jinja::parse_json(messages, "the messages");
+  if (!list.is<jinja::List>()) fail(ErrorKind::invalid_input, "the messages: not a JSON array");
+  return parts_->render(list, options);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,147 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "core/error.h"
+#include "text/tokenizer_file.h"
+#include "text/unicode.h"
+
+namespace tilewright {
+
+struct Tokenizer::Pipeline {
+  struct Token {
+    std::string spelling;
+    bool special;
+  };
+
+  explicit Pipeline(text::TokenizerFile stages) : file(std::move(stages)) {
+    for (const auto& [spelling, id] : file.model.vocabulary()) tokens[id] = {spelling, false};
+    for (const text::AddedToken& added : file.added_tokens) {
+      const std::string spelling = added.normalized ? normalize(added.content) : added.content;
+      (added.normalized ? in_normalized_text : in_raw_text).add(spelling, added);
+      tokens[added.id] = {spelling, added.special};
+      added_ids[added.content] = added.id;
+    }
+    for (const auto& [id, token] : tokens) size = std::max(size, int64_t{id} + 1);
+  }
+
+  std::string normalize(std::string_view raw) const {
+    std::string normalized(raw);
+    for (const text::Normalizer& normalizer : file.normalizers) normalized = normalizer(normalized);
+    return normalized;
+  }
+
+  void encode_words(text::Word stretch, std::vector<TokenId>& ids) const {
+    std::vector<text::Word> words;
+    words.push_back(std::move(stretch));
+    for (const text::PreTokenizer& pre_tokenizer : file.pre_tokenizers) {
+      for (const text::Word& word : std::exchange(words, {})) pre_tokenizer(word, words);
+    }
+    for (const text::Word& word : words) file.model.encode(word.text, ids);
+  }
+
+  void normalize_and_encode(std::string_view raw, bool starts_text, std::vector<TokenId>& ids) const {
+    const std::string normalized = normalize(raw);
+    for (const text::Segment& segment : in_normalized_text.split(normalized)) {
+      if (segment.id) {
+        ids.push_back(*segment.id);
+      } else {
+        encode_words({std::string(segment.text), starts_text && segment.text.data() == normalized.data()}, ids);
+      }
+    }
+  }
+
+  text::TokenizerFile file;
+  text::AddedTokenFinder in_raw_text;
+  text::AddedTokenFinder in_normalized_text;
+  std::unordered_map<TokenId, Token> tokens;
+  text::Vocabulary added_ids;
+  int64_t size = 0;
+};
+
+Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+
+Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
+  return Tokenizer(std::make_shared<const Pipeline>(text::read_tokenizer_file(tokenizer_json)));
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, AddSpecialTokens add_special_tokens) const {
+  if (const auto offset = text::find_invalid_utf8(text)) {
+    fail(ErrorKind::invalid_input, "the text is not UTF-8: byte {} is 0x{:02x}", *offset,
+         static_cast<unsigned char>(text[*offset]));
+  }
+  std::vector<TokenId> ids;
+  for (const text::Segment& segment : pipeline_->in_raw_text.split(text)) {
+    if (segment.id) {
+      ids.push_back(*segment.id);
+    } else {
+      pipeline_->normalize_and_encode(segment.text, segment.text.data() == text.data(), ids);
+    }
+  }
+  if (add_special_tokens == AddSpecialTokens::yes) {
+    const text::TokenizerFile& file = pipeline_->file;
+    ids.insert(ids.begin(), file.ids_before.begin(), file.ids_before.end());
+    ids.insert(ids.end(), file.ids_after.begin(), file.ids_after.end());
+  }
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions options) const {
+  StreamDecoder decoder(*this, options);
+  std::string decoded;
+  for (const TokenId id : ids) decoded += decoder.push(id);
+  return decoded + decoder.finish();
+}
+
+std::optional<TokenId> Tokenizer::find_token(std::string_view token) const {
+  const auto added = pipeline_->added_ids.find(token);
+  return added != pipeline_->added_ids.end() ? added->second : pipeline_->file.model.find(token);
+}
+
+int64_t Tokenizer::vocabulary_size() const { return pipeline_->size; }
+
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, DecodeOptions options)
+    : tokenizer_(std::move(tokenizer)),
+      keep_special_tokens_(options.keep_special_tokens),
+      at_first_token_(!options.continues_text),
+      spaces_to_strip_(options.continues_text ? 0 : tokenizer_.pipeline_->file.decoding.leading_spaces_to_strip) {}
+
+std::string StreamDecoder::push(TokenId id) {
+  const Tokenizer::Pipeline& pipeline = *tokenizer_.pipeline_;
+  const auto token = pipeline.tokens.find(id);
+  if (token == pipeline.tokens.end() || (token->second.special && !keep_special_tokens_)) return "";
+
+  std::string bytes = token->second.spelling;
+  for (const auto& step : pipeline.file.decoding.steps) bytes = step(bytes, at_first_token_);
+  at_first_token_ = false;
+  for (const char byte : bytes) {
+    if (byte == ' ' && spaces_to_strip_ > 0) {
+      --spaces_to_strip_;
+    } else {
+      spaces_to_strip_ = 0;
+      held_ += byte;
+    }
+  }
+  return release(false);
+}
+
+std::string StreamDecoder::finish() { return release(true); }
+
+std::string StreamDecoder::release(bool at_end) {
+  using Kind = text::Utf8Prefix::Kind;
+  const bool replaces_each_byte = tokenizer_.pipeline_->file.decoding.replaces_each_byte;
+  std::string released;
+  std::string_view rest = held_;
+  while (!rest.empty()) {
+    const auto [kind, bytes] = text::scan_utf8(rest);
+    if (kind == Kind::cut_short && !at_end) break;
+    released += kind == Kind::character ? rest.substr(0, bytes) : "\ufffd";
+    rest.remove_prefix(kind != Kind::character && replaces_each_byte ? 1 : bytes);
+  }
+  held_.erase(0, held_.size() - rest.size());
+  return released;
+}
+
+}  // namespace tilewright

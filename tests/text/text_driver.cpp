@@ -1,0 +1,84 @@
+// Lets the Python tests call the tokenizer and the chat template: a JSON request a line in, and an answer a line out.
+
+#include <iostream>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace tilewright {
+namespace {
+
+using Json = nlohmann::json;
+
+const Tokenizer& tokenizer_of(const Json& request) {
+  static std::map<std::string, Tokenizer> loaded;
+  const std::string path = request.at("tokenizer");
+  if (!loaded.contains(path)) loaded.emplace(path, Tokenizer::load(path));
+  return loaded.at(path);
+}
+
+// A list of bytes can carry what a JSON string cannot.
+std::string bytes_of(const Json& text) {
+  if (text.is_string()) return text;
+  const std::vector<unsigned char> bytes = text;
+  return {bytes.begin(), bytes.end()};
+}
+
+Json encode(const Json& request) {
+  const auto special = request.value("special", false) ? AddSpecialTokens::yes : AddSpecialTokens::no;
+  return {{"ids", tokenizer_of(request).encode(bytes_of(request.at("encode")), special)}};
+}
+
+Json decode(const Json& request) {
+  const std::vector<TokenId> ids = request.at("decode");
+  const DecodeOptions options{request.value("special", false), request.value("continues", false)};
+  StreamDecoder stream(tokenizer_of(request), options);
+  Json pieces = Json::array();
+  for (const TokenId id : ids) pieces.push_back(stream.push(id));
+  pieces.push_back(stream.finish());
+  return {{"text", tokenizer_of(request).decode(ids, options)}, {"pieces", pieces}};
+}
+
+Json find(const Json& request) {
+  const auto id = tokenizer_of(request).find_token(bytes_of(request.at("find")));
+  return {{"id", id ? Json(*id) : Json()}, {"size", tokenizer_of(request).vocabulary_size()}};
+}
+
+Json render(const Json& request) {
+  const auto chat = ChatTemplate::load(request.at("model").get<std::string>());
+  if (!chat) return {{"text", nullptr}};
+  const ChatOptions options{request.value("prompt", true), request.value("variables", "{}")};
+  const Json& messages = request.at("messages");
+  if (messages.is_string()) return {{"text", chat->render_json(bytes_of(messages), options)}};
+  std::vector<ChatMessage> plain;
+  for (const Json& message : messages) plain.push_back({message.at("role"), bytes_of(message.at("content"))});
+  return {{"text", chat->render(plain, options)}};
+}
+
+Json answer(const Json& request) {
+  try {
+    if (request.contains("encode")) return encode(request);
+    if (request.contains("decode")) return decode(request);
+    return request.contains("find") ? find(request) : render(request);
+  } catch (const Error& error) {
+    const std::map<ErrorKind, std::string> names = {
+        {ErrorKind::invalid_input, "invalid_input"}, {ErrorKind::unsupported, "unsupported"}, {ErrorKind::io, "io"}};
+    return {{"error", error.what()}, {"kind", names.at(error.kind())}};
+  }
+}
+
+}  // namespace
+}  // namespace tilewright
+
+int main() try {
+  for (std::string line; std::getline(std::cin, line);) {
+    // Writing throws for a string that isn't UTF-8, so every test checks that too.
+    std::cout << tilewright::answer(nlohmann::json::parse(line)) << '\n';
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
