@@ -1,0 +1,107 @@
+#include "ops/elementwise/small_op.h"
+
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+namespace tilewright::elementwise {
+
+Problem narrowed(const Problem& problem, std::string_view key) {
+  constexpr int64_t kEnough = 2 * kThreads * tw::kRunLength;
+  constexpr int64_t kLargestBlock = 128;
+  const int64_t size = problem.integer(key);
+  return problem.with(key, std::min(size, kEnough + kLargestBlock + size % kLargestBlock));
+}
+
+Problem SmallOp::resized(const Problem& problem, int64_t size) const {
+  return problem.with(schema().keys[0].name, size);
+}
+
+LookupKey SmallOp::lookup_key(const Problem& problem, const Target&) const {
+  return {resized(problem, 1).line(), {{next_power_of_two(problem.integer(schema().keys[0].name)), 1}}};
+}
+
+Work SmallOp::work(const Problem& problem, const Target& target) const {
+  const Signature signature = this->signature(problem, target);
+  Work work;
+  for (const OperandSpec& spec : signature.operands) {
+    if (!spec.present) continue;
+    double bytes = size_of(spec.dtype) * (spec.access == Access::update ? 2 : 1);
+    for (const Dim& dim : spec.dims) {
+      // The other sizes are the lengths of tables, of which each row uses one entry.
+      bytes *= static_cast<double>(dim.size > 0 ? signature.bounds[0] : dim.extent(signature.bounds));
+    }
+    work.bytes += bytes;
+  }
+  return work;
+}
+
+KeySpec half_type_key() { return word_key("dtype", "bf16", {"bf16", "fp16"}); }
+
+DType type_of(const Problem& problem, std::string_view key, const Target& target) {
+  return parse_dtype(problem.word(key)).value_or(target.fp8_format);
+}
+
+void fill_rows(HostTensor& matrix, Random& random, double deviation) {
+  for (int64_t row = 0; row < matrix.extent(0); ++row) {
+    const double spread = deviation * random.uniform(0.5, 2);
+    for (int64_t i = 0; i < matrix.extent(1); ++i) matrix.set(spread * random.normal(), row, i);
+  }
+}
+
+void fill_indices(HostTensor& indices, Random& random, int64_t limit) {
+  std::vector<int64_t> order(limit);
+  std::iota(order.rbegin(), order.rend(), 0);
+  for (int64_t i = 1; i < limit; ++i) std::swap(order[i], order[1 + random.below(i)]);
+  for (int64_t i = 0; i < indices.extent(0); ++i) indices.set(order[i], i);
+
+  const std::array<int64_t, 4> outside{limit, -1, INT32_MAX, INT32_MIN};
+  int64_t place = 2 + random.below(3);
+  for (const int64_t index : outside) {
+    if (place < indices.extent(0)) indices.set(index, place);
+    place += 3;
+  }
+}
+
+Verdict compare_rows(std::string_view operand, const HostTensor& actual, Scrutiny scrutiny,
+                     const RowReference& reference) {
+  constexpr double kCostOfValue = 100;
+  const int64_t rows = actual.extent(0);
+  const int64_t columns = actual.extent(1);
+  RowComparison comparison(operand, tolerance_of(actual.dtype()));
+  std::vector<double> values(columns), expected(columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    if (!is_scrutinised(scrutiny, row, rows, kCostOfValue * columns)) continue;
+    for (int64_t i = 0; i < columns; ++i) values[i] = actual.get(row, i);
+    reference(row, expected);
+    compare_row(comparison, actual.dtype(), row, values, expected);
+  }
+  return comparison.verdict();
+}
+
+void compare_row(RowComparison& comparison, DType type, int64_t row, std::span<const double> actual,
+                 std::span<double> expected) {
+  // bf16 has the range of FP32, whose intermediate results vanish sooner.
+  const double smallest = type == DType::fp16 ? 0x1p-14 : 0x1p-100;
+  const double step = type == DType::fp16 ? 0x1p-24 : smallest;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const bool tiny = expected[i] != 0 && std::abs(expected[i]) < smallest;
+    if (tiny && std::abs(actual[i] - expected[i]) <= step) expected[i] = actual[i];
+  }
+  comparison.add(row, actual, expected);
+}
+
+bool same_value(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+bool is_rounding_of(DType type, double actual, double exact) {
+  constexpr double kSlack = 0x1p-22;
+  return same_value(actual, round_to(type, exact * (1 - kSlack))) ||
+         same_value(actual, round_to(type, exact * (1 + kSlack)));
+}
+
+Verdict wrong_element(std::string_view operand, int64_t row, int64_t column, double actual, double expected) {
+  return {.failure = fmt::format("row {} of {} has {:.9g} at {}, not {:.9g}", row, operand, actual, column, expected)};
+}
+
+}  // namespace tilewright::elementwise

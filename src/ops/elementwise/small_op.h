@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "ops/elementwise/kernels.h"
+#include "ops/op.h"
+
+namespace tilewright::elementwise {
+
+// An op that streams through rows. The first key of its schema counts them.
+class SmallOp : public Op {
+ public:
+  using Op::Op;
+
+  Problem resized(const Problem& problem, int64_t size) const override;
+  bool has_buckets(const Problem&) const override { return false; }
+  bool is_tunable(const Problem&) const override { return false; }
+  LookupKey lookup_key(const Problem& problem, const Target& target) const override;
+  // Every operand is read or written once, or both if it is updated.
+  Work work(const Problem& problem, const Target& target) const override;
+};
+
+inline OperandSpec only_if(bool present, OperandSpec spec) {
+  spec.present = present;
+  return spec;
+}
+
+// The key `dtype`, for the 16-bit types.
+KeySpec half_type_key();
+// The type that `key` names, where `fp8` is the target's own format.
+DType type_of(const Problem& problem, std::string_view key, const Target& target);
+
+// Fills a matrix with normal values whose deviation differs from row to row, so that mixing up rows shows.
+void fill_rows(HostTensor& matrix, Random& random, double deviation);
+// Fills a list with distinct indices below `limit`, which is no less than its length, in random order. The first entry
+// is the last index, and a few of the others are out of range.
+void fill_indices(HostTensor& indices, Random& random, int64_t limit);
+
+// Compares the rows of a 16-bit matrix with those that `reference` computes.
+using RowReference = std::function<void(int64_t row, std::span<double> expected)>;
+Verdict compare_rows(std::string_view operand, const HostTensor& actual, Scrutiny scrutiny,
+                     const RowReference& reference);
+// As RowComparison::add, but values too small for `type` to hold with its full precision may be one step off.
+void compare_row(RowComparison& comparison, DType type, int64_t row, std::span<const double> actual,
+                 std::span<double> expected);
+
+// Equal, or both NaN.
+bool same_value(double a, double b);
+// Whether FP32 arithmetic that aims for `exact` may store `actual`.
+bool is_rounding_of(DType type, double actual, double exact);
+Verdict wrong_element(std::string_view operand, int64_t row, int64_t column, double actual, double expected);
+
+}  // namespace tilewright::elementwise

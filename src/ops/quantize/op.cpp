@@ -1,0 +1,131 @@
+#include <cmath>
+#include <limits>
+
+#include "ops/elementwise/scale_grid.h"
+#include "ops/elementwise/simd.h"
+#include "ops/elementwise/small_op.h"
+#include "ops/quantize/operands.h"
+
+namespace tilewright::quantize {
+namespace {
+
+using namespace elementwise;
+
+struct Shape : ScaleGrid {
+  Shape(const Problem& problem, const Target& target)
+      : ScaleGrid(problem),
+        dtype(type_of(problem, "dtype", target)),
+        code_dtype(type_of(problem, "out_dtype", target)),
+        align(alignment_for(problem, {int64_t{2} * k}, 2)) {}
+
+  tw::QuantizeArgs args(const Call& call, const Sizes& sizes) const {
+    return {view_of(call, kX), view_of(call, kCodes), view_of(call, kScales), rows_of(sizes), k};
+  }
+
+  KernelSource source() const {
+    Spec spec;
+    spec.type("T", dtype).type("Code", code_dtype).integer("kAlign", align);
+    spec.integer("kBlock", block).flag("kWeights", weights());
+    return {.header = "templates/elementwise/quantize.h",
+            .class_name = "Quantize",
+            .spec = spec,
+            .threads = kThreads,
+            .shared_bytes = weights() ? tw::kReductionBytes : 0};
+  }
+
+  int64_t items(const tw::QuantizeArgs& args) const {
+    return weights() ? bands() * blocks_across() : matrix_items(args.m, k);
+  }
+  void run_on_cpu(const tw::QuantizeArgs& args, int threads) const {
+    cpu::quantize(args, dtype, code_dtype, block_rows, block, threads);
+  }
+
+  DType dtype, code_dtype;
+  int align;  // of x; the codes need half of it
+};
+
+// The codes are judged against the scale that was stored, and the scale against the block.
+Verdict judge_block(const ScaleGrid& grid, const HostTensor& x, const TestCase& after, int64_t band, int64_t across) {
+  const HostTensor& codes = after[kCodes];
+  double largest = 0;
+  grid.for_block(x.extent(0), band, across, [&](int64_t row, int64_t i) {
+    if (std::isfinite(x.get(row, i))) largest = std::max(largest, std::abs(x.get(row, i)));
+  });
+  const double scale = after[kScales].get(band, across);
+  const double expected = std::max<double>(largest / fp8_maximum(codes.dtype()), std::numeric_limits<float>::min());
+  Verdict verdict{.error = std::abs(scale - expected) / expected};
+  if (!(verdict.error <= 0x1p-22)) return wrong_element("scales", band, across, scale, expected);
+
+  grid.for_block(x.extent(0), band, across, [&](int64_t row, int64_t i) {
+    const double code = std::isfinite(x.get(row, i)) ? x.get(row, i) / scale : std::numeric_limits<double>::quiet_NaN();
+    if (verdict.ok() && !is_rounding_of(codes.dtype(), codes.get(row, i), code)) {
+      verdict = wrong_element("codes", row, i, codes.get(row, i), round_to(codes.dtype(), code));
+    }
+  });
+  return verdict;
+}
+
+class Quantize final : public SmallOp {
+ public:
+  Quantize()
+      : SmallOp(ScaleGrid::schema("quantize", half_type_key()),
+                kernels_of<Shape>("quantize_portable", "quantize_simd")) {}
+
+  Signature signature(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    return {{{"x", shape.dtype, shape.matrix_dims(), Access::read, shape.align},
+             {"codes", shape.code_dtype, shape.matrix_dims(), Access::write, shape.align / 2},
+             shape.scales("scales", Access::write)},
+            {shape.m}};
+  }
+
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
+    const ScaleGrid grid(problem);
+    TestCase inputs(signature(problem, target), {grid.m});
+    HostTensor& x = inputs[kX];
+    Random random(seed);
+    for (int64_t band = 0; band < grid.bands(); ++band) {
+      for (int64_t across = 0; across < grid.blocks_across(); ++across) {
+        // The second band starts with a block of zeros.
+        const double deviation = band == 1 && across == 0 ? 0 : std::exp2(random.uniform(-8, 8));
+        grid.for_block(grid.m, band, across, [&](int64_t row, int64_t i) {
+          // The cube reaches down to the subnormal codes.
+          const double normal = random.normal();
+          x.set(deviation * normal * normal * normal, row, i);
+        });
+      }
+    }
+    if (grid.m > 3) {
+      x.set(std::numeric_limits<double>::quiet_NaN(), 2, random.below(grid.k));
+      x.set(-std::numeric_limits<double>::infinity(), 3, random.below(grid.k));
+    }
+    return inputs;
+  }
+
+  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
+                Scrutiny scrutiny) const override {
+    constexpr double kCostOfValue = 100;
+    const ScaleGrid grid(problem);
+    const int64_t bands = after[kScales].extent(0);
+    Verdict verdict;
+    for (int64_t band = 0; band < bands && verdict.ok(); ++band) {
+      if (!is_scrutinised(scrutiny, band, bands, kCostOfValue * grid.block_rows * grid.k)) continue;
+      for (int64_t across = 0; across < grid.blocks_across(); ++across) {
+        verdict &= judge_block(grid, before[kX], after, band, across);
+      }
+    }
+    return verdict;
+  }
+};
+
+}  // namespace
+}  // namespace tilewright::quantize
+
+namespace tilewright {
+
+const Op& quantize_op() {
+  static const quantize::Quantize kOp;
+  return kOp;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace tilewright::sample {
+
+TestCase make_inputs(const Signature& signature, uint64_t seed);
+// The error is the largest of a log-probability.
+Verdict judge_outputs(const TestCase& before, const TestCase& after, Scrutiny scrutiny);
+
+}  // namespace tilewright::sample
