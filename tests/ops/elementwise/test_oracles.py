@@ -1,0 +1,189 @@
+"""The small ops' float64 references against PyTorch, and FP8 conversion against ml_dtypes."""
+
+import functools
+
+import pytest
+
+from tests.support.dump import assert_reference_is, relative_error, run_case
+from tests.support.environment import require_module
+
+np = require_module("numpy")
+torch = require_module("torch")
+ml_dtypes = require_module("ml_dtypes")
+
+FP8 = {"e4m3fn": ml_dtypes.float8_e4m3fn, "e4m3fnuz": ml_dtypes.float8_e4m3fnuz}
+HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+ALL_CODES = np.arange(256, dtype="uint8")
+DEVICES = ["cpu", "emu:sm_80"]
+
+
+@pytest.fixture
+def run(built_program):
+    return functools.partial(run_case, built_program("dump"))
+
+
+def tensors(case, *names):
+    return [torch.from_numpy(case.before[name]) for name in names]
+
+
+def decoded(codes, dtype):
+    return codes.view(FP8[dtype]).astype("float64")
+
+
+def saturated(values, dtype):
+    largest = float(ml_dtypes.finfo(FP8[dtype]).max)
+    return np.clip(values, -largest, largest).astype(FP8[dtype]).view("uint8")
+
+
+def assert_same_codes(actual, expected, dtype):
+    """Negative zero counts, but e4m3fn's two NaNs are the same."""
+    nan = np.isnan(decoded(expected, dtype))
+    np.testing.assert_array_equal(np.isnan(decoded(actual, dtype)), nan)
+    np.testing.assert_array_equal(actual[~nan], expected[~nan])
+
+
+@pytest.mark.parametrize(("dtype", "residual"), [("bf16", 0), ("bf16", 1), ("fp16", 1)])
+def test_rmsnorm_reference_is_torchs(run, dtype, residual):
+    case = run(f"rmsnorm:tokens=6,hidden=200,dtype={dtype},residual={residual}")
+    x, weight = tensors(case, "x", "weight")
+    if residual:
+        x = (x.to(HALF[dtype]) + torch.from_numpy(case.before["residual"]).to(HALF[dtype])).double()
+        np.testing.assert_array_equal(case.after["residual"], x)
+    assert_reference_is(case, "out", torch.nn.functional.rms_norm(x, [200], weight, eps=case.scalars[0]))
+
+
+@pytest.mark.parametrize(
+    ("act", "function"),
+    [
+        ("silu", torch.nn.functional.silu),
+        ("gelu", torch.nn.functional.gelu),
+        ("gelu_tanh", functools.partial(torch.nn.functional.gelu, approximate="tanh")),
+    ],
+)
+def test_activation_reference_is_torchs(run, act, function):
+    case = run(f"activation:tokens=6,inter=200,act={act}")
+    gate, up = tensors(case, "gate", "up")
+    assert_reference_is(case, "out", function(gate) * up)
+
+
+def test_embedding_is_torchs_with_zeros_for_ids_outside_the_table(run):
+    case = run("embedding:tokens=14,hidden=40")
+    ids, table = tensors(case, "ids", "table")
+    inside = (ids >= 0) & (ids < len(table))
+    assert 0 < inside.sum() < len(ids)
+    assert case.failure == ""
+    expected = torch.nn.functional.embedding(ids * inside, table) * inside[:, None]
+    np.testing.assert_array_equal(case.after["out"], expected)
+
+
+@pytest.mark.parametrize("pairs", ["halves", "adjacent"])
+def test_rope_reference_is_torchs_complex_product(run, pairs):
+    positions, slots = [4, 0, 7, 7, 1], [9, 2, 3, 11, 0]
+    problem = f"rope:tokens=5,heads=3,kv_heads=2,head_dim=48,rotary_dim=32,page=4,pairs={pairs}"
+    case = run(problem, given={"positions": positions, "slots": slots})
+    turns = torch.complex(*torch.from_numpy(case.before["cos_sin"])[positions, None].chunk(2, dim=-1))
+
+    def rotated(name):
+        x, rest = torch.from_numpy(case.before[name]).split([32, 16], dim=-1)
+        if pairs == "halves":
+            turned = torch.complex(*x.chunk(2, dim=-1)) * turns
+            return torch.cat([turned.real, turned.imag, rest], dim=-1)
+        turned = torch.view_as_complex(x.unflatten(-1, [16, 2])) * turns
+        return torch.cat([torch.view_as_real(turned).flatten(-2), rest], dim=-1)
+
+    worse = max("qk", key=lambda name: relative_error(case.after[name], rotated(name)))
+    assert_reference_is(case, worse, rotated(worse))
+    for name in "kv":
+        np.testing.assert_array_equal(case.after[f"{name}_cache"].reshape(-1, 2, 48)[slots], case.after[name])
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p"), [(1.0, 0, 1.0), (2.0, 12, 1.0), (0.7, 0, 0.8), (3, 20, 0.6)]
+)
+def test_sample_draws_what_the_warpers_of_transformers_leave(run, temperature, top_k, top_p):
+    transformers = require_module("transformers")
+    rows, vocab = 3000, 40
+    logits = torch.randn(1, vocab, generator=torch.Generator().manual_seed(1)).double()
+    settings = {"temperatures": [temperature] * rows, "top_k": [top_k] * rows, "top_p": [top_p] * rows}
+    case = run(f"sample:rows={rows},vocab={vocab}", given={"logits": logits.expand(rows, vocab), **settings})
+    assert case.failure == ""
+
+    scores = transformers.TopKLogitsWarper(top_k or vocab)(None, logits / temperature)
+    expected = rows * transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0].numpy()
+    counts = np.bincount(case.after["tokens"], minlength=vocab)
+    np.testing.assert_array_equal(counts > 0, expected > 0)
+    assert (np.abs(counts - expected) <= 4.5 * np.sqrt(expected)).all()
+    np.testing.assert_allclose(case.after["logprobs"], logits.log_softmax(-1)[0, case.after["tokens"]], atol=1e-5)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("dtype", "weights"), [("e4m3fn", 0), ("e4m3fnuz", 1)])
+def test_quantize_gives_the_bits_of_torch(run, device, dtype, weights):
+    x = torch.randn(256, 384, generator=torch.Generator().manual_seed(2)).bfloat16().float()
+    case = run(f"quantize:m=256,k=384,out_dtype={dtype},weights={weights}", device, given={"x": x})
+    assert case.failure == ""
+    code_type = getattr(torch, f"float8_{dtype}")
+    blocks = x.reshape(-1, 128 if weights else 1, 3, 128)
+    scales = blocks.abs().amax(dim=(1, 3), keepdim=True).double().div(torch.finfo(code_type).max).float()
+    np.testing.assert_array_equal(case.after["scales"], scales[:, 0, :, 0])
+    codes = (blocks / scales).to(code_type).view(torch.uint8).reshape(x.shape)
+    np.testing.assert_array_equal(case.bits_after["codes"], codes)
+
+
+@pytest.mark.parametrize("dtype", FP8)
+def test_references_read_every_fp8_code_as_ml_dtypes_does(run, dtype):
+    case = run(f"convert_fp8:m=1,k=256,dtype={dtype}")
+    np.testing.assert_array_equal(case.bits_before["codes"][0], ALL_CODES)
+    np.testing.assert_array_equal(case.before["codes"][0], decoded(ALL_CODES, dtype))
+
+
+def around_every_code(dtype):
+    """Each code's value, each tie between two codes, the fp16 values beside those, and values out of range."""
+    values = np.unique(decoded(ALL_CODES, dtype))[:-1]
+    marks = np.concatenate([values, (values[1:] + values[:-1]) / 2]).astype("float16")
+    beside = [np.nextafter(marks, np.float16(towards)) for towards in (-np.inf, np.inf)]
+    special = [np.nan, np.inf, -np.inf, -0.0, 464, 480, -65504]
+    return np.resize(np.concatenate([marks, *beside, special]).astype("float64"), 2048)
+
+
+@pytest.mark.parametrize("dtype", FP8)
+def test_references_round_to_fp8_as_ml_dtypes_does(run, dtype):
+    values = around_every_code(dtype)
+    case = run(f"convert_fp8:m=1,k={len(values)},dtype={dtype}", given={"codes": values})
+    assert_same_codes(case.bits_before["codes"][0], saturated(values, dtype), dtype)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", FP8)
+def test_kernels_round_to_fp8_as_ml_dtypes_does(run, device, dtype):
+    values = around_every_code(dtype)
+    shape = f"tokens=1,heads=0,kv_heads=1,head_dim={len(values)},v_dim=0,rotary_dim=0,page=1"
+    given = {"k": values, "k_scale": [1], "slots": [0]}
+    case = run(f"rope:{shape},dtype=fp16,kv_dtype={dtype}", device, given=given)
+    assert_same_codes(case.bits_after["k_cache"][0, 0, 0], saturated(values, dtype), dtype)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", FP8)
+def test_kernels_read_every_fp8_code_as_ml_dtypes_does(run, device, dtype):
+    """Of the ops, only a product widens FP8. Each row holds one code, which is multiplied by 1."""
+    a = np.zeros((256, 32))
+    a[ALL_CODES, ALL_CODES % 32] = decoded(ALL_CODES, dtype)
+    given = {"a": a, "b": np.ones((1, 32)), "a_scales": np.ones((256, 1)), "b_scales": [[1]]}
+    tier = "simd" if device == "cpu" else "portable"
+    case = run(f"gemm:m=256,n=1,k=32,dtype={dtype}", device, tier=tier, given=given)
+    np.testing.assert_array_equal(case.after["out"][:, 0], decoded(ALL_CODES, dtype))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("source", FP8)
+@pytest.mark.parametrize("target", FP8)
+def test_convert_fp8_keeps_the_value_of_every_code(run, device, source, target):
+    case = run(f"convert_fp8:m=1,k=256,dtype={source},out_dtype={target}", device, given={"scales": [1, 1]})
+    np.testing.assert_array_equal(case.bits_before["codes"][0], ALL_CODES)
+    values, codes = decoded(ALL_CODES, source), case.bits_after["out_codes"][0]
+    if (source, target) == ("e4m3fnuz", "e4m3fn"):
+        values = decoded(saturated(values, target), target)
+    np.testing.assert_array_equal(decoded(codes, target) * case.after["out_scales"][0].repeat(128), values)
+    if (source, target) == ("e4m3fn", "e4m3fnuz"):
+        assert list(codes[[0x80, 0x7F, 0xFF]]) == [0x00, 0x80, 0x80]
