@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$root/build
-dev=${TILEWRIGHT_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/tilewright-dev}
+dev=${TILEWRIGHT_DEV_DIR:-${XDG_CACHE_HOME:-${HOME:-}/.cache}/tilewright-dev}
 toolchain=$dev/toolchain
 # nproc would otherwise answer with OpenMP's thread count.
 jobs=${TILEWRIGHT_JOBS:-$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)}

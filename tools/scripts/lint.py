@@ -14,6 +14,13 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 TIDY_PLUGIN_SOURCE = ROOT / "tools/scripts/skip_system_headers.cpp"
 TIDY_PLUGIN = BUILD / "lint/skip_system_headers.so"
+TEMPLATE_UNIT = ROOT / "tools/scripts/template_unit.cpp"
+# Only the vendors' compilers know the builtins in these.
+VENDOR_PRIMITIVES = {ROOT / "templates/primitives" / name for name in ("cuda.h", "hip.h", "gpu_memory.h")}
+PLUGIN_CHECK = "--checks=tilewright-skip-system-headers"
+# A kernel is a single translation unit, and on the emulator it defines the functions that the compiler calls.
+TEMPLATE_CHECKS = "--checks=-misc-definitions-in-headers,-bugprone-reserved-identifier"
+START_OF_FINDING = re.compile(r"^(?=\S+:\d+:\d+: error: )", re.MULTILINE)
 TIDY_CHATTER = re.compile(r"^\d+ warnings? (and \d+ errors? )?generated\.\n", re.MULTILINE)
 
 Command = Sequence[str | Path]
@@ -88,19 +95,29 @@ def tidy_command() -> Command:
     except (OSError, subprocess.CalledProcessError) as error:
         print(f"lint: going on without the clang-tidy plugin, slowly: {error}", file=sys.stderr)
         return command
-    return [*command, f"--load={TIDY_PLUGIN}", "--checks=tilewright-*"]
+    return [*command, f"--load={TIDY_PLUGIN}"]
+
+
+def template_flags(template: Path) -> list[str]:
+    arch, wave_size = ("mfma.h", 64) if template.name == "mfma.h" else ("mma_sync.h", 32)
+    macros = [f'TW_TEMPLATE="{template}"', f'TW_ARCH="templates/arch/{arch}"', f"TW_WAVE_SIZE={wave_size}"]
+    return ["-std=c++20", "-ffreestanding", "-nostdinc", f"-I{ROOT}", *(f"-D{macro}" for macro in macros)]
 
 
 def tidy_arguments(file: Path) -> Command:
+    if file.is_relative_to(ROOT / "templates"):
+        return [TEMPLATE_CHECKS, TEMPLATE_UNIT, "--", *template_flags(file)]
     if file == TIDY_PLUGIN_SOURCE:
-        return [file, "--", *llvm_flags()]
+        return [PLUGIN_CHECK, file, "--", *llvm_flags()]
     # The build's warnings are chosen for g++, and it is the build that enforces them.
-    return ["-p", BUILD, "--extra-arg=-w", file]
+    return [PLUGIN_CHECK, "-p", BUILD, "--extra-arg=-w", file]
 
 
 def tidy_jobs(files: list[Path], headers_too: bool) -> list[Job]:
-    sources = with_suffix(files, ".c", ".cpp", *([".h", ".hpp"] if headers_too else []))
-    sources = [file for file in sources if not file.is_relative_to(ROOT / "templates")]
+    headers = [
+        file for file in with_suffix(files, ".h", ".hpp") if headers_too or file.is_relative_to(ROOT / "templates")
+    ]
+    sources = list({*with_suffix(files, ".c", ".cpp"), *headers} - {TEMPLATE_UNIT, *VENDOR_PRIMITIVES})
     if not sources:
         return []
     if not (BUILD / "compile_commands.json").exists():
@@ -113,12 +130,16 @@ def tidy_jobs(files: list[Path], headers_too: bool) -> list[Job]:
 
 def count_failures(jobs: list[Job], workers: int) -> int:
     failures = 0
+    shown: set[str] = set()
     with ThreadPoolExecutor(workers) as pool:
         running = {pool.submit(job.findings): job for job in jobs}
         for future in as_completed(running):
             if (findings := future.result()) is not None:
                 failures += 1
-                print(f"== {running[future].name}\n{findings}\n", flush=True)
+                # A finding in a header comes back from every file that includes it.
+                new = [part for part in map(str.strip, START_OF_FINDING.split(findings)) if part not in shown]
+                shown.update(new)
+                print(f"== {running[future].name}", *filter(None, new), sep="\n", flush=True)
     return failures
 
 
@@ -135,7 +156,7 @@ def main() -> int:
         # What a formatter can't mend is reported by the pass below.
         for job in format_jobs(files, fix=True):
             job.findings()
-    # In a whole run, headers are checked through the sources that include them.
+    # In a whole run, the host's headers are checked through the sources that include them.
     jobs = format_jobs(files, fix=False) + script_jobs(files) + tidy_jobs(files, headers_too=bool(arguments.files))
     failures = count_failures(jobs, arguments.jobs)
     print(f"lint: {failures} of {len(jobs)} runs had findings, in {time.monotonic() - started:.0f} s")

@@ -1,0 +1,13 @@
+// Lets clang-tidy see one template as the emulator compiles it (see translation_unit in src/jit/kernel_source.cpp).
+// tools/lint defines TW_TEMPLATE, TW_ARCH and TW_WAVE_SIZE.
+
+namespace tw {
+constexpr int kWaveSize = TW_WAVE_SIZE;
+constexpr bool kHasFp8Mma = true;
+constexpr int kBlockThreads = 256;
+}  // namespace tw
+
+#include "templates/primitives/emu.h"
+
+#include TW_ARCH
+#include TW_TEMPLATE
