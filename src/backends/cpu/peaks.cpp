@@ -18,12 +18,13 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 
 // Reads one vector of each cache line, and returns the bytes covered. One stream alone keeps too few reads in flight.
 double read_lines(const float* data, int64_t count) {
-  constexpr int kStreams = 4;
+  constexpr int kStreams = 8;
   constexpr int kLineFloats = 16;
-  const int64_t length = count / kStreams / kLineFloats * kLineFloats;
+  // An odd number of lines apart, the streams fall into different cache sets.
+  const int64_t length = ((count / kStreams / kLineFloats - 1) | 1) * kLineFloats;
   Floats seen = hn::Zero(kFloats);
   for (int64_t i = 0; i < length; i += kLineFloats) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int stream = 0; stream < kStreams; ++stream) seen = hn::Or(seen, load(data + stream * length + i));
   }
   [[maybe_unused]] volatile const float used = sum_of(seen);

@@ -25,11 +25,8 @@ struct Buffers {
 }  // namespace
 
 std::vector<ParameterSpec> SimdMultiplier::parameters() {
-  return {{"stream_rows", {3, 6, 12, 24}},
-          {"tile_m", {32, 64, 128, 256}},
-          {"tile_n", {24, 48, 96, 192}},
-          {"tile_k", {256, 512, 1024}},
-          {"bf16_pairs", {0, 1}}};
+  return {{"stream_rows", {6, 12, 24, 48}}, {"stream_kib", {256, 1024, 4096}}, {"tile_m", {32, 64, 128, 256}},
+          {"tile_n", {24, 48, 96, 192}},    {"tile_k", {256, 512, 1024}},      {"bf16_pairs", {0, 1}}};
 }
 
 Params SimdMultiplier::default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device) {
@@ -38,11 +35,8 @@ Params SimdMultiplier::default_params(int64_t m, int64_t n, DType dtype, const D
   constexpr int64_t kTasksPerThread = 8;
   int64_t tile_n = 192;
   while (tile_n > 24 && ceil_div(m, kTileM) * ceil_div(n, tile_n) < kTasksPerThread * device.compute_units) tile_n /= 2;
-  return {{"stream_rows", 6},
-          {"tile_m", kTileM},
-          {"tile_n", tile_n},
-          {"tile_k", 512},
-          {"bf16_pairs", dtype == DType::bf16 && cpu::has_bf16_dot()}};
+  return {{"stream_rows", 24}, {"stream_kib", 1024}, {"tile_m", kTileM},
+          {"tile_n", tile_n},  {"tile_k", 512},      {"bf16_pairs", dtype == DType::bf16 && cpu::has_bf16_dot()}};
 }
 
 std::optional<std::string> SimdMultiplier::why_unfit(const Params& params, DType dtype, const DeviceInfo& device) {
@@ -63,6 +57,7 @@ SimdMultiplier::SmallRun SimdMultiplier::small_run(Params params, int64_t m) {
 SimdMultiplier::SimdMultiplier(const Params& params, bool deterministic, const DeviceInfo& device)
     : tiling_{params.at("tile_m"), params.at("tile_n"), params.at("tile_k"), params.at("bf16_pairs") != 0},
       stream_rows_(deterministic ? kLargestSize : params.at("stream_rows")),
+      stream_bytes_(params.at("stream_kib") * 1024),
       threads_(device.compute_units) {}
 
 int64_t SimdMultiplier::slab_rows(int64_t m, int64_t k) const {
@@ -79,13 +74,23 @@ size_t SimdMultiplier::workspace_bytes(int64_t most_m, int64_t k) const {
 void SimdMultiplier::multiply(const Product& product, void* workspace) const {
   const int64_t rows = slab_rows(product.m(), product.k());
   for (int64_t first = 0; first < product.m(); first += rows) {
-    const Product slab = product.rows(first, std::min(rows, product.m() - first));
-    multiply_slab(slab.m() <= stream_rows_ ? stream_form(slab.a.dtype) : panel_form(), slab, workspace);
+    multiply_slab(product.rows(first, std::min(rows, product.m() - first)), workspace);
   }
 }
 
-void SimdMultiplier::multiply_slab(const Form& form, const Product& slab, void* workspace) const {
+// A stream takes a while to reach its speed, so tiles are few and equal: the same number for each thread.
+int64_t SimdMultiplier::stream_columns(const Product& slab) const {
+  const int64_t most = tiling_.scratch_floats() / std::min(slab.m(), tiling_.m) / kStreams * kStreams;
+  const int64_t bytes = slab.n() * slab.k() * size_of(slab.b.dtype);
+  const int64_t tiles = round_up(std::max(ceil_div(bytes, stream_bytes_), ceil_div(slab.n(), most)), threads_);
+  return round_up(ceil_div(slab.n(), tiles), kStreams);
+}
+
+void SimdMultiplier::multiply_slab(const Product& slab, void* workspace) const {
   const int64_t m = slab.m(), n = slab.n(), k = slab.k();
+  const bool streams = m <= stream_rows_;
+  const Form form = streams ? stream_form(slab.a.dtype) : panel_form();
+  const int64_t columns = streams ? stream_columns(slab) : tiling_.n;
   cpu::Scratch scratch(workspace);
   const Buffers buffers(scratch, tiling_, m, k, threads_);
   const auto scratch_of = [&](int worker) { return buffers.workers + worker * tiling_.scratch_floats(); };
@@ -96,11 +101,11 @@ void SimdMultiplier::multiply_slab(const Form& form, const Product& slab, void* 
                       });
 
   // Consecutive tasks share their rows of a, which therefore stay in each core's cache.
-  const int64_t tiles_across = ceil_div(n, tiling_.n);
+  const int64_t tiles_across = ceil_div(n, columns);
   const int64_t work = n * k * std::max<int64_t>(size_of(slab.b.dtype), m / cpu::kMultiplyAddsPerByte);
   cpu::parallel_tasks(threads_, ceil_div(m, tiling_.m) * tiles_across, work, [&](int64_t task, int worker) {
-    const int64_t row = task / tiles_across * tiling_.m, column = task % tiles_across * tiling_.n;
-    const Tile tile{row, std::min(tiling_.m, m - row), column, std::min(tiling_.n, n - column)};
+    const int64_t row = task / tiles_across * tiling_.m, column = task % tiles_across * columns;
+    const Tile tile{row, std::min(tiling_.m, m - row), column, std::min(columns, n - column)};
     form.multiply(slab, tiling_, buffers.packed, tile, scratch_of(worker));
   });
 }

@@ -33,10 +33,11 @@ class SimdMultiplier {
 
  private:
   int64_t slab_rows(int64_t m, int64_t k) const;
-  void multiply_slab(const Form& form, const Product& slab, void* workspace) const;
+  int64_t stream_columns(const Product& slab) const;
+  void multiply_slab(const Product& slab, void* workspace) const;
 
   Tiling tiling_;
-  int64_t stream_rows_;
+  int64_t stream_rows_, stream_bytes_;
   int threads_;
 };
 

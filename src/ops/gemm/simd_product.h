@@ -55,6 +55,8 @@ class RowScales {
 constexpr int64_t kPackUnit = 32;
 // The most rows of b in a register tile; every other count divides it.
 constexpr int64_t kMostTileRows = 12;
+// The stream form reads this many rows of b at once.
+constexpr int kStreams = 4;
 
 struct Tiling {
   int64_t m, n, k;
@@ -65,7 +67,7 @@ struct Tiling {
   int64_t scratch_floats() const { return m * n + kPackUnit * staged_stride(); }
 };
 
-// A task's part of out, at most Tiling::m by Tiling::n.
+// A task's part of out, at most Tiling::m by Tiling::n. In the stream form it may be as wide as the scratch can hold.
 struct Tile {
   int64_t first_row, rows, first_column, columns;
 };

@@ -1,6 +1,7 @@
 // Each output has one vector of partial sums, which takes k in order and is summed at the end. So its bits are the same
 // in every register tile, which is what deterministic problems need.
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/targets.h"
 #include "ops/gemm/simd_product.h"
@@ -20,7 +21,7 @@ using cpu::HWY_NAMESPACE::detail::decode_fp16;
 using cpu::HWY_NAMESPACE::detail::kHalves;
 
 constexpr int kStep = 2 * kLanes;
-constexpr int kColumns = 4;
+constexpr int kColumns = kStreams;
 constexpr int kMostRows = 3;
 
 struct Step {
@@ -70,76 +71,86 @@ void pack_row(const Product& product, int64_t row, float* to) {
   }
 }
 
+using Columns = std::array<const std::byte*, kColumns>;
+
 template <DType kType, int kRows>
-HWY_INLINE void add_step(const float* a, int64_t a_stride, const std::byte* const (&b)[kColumns], int64_t offset,
-                         float b_scale, Floats (&sums)[kRows][kColumns]) {
+HWY_INLINE void add_step(const float* a, int64_t a_stride, const Columns& b, int64_t offset,
+                         Floats (&sums)[kRows * kColumns]) {
 #pragma GCC unroll 4
   for (int column = 0; column < kColumns; ++column) {
     const Step weights = load_step<kType>(b[column] + offset);
 #pragma GCC unroll 6
     for (int i = 0; i < 2 * kRows; ++i) {
       const int half = i / kRows, row = i % kRows;
-      Floats inputs = load(a + row * a_stride + half * kLanes);
-      // The columns share their scale, so the compiler does this once for all of them.
-      if constexpr (is_fp8(kType)) inputs = hn::Mul(inputs, splat(b_scale));
-      sums[row][column] = hn::MulAdd(inputs, weights.halves[half], sums[row][column]);
+      Floats& sum = sums[row * kColumns + column];
+      sum = hn::MulAdd(load(a + row * a_stride + half * kLanes), weights.halves[half], sum);
     }
   }
 }
 
-// kRows packed rows of a, times kColumns rows of b.
+// Sets `sums` to the products of elements `first` to `end`.
 template <DType kType, int kRows>
-HWY_NOINLINE void multiply_rows(const Product& product, const float* a, int64_t first_column, float* out,
-                                int64_t out_stride) {
-  const int64_t k = product.k(), a_stride = round_up(k, kPackUnit), whole = k / kStep * kStep;
-  const RowScales scales = RowScales::of_b(product, first_column);
-  const auto scale_at = [&](int64_t position) { return is_fp8(kType) ? scales.at(position) : 1; };
-  const int64_t row_bytes = product.b.strides[0] * size_of(kType);
-  const std::byte* b[kColumns];
-  Floats sums[kRows][kColumns];
+HWY_INLINE void multiply_span(const float* a, int64_t a_stride, const Columns& b, int64_t first, int64_t end,
+                              Floats (&sums)[kRows * kColumns]) {
+#pragma GCC unroll 12
+  for (Floats& sum : sums) sum = hn::Zero(kFloats);
+  for (; first + kStep <= end; first += kStep)
+    add_step<kType, kRows>(a + first, a_stride, b, first * size_of(kType), sums);
+  if (HWY_LIKELY(first == end)) return;
+  PaddedStep<kType> last[kColumns];
 #pragma GCC unroll 4
-  for (int column = 0; column < kColumns; ++column) {
-    b[column] = product.b.as<std::byte>() + std::min(first_column + column, product.n() - 1) * row_bytes;
-#pragma GCC unroll 3
-    for (int row = 0; row < kRows; ++row) sums[row][column] = hn::Zero(kFloats);
-  }
+  for (int column = 0; column < kColumns; ++column) last[column].fill(b[column] + first * size_of(kType), end - first);
+  add_step<kType, kRows>(a + first, a_stride, {last[0].bytes, last[1].bytes, last[2].bytes, last[3].bytes}, 0, sums);
+}
 
-  // Rows are too short for the hardware to learn them as streams, so we fetch the next ones while we use these.
-  constexpr int kStepBytes = kColumns * kStep * size_of(kType);
-  uintptr_t ahead = reinterpret_cast<uintptr_t>(b[0]) + kColumns * row_bytes;
-  for (int64_t position = 0; position < whole; position += kStep, ahead += kStepBytes) {
-#pragma GCC unroll 4
-    for (int line = 0; line < kStepBytes; line += 64) __builtin_prefetch(reinterpret_cast<const void*>(ahead + line));
-    add_step<kType>(a + position, a_stride, b, position * size_of(kType), scale_at(position), sums);
-  }
-  if (whole < k) {
-    PaddedStep<kType> last[kColumns];
-#pragma GCC unroll 4
-    for (int column = 0; column < kColumns; ++column) {
-      last[column].fill(b[column] + whole * size_of(kType), k - whole);
-      b[column] = last[column].bytes;
+// kRows packed rows of a, times the rows `columns` of b. `out` is [kRows][kColumns].
+template <DType kType, int kRows>
+void multiply_rows(const Product& product, const float* a, const std::array<int64_t, kColumns>& columns, float* out) {
+  const int64_t k = product.k(), a_stride = round_up(k, kPackUnit);
+  const auto row_of_b = [&](int i) {
+    return product.b.as<std::byte>() + columns[i] * product.b.strides[0] * size_of(kType);
+  };
+  const Columns b{row_of_b(0), row_of_b(1), row_of_b(2), row_of_b(3)};
+  Floats totals[kRows * kColumns];
+  if constexpr (is_fp8(kType)) {
+    const auto scales_of = [&](int i) { return RowScales::of_b(product, columns[i]); };
+    const std::array scales{scales_of(0), scales_of(1), scales_of(2), scales_of(3)};
+    for (Floats& total : totals) total = hn::Zero(kFloats);
+    for (int64_t first = 0; first < k; first += product.block) {
+      Floats sums[kRows * kColumns];
+      multiply_span<kType, kRows>(a, a_stride, b, first, std::min(k, first + product.block), sums);
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows * kColumns; ++i) {
+        totals[i] = hn::MulAdd(sums[i], splat(scales[i % kColumns].at(first)), totals[i]);
+      }
     }
-    add_step<kType>(a + whole, a_stride, b, 0, scale_at(whole), sums);
+  } else {
+    multiply_span<kType, kRows>(a, a_stride, b, 0, k, totals);
   }
 #pragma GCC unroll 3
-  for (int row = 0; row < kRows; ++row) {
-    store_four_sums(sums[row][0], sums[row][1], sums[row][2], sums[row][3], out + row * out_stride);
+  for (int i = 0; i < kRows * kColumns; i += kColumns) {
+    store_four_sums(totals[i], totals[i + 1], totals[i + 2], totals[i + 3], out + i);
   }
 }
 
+// The register tile takes one row of b from each quarter of the tile. That makes four long streams, which the
+// hardware prefetches well; adjacent rows, each shorter than a page, come at little over half the speed.
 template <DType kType>
-void multiply_tile(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile, float* sums) {
+void multiply_tile(const Product& product, const Tiling&, const float* packed, const Tile& tile, float* sums) {
   constexpr std::array kByRows{multiply_rows<kType, 1>, multiply_rows<kType, 2>, multiply_rows<kType, kMostRows>};
-  const int64_t a_stride = round_up(product.k(), kPackUnit);
-  for (int64_t column = 0; column < tile.columns; column += kColumns) {
-    for (int64_t row = 0; row < tile.rows; row += kMostRows) {
-      kByRows[std::min<int64_t>(kMostRows, tile.rows - row) - 1](product, packed + (tile.first_row + row) * a_stride,
-                                                                 tile.first_column + column,
-                                                                 sums + row * tiling.n + column, tiling.n);
+  const int64_t a_stride = round_up(product.k(), kPackUnit), quarter = ceil_div(tile.columns, kColumns);
+  for (int64_t i = 0; i < quarter; ++i) {
+    const auto column = [&](int part) { return tile.first_column + std::min(i + part * quarter, tile.columns - 1); };
+    const std::array columns{column(0), column(1), column(2), column(3)};
+    for (int64_t first = 0; first < tile.rows; first += kMostRows) {
+      const int64_t rows = std::min<int64_t>(kMostRows, tile.rows - first);
+      float out[kMostRows * kColumns];
+      kByRows[rows - 1](product, packed + (tile.first_row + first) * a_stride, columns, out);
+      for (int j = 0; j < rows * kColumns; ++j) sums[(first * kColumns + j) * quarter + i] = out[j];
     }
   }
   for (int64_t row = 0; row < tile.rows; ++row) {
-    narrow(sums + row * tiling.n, tile.columns, product.out.dtype,
+    narrow(sums + row * kColumns * quarter, tile.columns, product.out.dtype,
            product.out.address(tile.first_row + row, tile.first_column));
   }
 }
