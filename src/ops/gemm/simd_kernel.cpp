@@ -17,7 +17,7 @@ class SimdLauncher final : public Launcher {
   }
 
   void launch(const Call& call, const Sizes&) const override {
-    Product product{.a = call[kA], .b = call[kB], .out = call[kOut], .block = shape_.block};
+    simd::Product product{.a = call[kA], .b = call[kB], .out = call[kOut], .block = shape_.block};
     if (shape_.scaled()) {
       product.a_scales = call[kAScales];
       product.b_scales = call[kBScales];
@@ -27,25 +27,25 @@ class SimdLauncher final : public Launcher {
 
  private:
   Shape shape_;
-  SimdMultiplier multiplier_;
+  simd::Multiplier multiplier_;
 };
 
 class SimdKernel final : public Kernel {
  public:
-  SimdKernel() : Kernel({"gemm_simd", Tier::simd, 1, SimdMultiplier::parameters()}) {}
+  SimdKernel() : Kernel({"gemm_simd", Tier::simd, 1, simd::Multiplier::parameters()}) {}
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     const Shape shape(problem, device.target);
-    return SimdMultiplier::default_params(shape.m, shape.n, shape.dtype, device);
+    return simd::Multiplier::default_params(shape.m, shape.n, shape.dtype, device);
   }
 
   std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
                                        const DeviceInfo& device) const override {
-    return SimdMultiplier::why_unfit(params, Shape(problem, device.target).dtype, device);
+    return simd::Multiplier::why_unfit(params, Shape(problem, device.target).dtype, device);
   }
 
   Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const override {
-    const auto run = SimdMultiplier::small_run(params, problem.integer("m"));
+    const auto run = simd::Multiplier::small_run(params, problem.integer("m"));
     return {with_sizes(problem, device.target, run.m, run.n, run.k), run.params};
   }
 

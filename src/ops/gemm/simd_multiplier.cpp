@@ -7,7 +7,7 @@
 #include "backends/cpu/scratch.h"
 #include "core/problem.h"
 
-namespace tilewright::gemm {
+namespace tilewright::gemm::simd {
 namespace {
 
 // Rows of a are packed a slab at a time, which bounds the workspace and keeps the slab in the last-level cache.
@@ -24,12 +24,12 @@ struct Buffers {
 
 }  // namespace
 
-std::vector<ParameterSpec> SimdMultiplier::parameters() {
+std::vector<ParameterSpec> Multiplier::parameters() {
   return {{"stream_rows", {6, 12, 24, 48}}, {"stream_kib", {256, 1024, 4096}}, {"tile_m", {32, 64, 128, 256}},
           {"tile_n", {24, 48, 96, 192}},    {"tile_k", {256, 512, 1024}},      {"bf16_pairs", {0, 1}}};
 }
 
-Params SimdMultiplier::default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device) {
+Params Multiplier::default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device) {
   constexpr int64_t kTileM = 128;
   // Wide tiles reuse more of a, but a thread that has few of them waits long for the last one.
   constexpr int64_t kTasksPerThread = 8;
@@ -39,14 +39,14 @@ Params SimdMultiplier::default_params(int64_t m, int64_t n, DType dtype, const D
           {"tile_n", tile_n},  {"tile_k", 512},      {"bf16_pairs", dtype == DType::bf16 && cpu::has_bf16_dot()}};
 }
 
-std::optional<std::string> SimdMultiplier::why_unfit(const Params& params, DType dtype, const DeviceInfo& device) {
+std::optional<std::string> Multiplier::why_unfit(const Params& params, DType dtype, const DeviceInfo& device) {
   if (params.at("bf16_pairs") == 0) return std::nullopt;
   if (dtype != DType::bf16) return "bf16_pairs needs bf16 operands";
   if (device.target.arch == "avx512" && !cpu::has_bf16_dot()) return "bf16_pairs needs AVX512-BF16";
   return std::nullopt;
 }
 
-SimdMultiplier::SmallRun SimdMultiplier::small_run(Params params, int64_t m) {
+Multiplier::SmallRun Multiplier::small_run(Params params, int64_t m) {
   params["tile_m"] = 32;
   params["tile_n"] = 24;
   params["tile_k"] = 256;
@@ -54,24 +54,24 @@ SimdMultiplier::SmallRun SimdMultiplier::small_run(Params params, int64_t m) {
   return {m <= stream_rows ? std::min<int64_t>(stream_rows, 5) : 35, 35, 267, std::move(params)};
 }
 
-SimdMultiplier::SimdMultiplier(const Params& params, bool deterministic, const DeviceInfo& device)
+Multiplier::Multiplier(const Params& params, bool deterministic, const DeviceInfo& device)
     : tiling_{params.at("tile_m"), params.at("tile_n"), params.at("tile_k"), params.at("bf16_pairs") != 0},
       stream_rows_(deterministic ? kLargestSize : params.at("stream_rows")),
       stream_bytes_(params.at("stream_kib") * 1024),
       threads_(device.compute_units) {}
 
-int64_t SimdMultiplier::slab_rows(int64_t m, int64_t k) const {
+int64_t Multiplier::slab_rows(int64_t m, int64_t k) const {
   const int64_t tile_bytes = tiling_.m * std::max<int64_t>(k, 1) * static_cast<int64_t>(sizeof(float));
   return std::min(m, ceil_div(kSlabBytes, tile_bytes) * tiling_.m);
 }
 
-size_t SimdMultiplier::workspace_bytes(int64_t most_m, int64_t k) const {
+size_t Multiplier::workspace_bytes(int64_t most_m, int64_t k) const {
   cpu::Scratch scratch;
   [[maybe_unused]] const Buffers buffers(scratch, tiling_, slab_rows(most_m, k), k, threads_);
   return scratch.bytes();
 }
 
-void SimdMultiplier::multiply(const Product& product, void* workspace) const {
+void Multiplier::multiply(const Product& product, void* workspace) const {
   const int64_t rows = slab_rows(product.m(), product.k());
   for (int64_t first = 0; first < product.m(); first += rows) {
     multiply_slab(product.rows(first, std::min(rows, product.m() - first)), workspace);
@@ -79,14 +79,14 @@ void SimdMultiplier::multiply(const Product& product, void* workspace) const {
 }
 
 // A stream takes a while to reach its speed, so tiles are few and equal: the same number for each thread.
-int64_t SimdMultiplier::stream_columns(const Product& slab) const {
+int64_t Multiplier::stream_columns(const Product& slab) const {
   const int64_t most = tiling_.scratch_floats() / std::min(slab.m(), tiling_.m) / kStreams * kStreams;
   const int64_t bytes = slab.n() * slab.k() * size_of(slab.b.dtype);
   const int64_t tiles = round_up(std::max(ceil_div(bytes, stream_bytes_), ceil_div(slab.n(), most)), threads_);
   return round_up(ceil_div(slab.n(), tiles), kStreams);
 }
 
-void SimdMultiplier::multiply_slab(const Product& slab, void* workspace) const {
+void Multiplier::multiply_slab(const Product& slab, void* workspace) const {
   const int64_t m = slab.m(), n = slab.n(), k = slab.k();
   const bool streams = m <= stream_rows_;
   const Form form = streams ? stream_form(slab.a.dtype) : panel_form();
@@ -110,4 +110,4 @@ void SimdMultiplier::multiply_slab(const Product& slab, void* workspace) const {
   });
 }
 
-}  // namespace tilewright::gemm
+}  // namespace tilewright::gemm::simd

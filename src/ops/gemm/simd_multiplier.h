@@ -8,10 +8,10 @@
 #include "ops/gemm/simd_product.h"
 #include "ops/kernel.h"
 
-namespace tilewright::gemm {
+namespace tilewright::gemm::simd {
 
 // Multiplies on the cpu device's threads. Every op that is made of GEMMs uses it, and takes its parameters.
-class SimdMultiplier {
+class Multiplier {
  public:
   static std::vector<ParameterSpec> parameters();
   static Params default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device);
@@ -26,7 +26,7 @@ class SimdMultiplier {
   static SmallRun small_run(Params params, int64_t m);
 
   // If `deterministic`, a row's bits depend on neither the other rows, nor the threads, nor `params`.
-  SimdMultiplier(const Params& params, bool deterministic, const DeviceInfo& device);
+  Multiplier(const Params& params, bool deterministic, const DeviceInfo& device);
 
   size_t workspace_bytes(int64_t most_m, int64_t k) const;
   void multiply(const Product& product, void* workspace) const;
@@ -41,4 +41,4 @@ class SimdMultiplier {
   int threads_;
 };
 
-}  // namespace tilewright::gemm
+}  // namespace tilewright::gemm::simd

@@ -12,7 +12,7 @@
 #include "backends/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace tilewright::gemm::HWY_NAMESPACE {
+namespace tilewright::gemm::simd::HWY_NAMESPACE {
 namespace {
 
 using namespace cpu::HWY_NAMESPACE;
@@ -105,16 +105,16 @@ void multiply_panels(const Product& product, const Tiling& tiling, const float* 
 }
 
 }  // namespace
-}  // namespace tilewright::gemm::HWY_NAMESPACE
+}  // namespace tilewright::gemm::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tilewright::gemm {
+namespace tilewright::gemm::simd {
 
 HWY_EXPORT(pack_panels);
 HWY_EXPORT(multiply_panels);
 
 Form panel_form() { return {HWY_DYNAMIC_DISPATCH(pack_panels), HWY_DYNAMIC_DISPATCH(multiply_panels)}; }
 
-}  // namespace tilewright::gemm
+}  // namespace tilewright::gemm::simd
 #endif

@@ -5,8 +5,8 @@
 #include "core/arithmetic.h"
 #include "core/tensor.h"
 
-// What SimdMultiplier and its two forms share.
-namespace tilewright::gemm {
+// What Multiplier and its two forms share.
+namespace tilewright::gemm::simd {
 
 // The tensors of one GEMM, as operands.h describes them.
 struct Product {
@@ -85,4 +85,4 @@ Form stream_form(DType type);
 // For many rows: outer products of panels of a with a few widened rows of b.
 Form panel_form();
 
-}  // namespace tilewright::gemm
+}  // namespace tilewright::gemm::simd

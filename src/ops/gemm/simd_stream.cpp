@@ -13,7 +13,7 @@
 #include "backends/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace tilewright::gemm::HWY_NAMESPACE {
+namespace tilewright::gemm::simd::HWY_NAMESPACE {
 namespace {
 
 using namespace cpu::HWY_NAMESPACE;
@@ -171,15 +171,15 @@ Form stream_form_for(DType type) {
 }
 
 }  // namespace
-}  // namespace tilewright::gemm::HWY_NAMESPACE
+}  // namespace tilewright::gemm::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace tilewright::gemm {
+namespace tilewright::gemm::simd {
 
 HWY_EXPORT(stream_form_for);
 
 Form stream_form(DType type) { return HWY_DYNAMIC_DISPATCH(stream_form_for)(type); }
 
-}  // namespace tilewright::gemm
+}  // namespace tilewright::gemm::simd
 #endif
