@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "configs/misses.h"
 #include "core/log.h"
 #include "core/strings.h"
 #include "ops/checking/check.h"
@@ -82,6 +83,12 @@ void warn_of_failures(const Runtime& runtime, const PlannedBucket& planned) {
   }
 }
 
+bool is_tuning_miss(const PlannedBucket& planned, const PlanOptions& options) {
+  const Problem& problem = planned.bucket.problem;
+  const bool looked_up = options.use_tuned && !options.config && op_of(problem).is_tunable(problem);
+  return looked_up && planned.chosen().rung != Rung::exact;
+}
+
 PlannedBucket plan_bucket(Runtime& runtime, Bucket bucket, const PlanOptions& options) {
   PlannedBucket planned{.bucket = std::move(bucket)};
   ErrorKind kind = options.config ? ErrorKind::invalid_input : ErrorKind::unsupported;
@@ -100,6 +107,7 @@ PlannedBucket plan_bucket(Runtime& runtime, Bucket bucket, const PlanOptions& op
     planned.tried.push_back(std::move(candidate));
     if (planned.launcher) {
       warn_of_failures(runtime, planned);
+      if (is_tuning_miss(planned, options)) record_miss(planned.bucket.problem.line());
       return planned;
     }
   }
