@@ -1,0 +1,1 @@
+tilewright_module(tuner PUBLIC tilewright_ops)

@@ -1,0 +1,80 @@
+#include "tuner/audit.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/device_info.h"
+#include "core/strings.h"
+#include "ops/ladder.h"
+#include "ops/op.h"
+#include "ops/registry.h"
+
+namespace tilewright::tuner {
+namespace {
+
+std::optional<DeviceInfo> describe_cpu(std::string_view key) {
+  const auto fields = split(key, '-');
+  if (fields.size() < 3 || !fields.back().ends_with('t') || key != to_lower(key)) return std::nullopt;
+  const auto threads = parse_integer(fields.back().substr(0, fields.back().size() - 1));
+  if (!threads || *threads < 1 || *threads > kLargestSize) return std::nullopt;
+  return DeviceInfo{.name = "cpu",
+                    .target = {.arch = std::string(fields.front())},
+                    .key = std::string(key),
+                    .compute_units = static_cast<int>(*threads)};
+}
+
+DeviceInfo device_of(std::string_view key) {
+  if (key.empty() || key.find('/') != std::string_view::npos) {
+    fail(ErrorKind::invalid_input, "a config file belongs at DEVICE_KEY/OP.json within the folder");
+  }
+  if (find_target(arch_of_key(key))) {
+    DeviceInfo gpu = describe_gpu(key);
+    if (gpu.key != key) fail(ErrorKind::invalid_input, "no device has the key {}; is it {}?", in_quotes(key), gpu.key);
+    return gpu;
+  }
+  if (auto cpu = describe_cpu(key)) return *cpu;
+  fail(ErrorKind::invalid_input, "{} is not a device key; `tilewright devices` prints them", in_quotes(key));
+}
+
+std::string first_line(std::string_view text) { return std::string(text.substr(0, text.find('\n'))); }
+
+AuditedEntry audit_entry(const TunedEntry& entry, const Op& op, const DeviceInfo& device) {
+  std::string reason;
+  try {
+    const Problem problem = parse_problem(entry.problem);
+    if (problem.op() != op.name()) problem.refuse(fmt::format("it is in the file of {}", op.name()));
+    if (!op.is_tunable(problem)) problem.refuse("tuned entries don't apply to this problem");
+    ConfigDatabase no_configs({}, {});
+    reason = list_candidates(problem, device, no_configs, {.config = entry.config}).front().passed_over;
+  } catch (const Error& error) {
+    return {entry, Standing::invalid, first_line(error.what())};
+  }
+  constexpr std::string_view kStale = "stale: ";
+  if (reason.starts_with(kStale)) return {entry, Standing::stale, reason.substr(kStale.size())};
+  return {entry, reason.empty() ? Standing::ok : Standing::invalid, reason};
+}
+
+}  // namespace
+
+std::string_view name_of(Standing standing) {
+  constexpr std::array<std::string_view, 3> kNames{"ok", "stale", "invalid"};
+  return kNames.at(static_cast<size_t>(standing));
+}
+
+std::vector<AuditedEntry> audit(const ConfigFile& file) {
+  DeviceInfo device;
+  const Op* op = nullptr;
+  try {
+    device = device_of(file.device_key);
+    op = &op_named(file.op);
+  } catch (const Error& error) {
+    fail(ErrorKind::invalid_input, "{}: no lookup can reach it: {}", file.name(), error.what());
+  }
+  const std::vector<TunedEntry> entries = read_entries(file);
+  std::vector<AuditedEntry> audited(entries.size());
+  std::ranges::transform(entries, audited.begin(),
+                         [&](const TunedEntry& entry) { return audit_entry(entry, *op, device); });
+  return audited;
+}
+
+}  // namespace tilewright::tuner

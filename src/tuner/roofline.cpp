@@ -1,0 +1,65 @@
+#include "tuner/roofline.h"
+
+#include <algorithm>
+
+#include "backends/cpu/peaks.h"
+#include "ops/registry.h"
+#include "tuner/workload.h"
+
+namespace tilewright::tuner {
+namespace {
+
+constexpr double kMicrosecondsPerSecond = 1e6;
+
+double measure_copy_bandwidth(Device& device) {
+  constexpr int64_t kLeastBytes = int64_t{256} << 20;
+  const DeviceInfo& info = device.info();
+  const size_t bytes = std::min(std::max(kLeastBytes, 8 * info.last_level_cache_bytes), info.memory_bytes / 8);
+  const OwnedStream stream(device);
+  const DeviceBuffer from(device, bytes);
+  const DeviceBuffer to(device, bytes);
+  device.fill(from.data(), 0x5a, bytes, stream.get());
+  std::vector<double> times(kFewestSamples);
+  std::ranges::generate(times, [&] {
+    return device.time_us(stream.get(),
+                          [&] { device.copy_within_device(to.data(), from.data(), bytes, stream.get()); });
+  });
+  return 2 * bytes * kMicrosecondsPerSecond / std::ranges::min(times);
+}
+
+double measure_gemm_rate(Runtime& runtime, DType multiplied) {
+  const DType type = size_of(multiplied) <= 2 ? multiplied : DType::bf16;
+  const Problem gemm = parse_problem(fmt::format("gemm:m=4096,n=4096,k=4096,dtype={}", name_of(type)));
+  Workload workload(runtime.device());
+  const Estimate time = time_plan(workload, prepare(runtime, gemm, {.largest_bucket_only = true}));
+  return op_of(gemm).work(gemm, runtime.info().target).flops * kMicrosecondsPerSecond / time.low;
+}
+
+}  // namespace
+
+double Roofline::bytes_per_second() {
+  if (!bytes_per_second_) {
+    const bool on_cpu = runtime_.info().platform == Platform::cpu;
+    bytes_per_second_ =
+        on_cpu ? cpu::measure_read_bandwidth(runtime_.info()) : measure_copy_bandwidth(runtime_.device());
+  }
+  return *bytes_per_second_;
+}
+
+double Roofline::flops_per_second(DType multiplied) {
+  if (!flops_per_second_.contains(multiplied)) {
+    const bool on_cpu = runtime_.info().platform == Platform::cpu;
+    const double rate =
+        on_cpu ? cpu::measure_peak_flops(runtime_.info(), multiplied) : measure_gemm_rate(runtime_, multiplied);
+    flops_per_second_.emplace(multiplied, rate);
+  }
+  return flops_per_second_.at(multiplied);
+}
+
+Roofline::Bound Roofline::bound(const Work& work) {
+  const double memory_seconds = work.bytes / bytes_per_second();
+  const double compute_seconds = work.flops == 0 ? 0 : work.flops / flops_per_second(work.multiplied);
+  return {std::max(memory_seconds, compute_seconds) * kMicrosecondsPerSecond, memory_seconds >= compute_seconds};
+}
+
+}  // namespace tilewright::tuner

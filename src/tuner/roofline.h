@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "ops/op.h"
+#include "ops/runtime.h"
+
+namespace tilewright::tuner {
+
+// What a device was seen to do at best. Each limit is measured once, when it is first needed.
+class Roofline {
+ public:
+  explicit Roofline(Runtime& runtime) : runtime_(runtime) {}
+
+  // On `cpu`, of reading; on a GPU, of a copy, counting both directions.
+  double bytes_per_second();
+  // On `cpu`, of the multiply-add units; on a GPU, of this library's own GEMM at a large size.
+  double flops_per_second(DType multiplied);
+
+  struct Bound {
+    double time_us = 0;
+    bool by_memory = true;
+  };
+  // The least time that the work could take.
+  Bound bound(const Work& work);
+
+ private:
+  Runtime& runtime_;
+  std::optional<double> bytes_per_second_;
+  std::map<DType, double> flops_per_second_;
+};
+
+}  // namespace tilewright::tuner

@@ -1,0 +1,105 @@
+#include "tuner/workload.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/arithmetic.h"
+#include "ops/op.h"
+#include "ops/registry.h"
+
+namespace tilewright::tuner {
+namespace {
+
+constexpr int64_t kOperandAlignment = 256;
+// Far above the resolution of any timer, and short enough to slip between a busy machine's interruptions.
+constexpr double kShortestSampleUs = 300;
+constexpr double kMostLaunchesPerSample = 256;
+
+size_t room_for(const HostTensor& tensor) { return round_up(std::ssize(tensor.storage()), kOperandAlignment); }
+
+size_t count_copies(const DeviceInfo& device, double touched_bytes, double copy_bytes) {
+  constexpr double kMostCopies = 1 << 14;
+  const double cold_bytes = 2.0 * device.last_level_cache_bytes;
+  const double wanted = std::ceil(cold_bytes / std::clamp(touched_bytes, 1.0, copy_bytes));
+  const double affordable = std::min(2 * cold_bytes, device.memory_bytes / 4.0) / copy_bytes;
+  return static_cast<size_t>(std::clamp(std::min(wanted, affordable), 1.0, kMostCopies));
+}
+
+}  // namespace
+
+void Workload::reserve(DeviceBuffer& buffer, size_t bytes) {
+  if (buffer.bytes() >= bytes) return;
+  device_.synchronize(stream_.get());
+  buffer = {};  // first, so that both need not fit
+  // Room to spare saves the next problem, which is often a little larger, from faulting every page in again.
+  buffer = DeviceBuffer(device_, bytes + bytes / 8);
+}
+
+void Workload::load(const Problem& problem, const TestCase& inputs) {
+  const size_t operands = inputs.operands.size();
+  size_t copy_bytes = 0;
+  for (const HostTensor& tensor : inputs.operands) copy_bytes += room_for(tensor);
+  const DeviceInfo& info = device_.info();
+  const size_t copies = count_copies(info, op_of(problem).work(problem, info.target).bytes, copy_bytes);
+  reserve(operands_, copies * copy_bytes);
+  views_.assign(copies * operands, {});
+  calls_.assign(copies, {.scalars = inputs.scalars, .stream = stream_.get()});
+  next_call_ = 0;
+
+  std::byte* first = operands_.data();
+  for (size_t operand = 0; operand < operands; ++operand) {
+    const HostTensor& tensor = inputs.operands[operand];
+    if (!tensor.present()) continue;
+    device_.copy_to_device(first, tensor.storage().data(), tensor.storage().size(), stream_.get());
+    for (size_t copy = 0; copy < copies; ++copy) {
+      Tensor& view = views_[copy * operands + operand] = tensor.view_in(first + copy * copy_bytes);
+      calls_[copy].operands[operand] = &view;
+    }
+    first += room_for(tensor);
+  }
+  for (size_t done = 1; done < copies; done *= 2) {
+    device_.copy_within_device(operands_.data() + done * copy_bytes, operands_.data(),
+                               std::min(done, copies - done) * copy_bytes, stream_.get());
+  }
+  device_.synchronize(stream_.get());
+}
+
+double Workload::time_launches(const Plan& plan, int launches) {
+  const double total_us = device_.time_us(stream_.get(), [&] {
+    for (int launch = 0; launch < launches; ++launch) {
+      Call& call = calls_[next_call_++ % calls_.size()];
+      call.workspace = workspace_.data();
+      call.workspace_bytes = workspace_.bytes();
+      plan.launch(call);
+    }
+  });
+  // A timer may read zero for an empty problem, and times are divided by.
+  constexpr double kNanosecond = 1e-3;
+  return std::max(total_us / launches, kNanosecond);
+}
+
+Sampler Workload::sampler(const Plan& plan) {
+  reserve(workspace_, plan.workspace_bytes());
+  // The first launch pays for cold code and sleeping threads, which matters only if launches are short.
+  constexpr double kLongLaunchUs = 20e3;
+  double launch_us = time_launches(plan, 1);
+  if (launch_us < kLongLaunchUs) launch_us = std::min(launch_us, time_launches(plan, 1));
+  const int launches = static_cast<int>(std::min(std::ceil(kShortestSampleUs / launch_us), kMostLaunchesPerSample));
+  return [this, &plan, launches] { return time_launches(plan, launches); };
+}
+
+Estimate time_plan(Workload& workload, const Plan& plan) {
+  constexpr double kEnoughUs = 100e3;
+  constexpr int kMostSamples = 201;
+  const Problem& problem = plan.problem();
+  workload.load(problem, op_of(problem).make_case(problem, plan.device().info().target, 0));
+  const Sampler sample = workload.sampler(plan);
+  std::vector<double> samples;
+  double total_us = 0;
+  while (samples.size() < kFewestSamples || (total_us < kEnoughUs && samples.size() < kMostSamples)) {
+    total_us += samples.emplace_back(sample());
+  }
+  return estimate(std::move(samples));
+}
+
+}  // namespace tilewright::tuner

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backends/device.h"
+#include "ops/checking/test_case.h"
+#include "ops/plan.h"
+#include "tuner/statistics.h"
+
+namespace tilewright::tuner {
+
+// The operands of one problem at a time, in enough copies that a launch finds none of its own in the caches, as in a
+// model whose other layers have run since. The memory is kept from one problem to the next.
+class Workload {
+ public:
+  explicit Workload(Device& device) : device_(device), stream_(device) {}
+
+  void load(const Problem& problem, const TestCase& inputs);
+  // Warms the plan up. The result gives the time of one launch, and is good while the plan and this load last.
+  Sampler sampler(const Plan& plan);
+
+  size_t copies() const { return calls_.size(); }
+
+ private:
+  double time_launches(const Plan& plan, int launches);
+  void reserve(DeviceBuffer& buffer, size_t bytes);
+
+  Device& device_;
+  OwnedStream stream_;
+  DeviceBuffer operands_;
+  DeviceBuffer workspace_;
+  std::vector<Tensor> views_;
+  std::vector<Call> calls_;
+  size_t next_call_ = 0;
+};
+
+// The time of one launch of the plan's own problem, with cold caches.
+Estimate time_plan(Workload& workload, const Plan& plan);
+
+}  // namespace tilewright::tuner
