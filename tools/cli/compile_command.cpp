@@ -37,8 +37,8 @@ class CompileCommand final : public Command {
   }
 
   ExitStatus run() override {
-    const std::vector<Problem> problems = problems_.read();
     const DeviceInfo card = describe_gpu(target_);
+    const std::vector<Problem> problems = problems_.read(card.platform);
     return for_each_problem(problems, [&](const Problem& problem) { compile(problem, card); });
   }
 

@@ -57,6 +57,10 @@ void Table::print() {
   }
 }
 
+std::string describe_device(const DeviceInfo& device) {
+  return printable(fmt::format("{}: {} ({})", device.name, device.label, device.key));
+}
+
 std::string format_time(double microseconds) {
   const auto in_unit = [](double value, std::string_view unit) {
     return fmt::format("{:.{}f} {}", value, value < 10 ? 2 : value < 100 ? 1 : 0, unit);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/device_info.h"
 #include "core/strings.h"
 
 namespace tilewright::cli {
@@ -78,6 +79,8 @@ class Table {
   bool titles_pending_ = false;
 };
 
+// Its name, label and key.
+std::string describe_device(const DeviceInfo& device);
 // Like "12.3 us" or "4.56 ms".
 std::string format_time(double microseconds);
 

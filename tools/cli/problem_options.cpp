@@ -4,6 +4,7 @@
 
 #include "core/files.h"
 #include "core/strings.h"
+#include "engine/model_problems.h"
 #include "ops/registry.h"
 
 namespace tilewright::cli {
@@ -38,13 +39,18 @@ void read_problem_file(const std::string& file, std::vector<Problem>& problems) 
 void ProblemOptions::declare(Options& options) {
   options.texts("PROBLEM", lines_, "A problem line, such as gemm:m=7,n=2112,k=7168");
   options.texts("--file F", files_, "Problem lines, one a line, with # comments; - is standard input");
+  options.text("--model M", model_, "The problems of a model, from its folder or hub name; only config.json is read");
+  declare_limits(options, limits_);
 }
 
-std::vector<Problem> ProblemOptions::read() const {
+std::vector<Problem> ProblemOptions::read(Platform platform) const {
   std::vector<Problem> problems;
   problems.reserve(lines_.size());
   for (const std::string& line : lines_) problems.push_back(parse_problem(line));
   for (const std::string& file : files_) read_problem_file(file, problems);
+  if (model_) {
+    for (Problem& problem : model_problems(*model_, platform, limits_)) problems.push_back(std::move(problem));
+  }
   if (!problems.empty()) return problems;
   if (!files_.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files_, ", ")));
   fail(ErrorKind::invalid_input, "no problem is named; give a line like gemm:m=7,n=2112,k=7168, --file F or --model M");
@@ -66,6 +72,18 @@ void declare_config(Options& options, PlanOptions& plan) {
   options.custom(
       "--config C", [&plan](const std::string& text) { plan.config = Config::parse(text); },
       "Use this config, KERNEL:NAME=NUMBER,...; missing parameters take their defaults");
+}
+
+void declare_all_buckets(Options& options, bool& all_buckets) {
+  options.flag("--all-buckets", all_buckets, "Also take each smaller size bucket of a problem");
+}
+
+std::vector<Problem> all_buckets_of(const std::vector<Problem>& problems, const Target& target) {
+  std::vector<Problem> all;
+  for (const Problem& problem : problems) {
+    for (Bucket& bucket : buckets_of(problem, target)) all.push_back(std::move(bucket.problem));
+  }
+  return all;
 }
 
 ExitStatus for_each_problem(const std::vector<Problem>& problems, const std::function<void(const Problem&)>& action) {
