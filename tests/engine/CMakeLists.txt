@@ -1,0 +1,5 @@
+tilewright_test(engine tilewright_engine)
+
+add_executable(forced_logits forced_logits.cpp)
+target_link_libraries(forced_logits PRIVATE tilewright_engine)
+set_target_properties(forced_logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -1,0 +1,215 @@
+#include "engine/scheduler.h"
+
+#include <gmock/gmock.h>
+
+#include <map>
+#include <numeric>
+#include <random>
+
+#include "tests/support/environment.h"
+
+namespace tilewright {
+namespace {
+
+using test::error_of;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr TokenId kVocabulary = 1000;
+constexpr int64_t kModelContext = 1 << 20;
+
+// A model whose next token depends on every token before it, in order.
+TokenId next_token(std::span<const TokenId> tokens) {
+  return std::accumulate(tokens.begin(), tokens.end(), 7, [](int sum, int id) { return (sum * 31 + id) % 997; });
+}
+
+std::vector<TokenId> continuation(std::vector<TokenId> tokens, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) tokens.push_back(next_token(tokens));
+  return {tokens.end() - count, tokens.end()};
+}
+
+std::vector<TokenId> counting(int length, TokenId first = 1) {
+  std::vector<TokenId> tokens(length);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
+
+// Runs that model over a paged cache of tokens, so that a wrong page or position changes an answer.
+class Simulation {
+ public:
+  explicit Simulation(const EngineLimits& asked, std::vector<TokenId> end_tokens = {})
+      : limits(asked.resolved(kModelContext)),
+        scheduler(limits, std::move(end_tokens)),
+        cache_(limits.cache_pages * limits.page, -1) {}
+
+  // Each item's count of tokens.
+  std::vector<int64_t> step() {
+    const Batch& batch = scheduler.schedule();
+    std::vector<int64_t> counts;
+    std::vector<SampledToken> sampled;
+    for (const BatchItem& item : batch) {
+      EXPECT_FALSE(item.tokens.empty());
+      counts.push_back(std::ssize(item.tokens));
+      if (item.first_position == 0) ++starts[item.request];
+      for (int64_t i = 0; i < counts.back(); ++i) slot(item, item.first_position + i) = item.tokens[i];
+    }
+    for (const BatchItem& item : batch) {
+      if (item.samples) sampled.push_back({next_token(cached_tokens(item))});
+    }
+    EXPECT_LE(std::ssize(batch), limits.sequences);
+    EXPECT_LE(std::accumulate(counts.begin(), counts.end(), int64_t{0}), limits.step_tokens);
+    for (const Output& output : scheduler.commit(sampled)) {
+      EXPECT_FALSE(finishes.contains(output.request));
+      answers[output.request].push_back(output.token.id);
+      if (output.finish) finishes[output.request] = *output.finish;
+    }
+    return counts;
+  }
+
+  void finish() {
+    while (!scheduler.idle()) ASSERT_THAT(step(), testing::Not(IsEmpty()));
+    EXPECT_EQ(scheduler.free_pages(), limits.cache_pages);
+  }
+
+  EngineLimits limits;
+  Scheduler scheduler;
+  std::map<RequestId, std::vector<TokenId>> answers;
+  std::map<RequestId, Finish> finishes;
+  std::map<RequestId, int> starts;
+
+ private:
+  TokenId& slot(const BatchItem& item, int64_t position) {
+    EXPECT_LT(position / limits.page, std::ssize(item.pages));
+    return cache_.at(item.pages[position / limits.page] * limits.page + position % limits.page);
+  }
+
+  std::vector<TokenId> cached_tokens(const BatchItem& item) {
+    std::vector<TokenId> tokens(item.end_position());
+    for (int64_t position = 0; position < item.end_position(); ++position) tokens[position] = slot(item, position);
+    return tokens;
+  }
+
+  std::vector<TokenId> cache_;
+};
+
+TEST(Scheduler, PrefillsALongPromptInChunksAndSamplesOnlyAfterTheLast) {
+  Simulation run({.step_tokens = 8});
+  run.scheduler.add({counting(19), 2});
+  EXPECT_THAT(run.step(), ElementsAre(8));
+  EXPECT_THAT(run.step(), ElementsAre(8));
+  EXPECT_THAT(run.answers, IsEmpty());
+  EXPECT_THAT(run.step(), ElementsAre(3));
+  EXPECT_THAT(run.step(), ElementsAre(1));
+  EXPECT_TRUE(run.scheduler.idle());
+  EXPECT_EQ(run.answers[0], continuation(counting(19), 2));
+}
+
+TEST(Scheduler, KeepsDecodingWhileANewPromptIsPrefilled) {
+  Simulation run({.step_tokens = 8});
+  run.scheduler.add({counting(3), 10});
+  EXPECT_THAT(run.step(), ElementsAre(3));
+  run.scheduler.add({counting(10), 10});
+  run.scheduler.add({counting(2), 10});
+  EXPECT_THAT(run.step(), ElementsAre(1, 7));
+  EXPECT_THAT(run.step(), ElementsAre(1, 3, 2));
+  EXPECT_THAT(run.step(), ElementsAre(1, 1, 1));
+}
+
+TEST(Scheduler, StartsAWaitingRequestAsSoonAsAnotherFinishes) {
+  Simulation run({.sequences = 2});
+  for (const int max_tokens : {1, 5, 5}) run.scheduler.add({counting(4), max_tokens});
+  EXPECT_THAT(run.step(), ElementsAre(4, 4));
+  EXPECT_THAT(run.step(), ElementsAre(1, 4));
+}
+
+TEST(Scheduler, StopsAtAnEndTokenUnlessToldToIgnoreIt) {
+  const std::vector<TokenId> answer = continuation(counting(4), 6);
+  Simulation run({}, {kVocabulary - 1, answer[2]});
+  run.scheduler.add({counting(4), 6});
+  run.scheduler.add({.prompt = counting(4), .max_tokens = 6, .ignore_eos = true});
+  run.finish();
+  EXPECT_EQ(run.answers[0], continuation(counting(4), 3));
+  EXPECT_EQ(run.finishes[0], Finish::stop);
+  EXPECT_EQ(run.answers[1], answer);
+  EXPECT_EQ(run.finishes[1], Finish::length);
+}
+
+TEST(Scheduler, StopsAtTheEndOfTheContext) {
+  Simulation run({.context = 10});
+  run.scheduler.add({counting(7), std::numeric_limits<int64_t>::max()});
+  run.finish();
+  EXPECT_EQ(run.answers[0], continuation(counting(7), 3));
+  EXPECT_EQ(run.finishes[0], Finish::length);
+}
+
+TEST(Scheduler, PreemptsTheNewestSequenceWhenPagesRunOut) {
+  Simulation run({.cache_pages = 4, .page = 4});
+  run.scheduler.add({counting(4), 12});
+  run.scheduler.add({counting(4, 50), 12});
+  run.finish();
+  EXPECT_EQ(run.starts[0], 1);
+  EXPECT_EQ(run.starts[1], 2);
+  EXPECT_EQ(run.answers[0], continuation(counting(4), 12));
+  EXPECT_EQ(run.answers[1], continuation(counting(4, 50), 12));
+}
+
+TEST(Scheduler, FreesACancelledRequestAtOnce) {
+  Simulation run({.sequences = 1});
+  const RequestId running = run.scheduler.add({counting(40), 9});
+  const RequestId waiting = run.scheduler.add({counting(40), 9});
+  run.step();
+  EXPECT_EQ(run.scheduler.free_pages(), run.limits.cache_pages - 3);
+  for (const RequestId id : {running, waiting, running}) run.scheduler.cancel(id);
+  EXPECT_TRUE(run.scheduler.idle());
+  EXPECT_EQ(run.scheduler.free_pages(), run.limits.cache_pages);
+  EXPECT_THAT(run.step(), IsEmpty());
+}
+
+TEST(Scheduler, GivesEveryRequestItsOwnAnswerUnderRandomLoad) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+    Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(5)});
+    std::map<RequestId, std::vector<TokenId>> expected;
+    for (int arrival = 0; arrival < 20; ++arrival) {
+      const std::vector<TokenId> prompt = counting(upto(run.limits.context - 1), upto(500));
+      const int64_t count = upto(run.limits.context - std::ssize(prompt));
+      expected[run.scheduler.add({prompt, count})] = continuation(prompt, count);
+      for (int steps = upto(4); steps > 1; --steps) run.step();
+      if (upto(5) > 1) continue;
+      const RequestId cancelled = upto(arrival + 1) - 1;
+      run.scheduler.cancel(cancelled);
+      expected.erase(cancelled);
+    }
+    run.finish();
+    for (const auto& [id, answer] : expected) ASSERT_EQ(run.answers[id], answer) << "request " << id;
+  }
+}
+
+TEST(Request, IsRefusedByName) {
+  const auto refusal = [](const Request& request) { return error_of([&] { check_request(request, kVocabulary, 8); }); };
+  EXPECT_THAT(refusal({}), HasSubstr("no tokens"));
+  EXPECT_THAT(refusal({counting(8)}), HasSubstr("8 tokens, which leaves no room for output in a context of 8"));
+  EXPECT_THAT(refusal({{1, kVocabulary}}), HasSubstr("token id 1000"));
+  EXPECT_THAT(refusal({{-1}}), HasSubstr("token id -1"));
+  EXPECT_THAT(refusal({{1}, 0}), HasSubstr("max_tokens is 0"));
+  EXPECT_THAT(refusal({{1}, 1, {.temperature = -1}}), HasSubstr("temperature is -1"));
+  EXPECT_THAT(refusal({{1}, 1, {.top_k = -2}}), HasSubstr("top_k is -2"));
+  EXPECT_THAT(refusal({{1}, 1, {.top_p = 0}}), HasSubstr("top_p is 0"));
+  EXPECT_NO_THROW(check_request({counting(7)}, kVocabulary, 8));
+}
+
+TEST(EngineLimits, ShrinkToWhatCanBeReached) {
+  const EngineLimits by_model = EngineLimits{.sequences = 2}.resolved(100);
+  EXPECT_EQ(by_model.context, 100);
+  EXPECT_EQ(by_model.step_tokens, 200);
+  EXPECT_EQ(by_model.cache_pages, 14);
+  EXPECT_EQ(EngineLimits{.cache_pages = 3}.resolved(100).context, 48);
+  EXPECT_EQ(EngineLimits{.step_tokens = 4}.resolved(100).sequences, 4);
+  EXPECT_THAT(error_of([] { EngineLimits{.sequences = 0}.resolved(100); }), HasSubstr("limit on sequences is 0"));
+}
+
+}  // namespace
+}  // namespace tilewright

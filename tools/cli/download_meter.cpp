@@ -1,0 +1,24 @@
+#include "tools/cli/download_meter.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace tilewright::cli {
+
+DownloadProgress download_meter() {
+  return [terminal = isatty(STDERR_FILENO) != 0, shown = std::string()](std::string_view file, int64_t bytes,
+                                                                        int64_t total) mutable {
+    constexpr double kMegabyte = 1e6;
+    const bool small = static_cast<double>(total) < 10 * kMegabyte;
+    const int64_t stride = small ? 100 : terminal ? 1 : 10;
+    const int64_t percent = 100 * bytes / total / stride * stride;
+    const std::string size = small ? fmt::format("{} bytes", total) : fmt::format("{:.0f} MB", total / kMegabyte);
+    const std::string line = fmt::format("downloading {}: {}% of {}", file, percent, size);
+    if (line == shown || (small && percent == 0)) return;
+    shown = line;
+    std::fputs((line + (terminal && percent < 100 ? "\r" : "\n")).c_str(), stderr);
+  };
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <random>
+
+#include "core/log.h"
+#include "engine/engine.h"
+#include "text/chat_template.h"
+#include "tools/cli/command.h"
+#include "tools/cli/download_meter.h"
+#include "tools/cli/output.h"
+#include "tools/cli/problem_options.h"
+#include "tools/cli/prompts.h"
+#include "tools/cli/transcript.h"
+
+namespace tilewright::cli {
+namespace {
+
+// Ids need no tokenizer, but their answer is shown as text if there is one that works.
+std::optional<Tokenizer> load_tokenizer(ModelFiles& files, bool needed) {
+  if (needed) {
+    if (const auto path = files.find("tokenizer.json")) return Tokenizer::load(*path);
+    fail(ErrorKind::invalid_input, "{} has no tokenizer.json; --prompt-ids needs none", files.name());
+  }
+  try {
+    if (const auto path = files.find_optional("tokenizer.json")) return Tokenizer::load(*path);
+  } catch (const Error& error) {
+    log_at(LogLevel::warning, "the answer is left as token ids: {}", error.what());
+  }
+  return std::nullopt;
+}
+
+ChatTemplate load_chat_template(ModelFiles& files) {
+  files.find_optional("chat_template.jinja");
+  files.find("tokenizer_config.json");
+  if (auto chat_template = ChatTemplate::load(files.folder())) return *chat_template;
+  fail(ErrorKind::invalid_input, "{} has no chat template; leave out --chat", files.name());
+}
+
+void encode(Prompt& prompt, const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat_template) {
+  const std::vector<ChatMessage> messages{{"user", *prompt.text}};
+  prompt.request.prompt = chat_template ? tokenizer.encode(chat_template->render(messages), AddSpecialTokens::no)
+                                        : tokenizer.encode(*prompt.text, AddSpecialTokens::yes);
+}
+
+// Every size up to a limit has its kernels compiled and checked, so the limits are no more than these prompts need.
+EngineLimits fitted(EngineLimits limits, const std::vector<Prompt>& prompts) {
+  std::vector<int64_t> lengths;
+  int64_t prompt_tokens = 0;
+  for (const Prompt& prompt : prompts) {
+    prompt_tokens += std::ssize(prompt.request.prompt);
+    lengths.push_back(std::min(std::ssize(prompt.request.prompt) + prompt.request.max_tokens, limits.context));
+  }
+  std::ranges::sort(lengths, std::greater());
+  limits.context = lengths.front();
+  limits.step_tokens = std::min(limits.step_tokens, prompt_tokens);
+  limits.sequences = std::min({limits.sequences, limits.step_tokens, std::ssize(prompts)});
+  limits.cache_pages = 0;
+  for (int64_t i = 0; i < limits.sequences; ++i) limits.cache_pages += limits.pages_for(lengths[i]);
+  return limits;
+}
+
+class GenerateCommand final : public Command {
+ public:
+  std::string_view summary() const override { return "Generates text with a model"; }
+
+  void declare(Options& options) override {
+    options.text("--model M", model_, "A folder, or a name on the Hugging Face hub").required = true;
+    options.text("--prompt TEXT", text_, "The text to continue");
+    options.text("--prompt-ids IDS", ids_, "Token ids to continue, such as 1,2,3; needs no tokenizer");
+    options.text("--prompts FILE", file_, R"(JSON Lines, each like {"prompt": "..."}; - is standard input)");
+    options.flag("--chat", chat_, "Send each text as a user's message, through the model's chat template");
+    options.integer("--max-tokens N", defaults_.max_tokens, 1, kLargestSize, "The most tokens in an answer");
+    options.flag("--ignore-eos", defaults_.ignore_eos, "Go on past the model's end token");
+    options.real("--temperature T", temperature_, 0, 1000, "0 always takes the likeliest token");
+    options.integer("--top-k K", top_k_, -1, kLargestSize, "Draw from the K likeliest tokens; 0 keeps all");
+    options.real("--top-p P", top_p_, 0, 1, "Draw from the fewest tokens that hold this much probability");
+    options.integer("--seed S", seed_, 0, std::numeric_limits<int64_t>::max(), "Makes the draws repeatable");
+    declare_limits(options, limits_);
+    options.device(device_);
+    options.json(json_);
+    options.example(R"(--model HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a GPU?")");
+    options.example("--model ./my-model --prompts prompts.jsonl --temperature 0.8 --seed 1 --json");
+  }
+
+  ExitStatus run() override {
+    std::vector<Prompt> prompts = gather_prompts();
+    const bool has_text = std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
+    if (chat_ && !has_text) fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
+    Runtime runtime(device_);
+
+    // All that the small files can show to be wrong is refused before the weights are fetched.
+    ModelFiles files(model_, download_meter());
+    const ModelConfig config = ModelConfig::read(files);
+    limits_.context = limits_.context == 0 ? config.context : std::min(limits_.context, config.context);
+    const std::optional<Tokenizer> tokenizer = load_tokenizer(files, has_text);
+    const auto chat_template = chat_ ? std::optional(load_chat_template(files)) : std::nullopt;
+    for (Prompt& prompt : prompts) {
+      try {
+        if (prompt.text) encode(prompt, *tokenizer, chat_template);
+        check_request(prompt.request, config.vocabulary, limits_.context);
+      } catch (const Error& error) {
+        if (prompt.origin.empty()) throw;
+        fail(error.kind(), "{}: {}", prompt.origin, error.what());
+      }
+    }
+
+    Engine engine(runtime, files, config, fitted(limits_, prompts));
+    Transcript transcript(prompts, tokenizer, chat_, json_);
+    for (const Prompt& prompt : prompts) engine.add(prompt.request);
+    while (!engine.idle()) {
+      const auto start = Transcript::Clock::now();
+      transcript.record(engine.step(), start);
+    }
+    const bool emulated = runtime.info().platform == Platform::emu;
+    print_note(fmt::format("{}: {}{}", runtime.info().name, transcript.speed(),
+                           emulated ? " (the emulator's speed, which says nothing of the GPU's)" : ""));
+    return ExitStatus::success;
+  }
+
+ private:
+  std::vector<Prompt> gather_prompts() const {
+    if (int{text_.has_value()} + int{ids_.has_value()} + int{file_.has_value()} != 1) {
+      fail(ErrorKind::invalid_input, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --prompts FILE");
+    }
+    Request request = defaults_;
+    request.sampling = {.temperature = static_cast<float>(temperature_),
+                        .top_k = static_cast<int32_t>(top_k_),
+                        .top_p = static_cast<float>(top_p_),
+                        .seed = seed_ >= 0 ? seed_ : int64_t{std::random_device()()}};
+    if (file_) return read_prompts(*file_, request);
+    if (ids_) request.prompt = parse_token_ids(*ids_);
+    return {{.text = text_, .request = request}};
+  }
+
+  std::string model_, device_;
+  std::optional<std::string> text_, ids_, file_;
+  Request defaults_;
+  double temperature_ = 0, top_p_ = 1;
+  int64_t top_k_ = 0;
+  int64_t seed_ = -1;                  // random, unless given
+  EngineLimits limits_{.context = 0};  // the model's, unless given
+  bool chat_ = false, json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> generate_command() { return std::make_unique<GenerateCommand>(); }
+
+}  // namespace tilewright::cli

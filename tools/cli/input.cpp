@@ -1,0 +1,30 @@
+#include "tools/cli/input.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/files.h"
+#include "core/strings.h"
+
+namespace tilewright::cli {
+
+std::vector<InputLine> read_input_lines(const std::string& file) {
+  std::string text;
+  try {
+    text = read_text_file(file == "-" ? "/dev/stdin" : file);
+  } catch (const Error& error) {
+    fail(ErrorKind::invalid_input, "{}", error.what());
+  }
+  // Old Mac programs end a line with a carriage return alone.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  std::vector<InputLine> lines;
+  int64_t number = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    if (trim(line).empty()) continue;
+    lines.push_back({fmt::format("{}, line {}", printable(file), number), std::string(trim(line))});
+  }
+  return lines;
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,84 @@
+#include "tools/cli/prompts.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "core/log.h"
+#include "core/problem.h"
+#include "core/strings.h"
+#include "engine/json_value.h"
+#include "tools/cli/input.h"
+
+namespace tilewright::cli {
+namespace {
+
+constexpr std::array<std::string_view, 8> kKeys = {"prompt", "prompt_ids", "max_tokens", "temperature",
+                                                   "top_k",  "top_p",      "seed",       "ignore_eos"};
+
+void read_text_or_ids(const JsonValue& value, Prompt& prompt) {
+  if (value.is_text()) {
+    prompt.text = value.text();
+    return;
+  }
+  if (!value.is_list()) value.refuse("expected a string, or a list of token ids");
+  for (const JsonValue& id : value.items()) {
+    prompt.request.prompt.push_back(static_cast<TokenId>(id.integer(0, kLargestSize)));
+  }
+}
+
+void read_object(const JsonValue& line, Prompt& prompt) {
+  if (line["prompt"] && line["prompt_ids"]) line["prompt_ids"].refuse("a line has it or prompt, but not both");
+  if (line["prompt_ids"].is_text()) line["prompt_ids"].refuse("expected a list of token ids");
+  read_text_or_ids(line["prompt"].or_else(line["prompt_ids"]), prompt);
+
+  Request& request = prompt.request;
+  Sampling& sampling = request.sampling;
+  request.max_tokens = line["max_tokens"].integer_or(request.max_tokens, 1, kLargestSize);
+  request.ignore_eos = line["ignore_eos"].flag_or(request.ignore_eos);
+  sampling.temperature = static_cast<float>(line["temperature"].number_or(sampling.temperature));
+  sampling.top_k = static_cast<int32_t>(line["top_k"].integer_or(sampling.top_k, -1, kLargestSize));
+  sampling.top_p = static_cast<float>(line["top_p"].number_or(sampling.top_p));
+  sampling.seed = line["seed"].integer_or(sampling.seed, 0, std::numeric_limits<int64_t>::max());
+
+  for (const std::string& key : line.keys()) {
+    if (std::ranges::find(kKeys, key) != kKeys.end()) continue;
+    warn_once("prompt key " + key, fmt::format("{}: the key {} has no effect; the keys are {}", prompt.origin,
+                                               in_quotes(key), join(kKeys, ", ")));
+  }
+}
+
+}  // namespace
+
+std::vector<TokenId> parse_token_ids(std::string_view text) {
+  text = trim(text);
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  std::vector<TokenId> ids;
+  for (const std::string_view part : split(text, ',')) {
+    const auto id = parse_integer(trim(part));
+    if (!id || *id < 0 || *id > kLargestSize) {
+      fail(ErrorKind::invalid_input, "--prompt-ids has {}; expected token ids such as 1,2,3", in_quotes(part));
+    }
+    ids.push_back(static_cast<TokenId>(*id));
+  }
+  return ids;
+}
+
+std::vector<Prompt> read_prompts(const std::string& file, const Request& defaults) {
+  std::vector<Prompt> prompts;
+  for (const InputLine& input : read_input_lines(file)) {
+    Prompt prompt{.origin = input.origin, .request = defaults};
+    prompt.request.sampling.seed = static_cast<int64_t>(static_cast<uint64_t>(defaults.sampling.seed) + prompts.size());
+    const JsonValue line = JsonValue::parse(input.text, input.origin);
+    if (line.is_object()) {
+      read_object(line, prompt);
+    } else {
+      read_text_or_ids(line, prompt);
+    }
+    prompts.push_back(std::move(prompt));
+  }
+  if (prompts.empty()) fail(ErrorKind::invalid_input, "there is no prompt in {}", printable(file));
+  return prompts;
+}
+
+}  // namespace tilewright::cli
