@@ -52,6 +52,8 @@ class HostCompiler final : public Compiler {
   // The predefined macros hold the full version and the host's architecture.
   std::string identity() const override { return hash_text(macros_ + join(family_options(is_clang_), " ")); }
 
+  std::string location() const override { return program_.string(); }
+
   std::optional<std::string> why_unsuitable(const DeviceInfo& device) const override {
     if (device.platform == Platform::emu) return std::nullopt;
     return fmt::format("{} builds kernels only for emu", label());

@@ -4,5 +4,5 @@ list(TRANSFORM op_files REPLACE "(.*)/op.cpp" "TW_OP(\\1)\n" OUTPUT_VARIABLE op_
 string(JOIN "" op_rows ${op_rows})
 file(CONFIGURE OUTPUT generated/op_list.inc CONTENT "${op_rows}")
 
-tilewright_module(ops PUBLIC tilewright_backends tilewright_jit tilewright_configs)
+tilewright_module(ops PUBLIC tilewright_backends tilewright_jit tilewright_configs PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(tilewright_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -35,20 +35,21 @@ TW_DEVICE float exp2_fast(float x) {
   return result;
 }
 
-// The absolute error is about 2^-22. Subnormal inputs may count as zero.
+// Within 2^-22: absolutely for x in (0.5, 2), and relatively elsewhere. Subnormal inputs may count as zero.
 TW_DEVICE float log2_fast(float x) {
   float result;
   asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
+// Within two units in the last place. Subnormal inputs may count as zero.
 TW_DEVICE float rsqrt_fast(float x) {
   float result;
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
 }
 
-// These two return the other operand if one is NaN.
+// These two return the other operand if one is NaN, and order -0 below +0.
 TW_DEVICE float float_max(float a, float b) { return fmaxf(a, b); }
 TW_DEVICE float float_min(float a, float b) { return fminf(a, b); }
 
@@ -88,7 +89,8 @@ TW_DEVICE uint32 convert_pair(float low, float high) {
 
 TW_DEVICE uint32 shared_address(const void* pointer) { return static_cast<uint32>(__cvta_generic_to_shared(pointer)); }
 
-// Starts a copy of `Bytes` (4, 8 or 16), of which the first `source_bytes` are read and the rest are zero.
+// Starts a copy of `Bytes` (4, 8 or 16), of which the first `source_bytes` are read and the rest are zero. Both
+// addresses are multiples of `Bytes`.
 template <int Bytes>
 TW_DEVICE void cp_async(void* shared_to, const void* global_from, int source_bytes) {
   if constexpr (Bytes == 16) {
@@ -104,7 +106,7 @@ TW_DEVICE void cp_async(void* shared_to, const void* global_from, int source_byt
 
 TW_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Waits until at most `Pending` of this thread's groups are incomplete.
+// Waits for all of this thread's groups but the last `Pending`. Other threads then need a barrier to see the bytes.
 template <int Pending>
 TW_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
@@ -142,7 +144,23 @@ TW_DEVICE void mma_sync(float (&d)[4], Words<16> a, Words<8> b) {
     TW_MMA_SYNC("m16n8k16.row.col.f32.f16.f16.f32");
   } else {
     static_assert(kSame<T, e4m3fn>);
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
     TW_MMA_SYNC("m16n8k32.row.col.f32.e4m3.e4m3.f32");
+#else
+    // Older compilers lack the instruction, so each half of K goes through fp16. That moves elements along K, but
+    // alike in both operands.
+    const auto widen = [](uint32 pair) {
+      uint32 result;
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(static_cast<uint16>(pair)));
+      return result;
+    };
+    TW_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const uint32 upper = a.word[2 * half], lower = a.word[2 * half + 1], column = b.word[half];
+      mma_sync<fp16>(d, {{widen(upper), widen(lower), widen(upper >> 16), widen(lower >> 16)}},
+                     {{widen(column), widen(column >> 16)}});
+    }
+#endif
   }
 }
 

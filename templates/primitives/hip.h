@@ -48,7 +48,8 @@ TW_DEVICE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   return __builtin_bit_cast(uint32, __builtin_bit_cast(Pair, a) * __builtin_bit_cast(Pair, b));
 }
 
-// d += a * b on CDNA: 16x16x16 for bf16 and fp16, and 16x16x32 for e4m3fnuz (gfx942).
+// d += a * b on CDNA: 16x16x16 for bf16 and fp16, and 16x16x32 for e4m3fnuz (gfx942). gfx90a takes subnormal
+// operands as zero.
 template <class T>
 TW_DEVICE void mfma(float (&d)[4], Words<8> a, Words<8> b) {
   Vector<float, 4> sum = {d[0], d[1], d[2], d[3]};

@@ -1,0 +1,113 @@
+#include <fmt/core.h>
+
+#include <bit>
+#include <utility>
+
+#include "backends/emu/matrix_unit.h"
+#include "ops/probes/draws.h"
+#include "ops/probes/probe.h"
+#include "templates/probes/args.h"
+
+namespace tilewright {
+namespace {
+
+using namespace probe_draws;
+
+constexpr ProbeTolerance kExactFloat{DType::fp32};
+
+// The words of a thread, and the blocks of the grid.
+struct Size {
+  int inputs, outputs, blocks = 1;
+};
+constexpr Size kUnary{1, 1, 4};
+constexpr Size kBinary{2, 1, 4};
+
+class Catalogue {
+ public:
+  explicit Catalogue(const Target& target) {
+    header_ = "templates/probes/portable.h";
+    add_thread_probes(target);
+    add_arithmetic_probes();
+    header_ = target.vendor == Vendor::nvidia ? "templates/probes/nvidia.h" : "templates/probes/amd.h";
+    if (target.matrix_unit == MatrixUnit::mma_sync) add_sm_80_probes();
+    add_matrix_probes(target);
+  }
+
+  std::vector<Probe> probes;
+
+ private:
+  Spec& add(std::string name, const char* class_name, Size size, ProbeDraw draw, ProbeTolerance tolerance = {}) {
+    KernelSource source{"probe", header_, class_name, {}, tw::kProbeThreads, tw::kProbeSharedBytes};
+    source.spec.integer("kInputs", size.inputs).integer("kOutputs", size.outputs);
+    probes.push_back(
+        {std::move(name), std::move(source), size.blocks, size.inputs, size.outputs, std::move(draw), tolerance});
+    return probes.back().source.spec;
+  }
+
+  void add_thread_probes(const Target& target) {
+    const int masks = std::countr_zero(static_cast<unsigned>(target.wave_size)) + 1;
+    add("indices", "IndexProbe", {1, 2, 3}, any_bits());
+    add("block_barrier", "BarrierProbe", {1, 1, 2}, any_bits());
+    add("load_store_aligned", "AccessProbe", {8, 8}, any_bits());
+    add("shuffle_xor", "ShuffleProbe", {1, masks}, any_bits());
+    add("atomic_add", "AtomicProbe", {1, 2, 2}, any_bits());
+  }
+
+  // The tolerances are the errors that cuda.h states, and half a unit for the emulator's own rounding.
+  void add_arithmetic_probes() {
+    add("exp2_fast", "Exp2Probe", kUnary, floats(-10, 8, true), {DType::fp32, 2.5 * 0x1p-23, 0x1p-126});
+    add("log2_fast", "Log2Probe", kUnary, floats(-20, 20, false), {DType::fp32, 2.5 * 0x1p-23, 0x1p-22});
+    add("rsqrt_fast", "RsqrtProbe", kUnary, floats(-60, 60, false), {DType::fp32, 2.5 * 0x1p-23});
+    add("float_max", "MaxProbe", kBinary, floats(-2, 2, true), kExactFloat);
+    add("float_min", "MinProbe", kBinary, floats(-2, 2, true), kExactFloat);
+    add("fp16_to_float", "WidenProbe", kUnary, fp16_pairs(), kExactFloat);
+    add("float_to_fp16", "NarrowProbe", kUnary, floats_to_round(DType::fp16), {DType::fp16});
+    add("multiply_fp16x2", "PairProductProbe", kBinary, fp16_pairs(), {DType::fp16});
+  }
+
+  void add_sm_80_probes() {
+    for (const DType type : {DType::bf16, DType::fp16}) {
+      add(fmt::format("convert_pair.{}", name_of(type)), "ConvertPairProbe", kBinary, floats_to_round(type), {type})
+          .type("Element", type);
+    }
+    add("cp_async", "AsyncCopyProbe", {8, 8}, any_bits());
+    add("ldmatrix_x4", "LoadMatrixProbe", {4, 4}, any_bits()).flag("kTranspose", false);
+    add("ldmatrix_x4.transposed", "LoadMatrixProbe", {4, 4}, any_bits()).flag("kTranspose", true);
+  }
+
+  void add_matrix_probes(const Target& target) {
+    using enum emu::MatrixOp;
+    using enum DType;
+    for (const auto& [op, type] : {std::pair{mma_bf16, bf16},
+                                   {mma_fp16, fp16},
+                                   {mma_e4m3fn, e4m3fn},
+                                   {mfma_bf16, bf16},
+                                   {mfma_fp16, fp16},
+                                   {mfma_e4m3fnuz, e4m3fnuz}}) {
+      if (emu::has_matrix_op(target, op)) add_products(target.vendor == Vendor::nvidia, type);
+    }
+  }
+
+  void add_products(bool is_nvidia, DType type) {
+    const auto add_product = [&](const char* aspect, ProbeDraw draw, double absolute) {
+      add(fmt::format("{}.{}.{}", is_nvidia ? "mma_sync" : "mfma", name_of(type), aspect),
+          is_nvidia ? "MmaProbe" : "MfmaProbe", {is_nvidia ? 10 : 8, 4}, std::move(draw), {DType::fp32, 0, absolute})
+          .type("Element", type);
+    };
+    // Far below any sum of these inputs, it only lets the sign of a zero differ.
+    constexpr double kExact = 0x1p-126;
+    add_product("layout", integer_operands(type), kExact);
+    add_product("subnormals", subnormal_operands(type), kExact);
+    // Vendors leave the order and rounding of the sum open. These allow each term an error in the last bit that is
+    // kept of the largest sum: bit 23, or bit 13 for FP8.
+    add_product("rounding", dense_operands(type), is_fp8(type) ? 0x1p-4 : 0x1p-14);
+  }
+
+  const char* header_ = nullptr;
+};
+
+}  // namespace
+
+std::vector<Probe> probes_for(const Target& target) { return Catalogue(target).probes; }
+
+}  // namespace tilewright

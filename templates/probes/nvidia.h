@@ -1,0 +1,60 @@
+#pragma once
+
+#include "templates/probes/probe.h"
+
+// Probes of the primitives of sm_80 and later.
+namespace tw {
+
+template <class Spec>
+struct ConvertPairProbe : Probe<Spec, ConvertPairProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    out[0] = convert_pair<typename Spec::Element>(float_from_bits(in[0]), float_from_bits(in[1]));
+  }
+};
+
+// Copies of each size and every length of source, over bytes that are not zero, in two groups.
+template <class Spec>
+struct AsyncCopyProbe : Probe<Spec, AsyncCopyProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    const int thread = thread_index();
+    char* slot = probe_slot(thread);
+    const Words<16> ones{{~0U, ~0U, ~0U, ~0U}};
+    store_aligned<16>(slot, ones);
+    store_aligned<16>(slot + 16, ones);
+    block_barrier();
+
+    cp_async<4>(slot + 4, in + 1, thread % 5);
+    cp_async<8>(slot + 8, in + 2, thread % 9);
+    cp_async_commit();
+    // Kernels pass null for a row that is absent.
+    cp_async<16>(slot + 16, thread % 17 == 0 ? nullptr : in + 4, thread % 17);
+    cp_async_commit();
+
+    cp_async_wait<1>();
+    store_aligned<16>(out, load_aligned<16>(slot));
+    cp_async_wait<0>();
+    block_barrier();
+    store_aligned<16>(out + 4, load_aligned<16>(probe_slot(thread + 33) + 16));
+  }
+};
+
+// The rows are scattered, as a swizzle would have them.
+template <class Spec>
+struct LoadMatrixProbe : Probe<Spec, LoadMatrixProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    store_aligned<16>(probe_slot(thread_index()), load_aligned<16>(in));
+    block_barrier();
+    store_aligned<16>(out, ldmatrix_x4<Spec::kTranspose>(probe_slot(thread_index() * 37)));
+  }
+};
+
+template <class Spec>
+struct MmaProbe : Probe<Spec, MmaProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    probe_product(in, out, [](float(&sums)[4], const uint32* a, Words<8> b) {
+      mma_sync<typename Spec::Element>(sums, {{a[0], a[1], a[2], a[3]}}, b);
+    });
+  }
+};
+
+}  // namespace tw

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "templates/probes/probe.h"
+
+// Probes of the primitives that every target has.
+namespace tw {
+
+template <class Spec>
+struct IndexProbe : Probe<Spec, IndexProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    out[0] = in[0] + thread_index();
+    out[1] = in[0] + block_index();
+  }
+};
+
+// Passes a word to a thread of another wave.
+template <class Spec>
+struct BarrierProbe : Probe<Spec, BarrierProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    *reinterpret_cast<uint32*>(probe_slot(thread_index())) = in[0];
+    block_barrier();
+    out[0] = *reinterpret_cast<const uint32*>(probe_slot(kBlockThreads - 1 - thread_index()));
+  }
+};
+
+// Takes 1, 2, 4, 8 and 16 bytes from global memory to shared memory and back, each from and to an offset of its size.
+template <class Spec>
+struct AccessProbe : Probe<Spec, AccessProbe<Spec>> {
+  template <int Bytes>
+  static TW_DEVICE void move(void* to, const void* from) {
+    store_aligned<Bytes>(static_cast<char*>(to) + Bytes, load_aligned<Bytes>(static_cast<const char*>(from) + Bytes));
+  }
+
+  static TW_DEVICE void move_all(void* to, const void* from) {
+    move<1>(to, from);
+    move<2>(to, from);
+    move<4>(to, from);
+    move<8>(to, from);
+    move<16>(to, from);
+  }
+
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    move_all(probe_slot(thread_index()), in);
+    block_barrier();
+    move_all(out, probe_slot(thread_index() + 1));
+  }
+};
+
+// Each bit of the mask alone, then all of them.
+template <class Spec>
+struct ShuffleProbe : Probe<Spec, ShuffleProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    TW_UNROLL
+    for (int i = 0; i < Spec::kOutputs; ++i) out[i] = shuffle_xor(in[0], min(1 << i, kWaveSize - 1));
+  }
+};
+
+// The outputs don't depend on the order of the additions: the total, and a mark for each ticket that was drawn.
+template <class Spec>
+struct AtomicProbe : Probe<Spec, AtomicProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    int* block_outputs = reinterpret_cast<int*>(out - thread_index() * Spec::kOutputs);
+    int* tickets = reinterpret_cast<int*>(shared_memory());
+    if (thread_index() == 0) *tickets = 0;
+    block_barrier();
+    const int ticket = atomic_add(tickets, 1) % kBlockThreads;
+    atomic_add(block_outputs + ticket * Spec::kOutputs, 1);
+    atomic_add(block_outputs + 1, static_cast<int>(in[0]) >> 8);
+  }
+};
+
+#define TW_SCALAR_PROBE(Name, result)                                                                    \
+  template <class Spec>                                                                                  \
+  struct Name : Probe<Spec, Name<Spec>> {                                                                \
+    static TW_DEVICE void apply(const uint32* in, uint32* out) { out[0] = static_cast<uint32>(result); } \
+  };
+
+TW_SCALAR_PROBE(Exp2Probe, bits_of(exp2_fast(float_from_bits(in[0]))))
+TW_SCALAR_PROBE(Log2Probe, bits_of(log2_fast(float_from_bits(in[0]))))
+TW_SCALAR_PROBE(RsqrtProbe, bits_of(rsqrt_fast(float_from_bits(in[0]))))
+TW_SCALAR_PROBE(MaxProbe, bits_of(float_max(float_from_bits(in[0]), float_from_bits(in[1]))))
+TW_SCALAR_PROBE(MinProbe, bits_of(float_min(float_from_bits(in[0]), float_from_bits(in[1]))))
+TW_SCALAR_PROBE(WidenProbe, bits_of(fp16_to_float(static_cast<uint16>(in[0]))))
+TW_SCALAR_PROBE(NarrowProbe, float_to_fp16(float_from_bits(in[0])))
+TW_SCALAR_PROBE(PairProductProbe, multiply_fp16x2(in[0], in[1]))
+
+#undef TW_SCALAR_PROBE
+
+}  // namespace tw
