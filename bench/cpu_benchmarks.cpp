@@ -70,8 +70,8 @@ void run_problem(benchmark::State& state, const std::string& line) {
 
 // The bf16 shapes are SmolLM2-135M's.
 constexpr const char* kStreamed[] = {
-    "gemm:m=1,n=192,k=576,dtype=bf16",  "gemm:m=1,n=576,k=576,dtype=bf16",  "gemm:m=1,n=1536,k=576,dtype=bf16",
-    "gemm:m=1,n=576,k=1536,dtype=bf16", "gemm:m=4,n=1536,k=576,dtype=bf16", "gemm:m=8,n=1536,k=576,dtype=bf16",
+    "gemm:m=1,n=192,k=576,dtype=bf16",   "gemm:m=1,n=576,k=576,dtype=bf16",   "gemm:m=1,n=1536,k=576,dtype=bf16",
+    "gemm:m=1,n=576,k=1536,dtype=bf16",  "gemm:m=4,n=1536,k=576,dtype=bf16",  "gemm:m=8,n=1536,k=576,dtype=bf16",
     "gemm:m=16,n=1536,k=576,dtype=bf16", "gemm:m=1,n=2048,k=4096,dtype=fp16", "gemm:m=1,n=2048,k=4096",
 };
 constexpr const char* kRepeated[] = {

@@ -120,10 +120,9 @@ void attend_panels(const Block& block, KeyRange keys, const BlockBuffers& buffer
   for_each_panel(&Panel::start);
   for (int start = keys.first; start < keys.end; start += job.tile_keys) {
     const KeyRange tile = keys.within({start, start + job.tile_keys});
-    widen_keys(block, job.call[kK], tile, buffers.tile, buffers.stride);
-    for_each_panel(&Panel::weigh_keys, tile);
-    if (!job.shape.v_in_k) widen_keys(block, job.call[kV], tile, buffers.tile, buffers.stride);
-    for_each_panel(&Panel::add_values, tile);
+    pass_tile(
+        block, keys, tile, buffers.tile, buffers.stride, [&]() HWY_ATTR { for_each_panel(&Panel::weigh_keys, tile); },
+        [&]() HWY_ATTR { for_each_panel(&Panel::add_values, tile); });
   }
   for_each_panel(&Panel::finish);
 }

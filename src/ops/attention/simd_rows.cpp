@@ -78,9 +78,10 @@ HWY_INLINE void add_values(const float* weights, const float* values, int64_t st
   if constexpr (kVectors > 1) add_values<kVectors / 2>(weights, values, stride, places, rescale, vectors, output);
 }
 
-void attend_to_tile(const Block& block, int tile_start, KeyRange keys, const BlockBuffers& buffers,
+void attend_to_tile(const Block& block, int tile_start, KeyRange all, const BlockBuffers& buffers,
                     const Partials& partials) {
   const Job& job = block.job;
+  const KeyRange keys = all.within({tile_start, tile_start + job.tile_keys});
   const auto for_each_row = [&](const auto& action) HWY_ATTR {
     for (int row = 0; row < block.rows; ++row) {
       const KeyRange seen = block.visible(row, row).within(keys);
@@ -90,19 +91,18 @@ void attend_to_tile(const Block& block, int tile_start, KeyRange keys, const Blo
     }
   };
   float* rescales = buffers.row_facts;
-  float* first_place = buffers.tile + (keys.first - tile_start) * buffers.stride;
-
-  widen_keys(block, job.call[kK], keys, first_place, buffers.stride);
-  for_each_row([&](const RowInTile& part, float* scores) HWY_ATTR {
+  const auto weigh = [&](const RowInTile& part, float* scores) HWY_ATTR {
     multiply_keys(buffers.queries + part.row * buffers.stride, job.shape.head_dim, buffers.tile, buffers.stride,
                   part.places, scores);
     rescales[part.row] = update_softmax(block, part, scores, partials);
-  });
-  if (!job.shape.v_in_k) widen_keys(block, job.call[kV], keys, first_place, buffers.stride);
-  for_each_row([&](const RowInTile& part, const float* weights) HWY_ATTR {
+  };
+  const auto accumulate = [&](const RowInTile& part, const float* weights) HWY_ATTR {
     add_values<8>(weights, buffers.tile, buffers.stride, part.places, rescales[part.row],
                   ceil_div(job.shape.v_dim, kLanes), partials.outputs + part.row * partials.stride);
-  });
+  };
+  pass_tile(
+      block, all, keys, buffers.tile + (keys.first - tile_start) * buffers.stride, buffers.stride,
+      [&]() HWY_ATTR { for_each_row(weigh); }, [&]() HWY_ATTR { for_each_row(accumulate); });
 }
 
 void attend_rows(const Block& block, KeyRange keys, const BlockBuffers& buffers, const Partials& partials) {
@@ -112,7 +112,7 @@ void attend_rows(const Block& block, KeyRange keys, const BlockBuffers& buffers,
   for (int row = 0; row < block.rows; ++row) widen_query(block, row, buffers.queries + row * buffers.stride);
   const int tile_keys = block.job.tile_keys;
   for (int start = keys.first / tile_keys * tile_keys; start < keys.end; start += tile_keys) {
-    attend_to_tile(block, start, keys.within({start, start + tile_keys}), buffers, partials);
+    attend_to_tile(block, start, keys, buffers, partials);
   }
 }
 

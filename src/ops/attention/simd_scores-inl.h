@@ -34,23 +34,51 @@ inline void widen_query(const Block& block, int row, float* to) {
   with_type(q.dtype, [&](auto type) HWY_ATTR { widen_head<type()>(from, block.job.shape.head_dim, to); });
 }
 
-// Widens `keys` of k or v into consecutive rows of `to`.
-inline void widen_keys(const Block& block, const Tensor& cache, KeyRange keys, float* to, int64_t stride) {
-  const int length = static_cast<int>(cache.shape[3]);
-  const std::byte* addresses[kKeyUnit];
-  for (int first = keys.first; first < keys.end; first += kKeyUnit) {
-    const int count = std::min(kKeyUnit, keys.end - first);
-    locate_keys(block, cache, {first, first + count}, addresses);
-    with_type(cache.dtype, [&](auto type) HWY_ATTR {
-      for (int i = 0; i < count; ++i, to += stride) {
+// Some keys of k or of v.
+struct CachePart {
+  const Tensor& cache;
+  KeyRange keys;
+};
+
+// Widens `part` into consecutive rows of `to`. One head's keys lie scattered, which the hardware cannot predict, so for
+// each of them this fetches one of `next`.
+inline void widen_part(const Block& block, CachePart part, CachePart next, float* to, int64_t stride) {
+  const int length = static_cast<int>(part.cache.shape[3]);
+  const int64_t next_bytes = next.cache.shape[3] * size_of(next.cache.dtype);
+  for (int done = 0; part.keys.first + done < part.keys.end; done += kKeyUnit) {
+    const auto batch_of = [&](KeyRange keys) { return keys.within({keys.first + done, keys.first + done + kKeyUnit}); };
+    const KeyRange batch = batch_of(part.keys);
+    const std::byte* addresses[kKeyUnit];
+    const std::byte* upcoming[kKeyUnit] = {};
+    locate_keys(block, part.cache, batch, addresses);
+    locate_keys(block, next.cache, batch_of(next.keys), upcoming);
+    with_type(part.cache.dtype, [&](auto type) HWY_ATTR {
+      for (int i = 0; i < batch.end - batch.first; ++i) {
+        for (int64_t at = 0; upcoming[i] != nullptr && at < next_bytes; at += cpu::Scratch::kLineBytes) {
+          __builtin_prefetch(upcoming[i] + at, 0, 2);
+        }
         if (addresses[i] != nullptr) {
-          widen_head<type()>(addresses[i], length, to);
+          widen_head<type()>(addresses[i], length, to + (done + i) * stride);
         } else {
-          std::fill_n(to, round_up(length, kLanes), 0.0f);
+          std::fill_n(to + (done + i) * stride, round_up(length, kLanes), 0.0f);
         }
       }
     });
   }
+}
+
+// For one tile of the keys `all`: widens its keys into `to`, calls weigh(), replaces them with its values and calls
+// accumulate().
+template <class Weigh, class Accumulate>
+HWY_INLINE void pass_tile(const Block& block, KeyRange all, KeyRange tile, float* to, int64_t stride,
+                          const Weigh& weigh, const Accumulate& accumulate) {
+  const Job& job = block.job;
+  const CachePart keys{job.call[kK], tile}, next{job.call[kK], all.within({tile.end, tile.end + job.tile_keys})};
+  const CachePart values{job.call[job.shape.v_in_k ? kK : kV], tile};
+  widen_part(block, keys, job.shape.v_in_k ? next : values, to, stride);
+  weigh();
+  if (!job.shape.v_in_k) widen_part(block, values, next, to, stride);
+  accumulate();
 }
 
 // For each lane: its row's position, visible keys and ALiBi slope.
