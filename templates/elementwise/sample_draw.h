@@ -81,6 +81,23 @@ struct Draw {
   float logprob;
 };
 
+constexpr float kToBase2 = 1.4426950408889634F;
+constexpr Cut possible_tokens() { return {-kLargestFloat, true}; }
+
+// Top-p keeps a token if those above it hold less than p of the mass. If it drops the winner, it drops all that are no
+// better, and the rest race again with the same times. That halves their mass on average, and needs no sort.
+template <class Logits>
+constexpr int race_within_top_p(const Logits& logits, Cut kept, float top_p, Weighting weighting, Noise noise) {
+  float total = 0;
+  for (Cut field = kept;;) {
+    const int winner = logits.race(field, weighting, noise);
+    field = {logits.at(winner), false};
+    if (!(top_p < 1) || !field.keeps(weighting.top)) return winner;
+    if (total == 0) total = logits.mass(kept, weighting);
+    if (logits.mass(field, weighting) < top_p * total) return winner;
+  }
+}
+
 // Logits is a row in which NaN reads as -inf and +inf as kLargestFloat. It has:
 //
 //   float at(int id)
@@ -91,33 +108,18 @@ struct Draw {
 //   float natural_log(float)
 template <class Logits>
 constexpr Draw draw_token(const Logits& logits, const SampleArgs& args, int64 row) {
-  constexpr float kToBase2 = 1.4426950408889634F;
-  constexpr Cut kPossible{-kLargestFloat, true};
   const Entrant best = logits.largest();
-  if (!kPossible.keeps(best.score)) return {0, best.score};
+  if (!possible_tokens().keeps(best.score)) return {0, best.score};
 
   int token = best.id;
-  const float temperature = args.temperatures[row];
-  if (temperature > 0) {
+  if (const float temperature = args.temperatures[row]; temperature > 0) {
     // Within these limits no weight is 0 * inf.
     const Weighting weighting{best.score, min(max(kToBase2 / temperature, 1e-30F), 1e30F)};
-    const Noise noise(args.seeds[row], args.positions[row]);
     const int top_k = args.top_k[row];
-    const Cut kept = top_k > 0 && top_k < args.vocab ? Cut{logits.kth_largest(top_k), true} : kPossible;
-    token = logits.race(kept, weighting, noise);
-
-    // Top-p keeps a token if those above it weigh less than the limit. If it drops the winner, it drops all that are
-    // no better, and the rest race again with the same times. That halves their mass on average, and needs no sort.
-    const float top_p = args.top_p[row];
-    if (top_p < 1 && logits.at(token) < best.score) {
-      const float limit = top_p * logits.mass(kept, weighting);
-      for (Cut above{logits.at(token), false}; above.logit < best.score && logits.mass(above, weighting) >= limit;) {
-        token = logits.race(above, weighting, noise);
-        above.logit = logits.at(token);
-      }
-    }
+    const Cut kept = top_k > 0 && top_k < args.vocab ? Cut{logits.kth_largest(top_k), true} : possible_tokens();
+    token = race_within_top_p(logits, kept, args.top_p[row], weighting, Noise(args.seeds[row], args.positions[row]));
   }
-  const float total = logits.mass(kPossible, {best.score, kToBase2});
+  const float total = logits.mass(possible_tokens(), {best.score, kToBase2});
   return {token, logits.at(token) - best.score - logits.natural_log(total)};
 }
 

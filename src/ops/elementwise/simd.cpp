@@ -161,12 +161,17 @@ void quantize_band(const tw::QuantizeArgs& args, int block_rows, int block, int6
   const int64_t end_row = std::min<int64_t>(first_row + block_rows, args.m);
   for (int column = 0; column < args.k; column += block) {
     const int count = std::min(block, args.k - column);
+    float& scale = *args.scales.at<float>(band, column / block);
+    if (block_rows == 1) {
+      scale = quantize_block<kType, kCodeType>(args.x.at<Half>(band) + column, count,
+                                               args.codes.at<uint8_t>(band) + column);
+      continue;
+    }
     float largest = 0;
     for (int64_t row = first_row; row < end_row; ++row) {
       largest = std::max(largest, largest_finite_magnitude<kType>(args.x.at<Half>(row) + column, count));
     }
-    const float scale = block_scale(kCodeType, largest);
-    *args.scales.at<float>(band, column / block) = scale;
+    scale = block_scale(kCodeType, largest);
     for (int64_t row = first_row; row < end_row; ++row) {
       quantize_values<kType, kCodeType>(args.x.at<Half>(row) + column, count, scale,
                                         args.codes.at<uint8_t>(row) + column);
