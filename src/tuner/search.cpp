@@ -17,6 +17,18 @@ constexpr int kUsefulCandidates = 8;
 constexpr size_t kLeaders = 3;
 constexpr int kMostFinalists = 3;
 
+bool is_clear_win(const Estimate& ratio) { return ratio.median < kWorthwhileRatio && ratio.high < 1; }
+
+// Only a close contest takes many pairs. One pair settles nothing, since an interruption can spoil it.
+bool race_is_settled(const PairedTimes& times) {
+  constexpr int kPairsToWin = 6;
+  const int pairs = times.pairs();
+  const Estimate ratio = times.ratio();
+  if (pairs < kPairsToWin) return pairs > 1 && ratio.low > 1 + 0.4 / (pairs * pairs);
+  constexpr double kWideMargin = 0.95;
+  return pairs == kFewestSamples || ratio.high < kWideMargin || ratio.median >= kWorthwhileRatio;
+}
+
 // The default, the seeds and the other kernels' defaults, each once.
 std::vector<Config> starting_points(const SearchSpace& space, const Config& default_config, std::vector<Config> seeds) {
   for (Config& config : space.defaults()) seeds.push_back(std::move(config));
@@ -122,15 +134,12 @@ class Search {
     const double start = allowance_.clock();
     tried_.insert(candidate.text());
     const Ranked& leader = ranking_.front();
-    const auto times = compare(candidate, leader.config, [](const PairedTimes& so_far) {
-      constexpr int kMostPairs = 7;
-      // The more pairs a candidate has lost, the smaller the loss that drops it.
-      const double hopeless = 1 + 0.8 / (so_far.pairs() * so_far.pairs());
-      return so_far.pairs() == kMostPairs || so_far.ratio().low > hopeless;
-    });
+    const auto times = compare(candidate, leader.config, race_is_settled);
     race_seconds_ = allowance_.clock() - start;
     if (!times) return;
-    const double ratio = times->ratio().median * leader.ratio;
+    // If luck could take the lead, the search would wander for ever among parameters that make no difference.
+    const Estimate to_leader = times->ratio();
+    const double ratio = leader.ratio * (is_clear_win(to_leader) ? to_leader.median : std::max(to_leader.median, 1.0));
     log_at(LogLevel::debug, "{} takes {:.3f} of the default's time", candidate.text(), ratio);
     ranking_.insert(std::ranges::upper_bound(ranking_, ratio, {}, &Ranked::ratio),
                     {candidate, ratio, space_.neighbours(candidate)});
@@ -148,7 +157,7 @@ class Search {
           compare(ranked.config, default_, [](const PairedTimes& so_far) { return so_far.pairs() == kFewestSamples; });
       if (!times) continue;
       const Estimate ratio = times->ratio();
-      if (ratio.median > kWorthwhileRatio || ratio.high >= 1) {
+      if (!is_clear_win(ratio)) {
         ++finalists;
       } else if (passes_verification(trials_, ranked.config, allowance_.clock, result_)) {
         return conclude(ranked.config, ratio.median, times->baseline_us());

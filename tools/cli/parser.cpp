@@ -39,19 +39,18 @@ void add_to(CLI::App& app, const Option& option) {
     return;
   }
   const CLI::callback_t assign = [&option](const CLI::results_t& values) {
-    if (option.kind == Option::Kind::single) {
-      option.assign(values.front());
-    } else {
-      std::ranges::for_each(values, option.assign);
+    if (option.kind == Option::Kind::single && values.size() > 1) {
+      fail(ErrorKind::invalid_input, "{} is given more than once", option.name);
     }
+    std::ranges::for_each(values, option.assign);
     return true;
   };
-  CLI::Option* added = app.add_option(option.name, assign)->required(option.required);
-  added->type_name(option.value_name.empty() ? "value" : option.value_name);
-  if (option.kind == Option::Kind::repeated) {
-    // A flag is repeated for each of its values, so that it can't swallow the arguments after it.
-    if (!is_named(option)) added->expected(1, -1)->allow_extra_args();
+  CLI::Option* added = app.add_option(option.name, assign)->required(option.required)->type_name("value");
+  // A flag is repeated for each of its values, so that it can't swallow the arguments after it.
+  if (is_named(option)) {
     added->take_all();
+  } else if (option.kind == Option::Kind::repeated) {
+    added->expected(1, -1)->allow_extra_args()->take_all();
   }
 }
 

@@ -1,0 +1,1 @@
+tilewright_test(configs tilewright_configs)

@@ -1,0 +1,1 @@
+tilewright_test(tuner tilewright_tuner)
