@@ -40,6 +40,11 @@ struct OperandSpec {
   bool present = true;       // if not, this problem has no such operand, and passing one is an error
 };
 
+inline OperandSpec only_if(bool present, OperandSpec spec) {
+  spec.present = present;
+  return spec;
+}
+
 // The one description of a problem's tensors. Launch checks calls against it, and `check` builds its inputs from it.
 struct Signature {
   std::vector<OperandSpec> operands;

@@ -79,6 +79,8 @@ constexpr int first_ragged_tile(int sequence, int first_token, int group, int ti
   return first_token * group / tile_rows + sequence;
 }
 
+constexpr int kMergeThreads = 64;
+
 struct MergeArgs {
   HeadView a, b, out;
   LseView a_lse, b_lse, lse;

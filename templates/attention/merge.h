@@ -3,9 +3,9 @@
 #include "templates/attention/sequence.h"
 #include "templates/attention/softmax.h"
 #include "templates/common/memory.h"
-#include "templates/common/wave.h"
+#include "templates/elementwise/args.h"
 
-// Joins attention results over disjoint keys by their log-sum-exps. A block is one wave, and joins one row.
+// Joins attention results over disjoint keys by their log-sum-exps. A block joins one row at a time.
 namespace tw {
 
 // Returns the whole's log-sum-exp. The values of an empty part are never read.
@@ -16,7 +16,7 @@ TW_DEVICE float merge_row(int parts, const LseOf& lse_of, const ValuesOf& values
   for (int part = 0; part < parts; ++part) softmax.raise_to(lse_of(part) * kLog2E);
   for (int part = 0; part < parts; ++part) softmax.add(lse_of(part) * kLog2E);
   const float normaliser = softmax.normaliser();
-  for (int first = lane_index() * kRun; first < length; first += kWaveSize * kRun) {
+  for (int first = thread_index() * kRun; first < length; first += kBlockThreads * kRun) {
     float sums[kRun] = {};
     for (int part = 0; part < parts; ++part) {
       const float lse = lse_of(part);
@@ -49,7 +49,7 @@ struct MergeSplits {
         partials.splits, [&](int split) { return partials.lses[first + split]; },
         [&](int split) { return reinterpret_cast<const char*>(partials.values + (first + split) * Spec::kVDim); },
         args.out.row(token, head), Spec::kVDim);
-    if (lane_index() == 0 && args.lse.data != nullptr) *args.lse.at(token, head) = lse;
+    if (thread_index() == 0 && args.lse.data != nullptr) *args.lse.at(token, head) = lse;
   }
 };
 
@@ -58,8 +58,12 @@ struct MergePair {
   using Args = MergeArgs;
 
   static TW_DEVICE void run(const Args& args) {
-    const int head = block_index() % args.heads;
-    const int token = block_index() / args.heads;
+    for (int64 row = block_index(); row < int64{args.tokens} * args.heads; row += kMostBlocks) {
+      merge(args, static_cast<int>(row / args.heads), static_cast<int>(row % args.heads));
+    }
+  }
+
+  static TW_DEVICE void merge(const Args& args, int token, int head) {
     const float a_lse = *args.a_lse.at(token, head);
     const float b_lse = *args.b_lse.at(token, head);
     // The result may replace either input.
@@ -68,7 +72,7 @@ struct MergePair {
         2, [&](int part) { return part == 0 ? a_lse : b_lse; },
         [&](int part) { return part == 0 ? args.a.row(token, head) : args.b.row(token, head); },
         args.out.row(token, head), args.v_dim);
-    if (lane_index() == 0) *args.lse.at(token, head) = lse;
+    if (thread_index() == 0) *args.lse.at(token, head) = lse;
   }
 };
 

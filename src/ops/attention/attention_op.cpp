@@ -58,11 +58,6 @@ void validate_lengths(const Problem& problem, const Shape& shape) {
   }
 }
 
-OperandSpec only_if(bool present, OperandSpec spec) {
-  spec.present = present;
-  return spec;
-}
-
 // The mean number of keys that a sequence's queries see, from a sample of them.
 double mean_visible_keys(const tw::Mask& mask, int q_len, int kv_len) {
   const int samples = std::min(q_len, 1024);

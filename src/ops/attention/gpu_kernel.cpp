@@ -45,7 +45,7 @@ std::vector<KernelSource> decode_sources(const Tiling& tiling, const Shape& shap
   if (shape.deterministic) return {attend};
   return {attend,
           {"merge_splits", "templates/attention/merge.h", "MergeSplits",
-           Spec().type("Out", shape.out_dtype).integer("kVDim", shape.v_dim), target.wave_size}};
+           Spec().type("Out", shape.out_dtype).integer("kVDim", shape.v_dim), tw::kMergeThreads}};
 }
 
 DecodePass decode_pass(const Params& params, const DeviceInfo& device, std::span<const Function> functions) {

@@ -22,11 +22,6 @@ class SmallOp : public Op {
   Work work(const Problem& problem, const Target& target) const override;
 };
 
-inline OperandSpec only_if(bool present, OperandSpec spec) {
-  spec.present = present;
-  return spec;
-}
-
 // The key `dtype`, for the 16-bit types.
 KeySpec half_type_key();
 // The type that `key` names, where `fp8` is the target's own format.

@@ -1,27 +1,20 @@
 #include "ops/gemm/gpu_kernel.h"
 
+#include "ops/gemm/gpu_tiling.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/operands.h"
-#include "ops/gemm/tiling.h"
 
 namespace tilewright::gemm {
 namespace {
 
 class GpuLauncher final : public Launcher {
  public:
-  GpuLauncher(Device& device, Function function, const Shape& shape, Tiling::Tile tile)
+  GpuLauncher(Device& device, Function function, const Shape& shape, GpuTiling::Tile tile)
       : device_(device), function_(function), shape_(shape), tile_(tile) {}
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    const tw::GemmArgs args{.a = matrix_view(call[kA]),
-                            .b = matrix_view(call[kB]),
-                            .out = matrix_view(call[kOut]),
-                            .a_scales = scale_view(call.operands[kAScales]),
-                            .b_scales = scale_view(call.operands[kBScales]),
-                            .m = static_cast<int>(sizes[kM]),
-                            .n = static_cast<int>(shape_.n),
-                            .k = static_cast<int>(shape_.k),
-                            .row_tiles = static_cast<int>(ceil_div(sizes[kM], tile_.rows))};
+    tw::GemmArgs args = product_args(shape_, call, sizes[kM]);
+    args.row_tiles = static_cast<int>(ceil_div(args.m, tile_.rows));
     device_.launch(function_, tile_.blocks(args), &args, sizeof args, call.stream);
   }
 
@@ -29,12 +22,12 @@ class GpuLauncher final : public Launcher {
   Device& device_;
   Function function_;
   Shape shape_;
-  Tiling::Tile tile_;
+  GpuTiling::Tile tile_;
 };
 
 class GpuKernel final : public Kernel {
  public:
-  GpuKernel(std::string_view name, const Tiling& tiling) : Kernel(tiling.describe(name)), tiling_(tiling) {}
+  GpuKernel(std::string_view name, const GpuTiling& tiling) : Kernel(tiling.describe(name)), tiling_(tiling) {}
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     return tiling_.default_params(Shape(problem, device.target), 1, device);
@@ -62,7 +55,7 @@ class GpuKernel final : public Kernel {
   }
 
  private:
-  const Tiling& tiling_;
+  const GpuTiling& tiling_;
 };
 
 }  // namespace

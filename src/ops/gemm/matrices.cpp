@@ -1,5 +1,7 @@
 #include "ops/gemm/matrices.h"
 
+#include "ops/gemm/operands.h"
+
 namespace tilewright::gemm {
 namespace {
 
@@ -52,6 +54,24 @@ tw::ScaleView scale_view(const Tensor* tensor) {
   const int rank = tensor->rank;
   return {tensor->as<float>(), rank == 3 ? tensor->strides[0] : 0, tensor->strides[rank - 2],
           tensor->strides[rank - 1]};
+}
+
+Work product_work(const Shape& shape, int64_t rows, int64_t experts) {
+  const double weights = experts * weight_bytes(shape);
+  const double row_bytes = shape.k * size_of(shape.dtype) + shape.n * size_of(shape.out_dtype);
+  return {2.0 * rows * shape.n * shape.k, weights + rows * row_bytes, shape.dtype, {kB}, weights};
+}
+
+tw::GemmArgs product_args(const Shape& shape, const Call& call, int64_t m) {
+  return {.a = matrix_view(call[kA]),
+          .b = matrix_view(call[kB]),
+          .out = matrix_view(call[kOut]),
+          .a_scales = scale_view(call.operands[kAScales]),
+          .b_scales = scale_view(call.operands[kBScales]),
+          .m = static_cast<int>(m),
+          .n = static_cast<int>(shape.n),
+          .k = static_cast<int>(shape.k),
+          .rows_per_input = 1};
 }
 
 }  // namespace tilewright::gemm

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ops/gemm/shape.h"
-#include "ops/signature.h"
+#include "ops/op.h"
 #include "templates/gemm/args.h"
 
 // The operands that every op made of GEMMs has. Each may have a leading dimension of experts.
@@ -24,5 +24,11 @@ double weight_bytes(const Shape& shape);
 tw::MatrixView matrix_view(const Tensor& tensor);
 // Empty if `tensor` is null.
 tw::ScaleView scale_view(const Tensor* tensor);
+
+// Of `rows` rows in all, which meet the weights of `experts` experts.
+Work product_work(const Shape& shape, int64_t rows, int64_t experts);
+
+// For a call whose first operands are those of `gemm`.
+tw::GemmArgs product_args(const Shape& shape, const Call& call, int64_t m);
 
 }  // namespace tilewright::gemm

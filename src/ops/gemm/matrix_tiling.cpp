@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/gemm/tiling.h"
+#include "ops/gemm/gpu_tiling.h"
 
 namespace tilewright::gemm {
 namespace {
@@ -39,7 +39,7 @@ double estimated_cycles(const Layout& layout, int64_t rows, const Shape& shape, 
          (layout.tile_m * layout.tile_n / kProductsPerCycle + loaded_bytes / kBytesPerCycle);
 }
 
-class MatrixTiling final : public Tiling {
+class MatrixTiling final : public GpuTiling {
  public:
   Kernel::Description describe(std::string_view kernel_name) const override {
     return {kernel_name,
@@ -104,7 +104,7 @@ class MatrixTiling final : public Tiling {
 
 }  // namespace
 
-const Tiling& matrix_tiling() {
+const GpuTiling& matrix_tiling() {
   static const MatrixTiling kTiling;
   return kTiling;
 }

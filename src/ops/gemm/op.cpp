@@ -39,9 +39,7 @@ class GemmOp final : public Op {
 
   Work work(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    const double weights = shape.m == 0 ? 0 : weight_bytes(shape);
-    const double row_bytes = shape.k * size_of(shape.dtype) + shape.n * size_of(shape.out_dtype);
-    return {2.0 * shape.m * shape.n * shape.k, weights + shape.m * row_bytes, shape.dtype, {kB}, weights};
+    return product_work(shape, shape.m, shape.m == 0 ? 0 : 1);
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {

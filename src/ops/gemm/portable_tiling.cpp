@@ -1,9 +1,9 @@
-#include "ops/gemm/tiling.h"
+#include "ops/gemm/gpu_tiling.h"
 
 namespace tilewright::gemm {
 namespace {
 
-class PortableTiling final : public Tiling {
+class PortableTiling final : public GpuTiling {
  public:
   Kernel::Description describe(std::string_view kernel_name) const override {
     return {
@@ -34,7 +34,7 @@ class PortableTiling final : public Tiling {
 
 }  // namespace
 
-const Tiling& portable_tiling() {
+const GpuTiling& portable_tiling() {
   static const PortableTiling kTiling;
   return kTiling;
 }

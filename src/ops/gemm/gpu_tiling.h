@@ -11,7 +11,7 @@
 namespace tilewright::gemm {
 
 // A GEMM template with its parameters and its cost model. `gemm`, `grouped_gemm` and `moe` build their kernels on it.
-class Tiling {
+class GpuTiling {
  public:
   struct Tile {
     int rows, columns;
@@ -20,7 +20,7 @@ class Tiling {
     int64_t blocks(const tw::GemmArgs& args) const { return args.row_tiles * ceil_div(args.n, columns); }
   };
 
-  virtual ~Tiling() = default;
+  virtual ~GpuTiling() = default;
 
   virtual Kernel::Description describe(std::string_view kernel_name) const = 0;
   // For `groups` products of this shape in one launch.
@@ -41,7 +41,7 @@ class Tiling {
   static int64_t typical_rows(const Shape& shape);
 };
 
-const Tiling& matrix_tiling();
-const Tiling& portable_tiling();
+const GpuTiling& matrix_tiling();
+const GpuTiling& portable_tiling();
 
 }  // namespace tilewright::gemm

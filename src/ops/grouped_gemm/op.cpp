@@ -1,0 +1,149 @@
+#include "ops/op.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/gemm/matrices.h"
+#include "ops/gemm/reference.h"
+#include "ops/gemm/sorted_product.h"
+#include "ops/grouped_gemm/gpu_kernel.h"
+#include "ops/grouped_gemm/operands.h"
+#include "ops/grouped_gemm/shape.h"
+
+namespace tilewright {
+namespace grouped_gemm {
+namespace {
+
+using gemm::Row;
+
+// Compares the rows that `expert` has in use with their products, and in a masked layout the rest with what they were.
+void compare_expert(const Shape& shape, const TestCase& before, const TestCase& after, int expert, Scrutiny scrutiny,
+                    RowComparison& comparison) {
+  const int64_t room = before[kA].extent(shape.masked ? 1 : 0);
+  const int64_t first_number = shape.masked ? expert * room : 0;
+  const double flops_per_row = 2.0 * shape.product.n * shape.product.k * (shape.masked ? shape.experts() : 1);
+  std::vector<int64_t> indices;
+  std::vector<Row> rows;
+  for (int64_t row = 0; row < room; ++row) {
+    if (!is_scrutinised(scrutiny, row, room, flops_per_row)) continue;
+    if (shape.masked ? row < before[kRowCounts].integer(expert) : before[kRowExperts].integer(row) == expert) {
+      indices.push_back(row);
+      rows.push_back(gemm::read_activations(shape.product, before[kA], before[kAScales], expert, row));
+    } else if (shape.masked) {
+      comparison.add(first_number + row, after[kOut].row(expert, row), before[kOut].row(expert, row));
+    }
+  }
+  const std::vector<Row> expected = gemm::multiply(shape.product, rows, before[kB], before[kBScales], expert);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    comparison.add(first_number + indices[i], gemm::read_row(after[kOut], expert, indices[i]), expected[i]);
+  }
+}
+
+class GroupedGemmOp final : public Op {
+ public:
+  GroupedGemmOp()
+      : Op({"grouped_gemm", gemm::with_format_keys({list_key("rows"), size_key("n", 1), size_key("k", 1),
+                                                    word_key("layout", "contiguous", {"contiguous", "masked"}),
+                                                    size_key("max_rows", 0, "0")})},
+           {&matrix_kernel(), &portable_kernel()}) {}
+
+  void validate(const Problem& problem) const override {
+    const Shape shape(problem, Target{});
+    if (shape.experts() > gemm::kMostExperts) {
+      problem.refuse(fmt::format("rows lists {} experts; the limit is {}", shape.experts(), gemm::kMostExperts));
+    }
+    const int64_t max_rows = problem.integer("max_rows");
+    if (max_rows != 0 && !shape.masked) problem.refuse("max_rows needs layout=masked");
+    if (max_rows != 0 && max_rows < shape.room) {
+      problem.refuse(fmt::format("max_rows is {} but an expert has {} rows", max_rows, shape.room));
+    }
+    const int64_t all_rows = shape.room * (shape.masked ? shape.experts() : 1);
+    if (all_rows > kLargestSize) {
+      problem.refuse(fmt::format("the experts have {} rows in all; the limit is {}", all_rows, kLargestSize));
+    }
+  }
+
+  Signature signature(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const gemm::Shape& product = shape.product;
+    const Dim experts = Dim::fixed("experts", shape.experts());
+    const Dim rows = Dim::varying("rows", kRows);
+    const gemm::Leading leading = shape.masked ? gemm::Leading(experts) : std::nullopt;
+    return {{gemm::activations_spec("a", product, leading, rows), gemm::weights_spec("b", product, experts),
+             gemm::activation_scales_spec("a_scales", product, leading, rows),
+             gemm::weight_scales_spec("b_scales", product, experts), gemm::output_spec(product, leading, rows),
+             only_if(!shape.masked, {"row_experts", DType::int32, {rows}}),
+             only_if(shape.masked, {"row_counts", DType::int32, {experts}})},
+            {shape.room}};
+  }
+
+  // Shrinks every expert in proportion.
+  Problem resized(const Problem& problem, int64_t size) const override {
+    Shape shape(problem, Target{});
+    const auto shrunk = [&](int64_t rows) { return ceil_div(rows * size, std::max<int64_t>(shape.room, 1)); };
+    int64_t earlier = 0;
+    for (int64_t& rows : shape.rows) {
+      const int64_t end = earlier + rows;
+      rows = shrunk(end) - shrunk(earlier);
+      if (!shape.masked) earlier = end;
+    }
+    return problem.with("rows", shape.rows).with("max_rows", shape.masked ? size : 0);
+  }
+
+  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
+  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
+
+  LookupKey lookup_key(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const gemm::Shape& product = shape.product;
+    return {fmt::format("{} masked={}", product.match_class(), shape.masked),
+            {{next_power_of_two(shape.room), 1},
+             {next_power_of_two(product.m), 1},
+             {product.n, 1},
+             {product.k, 0.5},
+             {shape.experts(), 0.5}}};
+  }
+
+  Work work(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    return gemm::product_work(shape.product, shape.used_rows(), shape.active_experts());
+  }
+
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
+    const Shape shape(problem, target);
+    Random random(seed);
+    TestCase inputs(signature(problem, target), {shape.room});
+    gemm::fill_operand(inputs[kA], inputs[kAScales], 1, random);
+    gemm::fill_operand(inputs[kB], inputs[kBScales], 1 / std::sqrt(shape.product.k), random);
+    int64_t next_row = 0;
+    for (int expert = 0; expert < shape.experts(); ++expert) {
+      if (shape.masked) inputs[kRowCounts].set(shape.rows[expert], expert);
+      for (int64_t i = 0; i < shape.rows[expert] && !shape.masked; ++i) inputs[kRowExperts].set(expert, next_row++);
+    }
+    return inputs;
+  }
+
+  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
+                Scrutiny scrutiny) const override {
+    const Shape shape(problem, Target{});
+    RowComparison comparison("out", tolerance_of(shape.product.out_dtype));
+    for (int expert = 0; expert < shape.experts(); ++expert) {
+      compare_expert(shape, before, after, expert, scrutiny, comparison);
+    }
+    for (int64_t row = 0; !shape.masked && row < before[kA].extent(0); ++row) {
+      const int64_t expert = before[kRowExperts].integer(row);
+      if (expert < 0 || expert >= shape.experts()) comparison.add(row, after[kOut].row(row), before[kOut].row(row));
+    }
+    return comparison.verdict();
+  }
+};
+
+}  // namespace
+}  // namespace grouped_gemm
+
+const Op& grouped_gemm_op() {
+  static const grouped_gemm::GroupedGemmOp kOp;
+  return kOp;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,134 @@
+#include "ops/op.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/gemm/matrices.h"
+#include "ops/gemm/reference.h"
+#include "ops/gemm/sorted_product.h"
+#include "ops/moe/gpu_kernel.h"
+#include "ops/moe/operands.h"
+#include "ops/moe/reference.h"
+#include "ops/moe/shape.h"
+
+namespace tilewright {
+namespace moe {
+namespace {
+
+// Distinct experts for each token, and now and then the -1 that engines pad with.
+void fill_given_routing(const Shape& shape, TestCase& inputs, Random& random) {
+  inputs[kExpertWeights].fill([&] { return random.uniform(0.1, 1); });
+  for (int64_t token = 0; token < shape.tokens; ++token) {
+    const std::vector<int64_t> order = random.permutation(shape.experts);
+    for (int place = 0; place < shape.top_k; ++place) {
+      inputs[kExpertIds].set(random.below(16) == 0 ? -1 : order[place], token, place);
+    }
+  }
+}
+
+class MoeOp final : public Op {
+ public:
+  MoeOp()
+      : Op({"moe", gemm::with_format_keys(
+                       {size_key("tokens", 0), size_key("experts", 1, {}, gemm::kMostExperts),
+                        size_key("top_k", 1, {}, gemm::kMostExperts), size_key("hidden", 1), size_key("inter", 1),
+                        size_key("local_experts", 1, "=experts", gemm::kMostExperts),
+                        size_key("first_expert", 0, "0", gemm::kMostExperts),
+                        word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
+           {&matrix_kernel(), &portable_kernel()}) {}
+
+  void validate(const Problem& problem) const override {
+    const Shape shape(problem, Target{});
+    if (shape.top_k > shape.experts) {
+      problem.refuse(fmt::format("top_k is {} but there are only {} experts", shape.top_k, shape.experts));
+    }
+    if (shape.first_expert + shape.local_experts > shape.experts) {
+      problem.refuse(fmt::format("first_expert ({}) plus local_experts ({}) exceeds experts ({})", shape.first_expert,
+                                 shape.local_experts, shape.experts));
+    }
+    if (shape.tokens * shape.top_k > kLargestSize) {
+      problem.refuse(
+          fmt::format("tokens times top_k is {}; the limit is {}", shape.tokens * shape.top_k, kLargestSize));
+    }
+    if (shape.up.scaled() ? shape.x_dtype == DType::fp32 : shape.x_dtype != shape.up.dtype) {
+      problem.refuse(fmt::format("out_dtype is {}; expected {}", name_of(shape.x_dtype),
+                                 shape.up.scaled() ? "bf16 or fp16" : name_of(shape.up.dtype)));
+    }
+    if (shape.up.column_scales) problem.refuse("scales=column doesn't apply, since x has no scales");
+  }
+
+  Signature signature(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const Dim tokens = Dim::varying("tokens", kTokens);
+    const Dim hidden = Dim::fixed("columns", shape.hidden);
+    const Dim experts = Dim::fixed("experts", shape.local_experts);
+    const Dim choices = Dim::fixed("choices", shape.top_k);
+    const bool given = shape.router == Router::given;
+    const Access routing = given ? Access::read : Access::write;
+    return {{{"x", shape.x_dtype, {tokens, hidden}, Access::read, shape.up.align},
+             only_if(!given, {"logits", DType::fp32, {tokens, Dim::fixed("experts", shape.experts)}}),
+             gemm::weights_spec("gate", shape.up, experts),
+             gemm::weights_spec("up", shape.up, experts),
+             gemm::weights_spec("down", shape.down, experts),
+             gemm::weight_scales_spec("gate_scales", shape.up, experts),
+             gemm::weight_scales_spec("up_scales", shape.up, experts),
+             gemm::weight_scales_spec("down_scales", shape.down, experts),
+             {"expert_ids", DType::int32, {tokens, choices}, routing},
+             {"expert_weights", DType::fp32, {tokens, choices}, routing},
+             {"out", shape.x_dtype, {tokens, hidden}, Access::write}},
+            {shape.tokens}};
+  }
+
+  Problem resized(const Problem& problem, int64_t size) const override { return problem.with("tokens", size); }
+  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
+  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
+
+  LookupKey lookup_key(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    return {shape.up.match_class(),
+            {{next_power_of_two(shape.tokens), 2},
+             {ceil_div(shape.experts, shape.top_k), 2},
+             {shape.local_experts, 0.5},
+             {shape.inter, 1},
+             {shape.hidden, 1}}};
+  }
+
+  Work work(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    // An expert is idle if every token passes it over.
+    const double idle = std::pow(1 - static_cast<double>(shape.top_k) / shape.experts, shape.tokens);
+    const double weights = 3 * gemm::weight_bytes(shape.up) * shape.local_experts * (1 - idle);
+    return {6.0 * shape.local_pairs() * shape.hidden * shape.inter,
+            weights + 2.0 * shape.tokens * shape.hidden * size_of(shape.x_dtype),
+            shape.up.dtype,
+            {kGate, kUp, kDown},
+            weights};
+  }
+
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
+    const Shape shape(problem, target);
+    Random random(seed);
+    TestCase inputs(signature(problem, target), {shape.tokens});
+    inputs[kX].fill_normal(random, 1);
+    gemm::fill_operand(inputs[kGate], inputs[kGateScales], 2 / std::sqrt(shape.hidden), random);
+    gemm::fill_operand(inputs[kUp], inputs[kUpScales], 1 / std::sqrt(shape.hidden), random);
+    gemm::fill_operand(inputs[kDown], inputs[kDownScales], 4 / std::sqrt(shape.inter), random);
+    shape.router == Router::given ? fill_given_routing(shape, inputs, random) : inputs[kLogits].fill_normal(random, 1);
+    return inputs;
+  }
+
+  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
+                Scrutiny scrutiny) const override {
+    return compare_with_reference(Shape(problem, {.fp8_format = before[kGate].dtype()}), before, after, scrutiny);
+  }
+};
+
+}  // namespace
+}  // namespace moe
+
+const Op& moe_op() {
+  static const moe::MoeOp kOp;
+  return kOp;
+}
+
+}  // namespace tilewright

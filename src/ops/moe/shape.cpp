@@ -1,0 +1,47 @@
+#include "ops/moe/shape.h"
+
+#include <algorithm>
+
+namespace tilewright::moe {
+namespace {
+
+Router router_of(const Problem& problem) {
+  const std::string& word = problem.word("router");
+  if (word == "softmax") return Router::softmax;
+  return word == "sigmoid" ? Router::sigmoid : Router::given;
+}
+
+}  // namespace
+
+Shape::Shape(const Problem& problem, const Target& target)
+    : tokens(problem.integer("tokens")),
+      experts(static_cast<int>(problem.integer("experts"))),
+      top_k(static_cast<int>(problem.integer("top_k"))),
+      hidden(static_cast<int>(problem.integer("hidden"))),
+      inter(static_cast<int>(problem.integer("inter"))),
+      local_experts(static_cast<int>(problem.integer("local_experts"))),
+      first_expert(static_cast<int>(problem.integer("first_expert"))),
+      router(router_of(problem)),
+      renormalize(problem.flag("renormalize")),
+      up(problem, target, ceil_div(tokens * top_k, experts), inter, hidden),
+      down(problem, target, up.m, hidden, inter),
+      x_dtype(up.out_dtype) {
+  up.align = down.align = std::min(up.align, down.align);
+  up.out_dtype = down.out_dtype = DType::fp32;
+}
+
+int64_t Shape::active_experts() const { return std::min<int64_t>(local_pairs(), local_experts); }
+
+Problem probe_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden) {
+  const gemm::Shape product = Shape(problem, target).up;
+  return problem.with("tokens", 2 * rows)
+      .with("experts", int64_t{4})
+      .with("top_k", int64_t{2})
+      .with("local_experts", int64_t{3})
+      .with("first_expert", int64_t{1})
+      .with("inter", product.aligned(inter))
+      .with("hidden", product.aligned(hidden))
+      .with("align", int64_t{product.align});
+}
+
+}  // namespace tilewright::moe

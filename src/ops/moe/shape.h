@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/gemm/shape.h"
+
+namespace tilewright::moe {
+
+enum class Router { softmax, sigmoid, given };
+
+// A `moe` problem with every default resolved for a target. A pair is a token with one of its experts.
+struct Shape {
+  Shape(const Problem& problem, const Target& target);
+
+  bool is_local(int64_t expert) const { return expert >= first_expert && expert - first_expert < local_experts; }
+  // What even routing would give this call.
+  int64_t local_pairs() const { return ceil_div(tokens * top_k * local_experts, experts); }
+  int64_t active_experts() const;
+
+  int64_t tokens;
+  int experts, top_k, hidden, inter, local_experts, first_expert;
+  Router router;
+  bool renormalize;
+  // Those of one active expert, with results in fp32. `up` stands for gate too. Both have the same alignment.
+  gemm::Shape up, down;
+  DType x_dtype;  // also out's
+};
+
+// The problem with four experts, of which the last three are local and have about `rows` rows each.
+Problem probe_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden);
+
+}  // namespace tilewright::moe
