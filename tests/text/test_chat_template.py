@@ -92,11 +92,11 @@ STATEMENTS = [
     " loop.length, loop.previtem, loop.nextitem, loop['index'] }}{% endfor %}",
     "{% for n in numbers if n > 0 %}{{ n }}/{{ loop.length }}{% for c in 'é!' %}{{ c }}{{ loop.index }}{% endfor %}"
     "{{ loop.index }} {% endfor %}",
-    "{% for key, value in odd.items() %}{{ key }}={{ value }}{% endfor %}{% for n in missing %}a{% else %}b{% endfor %}",
+    "{% for key, item in odd.items() %}{{ key }}={{ item }}{% endfor %}{% for n in missing %}a{% else %}b{% endfor %}",
     "{% for n in range(9) %}{% if n is odd %}{% continue %}{% elif n > 4 %}{% break %}{% endif %}{{ n }}{% endfor %}",
     "{% set x = 1 %}{% for n in numbers %}{{ x }}{% set x = n %}{{ x }}{% endfor %}{{ x }}{{ n }}"
     "{% if true %}{% set x = 2 %}{% endif %}{{ x }}",
-    "{% set ns = namespace(total=0) %}{% for n in numbers %}{% set ns.total = ns.total + n %}{% endfor %}{{ ns.total }}",
+    "{% set ns = namespace(sum=0) %}{% for n in numbers %}{% set ns.sum = ns.sum + n %}{% endfor %}{{ ns.sum }}",
     "{% set a, b = 1, 2 %}{% set text %}\n {{ a }}{% set a = 5 %}{{ b }}\n{% endset %}[{{ text }}]{{ a }}",
     "{% set top = 1 %}{% macro down(n, step=top, last=none) %}{{ n }}{{ last }}{{ inner }}{% if n > 0 %}"
     "{{ down(n - step, last=n) }}{% endif %}{% endmacro %}{% for inner in [7] %}{{ down(2) | upper }}{% endfor %}",

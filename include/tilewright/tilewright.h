@@ -1,0 +1,297 @@
+/* Tilewright's C API. docs/c-api.md is its manual.
+ *
+ * Open a device, prepare a plan from a problem line, and launch it as often as you like. The memory and the streams
+ * are the caller's. Every function is safe across threads.
+ *
+ * A struct begins with `struct_size`, which the caller sets to its sizeof. Zero the rest before filling it in: zero is
+ * each field's default, and an operand that the problem doesn't have stays null. */
+#ifndef TILEWRIGHT_TILEWRIGHT_H
+#define TILEWRIGHT_TILEWRIGHT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TW_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Errors and logs */
+
+/* Later versions may add codes. */
+typedef int32_t tw_status;
+enum {
+  TW_OK = 0,
+  TW_ERROR_INVALID_ARGUMENT = 1, /* a problem line, a tensor or an option is wrong */
+  TW_ERROR_UNSUPPORTED = 2,      /* well formed, but past a limit, or the device or compiler is absent */
+  TW_ERROR_COMPILE = 3,
+  TW_ERROR_DEVICE = 4,
+  TW_ERROR_OUT_OF_MEMORY = 5,
+  TW_ERROR_IO = 6,
+  TW_ERROR_INTERNAL = 7
+};
+
+/* The message of this thread's last failed call, or "". It is valid until that thread's next failed call. */
+TW_API const char* tw_last_error(void);
+
+typedef int32_t tw_log_level;
+enum { TW_LOG_DEBUG = 0, TW_LOG_INFO = 1, TW_LOG_WARNING = 2, TW_LOG_ERROR = 3 };
+
+/* Any thread that is inside the library may call it. */
+typedef void (*tw_log_callback)(tw_log_level level, const char* message, void* user_data);
+
+/* For the whole process. Null restores the default, standard error. TILEWRIGHT_LOG sets the threshold. */
+TW_API tw_status tw_set_log_callback(tw_log_callback callback, void* user_data);
+
+/* Like "0.1.0". */
+TW_API const char* tw_version(void);
+
+/* Tensors */
+
+typedef int32_t tw_dtype;
+enum { TW_BF16 = 1, TW_FP16 = 2, TW_FP32 = 3, TW_E4M3FN = 4, TW_E4M3FNUZ = 5, TW_INT32 = 6, TW_INT64 = 7 };
+
+/* A view of the device's memory. The view, its shape and its strides are on the host, and no call keeps them. */
+typedef struct tw_tensor {
+  size_t struct_size;
+  void* data;
+  tw_dtype dtype;
+  int32_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* in elements; null means dense, row-major */
+} tw_tensor;
+
+/* Devices */
+
+typedef struct tw_device tw_device;
+
+/* `name` is "cuda:N", "hip:N", "cpu" or "emu:ARCH". Null or "" means the first GPU, or else "cpu". */
+TW_API tw_status tw_device_open(const char* name, tw_device** device);
+/* Its plans stay usable. Null is ignored. */
+TW_API void tw_device_close(tw_device* device);
+TW_API const char* tw_device_name(const tw_device* device);
+/* What `fp8` means in a problem line: TW_E4M3FN or TW_E4M3FNUZ. */
+TW_API tw_dtype tw_device_fp8_dtype(const tw_device* device);
+
+/* Plans */
+
+typedef struct tw_plan tw_plan;
+
+typedef struct tw_prepare_options {
+  size_t struct_size;
+  const char* tier;   /* consider only this tier, such as "portable" */
+  const char* config; /* use this config or fail; spelled as in tw_bucket */
+} tw_prepare_options;
+
+/* What serves one range of sizes. The plan owns it, and later versions may add fields. */
+typedef struct tw_bucket {
+  size_t struct_size;
+  int64_t limit;      /* the most rows or tokens that it serves */
+  const char* tier;   /* "hopper", "matrix", "portable" or "simd" */
+  const char* rung;   /* "exact", "nearest_shape", "same_arch", "default", "portable" or "requested" */
+  const char* config; /* "kernel:name=value,..." */
+} tw_bucket;
+
+/* Does everything slow: looks up configs, compiles them and checks them. `problem` is a line such as
+ * "gemm:m=64,n=2112,k=7168", whose rows, tokens and lengths are upper bounds. `options` may be null. */
+TW_API tw_status tw_prepare(tw_device* device, const char* problem, const tw_prepare_options* options, tw_plan** plan);
+/* Call it only once the plan's launches have finished, and no graph that holds one will run again. Null is ignored. */
+TW_API void tw_plan_destroy(tw_plan* plan);
+/* The problem line in its one spelling. */
+TW_API const char* tw_plan_problem(const tw_plan* plan);
+TW_API size_t tw_plan_workspace_bytes(const tw_plan* plan);
+/* In ascending order of their limits; null past the last. */
+TW_API const tw_bucket* tw_plan_bucket(const tw_plan* plan, size_t index);
+
+/* Launches
+ *
+ * Each checks its tensors against the plan, then enqueues the work on `stream`: a CUstream, a hipStream_t, or null.
+ * It allocates nothing and never synchronises, so it can be captured. A refused call writes nothing. `workspace` is
+ * device memory, aligned to 16 bytes, that no other launch is using; its contents don't matter.
+ *
+ * A comment that begins with a key gives the problems that have that operand. */
+
+/* For `attention` and `decode`. A sequence's queries are its last keys. */
+typedef struct tw_attention_args {
+  size_t struct_size;
+  const tw_tensor* q;           /* [tokens, heads, head_dim] */
+  const tw_tensor* k;           /* [pages, page, kv_heads, head_dim] */
+  const tw_tensor* v;           /* v_in_k=0: [pages, page, kv_heads, v_dim] */
+  const tw_tensor* out;         /* [tokens, heads, v_dim] */
+  const tw_tensor* q_starts;    /* int32 [sequences + 1], each sequence's first row of q; not in `decode` */
+  const tw_tensor* kv_lens;     /* index=table: int32 [sequences] */
+  const tw_tensor* block_table; /* index=table: [sequences, any width], page ids */
+  const tw_tensor* kv_starts;   /* index=slots: int32 [sequences + 1], each sequence's first entry of `slots` */
+  const tw_tensor* slots;       /* index=slots: [any length], page id * page + position in the page */
+  const tw_tensor* sinks;       /* sinks=1: fp32 [heads] */
+  const tw_tensor* alibi;       /* alibi=1: fp32 [heads], the slopes */
+  const tw_tensor* k_scale;     /* kv_dtype=fp8: fp32 [1] */
+  const tw_tensor* v_scale;     /* kv_dtype=fp8, v_in_k=0: fp32 [1] */
+  const tw_tensor* lse;         /* lse=1: fp32 [tokens, heads], written: the natural log-sum-exp */
+  double softmax_scale;         /* zero means 1 / sqrt(head_dim) */
+} tw_attention_args;
+
+TW_API tw_status tw_attention(const tw_plan* plan, const tw_attention_args* args, void* workspace,
+                              size_t workspace_bytes, void* stream);
+TW_API tw_status tw_decode(const tw_plan* plan, const tw_attention_args* args, void* workspace, size_t workspace_bytes,
+                           void* stream);
+
+/* Joins two attention results over disjoint keys. The outputs may be either input. */
+typedef struct tw_merge_args {
+  size_t struct_size;
+  const tw_tensor* a;     /* [tokens, heads, v_dim] */
+  const tw_tensor* a_lse; /* fp32 [tokens, heads] */
+  const tw_tensor* b;
+  const tw_tensor* b_lse;
+  const tw_tensor* out;
+  const tw_tensor* lse;
+} tw_merge_args;
+
+TW_API tw_status tw_merge(const tw_plan* plan, const tw_merge_args* args, void* workspace, size_t workspace_bytes,
+                          void* stream);
+
+/* Rotates q and k in place, and writes k and v into a paged cache. With rotary_dim=0 it only writes. */
+typedef struct tw_rope_args {
+  size_t struct_size;
+  const tw_tensor* q;         /* heads>0, rotary_dim>0: [tokens, heads, head_dim] */
+  const tw_tensor* k;         /* [tokens, kv_heads, head_dim] */
+  const tw_tensor* v;         /* v_dim>0: [tokens, kv_heads, v_dim] */
+  const tw_tensor* positions; /* rotary_dim>0: int32 [tokens], rows of cos_sin */
+  const tw_tensor* cos_sin;   /* rotary_dim>0: fp32 [any length, rotary_dim], the cosines and then the sines */
+  const tw_tensor* slots;     /* int32 [tokens]; a token with no such slot, such as -1, is not cached */
+  const tw_tensor* k_cache;   /* [pages, page, kv_heads, head_dim] */
+  const tw_tensor* v_cache;   /* v_dim>0: [pages, page, kv_heads, v_dim] */
+  const tw_tensor* k_scale;   /* kv_dtype=fp8: fp32 [1]; the cache holds k / scale */
+  const tw_tensor* v_scale;   /* kv_dtype=fp8, v_dim>0: fp32 [1] */
+} tw_rope_args;
+
+TW_API tw_status tw_rope(const tw_plan* plan, const tw_rope_args* args, void* workspace, size_t workspace_bytes,
+                         void* stream);
+
+/* out = a * transpose(b). */
+typedef struct tw_gemm_args {
+  size_t struct_size;
+  const tw_tensor* a;        /* [m, k] */
+  const tw_tensor* b;        /* [n, k] */
+  const tw_tensor* a_scales; /* dtype=fp8: fp32 [m, ceil(k / block)] */
+  const tw_tensor* b_scales; /* dtype=fp8: fp32 [ceil(n / block), ceil(k / block)] */
+  const tw_tensor* out;      /* [m, n] */
+} tw_gemm_args;
+
+TW_API tw_status tw_gemm(const tw_plan* plan, const tw_gemm_args* args, void* workspace, size_t workspace_bytes,
+                         void* stream);
+
+/* Each row meets the b of its own expert. With layout=masked, a, a_scales and out have a leading [experts]. */
+typedef struct tw_grouped_gemm_args {
+  size_t struct_size;
+  const tw_tensor* a;           /* [rows, k] */
+  const tw_tensor* b;           /* [experts, n, k] */
+  const tw_tensor* a_scales;    /* dtype=fp8: fp32 [rows, ceil(k / block)] */
+  const tw_tensor* b_scales;    /* dtype=fp8: fp32 [experts, ceil(n / block), ceil(k / block)] */
+  const tw_tensor* out;         /* [rows, n]; rows that are not in use are left alone */
+  const tw_tensor* row_experts; /* layout=contiguous: int32 [rows], -1 for a row that is not in use */
+  const tw_tensor* row_counts;  /* layout=masked: int32 [experts], the rows in use */
+} tw_grouped_gemm_args;
+
+TW_API tw_status tw_grouped_gemm(const tw_plan* plan, const tw_grouped_gemm_args* args, void* workspace,
+                                 size_t workspace_bytes, void* stream);
+
+/* out = the sum over a token's experts of weight * down(silu(gate(x)) * up(x)). */
+typedef struct tw_moe_args {
+  size_t struct_size;
+  const tw_tensor* x;              /* [tokens, hidden] */
+  const tw_tensor* logits;         /* fp32 [tokens, experts]; not with router=given */
+  const tw_tensor* gate;           /* [local_experts, inter, hidden] */
+  const tw_tensor* up;             /* [local_experts, inter, hidden] */
+  const tw_tensor* down;           /* [local_experts, hidden, inter] */
+  const tw_tensor* gate_scales;    /* dtype=fp8: fp32 [local_experts, ceil(inter / block), ceil(hidden / block)] */
+  const tw_tensor* up_scales;      /* dtype=fp8: as gate_scales */
+  const tw_tensor* down_scales;    /* dtype=fp8: fp32 [local_experts, ceil(hidden / block), ceil(inter / block)] */
+  const tw_tensor* expert_ids;     /* int32 [tokens, top_k]; written, or read with router=given */
+  const tw_tensor* expert_weights; /* fp32 [tokens, top_k]; likewise */
+  const tw_tensor* out;            /* [tokens, hidden]; may be x */
+} tw_moe_args;
+
+TW_API tw_status tw_moe(const tw_plan* plan, const tw_moe_args* args, void* workspace, size_t workspace_bytes,
+                        void* stream);
+
+/* To block FP8, as `gemm` takes it: x is close to codes * scales. */
+typedef struct tw_quantize_args {
+  size_t struct_size;
+  const tw_tensor* x;      /* [m, k] */
+  const tw_tensor* codes;  /* FP8 [m, k] */
+  const tw_tensor* scales; /* fp32 [m, ceil(k / block)], or with weights=1 [ceil(m / block), ceil(k / block)] */
+} tw_quantize_args;
+
+TW_API tw_status tw_quantize(const tw_plan* plan, const tw_quantize_args* args, void* workspace, size_t workspace_bytes,
+                             void* stream);
+
+/* From one FP8 format to the other, shaped as in `quantize`. The outputs may be the inputs' memory. */
+typedef struct tw_convert_fp8_args {
+  size_t struct_size;
+  const tw_tensor* codes;
+  const tw_tensor* scales;
+  const tw_tensor* out_codes;
+  const tw_tensor* out_scales;
+} tw_convert_fp8_args;
+
+TW_API tw_status tw_convert_fp8(const tw_plan* plan, const tw_convert_fp8_args* args, void* workspace,
+                                size_t workspace_bytes, void* stream);
+
+/* out = x / sqrt(mean(x^2) + epsilon) * weight. */
+typedef struct tw_rmsnorm_args {
+  size_t struct_size;
+  const tw_tensor* x;        /* [tokens, hidden] */
+  const tw_tensor* weight;   /* [hidden] */
+  const tw_tensor* residual; /* residual=1: [tokens, hidden]; x is added to it in place, and the sum is normalised */
+  const tw_tensor* out;      /* [tokens, hidden]; may be x */
+  double epsilon;            /* zero means 1e-6 */
+} tw_rmsnorm_args;
+
+TW_API tw_status tw_rmsnorm(const tw_plan* plan, const tw_rmsnorm_args* args, void* workspace, size_t workspace_bytes,
+                            void* stream);
+
+/* out = act(gate) * up. */
+typedef struct tw_activation_args {
+  size_t struct_size;
+  const tw_tensor* gate; /* [tokens, inter] */
+  const tw_tensor* up;   /* [tokens, inter] */
+  const tw_tensor* out;  /* [tokens, inter]; may be gate or up */
+} tw_activation_args;
+
+TW_API tw_status tw_activation(const tw_plan* plan, const tw_activation_args* args, void* workspace,
+                               size_t workspace_bytes, void* stream);
+
+/* Gathers rows of a table. */
+typedef struct tw_embedding_args {
+  size_t struct_size;
+  const tw_tensor* ids;   /* int32 [tokens]; an id outside the table gives zeros */
+  const tw_tensor* table; /* [any length, hidden] */
+  const tw_tensor* out;   /* [tokens, hidden] */
+} tw_embedding_args;
+
+TW_API tw_status tw_embedding(const tw_plan* plan, const tw_embedding_args* args, void* workspace,
+                              size_t workspace_bytes, void* stream);
+
+/* Draws a token from each row: temperature first, then top-k, then top-p. */
+typedef struct tw_sample_args {
+  size_t struct_size;
+  const tw_tensor* logits;       /* [rows, vocab] */
+  const tw_tensor* temperatures; /* fp32 [rows]; 0 is greedy */
+  const tw_tensor* top_k;        /* int32 [rows]; 0 keeps all */
+  const tw_tensor* top_p;        /* fp32 [rows]; 1 keeps all */
+  const tw_tensor* seeds;        /* int64 [rows] */
+  const tw_tensor* positions;    /* int32 [rows]; a draw's randomness depends on its seed and position alone */
+  const tw_tensor* tokens;       /* int32 [rows], written */
+  const tw_tensor* logprobs;     /* fp32 [rows], written: the token's log-softmax of the logits as given */
+} tw_sample_args;
+
+TW_API tw_status tw_sample(const tw_plan* plan, const tw_sample_args* args, void* workspace, size_t workspace_bytes,
+                           void* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TILEWRIGHT_TILEWRIGHT_H */

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <tilewright/tilewright.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+#include "core/error.h"
+#include "core/tensor.h"
+
+// What every entry point does with its arguments and its errors.
+namespace tilewright::capi {
+
+// Call it in a catch block. It keeps the message for tw_last_error.
+tw_status record_current_exception() noexcept;
+
+template <class Action>
+tw_status guarded(const Action& action) noexcept {
+  try {
+    action();
+    return TW_OK;
+  } catch (...) {
+    return record_current_exception();
+  }
+}
+
+// Names an argument in errors: "tw_gemm: args ...".
+struct Argument {
+  std::string_view function;
+  std::string_view name;
+
+  [[noreturn]] void refuse(std::string_view fault, ErrorKind kind = ErrorKind::invalid_input) const;
+};
+
+template <class T>
+T& dereference(T* pointer, const Argument& argument) {
+  if (pointer == nullptr) argument.refuse("is null");
+  return *pointer;
+}
+
+// Throws if the size is absurd, or if anything past the `known` bytes is set.
+void check_struct_size(const void* given, size_t size, size_t known, const Argument& argument);
+
+// A copy of a caller's struct, which an older or a newer header may have declared. Missing fields are zero.
+template <class Struct>
+Struct read_struct(const Struct* given, const Argument& argument) {
+  const size_t size = dereference(given, argument).struct_size;
+  if (size == sizeof(Struct)) return *given;
+  check_struct_size(given, size, sizeof(Struct), argument);
+  Struct copy{};
+  std::memcpy(&copy, given, std::min(size, sizeof(Struct)));
+  return copy;
+}
+
+Tensor read_tensor(const tw_tensor* given, const Argument& argument);
+tw_dtype to_public(DType type);
+
+}  // namespace tilewright::capi

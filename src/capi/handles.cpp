@@ -1,0 +1,91 @@
+#include "capi/handles.h"
+
+#include "capi/boundary.h"
+#include "core/environment.h"
+#include "core/log.h"
+#include "ops/registry.h"
+
+using namespace tilewright;
+using capi::dereference;
+using capi::guarded;
+
+namespace {
+
+static_assert(TW_LOG_DEBUG == static_cast<int>(LogLevel::debug) && TW_LOG_INFO == static_cast<int>(LogLevel::info) &&
+              TW_LOG_WARNING == static_cast<int>(LogLevel::warning) &&
+              TW_LOG_ERROR == static_cast<int>(LogLevel::error));
+
+bool is_set(const char* text) { return text != nullptr && *text != '\0'; }
+
+PlanOptions read_options(const tw_prepare_options* given) {
+  PlanOptions options;
+  if (given == nullptr) return options;
+  const tw_prepare_options fields = capi::read_struct(given, {"tw_prepare", "options"});
+  if (is_set(fields.tier)) options.tier = parse_tier(fields.tier);
+  if (is_set(fields.config)) options.config = Config::parse(fields.config);
+  return options;
+}
+
+void describe_buckets(tw_plan& handle) {
+  const auto keep = [&](std::string_view text) { return handle.bucket_strings.emplace_back(text).c_str(); };
+  for (const PlannedBucket& planned : handle.plan.buckets()) {
+    const Candidate& chosen = planned.chosen();
+    handle.buckets.push_back({.struct_size = sizeof(tw_bucket),
+                              .limit = planned.bucket.limit,
+                              .tier = keep(name_of(chosen.kernel->tier())),
+                              .rung = keep(name_of(chosen.rung)),
+                              .config = keep(chosen.config.text())});
+  }
+}
+
+}  // namespace
+
+const char* tw_version() { return version(); }
+
+tw_status tw_set_log_callback(tw_log_callback callback, void* user_data) {
+  return guarded([&] {
+    const auto sink = [callback, user_data](LogLevel level, const std::string& message) {
+      callback(static_cast<tw_log_level>(level), message.c_str(), user_data);
+    };
+    set_log_sink(callback != nullptr ? LogSink(sink) : LogSink());
+  });
+}
+
+tw_status tw_device_open(const char* name, tw_device** device) {
+  return guarded([&] {
+    dereference(device, {"tw_device_open", "device"}) = nullptr;
+    *device = new tw_device{std::make_shared<Runtime>(name != nullptr ? name : "")};
+  });
+}
+
+void tw_device_close(tw_device* device) { delete device; }
+
+const char* tw_device_name(const tw_device* device) {
+  return device != nullptr ? device->runtime->info().name.c_str() : "";
+}
+
+tw_dtype tw_device_fp8_dtype(const tw_device* device) {
+  return device != nullptr ? capi::to_public(device->runtime->info().target.fp8_format) : 0;
+}
+
+tw_status tw_prepare(tw_device* device, const char* problem, const tw_prepare_options* options, tw_plan** plan) {
+  return guarded([&] {
+    dereference(plan, {"tw_prepare", "plan"}) = nullptr;
+    const std::shared_ptr<Runtime>& runtime = dereference(device, {"tw_prepare", "device"}).runtime;
+    const Problem parsed = parse_problem(&dereference(problem, {"tw_prepare", "problem"}));
+    std::unique_ptr<tw_plan> handle(
+        new tw_plan{runtime, prepare(*runtime, parsed, read_options(options)), parsed.line()});
+    describe_buckets(*handle);
+    *plan = handle.release();
+  });
+}
+
+void tw_plan_destroy(tw_plan* plan) { delete plan; }
+
+const char* tw_plan_problem(const tw_plan* plan) { return plan != nullptr ? plan->problem.c_str() : ""; }
+
+size_t tw_plan_workspace_bytes(const tw_plan* plan) { return plan != nullptr ? plan->plan.workspace_bytes() : 0; }
+
+const tw_bucket* tw_plan_bucket(const tw_plan* plan, size_t index) {
+  return plan != nullptr && index < plan->buckets.size() ? &plan->buckets[index] : nullptr;
+}

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <tilewright/tilewright.h>
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/plan.h"
+
+struct tw_device {
+  std::shared_ptr<tilewright::Runtime> runtime;
+};
+
+struct tw_plan {
+  std::shared_ptr<tilewright::Runtime> runtime;  // so that a plan may outlive its tw_device
+  tilewright::Plan plan;
+  std::string problem;
+  std::vector<tw_bucket> buckets;
+  std::deque<std::string> bucket_strings;  // a deque never moves them
+};
