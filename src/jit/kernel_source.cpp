@@ -56,6 +56,12 @@ std::string_view primitives_of(Platform platform) {
   fail(ErrorKind::internal, "cpu kernels are not compiled at run time");
 }
 
+// As an expression. NVRTC learned FP8 mma.sync in 12.4; with an older one, kernels widen their operands.
+std::string_view has_fp8_mma(const DeviceInfo& device) {
+  if (!device.target.has_fp8_mma) return "false";
+  return device.platform == Platform::cuda ? "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204" : "true";
+}
+
 }  // namespace
 
 Spec& Spec::integer(std::string_view name, int64_t value) {
@@ -81,7 +87,7 @@ std::string translation_unit(const KernelSource& source, const DeviceInfo& devic
       "constexpr bool kHasFp8Mma = {};\n"
       "constexpr int kBlockThreads = {};\n"
       "}}\n",
-      target.wave_size, target.has_fp8_mma, source.threads);
+      target.wave_size, has_fp8_mma(device), source.threads);
   Expander expander(text);
   expander.include(primitives_of(device.platform));
   // Matrix-tier templates name `Mma` and `Loader`, which each architecture's header defines.

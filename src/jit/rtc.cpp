@@ -3,11 +3,24 @@
 #include <algorithm>
 
 #include "core/environment.h"
+#include "core/log.h"
 #include "core/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
 namespace {
+
+// A missing instruction is reported once for each use, which unrolling makes hundreds.
+std::string shortened(const std::string& log) {
+  constexpr size_t kMostLines = 20;
+  log_at(LogLevel::debug, "{}", log);
+  auto lines = split(trim(log), '\n');
+  if (lines.size() > kMostLines) {
+    lines.resize(kMostLines);
+    lines.emplace_back("(TILEWRIGHT_LOG=debug shows the rest)");
+  }
+  return join(lines, "\n");
+}
 
 class Program {
  public:
@@ -22,7 +35,7 @@ class Program {
     std::vector<const char*> pointers(options.size());
     std::ranges::transform(options, pointers.begin(), [](const std::string& option) { return option.c_str(); });
     const int status = calls_.compile.call(handle_, static_cast<int>(pointers.size()), pointers.data());
-    if (status != 0) fail(ErrorKind::compile, "{}: {}\n{}", label_, calls_.error_text.call(status), trim(log()));
+    if (status != 0) fail(ErrorKind::compile, "{}: {}\n{}", label_, calls_.error_text.call(status), shortened(log()));
   }
 
   std::string code() const { return fetch(calls_.code_size, calls_.code); }

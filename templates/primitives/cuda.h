@@ -4,9 +4,10 @@
 
 #define TW_DEVICE __device__ __forceinline__
 #define TW_UNROLL _Pragma("unroll")
-#define TW_KERNEL(entry, ...)                                                                           \
-  extern "C" __global__ void __launch_bounds__(tw::kBlockThreads) entry(const __VA_ARGS__::Args args) { \
-    __VA_ARGS__::run(args);                                                                             \
+// Without a least count of blocks, ptxas spills a few registers to fit more than shared memory would let run anyway.
+#define TW_KERNEL(entry, ...)                                                                              \
+  extern "C" __global__ void __launch_bounds__(tw::kBlockThreads, 1) entry(const __VA_ARGS__::Args args) { \
+    __VA_ARGS__::run(args);                                                                                \
   }
 
 #include "templates/common/types.h"

@@ -71,6 +71,13 @@ TEST_P(VendorCompiler, AMissingIntrinsicNamesTheCompilerAndTheLine) {
               AllOf(StartsWith(compiler_->label()), HasSubstr("templates/mine.h"), HasSubstr("__no_such_intrinsic")));
 }
 
+TEST_P(VendorCompiler, ALongLogIsCutShort) {
+  std::string source;
+  for (int i = 0; i < 50; ++i) source += fmt::format("int value{} = missing{};\n", i, i);
+  EXPECT_THAT(error_of([&] { compile(source); }),
+              AllOf(HasSubstr("missing0"), ::testing::Not(HasSubstr("missing15")), HasSubstr("TILEWRIGHT_LOG=debug")));
+}
+
 TEST_P(VendorCompiler, AnUnknownTargetIsAnErrorNotACrash) {
   card_ = describe_gpu(card_.platform == Platform::cuda ? "sm_990" : "gfx999");
   EXPECT_EQ(compiler_->why_unsuitable(card_), compiler_->label() + " doesn't know " + card_.target.arch);

@@ -13,7 +13,7 @@ for package in "${@:9}"; do
   esac
 done
 """
-PIP = 'mkdir -p "$8/nvidia/cuda/lib" && touch "$8/nvidia/cuda/lib/libnvrtc.so.1"'
+PIP = 'mkdir -p "$8/nvidia/cuda/lib" "$8/triton/backends/amd/include" && touch "$8/nvidia/cuda/lib/libnvrtc.so.1"'
 
 
 def as_root(machine):
@@ -113,7 +113,8 @@ def test_dev_fills_the_dev_folder_once(machine):
     for program in ("clang-format-19", "shellcheck", "patchelf"):
         machine.stand_in(program)
     machine.run("tools/setup", "--dev")
-    assert {folder.name for folder in machine.dev.iterdir()} == {"python", "hip", "cuda-tools", "nvrtc", "nvrtc12"}
+    folders = {folder.name for folder in machine.dev.iterdir()}
+    assert folders == {"python", "hip", "hip-headers", "cuda-tools", "nvrtc", "nvrtc12"}
     installs = machine.calls("micromamba") + machine.calls("python3")
     machine.run("tools/setup", "--dev")
     assert machine.calls("micromamba") + machine.calls("python3") == installs

@@ -5,6 +5,7 @@ python_packages=(transformers=5.17.0 tokenizers=0.23.3 jinja2=3.1.6 ml_dtypes=0.
   pytest=9.1.1 pytest-xdist=3.8.0 ruff=0.16.9 mypy=1.20.0)
 nvrtc_12=nvidia-cuda-nvrtc-cu12==12.2.140
 nvrtc_13=nvidia-cuda-nvrtc==13.0.88
+triton=triton==3.2.0
 first_driver_of_cuda_13=580
 
 # conda_environment NAME [OPTION...] PACKAGE[=VERSION]...
@@ -41,13 +42,22 @@ install_python() {
   fi
 }
 
-# install_nvrtc FOLDER_NAME REQUIREMENT
-install_nvrtc() {
-  if installed_nvrtc "$1" >/dev/null; then return; fi
+# unpack_wheel FOLDER_NAME REQUIREMENT
+unpack_wheel() {
   local python=$dev/python/bin/python
   [[ -x $python ]] || python=python3
   say "installing from PyPI into $dev/$1: $2"
   "$python" -m pip install --quiet --no-deps --upgrade --target "$dev/$1" "$2" >&2
+}
+
+# install_nvrtc FOLDER_NAME REQUIREMENT
+install_nvrtc() { installed_nvrtc "$1" >/dev/null || unpack_wheel "$1" "$2"; }
+
+# conda-forge's HIP has no headers. Triton's package carries AMD's, and nothing else of it is kept.
+install_hip_headers() {
+  if [[ -d $dev/hip-headers ]]; then return; fi
+  unpack_wheel triton "$triton" && mv "$dev/triton/triton/backends/amd/include" "$dev/hip-headers" &&
+    rm -rf "$dev/triton"
 }
 
 nvidia_driver_major() {

@@ -1,0 +1,154 @@
+"""Every template goes through the vendors' own compilers: a spread by default, and everything in the long run."""
+
+import itertools
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.compilers import NVRTC_12, require_compiler
+from tests.support.environment import DEV_FOLDER, SOURCE_FOLDER, require, require_tool
+from tests.support.program import Program
+
+MATRIX_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120", "gfx942", "gfx90a"]
+PORTABLE_TARGETS = ["sm_75", "gfx1100", *MATRIX_TARGETS, "gfx1201"]
+
+# Between them, an op's lines take each branch that its templates decide at compile time. The first has the sizes of a
+# real model, so that its buckets reach every default tile; the rest are small, and make one binary of each kernel.
+TILED_OPS = {
+    "gemm": [
+        "m=4096,n=7168,k=2048",
+        "m=1,n=160,k=224,block=32,scales=column,dtype=e4m3fn",
+        "m=1,n=4096,k=4096,dtype=bf16",
+        "m=1,n=72,k=101,dtype=fp16,out_dtype=fp32",
+        "m=1,n=192,k=200,block=64,dtype=e4m3fnuz,out_dtype=fp16",
+    ],
+    "attention": [
+        "heads=40,kv_heads=8,head_dim=128,q_lens=2048,kv_lens=2048",
+        "heads=8,kv_heads=1,head_dim=64,window=32,sinks=1,softcap=50,dtype=fp16,q_lens=1,kv_lens=90",
+        "heads=4,kv_heads=4,head_dim=192,v_dim=128,alibi=1,chunk=64,lse=1,deterministic=1,q_lens=40,kv_lens=40",
+        "heads=6,kv_heads=2,head_dim=72,causal=0,kv_dtype=e4m3fn,align=2,out_dtype=fp32,q_lens=1,kv_lens=30",
+    ],
+    "decode": [
+        "heads=32,kv_heads=8,head_dim=128,kv_lens=64x4096",
+        "heads=128,kv_heads=1,head_dim=576,v_dim=512,v_in_k=1,page=64,kv_lens=4096",
+        "heads=16,kv_heads=1,head_dim=576,v_dim=512,v_in_k=1,kv_dtype=fp8,q_len=2,kv_lens=150",
+        "heads=32,kv_heads=2,head_dim=256,page=1,index=slots,index_dtype=int64,kv_dtype=e4m3fnuz,kv_lens=45",
+    ],
+}
+SMALL_OPS = {
+    "activation": [
+        "tokens=64,inter=14336",
+        "tokens=1,inter=101,act=gelu,dtype=fp16",
+        "tokens=1,inter=100,act=gelu_tanh",
+    ],
+    "convert_fp8": ["m=2112,k=7168,weights=1", "m=1,k=101,dtype=e4m3fnuz,out_dtype=e4m3fn,block=32,scales=column"],
+    "embedding": ["tokens=64,hidden=4096", "tokens=1,hidden=101,dtype=fp16"],
+    "quantize": [
+        "m=64,k=7168",
+        "m=2112,k=7168,weights=1,out_dtype=e4m3fn",
+        "m=1,k=101,dtype=fp16,out_dtype=e4m3fnuz,block=32,scales=column",
+    ],
+    "rmsnorm": ["tokens=64,hidden=7168,residual=1", "tokens=1,hidden=101,dtype=fp16"],
+    "rope": [
+        "tokens=64,heads=32,kv_heads=8,head_dim=128",
+        "tokens=1,heads=3,kv_heads=1,head_dim=72,v_dim=0,rotary_dim=18,pairs=adjacent,dtype=fp16,kv_dtype=fp8",
+    ],
+    "sample": ["rows=64,vocab=128256", "rows=1,vocab=1001,dtype=bf16"],
+}
+
+
+ALL_OPS = TILED_OPS | SMALL_OPS
+TIERS = {"matrix": (TILED_OPS, MATRIX_TARGETS), "portable": (ALL_OPS, PORTABLE_TARGETS)}
+
+
+def problems_of(ops):
+    return {f"{op}{number}": f"{op}:{line}" for op, lines in ops.items() for number, line in enumerate(lines)}
+
+
+def spread():
+    """Each line on one target of each tier. The vendors take turns, so every op meets both."""
+    for tier, (ops, targets) in TIERS.items():
+        amd = itertools.cycle(target for target in targets if target.startswith("gfx"))
+        nvidia = itertools.cycle(target for target in targets if target.startswith("sm_"))
+        for (name, problem), vendor in zip(problems_of(ops).items(), itertools.cycle([amd, nvidia])):
+            target = next(vendor)
+            yield pytest.param(problem, tier, target, id=f"{name}-{tier}-{target}")
+
+
+def compile_binaries(tilewright, problem, target, *flags, **options):
+    require_compiler(tilewright, target)
+    binaries = tilewright.json("compile", problem, "--target", target, *flags, **options)
+    assert binaries
+    return binaries
+
+
+def disassemble(file):
+    if Path(file).suffix == ".cubin":
+        return Program(require_tool(DEV_FOLDER / "cuda-tools/bin/nvdisasm"))("--print-code", file).stdout
+    return Program(require_tool("llvm-objdump-19"))("--disassemble", file).stdout
+
+
+def matrix_instructions(binary):
+    return set(re.findall(r"\b(?:[HQ]G?MMA[.\w]*|v_mfma_\w+)", disassemble(binary["file"])))
+
+
+def faults_of(tilewright, problem, tier, target, folder):
+    binaries = compile_binaries(tilewright, problem, target, "--tier", tier, "--out", folder)
+    assert {binary["tier"] for binary in binaries} == {tier}
+    faults = [f"{each['config']} spills {each['spill_bytes']} bytes" for each in binaries if each["spill_bytes"]]
+    if tier == "matrix":
+        # The others are helpers, which sort, route or add up splits.
+        main_kernels = [binary for binary in binaries if binary["entry"].endswith("_matrix")]
+        assert main_kernels
+        faults += [f"{each['config']} uses no matrix unit" for each in main_kernels if not matrix_instructions(each)]
+    return [f"{problem}: {fault}" for fault in faults]
+
+
+def test_every_op_is_listed():
+    assert {file.parent.name for file in SOURCE_FOLDER.glob("src/ops/*/op.cpp")} == set(ALL_OPS)
+
+
+@pytest.mark.parametrize("op", SMALL_OPS)
+def test_an_op_that_is_listed_as_small_has_no_matrix_tier(tilewright, op):
+    result = tilewright("compile", f"{op}:{SMALL_OPS[op][0]}", "--target", "sm_80", "--tier", "matrix", status=1)
+    assert "has no matrix-tier kernel" in result.stderr
+
+
+@pytest.mark.parametrize(("problem", "tier", "target"), list(spread()))
+def test_defaults_compile_with_no_spill_and_use_the_matrix_unit(tilewright, tmp_path, problem, tier, target):
+    assert faults_of(tilewright, problem, tier, target, tmp_path) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("tier", "target"), [(tier, target) for tier in TIERS for target in TIERS[tier][1]])
+def test_every_line_compiles_cleanly_for_the_target(tilewright, tmp_path, tier, target):
+    problems = problems_of(TIERS[tier][0]).values()
+    assert [fault for each in problems for fault in faults_of(tilewright, each, tier, target, tmp_path)] == []
+
+
+# sm_89 is the hard one: this version lacks its FP8 instruction.
+@pytest.mark.parametrize(
+    "target", ["sm_89", *(pytest.param(each, marks=pytest.mark.long) for each in ("sm_75", "sm_80", "sm_86", "sm_90a"))]
+)
+def test_nvrtc_12_compiles_every_op(tilewright, target):
+    require(NVRTC_12.exists(), "NVRTC 12")
+    problems = [f"{op}:{lines[1]}" for op, lines in ALL_OPS.items()]
+    binaries = tilewright.json("compile", *problems, "--target", target, env={"TILEWRIGHT_NVRTC": NVRTC_12})
+    assert {binary["problem"].split(":")[0] for binary in binaries} == set(ALL_OPS)
+    assert {binary["compiler"] for binary in binaries} == {"NVRTC 12.2"}
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("sm_89", "fp8", "QMMA.16832.F32.E4M3.E4M3"),
+        ("sm_120", "fp8", "QMMA.16832.F32.E4M3.E4M3"),
+        ("gfx942", "fp8", "v_mfma_f32_16x16x32_fp8_fp8"),
+        ("sm_80", "fp8", "HMMA.16816.F32"),
+        ("gfx942", "e4m3fn", "v_mfma_f32_16x16x16_f16"),
+    ],
+)
+def test_fp8_is_multiplied_natively_only_in_the_cards_own_format(tilewright, tmp_path, target, dtype, instruction):
+    binaries = compile_binaries(tilewright, f"gemm:m=1,n=7168,k=2048,dtype={dtype}", target, "--out", tmp_path)
+    assert set().union(*map(matrix_instructions, binaries)) == {instruction}
