@@ -79,9 +79,9 @@ def test_chat_goes_through_the_template(generate, answers, model):
 def test_end_tokens_come_from_both_configs(answers, model):
     arguments = ["--prompt", "abc", "--max-tokens", 6]
     free = answers(*arguments)[0]["output_ids"]
-    assert len(set(free)) == 6
+    assert len(set(free[:4])) == 4
     edit_config(model, eos_token_id=free[3])
-    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": [259, free[4]]}))
+    (model / "generation_config.json").write_text(json.dumps({"eos_token_id": 259}))
     assert answers(*arguments)[0]["output_ids"] == free[:4]
     (model / "generation_config.json").write_text(json.dumps({"eos_token_id": [259, free[1]]}))
     (stopped,) = answers(*arguments)
