@@ -1,7 +1,5 @@
 #include "tools/cli/input.h"
 
-#include <algorithm>
-
 #include "core/error.h"
 #include "core/files.h"
 #include "core/strings.h"
@@ -16,7 +14,9 @@ std::vector<InputLine> read_input_lines(const std::string& file) {
     fail(ErrorKind::invalid_input, "{}", error.what());
   }
   // Old Mac programs end a line with a carriage return alone.
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
+  }
   std::vector<InputLine> lines;
   int64_t number = 0;
   for (const std::string_view line : split(text, '\n')) {

@@ -16,6 +16,14 @@ namespace {
 constexpr std::array<std::string_view, 8> kKeys = {"prompt", "prompt_ids", "max_tokens", "temperature",
                                                    "top_k",  "top_p",      "seed",       "ignore_eos"};
 
+JsonValue parse_line(const InputLine& input) {
+  try {
+    return JsonValue::parse(input.text, input.origin);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}\n  each line must be whole JSON, such as {}", error.what(), R"({"prompt": "Hello"})");
+  }
+}
+
 void read_text_or_ids(const JsonValue& value, Prompt& prompt) {
   if (value.is_text()) {
     prompt.text = value.text();
@@ -69,7 +77,7 @@ std::vector<Prompt> read_prompts(const std::string& file, const Request& default
   for (const InputLine& input : read_input_lines(file)) {
     Prompt prompt{.origin = input.origin, .request = defaults};
     prompt.request.sampling.seed = static_cast<int64_t>(static_cast<uint64_t>(defaults.sampling.seed) + prompts.size());
-    const JsonValue line = JsonValue::parse(input.text, input.origin);
+    const JsonValue line = parse_line(input);
     if (line.is_object()) {
       read_object(line, prompt);
     } else {

@@ -17,7 +17,7 @@ struct LlamaConfig {
         tied(json["tie_word_embeddings"].flag_or(false)) {
     const int64_t heads = json["num_attention_heads"].integer(1, kMostHeads);
     shape = {heads, json["num_key_value_heads"].integer_or(heads, 1, heads),
-             json["head_dim"].integer_or(hidden / heads, 1, kMostHeads)};
+             json["head_dim"].integer_or(hidden / heads, 1, kLargestHead)};
     if (heads % shape.kv_heads != 0) json["num_key_value_heads"].refuse("it must divide num_attention_heads");
     for (const char* feature : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
       if (json[feature].flag_or(false)) json[feature].refuse("that is not supported", ErrorKind::unsupported);

@@ -15,6 +15,7 @@ namespace tilewright {
 // Bounds on what config.json may say, far above any real model. They keep every product of sizes within 64 bits.
 constexpr int64_t kMostLayers = 1024;
 constexpr int64_t kMostHeads = 1024;
+constexpr int64_t kLargestHead = 1024;
 constexpr int64_t kLargestWidth = int64_t{1} << 22;
 
 class Model {
