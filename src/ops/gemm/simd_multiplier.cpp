@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/machine.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/scratch.h"
 #include "core/problem.h"
@@ -24,36 +23,6 @@ struct Buffers {
 
 }  // namespace
 
-std::vector<ParameterSpec> Multiplier::parameters() {
-  return {{"stream_rows", {6, 12, 24, 48}}, {"stream_kib", {256, 1024, 4096}}, {"tile_m", {32, 64, 128, 256}},
-          {"tile_n", {24, 48, 96, 192}},    {"tile_k", {256, 512, 1024}},      {"bf16_pairs", {0, 1}}};
-}
-
-Params Multiplier::default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device) {
-  constexpr int64_t kTileM = 128;
-  // Wide tiles reuse more of a, but a thread that has few of them waits long for the last one.
-  constexpr int64_t kTasksPerThread = 8;
-  int64_t tile_n = 192;
-  while (tile_n > 24 && ceil_div(m, kTileM) * ceil_div(n, tile_n) < kTasksPerThread * device.compute_units) tile_n /= 2;
-  return {{"stream_rows", 24}, {"stream_kib", 1024}, {"tile_m", kTileM},
-          {"tile_n", tile_n},  {"tile_k", 512},      {"bf16_pairs", dtype == DType::bf16 && cpu::has_bf16_dot()}};
-}
-
-std::optional<std::string> Multiplier::why_unfit(const Params& params, DType dtype, const DeviceInfo& device) {
-  if (params.at("bf16_pairs") == 0) return std::nullopt;
-  if (dtype != DType::bf16) return "bf16_pairs needs bf16 operands";
-  if (device.target.arch == "avx512" && !cpu::has_bf16_dot()) return "bf16_pairs needs AVX512-BF16";
-  return std::nullopt;
-}
-
-Multiplier::SmallRun Multiplier::small_run(Params params, int64_t m) {
-  params["tile_m"] = 32;
-  params["tile_n"] = 24;
-  params["tile_k"] = 256;
-  const int64_t stream_rows = params.at("stream_rows");
-  return {m <= stream_rows ? std::min<int64_t>(stream_rows, 5) : 35, 35, 267, std::move(params)};
-}
-
 Multiplier::Multiplier(const Params& params, bool deterministic, const DeviceInfo& device)
     : tiling_{params.at("tile_m"), params.at("tile_n"), params.at("tile_k"), params.at("bf16_pairs") != 0},
       stream_rows_(deterministic ? kLargestSize : params.at("stream_rows")),
@@ -72,22 +41,22 @@ size_t Multiplier::workspace_bytes(int64_t most_m, int64_t k) const {
 }
 
 void Multiplier::multiply(const Product& product, void* workspace) const {
-  const int64_t rows = slab_rows(product.m(), product.k());
-  for (int64_t first = 0; first < product.m(); first += rows) {
-    multiply_slab(product.rows(first, std::min(rows, product.m() - first)), workspace);
+  const int64_t rows = slab_rows(product.m, product.k());
+  for (int64_t first = 0; first < product.m; first += rows) {
+    multiply_slab(product.rows(first, std::min(rows, product.m - first)), workspace);
   }
 }
 
 // A stream takes a while to reach its speed, so tiles are few and equal: the same number for each thread.
 int64_t Multiplier::stream_columns(const Product& slab) const {
-  const int64_t most = tiling_.scratch_floats() / std::min(slab.m(), tiling_.m) / kStreams * kStreams;
+  const int64_t most = tiling_.scratch_floats() / std::min(slab.m, tiling_.m) / kStreams * kStreams;
   const int64_t bytes = slab.n() * slab.k() * size_of(slab.b.dtype);
   const int64_t tiles = round_up(std::max(ceil_div(bytes, stream_bytes_), ceil_div(slab.n(), most)), threads_);
   return round_up(ceil_div(slab.n(), tiles), kStreams);
 }
 
 void Multiplier::multiply_slab(const Product& slab, void* workspace) const {
-  const int64_t m = slab.m(), n = slab.n(), k = slab.k();
+  const int64_t m = slab.m, n = slab.n(), k = slab.k();
   const bool streams = m <= stream_rows_;
   const Form form = streams ? stream_form(slab.a.dtype) : panel_form();
   const int64_t columns = streams ? stream_columns(slab) : tiling_.n;

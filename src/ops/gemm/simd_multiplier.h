@@ -1,30 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
 
+#include "core/config.h"
+#include "core/device_info.h"
 #include "ops/gemm/simd_product.h"
-#include "ops/kernel.h"
 
 namespace tilewright::gemm::simd {
 
-// Multiplies on the cpu device's threads. Every op that is made of GEMMs uses it, and takes its parameters.
+// Multiplies on the cpu device's threads. Its parameters are those of ProductKernel.
 class Multiplier {
  public:
-  static std::vector<ParameterSpec> parameters();
-  static Params default_params(int64_t m, int64_t n, DType dtype, const DeviceInfo& device);
-  static std::optional<std::string> why_unfit(const Params& params, DType dtype, const DeviceInfo& device);
-
-  // A ragged product of several tiles, in the form that `m` rows take. Every process repeats its self-checks, and tile
-  // sizes are only loop bounds, so it uses the smallest.
-  struct SmallRun {
-    int64_t m, n, k;
-    Params params;
-  };
-  static SmallRun small_run(Params params, int64_t m);
-
   // If `deterministic`, a row's bits depend on neither the other rows, nor the threads, nor `params`.
   Multiplier(const Params& params, bool deterministic, const DeviceInfo& device);
 

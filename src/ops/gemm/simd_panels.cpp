@@ -2,6 +2,7 @@
 // a time, and their elements broadcast. Sums come out transposed, [n][m], and are turned back once a tile is finished.
 #include <algorithm>
 
+#include "backends/cpu/scratch.h"
 #include "backends/cpu/targets.h"
 #include "ops/gemm/simd_product.h"
 
@@ -49,11 +50,11 @@ int64_t panel_offset(const Product& product, const Tiling& tiling, int64_t row, 
 
 void pack_panels(const Product& product, const Tiling& tiling, int64_t first_row, float* packed, float* staged) {
   const int64_t stride = tiling.staged_stride();
-  for (int64_t panel = first_row; panel < std::min(product.m(), first_row + kPackUnit); panel += kPanelWidth) {
+  for (int64_t panel = first_row; panel < std::min(product.m, first_row + kPackUnit); panel += kPanelWidth) {
     for (int64_t k = 0; k < product.k(); k += tiling.k) {
       for (int i = 0; i < kPanelWidth; ++i) {
-        const int64_t row = std::min(panel + i, product.m() - 1);
-        stage(product, tiling, product.a.address(row), RowScales::of_a(product, row), k, staged + i * stride);
+        const int64_t row = std::min(panel + i, product.m - 1);
+        stage(product, tiling, product.a_row(row), RowScales::of_a(product, row), k, staged + i * stride);
       }
       transpose(staged, stride, kPanelWidth, steps_in(tiling, std::min(tiling.k, product.k() - k)),
                 packed + panel_offset(product, tiling, panel, k), kPanelWidth);
@@ -61,18 +62,40 @@ void pack_panels(const Product& product, const Tiling& tiling, int64_t first_row
   }
 }
 
-// Adds the staged rows of b, times each of the tile's panels, to `sums`.
+// A few rows of b within a tile: kTileRows from `column`, and Tiling::k elements from `k`.
+struct Strip {
+  int64_t column, k;
+};
+
+int64_t row_of_b(const Product& product, const Tile& tile, Strip strip, int64_t i) {
+  return std::min(tile.first_column + strip.column + i, product.n() - 1);
+}
+
+void prefetch_rows(const Product& product, const Tiling& tiling, const Tile& tile, Strip strip, int64_t first,
+                   int64_t end) {
+  const int64_t bytes = std::min(tiling.k, product.k() - strip.k) * size_of(product.b.dtype);
+  for (int64_t i = first; i < end && bytes > 0; ++i) {
+    const std::byte* row = product.b.address(row_of_b(product, tile, strip, i), strip.k);
+    for (int64_t at = 0; at < bytes; at += cpu::Scratch::kLineBytes) __builtin_prefetch(row + at, 0, 2);
+  }
+}
+
+// Adds the staged strip, times each of the tile's panels, to `sums`. Between panels it fetches the next strip.
 template <bool kPairs>
 HWY_NOINLINE void sweep_panels(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile,
-                               int64_t k, const float* staged, float* sums) {
+                               Strip strip, const float* staged, float* sums) {
   const ScalarRows weights{staged, tiling.staged_stride(), 1};
-  const int64_t steps = steps_in(tiling, std::min(tiling.k, product.k() - k));
-  for (int64_t row = 0; row < tile.rows; row += kPanelWidth) {
-    const float* panel = packed + panel_offset(product, tiling, tile.first_row + row, k);
-    if (tile.rows - row > kLanes) {
-      multiply_panel<2, kPairs>(weights, panel, steps, sums + row, tiling.m, k > 0);
+  const int64_t steps = steps_in(tiling, std::min(tiling.k, product.k() - strip.k));
+  const int64_t panels = ceil_div(tile.rows, kPanelWidth);
+  const bool last = strip.column + kTileRows >= tile.columns;
+  const Strip next = last ? Strip{0, strip.k + tiling.k} : Strip{strip.column + kTileRows, strip.k};
+  for (int64_t i = 0; i < panels; ++i, sums += kPanelWidth) {
+    prefetch_rows(product, tiling, tile, next, kTileRows * i / panels, kTileRows * (i + 1) / panels);
+    const float* panel = packed + panel_offset(product, tiling, tile.first_row + i * kPanelWidth, strip.k);
+    if (tile.rows - i * kPanelWidth > kLanes) {
+      multiply_panel<2, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0);
     } else {
-      multiply_panel<1, kPairs>(weights, panel, steps, sums + row, tiling.m, k > 0);
+      multiply_panel<1, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0);
     }
   }
 }
@@ -80,25 +103,25 @@ HWY_NOINLINE void sweep_panels(const Product& product, const Tiling& tiling, con
 void write_tile(const Product& product, const Tiling& tiling, const Tile& tile, const float* sums, float* staged) {
   for (int64_t first = 0; first < tile.rows; first += kPackUnit) {
     const int64_t rows = std::min(kPackUnit, tile.rows - first);
-    transpose(sums + first, tiling.m, tile.columns, round_up(rows, 4), staged, tiling.n);
+    transpose(sums + first, tiling.sums_stride(), tile.columns, round_up(rows, 4), staged, tiling.n);
     for (int64_t row = 0; row < rows; ++row) {
       narrow(staged + row * tiling.n, tile.columns, product.out.dtype,
-             product.out.address(tile.first_row + first + row, tile.first_column));
+             product.out_at(tile.first_row + first + row, tile.first_column));
     }
   }
 }
 
 void multiply_panels(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile, float* sums) {
-  float* staged = sums + tiling.m * tiling.n;
+  float* staged = sums + tiling.n * tiling.sums_stride();
   const auto sweep = tiling.bf16_pairs ? sweep_panels<true> : sweep_panels<false>;
   for (int64_t k = 0; k < product.k(); k += tiling.k) {
     for (int64_t column = 0; column < tile.columns; column += kTileRows) {
       for (int i = 0; i < kTileRows; ++i) {
-        const int64_t row = std::min(tile.first_column + column + i, product.n() - 1);
+        const int64_t row = row_of_b(product, tile, {column, k}, i);
         stage(product, tiling, product.b.address(row), RowScales::of_b(product, row), k,
               staged + i * tiling.staged_stride());
       }
-      sweep(product, tiling, packed, tile, k, staged, sums + column * tiling.m);
+      sweep(product, tiling, packed, tile, {column, k}, staged, sums + column * tiling.sums_stride());
     }
   }
   write_tile(product, tiling, tile, sums, staged);

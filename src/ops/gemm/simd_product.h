@@ -1,34 +1,54 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "core/arithmetic.h"
 #include "core/tensor.h"
+#include "ops/call.h"
 
 // What Multiplier and its two forms share.
 namespace tilewright::gemm::simd {
 
-// The tensors of one GEMM, as operands.h describes them.
+// Which row of a tensor each row of a product is: those from `first` on, or the entries of a list from there.
+struct RowMap {
+  const int32_t* list = nullptr;
+  int64_t first = 0;
+  int divisor = 1;  // of the list's entries
+
+  int64_t operator()(int64_t row) const { return list == nullptr ? first + row : list[first + row] / divisor; }
+};
+
+// One GEMM of `m` rows, with tensors as operands.h describes them.
 struct Product {
+  int64_t m;
   Tensor a, b, out;
   Tensor a_scales, b_scales;  // FP8 only
-  int block = 0;
+  int block;
+  RowMap a_rows, out_rows;
 
-  int64_t m() const { return a.shape[0]; }
   int64_t n() const { return b.shape[0]; }
   int64_t k() const { return a.shape[1]; }
   bool scaled() const { return is_fp8(a.dtype); }
+  const std::byte* a_row(int64_t row) const { return a.address(a_rows(row)); }
+  std::byte* out_at(int64_t row, int64_t column) const { return out.address(out_rows(row), column); }
 
-  // The product for `count` rows of a and out.
   Product rows(int64_t first, int64_t count) const {
-    return {a.slice(0, first, count),
-            b,
-            out.slice(0, first, count),
-            scaled() ? a_scales.slice(0, first, count) : Tensor{},
-            b_scales,
-            block};
+    Product part = *this;
+    part.m = count;
+    part.a_rows.first += first;
+    part.out_rows.first += first;
+    return part;
   }
 };
+
+// An operand as a matrix: itself, or the one of `expert` if it has one for each. Empty if the call lacks it.
+inline Tensor matrix_of(const Call& call, int operand, int64_t expert = 0) {
+  if (call.operands[operand] == nullptr) return {};
+  const Tensor& all = call[operand];
+  if (all.rank == 2) return all;
+  return {all.address(expert), all.dtype, 2, {all.shape[1], all.shape[2]}, {all.strides[1], all.strides[2]}};
+}
 
 // The scales of one row, by the column of the matrix that they apply to.
 class RowScales {
@@ -38,7 +58,9 @@ class RowScales {
         stride_(scales.strides[1]),
         shift_(std::countr_zero(static_cast<unsigned>(product.block))) {}
 
-  static RowScales of_a(const Product& product, int64_t row) { return {product, product.a_scales, row}; }
+  static RowScales of_a(const Product& product, int64_t row) {
+    return {product, product.a_scales, product.a_rows(row)};
+  }
   static RowScales of_b(const Product& product, int64_t row) {
     return {product, product.b_scales, product.scaled() ? row / product.block : 0};
   }
@@ -62,9 +84,10 @@ struct Tiling {
   int64_t m, n, k;
   bool bf16_pairs;
 
-  // Not a power of two, which would put every staged row into the same cache sets.
+  // Not powers of two, which would put every row into the same cache sets.
+  int64_t sums_stride() const { return m + 16; }
   int64_t staged_stride() const { return k + 16; }
-  int64_t scratch_floats() const { return m * n + kPackUnit * staged_stride(); }
+  int64_t scratch_floats() const { return n * sums_stride() + kPackUnit * staged_stride(); }
 };
 
 // A task's part of out, at most Tiling::m by Tiling::n. In the stream form it may be as wide as the scratch can hold.

@@ -58,7 +58,7 @@ struct PaddedStep {
 
 template <DType kType>
 void pack_row(const Product& product, int64_t row, float* to) {
-  const std::byte* from = product.a.address(row);
+  const std::byte* from = product.a_row(row);
   const RowScales scales = RowScales::of_a(product, row);
   PaddedStep<kType> last;
   for (int64_t k = 0; k < product.k(); k += kStep, from += kStep * size_of(kType)) {
@@ -151,13 +151,13 @@ void multiply_tile(const Product& product, const Tiling&, const float* packed, c
   }
   for (int64_t row = 0; row < tile.rows; ++row) {
     narrow(sums + row * kColumns * quarter, tile.columns, product.out.dtype,
-           product.out.address(tile.first_row + row, tile.first_column));
+           product.out_at(tile.first_row + row, tile.first_column));
   }
 }
 
 template <DType kType>
 void pack_rows(const Product& product, const Tiling&, int64_t first_row, float* packed, float*) {
-  for (int64_t row = first_row; row < std::min(product.m(), first_row + kPackUnit); ++row) {
+  for (int64_t row = first_row; row < std::min(product.m, first_row + kPackUnit); ++row) {
     pack_row<kType>(product, row, packed + row * round_up(product.k(), kPackUnit));
   }
 }
