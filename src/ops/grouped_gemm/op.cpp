@@ -9,6 +9,7 @@
 #include "ops/grouped_gemm/gpu_kernel.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
+#include "ops/grouped_gemm/simd_kernel.h"
 
 namespace tilewright {
 namespace grouped_gemm {
@@ -45,7 +46,7 @@ class GroupedGemmOp final : public Op {
       : Op({"grouped_gemm", gemm::with_format_keys({list_key("rows"), size_key("n", 1), size_key("k", 1),
                                                     word_key("layout", "contiguous", {"contiguous", "masked"}),
                                                     size_key("max_rows", 0, "0")})},
-           {&matrix_kernel(), &portable_kernel()}) {}
+           {&matrix_kernel(), &portable_kernel(), &simd_kernel()}) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});

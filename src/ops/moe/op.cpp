@@ -10,6 +10,7 @@
 #include "ops/moe/operands.h"
 #include "ops/moe/reference.h"
 #include "ops/moe/shape.h"
+#include "ops/moe/simd_kernel.h"
 
 namespace tilewright {
 namespace moe {
@@ -35,7 +36,7 @@ class MoeOp final : public Op {
                         size_key("local_experts", 1, "=experts", gemm::kMostExperts),
                         size_key("first_expert", 0, "0", gemm::kMostExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
-           {&matrix_kernel(), &portable_kernel()}) {}
+           {&matrix_kernel(), &portable_kernel(), &simd_kernel()}) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});

@@ -26,8 +26,9 @@ TEST(GemmSimd, MatchesTheReferenceOnOddShapesWithEachInstructionSet) {
   test::for_each_instruction_set([] {
     Cpu cpu;
     for (const std::string_view format : kFormats) {
-      for (const std::string_view sizes : {"m=1,n=1,k=1", "m=1,n=203,k=256", "m=2,n=5,k=7", "m=6,n=131,k=135",
-                                           "m=7,n=3,k=1", "m=17,n=133,k=531", "m=139,n=29,k=64"}) {
+      for (const std::string_view sizes :
+           {"m=1,n=1,k=1", "m=1,n=203,k=256", "m=2,n=5,k=7", "m=6,n=131,k=135", "m=17,n=133,k=531", "m=25,n=3,k=1",
+            "m=33,n=133,k=1043", "m=139,n=29,k=64"}) {
         cpu.expect_correct(fmt::format("gemm:{},{}", sizes, format));
       }
     }
@@ -36,7 +37,7 @@ TEST(GemmSimd, MatchesTheReferenceOnOddShapesWithEachInstructionSet) {
 
 TEST(GemmSimd, MatchesTheReferenceWithEachParameterValue) {
   Cpu cpu(3);
-  for (const char* line : {"gemm:m=261,n=31,k=67,dtype=bf16", "gemm:m=13,n=199,k=1031,block=32"}) {
+  for (const char* line : {"gemm:m=261,n=31,k=67,dtype=bf16", "gemm:m=27,n=391,k=1031,block=32"}) {
     cpu.expect_correct_with_each_value(line, simd_kernel());
   }
 }
@@ -75,7 +76,7 @@ TEST(GemmSimd, PassesItsSelfChecksAndServesEverySmallerM) {
 TEST(GemmSimd, ANanWeightSpoilsOnlyItsColumn) {
   Cpu cpu;
   for (const std::string_view format : kFormats) {
-    for (const int m : {1, 20}) {
+    for (const int m : {1, 30}) {
       const std::string line = fmt::format("gemm:m={},n=9,k=70,{}", m, format);
       TestCase inputs = cpu.inputs(line);
       inputs[kB].set(std::nan(""), 4, 11);
