@@ -45,10 +45,10 @@ TW_DEVICE Words<Bytes> to_words(Quad quad) {
   return {{quad[0]}};
 }
 
-TW_DEVICE void multiply(MatrixOp op, float (&d)[4], Quad a, Quad b, int line) {
+TW_DEVICE void multiply(MatrixOp op, float (&d)[4], Quad a, Quad b) {
   using Floats = float __attribute__((vector_size(16)));
   const Quad before = __builtin_bit_cast(Quad, (Floats{d[0], d[1], d[2], d[3]}));
-  const Floats after = __builtin_bit_cast(Floats, hook<&Hooks::multiply>()(op, a, b, before, line));
+  const Floats after = __builtin_bit_cast(Floats, hook<&Hooks::multiply>()(op, a, b, before));
   d[0] = after[0];
   d[1] = after[1];
   d[2] = after[2];
@@ -71,11 +71,9 @@ TW_DEVICE void store_aligned(void* to, Words<Bytes> value) {
 
 TW_EMU_PURE int thread_index() { return emu::hooks.thread_index(); }
 TW_EMU_PURE int block_index() { return emu::hooks.block_index(); }
-TW_DEVICE void block_barrier(int line = __builtin_LINE()) { emu::hook<&emu::Hooks::block_barrier>()(line); }
+TW_DEVICE void block_barrier() { emu::hook<&emu::Hooks::block_barrier>()(); }
 
-TW_DEVICE uint32 shuffle_xor(uint32 value, int mask, int line = __builtin_LINE()) {
-  return emu::hook<&emu::Hooks::shuffle_xor>()(value, mask, line);
-}
+TW_DEVICE uint32 shuffle_xor(uint32 value, int mask) { return emu::hook<&emu::Hooks::shuffle_xor>()(value, mask); }
 
 TW_DEVICE int atomic_add(int* counter, int amount) { return emu::hook<&emu::Hooks::atomic_add>()(counter, amount); }
 
@@ -155,26 +153,26 @@ TW_DEVICE void cp_async_wait() {
 }
 
 template <bool Transpose>
-TW_DEVICE Words<16> ldmatrix_x4(const void* shared_row, int line = __builtin_LINE()) {
-  return emu::to_words<16>(emu::hook<&emu::Hooks::ldmatrix_x4>()(shared_row, Transpose, line));
+TW_DEVICE Words<16> ldmatrix_x4(const void* shared_row) {
+  return emu::to_words<16>(emu::hook<&emu::Hooks::ldmatrix_x4>()(shared_row, Transpose));
 }
 
 template <class T>
-TW_DEVICE void mma_sync(float (&d)[4], Words<16> a, Words<8> b, int line = __builtin_LINE()) {
+TW_DEVICE void mma_sync(float (&d)[4], Words<16> a, Words<8> b) {
   static_assert(kSame<T, bf16> || kSame<T, fp16> || kSame<T, e4m3fn>);
   using enum emu::MatrixOp;
   constexpr emu::MatrixOp kOp = kSame<T, bf16> ? mma_bf16 : kSame<T, fp16> ? mma_fp16 : mma_e4m3fn;
-  emu::multiply(kOp, d, emu::to_quad(a), emu::to_quad(b), line);
+  emu::multiply(kOp, d, emu::to_quad(a), emu::to_quad(b));
 }
 
 // AMD's, on CDNA.
 
 template <class T>
-TW_DEVICE void mfma(float (&d)[4], Words<8> a, Words<8> b, int line = __builtin_LINE()) {
+TW_DEVICE void mfma(float (&d)[4], Words<8> a, Words<8> b) {
   static_assert(kSame<T, bf16> || kSame<T, fp16> || kSame<T, e4m3fnuz>);
   using enum emu::MatrixOp;
   constexpr emu::MatrixOp kOp = kSame<T, bf16> ? mfma_bf16 : kSame<T, fp16> ? mfma_fp16 : mfma_e4m3fnuz;
-  emu::multiply(kOp, d, emu::to_quad(a), emu::to_quad(b), line);
+  emu::multiply(kOp, d, emu::to_quad(a), emu::to_quad(b));
 }
 
 }  // namespace tw

@@ -23,8 +23,7 @@ struct SizedHooks {
   void (*store)(void* to, Quad value);
 };
 
-// A collective takes the line of its caller, to tell whether all threads are at the same one. Its return address
-// can't tell: the host compiler may duplicate a call.
+// One that takes no Site is called by the kernel's own code, and uses its return address.
 struct Hooks {
   int (*thread_index)();
   int (*block_index)();
@@ -36,8 +35,8 @@ struct Hooks {
   void* (*fill)(void* to, int byte, uint64 bytes);
   void (*refuse)(const char* what, Site site);
 
-  void (*block_barrier)(int line);
-  uint32 (*shuffle_xor)(uint32 value, int mask, int line);
+  void (*block_barrier)();
+  uint32 (*shuffle_xor)(uint32 value, int mask);
   int (*atomic_add)(int* counter, int amount);
 
   float (*exp2)(float x);
@@ -49,8 +48,8 @@ struct Hooks {
   void (*cp_async)(void* shared_to, const void* global_from, int bytes, int source_bytes);
   void (*cp_async_commit)();
   void (*cp_async_wait)(int pending);
-  Quad (*ldmatrix_x4)(const void* shared_row, bool transpose, int line);
-  Quad (*multiply)(MatrixOp op, Quad a, Quad b, Quad sum, int line);
+  Quad (*ldmatrix_x4)(const void* shared_row, bool transpose);
+  Quad (*multiply)(MatrixOp op, Quad a, Quad b, Quad sum);
 };
 
 // What the entry symbol names.

@@ -13,8 +13,8 @@ void Block::begin_launch(const Launch& launch) {
   wave_shift_ = std::countr_zero(static_cast<unsigned>(wave_size_));
   matrix_rules_ = emu::matrix_rules(launch.target);
   for (size_t op = 0; op < has_op_.size(); ++op) has_op_[op] = has_matrix_op(launch.target, static_cast<MatrixOp>(op));
-  threads_.resize(launch.kernel.threads);
-  waves_.resize(ceil_div(launch.kernel.threads, wave_size_));
+  threads_.resize(launch.object.kernel().threads);
+  waves_.resize(ceil_div(launch.object.kernel().threads, wave_size_));
   memory_.begin_launch(launch);
 }
 
@@ -28,15 +28,15 @@ std::optional<Report> Block::run(int64_t index) {
   for (Wave& wave : waves_) wave.arrived = 0;
 
   memory_.begin_block(static_cast<uint32_t>(index));
-  fibers_.run(launch_->kernel.threads, run_thread);
+  fibers_.run(launch_->object.kernel().threads, run_thread);
   memory_.end_block();
-  if (!report_ && ended_ < launch_->kernel.threads) return explain_standstill();
+  if (!report_ && ended_ < launch_->object.kernel().threads) return explain_standstill();
   return report_;
 }
 
 void Block::run_thread() {
   Block& block = current();
-  block.launch_->kernel.run_thread(block.launch_->args);
+  block.launch_->object.kernel().run_thread(block.launch_->args);
   block.threads_[block.thread()].ended = true;
   ++block.ended_;
   block.suspend();
@@ -44,10 +44,10 @@ void Block::run_thread() {
 
 void Block::barrier(const Meeting& meeting) {
   arrive(meeting, at_barrier_, first_at_barrier_);
-  if (at_barrier_ < launch_->kernel.threads) return suspend();
+  if (at_barrier_ < launch_->object.kernel().threads) return suspend();
   at_barrier_ = 0;
   memory_.pass_barrier();
-  wake_others(0, launch_->kernel.threads);
+  wake_others(0, launch_->object.kernel().threads);
 }
 
 void Block::wake_others(int first, int count) {
@@ -78,9 +78,9 @@ Report Block::explain_standstill() const {
   const bool in_wave = stuck != waves_.end();
   const int waiter = in_wave ? stuck->first_thread : first_at_barrier_;
   const Meeting& meeting = threads_[waiter].meeting;
-  const int threads = launch_->kernel.threads;
+  const int threads = launch_->object.kernel().threads;
   int absent = in_wave ? waiter / wave_size_ * wave_size_ : 0;
-  while (absent < threads && !threads_[absent].ended && threads_[absent].meeting.is(meeting)) ++absent;
+  while (absent < threads && !threads_[absent].ended && same(threads_[absent].meeting, meeting)) ++absent;
 
   const std::string waits =
       fmt::format("is in a deadlock: {} needs the whole {}, but", meeting.primitive, in_wave ? "wave" : "block");

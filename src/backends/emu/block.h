@@ -22,10 +22,7 @@ struct Report {
 // A barrier or a collective in the source.
 struct Meeting {
   std::string_view primitive;  // of static storage, and compared by address
-  int line = 0;
   Site site = nullptr;
-
-  bool is(const Meeting& other) const { return primitive.data() == other.primitive.data() && line == other.line; }
 };
 
 // Runs blocks, one at a time, on one thread of the host. A thread runs until it must wait for others, and a wave runs
@@ -99,11 +96,18 @@ class Block {
 
   static void run_thread();
 
-  __attribute__((always_inline)) void arrive(const Meeting& meeting, int& arrived, int& first_thread) {
-    threads_[thread()].meeting = meeting;
+  bool same(const Meeting& a, const Meeting& b) const {
+    return a.primitive.data() == b.primitive.data() &&
+           (a.site == b.site || launch_->object.same_source(a.site, b.site));
+  }
+
+  __attribute__((always_inline)) void arrive(Meeting meeting, int& arrived, int& first_thread) {
+    Meeting& own = threads_[thread()].meeting;
+    own.primitive = meeting.primitive;
+    own.site = meeting.site;
     if (arrived++ == 0) {
       first_thread = thread();
-    } else if (!meeting.is(threads_[first_thread].meeting)) {
+    } else if (!same(own, threads_[first_thread].meeting)) {
       refuse_divergence(first_thread);
     }
   }

@@ -8,9 +8,9 @@ namespace tilewright::emu {
 void BlockMemory::begin_launch(const Launch& launch) {
   launch_ = &launch;
   wave_shift_ = std::countr_zero(static_cast<unsigned>(launch.target.wave_size));
-  shared_.begin_launch(launch.shared_bytes, launch.kernel.image_begin);
+  shared_.begin_launch(launch.shared_bytes, launch.object.kernel().image_begin);
   banks_.begin_launch(launch.target);
-  copies_.resize(launch.kernel.threads);
+  copies_.resize(launch.object.kernel().threads);
   bytes_read_.assign(launch.regions.footprints().size(), 0);
 }
 
@@ -119,8 +119,9 @@ void BlockMemory::check_unlisted(const void* address, size_t bytes, Access acces
   constexpr uintptr_t kNeverMapped = 1 << 16;
   const auto at = reinterpret_cast<uintptr_t>(address);
   if (at < kNeverMapped) fault("{} through a null pointer, at offset {}", describe(access, bytes), at);
-  const bool is_constant = access == Access::read && at >= reinterpret_cast<uintptr_t>(launch_->kernel.image_begin) &&
-                           at + bytes <= reinterpret_cast<uintptr_t>(launch_->kernel.image_end);
+  const tw::emu::Kernel& kernel = launch_->object.kernel();
+  const bool is_constant = access == Access::read && at >= reinterpret_cast<uintptr_t>(kernel.image_begin) &&
+                           at + bytes <= reinterpret_cast<uintptr_t>(kernel.image_end);
   if (is_constant || Fibers::is_local(address) || launch_->regions.footprints().empty()) return;
   fault("{} outside its tensors, {}", describe(access, bytes), launch_->regions.locate(address, bytes));
 }

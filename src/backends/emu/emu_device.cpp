@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "backends/emu/grid.h"
 #include "backends/emu/hooks.h"
 #include "backends/emu/kernel_object.h"
 #include "backends/host_device.h"
 #include "core/error.h"
-#include "core/strings.h"
 
 namespace tilewright {
 namespace {
@@ -40,14 +39,14 @@ class EmuDevice final : public HostDevice {
       refuse(entry, fmt::format("asks for {} bytes of shared memory, but a block has at most {}", shared_bytes,
                                 info_.target.shared_bytes));
     }
-    emu::KernelObject object(code, entry, emu::hooks());
-    const tw::emu::Kernel& kernel = object.kernel();
+    auto object = std::make_unique<emu::KernelObject>(code, entry, emu::hooks());
+    const tw::emu::Kernel& kernel = object->kernel();
     if (kernel.threads != threads || kernel.wave_size != info_.target.wave_size) {
       refuse(entry, fmt::format("was built for {} threads in waves of {}, not {} in waves of {}", kernel.threads,
                                 kernel.wave_size, threads, info_.target.wave_size));
     }
     const std::lock_guard lock(mutex_);
-    return {&objects_.emplace_back(std::move(object)), threads, shared_bytes};
+    return {objects_.emplace_back(std::move(object)).get(), threads, shared_bytes};
   }
 
   void launch(const Function& function, int64_t blocks, const void* args, size_t args_bytes, Stream) override {
@@ -59,7 +58,7 @@ class EmuDevice final : public HostDevice {
     std::memcpy(aligned_args.data(), args, args_bytes);
     const emu::RegionMap regions = regions_of_this_thread();
     emu::GlobalRaces races;
-    const emu::Launch launch{info_.target, object.kernel(), aligned_args.data(), function.shared_bytes, regions, races};
+    const emu::Launch launch{info_.target, object, aligned_args.data(), function.shared_bytes, regions, races};
     EmuCounts counts;
     if (const auto report = emu::run_grid(launch, blocks, counts)) raise(object, *report);
     add(counts);
@@ -103,10 +102,9 @@ class EmuDevice final : public HostDevice {
   }
 
   [[noreturn]] void raise(const emu::KernelObject& object, const emu::Report& report) const {
-    const auto trace = [&](emu::Site site) { return join(object.source_lines(site), "\n    from "); };
     std::string text = fmt::format("{}: kernel {}, block {}, thread {} {}\n  at {}", info_.name, object.name(),
-                                   report.block, report.thread, report.fault.what, trace(report.site));
-    if (report.fault.other_site != nullptr) text += "\n  the other is at " + trace(report.fault.other_site);
+                                   report.block, report.thread, report.fault.what, object.trace(report.site));
+    if (report.fault.other_site != nullptr) text += "\n  the other is at " + object.trace(report.fault.other_site);
     throw Error(ErrorKind::device, text);
   }
 
@@ -126,7 +124,7 @@ class EmuDevice final : public HostDevice {
 
   DeviceInfo info_;
   std::mutex mutex_;
-  std::deque<emu::KernelObject> objects_;
+  std::vector<std::unique_ptr<emu::KernelObject>> objects_;
   std::map<std::thread::id, emu::RegionMap> limits_;
   EmuCounts counts_;
 };

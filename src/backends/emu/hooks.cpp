@@ -73,18 +73,18 @@ void refuse(const char* what, Site site) {
   guarded(site, [&](Block&, Site) { throw Fault{what}; });
 }
 
-void block_barrier(int line) {
+void block_barrier() {
   static constexpr std::string_view kName = "block_barrier";
-  guarded(TW_CALLER, [&](Block& block, Site site) { block.barrier({kName, line, site}); });
+  guarded(TW_CALLER, [&](Block& block, Site site) { block.barrier({kName, site}); });
 }
 
-uint32 shuffle_xor(uint32 value, int mask, int line) {
+uint32 shuffle_xor(uint32 value, int mask) {
   static constexpr std::string_view kName = "shuffle_xor";
   return guarded(TW_CALLER, [&](Block& block, Site site) {
     const int lanes = block.target().wave_size;
     if (mask < 0 || mask >= lanes) fault("gives shuffle_xor a mask of {}, in a wave of {}", mask, lanes);
     block.wave().a[block.lane()] = Quad{value, static_cast<uint32>(block.lane() ^ mask)};
-    return block.meet({kName, line, site}, [&](Block::Wave& wave) {
+    return block.meet({kName, site}, [&](Block::Wave& wave) {
       for (int lane = 0; lane < lanes; ++lane) wave.results[lane] = wave.a[wave.a[lane][1]];
     })[0];
   });
@@ -133,27 +133,27 @@ void cp_async_wait(int pending) {
   });
 }
 
-Quad ldmatrix_x4(const void* shared_row, bool transpose, int line) {
+Quad ldmatrix_x4(const void* shared_row, bool transpose) {
   static constexpr std::array<std::string_view, 2> kNames{"ldmatrix_x4<false>", "ldmatrix_x4<true>"};
   return guarded(TW_CALLER, [&](Block& block, Site site) {
     block.require_sm_80("ldmatrix_x4");
     block.wave().rows[block.lane()] = block.memory().check_matrix_row(shared_row, site);
     std::memcpy(&block.wave().a[block.lane()], shared_row, sizeof(Quad));
-    return block.meet({kNames[transpose ? 1 : 0], line, site}, [&](Block::Wave& wave) {
+    return block.meet({kNames[transpose ? 1 : 0], site}, [&](Block::Wave& wave) {
       block.memory().count_matrix_rows(wave.rows);
       deal_matrices(wave.a, transpose, wave.results);
     });
   });
 }
 
-Quad multiply_in_wave(MatrixOp op, Quad a, Quad b, Quad sum, int line) {
+Quad multiply_in_wave(MatrixOp op, Quad a, Quad b, Quad sum) {
   return guarded(TW_CALLER, [&](Block& block, Site site) {
     block.require(op);
     Block::Wave& own = block.wave();
     own.a[block.lane()] = a;
     own.b[block.lane()] = b;
     own.results[block.lane()] = sum;
-    return block.meet({name_of(op), line, site},
+    return block.meet({name_of(op), site},
                       [&](Block::Wave& wave) { multiply(op, block.matrix_rules(), wave.a, wave.b, wave.results); });
   });
 }

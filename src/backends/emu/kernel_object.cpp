@@ -36,21 +36,46 @@ KernelObject::KernelObject(std::string_view code, std::string_view entry, const 
   *kernel_->hooks = hooks;
 }
 
-std::vector<std::string> KernelObject::source_lines(Site site) const {
-  // A return address may already belong to the next line.
-  const std::string offset = fmt::format("{:#x}", static_cast<const char*>(site) - kernel_->image_begin - 1);
+std::string KernelObject::trace(Site site) const {
+  const std::vector<std::string>& lines = source_lines(site);
+  if (lines.empty()) return fmt::format("{}+{} (addr2line is missing or finds no source line)", name_, offset_of(site));
+  return join(lines, "\n    from ");
+}
+
+bool KernelObject::same_source(Site a, Site b) const {
+  const std::vector<std::string>& first = source_lines(a);
+  const std::vector<std::string>& second = source_lines(b);
+  return first.empty() || second.empty() || first == second;
+}
+
+// Less one, since a return address may already belong to the next line.
+std::string KernelObject::offset_of(Site site) const {
+  return fmt::format("{:#x}", static_cast<const char*>(site) - kernel_->image_begin - 1);
+}
+
+const std::vector<std::string>& KernelObject::source_lines(Site site) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = source_lines_.find(site);
+  return (found != source_lines_.end() ? found : source_lines_.emplace(site, ask_addr2line(site)).first)->second;
+}
+
+std::vector<std::string> KernelObject::ask_addr2line(Site site) const {
   auto program = find_program("addr2line");
   if (!program) program = find_program("llvm-addr2line");
-  if (!program) return {fmt::format("{}+{} (install addr2line to see source lines)", name_, offset)};
-
+  if (!program) return {};
   const ScratchFolder folder;
-  const ProgramResult result = run_program(*program, {"-i", "-e", folder.write("kernel.so", code_), offset}, "/");
+  const ProgramResult result =
+      run_program(*program, {"-i", "-e", folder.write("kernel.so", code_), offset_of(site)}, folder.path());
+  if (!result.failure.empty()) return {};
+
   std::vector<std::string> lines;
   for (const std::string_view text : split(trim(result.output), '\n')) {
     const std::string_view line = file_and_line(text);
-    if (!line.starts_with("templates/primitives/emu") && !line.starts_with("??")) lines.emplace_back(line);
+    if (line.starts_with("templates/primitives/emu")) continue;
+    // The compiler gives code that it has merged no line.
+    if (parse_integer(split(line, ':').back()).value_or(0) == 0) return {};
+    lines.emplace_back(line);
   }
-  if (!result.failure.empty() || lines.empty()) return {fmt::format("{}+{}", name_, offset)};
   return lines;
 }
 

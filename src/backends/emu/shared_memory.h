@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/align/aligned_allocator.hpp>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -122,7 +123,8 @@ class SharedMemory {
   const char* image_ = nullptr;
   int32_t first_epoch_ = kEpoch;
   int32_t epoch_ = kEpoch;
-  std::vector<int32_t> writes_, reads_;
+  // Aligned, the stamps of a 16-byte access fill one cache line.
+  std::vector<int32_t, boost::alignment::aligned_allocator<int32_t, 64>> writes_, reads_;
   std::vector<uint32_t> write_sites_, read_sites_;  // one for four bytes, as offsets from image_
 };
 

@@ -52,6 +52,8 @@ ProbeWords Probe::run(Device& device, Jit& jit, const ProbeWords& inputs) const 
   const DeviceBuffer to(device, outputs.size() * sizeof(uint32_t));
   device.copy_to_device(from.data(), inputs.data(), from.bytes(), nullptr);
   device.fill(to.data(), 0, to.bytes(), nullptr);
+  // If the launch throws, nothing may be left queued on the buffers as they are freed.
+  device.synchronize(nullptr);
   device.limit_accesses(std::array{Region{"inputs", tensor_of(from)}, Region{"outputs", tensor_of(to), true}});
   const tw::ProbeArgs args{tensor_of(from).as<uint32_t>(), tensor_of(to).as<uint32_t>()};
   device.launch(function, blocks, &args, sizeof args, nullptr);

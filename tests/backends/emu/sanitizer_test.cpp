@@ -233,6 +233,30 @@ TEST_P(EmuSanitizer, FindsDivergentCollectivesAndBarriers) {
   EXPECT_THAT(kernel.report(3), Mentions("a mask of 32, in a wave of 32"));
 }
 
+TEST_P(EmuSanitizer, TellsCallsOfOneHelperApartByTheirCallers) {
+  auto kernel = plant(R"(
+    if (thread < n) out[thread] = static_cast<int>(wave_sum(1.0F));
+    if (thread >= n) out[thread] = static_cast<int>(wave_sum(2.0F)) + 1;)");
+  kernel.run(32);
+  EXPECT_THAT(kernel.out, ::testing::IsSupersetOf({32, 65}));
+  EXPECT_THAT(kernel.report(16),
+              Mentions("thread 16 diverges", "templates/common/wave.h", "from planted:1", "from planted:2"));
+}
+
+// A compiler may copy a call into both arms of a branch. The two here are on one line, so they look like such copies.
+TEST_P(EmuSanitizer, TakesCopiesOfOneCallForTheSame) {
+  auto kernel =
+      plant("if (thread % 2) out[thread] = shuffle_xor(5U, 1); else shared[thread] = shuffle_xor(7U, 1) + 1;");
+  kernel.run();
+  EXPECT_EQ(kernel.out[1], 7);
+}
+
+TEST_P(EmuSanitizer, StillReportsWithNoAddr2line) {
+  auto kernel = plant("out[thread] = in[n];");
+  const ScopedVariable path("PATH", "/nonexistent");
+  EXPECT_THAT(kernel.report(-1), Mentions("thread 0 reads", "at planted+0x", "addr2line is missing"));
+}
+
 TEST_P(EmuSanitizer, FindsDeadlocksAtCollectivesAndBarriers) {
   auto kernel = plant(R"(
     float sums[4] = {};

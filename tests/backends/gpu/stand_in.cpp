@@ -104,8 +104,10 @@ void copy(void* to, bool to_device, const void* from, bool from_device, size_t b
 }
 
 void get_function(void** function, void* module, const char* name) {
-  // A stand-in binary is the ELF magic and then the name of its one function.
-  if (std::string_view(find(module, "module").code + 4) != name) throw Refusal{kNotFound};
+  // A stand-in binary is the ELF magic and then the name of its one function. A real one has any function.
+  constexpr char kElfClass64 = 2;
+  const char* after_magic = find(module, "module").code + 4;
+  if (*after_magic != kElfClass64 && std::string_view(after_magic) != name) throw Refusal{kNotFound};
   *function = create({.kind = "function", .bytes = is_cuda ? 48U << 10 : 64U << 10, .module = module});
 }
 
