@@ -35,6 +35,11 @@ TILED_OPS = {
         "heads=16,kv_heads=1,head_dim=576,v_dim=512,v_in_k=1,kv_dtype=fp8,q_len=2,kv_lens=150",
         "heads=32,kv_heads=2,head_dim=256,page=1,index=slots,index_dtype=int64,kv_dtype=e4m3fnuz,kv_lens=45",
     ],
+    "grouped_gemm": ["rows=4x1024,n=4096,k=7168", "rows=1/0,n=192,k=256,layout=masked,dtype=bf16"],
+    "moe": [
+        "tokens=64,experts=256,top_k=8,hidden=7168,inter=256,router=sigmoid",
+        "tokens=1,experts=60,top_k=6,hidden=128,inter=64,dtype=bf16,local_experts=4,first_expert=12",
+    ],
 }
 SMALL_OPS = {
     "activation": [
@@ -44,6 +49,7 @@ SMALL_OPS = {
     ],
     "convert_fp8": ["m=2112,k=7168,weights=1", "m=1,k=101,dtype=e4m3fnuz,out_dtype=e4m3fn,block=32,scales=column"],
     "embedding": ["tokens=64,hidden=4096", "tokens=1,hidden=101,dtype=fp16"],
+    "merge": ["tokens=64,heads=32,v_dim=128", "tokens=1,heads=3,v_dim=17,dtype=fp32,out_dtype=fp16"],
     "quantize": [
         "m=64,k=7168",
         "m=2112,k=7168,weights=1,out_dtype=e4m3fn",
