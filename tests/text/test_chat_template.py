@@ -81,6 +81,7 @@ none is none, missing is none, missing is not defined, 1 is number, true is inte
 word is string, word is iterable, odd is mapping, odd is sequence, none is iterable, missing is iterable, 1 is true
 false is false, 0 is sameas false, 4 is divisibleby 2, 3 is even, 2 is in numbers, 2 is gt(1), 2 is le 1, 1 is ne 2
 range(3) | list, range(1, 8, 3) | list, range(3, -1, -1) | list, dict(a=1, b=2), namespace({'a': 1}, b=2).a
+range(*numbers[1:3]) | list, dict(odd, c=1, **{'b': 2}), dict([('a', 1)])
 """.strip().split("\n")
 
 STATEMENTS = [
@@ -205,7 +206,6 @@ def test_a_template_can_reject_the_messages(render):
         ("{{ lipsum() }}", "'lipsum'"),
         ("{{ '%d' % 1 }}", "formatting a string"),
         ("{{ '1' | int(base=2) }}", "the argument 'base' of 'int'"),
-        ("{{ range(*numbers) }}", "unpacking arguments"),
         ("{% for n in numbers recursive %}{% endfor %}", "a recursive loop"),
         ("{{ 2 ** 64 }}", "an integer past 64 bits"),
         ("{% set ns = namespace() %}{% set ns.me = ns %}", "storing a namespace"),

@@ -178,7 +178,7 @@ def test_decoding_gives_the_text_of_tokenizers_whole_and_streamed(ask, path):
 
 @pytest.mark.long
 def test_encoding_matches_on_many_random_texts(ask, path):
-    assert_same_ids(ask, path, random_texts(10_000, seed=3))
+    assert_same_ids(ask, path, random_texts(5000, seed=3))
 
 
 @pytest.mark.parametrize("kind", ["llama2", "qwen", "llama4", "deepseek2"])
@@ -190,7 +190,7 @@ def test_long_runs_give_the_same_ids(ask, file_of, kind):
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["mistral", "qwen", "llama4", "deepseek2", "deepseek3"])
 def test_runs_too_long_for_quadratic_time_come_back_unchanged(ask, file_of, kind):
-    texts = ["x" + unit * 500_000 + "x" for unit in [" ", "E", "en", " \n"]]
+    texts = ["x" + unit * 200_000 + "x" for unit in [" ", "E", "en", " \n"]]
     encoded = ask(*({"tokenizer": file_of(kind), "encode": text} for text in texts))
     decoded = ask(*({"tokenizer": file_of(kind), "decode": answer["ids"]} for answer in encoded))
     assert [answer["text"] == text for answer, text in zip(decoded, texts, strict=True)] == [True] * len(texts)

@@ -32,7 +32,11 @@ Value range(const Arguments& arguments) {
 Value make_dict(const Arguments& arguments) {
   Entries entries;
   for (const Value& other : arguments.positional) {
-    entries.insert(entries.end(), other.dict().entries.begin(), other.dict().entries.end());
+    for (const Value& pair : other.is<Dict>() ? pairs_of(other.dict()) : other.items()) {
+      const Values halves = pair.items();
+      if (halves.size() != 2) fail(ErrorKind::invalid_input, "{} takes a dict or pairs", in_quotes(arguments.callee));
+      entries.emplace_back(halves[0], halves[1]);
+    }
   }
   entries.insert(entries.end(), arguments.named.begin(), arguments.named.end());
   return entries;

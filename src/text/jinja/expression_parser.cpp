@@ -250,9 +250,10 @@ Expression ExpressionParser::subscript(Expression object) {
 
 void ExpressionParser::arguments(Expression& call) {
   while (!accept(")")) {
-    if (at("*") || at("**")) refuse("unpacking arguments with " + in_quotes(peek().text));
     std::string keyword;
-    if (at("=", 1)) {
+    if (at("*") || at("**")) {
+      keyword = next().text;
+    } else if (at("=", 1)) {
       keyword = expect(Token::Kind::name, "the name of an argument");
       next();
     }

@@ -212,6 +212,10 @@ class Renderer {
       const std::string& keyword = call.operands[i].keyword;
       if (keyword.empty()) {
         arguments.positional.push_back(values[i]);
+      } else if (keyword == "*") {
+        for (Value& item : values[i].items()) arguments.positional.push_back(std::move(item));
+      } else if (keyword == "**") {
+        for (const auto& [name, value] : values[i].dict().entries) arguments.named.emplace_back(name.string(), value);
       } else {
         arguments.named.emplace_back(keyword, values[i]);
       }

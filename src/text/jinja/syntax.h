@@ -34,7 +34,7 @@ struct Expression {
   std::string name;  // of the variable, attribute, operator, method, filter or test
   Value value;       // of a literal
   std::vector<Expression> operands;
-  std::string keyword;  // set if this is a named argument
+  std::string keyword;  // an argument's name, or "*" or "**" if it is unpacked
   int depth = 1;
 };
 
