@@ -1,0 +1,55 @@
+"""The shared library and its headers, as a program outside the project meets them."""
+
+import re
+
+import pytest
+
+from tests.support.environment import BUILD_FOLDER, SOURCE_FOLDER, require_tool
+from tests.support.program import Program
+
+LIBRARY = BUILD_FOLDER / "lib/libtilewright.so"
+HEADER = (SOURCE_FOLDER / "include/tilewright/tilewright.h").read_text()
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror", f"-I{SOURCE_FOLDER / 'include'}"]
+LINKING = [f"-L{LIBRARY.parent}", f"-Wl,-rpath,{LIBRARY.parent}", "-ltilewright"]
+
+
+def tool(name):
+    return Program(require_tool(name))
+
+
+def test_the_library_exports_what_the_header_declares_and_nothing_else():
+    exported = tool("nm")("--dynamic", "--defined-only", "--format=just-symbols", LIBRARY).stdout.split()
+    assert sorted(exported) == sorted(re.findall(r"^TW_API [^(]*\b(tw_\w+)\(", HEADER, re.MULTILINE))
+    assert "tw_prepare" in exported
+
+
+def test_the_library_has_a_versioned_soname_and_needs_no_sdk_or_engine_library():
+    dynamic = tool("readelf")("--dynamic", LIBRARY).stdout
+    assert "[libtilewright.so.0]" in dynamic
+    assert not re.search(r"NEEDED.*(cuda|nvrtc|hip|curl|pcre|utf8proc)", dynamic)
+
+
+def test_the_header_is_c99_and_no_struct_has_padding():
+    # A field added later would otherwise lie where older callers left junk.
+    tool("cc")("-std=c99", "-Wpadded", *STRICT, "-fsyntax-only", "-xc", "-", stdin=HEADER)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("emu:gfx942", marks=pytest.mark.long)])
+def test_the_example_prints_its_product(built_program, device):
+    rows = [
+        [float(word) for word in line.split()] for line in built_program("gemm_example")(device).stdout.splitlines()
+    ]
+    assert rows == [[256 * i * j / 4 for j in (1, 2, 4, 8)] for i in (1, 2)]
+
+
+def test_the_example_reports_the_librarys_error(built_program):
+    assert "nonsense" in built_program("gemm_example")("emu:nonsense", status=1).stderr
+
+
+@pytest.mark.parametrize(("language", "command"), [("c", ["cc", "-std=c99"]), ("cpp", ["c++", "-std=c++17"])])
+def test_the_manuals_programs_print_what_it_says(tmp_path, language, command):
+    manual = (SOURCE_FOLDER / "docs/c-api.md").read_text()
+    [source] = re.findall(rf"```{language}\n(.*?)```", manual, re.DOTALL)
+    (tmp_path / f"main.{language}").write_text(source)
+    tool(command[0])(*command[1:], *STRICT, tmp_path / f"main.{language}", "-o", tmp_path / "main", *LINKING)
+    assert Program(tmp_path / "main")().stdout.strip() == re.findall(r"prints (.*?)(?: \*/)?\n", source)[0]
