@@ -18,8 +18,9 @@ Blueprint::Blueprint(const EngineLimits& limits, DType dtype, Platform platform)
 
 const Operation& Blueprint::operation(const std::string& problem_line) {
   const Problem problem = parse_problem(problem_line);
-  const Operation*& known = operation_by_line_[problem.line()];
+  Operation*& known = operation_by_line_[problem.line()];
   if (known == nullptr) known = &operations_.emplace_back(Operation{problem});
+  ++known->uses;
   return *known;
 }
 

@@ -34,6 +34,7 @@ struct Operation {
 
   Problem problem;
   std::optional<Plan> plan;
+  int64_t uses = 0;  // how many layers asked for it
 };
 
 // A tensor of the checkpoint.
@@ -96,7 +97,7 @@ class Blueprint {
   bool maps_weights_;
   std::deque<Operation> operations_;
   std::deque<Memory> memory_;
-  std::map<std::string, const Operation*> operation_by_line_;
+  std::map<std::string, Operation*> operation_by_line_;
   std::map<std::string, const Memory*> memory_by_name_;
 };
 

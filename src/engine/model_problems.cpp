@@ -4,11 +4,13 @@
 
 namespace tilewright {
 
-std::vector<Problem> model_problems(const std::string& model, Platform platform, const EngineLimits& limits) {
+std::vector<ModelProblem> model_problems(const std::string& model, Platform platform, const EngineLimits& limits) {
   ModelFiles files(model);
   Pipeline pipeline(ModelConfig::read(files), limits, platform);
-  std::vector<Problem> problems;
-  for (const Operation& operation : pipeline.blueprint.operations()) problems.push_back(operation.problem);
+  std::vector<ModelProblem> problems;
+  for (const Operation& operation : pipeline.blueprint.operations()) {
+    problems.push_back({operation.problem, operation.uses});
+  }
   return problems;
 }
 

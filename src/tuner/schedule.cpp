@@ -1,7 +1,7 @@
 #include "tuner/schedule.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "ops/registry.h"
@@ -20,14 +20,16 @@ int64_t first_size(const Problem& problem, const Target& target) {
   return op_of(problem).signature(problem, target).bounds[0];
 }
 
-Task task_for(const Problem& problem, const DeviceInfo& device) {
+Task task_for(const Demand& demand, const DeviceInfo& device) {
+  const Problem& problem = demand.problem;
   const Work work = op_of(problem).work(problem, device.target);
   // Only the order of magnitude matters, which is not worth seconds of the budget to measure.
   const double flops_per_byte = device.platform == Platform::cpu ? 8 : 128;
   // Verification converts every input several times, and multiplies a sample of rows (see is_scrutinised).
   constexpr double kReferenceFlopsPerByte = 30;
   constexpr double kMostReferenceFlops = 1e9;
-  return {problem, std::max(work.bytes, work.flops / flops_per_byte) / first_size(problem, device.target),
+  const double time = std::max(work.bytes, work.flops / flops_per_byte);
+  return {problem, demand.uses * time / first_size(problem, device.target),
           kReferenceFlopsPerByte * work.bytes + std::min(work.flops, kMostReferenceFlops)};
 }
 
@@ -42,12 +44,18 @@ std::optional<std::string> why_untunable(const Problem& problem, const DeviceInf
   return std::nullopt;
 }
 
-std::vector<Task> list_tasks(const std::vector<Problem>& problems, const DeviceInfo& device) {
+std::vector<Task> list_tasks(const std::vector<Demand>& demands, const DeviceInfo& device) {
   std::vector<Task> tasks;
-  std::set<std::string> buckets;
-  for (const Problem& problem : problems) {
-    if (why_untunable(problem, device) || !buckets.insert(bucket_name(problem, device.target)).second) continue;
-    tasks.push_back(task_for(problem, device));
+  std::map<std::string, size_t> task_of_bucket;
+  for (const Demand& demand : demands) {
+    if (why_untunable(demand.problem, device)) continue;
+    const Task task = task_for(demand, device);
+    const auto [place, is_new] = task_of_bucket.emplace(bucket_name(task.problem, device.target), tasks.size());
+    if (is_new) {
+      tasks.push_back(task);
+    } else {
+      tasks[place->second].weight += task.weight;
+    }
   }
   return tasks;
 }

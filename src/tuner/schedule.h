@@ -10,6 +10,11 @@
 
 namespace tilewright::tuner {
 
+struct Demand {
+  Problem problem;
+  int64_t uses = 1;  // in one step of a model
+};
+
 // One bucket to tune.
 struct Task {
   Problem problem;
@@ -20,8 +25,9 @@ struct Task {
 // Why tuning can't change how the problem runs, if it can't.
 std::optional<std::string> why_untunable(const Problem& problem, const DeviceInfo& device);
 
-// A task for each bucket that can be tuned, in the order given. Of problems in one bucket, the first stands for all.
-std::vector<Task> list_tasks(const std::vector<Problem>& problems, const DeviceInfo& device);
+// A task for each bucket that can be tuned, in the order given. Of problems in one bucket, the first stands for all,
+// and has the weight of all.
+std::vector<Task> list_tasks(const std::vector<Demand>& demands, const DeviceInfo& device);
 
 // Shares a budget among tasks, by their weights. What one leaves unused goes to those after it.
 class Schedule {

@@ -232,16 +232,25 @@ TEST(Statistics, EachOfAPairGoesFirstInTurn) {
 }
 
 TEST(Scheduling, ListsEachTunableBucketOnce) {
-  std::vector<Problem> problems;
+  std::vector<Demand> problems;
   for (const char* line : {"gemm:m=7,n=256,k=256", "gemm:m=8,n=256,k=256", "gemm:m=9,n=256,k=256",
                            "gemm:m=0,n=256,k=256", "gemm:m=64,n=256,k=256,deterministic=1", "gemm:m=7,n=4096,k=256"}) {
-    problems.push_back(parse_problem(line));
+    problems.push_back({parse_problem(line)});
   }
   const std::vector<Task> tasks = list_tasks(problems, describe_gpu("sm_80"));
   ASSERT_EQ(tasks.size(), 3);
   EXPECT_EQ(tasks[0].problem.line(), "gemm:m=7,n=256,k=256");
   EXPECT_EQ(tasks[1].problem.line(), "gemm:m=9,n=256,k=256");
-  EXPECT_GT(tasks[2].weight, 10 * tasks[0].weight);
+}
+
+TEST(Scheduling, WeighsABucketByTheTimeThatATokenSpendsInIt) {
+  const auto weight = [](const char* line, int64_t uses) {
+    return list_tasks({{parse_problem(line), uses}}, describe_gpu("sm_80")).at(0).weight;
+  };
+  const double layer = weight("gemm:m=1,n=4096,k=4096", 1);
+  EXPECT_NEAR(weight("gemm:m=1,n=4096,k=4096", 32) / layer, 32, 0.1);
+  EXPECT_NEAR(weight("gemm:m=1,n=8192,k=4096", 1) / layer, 2, 0.1);
+  EXPECT_NEAR(weight("gemm:m=4,n=4096,k=4096", 1) / layer, 0.25, 0.01);
 }
 
 TEST(Scheduling, SharesByWeightAndPassesOnWhatIsLeftOver) {

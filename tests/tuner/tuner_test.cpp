@@ -117,7 +117,7 @@ TEST_F(Tuning, VerifiesAtTheRealSizeAndAtARaggedOne) {
 TEST_F(Tuning, StoresTheDefaultIfNothingIsFasterAndTunesThatBucketLastNextTime) {
   device.overhead_us = 1000;
   const Problem smaller = parse_problem("gemm:m=16,n=8,k=256,dtype=bf16");
-  const std::vector<Task> tasks = list_tasks({smaller, problem}, runtime.info());
+  const std::vector<Task> tasks = list_tasks({{smaller}, {problem}}, runtime.info());
   Tuner tuner(runtime);
   EXPECT_EQ(tuner.order(tasks).front().problem.line(), problem.line());
 

@@ -2,34 +2,20 @@
 
 #include <algorithm>
 
-#include "core/files.h"
 #include "core/strings.h"
-#include "engine/model_problems.h"
 #include "ops/registry.h"
+#include "tools/cli/input.h"
 
 namespace tilewright::cli {
 namespace {
 
-std::string read_problem_text(const std::string& file) {
-  try {
-    return read_text_file(file == "-" ? "/dev/stdin" : file);
-  } catch (const Error& error) {
-    fail(ErrorKind::invalid_input, "{}", error.what());
-  }
-}
-
-void read_problem_file(const std::string& file, std::vector<Problem>& problems) {
-  std::string text = read_problem_text(file);
-  // Old Mac programs end a line with a carriage return alone.
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  int number = 0;
-  for (const std::string_view whole_line : split(text, '\n')) {
-    ++number;
-    const std::string_view line = trim(whole_line.substr(0, whole_line.find('#')));
+void read_problem_file(const std::string& file, std::vector<ModelProblem>& problems) {
+  for (const InputLine& input : read_input_lines(file)) {
+    const std::string line = input.text.substr(0, input.text.find('#'));
     try {
-      if (!line.empty()) problems.push_back(parse_problem(line));
+      if (!line.empty()) problems.push_back({parse_problem(line)});
     } catch (const Error& error) {
-      fail(ErrorKind::invalid_input, "{}, line {}: {}", printable(file), number, error.what());
+      fail(ErrorKind::invalid_input, "{}: {}", input.origin, error.what());
     }
   }
 }
@@ -45,11 +31,17 @@ void ProblemOptions::declare(Options& options) {
 
 std::vector<Problem> ProblemOptions::read(Platform platform) const {
   std::vector<Problem> problems;
+  for (ModelProblem& used : read_with_uses(platform)) problems.push_back(std::move(used.problem));
+  return problems;
+}
+
+std::vector<ModelProblem> ProblemOptions::read_with_uses(Platform platform) const {
+  std::vector<ModelProblem> problems;
   problems.reserve(lines_.size());
-  for (const std::string& line : lines_) problems.push_back(parse_problem(line));
+  for (const std::string& line : lines_) problems.push_back({parse_problem(line)});
   for (const std::string& file : files_) read_problem_file(file, problems);
   if (model_) {
-    for (Problem& problem : model_problems(*model_, platform, limits_)) problems.push_back(std::move(problem));
+    for (ModelProblem& problem : model_problems(*model_, platform, limits_)) problems.push_back(std::move(problem));
   }
   if (!problems.empty()) return problems;
   if (!files_.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files_, ", ")));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/problem.h"
-#include "engine/limits.h"
+#include "engine/model_problems.h"
 #include "ops/ladder.h"
 #include "tools/cli/command.h"
 
@@ -18,6 +18,7 @@ class ProblemOptions {
   void declare(Options& options);
   // All of them, in the order of lines, files and model. Throws `invalid_input` for the first bad one, or for none.
   std::vector<Problem> read(Platform platform) const;
+  std::vector<ModelProblem> read_with_uses(Platform platform) const;
   bool names_model() const { return model_.has_value(); }
 
  private:

@@ -47,8 +47,7 @@ class TuneCommand final : public Command {
 
   ExitStatus run() override {
     Runtime runtime(device_);
-    const std::vector<Problem> problems = problems_.read(runtime.info().platform);
-    const std::vector<Task> tasks = list_tasks(problems, runtime.info());
+    const std::vector<Task> tasks = list_tasks(runtime.info());
     if (!list_) return tune(runtime, tasks);
     for (const Task& task : tasks) {
       json_ ? JsonObject().add("problem", task.problem.line()).print() : print_line(task.problem.line());
@@ -57,13 +56,18 @@ class TuneCommand final : public Command {
   }
 
  private:
-  std::vector<Task> list_tasks(const std::vector<Problem>& problems, const DeviceInfo& device) const {
-    for (const Problem& problem : problems) {
+  std::vector<Task> list_tasks(const DeviceInfo& device) const {
+    std::vector<tuner::Demand> demands;
+    for (const auto& [problem, uses] : problems_.read_with_uses(device.platform)) {
       const auto reason = problems_.names_model() ? std::nullopt : tuner::why_untunable(problem, device);
       if (reason) print_note(fmt::format("nothing to tune in {}: {}", problem.line(), *reason));
+      if (all_buckets_ || problems_.names_model()) {
+        for (const Bucket& bucket : buckets_of(problem, device.target)) demands.push_back({bucket.problem, uses});
+      } else {
+        demands.push_back({problem, uses});
+      }
     }
-    const bool expand = all_buckets_ || problems_.names_model();
-    return tuner::list_tasks(expand ? all_buckets_of(problems, device.target) : problems, device);
+    return tuner::list_tasks(demands, device);
   }
 
   ExitStatus tune(Runtime& runtime, const std::vector<Task>& tasks) {
