@@ -13,6 +13,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/strings.h"
+#include "core/subprocess.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
@@ -56,6 +57,8 @@ Paths own_prefixes() {
   if (!error) prefixes.push_back(program.parent_path().parent_path());
   append(prefixes, paths_in("VIRTUAL_ENV"));
   append(prefixes, paths_in("CONDA_PREFIX"));
+  // Containers often put an environment on PATH without activating it.
+  if (const auto python = find_program("python3")) prefixes.push_back(python->parent_path().parent_path());
   return prefixes;
 }
 
@@ -102,7 +105,11 @@ Paths folders_to_search(const LibrarySearch& search) {
 }  // namespace
 
 SharedLibrary::SharedLibrary(const fs::path& path) : path_(path), handle_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) fail(ErrorKind::unsupported, "cannot load {}", printable(dlerror()));
+  if (handle_ != nullptr) return;
+  // The loader's reason starts with the file at fault, which may be one that this library needs.
+  const std::string reason = dlerror();
+  const std::string subject = reason.starts_with(path.string()) ? "" : path.string() + ": ";
+  fail(ErrorKind::unsupported, "cannot load {}", printable(subject + reason));
 }
 
 void* SharedLibrary::address_of(const char* name) const {

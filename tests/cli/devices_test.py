@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.compilers import NVRTC_12
-from tests.support.environment import BUILD_FOLDER, require
+from tests.support.environment import BUILD_FOLDER, DEV_FOLDER, require
 
 # Two cards of each vendor, behind a CUDA 12.2 driver; see tests/backends/gpu/stand_in.cpp.
 STAND_INS = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins"}
@@ -33,6 +33,12 @@ def test_says_why_a_driver_is_unusable_and_goes_on(tilewright):
     rows = devices(tilewright, **STAND_INS, TW_STAND_IN_FAILS="cuInit")
     assert "cuInit failed with INVALID_VALUE" in rows["cuda"]["unusable"]
     assert rows["hip:0"]["unusable"] is None
+
+
+def test_the_real_hip_runtime_gives_a_card_or_says_that_there_is_none(tilewright):
+    require((DEV_FOLDER / "hip/lib/libamdhip64.so").exists(), "the HIP runtime")
+    rows = devices(tilewright, LD_LIBRARY_PATH=DEV_FOLDER / "hip/lib")
+    assert "hip:0" in rows or rows["hip"]["unusable"] == "the driver finds no hip device"
 
 
 def test_pairs_a_card_with_an_nvrtc_that_suits_its_driver(tilewright):

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <array>
+
 #include "core/error.h"
 #include "core/files.h"
 #include "jit/compiler.h"
@@ -113,13 +115,18 @@ TEST(CompilerSearch, IdentityFollowsTheContentsNotThePlace) {
 TEST(CompilerSearch, LooksInToolkitsCondaAndPipPackages) {
   const test::TemporaryFolder folder;
   const std::vector<std::string> places{
-      folder.path() / "path/libnvrtc.so.12", folder.path() / "toolkit/lib64/libnvrtc.so.13",
+      folder.path() / "path/libnvrtc.so.12",
+      folder.path() / "toolkit/lib64/libnvrtc.so.13",
+      folder.path() / "inactive/lib/python3.11/site-packages/nvidia/cu13/lib/libnvrtc.so.13",
       folder.path() / "conda/lib/libnvrtc.so.12",
       folder.path() / "v[e]nv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12",
       folder.path() / "home/.local/lib/python3.10/site-packages/nvidia/cu13/lib/libnvrtc.so.13"};
   for (const std::string& place : places) write_file_atomically(place, place);
   fs::create_symlink(places[0], folder.path() / "path/libnvrtc.so");
-  const std::array<ScopedVariable, 6> variables{{{"TILEWRIGHT_NVRTC", std::nullopt},
+  fs::create_directory(folder.path() / "inactive/bin");
+  fs::create_symlink("/bin/sh", folder.path() / "inactive/bin/python3");
+  const std::array<ScopedVariable, 7> variables{{{"TILEWRIGHT_NVRTC", std::nullopt},
+                                                 {"PATH", folder.path() / "inactive/bin"},
                                                  {"LD_LIBRARY_PATH", "/absent::" + (folder.path() / "path").string()},
                                                  {"CUDA_HOME", folder.path() / "toolkit"},
                                                  {"CONDA_PREFIX", folder.path() / "conda"},
