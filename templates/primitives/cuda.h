@@ -10,6 +10,11 @@
     __VA_ARGS__::run(args);                                                                                \
   }
 
+namespace tw {
+using TwoWords = uint2;
+using FourWords = uint4;
+}  // namespace tw
+
 #include "templates/common/types.h"
 #include "templates/primitives/gpu_memory.h"
 

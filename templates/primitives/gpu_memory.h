@@ -2,7 +2,8 @@
 
 #include "templates/common/types.h"
 
-// What CUDA and HIP spell alike. Their headers include this after defining TW_DEVICE.
+// What CUDA and HIP spell alike. Their headers include this after defining TW_DEVICE, TwoWords and FourWords. Those are
+// the compiler's own vectors: the copy of a struct is split into words, which are not always put together again.
 namespace tw {
 
 // The block's dynamic shared memory. Kernels declare none of their own.
@@ -18,8 +19,15 @@ TW_DEVICE Words<Bytes> load_aligned(const void* from) {
     return {{*static_cast<const uint8*>(from)}};
   } else if constexpr (Bytes == 2) {
     return {{*static_cast<const uint16*>(from)}};
+  } else if constexpr (Bytes == 4) {
+    return {{*static_cast<const uint32*>(from)}};
+  } else if constexpr (Bytes == 8) {
+    const TwoWords words = *static_cast<const TwoWords*>(from);
+    return {{words.x, words.y}};
   } else {
-    return *static_cast<const Words<Bytes>*>(from);
+    static_assert(Bytes == 16);
+    const FourWords words = *static_cast<const FourWords*>(from);
+    return {{words.x, words.y, words.z, words.w}};
   }
 }
 
@@ -29,8 +37,13 @@ TW_DEVICE void store_aligned(void* to, Words<Bytes> value) {
     *static_cast<uint8*>(to) = static_cast<uint8>(value.word[0]);
   } else if constexpr (Bytes == 2) {
     *static_cast<uint16*>(to) = static_cast<uint16>(value.word[0]);
+  } else if constexpr (Bytes == 4) {
+    *static_cast<uint32*>(to) = value.word[0];
+  } else if constexpr (Bytes == 8) {
+    *static_cast<TwoWords*>(to) = TwoWords{value.word[0], value.word[1]};
   } else {
-    *static_cast<Words<Bytes>*>(to) = value;
+    static_assert(Bytes == 16);
+    *static_cast<FourWords*>(to) = FourWords{value.word[0], value.word[1], value.word[2], value.word[3]};
   }
 }
 

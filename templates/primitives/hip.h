@@ -10,6 +10,11 @@
     __VA_ARGS__::run(args);                                                                             \
   }
 
+namespace tw {
+using TwoWords = unsigned __attribute__((ext_vector_type(2)));
+using FourWords = unsigned __attribute__((ext_vector_type(4)));
+}  // namespace tw
+
 #include "templates/common/types.h"
 #include "templates/primitives/gpu_memory.h"
 
