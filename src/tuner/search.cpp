@@ -63,6 +63,7 @@ class Search {
 
   SearchResult run(const std::vector<Config>& seeds) {
     trials_.sample_us(default_);  // compiles and warms up
+    if (!fits(allowance_.budget_ends)) return finished();
     const double start = allowance_.clock();
     default_times_.push_back(trials_.sample_us(default_));
     pair_seconds_ = 2 * (allowance_.clock() - start);
