@@ -1,0 +1,82 @@
+# shellcheck shell=bash disable=SC2154
+# gpu-check pack: makes the folder that travels.
+
+most_packed_megabytes=50
+# The GPU's driver works only with the machine's own C library.
+c_library='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\.so.*)$'
+cpp_runtime='^lib(stdc\+\+|gcc_s)\.so'
+
+pack_libraries() {
+  local folder=$1 name path
+  mkdir -p "$folder/lib/runtime"
+  while read -r name _ path; do
+    path=${path% (0x*}
+    if [[ $name =~ $c_library ]]; then
+      continue
+    elif [[ $name =~ $cpp_runtime ]]; then
+      strip --strip-debug -o "$folder/lib/runtime/$name" "$path" || return
+    else
+      cp -L "$path" "$folder/lib/$name" && chmod u+w "$folder/lib/$name" || return
+      patchelf --set-rpath "\$ORIGIN" "$folder/lib/$name" || return
+    fi
+  done < <(ldd "$build/bin/tilewright" | grep -E '^\s*[^/ ]+ => ')
+}
+
+# The latest version of glibc that anything in the folder asks for.
+needed_glibc() { grep -rhaoE 'GLIBC_2\.[0-9]+' "$1/bin" "$1/lib" | sort -uV | tail -n 1 | cut -d _ -f 2; }
+
+pack_program() {
+  local folder=$1
+  mkdir -p "$folder/bin" "$folder/scripts" &&
+    strip -o "$folder/bin/tilewright" "$build/bin/tilewright" &&
+    patchelf --set-rpath "\$ORIGIN/../lib" "$folder/bin/tilewright" &&
+    pack_libraries "$folder" &&
+    cp "$here/gpu-check" "$root/LICENSE" "$folder" &&
+    cp -rL "$here/scripts/common.sh" "$here/scripts/gpu_check" "$folder/scripts" || return
+  echo "Packed from $(git -C "$root" describe --always --dirty 2>/dev/null || echo "a copy outside git")" \
+    "for $(uname -m) with glibc $(needed_glibc "$folder") or later" >"$folder/VERSION"
+}
+
+# pack_kernels FOLDER TARGET
+pack_kernels() {
+  local compile=(env "TILEWRIGHT_CACHE_DIR=$1/cache" "$build/bin/tilewright" compile --target "$2" --file -)
+  say "compiling for $2"
+  problems_of small edges large tuning benchmarks | "${compile[@]}" >/dev/null &&
+    problems_of small edges large | "${compile[@]}" --tier portable >/dev/null
+}
+
+# Packing again replaces a packed folder, but never anything else.
+make_room() {
+  if [[ -f $1/VERSION && -f $1/gpu-check && -d $1/bin ]]; then
+    rm -rf "${1:?}"/{bin,lib,scripts,cache}
+  elif [[ -e $1 && -n $(ls -A "$1") ]]; then
+    refuse_usage "'$1' is neither empty nor an earlier pack"
+  fi
+  mkdir -p "$1/bin" && touch "$1/VERSION" "$1/gpu-check" && chmod +x "$1/gpu-check"
+}
+
+pack_command() {
+  local folder='' targets=() target bytes
+  while (($#)); do
+    case $1 in
+      --target) [[ -n ${2:-} ]] || refuse_usage "$1 needs a value" ;;&
+      --target) targets+=("$2") && shift ;;
+      -h | --help) show_help && exit ;;
+      -*) refuse_usage "unknown argument '$1'" ;;
+      *) [[ -z $folder ]] || refuse_usage "pack takes one folder" ;;&
+      *) folder=$1 ;;
+    esac
+    shift
+  done
+  folder=${folder:-$root/dist/gpu-check}
+  [[ ! -d $here/bin ]] || die "pack works in a checkout, and this is a packed folder"
+  use_installed_tools
+  [[ -x $build/bin/tilewright ]] || die "$build/bin/tilewright is not built; run tools/setup"
+  have patchelf || die "pack needs patchelf; run tools/setup --dev"
+
+  { make_room "$folder" && pack_program "$folder"; } || die "could not pack into $folder"
+  for target in "${targets[@]}"; do pack_kernels "$folder" "$target" || die "could not compile for $target"; done
+  bytes=$(du -sb "$folder" | cut -f 1)
+  ((bytes < most_packed_megabytes * 1000000)) || die "$folder has $bytes bytes, over the limit of $most_packed_megabytes MB"
+  say "$folder is ready ($((bytes / 1000000)) MB). On the GPU machine: $(basename "$folder")/gpu-check run"
+}

@@ -1,0 +1,124 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# gpu-check run: chooses the device, shares the time among the stages, and ends the report with a summary.
+
+all_stages=(probes checks sanitizer tuning benchmarks)
+declare -A time_share=([probes]=1 [checks]=5 [sanitizer]=4 [tuning]=6 [benchmarks]=2)
+# Ten seconds short of 9 and 18 minutes, which leaves time for the summary.
+most_seconds_of_a_stage=530
+most_seconds=1070
+describing_seconds=60
+
+parse_run_arguments() {
+  local named=" " name
+  device='' out=gpu-check-results total_seconds=$most_seconds quick='' stages=()
+  while (($#)); do
+    case $1 in
+      --device | --out | --seconds) [[ -n ${2:-} ]] || refuse_usage "$1 needs a value" ;;&
+      --device) device=$2 && shift ;;
+      --out) out=$2 && shift ;;
+      --seconds) total_seconds=$2 && shift ;;
+      --quick) quick=1 ;;
+      -h | --help) show_help && exit ;;
+      -*) refuse_usage "unknown argument '$1'" ;;
+      *)
+        [[ " ${all_stages[*]} " == *" $1 "* ]] || refuse_usage "unknown stage '$1'; the stages are ${all_stages[*]}"
+        named+="$1 "
+        ;;
+    esac
+    shift
+  done
+  if [[ ! $total_seconds =~ ^[1-9][0-9]{0,3}$ ]] || ((total_seconds > most_seconds)); then
+    refuse_usage "--seconds is '$total_seconds'; expected a whole number from 1 to $most_seconds"
+  fi
+  for name in "${all_stages[@]}"; do
+    if [[ $named == " " || $named == *" $name "* ]]; then stages+=("$name"); fi
+  done
+  if ((${#stages[@]} == 1 && total_seconds > most_seconds_of_a_stage)); then total_seconds=$most_seconds_of_a_stage; fi
+}
+
+find_program() {
+  if [[ -x $here/bin/tilewright ]]; then
+    program_folder=$here/bin
+    export TILEWRIGHT_CACHE_DIR=${TILEWRIGHT_CACHE_DIR:-$here/cache}
+  else
+    program_folder=$build/bin
+    use_installed_tools
+  fi
+  program=$program_folder/tilewright
+  [[ -x $program ]] || die "$program is not built; run tools/setup"
+  # The machine's C++ runtime is preferred, since its ROCm may need a later one than the packed one.
+  if [[ -d $here/lib/runtime ]] && ! "$program" --help &>/dev/null; then
+    export LD_LIBRARY_PATH=$here/lib/runtime${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  fi
+}
+
+describe_machine() {
+  local tool
+  cat "$here/VERSION" 2>/dev/null
+  uname -srm
+  for tool in nvidia-smi rocm-smi; do
+    if have "$tool"; then timeout 20 "$tool"; fi
+  done
+  timeout "$describing_seconds" "$program" devices
+}
+
+first_gpu() {
+  local line name
+  while read -r line; do
+    name=$(json_field device "$line")
+    if [[ $name =~ ^(cuda|hip):[0-9]+$ && $(json_field key "$line") != null ]]; then echo "$name" && return; fi
+  done < <(timeout "$describing_seconds" "$program" devices --json 2>/dev/null)
+}
+
+choose_device() {
+  device=${device:-$(first_gpu)}
+  [[ -n $device ]] || die "there is no usable GPU; $report says why. To rehearse, add --device emu:sm_90a --quick"
+
+  # The emulator gives no timings.
+  timed_device=$device
+  if [[ $device == emu:* ]]; then timed_device=cpu; fi
+  tiers=(hopper matrix portable)
+  if [[ $device == cpu ]]; then tiers=(simd); fi
+}
+
+# A stage gets its share of the time that is left, so what one doesn't use goes to the later ones.
+run_stages() {
+  local shares=0 seconds
+  for stage in "${stages[@]}"; do
+    shares=$((shares + ${time_share[$stage]}))
+    : >"$work/$stage.outcomes"
+  done
+  for stage in "${stages[@]}"; do
+    seconds=$(((total_seconds - SECONDS) * ${time_share[$stage]} / shares))
+    stage_deadline=$((SECONDS + (seconds < most_seconds_of_a_stage ? seconds : most_seconds_of_a_stage)))
+    shares=$((shares - ${time_share[$stage]}))
+    "stage_$stage"
+  done
+}
+
+finish_report() {
+  {
+    echo "== Summary for $device, after $SECONDS s$1"
+    if [[ -f $work/figures ]]; then echo "Times on $timed_device:" && cat "$work/figures" && echo; fi
+    summarise "${stages[@]}"
+  } | tee -a "$report"
+}
+
+run_command() {
+  parse_run_arguments "$@"
+  find_program
+  report=$out/report.txt
+  { mkdir -p "$out" && touch "$report"; } || die "cannot write $report"
+  work=$(mktemp -d) || exit
+  trap 'rm -rf "$work"' EXIT
+  export TILEWRIGHT_CONFIG_DIR=$out/tuned_configs
+  # The figures are parsed and printed with a decimal point.
+  export LC_ALL=C
+
+  echo "== gpu-check of $(date -u '+%F %T') UTC: ${stages[*]}" >>"$report"
+  describe_machine 2>&1 | tee -a "$report"
+  choose_device
+  trap 'stop_running_steps; finish_report ", when it was interrupted"; exit 1' INT TERM
+  run_stages
+  finish_report ""
+}
