@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -15,14 +14,18 @@ pytestmark = pytest.mark.long
 CORES = len(os.sched_getaffinity(0))
 
 
-def product_compilations():
+def compilations_in(folders):
     entries = json.loads((BUILD_FOLDER / "compile_commands.json").read_text())
-    folders = (SOURCE_FOLDER / "src", SOURCE_FOLDER / "tools")
-    return [entry for entry in entries if any(Path(entry["file"]).is_relative_to(folder) for folder in folders)]
+    return [
+        entry for entry in entries if entry["file"].startswith(tuple(f"{SOURCE_FOLDER / name}/" for name in folders))
+    ]
 
 
-@pytest.mark.parametrize("compiler", ["g++-11", "clang++-19"])
-def test_the_product_compiles_with(compiler):
+# The test below builds the other layers with g++ 11.
+@pytest.mark.parametrize(
+    ("compiler", "folders"), [("g++-11", ["src/text", "src/engine", "tools"]), ("clang++-19", ["src", "tools"])]
+)
+def test_the_product_compiles_with(compiler, folders):
     program = Program(require_tool(compiler))
 
     def errors_of(entry):
@@ -30,7 +33,7 @@ def test_the_product_compiles_with(compiler):
         result = program(*arguments, "-fsyntax-only", "-o", os.devnull, "-w", cwd=entry["directory"], status=None)
         return result.stderr if result.returncode else ""
 
-    compilations = product_compilations()
+    compilations = compilations_in(folders)
     assert compilations
     with ThreadPoolExecutor(CORES) as pool:
         assert "".join(pool.map(errors_of, compilations)) == ""
@@ -39,7 +42,8 @@ def test_the_product_compiles_with(compiler):
 def test_the_library_preset_builds_without_the_packages_of_the_engine_or_the_tests(tmp_path):
     cmake = Program(require_tool("cmake"))
     absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CLI11", "CURL", "GTest", "benchmark")]
-    cmake("--preset", "library", "-B", tmp_path, "-DCMAKE_CXX_FLAGS_RELEASE=-O0", *absent, cwd=SOURCE_FOLDER)
+    compiler = [f"-DCMAKE_CXX_COMPILER={require_tool('g++-11')}", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
+    cmake("--preset", "library", "-B", tmp_path, *compiler, *absent, cwd=SOURCE_FOLDER)
     cmake("--build", tmp_path, "--parallel", CORES)
     needed = Program(require_tool("readelf"))("--dynamic", tmp_path / "lib/libtilewright.so").stdout
     assert "libstdc++" in needed

@@ -37,7 +37,9 @@ class Machine:
         self.lacks()
         (folder / "calls").touch()
         for name in ("tools", ".ci"):
-            shutil.copytree(SOURCE_FOLDER / name, self.checkout / name, ignore=shutil.ignore_patterns("cli"))
+            shutil.copytree(
+                SOURCE_FOLDER / name, self.checkout / name, ignore=shutil.ignore_patterns("cli", "__pycache__")
+            )
 
     def use_real(self, name):
         (self.bin / name).unlink(missing_ok=True)

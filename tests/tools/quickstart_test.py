@@ -39,6 +39,17 @@ def test_a_named_model_that_is_missing_is_a_failure(machine):
     assert machine.calls("tilewright bench") == []
 
 
+def test_a_model_with_no_chat_template_continues_the_prompt(machine):
+    with_program(machine, 'if [[ $* == *--chat* ]]; then echo "base has no chat template" >&2; exit 2; fi')
+    machine.run("tools/quickstart", "--model", "base")
+    assert machine.calls("tilewright generate")[-1].startswith("tilewright generate --model base --prompt ")
+
+
+def test_any_other_failure_to_generate_is_passed_on(machine):
+    with_program(machine, 'if [[ $* == *--chat* ]]; then echo "the checkpoint is cut off" >&2; exit 2; fi')
+    assert machine.run("tools/quickstart", status=2).stderr.count("cut off") == 1
+
+
 @pytest.mark.parametrize("option", ["--model", "--prompt", "--device"])
 def test_an_option_needs_its_value(machine, option):
     assert f"{option} needs a value" in machine.run("tools/quickstart", option, status=2).stderr
