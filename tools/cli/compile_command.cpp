@@ -85,7 +85,7 @@ class CompileCommand final : public Command {
                                          card.platform == Platform::cuda ? "cubin" : "hsaco");
     const std::filesystem::path path = std::filesystem::path(*out_) / name;
     write_file_atomically(path, binary.code);
-    return path;
+    return path.string();
   }
 
   static void print_json(const Compiled& compiled) {

@@ -198,7 +198,9 @@ TW_CALLS(cuEventElapsedTime, hipEventElapsedTime, (float* milliseconds, void* st
          *milliseconds = find(end, "event").recorded_at - find(start, "event").recorded_at)
 
 // An H100, and a card that is not in the table of targets.
-TW_CALL(cuGetErrorName, (int status, const char** name), if ((*name = name_of(status)) == nullptr) throw Refusal{1})
+TW_CALL(cuGetErrorName, (int status, const char** name),
+        *name = name_of(status);
+        if (*name == nullptr) throw Refusal{kInvalidValue})
 TW_CALL(cuDeviceGet, (int* device, int ordinal), require_card(ordinal); *device = ordinal)
 TW_CALL(cuDeviceGetName, (char* name, int length, int), std::strncpy(name, "Stand-in GPU", length))
 TW_CALL(cuDeviceTotalMem_v2, (size_t* bytes, int), *bytes = size_t{81079} << 20)
@@ -211,7 +213,8 @@ TW_CALL(cuDevicePrimaryCtxRetain, (StandIn::Context** context, int device),
         ++(*context)->references)
 TW_CALL(cuDevicePrimaryCtxRelease_v2, (int device),
         require(state.primary_contexts.at(device).references-- > 0, "a context must have been retained"))
-TW_CALL(cuCtxGetCurrent, (void** context), *context = state.context_stack.empty() ? nullptr : state.context_stack.back())
+TW_CALL(cuCtxGetCurrent, (void** context),
+        *context = state.context_stack.empty() ? nullptr : state.context_stack.back())
 TW_CALL(cuCtxGetDevice, (int* device), *device = current_card())
 TW_CALL(cuCtxPushCurrent_v2, (StandIn::Context* context),
         require(context->references > 0, "a context must be alive");
