@@ -9,8 +9,8 @@ import pytest
 from tests.support.environment import SOURCE_FOLDER
 from tests.support.program import Program
 
-UTILITIES = """awk bash cat cp date dirname env grep head mkdir mktemp nproc rm sed sleep sort tail tee timeout touch
-    true uname wc"""
+UTILITIES = """awk bash cat cp date dirname env grep head mkdir mktemp mv nproc rm sed sleep sort tail tee timeout
+    touch true uname wc"""
 
 # The compiler and pkg-config find everything but what $HOME/lacks names.
 BUILD_TOOLS = {
