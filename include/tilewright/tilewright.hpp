@@ -48,7 +48,7 @@ class Tensor : public tw_tensor {
   Tensor(const Tensor& other) : tw_tensor(other), shape_(other.shape_), strides_(other.strides_) {
     point_at_own_arrays();
   }
-  Tensor& operator=(Tensor other) {
+  Tensor& operator=(const Tensor& other) {
     static_cast<tw_tensor&>(*this) = other;
     shape_ = other.shape_;
     strides_ = other.strides_;

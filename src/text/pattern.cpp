@@ -104,12 +104,13 @@ std::vector<std::string_view> Pattern::find_all(std::string_view text) const {
 
 std::string Pattern::replace_all(std::string_view text, std::string_view replacement) const {
   std::string replaced;
-  const char* copied = text.data();
+  size_t copied = 0;
   for (const std::string_view match : find_all(text)) {
-    replaced.append(copied, match.data()).append(replacement);
-    copied = match.data() + match.size();
+    const size_t start = match.data() - text.data();
+    replaced.append(text.substr(copied, start - copied)).append(replacement);
+    copied = start + match.size();
   }
-  return replaced.append(copied, text.data() + text.size());
+  return replaced.append(text.substr(copied));
 }
 
 }  // namespace tilewright::text

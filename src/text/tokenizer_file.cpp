@@ -137,7 +137,8 @@ Bpe read_model(const Json& model) {
   if (model.contains("type") && string_of(model, "type") != "BPE") refuse("model", string_of(model, "type"));
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = field(model, option);
-    if (!value.is_null() && value != "" && value != 0) refuse("BPE option", option);
+    const bool is_off = value.is_string() ? string_of(model, option).empty() : value.is_null() || value == 0;
+    if (!is_off) refuse("BPE option", option);
   }
   Vocabulary vocabulary;
   for (const auto& [token, id] : required(model, "vocab", Json::value_t::object).get_ref<const Json::object_t&>()) {
