@@ -230,7 +230,8 @@ TW_CALL(hipGetDevice, (int* device), *device = state.hip_device)
 TW_CALL(hipSetDevice, (int device), require_card(device); state.hip_device = device)
 TW_CALL(hipGetDevicePropertiesR0600, (tilewright::HipProperties* properties, int device),
         require_card(device);
-        *properties = {.name = {"AMD Radeon Graphics"}, .memory_bytes = size_t{device == 0 ? 196592U : 65520U} << 20,
+        *properties = {.memory_bytes = size_t{device == 0 ? 196592U : 65520U} << 20,
                        .shared_bytes = 64 << 10, .compute_units = device == 0 ? 304 : 104, .l2_bytes = 8 << 20};
+        std::strncpy(properties->name.data(), "AMD Radeon Graphics", 255);
         std::strncpy(properties->arch.data(), device == 0 ? "gfx942:sramecc+:xnack-" : "gfx90a", 255))
 // clang-format on
