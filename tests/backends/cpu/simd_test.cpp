@@ -38,8 +38,8 @@ constexpr DType kNarrowTypes[] = {DType::bf16, DType::fp16, DType::e4m3fn, DType
 bool same(double a, double b) { return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b); }
 
 std::vector<float> every_value(DType type) {
-  std::vector<float> values;
-  for (uint32_t code = 0; code < 1u << (8 * size_of(type)); ++code) values.push_back(load_value(type, &code));
+  std::vector<float> values(size_t{1} << (8 * size_of(type)));
+  for (uint32_t code = 0; code < values.size(); ++code) values[code] = load_value(type, &code);
   return values;
 }
 
