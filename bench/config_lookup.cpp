@@ -12,6 +12,7 @@ namespace {
 // The worst case for a database of this size: every entry is for one device, and in the class that is looked up.
 void config_lookup(benchmark::State& state) {
   std::vector<std::string> entries;
+  entries.reserve(state.range(0));
   for (int64_t i = 0; i < state.range(0); ++i) {
     entries.push_back(fmt::format(R"({{"problem": "gemm:m={},n={},k={}", "kernel": "gemm_matrix", "params": {{}}}})",
                                   1 << i % 10, 256 * (1 + i / 10 % 40), 256 * (1 + i / 400)));

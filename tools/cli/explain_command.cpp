@@ -34,7 +34,7 @@ void print_ladder(const PlannedBucket& planned) {
       const std::string compiler = planned.compiler.empty() ? "" : ", " + planned.compiler;
       text = fmt::format("taken ({} tier{})", name_of(candidate.kernel->tier()), compiler);
     }
-    if (!candidate.config.kernel.empty()) text = candidate.config.text() + "\n" + text;
+    if (!candidate.config.kernel.empty()) text = fmt::format("{}\n{}", candidate.config.text(), text);
     std::string rung(name_of(candidate.rung));
     for (const std::string_view line : split(text, '\n')) table.add({"", std::exchange(rung, ""), std::string(line)});
   }
