@@ -69,11 +69,13 @@ struct AtomicProbe : Probe<Spec, AtomicProbe<Spec>> {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the name of a template takes no parentheses.
 #define TW_SCALAR_PROBE(Name, result)                                                                    \
   template <class Spec>                                                                                  \
   struct Name : Probe<Spec, Name<Spec>> {                                                                \
     static TW_DEVICE void apply(const uint32* in, uint32* out) { out[0] = static_cast<uint32>(result); } \
   };
+// NOLINTEND(bugprone-macro-parentheses)
 
 TW_SCALAR_PROBE(Exp2Probe, bits_of(exp2_fast(float_from_bits(in[0]))))
 TW_SCALAR_PROBE(Log2Probe, bits_of(log2_fast(float_from_bits(in[0]))))

@@ -36,7 +36,7 @@ class ProbeCommand final : public Command {
     recording_ = {device_->info().target.arch, device_->info().label};
 
     ExitStatus status = ExitStatus::success;
-    for (const Probe& probe : probes_for(device_->info().target)) {
+    for (const PrimitiveProbe& probe : probes_for(device_->info().target)) {
       const Outcome outcome = attempt(probe);
       show(probe, outcome);
       if (outcome.error) status = ExitStatus::failure;
@@ -77,7 +77,7 @@ class ProbeCommand final : public Command {
     if (device_->info().platform == Platform::emu) print_note("The emulator is only being compared with itself");
   }
 
-  Outcome attempt(const Probe& probe) {
+  Outcome attempt(const PrimitiveProbe& probe) {
     try {
       return replayed_ ? replay(probe) : compare_with_emulator(probe);
     } catch (const Error& error) {
@@ -87,30 +87,30 @@ class ProbeCommand final : public Command {
     }
   }
 
-  Outcome compare_with_emulator(const Probe& probe) {
+  Outcome compare_with_emulator(const PrimitiveProbe& probe) {
     const ProbeRecording::Run& run = run_on_device(probe, probe.seeded_inputs());
     if (!emulator_) return {};
     return compare(probe, run, probe.run(*emulator_, jit_, run.inputs), "the emulator");
   }
 
-  Outcome replay(const Probe& probe) {
+  Outcome replay(const PrimitiveProbe& probe) {
     const auto found = replayed_->runs.find(probe.name);
     if (found == replayed_->runs.end()) return {};
     return compare(probe, run_on_device(probe, found->second.inputs), found->second.outputs, "the recording");
   }
 
-  const ProbeRecording::Run& run_on_device(const Probe& probe, const ProbeWords& inputs) {
+  const ProbeRecording::Run& run_on_device(const PrimitiveProbe& probe, const ProbeWords& inputs) {
     ProbeRecording::Run run{inputs, probe.run(*device_, jit_, inputs)};
     return recording_.runs[probe.name] = std::move(run);
   }
 
-  static Outcome compare(const Probe& probe, const ProbeRecording::Run& run, const ProbeWords& expected,
+  static Outcome compare(const PrimitiveProbe& probe, const ProbeRecording::Run& run, const ProbeWords& expected,
                          std::string_view oracle) {
     auto mismatch = probe.find_mismatch(run.inputs, run.outputs, expected, oracle);
     return {!mismatch, std::move(mismatch)};
   }
 
-  void show(const Probe& probe, const Outcome& outcome) const {
+  void show(const PrimitiveProbe& probe, const Outcome& outcome) const {
     if (json_) return JsonObject().add("probe", probe.name).add("ok", outcome.ok).add("error", outcome.error).print();
     const char* uncompared = replayed_ ? "not in the recording" : "recorded";
     const std::string verdict = outcome.error ? "FAILED: " + *outcome.error : outcome.ok ? "ok" : uncompared;

@@ -33,7 +33,7 @@ class Catalogue {
     add_matrix_probes(target);
   }
 
-  std::vector<Probe> probes;
+  std::vector<PrimitiveProbe> probes;
 
  private:
   Spec& add(std::string name, const char* class_name, Size size, ProbeDraw draw, ProbeTolerance tolerance = {}) {
@@ -108,6 +108,6 @@ class Catalogue {
 
 }  // namespace
 
-std::vector<Probe> probes_for(const Target& target) { return Catalogue(target).probes; }
+std::vector<PrimitiveProbe> probes_for(const Target& target) { return Catalogue(target).probes; }
 
 }  // namespace tilewright

@@ -33,7 +33,7 @@ Tensor tensor_of(const DeviceBuffer& buffer) {
 
 }  // namespace
 
-ProbeWords Probe::seeded_inputs() const {
+ProbeWords PrimitiveProbe::seeded_inputs() const {
   std::seed_seq seed(name.begin(), name.end());
   std::mt19937 random(seed);
   ProbeWords inputs(input_count());
@@ -41,7 +41,7 @@ ProbeWords Probe::seeded_inputs() const {
   return inputs;
 }
 
-ProbeWords Probe::run(Device& device, Jit& jit, const ProbeWords& inputs) const {
+ProbeWords PrimitiveProbe::run(Device& device, Jit& jit, const ProbeWords& inputs) const {
   if (inputs.size() != input_count()) {
     fail(ErrorKind::internal, "probe {} takes {} words, not {}", name, input_count(), inputs.size());
   }
@@ -61,8 +61,8 @@ ProbeWords Probe::run(Device& device, Jit& jit, const ProbeWords& inputs) const 
   return outputs;
 }
 
-std::optional<std::string> Probe::find_mismatch(const ProbeWords& inputs, const ProbeWords& outputs,
-                                                const ProbeWords& expected, std::string_view oracle) const {
+std::optional<std::string> PrimitiveProbe::find_mismatch(const ProbeWords& inputs, const ProbeWords& outputs,
+                                                         const ProbeWords& expected, std::string_view oracle) const {
   std::vector<size_t> wrong;
   for (size_t i = 0; i < output_count(); ++i) {
     if (!agree(tolerance, outputs.at(i), expected.at(i))) wrong.push_back(i);

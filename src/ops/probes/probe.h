@@ -26,7 +26,7 @@ struct ProbeTolerance {
 // Gives the input `word` of a thread, which is numbered through the whole grid.
 using ProbeDraw = std::function<uint32_t(std::mt19937& random, int thread, int word)>;
 
-struct Probe {
+struct PrimitiveProbe {
   std::string name;
   KernelSource source;
   int blocks = 1;
@@ -47,6 +47,6 @@ struct Probe {
 };
 
 // Those of all the primitives that `target` has.
-std::vector<Probe> probes_for(const Target& target);
+std::vector<PrimitiveProbe> probes_for(const Target& target);
 
 }  // namespace tilewright

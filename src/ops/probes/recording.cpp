@@ -55,9 +55,9 @@ ProbeRecording parse(const std::string& text) {
   if (!json.contains("probes") || !json["probes"].is_object() || json["probes"].empty()) {
     fail(ErrorKind::invalid_input, "it has no \"probes\"");
   }
-  const std::vector<Probe> probes = probes_for(target);
+  const std::vector<PrimitiveProbe> probes = probes_for(target);
   for (const auto& [name, run] : json["probes"].items()) {
-    const auto probe = std::ranges::find(probes, name, &Probe::name);
+    const auto probe = std::ranges::find(probes, name, &PrimitiveProbe::name);
     if (probe == probes.end()) fail(ErrorKind::invalid_input, "{} has no probe {}", target.arch, in_quotes(name));
     recording.runs[name] = {words_field(run, name, "inputs", probe->input_count()),
                             words_field(run, name, "outputs", probe->output_count())};

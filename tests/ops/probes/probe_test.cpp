@@ -17,9 +17,9 @@ namespace {
 
 using ::testing::HasSubstr;
 
-Probe probe_named(const std::string& name) {
-  const std::vector<Probe> probes = probes_for(target_named("sm_89"));
-  return probes.at(std::ranges::find(probes, name, &Probe::name) - probes.begin());
+PrimitiveProbe probe_named(const std::string& name) {
+  const std::vector<PrimitiveProbe> probes = probes_for(target_named("sm_89"));
+  return probes.at(std::ranges::find(probes, name, &PrimitiveProbe::name) - probes.begin());
 }
 
 double as_float(uint32_t word) { return std::bit_cast<float>(word); }
@@ -63,7 +63,7 @@ TEST(Probes, ArithmeticOnTheEmulatorMatchesFloat64) {
   const auto emulator = open_emu_device(target_named("sm_89"));
   Jit jit;
   for (const auto& [name, oracle] : oracles) {
-    const Probe probe = probe_named(name);
+    const PrimitiveProbe probe = probe_named(name);
     const ProbeWords inputs = probe.seeded_inputs();
     ProbeWords expected(probe.output_count());
     for (size_t i = 0; i < expected.size(); ++i) {
@@ -76,7 +76,7 @@ TEST(Probes, ArithmeticOnTheEmulatorMatchesFloat64) {
 
 TEST(Probes, AllowOnlyTheStatedTolerance) {
   const auto mismatch = [](const char* name, uint32_t output, uint32_t expected) {
-    const Probe probe = probe_named(name);
+    const PrimitiveProbe probe = probe_named(name);
     ProbeWords outputs(probe.output_count(), expected);
     outputs[5] = output;
     const ProbeWords all_expected(probe.output_count(), expected);
@@ -125,7 +125,7 @@ TEST(Probes, CoverEveryPrimitive) {
 void expect_probes_compile(const std::string& arch) {
   const DeviceInfo card = describe_gpu(arch);
   Jit jit;
-  for (const Probe& probe : probes_for(card.target)) {
+  for (const PrimitiveProbe& probe : probes_for(card.target)) {
     const auto binary = jit.build(probe.source, card);
     EXPECT_TRUE(binary->code.starts_with("\177ELF")) << probe.name << " for " << arch;
     EXPECT_EQ(binary->spill_bytes, 0) << probe.name << " for " << arch;
