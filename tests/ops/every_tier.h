@@ -1,0 +1,22 @@
+#pragma once
+
+#include "tests/ops/elementwise/on_device.h"
+
+namespace tilewright::test {
+
+// A test that runs on the simd tier, the matrix tier of both vendors, and the portable tier.
+class OnEveryTier : public OnDevice {
+ public:
+  static auto devices() { return testing::Values("cpu", "emu:sm_89", "emu:gfx942", "emu:gfx1100"); }
+
+ protected:
+  // With no self-check, a wrong kernel fails the test and isn't replaced by the next rung.
+  Plan plan_for(std::string_view line) {
+    Plan plan = prepare(runtime_, parse_problem(line), {.largest_bucket_only = true, .self_check = false});
+    for (const Candidate& candidate : plan.buckets().back().tried)
+      EXPECT_FALSE(candidate.failed) << candidate.passed_over;
+    return plan;
+  }
+};
+
+}  // namespace tilewright::test

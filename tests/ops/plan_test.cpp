@@ -1,0 +1,169 @@
+#include <gmock/gmock.h>
+
+#include <functional>
+
+#include "backends/host_device.h"
+#include "backends/open_device.h"
+#include "ops/attention/operands.h"
+#include "ops/gemm/operands.h"
+#include "ops/grouped_gemm/operands.h"
+#include "ops/moe/operands.h"
+#include "tests/ops/elementwise/on_device.h"
+#include "tests/ops/host_call.h"
+#include "tests/support/environment.h"
+
+namespace tilewright {
+namespace {
+
+using test::error_of;
+using test::HostCall;
+using testing::HasSubstr;
+
+TestCase inputs_of(const Plan& plan) { return op_of(plan.problem()).make_case(plan.problem(), Target{}, 0); }
+
+TEST(Plan, RefusesAWrongTensorByNameAndWritesNothing) {
+  using namespace gemm;
+  Runtime runtime("cpu");
+  const Plan plan = prepare(runtime, parse_problem("gemm:m=4,n=32,k=64,dtype=bf16"));
+  const TestCase inputs = inputs_of(plan);
+  const std::pair<std::function<void(HostCall&)>, const char*> mistakes[] = {
+      {[](HostCall& h) { h.call.operands[kB] = nullptr; }, "b is missing"},
+      {[](HostCall& h) { h.call.operands[kAScales] = &h.views[kA]; }, "a_scales was given, but this problem has no"},
+      {[](HostCall& h) { h.views[kA].dtype = DType::fp16; }, "a is fp16 but the problem needs bf16"},
+      {[](HostCall& h) { h.views[kA].rank = 3; }, "a has 3 dimensions but needs 2"},
+      {[](HostCall& h) { h.views[kB].shape[1] = 56; }, "b has 56 columns but the problem has 64"},
+      {[](HostCall& h) { h.views[kOut].shape[0] = 3; }, "out has 3 rows but needs 4, since a has 4 rows"},
+      {[](HostCall& h) { h.views[kA].shape[0] = 5; }, "a has 5 rows but the plan allows at most 4"},
+      {[](HostCall& h) { h.views[kA].shape[0] = -1; }, "a has -1 rows but needs at least 0"},
+      {[](HostCall& h) { h.views[kA].data = nullptr; }, "a has a null pointer"},
+      {[](HostCall& h) { h.views[kB] = h.views[kB].slice(1, 1, 64); }, "address of b is not a multiple of 16"},
+      {[](HostCall& h) { h.views[kB].strides[0] = 65; }, "the rows of b are 130 bytes apart"},
+      {[](HostCall& h) { h.views[kB].strides[1] = 2; }, "the columns of b have a stride of 2 but need 1"},
+      {[](HostCall& h) { h.views[kOut].strides[0] = 0; }, "the rows of out have a stride of 0"},
+  };
+  for (const auto& [spoil, cause] : mistakes) {
+    HostCall host(plan, inputs);
+    spoil(host);
+    const std::string message = error_of([&] { plan.launch(host.call); });
+    EXPECT_THAT(message, HasSubstr(cause));
+    EXPECT_THAT(message, HasSubstr("problem: gemm:m=4,n=32,k=64,dtype=bf16"));
+    EXPECT_TRUE(test::same_bits(host.own(kOut), inputs[kOut]));
+  }
+}
+
+TEST(Plan, ServesEverySizeWithinItsBoundsFromOneWorkspace) {
+  for (const char* line : {"decode:heads=5,kv_heads=1,head_dim=32,q_len=3,kv_lens=600/3/0/90/17",
+                           "attention:heads=5,kv_heads=1,head_dim=32,q_lens=1/0/9/1,kv_lens=1100/3/9/0",
+                           "grouped_gemm:rows=4/0/9,n=40,k=160", "grouped_gemm:rows=4/0/9,n=40,k=160,layout=masked",
+                           "moe:tokens=13,experts=8,top_k=2,hidden=64,inter=48"}) {
+    for (const char* device : {"cpu", "emu:sm_89"}) {
+      Runtime runtime(device);
+      const Plan plan = prepare(runtime, parse_problem(line));
+      const Op& op = op_of(plan.problem());
+      for (int64_t size = 3; size < plan.signature().bounds[0]; size += 3) {
+        const Problem smaller = op.resized(plan.problem(), size);
+        EXPECT_EQ(check_case(plan, smaller, op.make_case(smaller, Target{}, size)).failure, "") << smaller.line();
+      }
+    }
+  }
+}
+
+// Keeps launches with their arguments frozen, as a captured graph does.
+class CapturingDevice final : public HostDevice {
+ public:
+  const DeviceInfo& info() const override { return emu_->info(); }
+  double time_us(Stream stream, const std::function<void()>& enqueue) override {
+    return emu_->time_us(stream, enqueue);
+  }
+  Function load(std::string_view code, std::string_view entry, int threads, int shared_bytes) override {
+    return emu_->load(code, entry, threads, shared_bytes);
+  }
+  bool checks_accesses() const override { return true; }
+  void limit_accesses(std::span<const Region> regions) override { regions_.assign(regions.begin(), regions.end()); }
+
+  void launch(const Function& function, int64_t blocks, const void* args, size_t bytes, Stream) override {
+    const auto* first = static_cast<const std::byte*>(args);
+    auto run = [=, this, frozen = std::vector(first, first + bytes), regions = regions_] {
+      emu_->limit_accesses(regions);
+      emu_->launch(function, blocks, frozen.data(), frozen.size(), nullptr);
+    };
+    graph != nullptr ? graph->push_back(run) : run();
+  }
+
+  std::vector<std::function<void()>>* graph = nullptr;
+
+ private:
+  std::unique_ptr<Device> emu_ = open_device("emu:sm_89");
+  std::vector<Region> regions_;
+};
+
+TEST(Plan, ACapturedLaunchReplaysWithOtherLengthsAfterOtherPlansWereMade) {
+  auto owned = std::make_unique<CapturingDevice>();
+  CapturingDevice& device = *owned;
+  Runtime runtime(std::move(owned), std::make_shared<Jit>(), std::make_shared<ConfigDatabase>());
+  const Plan plan = prepare(runtime, parse_problem("decode:heads=5,kv_heads=1,head_dim=32,kv_lens=3x600"));
+  TestCase inputs = inputs_of(plan);
+  HostCall host(plan, inputs);
+  std::vector<std::function<void()>> graph;
+  device.graph = &graph;
+  plan.launch(host.call);
+  device.graph = nullptr;
+  prepare(runtime, parse_problem("decode:heads=10,kv_heads=2,head_dim=32,kv_lens=9"));
+
+  for (const std::array<int, 3> lengths : {std::array{600, 1, 0}, {0, 257, 599}}) {
+    for (int i = 0; i < 3; ++i)
+      inputs[attention::kKvLens].set(host.views[attention::kKvLens].as<int>()[i] = lengths[i], i);
+    for (const auto& launch : graph) launch();
+    EXPECT_EQ(op_of(plan.problem()).judge(plan.problem(), inputs, host.state(), {}).failure, "");
+  }
+}
+
+struct BadIndex {
+  const char* problem;
+  int operand;
+  std::array<int, 2> place;
+  int value;
+  const char* cause;
+};
+
+TEST(ValidationMode, NamesABadIndexAndPassesGoodOnes) {
+  using namespace attention;
+  const char* table = "attention:heads=2,kv_heads=1,head_dim=16,q_lens=2/3,kv_lens=20/40";
+  const char* slots = "decode:heads=2,kv_heads=1,head_dim=16,index=slots,index_dtype=int64,kv_lens=20/40";
+  const BadIndex cases[] = {
+      {table, kBlockTable, {1, 2}, 6, "block_table[1][2] is 6; expected 0 to 5"},
+      {table, kKvLens, {0}, 49, "kv_lens[0] is 49; expected 0 to 48"},
+      {table, kKvLens, {1}, 2, "sequence 1 has 3 queries but only 2 keys"},
+      {table, kQStarts, {2}, 1, "q_starts[2] is 1; expected 2 to 5"},
+      {slots, kSlots, {31}, -1, "slots[31] is -1; expected 0 to 95"},
+      {slots, kKvStarts, {2}, 61, "kv_starts[2] is 61; expected 20 to 60"},
+      {"grouped_gemm:rows=2/1,n=8,k=8", grouped_gemm::kRowExperts, {1}, 2, "row_experts[1] is 2; expected -1 to 1"},
+      {"grouped_gemm:rows=2/1,n=8,k=8,layout=masked", grouped_gemm::kRowCounts, {1}, 3, "row_counts[1] is 3"},
+      {"moe:tokens=3,experts=4,top_k=2,hidden=8,inter=8,router=given",
+       moe::kExpertIds,
+       {2, 1},
+       4,
+       "expert_ids[2][1] is 4"},
+  };
+  const test::ScopedVariable mode("TILEWRIGHT_VALIDATE", "1");
+  Runtime runtime("cpu");
+  for (const BadIndex& bad : cases) {
+    const Plan plan = prepare(runtime, parse_problem(bad.problem));
+    TestCase inputs = inputs_of(plan);
+    EXPECT_EQ(check_case(plan, plan.problem(), inputs).failure, "");
+    inputs[bad.operand].set(bad.value, bad.place[0], bad.place[1]);
+    EXPECT_THAT(error_of([&] { run_case(plan, inputs); }), HasSubstr(bad.cause));
+  }
+}
+
+TEST(ValidationMode, AllowsFreedPagesBeforeTheWindow) {
+  const test::ScopedVariable mode("TILEWRIGHT_VALIDATE", "1");
+  Runtime runtime("cpu");
+  const Plan plan = prepare(runtime, parse_problem("decode:heads=2,kv_heads=1,head_dim=16,window=8,kv_lens=40"));
+  TestCase inputs = inputs_of(plan);
+  inputs[attention::kBlockTable].set(-1, 0, 1);
+  EXPECT_EQ(check_case(plan, plan.problem(), inputs).failure, "");
+}
+
+}  // namespace
+}  // namespace tilewright

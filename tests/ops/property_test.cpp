@@ -1,0 +1,155 @@
+// Random problems under random valid configs. TILEWRIGHT_TEST_SEED draws others.
+
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "core/environment.h"
+#include "core/strings.h"
+#include "tests/ops/elementwise/on_device.h"
+#include "tests/support/environment.h"
+
+namespace tilewright {
+namespace {
+
+// Compiling costs far more than running, so each draw of what is compiled in serves several draws of the rest.
+struct Family {
+  std::string compiled_in;
+  std::function<std::string()> draw_rest;
+};
+
+class Drawer {
+ public:
+  explicit Drawer(uint64_t seed) : random_(seed) {}
+
+  Family family(std::string_view op) {
+    if (op == "attention" || op == "decode") return attention(op);
+    const std::string dtype = one_of({"fp8", "e4m3fn", "e4m3fnuz", "bf16", "fp16"});
+    const int element = dtype.ends_with("16") ? 2 : 1;
+    const int align = chance(3) ? element << between(0, 3) : 16;
+    const int step = align / element;
+    std::string fixed = fmt::format("{}:dtype={},align={},block={}", op, dtype, align, 32 << between(0, 2));
+    if (op == "moe") return {fixed, [this, step] { return moe_sizes(step); }};
+    fixed += ",out_dtype=" + one_of({"auto", "auto", "fp16", "fp32"});
+    if (op == "grouped_gemm") fixed += ",layout=" + one_of({"contiguous", "masked"});
+    return {fixed, [this, step, grouped = op == "grouped_gemm"] {
+              const std::string rows = grouped ? "rows=" + list(between(1, 6), 70) : fmt::format("m={}", size(200));
+              return fmt::format("{},n={},k={},scales={}", rows, 4 + size(200), step * between(1, 500 / step),
+                                 one_of({"row", "column"}));
+            }};
+  }
+
+  Config valid_config(const Problem& problem, const DeviceInfo& device) {
+    const auto& kernels = op_of(problem).kernels();
+    for (;;) {
+      const Kernel& kernel = *kernels[random_.below(std::ssize(kernels))];
+      // Most of a matrix kernel's space is invalid, and drawing the kernel again would favour the portable one.
+      for (int attempt = 0; attempt < 200 && device.target.supports(kernel.tier()); ++attempt) {
+        Config config{std::string(kernel.name())};
+        for (const ParameterSpec& spec : kernel.parameters()) {
+          config.params[std::string(spec.name)] = spec.values[random_.below(std::ssize(spec.values))];
+        }
+        if (!why_invalid(kernel, problem, config.params, device)) return config;
+      }
+    }
+  }
+
+ private:
+  int between(int least, int most) { return least + static_cast<int>(random_.below(most - least + 1)); }
+  bool chance(int one_in) { return random_.below(one_in) == 0; }
+  std::string one_of(std::initializer_list<const char*> words) {
+    return words.begin()[random_.below(std::ssize(words))];
+  }
+
+  // Small sizes, and those beside a power of two, come up often.
+  int size(int most) {
+    if (chance(3)) return std::min(most, (1 << between(0, 8)) + between(-1, 1));
+    return between(0, chance(2) ? most : std::min(most, 9));
+  }
+
+  std::string list(int count, int most) {
+    std::vector<std::string> items(count);
+    for (std::string& item : items) item = std::to_string(size(most));
+    return join(items, "/");
+  }
+
+  std::string moe_sizes(int step) {
+    const int experts = between(1, 12);
+    const int local = between(1, experts);
+    return fmt::format(
+        "tokens={},experts={},top_k={},local_experts={},first_expert={},hidden={},inter={},router={},renormalize={}",
+        size(40), experts, between(1, std::min(experts, 4)), local, between(0, experts - local),
+        16 + step * between(0, 200 / step), 16 + step * between(0, 150 / step), one_of({"softmax", "sigmoid", "given"}),
+        between(0, 1));
+  }
+
+  Family attention(std::string_view op) {
+    const int head_dim = 8 * between(2, chance(2) ? 32 : 12);
+    std::string fixed = chance(8) ? fmt::format("{}:head_dim=576,v_dim=512,v_in_k=1", op)
+                                  : fmt::format("{}:head_dim={},v_dim={},v_in_k={:d}", op, head_dim,
+                                                chance(3) ? 8 * between(2, head_dim / 8) : head_dim, chance(6));
+    fixed += fmt::format(",dtype={},index={},index_dtype={},alibi={:d},softcap={},align={}", one_of({"bf16", "fp16"}),
+                         one_of({"table", "slots"}), one_of({"int32", "int64"}), chance(4),
+                         one_of({"0", "0", "5", "50"}), chance(5) ? 1 << between(0, 3) : 0);
+    if (chance(3)) fixed += ",kv_dtype=" + one_of({"e4m3fn", "e4m3fnuz"});
+    if (chance(5)) fixed += ",out_dtype=fp32";
+    // The group is compiled in only through the defaults of decode_apart.
+    const int group = between(1, chance(4) ? 40 : 8);
+    return {fixed, [this, group, decode = op == "decode"] { return attention_sizes(group, decode); }};
+  }
+
+  std::string attention_sizes(int group, bool decode) {
+    const int q_len = chance(3) ? between(2, 4) : 1;
+    std::vector<std::string> q_lens(between(1, 4)), kv_lens;
+    for (std::string& text : q_lens) {
+      const int queries = decode ? q_len : size(1 + 120 / group);
+      text = std::to_string(queries);
+      kv_lens.push_back(std::to_string(chance(8) ? 0 : queries + size(330)));
+    }
+    const int kv_heads = between(1, 2);
+    return fmt::format("heads={},kv_heads={},page={},window={},chunk={},causal={:d},sinks={:d},lse={:d},{},kv_lens={}",
+                       group * kv_heads, kv_heads, 1 + size(100), chance(3) ? size(200) : 0, chance(4) ? size(200) : 0,
+                       !chance(4), chance(3), chance(2),
+                       decode ? fmt::format("q_len={}", q_len) : "q_lens=" + join(q_lens, "/"), join(kv_lens, "/"));
+  }
+
+  Random random_;
+};
+
+using Where = std::tuple<std::string, std::string>;
+class RandomProblems : public testing::TestWithParam<Where> {};
+
+TEST_P(RandomProblems, MatchTheReference) {
+  const auto& [device, op] = GetParam();
+  // In long mode, 7 devices and 5 ops make 2,100 problems.
+  const int families = test::long_mode() ? 5 : 1;
+  const int problems_each = test::long_mode() ? 12 : 4;
+  const std::string name = device + op + environment_variable("TILEWRIGHT_TEST_SEED").value_or("");
+  Drawer drawer(std::stoull(hash_text(name).substr(0, 16), nullptr, 16));
+  Runtime runtime(device);
+  for (int i = 0; i < families; ++i) {
+    const Family family = drawer.family(op);
+    std::optional<Config> config;
+    for (int seed = 0; seed < problems_each; ++seed) {
+      const Problem problem = parse_problem(family.compiled_in + "," + family.draw_rest());
+      if (!config || device == "cpu") config = drawer.valid_config(problem, runtime.info());
+      SCOPED_TRACE(fmt::format("tilewright check {} --device {} --config {} --seed {}", problem.line(), device,
+                               config->text(), seed));
+      const PlanOptions options{.config = config, .largest_bucket_only = true, .self_check = seed == 0};
+      EXPECT_NO_THROW(EXPECT_EQ(check_plan(prepare(runtime, problem, options), seed).failure, ""));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomProblems,
+                         testing::Combine(testing::Values("cpu", "emu:sm_80", "emu:sm_89", "emu:sm_90a", "emu:gfx90a",
+                                                          "emu:gfx942", "emu:gfx1100"),
+                                          testing::Values("attention", "decode", "gemm", "grouped_gemm", "moe")),
+                         [](const testing::TestParamInfo<Where>& info) {
+                           std::string name = std::get<0>(info.param) + "_" + std::get<1>(info.param);
+                           std::ranges::replace(name, ':', '_');
+                           return name;
+                         });
+
+}  // namespace
+}  // namespace tilewright
