@@ -14,6 +14,8 @@
 
 namespace tilewright {
 
+struct IndexReader;
+
 // The least that a problem asks of a device, for the roofline.
 struct Work {
   double flops = 0;
@@ -39,6 +41,8 @@ class Op {
   // Calls problem.refuse if its keys contradict one another.
   virtual void validate(const Problem& /*problem*/) const {}
   virtual Signature signature(const Problem& problem, const Target& target) const = 0;
+  // Kernels quietly pass over lengths and indices that are out of range. In validation mode, this refuses them first.
+  virtual void validate_indices(const IndexReader& /*reader*/) const {}
 
   // The problem with its first run-time size cut down to `size`; it stands for the bucket that ends there.
   virtual Problem resized(const Problem& problem, int64_t size) const = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/environment.h"
+#include "ops/index_values.h"
 #include "ops/op.h"
 #include "ops/registry.h"
 
@@ -12,7 +14,8 @@ Plan::Plan(Device& device, Problem problem, std::vector<PlannedBucket> buckets)
     : device_(&device),
       problem_(std::move(problem)),
       signature_(op_of(problem_).signature(problem_, device.info().target)),
-      buckets_(std::move(buckets)) {
+      buckets_(std::move(buckets)),
+      validates_indices_(environment_variable("TILEWRIGHT_VALIDATE").value_or("0") != "0") {
   for (const PlannedBucket& planned : buckets_) {
     Sizes bounds = signature_.bounds;
     bounds[0] = planned.bucket.limit;
@@ -24,6 +27,7 @@ void Plan::launch(const Call& call) const {
   const Sizes sizes = signature_.measure(call, problem_);
   check_workspace(call);
   if (sizes[0] == 0) return;
+  if (validates_indices_) op_of(problem_).validate_indices({*device_, problem_, signature_, call, sizes});
   if (device_->checks_accesses()) limit_accesses(call);
   // The last bucket ends at the bound, which `measure` has enforced.
   const PlannedBucket* planned = buckets_.data();

@@ -43,6 +43,7 @@ class Plan {
   Signature signature_;
   std::vector<PlannedBucket> buckets_;
   size_t workspace_bytes_ = 0;
+  bool validates_indices_;
 };
 
 // Does everything slow: for each bucket, climbs down the ladder until a config compiles, loads and passes its

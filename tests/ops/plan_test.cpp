@@ -36,7 +36,7 @@ TEST(Plan, RefusesAWrongTensorByNameAndWritesNothing) {
       {[](HostCall& h) { h.views[kA].shape[0] = 5; }, "a has 5 rows but the plan allows at most 4"},
       {[](HostCall& h) { h.views[kA].shape[0] = -1; }, "a has -1 rows but needs at least 0"},
       {[](HostCall& h) { h.views[kA].data = nullptr; }, "a has a null pointer"},
-      {[](HostCall& h) { h.views[kB] = h.views[kB].slice(1, 1, 64); }, "address of b is not a multiple of 16"},
+      {[](HostCall& h) { h.views[kB].data = h.views[kB].address(0, 1); }, "address of b is not a multiple of 16"},
       {[](HostCall& h) { h.views[kB].strides[0] = 65; }, "the rows of b are 130 bytes apart"},
       {[](HostCall& h) { h.views[kB].strides[1] = 2; }, "the columns of b have a stride of 2 but need 1"},
       {[](HostCall& h) { h.views[kOut].strides[0] = 0; }, "the rows of out have a stride of 0"},

@@ -42,22 +42,6 @@ std::vector<KeySpec> keys_with(KeySpec query_lengths) {
           list_key("kv_lens")};
 }
 
-void validate_lengths(const Problem& problem, const Shape& shape) {
-  if (shape.q_lens.size() != shape.kv_lens.size()) {
-    problem.refuse(fmt::format("q_lens has {} sequences but kv_lens has {}", shape.q_lens.size(), shape.sequences()));
-  }
-  for (size_t i = 0; i < shape.q_lens.size(); ++i) {
-    if (shape.kv_lens[i] != 0 && shape.kv_lens[i] < shape.q_lens[i]) {
-      problem.refuse(fmt::format("sequence {} has {} queries but only {} keys; kv_lens includes the new tokens", i,
-                                 shape.q_lens[i], shape.kv_lens[i]));
-    }
-  }
-  if (shape.tokens() * shape.heads > kLargestSize) {
-    problem.refuse(fmt::format("{} tokens of {} heads are too many; the limit on their product is {}", shape.tokens(),
-                               shape.heads, kLargestSize));
-  }
-}
-
 // The mean number of keys that a sequence's queries see, from a sample of them.
 double mean_visible_keys(const tw::Mask& mask, int q_len, int kv_len) {
   const int samples = std::min(q_len, 1024);
@@ -89,7 +73,20 @@ void AttentionOp::validate(const Problem& problem) const {
   if (const double softcap = problem.real("softcap"); softcap != 0 && softcap < kSmallestSoftcap) {
     problem.refuse(fmt::format("softcap is {}; expected 0, or at least {}", softcap, kSmallestSoftcap));
   }
-  validate_lengths(problem, shape);
+  if (shape.q_lens.size() != shape.kv_lens.size()) {
+    problem.refuse(fmt::format("q_lens has {} sequences but kv_lens has {}", shape.q_lens.size(), shape.sequences()));
+  }
+  for (int64_t i = 0; i < shape.sequences(); ++i) validate_lengths(problem, i, shape.q_lens[i], shape.kv_lens[i]);
+  if (shape.tokens() * shape.heads > kLargestSize) {
+    problem.refuse(fmt::format("{} tokens of {} heads are too many; the limit on their product is {}", shape.tokens(),
+                               shape.heads, kLargestSize));
+  }
+}
+
+void AttentionOp::validate_lengths(const Problem& problem, int64_t sequence, int64_t q_len, int64_t kv_len) {
+  if (kv_len == 0 || kv_len >= q_len) return;
+  problem.refuse(fmt::format("sequence {} has {} queries but only {} keys; its keys include the new tokens", sequence,
+                             q_len, kv_len));
 }
 
 Signature AttentionOp::signature(const Problem& problem, const Target& target) const {

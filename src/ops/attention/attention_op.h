@@ -14,6 +14,7 @@ class AttentionOp final : public Op {
 
   void validate(const Problem& problem) const override;
   Signature signature(const Problem& problem, const Target& target) const override;
+  void validate_indices(const IndexReader& reader) const override;
   Problem resized(const Problem& problem, int64_t size) const override;
   bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
   bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
@@ -22,6 +23,9 @@ class AttentionOp final : public Op {
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override;
   Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
                 Scrutiny scrutiny) const override;
+
+ private:
+  static void validate_lengths(const Problem& problem, int64_t sequence, int64_t q_len, int64_t kv_len);
 };
 
 }  // namespace tilewright::attention

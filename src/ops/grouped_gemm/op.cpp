@@ -10,6 +10,7 @@
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
 #include "ops/grouped_gemm/simd_kernel.h"
+#include "ops/index_values.h"
 
 namespace tilewright {
 namespace grouped_gemm {
@@ -76,6 +77,12 @@ class GroupedGemmOp final : public Op {
              only_if(!shape.masked, {"row_experts", DType::int32, {rows}}),
              only_if(shape.masked, {"row_counts", DType::int32, {experts}})},
             {shape.room}};
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    const Shape shape(reader.problem, Target{});
+    if (shape.masked) return reader.read(kRowCounts).require_all(0, reader.sizes[kRows]);
+    reader.read(kRowExperts).require_all(-1, shape.experts() - 1);
   }
 
   // Shrinks every expert in proportion.

@@ -6,6 +6,7 @@
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
 #include "ops/gemm/sorted_product.h"
+#include "ops/index_values.h"
 #include "ops/moe/gpu_kernel.h"
 #include "ops/moe/operands.h"
 #include "ops/moe/reference.h"
@@ -78,6 +79,11 @@ class MoeOp final : public Op {
              {"expert_weights", DType::fp32, {tokens, choices}, routing},
              {"out", shape.x_dtype, {tokens, hidden}, Access::write}},
             {shape.tokens}};
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    const Shape shape(reader.problem, Target{});
+    if (shape.router == Router::given) reader.read(kExpertIds).require_all(-1, shape.experts - 1);
   }
 
   Problem resized(const Problem& problem, int64_t size) const override { return problem.with("tokens", size); }
