@@ -21,12 +21,12 @@ TW_DEVICE float merge_row(int parts, const LseOf& lse_of, const ValuesOf& values
     for (int part = 0; part < parts; ++part) {
       const float lse = lse_of(part);
       float values[kRun];
-      load_run<In, Align>(values, lse == -infinity() ? nullptr : values_of(part), first, length);
+      load_from_row<In, Align>(values, lse == -infinity() ? nullptr : values_of(part), first, length);
       const float weight = softmax.weight(lse * kLog2E) * normaliser;
       TW_UNROLL
       for (int i = 0; i < kRun; ++i) sums[i] += weight * values[i];
     }
-    store_run<Out, kRun>(out, first, length, sums);
+    store_in_row<Out, kRun>(out, first, length, sums);
   }
   return softmax.log_sum_exp();
 }

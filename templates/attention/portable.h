@@ -80,7 +80,7 @@ class AttentionPortable {
     TW_DEVICE void store_as(char* row) const {
       TW_UNROLL
       for (int run = 0; run < kValueRuns; ++run) {
-        store_run<Out, kValueRun>(row, own_column(run), Spec::kVDim, &sums[run * kValueRun]);
+        store_in_row<Out, kValueRun>(row, own_column(run), Spec::kVDim, &sums[run * kValueRun]);
       }
     }
   };
@@ -90,7 +90,7 @@ class AttentionPortable {
     for (int row = 0; row < kRows; ++row) {
       for (int column = lane_index(); column < kDepth; column += kWaveSize) {
         float value[1];
-        load_run<T, kSizeOf<T>>(value, tile.q_row(row), column, Spec::kHeadDim);
+        load_from_row<T, kSizeOf<T>>(value, tile.q_row(row), column, Spec::kHeadDim);
         shared().queries[row][column] = value[0];
       }
     }
@@ -100,7 +100,7 @@ class AttentionPortable {
     if (k_row == nullptr) return;
     for (int first = 0; first < kDepth; first += kKeyRun) {
       float key[kKeyRun];
-      load_run<Kv, Spec::kAlign>(key, k_row, first, Spec::kHeadDim);
+      load_from_row<Kv, Spec::kAlign>(key, k_row, first, Spec::kHeadDim);
       TW_UNROLL
       for (int row = 0; row < kRows; ++row) {
         TW_UNROLL
@@ -116,7 +116,7 @@ class AttentionPortable {
       TW_UNROLL
       for (int run = 0; run < kValueRuns; ++run) {
         float values[kValueRun];
-        load_run<Kv, Spec::kAlign>(values, v_row, own_column(run), Spec::kVDim);
+        load_from_row<Kv, Spec::kAlign>(values, v_row, own_column(run), Spec::kVDim);
         TW_UNROLL
         for (int row = 0; row < kRows; ++row) {
           const float weight = shared().weights[key][row];

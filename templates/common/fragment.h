@@ -31,7 +31,7 @@ template <class T>
 TW_DEVICE void store_fragment_row(char* row, int first, int length, const float (&values)[Mma::kColumns]) {
   TW_UNROLL
   for (int j = 0; j < Mma::kColumns; j += Mma::kRun) {
-    store_run<T, Mma::kRun>(row, first + Mma::column(j), length, &values[j]);
+    store_in_row<T, Mma::kRun>(row, first + Mma::column(j), length, &values[j]);
   }
 }
 

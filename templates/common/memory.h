@@ -26,13 +26,24 @@ TW_DEVICE Words<Bytes> load_bytes(const char* from, int present) {
 
 // Element `index` of the T that `words` holds.
 template <class T, int Bytes>
-TW_DEVICE float unpack(const Words<Bytes>& words, int index) {
+TW_DEVICE T element_of(const Words<Bytes>& words, int index) {
   const int offset = index * kSizeOf<T>;
   const uint32 bits = words.word[offset / 4] >> (offset % 4 * 8);
   if constexpr (kSame<T, fp32>) {
     return float_from_bits(bits);
   } else {
-    return to_float(T{static_cast<decltype(T::bits)>(bits)});
+    return {static_cast<decltype(T::bits)>(bits)};
+  }
+}
+
+// The element must be zero so far.
+template <class T, int Bytes>
+TW_DEVICE void set_element(Words<Bytes>& words, int index, T value) {
+  const int offset = index * kSizeOf<T>;
+  if constexpr (kSame<T, fp32>) {
+    words.word[index] = bits_of(value);
+  } else {
+    words.word[offset / 4] |= static_cast<uint32>(value.bits) << (offset % 4 * 8);
   }
 }
 
@@ -41,32 +52,25 @@ template <class T, int Count>
 TW_DEVICE Words<Count * kSizeOf<T>> pack(const float* values) {
   Words<Count * kSizeOf<T>> words{};
   TW_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    const int offset = i * kSizeOf<T>;
-    if constexpr (kSame<T, fp32>) {
-      words.word[i] = bits_of(values[i]);
-    } else {
-      words.word[offset / 4] |= static_cast<uint32>(from_float<T>(values[i]).bits) << (offset % 4 * 8);
-    }
-  }
+  for (int i = 0; i < Count; ++i) set_element(words, i, from_float<T>(values[i]));
   return words;
 }
 
 // Elements `first` to `first + Count` of a row of `length`, with zeros past its end. A null row is all zeros.
 template <class T, int Align, int Count>
-TW_DEVICE void load_run(float (&values)[Count], const char* row, int first, int length) {
+TW_DEVICE void load_from_row(float (&values)[Count], const char* row, int first, int length) {
   constexpr int kBytes = Count * kSizeOf<T>;
   Words<kBytes> words{};
   if (row != nullptr && first < length) {
     words = load_bytes<kBytes, Align>(row + int64{first} * kSizeOf<T>, min(length - first, Count) * kSizeOf<T>);
   }
   TW_UNROLL
-  for (int i = 0; i < Count; ++i) values[i] = unpack<T>(words, i);
+  for (int i = 0; i < Count; ++i) values[i] = to_float(element_of<T>(words, i));
 }
 
-// The counterpart of load_run, for a row that may have no more alignment than a T.
+// The counterpart of load_from_row, for a row that may have no more alignment than a T.
 template <class T, int Count>
-TW_DEVICE void store_run(char* row, int first, int length, const float* values) {
+TW_DEVICE void store_in_row(char* row, int first, int length, const float* values) {
   constexpr int kBytes = Count * kSizeOf<T>;
   char* to = row + int64{first} * kSizeOf<T>;
   if (first + Count <= length && reinterpret_cast<uint64>(to) % kBytes == 0) {

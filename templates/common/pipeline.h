@@ -79,7 +79,7 @@ class TileCopy {
     } else {
       float values[kChunkElements];
       TW_UNROLL
-      for (int i = 0; i < kChunkElements; ++i) values[i] = unpack<From>(source, i);
+      for (int i = 0; i < kChunkElements; ++i) values[i] = to_float(element_of<From>(source, i));
       return pack<To, kChunkElements>(values);
     }
   }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "templates/common/numeric.h"
-#include "templates/common/types.h"
+#include "templates/common/memory.h"
 #include "templates/elementwise/args.h"
 
 // A run is the kRunLength adjacent values that one thread holds. It moves in pieces of `Align` bytes. Only its first
@@ -20,23 +19,8 @@ struct Run {
 
 template <class T, int Align>
 struct Piece {
-  static constexpr int kSize = sizeof(T);
-  static constexpr int kBytes = min(max(Align, kSize), kRunLength* kSize);
-  static constexpr int kValues = kBytes / kSize;
-  static constexpr int kPerWord = 4 / kSize;
-
-  static TW_DEVICE T get(const Words<kBytes>& words, int i) {
-    const uint32 bits = words.word[i / kPerWord] >> (i % kPerWord * 8 * kSize);
-    if constexpr (kSame<T, float>) {
-      return float_from_bits(bits);
-    } else {
-      return {static_cast<decltype(T::bits)>(bits)};
-    }
-  }
-
-  static TW_DEVICE void put(Words<kBytes>& words, int i, T value) {
-    words.word[i / kPerWord] |= static_cast<uint32>(value.bits) << (i % kPerWord * 8 * kSize);
-  }
+  static constexpr int kBytes = min(max(Align, kSizeOf<T>), kSizeOf<T>* kRunLength);
+  static constexpr int kValues = kBytes / kSizeOf<T>;
 };
 
 // Values that don't exist are zero.
@@ -49,7 +33,7 @@ TW_DEVICE Run<T> load_run(const T* from, int count) {
     Words<P::kBytes> words{};
     if (first < count) words = load_aligned<P::kBytes>(from + first);
     TW_UNROLL
-    for (int i = 0; i < P::kValues; ++i) run[first + i] = P::get(words, i);
+    for (int i = 0; i < P::kValues; ++i) run[first + i] = element_of<T>(words, i);
   }
   return run;
 }
@@ -61,7 +45,7 @@ TW_DEVICE void store_run(T* to, const Run<T>& run, int count) {
   for (int first = 0; first < kRunLength; first += P::kValues) {
     Words<P::kBytes> words{};
     TW_UNROLL
-    for (int i = 0; i < P::kValues; ++i) P::put(words, i, run[first + i]);
+    for (int i = 0; i < P::kValues; ++i) set_element(words, i, run[first + i]);
     if (first < count) store_aligned<P::kBytes>(to + first, words);
   }
 }

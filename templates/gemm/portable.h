@@ -21,12 +21,12 @@ class GemmPortable {
       float b[kColumns][kRun];
       TW_UNROLL
       for (int column = 0; column < kColumns; ++column) {
-        load_run<T, Spec::kAlign>(b[column], tile.b_row(wave_column + column), first, args.k);
+        load_from_row<T, Spec::kAlign>(b[column], tile.b_row(wave_column + column), first, args.k);
       }
       TW_UNROLL
       for (int row = 0; row < kRows; ++row) {
         float a[kRun];
-        load_run<T, Spec::kAlign>(a, tile.a_row(row), first, args.k);
+        load_from_row<T, Spec::kAlign>(a, tile.a_row(row), first, args.k);
         const float scale = scale_of(args, tile, row, wave_column, first);
         TW_UNROLL
         for (int column = 0; column < kColumns; ++column) sums[row][column] += scale * dot(a, b[column]);
@@ -67,7 +67,7 @@ class GemmPortable {
       for (int column = 0; column < kColumns; ++column) {
         const float sum = wave_sum(sums[row][column]);
         if (lane_index() != 0) continue;
-        store_run<typename Spec::Out, 1>(tile.out_row(row), tile.first_column + wave_column + column, args.n, &sum);
+        store_in_row<typename Spec::Out, 1>(tile.out_row(row), tile.first_column + wave_column + column, args.n, &sum);
       }
     }
   }

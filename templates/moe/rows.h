@@ -29,15 +29,15 @@ struct MoeOperand {
     if (Spec::kGated && !routing.is_local(run.row / routing.top_k, run.row % routing.top_k)) return;
 
     float values[kMoeRun];
-    load_run<typename Spec::In, Spec::kAlign>(values, args.values.row(0, run.row), run.first, args.columns);
+    load_from_row<typename Spec::In, Spec::kAlign>(values, args.values.row(0, run.row), run.first, args.columns);
     if constexpr (Spec::kGated) {
       float gates[kMoeRun];
-      load_run<typename Spec::In, Spec::kAlign>(gates, args.gates.row(0, run.row), run.first, args.columns);
+      load_from_row<typename Spec::In, Spec::kAlign>(gates, args.gates.row(0, run.row), run.first, args.columns);
       TW_UNROLL
       for (int i = 0; i < kMoeRun; ++i) values[i] *= activate<Activation::silu>(gates[i]);
     }
     if constexpr (kIsFp8<Out>) quantize(args, run, values);
-    store_run<Out, kMoeRun>(args.out.row(0, run.row), run.first, args.columns, values);
+    store_in_row<Out, kMoeRun>(args.out.row(0, run.row), run.first, args.columns, values);
   }
 
   static TW_DEVICE void quantize(const Args& args, const RowRun& run, float (&values)[kMoeRun]) {
@@ -63,13 +63,13 @@ struct MoeSum {
     for (int choice = 0; choice < routing.top_k; ++choice) {
       if (!routing.is_local(run.row, choice)) continue;
       float values[kMoeRun];
-      load_run<fp32, Spec::kAlign>(values, args.pairs.row(0, run.row * routing.top_k + choice), run.first,
-                                   args.columns);
+      load_from_row<fp32, Spec::kAlign>(values, args.pairs.row(0, run.row * routing.top_k + choice), run.first,
+                                        args.columns);
       const float weight = routing.weight(run.row, choice);
       TW_UNROLL
       for (int i = 0; i < kMoeRun; ++i) sums[i] += weight * values[i];
     }
-    store_run<typename Spec::Out, kMoeRun>(args.out.row(0, run.row), run.first, args.columns, sums);
+    store_in_row<typename Spec::Out, kMoeRun>(args.out.row(0, run.row), run.first, args.columns, sums);
   }
 };
 

@@ -12,7 +12,7 @@ struct Shape {
   Shape(const Problem& problem, const Target& target)
       : inter(problem.integer("inter")),
         kind(activation_of(problem)),
-        dtype(type_of(problem, "dtype", target)),
+        dtype(dtype_of(problem, "dtype", target)),
         align(alignment_for(problem, {int64_t{2} * inter}, 2)) {}
 
   static Problem probe(const Problem& problem) { return narrowed(problem, "inter").with("tokens", 3); }

@@ -125,14 +125,7 @@ class Comparison {
  private:
   void add(int64_t token, int head, const Result& expected) {
     const int64_t row = token * shape_.heads + head;
-    Row actual = after_[kOut].row(token, head);
-    // A sink can shrink a whole row into fp16's subnormals, where rounding alone is a large relative error.
-    constexpr double kSubnormalStep = 0x1p-24;
-    for (size_t i = 0; i < actual.size() && shape_.out_dtype == DType::fp16; ++i) {
-      const double wanted = expected.values[i];
-      if (wanted != 0 && std::abs(actual[i] - wanted) <= kSubnormalStep) actual[i] = wanted;
-    }
-    rows_.add(row, actual, expected.values);
+    rows_.add_rounded(shape_.out_dtype, row, after_[kOut].row(token, head), expected.values);
     if (shape_.lse) lses_ &= compare_lse(row, after_[kLse].get(token, head), expected.lse);
   }
 

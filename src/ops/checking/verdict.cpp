@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace tilewright {
 namespace {
@@ -55,6 +56,19 @@ void RowComparison::add(int64_t row, std::span<const double> actual, std::span<c
   }
   squared_error_ += squared_error;
   squared_norm_ += squared_norm;
+}
+
+void RowComparison::add_rounded(DType type, int64_t row, std::span<const double> actual,
+                                std::span<const double> expected) {
+  // bf16 has the range of FP32, whose intermediate results vanish sooner.
+  const double smallest = type == DType::fp16 ? 0x1p-14 : 0x1p-100;
+  const double step = type == DType::fp16 ? 0x1p-24 : smallest;
+  std::vector<double> accepted(expected.begin(), expected.end());
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const bool tiny = expected[i] != 0 && std::abs(expected[i]) < smallest;
+    if (tiny && std::abs(actual[i] - expected[i]) <= step) accepted[i] = actual[i];
+  }
+  add(row, actual, accepted);
 }
 
 Verdict RowComparison::verdict() const {

@@ -34,6 +34,8 @@ class RowComparison {
   RowComparison(std::string_view operand, double tolerance) : operand_(operand), tolerance_(tolerance) {}
 
   void add(int64_t row, std::span<const double> actual, std::span<const double> expected);
+  // As `add`, but values too small for `type` to hold with its full precision may be one step off.
+  void add_rounded(DType type, int64_t row, std::span<const double> actual, std::span<const double> expected);
   Verdict verdict() const;
 
  private:

@@ -11,8 +11,8 @@ using namespace elementwise;
 struct Shape : ScaleGrid {
   Shape(const Problem& problem, const Target& target)
       : ScaleGrid(problem),
-        from(type_of(problem, "dtype", target)),
-        to(type_of(problem, "out_dtype", target)),
+        from(dtype_of(problem, "dtype", target)),
+        to(dtype_of(problem, "out_dtype", target)),
         align(alignment_for(problem, {k}, 1)) {}
 
   tw::ConvertFp8Args args(const Call& call, const Sizes& sizes) const {

@@ -39,10 +39,6 @@ Work SmallOp::work(const Problem& problem, const Target& target) const {
 
 KeySpec half_type_key() { return word_key("dtype", "bf16", {"bf16", "fp16"}); }
 
-DType type_of(const Problem& problem, std::string_view key, const Target& target) {
-  return parse_dtype(problem.word(key)).value_or(target.fp8_format);
-}
-
 void fill_rows(HostTensor& matrix, Random& random, double deviation) {
   for (int64_t row = 0; row < matrix.extent(0); ++row) {
     const double spread = deviation * random.uniform(0.5, 2);
@@ -70,26 +66,13 @@ Verdict compare_rows(std::string_view operand, const HostTensor& actual, Scrutin
   const int64_t rows = actual.extent(0);
   const int64_t columns = actual.extent(1);
   RowComparison comparison(operand, tolerance_of(actual.dtype()));
-  std::vector<double> values(columns), expected(columns);
+  std::vector<double> expected(columns);
   for (int64_t row = 0; row < rows; ++row) {
     if (!is_scrutinised(scrutiny, row, rows, kCostOfValue * columns)) continue;
-    for (int64_t i = 0; i < columns; ++i) values[i] = actual.get(row, i);
     reference(row, expected);
-    compare_row(comparison, actual.dtype(), row, values, expected);
+    comparison.add_rounded(actual.dtype(), row, actual.row(row), expected);
   }
   return comparison.verdict();
-}
-
-void compare_row(RowComparison& comparison, DType type, int64_t row, std::span<const double> actual,
-                 std::span<double> expected) {
-  // bf16 has the range of FP32, whose intermediate results vanish sooner.
-  const double smallest = type == DType::fp16 ? 0x1p-14 : 0x1p-100;
-  const double step = type == DType::fp16 ? 0x1p-24 : smallest;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const bool tiny = expected[i] != 0 && std::abs(expected[i]) < smallest;
-    if (tiny && std::abs(actual[i] - expected[i]) <= step) expected[i] = actual[i];
-  }
-  comparison.add(row, actual, expected);
 }
 
 bool same_value(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }

@@ -24,8 +24,6 @@ class SmallOp : public Op {
 
 // The key `dtype`, for the 16-bit types.
 KeySpec half_type_key();
-// The type that `key` names, where `fp8` is the target's own format.
-DType type_of(const Problem& problem, std::string_view key, const Target& target);
 
 // Fills a matrix with normal values whose deviation differs from row to row, so that mixing up rows shows.
 void fill_rows(HostTensor& matrix, Random& random, double deviation);
@@ -37,9 +35,6 @@ void fill_indices(HostTensor& indices, Random& random, int64_t limit);
 using RowReference = std::function<void(int64_t row, std::span<double> expected)>;
 Verdict compare_rows(std::string_view operand, const HostTensor& actual, Scrutiny scrutiny,
                      const RowReference& reference);
-// As RowComparison::add, but values too small for `type` to hold with its full precision may be one step off.
-void compare_row(RowComparison& comparison, DType type, int64_t row, std::span<const double> actual,
-                 std::span<double> expected);
 
 // Equal, or both NaN.
 bool same_value(double a, double b);

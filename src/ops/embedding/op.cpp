@@ -10,7 +10,7 @@ using namespace elementwise;
 struct Shape {
   Shape(const Problem& problem, const Target& target)
       : hidden(problem.integer("hidden")),
-        dtype(type_of(problem, "dtype", target)),
+        dtype(dtype_of(problem, "dtype", target)),
         align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
 
   static Problem probe(const Problem& problem) { return narrowed(problem, "hidden").with("tokens", 8); }

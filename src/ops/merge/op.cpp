@@ -112,7 +112,7 @@ class MergeOp final : public elementwise::SmallOp {
           expected[i] += std::exp(part_lse - lse) * before[values].get(token, head, i);
         }
       }
-      elementwise::compare_row(comparison, out.dtype(), row, out.row(token, head), expected);
+      comparison.add_rounded(out.dtype(), row, out.row(token, head), expected);
       verdict &= attention::compare_lse(row, after[kLse].get(token, head), lse);
     }
     return verdict &= comparison.verdict();

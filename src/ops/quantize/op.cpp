@@ -14,8 +14,8 @@ using namespace elementwise;
 struct Shape : ScaleGrid {
   Shape(const Problem& problem, const Target& target)
       : ScaleGrid(problem),
-        dtype(type_of(problem, "dtype", target)),
-        code_dtype(type_of(problem, "out_dtype", target)),
+        dtype(dtype_of(problem, "dtype", target)),
+        code_dtype(dtype_of(problem, "out_dtype", target)),
         align(alignment_for(problem, {int64_t{2} * k}, 2)) {}
 
   tw::QuantizeArgs args(const Call& call, const Sizes& sizes) const {

@@ -12,7 +12,7 @@ using namespace elementwise;
 struct Shape {
   Shape(const Problem& problem, const Target& target)
       : hidden(problem.integer("hidden")),
-        dtype(type_of(problem, "dtype", target)),
+        dtype(dtype_of(problem, "dtype", target)),
         residual(problem.flag("residual")),
         align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
 

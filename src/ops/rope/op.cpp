@@ -21,8 +21,8 @@ struct Shape {
         v_dim(problem.integer("v_dim")),
         page(problem.integer("page")),
         adjacent(problem.word("pairs") == "adjacent"),
-        dtype(type_of(problem, "dtype", target)),
-        cache_dtype(type_of(problem, "kv_dtype", target)),
+        dtype(dtype_of(problem, "dtype", target)),
+        cache_dtype(dtype_of(problem, "kv_dtype", target)),
         // The second half of the rotated values starts rotary_dim bytes into a head.
         align(alignment_for(problem, {2 * head_dim, 2 * v_dim, rotary_dim}, 2)) {}
 

@@ -51,7 +51,7 @@ Verdict judge_rotation(std::string_view name, int operand, bool adjacent, const 
         actual[i] = after[operand].get(token, head, i);
       }
       rotate(expected, before[kCosSin], before[kPositions].integer(token), adjacent);
-      compare_row(comparison, input.dtype(), token * input.extent(1) + head, actual, expected);
+      comparison.add_rounded(input.dtype(), token * input.extent(1) + head, actual, expected);
     }
   }
   return comparison.verdict();

@@ -11,7 +11,7 @@ using namespace elementwise;
 struct Shape {
   Shape(const Problem& problem, const Target& target)
       : vocab(problem.integer("vocab")),
-        dtype(type_of(problem, "dtype", target)),
+        dtype(dtype_of(problem, "dtype", target)),
         align(alignment_for(problem, {int64_t{vocab} * size_of(dtype)}, size_of(dtype))) {}
 
   static Problem probe(const Problem& problem) { return narrowed(problem, "vocab").with("rows", 7); }
