@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/ops/elementwise/on_device.h"
+#include "tests/ops/on_device.h"
 
 namespace tilewright::test {
 

@@ -8,8 +8,8 @@
 #include "ops/gemm/operands.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/moe/operands.h"
-#include "tests/ops/elementwise/on_device.h"
 #include "tests/ops/host_call.h"
+#include "tests/ops/on_device.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {

@@ -6,7 +6,7 @@
 
 #include "core/environment.h"
 #include "core/strings.h"
-#include "tests/ops/elementwise/on_device.h"
+#include "tests/ops/on_device.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {

@@ -13,7 +13,7 @@
 #include "ops/rmsnorm/operands.h"
 #include "ops/rope/operands.h"
 #include "templates/elementwise/args.h"
-#include "tests/ops/elementwise/on_device.h"
+#include "tests/ops/on_device.h"
 #include "tests/support/environment.h"
 #include "tests/support/instruction_sets.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "ops/sample/operands.h"
-#include "tests/ops/elementwise/on_device.h"
+#include "tests/ops/on_device.h"
 
 namespace tilewright::sample {
 namespace {
