@@ -12,12 +12,6 @@ using testing::HasSubstr;
 
 class Launch : public testing::TestWithParam<const char*> {
  protected:
-  void SetUp() override {
-    if (device_.name() != "cpu") {
-      TW_LONG_TEST();
-    }
-  }
-
   template <class Args>
   std::string call(const std::string& problem, const Args& args) {
     const int before_prepare = allocations;

@@ -13,12 +13,10 @@
     GTEST_SKIP() << "needs " << (what) << "; run tools/setup --dev";      \
   }
 
-#define TW_LONG_TEST() \
-  if (!::tilewright::test::long_mode()) GTEST_SKIP() << "runs in tools/test --long"
-
 namespace tilewright::test {
 
 bool in_ci();
+// Whether `tools/test --long` is running, in which a test may try many more cases.
 bool long_mode();
 
 std::filesystem::path source_folder();

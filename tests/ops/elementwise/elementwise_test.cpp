@@ -97,22 +97,13 @@ std::string random_line(Random& random) {
   }
 }
 
-void check_random_problems(Runtime& runtime, int count) {
-  Random random(runtime.info().target.wave_size);
+TEST_P(SmallOps, MatchTheReferenceOnRandomProblems) {
+  const int count = (runtime_.info().platform == Platform::cpu ? 300 : 6) * (long_mode() ? 10 : 1);
+  Random random(runtime_.info().target.wave_size);
   for (int i = 0; i < count; ++i) {
     const std::string line = random_line(random);
-    EXPECT_EQ(check_plan(prepare(runtime, parse_problem(line)), i).failure, "") << line;
+    EXPECT_EQ(check_plan(prepare(runtime_, parse_problem(line)), i).failure, "") << line;
   }
-}
-
-TEST(SmallOpsOnCpu, MatchTheReferenceOnRandomProblems) {
-  Runtime runtime("cpu");
-  check_random_problems(runtime, 300);
-}
-
-TEST_P(SmallOps, MatchTheReferenceOnManyRandomProblems) {
-  TW_LONG_TEST();
-  check_random_problems(runtime_, runtime_.info().platform == Platform::cpu ? 3000 : 60);
 }
 
 TEST_P(SmallOps, TakeMoreRowsThanAGridHasBlocks) {

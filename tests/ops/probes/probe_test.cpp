@@ -136,9 +136,17 @@ bool has_compiler(Platform platform) {
   return error_of([&] { find_compilers(platform); }) == error_of([] {});
 }
 
+// `arch` has every primitive of its vendor. Long mode takes the vendor's other targets too.
+void expect_probes_compile_for_vendor_of(const std::string& arch) {
+  for (const Target& target : known_targets()) {
+    if (long_mode() ? target.vendor == target_named(arch).vendor : target.arch == arch)
+      expect_probes_compile(target.arch);
+  }
+}
+
 TEST(Probes, CompileWithNvrtc) {
   TW_REQUIRE_TOOL(has_compiler(Platform::cuda), "NVRTC");
-  expect_probes_compile("sm_89");
+  expect_probes_compile_for_vendor_of("sm_89");
 }
 
 TEST(Probes, CompileWithAnNvrtcThatPredatesFp8Mma) {
@@ -150,13 +158,7 @@ TEST(Probes, CompileWithAnNvrtcThatPredatesFp8Mma) {
 
 TEST(Probes, CompileWithHiprtc) {
   TW_REQUIRE_TOOL(has_compiler(Platform::hip), "hipRTC");
-  expect_probes_compile("gfx942");
-}
-
-TEST(Probes, CompileForEveryTarget) {
-  TW_LONG_TEST();
-  TW_REQUIRE_TOOL(has_compiler(Platform::cuda) && has_compiler(Platform::hip), "NVRTC and hipRTC");
-  for (const Target& target : known_targets()) expect_probes_compile(target.arch);
+  expect_probes_compile_for_vendor_of("gfx942");
 }
 
 }  // namespace
