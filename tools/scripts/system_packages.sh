@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154
 # Finds which rows of packages.txt are missing, and installs them with apt or from conda-forge.
 
-compiles() { printf '%s\n' "$@" | "${CXX:-c++}" -std=c++20 -E -x c++ - &>/dev/null; }
+# Not a pipe, whose writer would fail if the compiler ended without reading it.
+compiles() { "${CXX:-c++}" -std=c++20 -E -x c++ - <<<"$(printf '%s\n' "$@")" &>/dev/null; }
 
 compiler_is_recent() { compiles '#if __GNUC__ < 11 && !defined(__clang__)' '#error' '#endif'; }
 
