@@ -51,6 +51,16 @@ TEST(Plan, RefusesAWrongTensorByNameAndWritesNothing) {
   }
 }
 
+TEST(Plan, RefusesACacheWithMoreSlotsThanAListCanName) {
+  using namespace attention;
+  Runtime runtime("cpu");
+  const Plan plan = prepare(runtime, parse_problem("decode:heads=2,kv_heads=1,head_dim=16,index=slots,kv_lens=20"));
+  HostCall host(plan, inputs_of(plan));
+  host.views[kK].shape[0] = host.views[kV].shape[0] = (1 << 27) + 1;
+  EXPECT_THAT(error_of([&] { plan.launch(host.call); }),
+              HasSubstr("k has 134217729 pages but the plan allows at most 134217728"));
+}
+
 TEST(Plan, ServesEverySizeWithinItsBoundsFromOneWorkspace) {
   for (const char* line : {"decode:heads=5,kv_heads=1,head_dim=32,q_len=3,kv_lens=600/3/0/90/17",
                            "attention:heads=5,kv_heads=1,head_dim=32,q_lens=1/0/9/1,kv_lens=1100/3/9/0",

@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kSmallestHead = 8;
 constexpr int64_t kLargestHead = 576;
 constexpr int64_t kMostHeads = 4096;
+// Kernels part a slot into its page and its position in 32 bits.
+constexpr int64_t kMostSlots = int64_t{1} << 31;
 constexpr double kSmallestSoftcap = 1e-3;
 
 std::vector<KeySpec> keys_with(KeySpec query_lengths) {
@@ -110,6 +112,7 @@ Signature AttentionOp::signature(const Problem& problem, const Target& target) c
                        shape.align};
   };
   const bool scaled = is_fp8(shape.kv_dtype);
+  const int64_t most_pages = shape.slots ? std::min(kMostSlots / shape.page, kLargestSize) : kLargestSize;
   return {{{"q", shape.dtype, {tokens, heads, head_dim}, Access::read, shape.align},
            cache("k", head_dim),
            only_if(!shape.v_in_k, cache("v", v_dim)),
@@ -124,7 +127,7 @@ Signature AttentionOp::signature(const Problem& problem, const Target& target) c
            only_if(scaled, {"k_scale", fp32, {one}}),
            only_if(scaled && !shape.v_in_k, {"v_scale", fp32, {one}}),
            only_if(shape.lse, {"lse", fp32, {tokens, heads}, Access::write})},
-          {shape.tokens(), shape.sequences(), kLargestSize, kLargestSize},
+          {shape.tokens(), shape.sequences(), most_pages, kLargestSize},
           tokens};
 }
 
