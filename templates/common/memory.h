@@ -3,7 +3,7 @@
 #include "templates/common/numeric.h"
 #include "templates/common/types.h"
 
-// Runs of adjacent elements, moved with the widest accesses that their alignment allows.
+// Runs of adjacent elements in global memory, moved with the widest accesses that their alignment allows.
 namespace tw {
 
 template <class T>
@@ -13,6 +13,7 @@ constexpr int kSizeOf = static_cast<int>(sizeof(T));
 template <int Bytes, int Align>
 TW_DEVICE Words<Bytes> load_bytes(const char* from, int present) {
   constexpr int kPiece = min(Bytes, Align);
+  from = as_global(from);
   Words<Bytes> result{};
   TW_UNROLL
   for (int offset = 0; offset < Bytes; offset += kPiece) {

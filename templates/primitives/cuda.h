@@ -22,6 +22,8 @@ namespace tw {
 
 TW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TW_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
+// `pointer`, which is into global memory. NVRTC works that out by itself.
+TW_DEVICE const char* as_global(const char* pointer) { return pointer; }
 // Every thread of the block must reach it.
 TW_DEVICE void block_barrier() { __syncthreads(); }
 

@@ -59,6 +59,8 @@ TW_DEVICE void multiply(MatrixOp op, float (&d)[4], Quad a, Quad b) {
 
 TW_EMU_PURE char* shared_memory() { return emu::hooks.shared_memory(); }
 
+TW_DEVICE const char* as_global(const char* pointer) { return pointer; }
+
 template <int Bytes>
 TW_DEVICE Words<Bytes> load_aligned(const void* from) {
   return emu::to_words<Bytes>(emu::sized_hook<Bytes, &emu::SizedHooks::load>()(from));

@@ -25,6 +25,13 @@ using Vector = T __attribute__((ext_vector_type(Count)));
 
 TW_DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
 TW_DEVICE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
+// A pointer that may be null gets flat loads, which every wait for shared memory also waits for. The empty asm keeps
+// the two casts from cancelling.
+TW_DEVICE const char* as_global(const char* pointer) {
+  auto* global = (const __attribute__((address_space(1))) char*)pointer;
+  asm("" : "+v"(global));
+  return (const char*)global;
+}
 TW_DEVICE void block_barrier() { __syncthreads(); }
 
 TW_DEVICE uint32 shuffle_xor(uint32 value, int mask) {

@@ -111,6 +111,15 @@ def faults_of(tilewright, problem, tier, target, folder):
     return [f"{problem}: {fault}" for fault in faults]
 
 
+@pytest.mark.parametrize("op", TILED_OPS)
+def test_amds_tiles_are_loaded_with_no_flat_instruction(tilewright, tmp_path, op):
+    """A wait for shared memory would wait for those too, and nothing would overlap."""
+    binaries = compile_binaries(tilewright, f"{op}:{TILED_OPS[op][1]}", "gfx942", "--out", tmp_path)
+    code = "".join(disassemble(binary["file"]) for binary in binaries if binary["entry"].endswith("_matrix"))
+    assert "global_load_dwordx4" in code
+    assert not re.search(r"flat_load_dwordx[24]", code)
+
+
 def test_every_op_is_listed():
     assert {file.parent.name for file in SOURCE_FOLDER.glob("src/ops/*/op.cpp")} == set(ALL_OPS)
 
