@@ -40,7 +40,7 @@ struct AccessProbe : Probe<Spec, AccessProbe<Spec>> {
   }
 
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    move_all(probe_slot(thread_index()), in);
+    move_all(probe_slot(thread_index()), as_global(reinterpret_cast<const char*>(in)));
     block_barrier();
     move_all(out, probe_slot(thread_index() + 1));
   }
