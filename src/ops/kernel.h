@@ -58,6 +58,9 @@ class Kernel {
 
   // The cost model's choice.
   virtual Params default_params(const Problem& problem, const DeviceInfo& device) const = 0;
+  // What the cost model expects a valid config to take, in any unit that is the same for all of this kernel's configs
+  // of one problem. The tuner tries the cheapest first, and passes over those that cost several times as much.
+  virtual std::optional<double> estimated_cost(const Problem&, const Params&, const DeviceInfo&) const { return {}; }
   // Limits on shared memory and threads are checked for every kernel, from its sources; see why_invalid in ladder.h.
   virtual std::optional<std::string> why_unfit(const Problem&, const Params&, const DeviceInfo&) const { return {}; }
   // None on the simd tier.
