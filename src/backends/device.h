@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include "backends/tensor_map.h"
 #include "core/device_info.h"
 #include "core/tensor.h"
 
@@ -62,6 +63,8 @@ class Device {
   virtual Function load(std::string_view code, std::string_view entry, int threads, int shared_bytes) = 0;
   // Passes one struct by value. Allocates nothing, takes no lock and doesn't synchronise. `blocks` may be zero.
   virtual void launch(const Function& function, int64_t blocks, const void* args, size_t args_bytes, Stream stream) = 0;
+  // For the arguments of a launch, and as cheap as one. Only devices with TMA have tensor maps.
+  virtual tw::TensorMap encode(const TensorMapDescription& description);
 
   // How long the device takes for the work that `enqueue` puts on `stream`. `emu` refuses.
   virtual double time_us(Stream stream, const std::function<void()>& enqueue) = 0;

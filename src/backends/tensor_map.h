@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "core/device_info.h"
 #include "templates/common/tensor_map.h"
 
 namespace tilewright {
@@ -22,5 +23,8 @@ struct TensorMapDescription {
 
 // The rule of cuTensorMapEncodeTiled that `description` breaks, or null. Allocates nothing.
 const char* why_unencodable(const TensorMapDescription& description);
+
+// Throws `unsupported` if the device has no TMA, and `invalid_input` if the description breaks a rule.
+void require_encodable(const DeviceInfo& device, const TensorMapDescription& description);
 
 }  // namespace tilewright

@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 namespace {
 
 // The first line of every file. A change of format changes the number, and old files then count as absent.
-std::string seal_of(std::string_view payload) { return fmt::format("tilewright-cache 1 {}\n", hash_text(payload)); }
+std::string seal_of(std::string_view payload) { return fmt::format("tilewright-cache 2 {}\n", hash_text(payload)); }
 
 fs::path binaries_folder(const std::string& source_key) { return fs::path("binaries") / source_key; }
 
@@ -23,11 +23,12 @@ fs::path binary_name(const std::string& source_key, const Compiler& compiler) {
 
 fs::path note_name(std::string_view key) { return fs::path("notes") / hash_text(key); }
 
-// One line of facts, then the code.
+// One line of facts, with a tab before each warning, then the code.
 std::string serialize(const Binary& binary) {
-  return fmt::format("{} {} {} {:.6f} {} {}\n", binary.registers, binary.spill_bytes, binary.least_driver,
-                     binary.seconds, binary.hash, printable(binary.compiler)) +
-         binary.code;
+  std::string facts = fmt::format("{} {} {} {:.6f} {} {}", binary.registers, binary.spill_bytes, binary.least_driver,
+                                  binary.seconds, binary.hash, printable(binary.compiler));
+  for (const std::string& warning : binary.warnings) facts += '\t' + printable(warning);
+  return facts + '\n' + binary.code;
 }
 
 std::optional<Binary> parse(const std::optional<std::string>& payload) {
@@ -39,7 +40,8 @@ std::optional<Binary> parse(const std::optional<std::string>& payload) {
   if (!(facts >> binary.registers >> binary.spill_bytes >> binary.least_driver >> binary.seconds >> binary.hash)) {
     return std::nullopt;
   }
-  std::getline(facts >> std::ws, binary.compiler);
+  std::getline(facts >> std::ws, binary.compiler, '\t');
+  for (std::string warning; std::getline(facts, warning, '\t');) binary.warnings.push_back(warning);
   return binary;
 }
 

@@ -21,9 +21,10 @@ struct Toolchain {
 // Everything that `build` depends on within one process, without the cost of expanding the template.
 std::string memory_key(const KernelSource& source, const DeviceInfo& device) {
   const Target& target = device.target;
-  return fmt::format("{} {} {} {} {} {} {} {} {} {} {}", static_cast<int>(device.platform), device.driver_version,
+  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", static_cast<int>(device.platform), device.driver_version,
                      target.arch, target.wave_size, target.has_fp8_mma, static_cast<int>(target.matrix_unit),
-                     source.entry, source.header, source.class_name, source.threads, source.spec.members());
+                     source.entry, source.header, source.class_name, source.threads, source.cluster_blocks,
+                     source.spec.members());
 }
 
 // The way from a source that isn't in memory to its binary.

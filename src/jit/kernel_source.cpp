@@ -56,6 +56,11 @@ std::string_view primitives_of(Platform platform) {
   fail(ErrorKind::internal, "cpu kernels are not compiled at run time");
 }
 
+std::string_view hopper_primitives_of(Platform platform) {
+  if (platform == Platform::hip) fail(ErrorKind::unsupported, "Hopper's primitives don't exist on AMD's cards");
+  return platform == Platform::cuda ? "templates/primitives/cuda_hopper.h" : "templates/primitives/emu_hopper.h";
+}
+
 // As an expression. NVRTC learned FP8 mma.sync in 12.4; with an older one, kernels widen their operands.
 std::string_view has_fp8_mma(const DeviceInfo& device) {
   if (!device.target.has_fp8_mma) return "false";
@@ -86,12 +91,16 @@ std::string translation_unit(const KernelSource& source, const DeviceInfo& devic
       "constexpr int kWaveSize = {};\n"
       "constexpr bool kHasFp8Mma = {};\n"
       "constexpr int kBlockThreads = {};\n"
+      "constexpr int kClusterBlocks = {};\n"
       "}}\n",
-      target.wave_size, has_fp8_mma(device), source.threads);
+      target.wave_size, has_fp8_mma(device), source.threads, source.cluster_blocks);
+  if (source.cluster_blocks > 1) text += "#define TW_HAS_CLUSTERS\n";
   Expander expander(text);
   expander.include(primitives_of(device.platform));
-  // Matrix-tier templates name `Mma` and `Loader`, which each architecture's header defines.
-  if (source.header.ends_with("matrix.h")) {
+  if (source.header.find("hopper") != std::string::npos) {
+    expander.include(hopper_primitives_of(device.platform));
+  } else if (source.header.ends_with("matrix.h")) {
+    // Matrix-tier templates name `Mma` and `Loader`, which each architecture's header defines.
     expander.include(target.matrix_unit == MatrixUnit::mfma ? "templates/arch/mfma.h" : "templates/arch/mma_sync.h");
   }
   expander.include(source.header);

@@ -23,6 +23,17 @@ int figure_before(std::string_view log, std::string_view unit) {
   return static_cast<int>(parse_integer(log.substr(start, end - start)).value_or(0));
 }
 
+// ptxas reports these as mere information, under the codes C75xx: that it has serialised wgmma, put waits or fences
+// between them, or ignored setmaxnreg.
+std::vector<std::string> speed_warnings(std::string_view log) {
+  std::vector<std::string> warnings;
+  for (const std::string_view line : split(log, '\n')) {
+    const size_t start = std::min(line.find("(C75"), line.find("Potential Performance Loss"));
+    if (start != std::string_view::npos) warnings.emplace_back(trim(line.substr(start)));
+  }
+  return warnings;
+}
+
 struct NvrtcLibrary {
   explicit NvrtcLibrary(const fs::path& path) {
     const SharedLibrary library(path);
@@ -90,7 +101,8 @@ class Nvrtc : public Compiler {
             .compiler = label(),
             .registers = figure_before(output.log, " registers"),
             .spill_bytes = figure_before(output.log, " bytes stack frame"),
-            .least_driver = library.least_driver()};
+            .least_driver = library.least_driver(),
+            .warnings = speed_warnings(output.log)};
   }
 
  private:

@@ -4,11 +4,21 @@
 
 #define TW_DEVICE __device__ __forceinline__
 #define TW_UNROLL _Pragma("unroll")
+#ifdef TW_HAS_CLUSTERS
+#define TW_CLUSTER __cluster_dims__(tw::kClusterBlocks, 1, 1)
+#else
+#define TW_CLUSTER
+#endif
+// A tensor map is used where it lies in the arguments, so they must not be copied when their address is taken.
 // Without a least count of blocks, ptxas spills a few registers to fit more than shared memory would let run anyway.
-#define TW_KERNEL(entry, ...)                                                                              \
-  extern "C" __global__ void __launch_bounds__(tw::kBlockThreads, 1) entry(const __VA_ARGS__::Args args) { \
-    __VA_ARGS__::run(args);                                                                                \
+#define TW_KERNEL(entry, ...)                                                   \
+  extern "C" __global__ void TW_CLUSTER __launch_bounds__(tw::kBlockThreads, 1) \
+      entry(const __grid_constant__ __VA_ARGS__::Args args) {                   \
+    __VA_ARGS__::run(args);                                                     \
   }
+
+// The widest swizzle of TMA and wgmma repeats after this many bytes.
+#define TW_SHARED_ALIGNMENT 1024
 
 namespace tw {
 using TwoWords = uint2;

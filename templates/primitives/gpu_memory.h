@@ -2,13 +2,13 @@
 
 #include "templates/common/types.h"
 
-// What CUDA and HIP spell alike. Their headers include this after defining TW_DEVICE, TwoWords and FourWords. Those are
-// the compiler's own vectors: the copy of a struct is split into words, which are not always put together again.
+// What CUDA and HIP spell alike. Their headers include this after defining the macros, TwoWords and FourWords. Those
+// are the compiler's own vectors: the copy of a struct is split into words, which are not always put together again.
 namespace tw {
 
 // The block's dynamic shared memory. Kernels declare none of their own.
 TW_DEVICE char* shared_memory() {
-  extern __shared__ __attribute__((aligned(128))) char block_shared_memory[];
+  extern __shared__ __attribute__((aligned(TW_SHARED_ALIGNMENT))) char block_shared_memory[];
   return block_shared_memory;
 }
 

@@ -4,6 +4,7 @@
 // the waits.
 
 #define TW_DEVICE __device__ inline __attribute__((always_inline))
+#define TW_SHARED_ALIGNMENT 128
 #define TW_UNROLL _Pragma("unroll")
 #define TW_KERNEL(entry, ...)                                                                           \
   extern "C" __global__ void __launch_bounds__(tw::kBlockThreads) entry(const __VA_ARGS__::Args args) { \

@@ -23,6 +23,7 @@ def test_writes_a_file_and_reports_its_resources(tilewright, tmp_path, target, s
     assert {Path(binary["file"]) for binary in binaries} == set(out.iterdir())
     first = binaries[0]
     assert (first["problem"], first["tier"], first["spill_bytes"]) == (PROBLEM, "matrix", 0)
+    assert first["warnings"] == []
     assert min(first["registers"], first["shared_bytes"], first["seconds"]) > 0
     assert Path(first["file"]).suffix == suffix
     assert Path(first["file"]).read_bytes().startswith(b"\x7fELF")

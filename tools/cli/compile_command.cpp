@@ -94,7 +94,8 @@ class CompileCommand final : public Command {
     line.add("problem", problem.line()).add("tier", name_of(candidate.kernel->tier())).add("file", file);
     line.add("registers", binary.registers).add("spill_bytes", binary.spill_bytes);
     line.add("shared_bytes", source.shared_bytes).add("seconds", binary.seconds).add("cached", binary.from_cache);
-    line.add("entry", source.entry).add("config", candidate.config.text()).add("compiler", binary.compiler).print();
+    line.add("entry", source.entry).add("config", candidate.config.text()).add("compiler", binary.compiler);
+    line.add("warnings", binary.warnings).print();
   }
 
   void print_row(const Compiled& compiled) {
@@ -104,6 +105,7 @@ class CompileCommand final : public Command {
                 binary.from_cache ? "cached" : fmt::format("{:.2f}", binary.seconds),
                 file ? fmt::format("{} -> {}", problem.line(), *file) : problem.line()});
     table_.print();
+    for (const std::string& warning : binary.warnings) warn_once(binary.hash + warning, warning);
   }
 
   ProblemOptions problems_;

@@ -16,7 +16,9 @@ TIDY_PLUGIN_SOURCE = ROOT / "tools/scripts/skip_system_headers.cpp"
 TIDY_PLUGIN = BUILD / "lint/skip_system_headers.so"
 TEMPLATE_UNIT = ROOT / "tools/scripts/template_unit.cpp"
 # Only the vendors' compilers know the builtins in these.
-VENDOR_PRIMITIVES = {ROOT / "templates/primitives" / name for name in ("cuda.h", "hip.h", "gpu_memory.h")}
+VENDOR_PRIMITIVES = {
+    ROOT / "templates/primitives" / name for name in ("cuda.h", "cuda_hopper.h", "cuda_wgmma.h", "hip.h", "gpu_memory.h")
+}
 PLUGIN_CHECK = "--checks=tilewright-skip-system-headers"
 # A kernel is a single translation unit, and on the emulator it defines the functions that the compiler calls.
 TEMPLATE_CHECKS = "--checks=-misc-definitions-in-headers,-bugprone-reserved-identifier"
@@ -99,8 +101,10 @@ def tidy_command() -> Command:
 
 
 def template_flags(template: Path) -> list[str]:
-    arch, wave_size = ("mfma.h", 64) if template.name == "mfma.h" else ("mma_sync.h", 32)
-    macros = [f'TW_TEMPLATE="{template}"', f'TW_ARCH="templates/arch/{arch}"', f"TW_WAVE_SIZE={wave_size}"]
+    arch, wave_size = ("arch/mfma.h", 64) if template.name == "mfma.h" else ("arch/mma_sync.h", 32)
+    if "hopper" in str(template.relative_to(ROOT)):
+        arch = "primitives/emu_hopper.h"
+    macros = [f'TW_TEMPLATE="{template}"', f'TW_ARCH="templates/{arch}"', f"TW_WAVE_SIZE={wave_size}"]
     return ["-std=c++20", "-ffreestanding", "-nostdinc", f"-I{ROOT}", *(f"-D{macro}" for macro in macros)]
 
 

@@ -5,6 +5,7 @@ namespace tw {
 constexpr int kWaveSize = TW_WAVE_SIZE;
 constexpr bool kHasFp8Mma = true;
 constexpr int kBlockThreads = 256;
+constexpr int kClusterBlocks = 1;
 }  // namespace tw
 
 #include "templates/primitives/emu.h"

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "backends/gpu/gpu_calls.h"
 
 namespace tilewright {
@@ -14,6 +16,10 @@ struct CudaApi : GpuCalls {
   static constexpr int kMostSharedBytes = 97;
   // An attribute of a function.
   static constexpr int kDynamicSharedBytes = 8;
+  // Settings of a tensor map. Types count up from 0 for 1, 2 and 4 bytes, and swizzles for 0, 32, 64 and 128.
+  static constexpr int kNoInterleave = 0;
+  static constexpr int kPromoteTo128Bytes = 2;
+  static constexpr int kFillWithZeros = 0;
 
   EntryPoint<int(int status, const char**)> get_error_name;
   EntryPoint<int(int* device, int ordinal)> get_device;
@@ -27,6 +33,10 @@ struct CudaApi : GpuCalls {
   EntryPoint<int(Handle)> push_context;
   EntryPoint<int(Handle*)> pop_context;
   EntryPoint<int(Handle function, int attribute, int value)> set_function_attribute;
+  // Null in drivers before CUDA 12.0.
+  EntryPoint<int(Handle map, int type, uint32_t rank, void* base, const uint64_t* sizes, const uint64_t* strides,
+                 const uint32_t* box, const uint32_t* steps, int interleave, int swizzle, int promotion, int fill)>
+      encode_tensor_map;
 
   std::string error_name(int status) const override {
     const char* name = nullptr;
@@ -70,5 +80,7 @@ struct CudaApi : GpuCalls {
   X(push_context, cuCtxPushCurrent_v2)                        \
   X(pop_context, cuCtxPopCurrent_v2)                          \
   X(set_function_attribute, cuFuncSetAttribute)
+
+#define TW_OPTIONAL_CUDA_ENTRY_POINTS(X) X(encode_tensor_map, cuTensorMapEncodeTiled)
 
 }  // namespace tilewright

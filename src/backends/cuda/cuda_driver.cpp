@@ -1,12 +1,15 @@
 #include "backends/cuda/cuda_driver.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 #include <utility>
 
 #include "backends/cuda/cuda_api.h"
 #include "backends/gpu/gpu_device.h"
 #include "core/error.h"
+#include "core/log.h"
 
 namespace tilewright {
 namespace {
@@ -47,6 +50,25 @@ class CudaContext : public GpuContext {
   }
 
   int64_t most_blocks(int) const override { return std::numeric_limits<int32_t>::max(); }
+
+  std::optional<tw::TensorMap> encode(const TensorMapDescription& description) const override {
+    if (api_->encode_tensor_map.call == nullptr) return std::nullopt;
+    constexpr int kMost = TensorMapDescription::kMostDimensions;
+    constexpr std::array<uint32_t, kMost> kEveryElement{1, 1, 1, 1, 1};
+    std::array<uint64_t, kMost> sizes{};
+    std::array<uint64_t, kMost> strides{};  // the driver's start at dimension 1
+    std::array<uint32_t, kMost> box{};
+    std::ranges::copy(description.sizes, sizes.begin());
+    std::copy(description.strides.begin() + 1, description.strides.end(), strides.begin());
+    std::ranges::copy(description.box, box.begin());
+    const int type = std::countr_zero(static_cast<unsigned>(description.element_bytes));
+    const auto swizzle = static_cast<int>(std::bit_width(static_cast<unsigned>(description.swizzle_bytes) / 32));
+    tw::TensorMap map{};
+    api_->check(name_, api_->encode_tensor_map, &map, type, static_cast<uint32_t>(description.rank),
+                const_cast<void*>(description.base), sizes.data(), strides.data(), box.data(), kEveryElement.data(),
+                CudaApi::kNoInterleave, swizzle, CudaApi::kPromoteTo128Bytes, CudaApi::kFillWithZeros);
+    return map;
+  }
 
  private:
   static constexpr int kAlreadyCurrent = 0;
@@ -114,6 +136,11 @@ std::unique_ptr<GpuDriver> load_cuda_driver(const std::filesystem::path& library
   auto api = std::make_shared<CudaApi>();
 #define TW_BIND(member, symbol) driver.bind(api->member, #symbol);
   TW_CUDA_ENTRY_POINTS(TW_BIND)
+  try {
+    TW_OPTIONAL_CUDA_ENTRY_POINTS(TW_BIND)
+  } catch (const Error& error) {
+    log_at(LogLevel::info, "{}", error.what());
+  }
 #undef TW_BIND
   return std::make_unique<CudaDriver>(std::move(api));
 }

@@ -134,6 +134,13 @@ void GpuDevice::launch(const Function& function, int64_t blocks, const void* arg
       1U, 1U, static_cast<unsigned>(function.shared_bytes), stream, &argument, nullptr);
 }
 
+tw::TensorMap GpuDevice::encode(const TensorMapDescription& description) {
+  require_encodable(info_, description);
+  const Current current(*context_);
+  if (const auto map = context_->encode(description)) return *map;
+  fail(ErrorKind::unsupported, "{}: the driver can't encode tensor maps; it must support CUDA 12.0", info_.name);
+}
+
 double GpuDevice::time_us(Stream stream, const std::function<void()>& enqueue) {
   const Current current(*context_);
   const auto destroy = [this](void* event) { discard(calls_->destroy_event, event); };

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "backends/device.h"
@@ -22,6 +23,10 @@ class GpuContext {
 
   virtual void allow_shared_memory(void* function, int bytes) const = 0;
   virtual int64_t most_blocks(int threads) const = 0;
+  // Takes a description that breaks no rule. Returns nothing if the driver has no tensor maps.
+  virtual std::optional<tw::TensorMap> encode(const TensorMapDescription& /*description*/) const {
+    return std::nullopt;
+  }
 };
 
 // `cuda:N` and `hip:N`.
@@ -49,6 +54,7 @@ class GpuDevice final : public Device {
 
   Function load(std::string_view code, std::string_view entry, int threads, int shared_bytes) override;
   void launch(const Function& function, int64_t blocks, const void* args, size_t args_bytes, Stream stream) override;
+  tw::TensorMap encode(const TensorMapDescription& description) override;
 
   double time_us(Stream stream, const std::function<void()>& enqueue) override;
   std::unique_ptr<Scope> allow_slow_calls() override;

@@ -1,5 +1,6 @@
 #include "tests/backends/gpu/stand_in.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -223,6 +224,16 @@ TW_CALL(cuCtxPopCurrent_v2, (void**), current_card(); state.context_stack.pop_ba
 TW_CALL(cuFuncSetAttribute, (void* function, int attribute, int value),
         require(attribute == 8 && value <= 232448, "the attribute must be a size of shared memory that the card has");
         find(function, "function").bytes = value)
+TW_CALL(cuTensorMapEncodeTiled,
+        (StandIn::TensorMap* map, int type, unsigned rank, void* base, const uint64_t* sizes, const uint64_t* strides,
+         const uint32_t* box, const uint32_t* steps, int interleave, int swizzle, int, int fill),
+        current_card();
+        require(reinterpret_cast<uintptr_t>(map) % 64 == 0 && rank >= 1 && rank <= 5, "the map must be valid");
+        require(std::count(steps, steps + rank, 1U) == rank && interleave == 0 && fill == 0, "the copy must be plain");
+        *map = {.base = base, .type = type, .swizzle = swizzle, .rank = rank};
+        std::copy_n(sizes, rank, map->sizes.begin());
+        std::copy_n(strides, rank - 1, map->strides.begin());
+        std::copy_n(box, rank, map->box.begin()))
 
 // An MI300X, and an MI210.
 TW_EXPORT const char* hipGetErrorName(int status) { return name_of(status) != nullptr ? name_of(status) : "UNKNOWN"; }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
@@ -39,6 +40,16 @@ struct StandIn {
     unsigned shared_bytes;
     void* stream;
     std::string arguments;
+  };
+
+  // What its cuTensorMapEncodeTiled puts in a map.
+  struct TensorMap {
+    void* base;
+    int type, swizzle;
+    unsigned rank;
+    std::array<uint64_t, 5> sizes;
+    std::array<uint64_t, 4> strides;
+    std::array<uint32_t, 5> box;
   };
 
   // Set by a test.

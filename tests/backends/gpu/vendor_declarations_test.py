@@ -55,6 +55,14 @@ static_assert(Api::kMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(Api::kMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(Api::kMostSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(Api::kDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+TW_OPTIONAL_CUDA_ENTRY_POINTS(CHECK)
+static_assert(sizeof(tw::TensorMap) == sizeof(CUtensorMap) && alignof(tw::TensorMap) >= alignof(CUtensorMap));
+static_assert(Api::kNoInterleave == CU_TENSOR_MAP_INTERLEAVE_NONE);
+static_assert(Api::kPromoteTo128Bytes == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+static_assert(Api::kFillWithZeros == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+static_assert(CU_TENSOR_MAP_DATA_TYPE_UINT8 == 0 && CU_TENSOR_MAP_DATA_TYPE_UINT16 == 1);
+static_assert(CU_TENSOR_MAP_DATA_TYPE_UINT32 == 2 && CU_TENSOR_MAP_SWIZZLE_NONE == 0 && CU_TENSOR_MAP_SWIZZLE_32B == 1);
+static_assert(CU_TENSOR_MAP_SWIZZLE_64B == 2 && CU_TENSOR_MAP_SWIZZLE_128B == 3);
 """
 
 HIP_FACTS = """
@@ -88,13 +96,14 @@ def compile_checks(name, extra="", status=0):
 #define __HIP_DISABLE_CPP_FUNCTIONS__
 #include "{theirs}"
 #include "{ours}"
+#include "templates/common/tensor_map.h"
 {SAME_ABI}
 using Api = {api};
 TW_{name}_ENTRY_POINTS(CHECK)
 {facts}
 {extra}
 """
-    includes = [f"-I{folder}" for folder in (SOURCE_FOLDER / "src", HIP_HEADERS, *fmt_folders())]
+    includes = [f"-I{folder}" for folder in (SOURCE_FOLDER, SOURCE_FOLDER / "src", HIP_HEADERS, *fmt_folders())]
     compiler = Program(require_tool(os.environ.get("CXX") or "c++"))
     return compiler("-std=c++20", "-fsyntax-only", "-w", *includes, "-xc++", "-", stdin=source, status=status).stderr
 
