@@ -24,11 +24,13 @@ std::optional<Target> unlisted_target(std::string_view arch) {
   if (arch.starts_with("sm_") && made_of(number, "0123456789")) {
     target.vendor = Vendor::nvidia;
     target.shared_bytes = 48 * kKiB;
+    target.unit = {target.shared_bytes, 65536, 1024, 16};
     return target;
   }
   if (arch.starts_with("gfx") && number.size() >= 3 && made_of(number, "0123456789abcdef")) {
     target.vendor = Vendor::amd;
     target.shared_bytes = 64 * kKiB;
+    target.unit = {target.shared_bytes, 65536, 1024, 16};
     // Three-digit names are GCN and CDNA; RDNA has four, and compiles to waves of 32.
     if (number.size() == 3) target.wave_size = 64;
     return target;
@@ -64,17 +66,17 @@ std::span<const Target> known_targets() {
   using enum DType;
   // On sm_90a and sm_100, FP8 mma.sync compiles to conversions and FP16 instructions, so it doesn't count.
   static const std::vector<Target> kTargets{
-      {"sm_75", nvidia, none, 32, 64 * kKiB, e4m3fn, false, "T4", 40, 16},
-      {"sm_80", nvidia, mma_sync, 32, 163 * kKiB, e4m3fn, false, "A100", 108, 80},
-      {"sm_86", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, false, "A10", 72, 24},
-      {"sm_89", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, true, "L40S", 142, 48},
-      {"sm_90a", nvidia, mma_sync, 32, 227 * kKiB, e4m3fn, false, "H100 SXM", 132, 80},
-      {"sm_100", nvidia, mma_sync, 32, 227 * kKiB, e4m3fn, false, "B200", 148, 180},
-      {"sm_120", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, true, "RTX 5090", 170, 32},
-      {"gfx90a", amd, mfma, 64, 64 * kKiB, e4m3fn, false, "MI210", 104, 64},
-      {"gfx942", amd, mfma, 64, 64 * kKiB, e4m3fnuz, true, "MI300X", 304, 192},
-      {"gfx1100", amd, none, 32, 64 * kKiB, e4m3fn, false, "RX 7900 XTX", 96, 24},
-      {"gfx1201", amd, none, 32, 64 * kKiB, e4m3fn, false, "RX 9070 XT", 64, 16},
+      {"sm_75", nvidia, none, 32, 64 * kKiB, e4m3fn, false, "T4", 40, 16, {64 * kKiB, 65536, 1024, 16}},
+      {"sm_80", nvidia, mma_sync, 32, 163 * kKiB, e4m3fn, false, "A100", 108, 80, {164 * kKiB, 65536, 2048, 32}},
+      {"sm_86", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, false, "A10", 72, 24, {100 * kKiB, 65536, 1536, 16}},
+      {"sm_89", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, true, "L40S", 142, 48, {100 * kKiB, 65536, 1536, 24}},
+      {"sm_90a", nvidia, mma_sync, 32, 227 * kKiB, e4m3fn, false, "H100 SXM", 132, 80, {228 * kKiB, 65536, 2048, 32}},
+      {"sm_100", nvidia, mma_sync, 32, 227 * kKiB, e4m3fn, false, "B200", 148, 180, {228 * kKiB, 65536, 2048, 32}},
+      {"sm_120", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, true, "RTX 5090", 170, 32, {100 * kKiB, 65536, 1536, 24}},
+      {"gfx90a", amd, mfma, 64, 64 * kKiB, e4m3fn, false, "MI210", 104, 64, {64 * kKiB, 131072, 2048, 16}},
+      {"gfx942", amd, mfma, 64, 64 * kKiB, e4m3fnuz, true, "MI300X", 304, 192, {64 * kKiB, 131072, 2048, 16}, 38},
+      {"gfx1100", amd, none, 32, 64 * kKiB, e4m3fn, false, "RX 7900 XTX", 96, 24, {64 * kKiB, 98304, 1024, 16}},
+      {"gfx1201", amd, none, 32, 64 * kKiB, e4m3fn, false, "RX 9070 XT", 64, 16, {64 * kKiB, 98304, 1024, 16}},
   };
   return kTargets;
 }

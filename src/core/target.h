@@ -18,6 +18,14 @@ std::string_view name_of(Tier tier);
 // Throws, listing the tiers, if `name` is not one.
 Tier parse_tier(std::string_view name);
 
+// What the blocks that run together on one compute unit have to share.
+struct ComputeUnit {
+  int shared_bytes = 0;
+  int registers = 0;  // of 32 bits
+  int threads = 0;
+  int blocks = 0;
+};
+
 // What kernels may assume of an architecture.
 struct Target {
   std::string arch;
@@ -32,6 +40,9 @@ struct Target {
   std::string card;
   int compute_units = 0;
   int memory_gib = 0;
+  ComputeUnit unit;
+  // Compute units that share an L2 cache, where a card has several and deals its blocks out to them in turn.
+  int chiplet_units = 0;
 
   bool supports(Tier tier) const;
 };

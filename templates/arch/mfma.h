@@ -1,6 +1,7 @@
 #pragma once
 
 #include "templates/common/memory.h"
+#include "templates/common/tile_layout.h"
 #include "templates/common/wave.h"
 
 // AMD's matrix tier; mma_sync.h says what the names mean.
@@ -13,8 +14,11 @@ namespace tw {
 //   columns  4 * (lane / 16) + {0, 1, 2, 3}
 struct Mma {
   using Fp8 = e4m3fnuz;
-  using Operand = Words<8>;
+  using Operand = Words<16>;
+  using Square = Words<8>;
 
+  // Two instructions deep, since shared memory reaches its full rate only with 16-byte reads.
+  static constexpr int kDepthBytes = 64;
   static constexpr int kRows = 1;
   static constexpr int kColumns = 4;
   static constexpr int kRun = 4;
@@ -25,32 +29,44 @@ struct Mma {
 
   static TW_DEVICE int row(int /*i*/) { return lane_index() % 16; }
   static TW_DEVICE int column(int j) { return lane_index() / 16 * 4 + j; }
+  // Where the lane's share of an operand's row starts.
+  static TW_DEVICE int depth_byte() { return lane_index() / 16 * 16; }
 
   static TW_DEVICE float row_max(float value) { return wave_max<16, 64>(value); }
   static TW_DEVICE float row_sum(float value) { return wave_sum<16, 64>(value); }
 
-  static TW_DEVICE Operand load(const char* tile, int pitch) {
-    return load_aligned<8>(tile + lane_index() % 16 * pitch + lane_index() / 16 * 8);
+  template <class Tile>
+  static TW_DEVICE Operand load(const Tile& tile, int first_row, int first_byte) {
+    return load_aligned<16>(tile.at(first_row, first_byte, lane_index() % 16, depth_byte()));
   }
 
   // CDNA2 and CDNA3 have no transposing load.
-  static TW_DEVICE Operand load_transposed(const char* tile, int pitch) {
-    Operand operand{};
+  template <class Tile>
+  static TW_DEVICE Square load_transposed(const Tile& tile, int first_row, int first_byte) {
+    Square operand{};
     TW_UNROLL
     for (int j = 0; j < kColumns; ++j) {
-      operand.word[j / 2] |= load_aligned<2>(tile + column(j) * pitch + row(0) * 2).word[0] << (j % 2 * 16);
+      const char* element = tile.at(first_row, first_byte, column(j), row(0) * 2);
+      operand.word[j / 2] |= load_aligned<2>(element).word[0] << (j % 2 * 16);
     }
     return operand;
   }
 
   template <class T>
-  static TW_DEVICE Operand to_operand(const Sum& sum) {
+  static TW_DEVICE Square to_operand(const Sum& sum) {
     return pack<T, kColumns>(sum.at[0]);
   }
 
   template <class T>
-  static TW_DEVICE void multiply(Sum& sum, const Operand& left, const Operand& right) {
+  static TW_DEVICE void multiply(Sum& sum, const Square& left, const Square& right) {
     mfma<T>(sum.at[0], right, left);
+  }
+
+  // Each instruction takes half of every lane's bytes. That reorders K, but alike in both operands.
+  template <class T>
+  static TW_DEVICE void multiply(Sum& sum, const Operand& left, const Operand& right) {
+    multiply<T>(sum, Square{{left.word[0], left.word[1]}}, Square{{right.word[0], right.word[1]}});
+    multiply<T>(sum, Square{{left.word[2], left.word[3]}}, Square{{right.word[2], right.word[3]}});
   }
 };
 

@@ -19,8 +19,8 @@ class KvStages {
                         Spec::kAlign, Spec::kStages>;
 
  public:
-  static constexpr int kKeyPitch = Copy<Spec::kHeadDim>::kPitch;
-  static constexpr int kValuePitch = Spec::kVInK ? kKeyPitch : Copy<Spec::kVDim>::kPitch;
+  using KeyTile = typename Copy<Spec::kHeadDim>::Tile;
+  using ValueTile = typename Copy<Spec::kVInK ? Spec::kHeadDim : Spec::kVDim>::Tile;
 
   TW_DEVICE KvStages(const AttentionArgs& args, const Tile& tile) : args_(args), tile_(tile) {}
 

@@ -151,17 +151,17 @@ class AttentionMatrix {
   }
 
   static TW_DEVICE void multiply_keys(Scores (&scores)[kDown], int stage) {
-    constexpr int kPitch = Stages::kKeyPitch;
+    using KeyTile = typename Stages::KeyTile;
     TW_UNROLL
-    for (int byte = 0; byte < kDepth * kFragmentBytes; byte += kFragmentBytes) {
+    for (int byte = 0; byte < Spec::kHeadDim * kSizeOf<T>; byte += Mma::kDepthBytes) {
       Mma::Operand queries[kDown];
       TW_UNROLL
       for (int down = 0; down < kDown; ++down) {
-        queries[down] = Mma::load(shared_memory() + fragment_row(down) * kPitch + byte, kPitch);
+        queries[down] = Mma::load(KeyTile{shared_memory()}, fragment_row(down), byte);
       }
       TW_UNROLL
       for (int index = 0; index < kKeys; ++index) {
-        const Mma::Operand keys = Mma::load(Stages::keys(stage) + fragment_key(index) * kPitch + byte, kPitch);
+        const Mma::Operand keys = Mma::load(KeyTile{Stages::keys(stage)}, fragment_key(index), byte);
         TW_UNROLL
         for (int down = 0; down < kDown; ++down) Mma::multiply<T>(scores[down][index], queries[down], keys);
       }
@@ -169,17 +169,17 @@ class AttentionMatrix {
   }
 
   static TW_DEVICE void add_values(Rows (&rows)[kDown], const Scores (&scores)[kDown], int stage) {
-    constexpr int kPitch = Stages::kValuePitch;
+    const typename Stages::ValueTile tile{Stages::values(stage)};
     TW_UNROLL
     for (int index = 0; index < kKeys; ++index) {
-      Mma::Operand weights[kDown];
+      Mma::Square weights[kDown];
       TW_UNROLL
       for (int down = 0; down < kDown; ++down) weights[down] = Mma::to_operand<T>(scores[down][index]);
-      const char* keys = Stages::values(stage) + fragment_key(index) * kPitch;
       TW_UNROLL
       for (int across = 0; across < kAcross; ++across) {
         if (fragment_column(across) >= Spec::kVDim) continue;
-        const Mma::Operand values = Mma::load_transposed(keys + fragment_column(across) * kSizeOf<T>, kPitch);
+        const Mma::Square values =
+            Mma::load_transposed(tile, fragment_key(index), fragment_column(across) * kSizeOf<T>);
         TW_UNROLL
         for (int down = 0; down < kDown; ++down) Mma::multiply<T>(rows[down].sums[across], weights[down], values);
       }

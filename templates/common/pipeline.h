@@ -6,13 +6,13 @@
 // Streams tiles from global into shared memory while earlier ones are in use. For the matrix tier.
 namespace tw {
 
-// The whole block copies `Rows` rows of `Columns` elements, and converts them if From is not To. A pipeline of one
-// stage has nowhere but registers to hold the next tile.
+// The whole block copies `Rows` rows of `Columns` elements, rounded up to whole operands, and converts them if From is
+// not To. A pipeline of one stage has nowhere but registers to hold the next tile.
 template <class From, class To, int Rows, int Columns, int Align, int Stages>
 class TileCopy {
  public:
-  static constexpr int kPitch = tile_pitch(Columns * kSizeOf<To>);
-  static constexpr int kBytes = Rows * kPitch;
+  using Tile = SharedTile<Columns * kSizeOf<To>>;
+  static constexpr int kBytes = Rows * Tile::kPitch;
 
   // `row_at(r)` is the address of row r, or null for a row of zeros.
   template <class RowAt>
@@ -55,22 +55,25 @@ class TileCopy {
 
  private:
   static constexpr bool kStaged = !Loader::kAsynchronous || Align < 16 || !kSame<From, To> || Stages == 1;
-  static constexpr int kChunkElements = 16 / kSizeOf<To>;
+  static constexpr int kChunkElements = kChunkBytes / kSizeOf<To>;
   static constexpr int kSourceBytes = kChunkElements * kSizeOf<From>;
-  static constexpr int kRowChunks = Columns / kChunkElements;
+  static constexpr int kRowChunks = round_up(Columns * kSizeOf<To>, Mma::kDepthBytes) / kChunkBytes;
   // Eight threads to a row read whole cache lines, and leave each thread few row addresses to work out.
-  static constexpr int kRowThreads = max(kRowChunks >= 8 ? 8 : 2, kBlockThreads / Rows);
+  static constexpr int kRowThreads = max(kRowChunks > 4 ? 8 : 4, kBlockThreads / Rows);
   static constexpr int kPassRows = kBlockThreads / kRowThreads;
   static constexpr int kPasses = ceil_div(Rows, kPassRows);
   static constexpr int kChunksEach = ceil_div(kRowChunks, kRowThreads);
-  static_assert(kBlockThreads % kRowThreads == 0 && Columns * kSizeOf<To> % kFragmentBytes == 0);
+  static_assert(kBlockThreads % kRowThreads == 0 && (kRowThreads & (kRowThreads - 1)) == 0);
 
   static TW_DEVICE int own_row(int pass) { return pass * kPassRows + thread_index() / kRowThreads; }
   static TW_DEVICE int own_chunk(int i) { return i * kRowThreads + thread_index() % kRowThreads; }
   static TW_DEVICE bool has_row(int pass) { return Rows % kPassRows == 0 || own_row(pass) < Rows; }
   static TW_DEVICE bool has_chunk(int i) { return (i + 1) * kRowThreads <= kRowChunks || own_chunk(i) < kRowChunks; }
   static TW_DEVICE char* place(char* tile, int pass, int i) {
-    return tile + own_row(pass) * kPitch + own_chunk(i) * 16;
+    // With fewer rows in a pass, the swizzle differs from one pass to the next.
+    const int first_row = kPassRows % 8 == 0 ? pass * kPassRows : 0;
+    return Tile{tile}.at(first_row, i * kRowThreads * kChunkBytes, own_row(pass) - first_row,
+                         own_chunk(0) * kChunkBytes);
   }
 
   static TW_DEVICE Words<16> convert(const Words<kSourceBytes>& source) {

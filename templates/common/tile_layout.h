@@ -5,11 +5,37 @@
 // How the matrix tier lays out tiles in shared memory. The host includes this too.
 namespace tw {
 
-// An operand of Mma has this many rows, of this many bytes.
+// An operand of Mma has this many rows, and a sum this many rows and columns.
 constexpr int kFragment = 16;
-constexpr int kFragmentBytes = 32;
+// What one thread copies, and what the swizzle moves as a whole.
+constexpr int kChunkBytes = 16;
+// Once across all 32 banks.
+constexpr int kBankLineBytes = 128;
 
-// Rows lie an odd number of 16-byte chunks apart, so that any eight in a row fall in different banks.
-constexpr int tile_pitch(int row_bytes) { return round_up(row_bytes, kFragmentBytes) + 16; }
+// A row takes whole operands of either vendor.
+constexpr int tile_pitch(int row_bytes) { return round_up(row_bytes, kBankLineBytes / 2); }
+
+// Rows lie one after another. Within each span of a row the chunks are exchanged, so that the same chunk of eight
+// adjacent rows falls in different banks, and so do eight adjacent chunks:
+//
+//   pitch, in lines   span   chunk c of row r lies at
+//   whole             128    c ^ (r % 8)
+//   whole and a half  64     c ^ (r / 2 % 4); odd rows start half a line in
+template <int RowBytes>
+struct SharedTile {
+  static constexpr int kPitch = tile_pitch(RowBytes);
+  static constexpr int kSpan = kPitch % kBankLineBytes == 0 ? kBankLineBytes : kBankLineBytes / 2;
+
+  // A place, as a corner that the whole wave shares plus what each lane adds. `first_row` is a multiple of 8, and
+  // `first_byte` shares no bit with `byte`. In this form, an unrolled loop over corners needs only one register for
+  // each distinct `first_byte % kSpan`, and the rest is the instruction's offset.
+  constexpr char* at(int first_row, int first_byte, int row, int byte) const {
+    const int exchange = row * kSpan / kBankLineBytes * kChunkBytes & (kSpan - 1);
+    const int own = row * kPitch + (byte ^ exchange);
+    return data + (own ^ (first_byte & (kSpan - 1))) + (first_row * kPitch + (first_byte & -kSpan));
+  }
+
+  char* data;
+};
 
 }  // namespace tw

@@ -12,8 +12,9 @@ template <class T>
 struct Factor {
   static constexpr bool kWidened = kIsFp8<T> && !(kHasFp8Mma && kSame<T, Mma::Fp8>);
 
-  TW_DEVICE void load(const char* tile, int pitch) {
-    parts[0] = Mma::load(tile, pitch);
+  template <class Tile>
+  TW_DEVICE void load(const Tile& tile, int first_row, int first_byte) {
+    parts[0] = Mma::load(tile, first_row, first_byte);
     if constexpr (kWidened) {
       TW_UNROLL
       for (int i = 0; i < Mma::Operand::kCount; ++i) {
@@ -21,6 +22,12 @@ struct Factor {
         parts[0].word[i] = fp8_pair_to_fp16<T>(parts[0].word[i] << 8);
       }
     }
+  }
+
+  // Clears all but `count` bytes of each row. A block of scales can be shorter than an operand.
+  TW_DEVICE void keep(int first, int count) {
+    if (Mma::depth_byte() >= first && Mma::depth_byte() < first + count) return;
+    for (Mma::Operand& part : parts) part = {};
   }
 
   TW_DEVICE void multiply(Mma::Sum& sum, const Factor& right) const {
@@ -147,19 +154,20 @@ class GemmMatrix {
   // Adds the products over `Count` elements of K, from element `first` of the stage.
   template <int Count>
   static TW_DEVICE void multiply(Sums& sums, int stage, int first) {
-    constexpr int kPitch = CopyA::kPitch;
+    using Shared = typename CopyA::Tile;
     TW_UNROLL
-    for (int offset = 0; offset < Count * kSizeOf<T>; offset += kFragmentBytes) {
-      const int byte = first * kSizeOf<T> + offset;
+    for (int offset = 0; offset < Count * kSizeOf<T>; offset += Mma::kDepthBytes) {
+      const int byte = (first * kSizeOf<T> + offset) & -Mma::kDepthBytes;
       Factor<T> b[kAcross];
       TW_UNROLL
       for (int across = 0; across < kAcross; ++across) {
-        b[across].load(b_tile(stage) + fragment_column(across) * kPitch + byte, kPitch);
+        b[across].load(Shared{b_tile(stage)}, fragment_column(across), byte);
       }
       TW_UNROLL
       for (int down = 0; down < kDown; ++down) {
         Factor<T> a;
-        a.load(a_tile(stage) + fragment_row(down) * kPitch + byte, kPitch);
+        a.load(Shared{a_tile(stage)}, fragment_row(down), byte);
+        if constexpr (Count * kSizeOf<T> < Mma::kDepthBytes) a.keep(first % Mma::kDepthBytes, Count);
         TW_UNROLL
         for (int across = 0; across < kAcross; ++across) a.multiply(sums[down][across], b[across]);
       }
