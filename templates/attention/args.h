@@ -39,30 +39,50 @@ struct Batch {
   int64 table_stride;
   int index_entries;  // the width of the table, or the length of the list
   int tokens, sequences;
-  int q_len;
+  int q_len;  // the most tokens in a sequence that kUniform serves
 };
 
-// How blocks find their work. The rows of a sequence and a KV head are its (token, head) pairs, cut into tiles.
+// How work items are numbered. The rows of a sequence and a KV head are its (token, head) pairs, cut into tiles.
 enum Schedule : int {
-  kUniform,            // serves the sequences of `q_len` tokens, and may split their keys
-  kRagged,             // serves every sequence
-  kRaggedExceptSingle  // leaves the sequences of one token to a kUniform launch
+  kUniform,           // serves the sequences of up to `q_len` tokens, and may split their keys
+  kRagged,            // serves every sequence
+  kRaggedExceptShort  // leaves the sequences of up to `q_len` tokens to a kUniform launch
 };
 
-// The results of each split, as [sequences * q_len, heads, splits] rows of fp32 and their log-sum-exps.
-struct Partials {
-  float* values;
-  float* lses;
-  int splits;      // with 1, results go straight to `out`
-  int least_keys;  // a short sequence leaves splits empty rather than give them fewer keys than this
+// A share of one sequence's keys. A sequence's pieces have adjacent numbers.
+struct alignas(16) Piece {
+  int sequence;
+  int first, count;  // of the sequence's pieces; a count of 0 marks a piece that is not in use
 };
+
+// How kUniform cuts sequences into pieces, and where those that are not whole leave their results.
+struct Splits {
+  Piece* plan;     // written by PlanSplits; if null, each sequence has room for `most` pieces
+  int pieces;      // in use or not
+  int shares;      // the plan cuts the batch's keys into about this many equal parts
+  int most;        // for one sequence
+  int least_keys;  // in a piece that is not whole
+  float* values;   // [pieces, q_len, heads, v_dim]; a plan puts whole sequences last, and they need no room
+  float* lses;     // [pieces, q_len, heads]
+};
+
+// A sequence gets a piece for each share of the keys that it has, and one more for a remainder of three quarters.
+constexpr int pieces_for(int64 keys, int64 all_keys, int shares) {
+  return static_cast<int>((4 * keys * shares + all_keys) / (4 * all_keys));
+}
+// So a sequence that is split has at most 2 pieces for each 7/4 shares.
+constexpr int64 most_split_pieces(int64 shares) { return shares * 8 / 7; }
+
+constexpr int kPlanThreads = 256;
+constexpr int kPlanSharedBytes = 2 * kPlanThreads * static_cast<int>(sizeof(int64));
+constexpr int kMergeSplitsThreads = 256;
 
 struct AttentionArgs {
   HeadView q, out;
   LseView lse;
   CacheView k, v;
   Batch batch;
-  Partials partials;
+  Splits splits;
   const float *sinks, *alibi, *k_scale, *v_scale;  // each may be null
   Divisor page, group;
   int pages, kv_heads;
@@ -72,6 +92,10 @@ struct AttentionArgs {
   int row_tiles;  // kUniform: of one sequence; otherwise of the batch
 
   constexpr int heads() const { return kv_heads * group.value; }
+  // Where a piece leaves one row's results.
+  constexpr int64 partial_row(int piece, int token, int head) const {
+    return (int64{piece} * batch.q_len + token) * heads() + head;
+  }
 };
 
 // Ragged tiles are numbered so that the host needs no lengths: each sequence has room for one partial tile.

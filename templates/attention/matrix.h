@@ -18,7 +18,7 @@ class AttentionMatrix {
   using Args = AttentionArgs;
 
   static TW_DEVICE void run(const Args& args) {
-    const Tile tile(args);
+    const Tile tile(args, block_index());
     if (tile.empty()) return;
     load_queries(tile);
     Rows rows[kDown];

@@ -14,7 +14,7 @@ class AttentionPortable {
   using Args = AttentionArgs;
 
   static TW_DEVICE void run(const Args& args) {
-    const Tile tile(args);
+    const Tile tile(args, block_index());
     if (tile.empty()) return;
     load_queries(tile);
     Row rows[kRows];

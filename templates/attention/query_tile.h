@@ -3,6 +3,7 @@
 #include "templates/attention/score_rule.h"
 #include "templates/attention/sequence.h"
 #include "templates/attention/softmax.h"
+#include "templates/attention/splits.h"
 #include "templates/common/search.h"
 
 namespace tw {
@@ -13,15 +14,17 @@ struct RowResult {
   float factor;
 };
 
-// The work of this block: up to `TileRows` (token, head) pairs that share a sequence and a KV head, and its share of
+// One work item: up to `TileRows` (token, head) pairs that share a sequence and a KV head, and its share of
 // the keys that they see. Key tiles lie at multiples of `TileKeys` whatever the queries are, so a row's sums don't
-// depend on its neighbours.
+// depend on its neighbours. Any thread can make one alone.
 template <class Spec, int TileRows, int TileKeys>
 class QueryTile {
  public:
-  TW_DEVICE explicit QueryTile(const AttentionArgs& args) : args_(args) {
-    kv_head_ = block_index() % args.kv_heads;
-    const int index = block_index() / args.kv_heads;
+  using Index = typename Spec::Index;
+
+  TW_DEVICE QueryTile(const AttentionArgs& args, int work_item) : args_(args) {
+    kv_head_ = work_item % args.kv_heads;
+    const int index = work_item / args.kv_heads;
     args.schedule == kUniform ? find_uniform_rows(index) : find_ragged_rows(index);
     if (empty()) return;
     keys_ = {args, sequence_};
@@ -30,7 +33,8 @@ class QueryTile {
 
   TW_DEVICE bool empty() const { return rows_ <= 0; }
   TW_DEVICE int rows() const { return rows_; }
-  TW_DEVICE bool is_split() const { return Spec::kSplits && args_.partials.splits > 1; }
+  TW_DEVICE bool is_split() const { return Spec::kSplits && splits_ > 1; }
+  TW_DEVICE int kv_head() const { return kv_head_; }
 
   TW_DEVICE int steps() const { return steps_; }
   TW_DEVICE int first_key(int step) const { return (first_tile_ + step) * TileKeys; }
@@ -44,8 +48,18 @@ class QueryTile {
     return row < rows_ ? args_.q.row(tokens_.first + token(row), head(row)) : nullptr;
   }
   TW_DEVICE const char* cache_row(const CacheView& cache, int key) const {
-    return key >= first_key_ && key < end_key_ ? keys_.row(args_, cache, kv_head_, key) : nullptr;
+    const KeyPlace at = place(key);
+    if (!at.exists()) return nullptr;
+    return cache.data + at.page * cache.page_stride + at.slot * cache.slot_stride + kv_head_ * cache.head_stride;
   }
+
+  // Whether any row sees the key. Those that are seen form one run.
+  TW_DEVICE bool sees(int key) const { return key >= first_key_ && key < end_key_; }
+  // None for a key that no row sees, or whose page is outside the cache.
+  TW_DEVICE KeyPlace place(int key) const { return place(entry(key), key); }
+  // The same in two steps, of which only the first reads memory.
+  TW_DEVICE Index entry(int key) const { return sees(key) ? keys_.entry(args_, key) : -1; }
+  TW_DEVICE KeyPlace place(Index entry, int key) const { return Keys::place(args_, entry, key); }
 
   // Padding rows follow the last real one.
   TW_DEVICE ScoreRule<Spec> rule(int row) const {
@@ -63,11 +77,9 @@ class QueryTile {
     }
     factor *= softmax.normaliser();
     if (is_split()) {
-      const Partials& partials = args_.partials;
-      const int64 query = int64{sequence_ * args_.batch.q_len + token(row)} * args_.heads() + head(row);
-      const int64 index = query * partials.splits + split_;
-      if (writes_lse) partials.lses[index] = softmax.log_sum_exp();
-      return {reinterpret_cast<char*>(partials.values + index * Spec::kVDim), factor};
+      const int64 index = args_.partial_row(piece_, token(row), head(row));
+      if (writes_lse) args_.splits.lses[index] = softmax.log_sum_exp();
+      return {reinterpret_cast<char*>(args_.splits.values + index * Spec::kVDim), factor};
     }
     const int out_token = tokens_.first + token(row);
     if (writes_lse && args_.lse.data != nullptr) *args_.lse.at(out_token, head(row)) = softmax.log_sum_exp();
@@ -75,15 +87,21 @@ class QueryTile {
   }
 
  private:
+  using Keys = KeyList<Index, Spec::kSlots>;
+
   TW_DEVICE int token(int row) const { return args_.group.quotient(first_row_ + row); }
   TW_DEVICE int head(int row) const { return kv_head_ * args_.group.value + args_.group.remainder(first_row_ + row); }
   TW_DEVICE int position(int row) const { return keys_.length() - tokens_.count + token(row); }
 
   TW_DEVICE void find_uniform_rows(int index) {
-    split_ = index / args_.row_tiles % args_.partials.splits;
-    sequence_ = index / args_.row_tiles / args_.partials.splits;
+    piece_ = index / args_.row_tiles;
+    const Piece piece = Spec::kSplits ? find_piece<Spec>(args_, piece_) : Piece{piece_, piece_, 1};
+    if (piece.count == 0) return;
+    sequence_ = piece.sequence;
+    split_ = piece_ - piece.first;
+    splits_ = piece.count;
     tokens_ = tokens_of(args_.batch, sequence_);
-    if (tokens_.count == args_.batch.q_len) take_rows(index % args_.row_tiles);
+    if (tokens_.count <= args_.batch.q_len) take_rows(index % args_.row_tiles);
   }
 
   TW_DEVICE void find_ragged_rows(int index) {
@@ -94,7 +112,7 @@ class QueryTile {
     };
     sequence_ = find_segment(args_.batch.sequences, tile, first_tile);
     tokens_ = tokens_of(args_.batch, sequence_);
-    if (args_.schedule == kRagged || tokens_.count != 1) take_rows(tile - first_tile(sequence_));
+    if (args_.schedule == kRagged || tokens_.count > args_.batch.q_len) take_rows(tile - first_tile(sequence_));
   }
 
   TW_DEVICE void take_rows(int tile) {
@@ -113,17 +131,19 @@ class QueryTile {
     first_tile_ = first_key_ / TileKeys;
     steps_ = end_key_ > first_key_ ? ceil_div(end_key_, TileKeys) - first_tile_ : 0;
     if (is_split()) {
-      const int each = max(ceil_div(steps_, args_.partials.splits), ceil_div(args_.partials.least_keys, TileKeys));
-      first_tile_ += split_ * each;
-      steps_ = min(max(steps_ - split_ * each, 0), each);
+      const int each = steps_ / splits_;
+      const int longer = steps_ % splits_;
+      first_tile_ += split_ * each + min(split_, longer);
+      steps_ = each + (split_ < longer ? 1 : 0);
     }
   }
 
   const AttentionArgs& args_;
-  int sequence_ = 0, kv_head_ = 0, split_ = 0;
+  int sequence_ = 0, kv_head_ = 0;
+  int piece_ = 0, split_ = 0, splits_ = 1;
   TokenRange tokens_{};
   int first_row_ = 0, rows_ = 0;
-  KeyList<typename Spec::Index, Spec::kSlots> keys_;
+  Keys keys_;
   int first_key_ = 0, end_key_ = 0;        // of those that any row sees
   int common_first_ = 0, common_end_ = 0;  // of those that every row sees
   int first_tile_ = 0, steps_ = 0;

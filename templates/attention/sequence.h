@@ -20,6 +20,13 @@ TW_DEVICE TokenRange tokens_of(const Batch& batch, int sequence) {
   return {first, max(first_token_of(batch, sequence + 1) - first, 0)};
 }
 
+struct KeyPlace {
+  int page, slot;
+
+  static constexpr KeyPlace none() { return {-1, 0}; }
+  constexpr bool exists() const { return page >= 0; }
+};
+
 // Where one sequence's keys lie in the paged cache.
 template <class Index, bool Slots>
 class KeyList {
@@ -41,15 +48,18 @@ class KeyList {
 
   TW_DEVICE int length() const { return length_; }
 
-  // Null if the index points outside the cache.
-  TW_DEVICE const char* row(const AttentionArgs& args, const CacheView& cache, int kv_head, int key) const {
+  // Reading a key's entry is apart from using it, so that a kernel can read ahead.
+  TW_DEVICE Index entry(const AttentionArgs& args, int key) const {
+    return entries_[Slots ? key : args.page.quotient(key)];
+  }
+
+  // None if the entry points outside the cache.
+  static TW_DEVICE KeyPlace place(const AttentionArgs& args, Index entry, int key) {
     constexpr Index kLargestInt = 0x7fffffff;
-    const Index entry = entries_[Slots ? key : args.page.quotient(key)];
-    if (entry < 0 || entry > kLargestInt) return nullptr;
+    if (entry < 0 || entry > kLargestInt) return KeyPlace::none();
     const int page = Slots ? args.page.quotient(static_cast<int>(entry)) : static_cast<int>(entry);
-    if (page >= args.pages) return nullptr;
-    const int slot = args.page.remainder(Slots ? static_cast<int>(entry) : key);
-    return cache.data + page * cache.page_stride + slot * cache.slot_stride + kv_head * cache.head_stride;
+    if (page >= args.pages) return KeyPlace::none();
+    return {page, args.page.remainder(Slots ? static_cast<int>(entry) : key)};
   }
 
  private:

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.h"
 #include "ops/attention/gpu_launcher.h"
+#include "ops/attention/simd_kernel.h"
 
 namespace tilewright::attention {
 namespace {
 
-constexpr int kRevision = 1;
+constexpr int kRevision = 2;
 constexpr int64_t kDefaultSplitKeys = 128;
+// Only probes have this parameter: their batches are too short to be balanced otherwise.
+constexpr const char* kAlwaysPlans = "always_plans";
 
 Kernel::Description describe(std::string_view name, const Tiling& tiling, std::initializer_list<ParameterSpec> more) {
   std::vector<ParameterSpec> parameters = tiling.parameters();
@@ -24,8 +28,8 @@ Params tile_defaults(const Tiling& tiling, const Shape& shape, int64_t q_len, co
 
 Params decode_defaults(const Tiling& tiling, const Shape& shape, int64_t q_len, const Target& target) {
   Params params = tile_defaults(tiling, shape, q_len, target);
-  // A portable block is a single wave.
-  params["blocks_per_unit"] = tiling.tier() == Tier::portable ? 16 : 2;
+  const int resident = tiling.resident_blocks(shape, params, target);
+  params["blocks_per_unit"] = resident <= 4 ? resident : std::min<int64_t>(next_power_of_two(resident + 1) / 2, 16);
   params["split_keys"] = kDefaultSplitKeys;
   return params;
 }
@@ -43,18 +47,25 @@ std::vector<KernelSource> decode_sources(const Tiling& tiling, const Shape& shap
                                          const Target& target) {
   const KernelSource attend = tiling.source(problem_spec(shape, !shape.deterministic), shape, params, target);
   if (shape.deterministic) return {attend};
-  return {attend,
-          {"merge_splits", "templates/attention/merge.h", "MergeSplits",
-           Spec().type("Out", shape.out_dtype).integer("kVDim", shape.v_dim), tw::kMergeThreads}};
+  Spec index;
+  index.type("Index", shape.index_dtype).flag("kSlots", shape.slots);
+  return {
+      attend,
+      {"plan_splits", "templates/attention/plan_splits.h", "PlanSplits", index, tw::kPlanThreads, tw::kPlanSharedBytes},
+      {"merge_splits", "templates/attention/merge_splits.h", "MergeSplits",
+       Spec(index).type("Out", shape.out_dtype).integer("kVDim", shape.v_dim), tw::kMergeSplitsThreads}};
 }
 
-DecodePass decode_pass(const Params& params, const DeviceInfo& device, std::span<const Function> functions) {
+DecodePass decode_pass(const Tiling& tiling, const Params& params, int64_t q_len, const DeviceInfo& device,
+                       std::span<const Function> functions) {
   const bool splits = functions.size() > 1;
-  return {.attend = functions[0],
-          .merge = splits ? functions[1] : Function{},
-          .tile_rows = params.at("tile_rows"),
+  return {.main = {&tiling, params, functions[0]},
+          .plan = splits ? functions[1] : Function{},
+          .merge = splits ? functions[2] : Function{},
+          .q_len = static_cast<int>(q_len),
           .wanted_blocks = splits ? params.at("blocks_per_unit") * device.compute_units : 0,
-          .split_keys = params.at("split_keys")};
+          .split_keys = static_cast<int>(params.at("split_keys")),
+          .always_plans = params.contains(kAlwaysPlans)};
 }
 
 // Two splits, each of which fills the pipeline.
@@ -62,90 +73,151 @@ int split_probe_keys(const Tiling& tiling, const Params& params, const Target& t
   return 2 * std::max<int>(tiling.deep_keys(params, target), kDefaultSplitKeys);
 }
 
-bool decodes_apart(const Params& params) { return params.at("decode_apart") != 0; }
+class DecodeKernel final : public Kernel {
+ public:
+  DecodeKernel(std::string_view name, const Tiling& tiling)
+      : Kernel(describe(name, tiling,
+                        {{"blocks_per_unit", {1, 2, 3, 4, 8, 16}}, {"split_keys", {64, 128, 256, 512, 1024}}})),
+        tiling_(tiling) {}
+
+  Params default_params(const Problem& problem, const DeviceInfo& device) const override {
+    const Shape shape(problem, device.target);
+    return decode_defaults(tiling_, shape, shape.decode_q_len, device.target);
+  }
+
+  std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const override {
+    return tiling_.why_unfit(Shape(problem, device.target), params, device.target);
+  }
+
+  std::vector<KernelSource> sources(const Problem& problem, const Params& params,
+                                    const DeviceInfo& device) const override {
+    return decode_sources(tiling_, Shape(problem, device.target), params, device.target);
+  }
+
+  Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const override {
+    const int keys = split_probe_keys(tiling_, params, device.target);
+    Probe probe{probe_problem(problem, device.target, static_cast<int>(params.at("tile_rows")), keys), params};
+    probe.params["split_keys"] = keys / 2;
+    probe.params[kAlwaysPlans] = 1;
+    return probe;
+  }
+
+  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
+                                 std::span<const Function> functions) const override {
+    const Shape shape(problem, device.info().target);
+    return make_gpu_launcher(device, shape, {},
+                             decode_pass(tiling_, params, shape.decode_q_len, device.info(), functions));
+  }
+
+ private:
+  const Tiling& tiling_;
+};
+
+// The most tokens of a sequence that goes through split decode; 0 for none.
+int64_t tokens_apart(const Params& params) { return params.at("decode_apart"); }
+
+int64_t default_tokens_apart(const Shape& shape, const Params& params, const DeviceInfo& device) {
+  // From about here, one block for a whole sequence would outlast the rest of the launch.
+  constexpr int64_t kLongSequence = 1024;
+  constexpr int64_t kMostTokens = 64;
+  constexpr int64_t kFewRows = 64;
+  if (shape.deterministic || shape.longest_kv() < kLongSequence) return 0;
+  const int64_t tiles = ceil_div(shape.tokens() * shape.group(), params.at("tile_rows")) * shape.kv_heads;
+  std::vector<int64_t> q_lens = shape.q_lens;
+  std::ranges::sort(q_lens);
+  const int64_t usual = std::max<int64_t>(q_lens[(q_lens.size() - 1) / 2], 1);
+  if (usual <= kMostTokens && (usual * shape.group() <= kFewRows || tiles < device.compute_units)) {
+    return next_power_of_two(usual);
+  }
+  return shape.sequences() > 1 ? 1 : 0;
+}
+
+class UnifiedKernel final : public Kernel {
+ public:
+  UnifiedKernel(std::string_view name, const Tiling& tiling, const Tiling& decode_tiling)
+      : Kernel(describe(name, tiling, {{"decode_apart", {0, 1, 2, 4, 8, 16, 32, 64}}})),
+        tiling_(tiling),
+        decode_tiling_(decode_tiling) {}
+
+  Params default_params(const Problem& problem, const DeviceInfo& device) const override {
+    const Shape shape(problem, device.target);
+    Params params = tile_defaults(tiling_, shape, shape.longest_query(), device.target);
+    params["decode_apart"] = default_tokens_apart(shape, params, device);
+    return params;
+  }
+
+  std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const override {
+    const Shape shape(problem, device.target);
+    if (shape.deterministic && tokens_apart(params) != 0) return "deterministic mode has one kernel for all rows";
+    return tiling_.why_unfit(shape, params, device.target);
+  }
+
+  std::vector<KernelSource> sources(const Problem& problem, const Params& params,
+                                    const DeviceInfo& device) const override {
+    const Target& target = device.target;
+    const Shape shape(problem, target);
+    std::vector<KernelSource> all;
+    if (tokens_apart(params) != 0) {
+      all = decode_sources(decode_tiling_, shape, apart_params(shape, params, target), target);
+    }
+    all.insert(all.begin(), tiling_.source(problem_spec(shape, false), shape, params, target));
+    return all;
+  }
+
+  Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const override {
+    const Target& target = device.target;
+    const Shape shape(problem, target);
+    int keys = tiling_.deep_keys(params, target);
+    int64_t rows = params.at("tile_rows");
+    if (tokens_apart(params) != 0) {
+      keys = std::max(keys, split_probe_keys(decode_tiling_, apart_params(shape, params, target), target));
+      // One sequence must be too long for the decode pass.
+      rows = std::max(rows, (tokens_apart(params) - 1) * shape.group());
+    }
+    Probe probe{probe_problem(problem, target, static_cast<int>(rows), keys), params};
+    probe.params[kAlwaysPlans] = 1;
+    return probe;
+  }
+
+  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
+                                 std::span<const Function> functions) const override {
+    const DeviceInfo& info = device.info();
+    const Shape shape(problem, info.target);
+    std::optional<DecodePass> decode;
+    if (tokens_apart(params) != 0) {
+      decode = decode_pass(decode_tiling_, apart_params(shape, params, info.target), tokens_apart(params), info,
+                           functions.subspan(1));
+      decode->always_plans = params.contains(kAlwaysPlans);
+    }
+    return make_gpu_launcher(device, shape, Pass{&tiling_, params, functions[0]}, decode);
+  }
+
+ private:
+  Params apart_params(const Shape& shape, const Params& params, const Target& target) const {
+    return decode_defaults(decode_tiling_, shape, tokens_apart(params), target);
+  }
+
+  const Tiling& tiling_;
+  const Tiling& decode_tiling_;
+};
 
 }  // namespace
 
-DecodeKernel::DecodeKernel(std::string_view name, const Tiling& tiling)
-    : Kernel(
-          describe(name, tiling, {{"blocks_per_unit", {1, 2, 4, 8, 16}}, {"split_keys", {64, 128, 256, 512, 1024}}})),
-      tiling_(tiling) {}
-
-Params DecodeKernel::default_params(const Problem& problem, const DeviceInfo& device) const {
-  const Shape shape(problem, device.target);
-  return decode_defaults(tiling_, shape, shape.decode_q_len, device.target);
+std::unique_ptr<Kernel> decode_kernel(std::string_view name, const Tiling& tiling) {
+  return std::make_unique<DecodeKernel>(name, tiling);
 }
 
-std::optional<std::string> DecodeKernel::why_unfit(const Problem& problem, const Params& params,
-                                                   const DeviceInfo& device) const {
-  return tiling_.why_unfit(Shape(problem, device.target), params, device.target);
+std::unique_ptr<Kernel> unified_kernel(std::string_view name, const Tiling& tiling, const Tiling& decode_tiling) {
+  return std::make_unique<UnifiedKernel>(name, tiling, decode_tiling);
 }
 
-std::vector<KernelSource> DecodeKernel::sources(const Problem& problem, const Params& params,
-                                                const DeviceInfo& device) const {
-  return decode_sources(tiling_, Shape(problem, device.target), params, device.target);
-}
-
-Probe DecodeKernel::probe(const Problem& problem, const Params& params, const DeviceInfo& device) const {
-  const int keys = split_probe_keys(tiling_, params, device.target);
-  Probe probe{probe_problem(problem, device.target, static_cast<int>(params.at("tile_rows")), keys), params};
-  probe.params["split_keys"] = keys / 2;
-  probe.params["blocks_per_unit"] = 16;
-  return probe;
-}
-
-std::unique_ptr<Launcher> DecodeKernel::bind(const Problem& problem, const Params& params, Device& device,
-                                             std::span<const Function> functions) const {
-  const DeviceInfo& info = device.info();
-  return make_gpu_launcher(device, Shape(problem, info.target), {}, decode_pass(params, info, functions));
-}
-
-UnifiedKernel::UnifiedKernel(std::string_view name, const Tiling& tiling)
-    : Kernel(describe(name, tiling, {{"decode_apart", {0, 1}}})), tiling_(tiling) {}
-
-Params UnifiedKernel::default_params(const Problem& problem, const DeviceInfo& device) const {
-  // From about here, one block for a whole sequence would outlast the rest of the launch.
-  constexpr int64_t kLongSequence = 1024;
-  const Shape shape(problem, device.target);
-  Params params = tile_defaults(tiling_, shape, shape.longest_query(), device.target);
-  const bool may_decode = shape.sequences() > 1 || shape.tokens() == 1;
-  params["decode_apart"] = !shape.deterministic && may_decode && shape.longest_kv() >= kLongSequence ? 1 : 0;
-  return params;
-}
-
-std::optional<std::string> UnifiedKernel::why_unfit(const Problem& problem, const Params& params,
-                                                    const DeviceInfo& device) const {
-  const Shape shape(problem, device.target);
-  if (shape.deterministic && decodes_apart(params)) return "deterministic mode has one kernel for all rows";
-  return tiling_.why_unfit(shape, params, device.target);
-}
-
-std::vector<KernelSource> UnifiedKernel::sources(const Problem& problem, const Params& params,
-                                                 const DeviceInfo& device) const {
-  const Target& target = device.target;
-  const Shape shape(problem, target);
-  std::vector<KernelSource> all;
-  if (decodes_apart(params)) all = decode_sources(tiling_, shape, decode_defaults(tiling_, shape, 1, target), target);
-  all.insert(all.begin(), tiling_.source(problem_spec(shape, false), shape, params, target));
+std::vector<const Kernel*> with_simd_kernel(std::span<const std::unique_ptr<Kernel>> gpu_kernels) {
+  std::vector<const Kernel*> all;
+  for (const auto& kernel : gpu_kernels) all.push_back(kernel.get());
+  all.push_back(&simd_kernel());
   return all;
-}
-
-Probe UnifiedKernel::probe(const Problem& problem, const Params& params, const DeviceInfo& device) const {
-  const Target& target = device.target;
-  const int keys =
-      decodes_apart(params) ? split_probe_keys(tiling_, params, target) : tiling_.deep_keys(params, target);
-  return {probe_problem(problem, target, static_cast<int>(params.at("tile_rows")), keys), params};
-}
-
-std::unique_ptr<Launcher> UnifiedKernel::bind(const Problem& problem, const Params& params, Device& device,
-                                              std::span<const Function> functions) const {
-  const DeviceInfo& info = device.info();
-  const Shape shape(problem, info.target);
-  std::optional<DecodePass> decode;
-  if (decodes_apart(params)) {
-    decode = decode_pass(decode_defaults(tiling_, shape, 1, info.target), info, functions.subspan(1));
-  }
-  return make_gpu_launcher(device, shape, RaggedPass{functions[0], static_cast<int>(params.at("tile_rows"))}, decode);
 }
 
 }  // namespace tilewright::attention

@@ -5,40 +5,14 @@
 
 namespace tilewright::attention {
 
-// `decode`: one launch, in which a small batch splits its keys among blocks, and then one that merges the splits.
-class DecodeKernel final : public Kernel {
- public:
-  DecodeKernel(std::string_view name, const Tiling& tiling);
+// `decode`: long sequences split their keys among blocks, and a last launch merges the splits.
+std::unique_ptr<Kernel> decode_kernel(std::string_view name, const Tiling& tiling);
 
-  Params default_params(const Problem& problem, const DeviceInfo& device) const override;
-  std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
-                                       const DeviceInfo& device) const override;
-  std::vector<KernelSource> sources(const Problem& problem, const Params& params,
-                                    const DeviceInfo& device) const override;
-  Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const override;
-  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
-                                 std::span<const Function> functions) const override;
+// `attention`: one launch for a mixed batch; or, with `decode_apart`, its short sequences as in `decode`, on the
+// defaults of `decode_tiling`.
+std::unique_ptr<Kernel> unified_kernel(std::string_view name, const Tiling& tiling, const Tiling& decode_tiling);
 
- private:
-  const Tiling& tiling_;
-};
-
-// `attention`: one launch for a mixed batch; or, with `decode_apart`, its sequences of one token as in DecodeKernel.
-class UnifiedKernel final : public Kernel {
- public:
-  UnifiedKernel(std::string_view name, const Tiling& tiling);
-
-  Params default_params(const Problem& problem, const DeviceInfo& device) const override;
-  std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
-                                       const DeviceInfo& device) const override;
-  std::vector<KernelSource> sources(const Problem& problem, const Params& params,
-                                    const DeviceInfo& device) const override;
-  Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const override;
-  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
-                                 std::span<const Function> functions) const override;
-
- private:
-  const Tiling& tiling_;
-};
+// An op's whole list of kernels.
+std::vector<const Kernel*> with_simd_kernel(std::span<const std::unique_ptr<Kernel>> gpu_kernels);
 
 }  // namespace tilewright::attention

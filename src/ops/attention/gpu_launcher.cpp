@@ -5,69 +5,102 @@
 
 #include "core/arithmetic.h"
 #include "ops/attention/operands.h"
+#include "ops/attention/split_policy.h"
 
 namespace tilewright::attention {
 namespace {
-
-constexpr int64_t kMostSplits = 256;
 
 tw::CacheView cache_view(const Tensor& tensor) {
   const int element = size_of(tensor.dtype);
   return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element, tensor.strides[2] * element};
 }
 
+int tile_rows_of(const Pass& pass) { return static_cast<int>(pass.params.at("tile_rows")); }
+
 class GpuLauncher final : public Launcher {
  public:
-  GpuLauncher(Device& device, Shape shape, std::optional<RaggedPass> ragged, std::optional<DecodePass> decode)
+  GpuLauncher(Device& device, Shape shape, std::optional<Pass> ragged, std::optional<DecodePass> decode)
       : device_(device),
         shape_(std::move(shape)),
-        ragged_(ragged),
-        decode_(decode),
-        q_len_(std::max(shape_.decode_q_len, 1)),
+        ragged_(std::move(ragged)),
+        decode_(std::move(decode)),
+        ragged_rows_(ragged_ ? tile_rows_of(*ragged_) : 0),
+        decode_rows_(decode_ ? tile_rows_of(decode_->main) : 0),
         page_(tw::Divisor::of(shape_.page)),
         group_(tw::Divisor::of(shape_.group())) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
-    if (!decode_ || most_splits_in_all() < 2) return 0;
-    const int64_t splits_in_all = std::min(most_splits_in_all(), bounds[kSequences] * kMostSplits);
-    return partial_rows(splits_in_all) * (shape_.v_dim + 1) * sizeof(float);
+    if (!decode_) return 0;
+    size_t most = 0;
+    for (int q_len = shape_.is_decode() ? decode_->q_len : 1; q_len <= decode_->q_len; ++q_len) {
+      most = std::max(most, bytes_for(policy(q_len).largest(bounds[kSequences]), q_len));
+    }
+    return most;
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
     if (sizes[kSequences] == 0) return;
     tw::AttentionArgs args = arguments(call, sizes);
-    if (ragged_) launch_ragged(args, call);
+    const bool all_short = decode_ && args.batch.tokens <= args.batch.q_len;
+    if (ragged_ && !all_short) launch_ragged(args, call);
     if (decode_) launch_decode(args, call);
   }
 
  private:
-  int64_t decode_row_tiles() const { return ceil_div(int64_t{q_len_} * shape_.group(), decode_->tile_rows); }
-  // Sequences times splits, wherever keys are split at all.
-  int64_t most_splits_in_all() const { return decode_->wanted_blocks / (shape_.kv_heads * decode_row_tiles()); }
-  int64_t partial_rows(int64_t splits_in_all) const { return splits_in_all * q_len_ * shape_.heads; }
+  int decode_row_tiles(int q_len) const {
+    return static_cast<int>(ceil_div(int64_t{q_len} * shape_.group(), decode_rows_));
+  }
+  SplitPolicy policy(int q_len) const {
+    return {decode_->wanted_blocks, int64_t{shape_.kv_heads} * decode_row_tiles(q_len), decode_->split_keys,
+            decode_->always_plans};
+  }
+
+  // The workspace holds the plan, the partial values and their log-sum-exps, in that order.
+  int64_t partial_rows(const SplitChoice& choice, int q_len) const { return choice.partial * q_len * shape_.heads; }
+  size_t bytes_for(const SplitChoice& choice, int q_len) const {
+    return choice.planned() * sizeof(tw::Piece) + partial_rows(choice, q_len) * (shape_.v_dim + 1) * sizeof(float);
+  }
+
+  // The lengths are on the device, so the host goes by how many keys the index has room for, and the mask lets through.
+  int64_t most_keys(const tw::Batch& batch) const {
+    int64_t keys = int64_t{batch.index_entries} * (shape_.slots ? 1 : shape_.page);
+    for (const int reach : {shape_.window, shape_.chunk}) {
+      if (reach != 0) keys = std::min(keys, int64_t{reach} + batch.q_len - 1);
+    }
+    return keys;
+  }
+
+  void launch_main(const Pass& pass, const tw::AttentionArgs& args, int64_t tiles, const Call& call) const {
+    pass.tiling->launch({device_, pass.attend, shape_, pass.params, call, args, tiles * args.kv_heads});
+  }
 
   void launch_ragged(tw::AttentionArgs& args, const Call& call) const {
-    args.schedule = decode_ ? tw::kRaggedExceptSingle : tw::kRagged;
-    args.row_tiles = tw::first_ragged_tile(args.batch.sequences, args.batch.tokens, shape_.group(), ragged_->tile_rows);
-    device_.launch(ragged_->attend, int64_t{args.row_tiles} * args.kv_heads, &args, sizeof args, call.stream);
+    args.schedule = decode_ ? tw::kRaggedExceptShort : tw::kRagged;
+    args.row_tiles = tw::first_ragged_tile(args.batch.sequences, args.batch.tokens, shape_.group(), ragged_rows_);
+    launch_main(*ragged_, args, args.row_tiles, call);
   }
 
   void launch_decode(tw::AttentionArgs& args, const Call& call) const {
-    // The lengths are on the device, so the host goes by how many keys the index has room for.
-    const int64_t sequences = args.batch.sequences;
-    const int64_t room = int64_t{args.batch.index_entries} * (shape_.slots ? 1 : shape_.page);
-    const int64_t splits =
-        std::clamp<int64_t>(std::min(most_splits_in_all() / sequences, room / decode_->split_keys), 1, kMostSplits);
+    const int q_len = args.batch.q_len;
+    const SplitChoice choice = policy(q_len).choose(args.batch.sequences, most_keys(args.batch));
+    const int64_t rows = partial_rows(choice, q_len);
+    auto* plan = static_cast<tw::Piece*>(call.workspace);
+    auto* values = reinterpret_cast<float*>(plan + choice.planned());
     args.schedule = tw::kUniform;
-    args.row_tiles = static_cast<int>(decode_row_tiles());
-    if (splits > 1) {
-      auto* values = static_cast<float*>(call.workspace);
-      args.partials = {values, values + partial_rows(sequences * splits) * shape_.v_dim, static_cast<int>(splits),
-                       static_cast<int>(decode_->split_keys)};
-    }
-    device_.launch(decode_->attend, sequences * splits * args.row_tiles * args.kv_heads, &args, sizeof args,
+    args.row_tiles = decode_row_tiles(q_len);
+    args.splits = {.plan = choice.shares != 0 ? plan : nullptr,
+                   .pieces = static_cast<int>(choice.pieces),
+                   .shares = static_cast<int>(choice.shares),
+                   .most = static_cast<int>(choice.most),
+                   .least_keys = decode_->split_keys,
+                   .values = values,
+                   .lses = values + rows * shape_.v_dim};
+    if (choice.shares != 0) device_.launch(decode_->plan, 1, &args, sizeof args, call.stream);
+    launch_main(decode_->main, args, choice.pieces * args.row_tiles, call);
+    if (rows == 0) return;
+    const int waves = tw::kMergeSplitsThreads / device_.info().target.wave_size;
+    device_.launch(decode_->merge, choice.partial * ceil_div(int64_t{q_len} * shape_.heads, waves), &args, sizeof args,
                    call.stream);
-    if (splits > 1) device_.launch(decode_->merge, partial_rows(sequences), &args, sizeof args, call.stream);
   }
 
   tw::AttentionArgs arguments(const Call& call, const Sizes& sizes) const {
@@ -85,8 +118,7 @@ class GpuLauncher final : public Launcher {
                       .index_entries = static_cast<int>(sizes[kIndexEntries]),
                       .tokens = static_cast<int>(sizes[kTokens]),
                       .sequences = static_cast<int>(sizes[kSequences]),
-                      .q_len = q_len_},
-            .partials = {.splits = 1},
+                      .q_len = decode_ ? static_cast<int>(std::min<int64_t>(decode_->q_len, sizes[kTokens])) : 0},
             .sinks = call.data<float>(kSinks),
             .alibi = call.data<float>(kAlibi),
             .k_scale = call.data<float>(kKScale),
@@ -102,17 +134,17 @@ class GpuLauncher final : public Launcher {
 
   Device& device_;
   Shape shape_;
-  std::optional<RaggedPass> ragged_;
+  std::optional<Pass> ragged_;
   std::optional<DecodePass> decode_;
-  int q_len_;
+  int ragged_rows_, decode_rows_;
   tw::Divisor page_, group_;
 };
 
 }  // namespace
 
-std::unique_ptr<Launcher> make_gpu_launcher(Device& device, const Shape& shape, std::optional<RaggedPass> ragged,
+std::unique_ptr<Launcher> make_gpu_launcher(Device& device, const Shape& shape, std::optional<Pass> ragged,
                                             std::optional<DecodePass> decode) {
-  return std::make_unique<GpuLauncher>(device, shape, ragged, decode);
+  return std::make_unique<GpuLauncher>(device, shape, std::move(ragged), std::move(decode));
 }
 
 tw::HeadView head_view(const Tensor& tensor) {

@@ -3,27 +3,29 @@
 #include <memory>
 #include <optional>
 
-#include "ops/attention/shape.h"
-#include "ops/kernel.h"
-#include "templates/attention/args.h"
+#include "ops/attention/tiling.h"
 
 namespace tilewright::attention {
 
-// Serves sequences of any number of tokens.
-struct RaggedPass {
+// A tiling's kernel, loaded.
+struct Pass {
+  const Tiling* tiling;
+  Params params;
   Function attend;
-  int tile_rows;
 };
 
-// Serves the sequences of a `decode`, or those of one token in an `attention`.
+// Serves the sequences of a `decode`, or the short ones of an `attention`.
 struct DecodePass {
-  Function attend, merge;
-  int64_t tile_rows;
-  int64_t wanted_blocks;  // keys are split until there are about this many blocks; 0 never splits
-  int64_t split_keys;     // the fewest keys that are worth a split
+  Pass main;
+  Function plan, merge;
+  int q_len;              // the most tokens in a sequence
+  int64_t wanted_blocks;  // what the card runs at once; 0 never splits keys
+  int split_keys;         // the fewest keys that are worth a split
+  bool always_plans;
 };
 
-std::unique_ptr<Launcher> make_gpu_launcher(Device& device, const Shape& shape, std::optional<RaggedPass> ragged,
+// `ragged` serves sequences of any number of tokens, except those that `decode` does.
+std::unique_ptr<Launcher> make_gpu_launcher(Device& device, const Shape& shape, std::optional<Pass> ragged,
                                             std::optional<DecodePass> decode);
 
 tw::HeadView head_view(const Tensor& tensor);

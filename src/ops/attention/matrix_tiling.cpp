@@ -111,6 +111,10 @@ class MatrixTiling final : public Tiling {
   int deep_keys(const Params& params, const Target&) const override {
     return static_cast<int>(params.at("tile_keys") * (params.at("stages") + 1));
   }
+
+  int resident_blocks(const Shape& shape, const Params& params, const Target& target) const override {
+    return std::clamp(target.shared_bytes / layout_of(shape, params).shared_bytes(), 1, 2);
+  }
 };
 
 }  // namespace

@@ -23,6 +23,8 @@ class PortableTiling final : public Tiling {
   }
 
   int deep_keys(const Params&, const Target& target) const override { return 2 * target.wave_size; }
+  // A block is a single wave.
+  int resident_blocks(const Shape&, const Params&, const Target&) const override { return 16; }
 };
 
 }  // namespace

@@ -6,8 +6,20 @@
 
 #include "ops/attention/shape.h"
 #include "ops/kernel.h"
+#include "templates/attention/args.h"
 
 namespace tilewright::attention {
+
+// One launch of a tiling's kernel.
+struct MainLaunch {
+  Device& device;
+  const Function& function;
+  const Shape& shape;
+  const Params& params;
+  const Call& call;
+  const tw::AttentionArgs& args;
+  int64_t work_items;  // some may turn out empty
+};
 
 // An attention template with its parameters and their defaults. It serves prefill and decode alike.
 class Tiling {
@@ -25,6 +37,13 @@ class Tiling {
   virtual KernelSource source(Spec spec, const Shape& shape, const Params& params, const Target& target) const = 0;
   // Enough keys to use every stage and then one again.
   virtual int deep_keys(const Params& params, const Target& target) const = 0;
+  // How many blocks a compute unit runs at once. Decode splits its keys to give it that many work items.
+  virtual int resident_blocks(const Shape& shape, const Params& params, const Target& target) const = 0;
+  // Starts the kernel, which must serve each work item once, by making a QueryTile of it. Unless a tiling says
+  // otherwise, each item is a block. Allocates nothing and never synchronises.
+  virtual void launch(const MainLaunch& main) const {
+    main.device.launch(main.function, main.work_items, &main.args, sizeof main.args, main.call.stream);
+  }
 };
 
 const Tiling& matrix_tiling();

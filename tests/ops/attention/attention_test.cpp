@@ -211,10 +211,10 @@ TEST(MixedBatch, BothStrategiesMatchTheReference) {
   for (const auto& [device, kernel] :
        {std::pair{"emu:sm_89", "attention_matrix"}, {"emu:gfx1100", "attention_portable"}}) {
     Runtime runtime(device);
-    for (const int apart : {0, 1}) {
+    for (const int apart : {0, 1, 32}) {
       const Plan plan =
           prepare(runtime, problem, {.config = Config{kernel, {{"decode_apart", apart}}}, .largest_bucket_only = true});
-      EXPECT_EQ(plan.workspace_bytes() != 0, apart == 1);
+      EXPECT_EQ(plan.workspace_bytes() != 0, apart != 0);
       EXPECT_EQ(check_plan(plan).failure, "") << device << " " << apart;
     }
   }

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tilewright::attention {
+
+// How one launch of decode cuts its sequences into pieces; see tw::Splits.
+struct SplitChoice {
+  int64_t pieces = 0;
+  int64_t partial = 0;  // the pieces that need room for partial results
+  int64_t most = 1;     // for one sequence
+  int64_t shares = 0;   // 0 if each sequence has room for `most` pieces, and no plan is made
+
+  int64_t planned() const { return shares == 0 ? 0 : pieces; }
+};
+
+// Decides from what the host can see, which leaves out the lengths.
+struct SplitPolicy {
+  int64_t wanted_blocks;  // what the card runs at once; 0 never splits
+  int64_t piece_blocks;   // KV heads times tiles of rows
+  int64_t least_keys;
+  bool always_plans;
+
+  // For sequences of at most `most_keys` visible keys.
+  SplitChoice choose(int64_t sequences, int64_t most_keys) const;
+  // Needs as much room as any choice for up to `sequences`.
+  SplitChoice largest(int64_t sequences) const;
+};
+
+}  // namespace tilewright::attention
