@@ -31,11 +31,32 @@ struct ScaleView {
   }
 };
 
+// Up to a tile of rows that meet the same b.
+struct alignas(16) RowTile {
+  int expert, first_row, rows;
+};
+
 // Written by templates/gemm/sort_rows.h.
 struct SortedRows {
-  int* rows;         // expert by expert
-  int* starts;       // [experts + 1], into `rows`
-  int* tile_starts;  // [experts + 1], the count of row tiles before each expert's
+  RowTile* tiles;  // [row_tiles], expert by expert, and then empty ones
+  int* rows;       // expert by expert; a tile's `first_row` is a place in here
+  int* used_rows;
+};
+
+// With several splits, each part of K leaves its sums in fp32, and templates/gemm/add_splits.h adds them up.
+struct Splits {
+  int count;
+  int length;  // of each but the last, in elements; whole steps of the kernel, and whole blocks of scales
+  // The groups are the splits. Rows count as in RowTile, and with kMaskedGroups expert after expert. Rows are 16-byte
+  // aligned, and with a second b each is followed by its second row.
+  MatrixView partials;
+  int second_offset;  // in bytes
+};
+
+// A further b of the same sizes for the same a, as MoE has with gate and up. Only with kSortedGroups.
+struct SecondProduct {
+  MatrixView b, out;
+  ScaleView b_scales;
 };
 
 struct GemmArgs {
@@ -43,10 +64,20 @@ struct GemmArgs {
   ScaleView a_scales, b_scales;
   const int* row_counts;
   SortedRows sorted;
-  int m, n, k;  // with kMaskedGroups, m is the rows that each expert has room for
+  SecondProduct second;  // absent if its pointers are null
+  int m, n, k;           // with kMaskedGroups, m is the rows that each expert has room for
+  int rows_per_input;    // with kSortedGroups, row r of out comes from row r / rows_per_input of a
+
+  // The rest is filled in by gemm::Product.
   int experts;
-  int row_tiles;       // in the grid; those past the last expert's have nothing to do
-  int rows_per_input;  // with kSortedGroups, row r of out comes from row r / rows_per_input of a
+  int row_tiles;     // those past the last expert's have nothing to do
+  int column_tiles;  // of one b
+  int chiplets;
+  Splits splits;
+
+  constexpr int products() const { return second.b.data == nullptr ? 1 : 2; }
+  // How many OutputTiles there are.
+  constexpr int64 work_count() const { return int64{row_tiles} * column_tiles * products() * splits.count; }
 };
 
 struct SortRowsArgs {
@@ -55,9 +86,20 @@ struct SortRowsArgs {
   SortedRows sorted;
   int rows, ids_per_run;
   int first_expert, experts;  // rows with any other id are left out
+  int tile_rows, row_tiles;
 };
 
-constexpr int sort_rows_shared_bytes(int most_experts) { return 2 * most_experts * static_cast<int>(sizeof(int)); }
+constexpr int kSortThreads = 256;
+
+// A counter for each expert, and two totals for each wave.
+constexpr int sort_rows_shared_bytes(int most_experts) {
+  return (most_experts + 2 * kSortThreads / 32) * static_cast<int>(sizeof(int));
+}
+
+constexpr int kAddSplitsThreads = 64;
+constexpr int kAddSplitsRun = 4;
+
+constexpr int add_splits_blocks_per_row(int columns) { return ceil_div(columns, kAddSplitsThreads * kAddSplitsRun); }
 
 constexpr int gemm_stage_bytes(int tile_m, int tile_n, int tile_k_bytes) {
   return (tile_m + tile_n) * tile_pitch(tile_k_bytes);

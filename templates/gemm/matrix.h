@@ -49,18 +49,19 @@ class GemmMatrix {
   using Args = GemmArgs;
 
   static TW_DEVICE void run(const Args& args) {
-    const Tile tile(args);
+    const Tile tile(args, work_of_block(args));
     if (tile.empty()) return;
-    Copies copies(args, tile);
+    Copies copies(tile);
     Sums sums{};
-    const int steps = ceil_div(args.k, Spec::kTileK);
+    const int steps = ceil_div(tile.end_k - tile.first_k, Spec::kTileK);
     if constexpr (kIsFp8<T>) {
       const Scales scales(args, tile);
       run_pipeline<Spec::kStages>(steps, copies, [&](int step, int stage) {
         // Each block of K has scales of its own. Its sum starts from zero, since FP8 instructions keep few bits.
         constexpr int kSpan = min(Spec::kTileK, Spec::kBlock);
-        for (int first = 0; first < Spec::kTileK && step * Spec::kTileK + first < args.k; first += kSpan) {
-          const BlockScales block_scales = scales.read((step * Spec::kTileK + first) / Spec::kBlock);
+        for (int first = 0; first < Spec::kTileK && tile.first_k + step * Spec::kTileK + first < tile.end_k;
+             first += kSpan) {
+          const BlockScales block_scales = scales.read((tile.first_k + step * Spec::kTileK + first) / Spec::kBlock);
           Sums unscaled{};
           multiply<kSpan>(unscaled, stage, first);
           add_scaled(sums, unscaled, block_scales);
@@ -69,7 +70,7 @@ class GemmMatrix {
     } else {
       run_pipeline<Spec::kStages>(steps, copies, [&](int, int stage) { multiply<Spec::kTileK>(sums, stage, 0); });
     }
-    store(args, tile, sums);
+    tile.is_split() ? store<fp32>(args, tile, sums) : store<typename Spec::Out>(args, tile, sums);
   }
 
  private:
@@ -95,13 +96,13 @@ class GemmMatrix {
 
   class Copies {
    public:
-    TW_DEVICE Copies(const Args& args, const Tile& tile) : k_(args.k) {
+    TW_DEVICE explicit Copies(const Tile& tile) : first_(tile.first_k), k_(tile.end_k) {
       a_.aim([&](int row) { return tile.a_row(row); });
       b_.aim([&](int column) { return tile.b_row(column); });
     }
     TW_DEVICE void fetch(int step, int stage) {
-      a_.fetch(a_tile(stage), step * Spec::kTileK, k_);
-      b_.fetch(b_tile(stage), step * Spec::kTileK, k_);
+      a_.fetch(a_tile(stage), first_ + step * Spec::kTileK, k_);
+      b_.fetch(b_tile(stage), first_ + step * Spec::kTileK, k_);
     }
     TW_DEVICE void deposit(int stage) const {
       a_.deposit(a_tile(stage));
@@ -111,7 +112,7 @@ class GemmMatrix {
    private:
     CopyA a_;
     CopyB b_;
-    int k_;
+    int first_, k_;
   };
 
   // A fragment's 16 columns lie within one block of b's scales.
@@ -186,6 +187,7 @@ class GemmMatrix {
     }
   }
 
+  template <class Out>
   static TW_DEVICE void store(const Args& args, const Tile& tile, const Sums& sums) {
     TW_UNROLL
     for (int down = 0; down < kDown; ++down) {
@@ -195,8 +197,7 @@ class GemmMatrix {
         if (row == nullptr) continue;
         TW_UNROLL
         for (int across = 0; across < kAcross; ++across) {
-          store_fragment_row<typename Spec::Out>(row, tile.first_column + fragment_column(across), args.n,
-                                                 sums[down][across].at[i]);
+          store_fragment_row<Out>(row, tile.first_column + fragment_column(across), args.n, sums[down][across].at[i]);
         }
       }
     }

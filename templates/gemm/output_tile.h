@@ -1,75 +1,107 @@
 #pragma once
 
-#include "templates/common/search.h"
 #include "templates/gemm/args.h"
 
 namespace tw {
 
-// The part of `out` that this block computes, and where its operands lie. Rows and columns count from its corner.
+// A card with chiplets deals blocks out to them in turn, and each has an L2 of its own. This gives each one runs of
+// adjacent work instead. The runs are short, since the work at the end of a grouped product may be empty.
+TW_DEVICE int work_of_block(const GemmArgs& args) {
+  if (args.chiplets == 1) return block_index();
+  constexpr int kRun = 32;
+  const int in_round = block_index() % (kRun * args.chiplets);
+  const int first = block_index() - in_round;
+  const int count = min(kRun * args.chiplets, static_cast<int>(args.work_count()) - first);
+  const int chiplet = in_round % args.chiplets;
+  return first + chiplet * (count / args.chiplets) + min(chiplet, count % args.chiplets) + in_round / args.chiplets;
+}
+
+// One piece of work: a part of `out`, a range of K, and where their operands lie. The rows and columns that the methods
+// take count from its corner.
 template <int Groups, int TileM, int TileN>
 class OutputTile {
  public:
-  TW_DEVICE explicit OutputTile(const GemmArgs& args) : args_(args) {
-    // Blocks go down a band of row tiles and then across, so that those which run together share operands in L2.
+  // `work` is below args.work_count().
+  TW_DEVICE OutputTile(const GemmArgs& args, int work) : args_(args) {
+    const int across = args.column_tiles * (Groups == kSortedGroups ? args.products() : 1);
+    split_ = work / (args.row_tiles * across);
+    work -= split_ * args.row_tiles * across;
+    first_k = split_ * args.splits.length;
+    end_k = min(first_k + args.splits.length, args.k);
+
+    // Work goes down a band of row tiles and then across, so that what runs together shares operands in L2.
     constexpr int kBand = 8;
-    const int64 band_blocks = int64{kBand} * ceil_div(args.n, TileN);
-    const int band = band_blocks > block_index() ? 0 : block_index() / static_cast<int>(band_blocks);
-    const int in_band = static_cast<int>(block_index() - band * band_blocks);
-    const int height = min(kBand, args.row_tiles - band * kBand);
-    first_column = in_band / height * TileN;
-    find_rows(band * kBand + in_band % height);
+    const int band_start = work / across / kBand * kBand;
+    const int in_band = work - band_start * across;
+    const int height = min(kBand, args.row_tiles - band_start);
+    const int column_tile = in_band / height;
+    second = Groups == kSortedGroups && column_tile >= args.column_tiles;
+    first_column = (second ? column_tile - args.column_tiles : column_tile) * TileN;
+    find_rows(band_start + in_band % height);
   }
 
   TW_DEVICE bool empty() const { return rows <= 0; }
+  // If so, out_row is a row of fp32 in the workspace.
+  TW_DEVICE bool is_split() const { return args_.splits.count > 1; }
 
-  // These are null outside the matrix.
-  TW_DEVICE const char* a_row(int row) const { return row < rows ? args_.a.row(expert_, input_row(row)) : nullptr; }
-  TW_DEVICE const char* b_row(int column) const {
-    return first_column + column < args_.n ? args_.b.row(expert_, first_column + column) : nullptr;
-  }
-  TW_DEVICE char* out_row(int row) const { return row < rows ? args_.out.row(expert_, output_row(row)) : nullptr; }
-
-  // The scales of the first block of K. Outside the matrix they are the edge's, whose products are never stored.
-  TW_DEVICE const float* a_scales(int row) const {
-    return args_.a_scales.at(expert_, input_row(min(row, rows - 1)), 0);
-  }
-  TW_DEVICE const float* b_scales(int column, int block) const {
-    return args_.b_scales.at(expert_, min(first_column + column, args_.n - 1) / block, 0);
-  }
-
-  int rows = 0;
-  int first_column = 0;
-
- private:
-  TW_DEVICE void find_rows(int row_tile) {
-    int end = args_.m;
-    if constexpr (Groups == kOneGroup) {
-      first_row_ = row_tile * TileM;
-    } else if constexpr (Groups == kMaskedGroups) {
-      const int tiles_each = ceil_div(args_.m, TileM);
-      expert_ = row_tile / tiles_each;
-      first_row_ = row_tile % tiles_each * TileM;
-      end = min(max(args_.row_counts[expert_], 0), end);
-    } else {
-      const SortedRows& sorted = args_.sorted;
-      expert_ = find_segment(args_.experts, row_tile, [&](int expert) { return sorted.tile_starts[expert]; });
-      if (row_tile >= sorted.tile_starts[expert_ + 1]) return;
-      first_row_ = sorted.starts[expert_] + (row_tile - sorted.tile_starts[expert_]) * TileM;
-      end = sorted.starts[expert_ + 1];
-    }
-    rows = min(end - first_row_, TileM);
-  }
-
-  TW_DEVICE int output_row(int row) const {
-    return Groups == kSortedGroups ? args_.sorted.rows[first_row_ + row] : first_row_ + row;
-  }
+  // The row of a, and of its scales, that a real row of the tile comes from.
   TW_DEVICE int input_row(int row) const {
     return Groups == kSortedGroups ? output_row(row) / args_.rows_per_input : output_row(row);
   }
 
+  // These are null outside the matrix. They point at the start of the row, whatever the range of K.
+  TW_DEVICE const char* a_row(int row) const { return row < rows ? args_.a.row(expert, input_row(row)) : nullptr; }
+  TW_DEVICE const char* b_row(int column) const {
+    const MatrixView b = second ? MatrixView(args_.second.b) : MatrixView(args_.b);
+    return first_column + column < args_.n ? b.row(expert, first_column + column) : nullptr;
+  }
+  TW_DEVICE char* out_row(int row) const {
+    if (row >= rows) return nullptr;
+    if (is_split()) {
+      const int first = Groups == kMaskedGroups ? expert * args_.m + first_row : first_row;
+      return args_.splits.partials.row(split_, first + row) + (second ? args_.splits.second_offset : 0);
+    }
+    return (second ? MatrixView(args_.second.out) : MatrixView(args_.out)).row(expert, output_row(row));
+  }
+
+  // The scales of block 0 of K. Outside the matrix they are the edge's, whose products are never stored.
+  TW_DEVICE const float* a_scales(int row) const { return args_.a_scales.at(expert, input_row(min(row, rows - 1)), 0); }
+  TW_DEVICE const float* b_scales(int column, int block) const {
+    const ScaleView scales = second ? ScaleView(args_.second.b_scales) : ScaleView(args_.b_scales);
+    return scales.at(expert, min(first_column + column, args_.n - 1) / block, 0);
+  }
+
+  int expert = 0;
+  int first_row = 0;  // within the expert's a if masked, and among args.sorted.rows if sorted
+  int rows = 0;
+  int first_column = 0;
+  int first_k = 0, end_k = 0;  // never empty
+  bool second = false;         // whether it belongs to args.second
+
+ private:
+  TW_DEVICE void find_rows(int row_tile) {
+    if constexpr (Groups == kOneGroup) {
+      first_row = row_tile * TileM;
+      rows = min(args_.m - first_row, TileM);
+    } else if constexpr (Groups == kMaskedGroups) {
+      const int tiles_each = ceil_div(args_.m, TileM);
+      expert = row_tile / tiles_each;
+      first_row = row_tile % tiles_each * TileM;
+      rows = min(min(max(args_.row_counts[expert], 0), args_.m) - first_row, TileM);
+    } else {
+      const RowTile& tile = args_.sorted.tiles[row_tile];
+      expert = tile.expert;
+      first_row = tile.first_row;
+      rows = tile.rows;
+    }
+  }
+
+  TW_DEVICE int output_row(int row) const {
+    return Groups == kSortedGroups ? args_.sorted.rows[first_row + row] : first_row + row;
+  }
+
   const GemmArgs& args_;
-  int expert_ = 0;
-  int first_row_ = 0;
+  int split_ = 0;
 };
 
 }  // namespace tw

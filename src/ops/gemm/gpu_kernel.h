@@ -1,10 +1,18 @@
 #pragma once
 
-#include "ops/kernel.h"
+#include "ops/gemm/product_kernel.h"
 
 namespace tilewright::gemm {
 
-const Kernel& matrix_kernel();
-const Kernel& portable_kernel();
+class GpuKernel final : public ProductKernel {
+ public:
+  using ProductKernel::ProductKernel;
+
+ private:
+  Workload workload(const Problem& problem, const Target& target) const override;
+  Problem resized(const Problem& problem, const Target& target, const Shape& sizes) const override;
+  std::unique_ptr<Launcher> launcher(const Problem& problem, const Product& product, Device& device,
+                                     std::span<const Function> other_functions) const override;
+};
 
 }  // namespace tilewright::gemm

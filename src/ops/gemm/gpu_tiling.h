@@ -4,41 +4,48 @@
 #include <string>
 #include <string_view>
 
-#include "ops/gemm/shape.h"
+#include "ops/gemm/workload.h"
 #include "ops/kernel.h"
-#include "templates/gemm/args.h"
 
 namespace tilewright::gemm {
 
 // A GEMM template with its parameters and its cost model. `gemm`, `grouped_gemm` and `moe` build their kernels on it.
+//
+// A template that honours OutputTile's range of K gets split-K by listing SplitRule::parameter().
 class GpuTiling {
  public:
   struct Tile {
     int rows, columns;
-    int depth;  // elements of K that take every stage once
+    int step;  // elements of K in one stage
+    int stages;
+  };
 
-    int64_t blocks(const tw::GemmArgs& args) const { return args.row_tiles * ceil_div(args.n, columns); }
+  // The main kernel, loaded. `moe` launches it with two pairs of N and K, so sizes come from the arguments.
+  struct Loaded {
+    Device& device;
+    Function function;
+    Workload workload;
+    Params params;
+    Tile tile;
   };
 
   virtual ~GpuTiling() = default;
 
   virtual Kernel::Description describe(std::string_view kernel_name) const = 0;
-  // For `groups` products of this shape in one launch.
-  virtual Params default_params(const Shape& shape, int64_t groups, const DeviceInfo& device) const = 0;
-  virtual std::optional<std::string> why_unfit(const Shape& shape, const Params& params,
-                                               const Target& target) const = 0;
-  virtual KernelSource source(const Shape& shape, tw::Grouping grouping, const Params& params,
-                              const Target& target) const = 0;
+  virtual Params default_params(const Workload& workload, const DeviceInfo& device) const = 0;
+  virtual std::optional<double> estimated_cost(const Workload&, const Params&, const DeviceInfo&) const { return {}; }
+  virtual std::optional<std::string> why_unfit(const Workload&, const Params&, const Target&) const { return {}; }
+  virtual KernelSource source(const Workload& workload, const Params& params, const Target& target) const = 0;
   virtual Tile tile(const Params& params, const Target& target) const = 0;
 
-  // Sizes that reach every path: several tiles each way, several blocks of scales, and ragged edges.
-  Shape probe_shape(Shape shape, const Params& params, const Target& target) const;
+  // If not, a SecondProduct gets a launch of its own.
+  virtual bool takes_second_product() const { return false; }
+  // `args` is complete, the number of experts included. By default, there is a block for each piece of work.
+  virtual void launch(const Loaded& kernel, const tw::GemmArgs& args, Stream stream) const;
 
  protected:
   // The constants that every GEMM template takes.
-  static Spec common_spec(const Shape& shape, tw::Grouping grouping);
-  // The M to choose defaults for. In deterministic mode they must not depend on the real one.
-  static int64_t typical_rows(const Shape& shape);
+  static Spec common_spec(const Workload& workload);
 };
 
 const GpuTiling& matrix_tiling();

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/gemm/gpu_tiling.h"
+#include "ops/gemm/split_rule.h"
 
 namespace tilewright::gemm {
 namespace {
@@ -50,14 +50,17 @@ class MatrixTiling final : public GpuTiling {
              {"tile_k", {32, 64, 128, 256}},
              {"waves_m", {1, 2, 4}},
              {"waves_n", {1, 2, 4, 8}},
-             {"stages", {1, 2, 3, 4, 5}}}};
+             {"stages", {1, 2, 3, 4, 5}},
+             SplitRule::parameter()}};
   }
 
-  Params default_params(const Shape& shape, int64_t groups, const DeviceInfo& device) const override {
+  Params default_params(const Workload& workload, const DeviceInfo& device) const override {
+    const Shape& shape = workload.shape;
     // Narrow loads take many registers and much code, which the largest tile has no room for.
     const auto* end = kDefaultLayouts.end() - (shape.align < kFullAlignment ? 1 : 0);
     Layout layout = *std::ranges::min_element(kDefaultLayouts.begin(), end, {}, [&](const Layout& each) {
-      return estimated_cycles(each, typical_rows(shape), shape, shape.deterministic ? 1 : groups, device.compute_units);
+      return estimated_cycles(each, workload.typical_rows(), shape, shape.deterministic ? 1 : workload.active_experts,
+                              device.compute_units);
     });
     // Small tiles wait on memory, so they keep more of it in flight.
     const int row_bytes = layout.tile_m <= 32 && shape.align == kFullAlignment ? 256 : 128;
@@ -67,10 +70,14 @@ class MatrixTiling final : public GpuTiling {
     const bool asynchronous = device.target.matrix_unit == MatrixUnit::mma_sync && shape.align == kFullAlignment;
     const int fitting = device.target.shared_bytes / 2 / layout.stage_bytes(shape.dtype);
     layout.stages = asynchronous ? std::clamp(fitting, 2, 4) : std::clamp(fitting, 1, 2);
-    return layout.params();
+    Params params = layout.params();
+    params["blocks_per_unit"] = layout.tile_m <= 32 && !shape.deterministic ? 1 : 0;
+    return params;
   }
 
-  std::optional<std::string> why_unfit(const Shape& shape, const Params& params, const Target& target) const override {
+  std::optional<std::string> why_unfit(const Workload& workload, const Params& params,
+                                       const Target& target) const override {
+    const Shape& shape = workload.shape;
     const Layout layout = Layout::from(params);
     if (layout.tile_m < layout.waves_m * tw::kFragment || layout.tile_n < layout.waves_n * tw::kFragment) {
       return fmt::format("a wave needs at least {0} by {0} outputs", tw::kFragment);
@@ -86,20 +93,21 @@ class MatrixTiling final : public GpuTiling {
     return std::nullopt;
   }
 
-  KernelSource source(const Shape& shape, tw::Grouping grouping, const Params& params,
-                      const Target& target) const override {
+  KernelSource source(const Workload& workload, const Params& params, const Target& target) const override {
     const Layout layout = Layout::from(params);
-    Spec spec = common_spec(shape, grouping);
+    Spec spec = common_spec(workload);
     spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).integer("kTileK", layout.tile_k);
     spec.integer("kWavesM", layout.waves_m).integer("kWavesN", layout.waves_n).integer("kStages", layout.stages);
     return {"gemm_matrix", "templates/gemm/matrix.h", "GemmMatrix",
-            spec,          layout.threads(target),    layout.stages * layout.stage_bytes(shape.dtype)};
+            spec,          layout.threads(target),    layout.stages * layout.stage_bytes(workload.shape.dtype)};
   }
 
   Tile tile(const Params& params, const Target&) const override {
     const Layout layout = Layout::from(params);
-    return {layout.tile_m, layout.tile_n, layout.tile_k * layout.stages};
+    return {layout.tile_m, layout.tile_n, layout.tile_k, layout.stages};
   }
+
+  bool takes_second_product() const override { return true; }
 };
 
 }  // namespace

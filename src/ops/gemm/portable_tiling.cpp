@@ -10,16 +10,15 @@ class PortableTiling final : public GpuTiling {
         kernel_name, Tier::portable, 1, {{"rows", {1, 2, 4, 8}}, {"columns", {1, 2, 4, 8}}, {"waves", {1, 2, 4, 8}}}};
   }
 
-  Params default_params(const Shape& shape, int64_t, const DeviceInfo&) const override {
-    const bool few_rows = typical_rows(shape) <= 2;
+  Params default_params(const Workload& workload, const DeviceInfo&) const override {
+    const bool few_rows = workload.typical_rows() <= 2;
     return {{"rows", few_rows ? 2 : 8}, {"columns", few_rows ? 2 : 4}, {"waves", 4}};
   }
 
-  std::optional<std::string> why_unfit(const Shape&, const Params&, const Target&) const override { return {}; }
+  bool takes_second_product() const override { return true; }
 
-  KernelSource source(const Shape& shape, tw::Grouping grouping, const Params& params,
-                      const Target& target) const override {
-    Spec spec = common_spec(shape, grouping);
+  KernelSource source(const Workload& workload, const Params& params, const Target& target) const override {
+    Spec spec = common_spec(workload);
     spec.integer("kRows", params.at("rows")).integer("kColumns", params.at("columns"));
     return {"gemm_portable", "templates/gemm/portable.h", "GemmPortable", spec,
             static_cast<int>(params.at("waves")) * target.wave_size};
@@ -28,7 +27,7 @@ class PortableTiling final : public GpuTiling {
   Tile tile(const Params& params, const Target& target) const override {
     constexpr int kElementsPerLane = 8;
     return {static_cast<int>(params.at("rows")), static_cast<int>(params.at("columns") * params.at("waves")),
-            kElementsPerLane * target.wave_size};
+            kElementsPerLane * target.wave_size, 1};
   }
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/gemm/matrices.h"
-#include "ops/gemm/sorted_product.h"
 #include "ops/moe/operands.h"
 #include "ops/moe/scratch.h"
 #include "templates/moe/args.h"
@@ -11,12 +10,11 @@
 namespace tilewright::moe {
 namespace {
 
-using gemm::GpuTiling;
 using gemm::matrix_view;
-using gemm::SortedProduct;
+using gemm::scale_view;
 
-// Places among the sources. The last is there only with FP8.
-enum Step : size_t { kRoute = SortedProduct::kSources, kActivate, kSum, kQuantize };
+// Places among the other sources. The last is there only with FP8.
+enum Step : size_t { kRoute, kActivate, kSum, kQuantize };
 
 std::vector<KernelSource> row_sources(const Shape& shape, const Target& target) {
   const auto along_rows = [](const char* entry, const char* class_name, const Spec& spec) {
@@ -39,37 +37,37 @@ std::vector<KernelSource> row_sources(const Shape& shape, const Target& target) 
   return sources;
 }
 
+// `out` has a row for each pair, and `a` one for each pair or for each token.
+tw::GemmArgs args_of(const Tensor& a, const Tensor& a_scales, const Tensor& b, const Tensor* b_scales,
+                     const Tensor& out) {
+  return {.a = matrix_view(a),
+          .b = matrix_view(b),
+          .out = matrix_view(out),
+          .a_scales = scale_view(&a_scales),
+          .b_scales = scale_view(b_scales),
+          .m = static_cast<int>(out.shape[0]),
+          .n = static_cast<int>(out.shape[1]),
+          .k = static_cast<int>(a.shape[1]),
+          .rows_per_input = static_cast<int>(out.shape[0] / a.shape[0])};
+}
+
 class GpuLauncher final : public Launcher {
  public:
-  GpuLauncher(Device& device, std::span<const Function> functions, const Shape& shape, GpuTiling::Tile tile)
-      : device_(device),
-        functions_(functions.begin(), functions.end()),
-        shape_(shape),
-        product_(device, functions, tile, shape.first_expert, shape.local_experts) {}
+  GpuLauncher(Device& device, std::span<const Function> functions, const Shape& shape, const gemm::Product& product)
+      : device_(device), functions_(functions.begin(), functions.end()), shape_(shape), product_(product) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
-    return Scratch(shape_, bounds[kTokens], nullptr).bytes + product_.workspace_bytes(bounds[kTokens] * shape_.top_k);
+    const int64_t pairs = bounds[kTokens] * shape_.top_k;
+    return Scratch(shape_, bounds[kTokens], nullptr).bytes +
+           std::max(product_.workspace_bytes(pairs), product_.workspace_bytes(pairs, shape_.hidden, shape_.inter, 1));
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
     const int64_t tokens = sizes[kTokens];
     const Scratch scratch(shape_, tokens, call.workspace);
+    void* workspace = static_cast<std::byte*>(call.workspace) + scratch.bytes;
     const tw::Routing routing = route(call, tokens);
-    const tw::SortedRows sorted =
-        product_.sort(call[kExpertIds], static_cast<std::byte*>(call.workspace) + scratch.bytes, call.stream);
-    const auto multiply = [&](const Tensor& a, const Tensor& a_scales, int b, int b_scales, const Tensor& out) {
-      product_.multiply({.a = matrix_view(a),
-                         .b = matrix_view(call[b]),
-                         .out = matrix_view(out),
-                         .a_scales = gemm::scale_view(&a_scales),
-                         .b_scales = gemm::scale_view(call.operands[b_scales]),
-                         .sorted = sorted,
-                         .m = static_cast<int>(out.shape[0]),
-                         .n = static_cast<int>(out.shape[1]),
-                         .k = static_cast<int>(a.shape[1]),
-                         .rows_per_input = static_cast<int>(out.shape[0] / a.shape[0])},
-                        call.stream);
-    };
+    product_.sort(call[kExpertIds], shape_.first_expert, workspace, call.stream);
 
     const Tensor& x = shape_.up.scaled() ? scratch.x_codes : call[kX];
     if (shape_.up.scaled()) {
@@ -77,12 +75,15 @@ class GpuLauncher final : public Launcher {
                 tw::MoeOperandArgs{
                     matrix_view(call[kX]), {}, matrix_view(x), scratch.x_scales.as<float>(), routing, shape_.hidden});
     }
-    multiply(x, scratch.x_scales, kGate, kGateScales, scratch.gates);
-    multiply(x, scratch.x_scales, kUp, kUpScales, scratch.ups);
+    tw::GemmArgs gate_and_up = args_of(x, scratch.x_scales, call[kGate], call.operands[kGateScales], scratch.gates);
+    gate_and_up.second = {matrix_view(call[kUp]), matrix_view(scratch.ups), scale_view(call.operands[kUpScales])};
+    product_.multiply(gate_and_up, workspace, call.stream);
     run_along(scratch.activations, kActivate, call,
               tw::MoeOperandArgs{matrix_view(scratch.ups), matrix_view(scratch.gates), matrix_view(scratch.activations),
                                  scratch.activation_scales.as<float>(), routing, shape_.inter});
-    multiply(scratch.activations, scratch.activation_scales, kDown, kDownScales, scratch.results);
+    product_.multiply(args_of(scratch.activations, scratch.activation_scales, call[kDown], call.operands[kDownScales],
+                              scratch.results),
+                      workspace, call.stream);
     run_along(call[kOut], kSum, call,
               tw::MoeSumArgs{matrix_view(scratch.results), matrix_view(call[kOut]), routing, shape_.hidden});
   }
@@ -113,56 +114,33 @@ class GpuLauncher final : public Launcher {
   Device& device_;
   std::vector<Function> functions_;
   Shape shape_;
-  SortedProduct product_;
-};
-
-class GpuKernel final : public Kernel {
- public:
-  GpuKernel(std::string_view name, const GpuTiling& tiling) : Kernel(tiling.describe(name)), tiling_(tiling) {}
-
-  Params default_params(const Problem& problem, const DeviceInfo& device) const override {
-    const Shape shape(problem, device.target);
-    return tiling_.default_params(shape.up, std::max<int64_t>(shape.active_experts(), 1), device);
-  }
-
-  std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
-                                       const DeviceInfo& device) const override {
-    return tiling_.why_unfit(Shape(problem, device.target).up, params, device.target);
-  }
-
-  std::vector<KernelSource> sources(const Problem& problem, const Params& params,
-                                    const DeviceInfo& device) const override {
-    const Shape shape(problem, device.target);
-    std::vector<KernelSource> all = SortedProduct::sources(tiling_, shape.up, params, device.target);
-    std::ranges::move(row_sources(shape, device.target), std::back_inserter(all));
-    return all;
-  }
-
-  Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const override {
-    const gemm::Shape small = tiling_.probe_shape(Shape(problem, device.target).up, params, device.target);
-    return {probe_problem(problem, device.target, small.m, small.n, small.k), params};
-  }
-
-  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
-                                 std::span<const Function> functions) const override {
-    const Target& target = device.info().target;
-    return std::make_unique<GpuLauncher>(device, functions, Shape(problem, target), tiling_.tile(params, target));
-  }
-
- private:
-  const GpuTiling& tiling_;
+  gemm::Product product_;
 };
 
 }  // namespace
 
-const Kernel& matrix_kernel() {
-  static const GpuKernel kKernel("moe_matrix", gemm::matrix_tiling());
-  return kKernel;
+// Gate and up are two thirds of the work.
+gemm::Workload GpuKernel::workload(const Problem& problem, const Target& target) const {
+  const Shape shape(problem, target);
+  return {.shape = shape.up,
+          .grouping = tw::kSortedGroups,
+          .rows = shape.tokens * shape.top_k,
+          .experts = shape.local_experts,
+          .active_experts = std::max<int64_t>(shape.active_experts(), 1),
+          .products = 2};
 }
 
-const Kernel& portable_kernel() {
-  static const GpuKernel kKernel("moe_portable", gemm::portable_tiling());
-  return kKernel;
+Problem GpuKernel::resized(const Problem& problem, const Target& target, const gemm::Shape& sizes) const {
+  return probe_problem(problem, target, sizes.m, sizes.n, sizes.k);
+}
+
+std::vector<KernelSource> GpuKernel::other_sources(const Problem& problem, const Target& target) const {
+  return row_sources(Shape(problem, target), target);
+}
+
+std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const gemm::Product& product, Device& device,
+                                              std::span<const Function> other_functions) const {
+  return std::make_unique<GpuLauncher>(device, other_functions, Shape(problem, device.info().target), product);
 }
 
 }  // namespace tilewright::moe

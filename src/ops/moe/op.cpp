@@ -5,7 +5,7 @@
 
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
-#include "ops/gemm/sorted_product.h"
+#include "ops/gemm/workload.h"
 #include "ops/index_values.h"
 #include "ops/moe/gpu_kernel.h"
 #include "ops/moe/operands.h"
@@ -37,7 +37,8 @@ class MoeOp final : public Op {
                         size_key("local_experts", 1, "=experts", gemm::kMostExperts),
                         size_key("first_expert", 0, "0", gemm::kMostExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
-           {&matrix_kernel(), &portable_kernel(), &simd_kernel()}) {}
+           {gemm::kernel_on<GpuKernel, gemm::matrix_tiling>("moe_matrix"),
+            gemm::kernel_on<GpuKernel, gemm::portable_tiling>("moe_portable"), &simd_kernel()}) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});

@@ -1,0 +1,127 @@
+#include "ops/gemm/product.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tilewright::gemm {
+namespace {
+
+Function take_first(std::span<const Function>& functions) {
+  const Function first = functions.front();
+  functions = functions.subspan(1);
+  return first;
+}
+
+int chiplets_of(const DeviceInfo& device) {
+  const int units = device.target.chiplet_units;
+  return units == 0 ? 1 : std::max(device.compute_units / units, 1);
+}
+
+}  // namespace
+
+std::vector<KernelSource> Product::sources(const GpuTiling& tiling, const Workload& workload, const Params& params,
+                                           const Target& target) {
+  std::vector<KernelSource> sources{tiling.source(workload, params, target)};
+  if (workload.grouping == tw::kSortedGroups) {
+    sources.push_back({"sort_rows", "templates/gemm/sort_rows.h", "SortRows", Spec(), tw::kSortThreads,
+                       tw::sort_rows_shared_bytes(kMostExperts)});
+  }
+  if (SplitRule::blocks_per_unit(workload.shape, params) > 0) {
+    sources.push_back({"add_splits", "templates/gemm/add_splits.h", "AddSplits",
+                       Spec().type("Out", workload.shape.out_dtype).integer("kGrouping", workload.grouping),
+                       tw::kAddSplitsThreads});
+  }
+  return sources;
+}
+
+Product::Product(const GpuTiling& tiling, const Workload& workload, const Params& params, Device& device,
+                 std::span<const Function>& functions)
+    : tiling_(tiling),
+      main_{device, take_first(functions), workload, params, tiling.tile(params, device.info().target)},
+      splits_(workload.shape, main_.tile, SplitRule::blocks_per_unit(workload.shape, params),
+              device.info().compute_units),
+      chiplets_(chiplets_of(device.info())) {
+  if (workload.grouping == tw::kSortedGroups) sort_ = take_first(functions);
+  if (SplitRule::blocks_per_unit(workload.shape, params) > 0) add_splits_ = take_first(functions);
+}
+
+size_t Product::workspace_bytes(int64_t rows) const {
+  const Workload& own = main_.workload;
+  return workspace_bytes(rows, own.shape.n, own.shape.k, own.products);
+}
+
+size_t Product::workspace_bytes(int64_t rows, int64_t n, int64_t k, int products) const {
+  return sorted_bytes(rows) +
+         splits_.workspace_bytes(resized(rows, n, k, tiling_.takes_second_product() ? products : 1));
+}
+
+void Product::sort(const Tensor& ids, int first_expert, void* workspace, Stream stream) const {
+  const tw::SortRowsArgs args{.expert_ids = ids.as<int>(),
+                              .id_stride = ids.strides[0],
+                              .sorted = sorted_rows(ids.elements(), workspace),
+                              .rows = static_cast<int>(ids.elements()),
+                              .ids_per_run = static_cast<int>(ids.shape[ids.rank - 1]),
+                              .first_expert = first_expert,
+                              .experts = main_.workload.experts,
+                              .tile_rows = main_.tile.rows,
+                              .row_tiles = static_cast<int>(row_tiles(ids.elements()))};
+  main_.device.launch(sort_, 1, &args, sizeof args, stream);
+}
+
+void Product::multiply(tw::GemmArgs args, void* workspace, Stream stream) const {
+  if (args.products() == 2 && !tiling_.takes_second_product()) {
+    const tw::SecondProduct second = std::exchange(args.second, {});
+    launch(args, workspace, stream);
+    args.b = second.b;
+    args.b_scales = second.b_scales;
+    args.out = second.out;
+  }
+  launch(args, workspace, stream);
+}
+
+void Product::launch(tw::GemmArgs args, void* workspace, Stream stream) const {
+  const Workload workload = resized(args.m, args.n, args.k, args.products());
+  if (workload.grouping == tw::kSortedGroups) args.sorted = sorted_rows(args.m, workspace);
+  args.experts = workload.experts;
+  args.row_tiles = static_cast<int>(workload.row_tiles(main_.tile.rows));
+  args.column_tiles = static_cast<int>(ceil_div(args.n, main_.tile.columns));
+  args.chiplets = chiplets_;
+  const SplitRule::Cut cut = splits_.cut(workload);
+  args.splits = {cut.count, cut.length};
+  if (cut.count == 1) return tiling_.launch(main_, args, stream);
+
+  args.splits.second_offset = static_cast<int>(SplitRule::row_bytes(args.n));
+  const int64_t pitch = workload.products * SplitRule::row_bytes(args.n);
+  args.splits.partials = {static_cast<char*>(workspace) + sorted_bytes(args.m), workload.all_rows() * pitch, pitch};
+  tiling_.launch(main_, args, stream);
+  main_.device.launch(add_splits_, workload.all_rows() * workload.products * tw::add_splits_blocks_per_row(args.n),
+                      &args, sizeof args, stream);
+}
+
+Workload Product::resized(int64_t rows, int64_t n, int64_t k, int products) const {
+  Workload workload = main_.workload;
+  workload.rows = rows;
+  workload.shape.n = n;
+  workload.shape.k = k;
+  workload.products = products;
+  return workload;
+}
+
+int64_t Product::row_tiles(int64_t rows) const {
+  Workload workload = main_.workload;
+  workload.rows = rows;
+  return workload.row_tiles(main_.tile.rows);
+}
+
+size_t Product::sorted_bytes(int64_t rows) const {
+  if (main_.workload.grouping != tw::kSortedGroups) return 0;
+  return row_tiles(rows) * sizeof(tw::RowTile) + round_up((rows + 1) * size_of(DType::int32), kWorkspaceAlignment);
+}
+
+tw::SortedRows Product::sorted_rows(int64_t rows, void* workspace) const {
+  auto* tiles = static_cast<tw::RowTile*>(workspace);
+  int* used_rows = reinterpret_cast<int*>(tiles + row_tiles(rows));
+  return {tiles, used_rows + 1, used_rows};
+}
+
+}  // namespace tilewright::gemm

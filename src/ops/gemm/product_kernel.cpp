@@ -1,0 +1,50 @@
+#include "ops/gemm/product_kernel.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace tilewright::gemm {
+
+Params ProductKernel::default_params(const Problem& problem, const DeviceInfo& device) const {
+  return tiling_.default_params(workload(problem, device.target), device);
+}
+
+std::optional<double> ProductKernel::estimated_cost(const Problem& problem, const Params& params,
+                                                    const DeviceInfo& device) const {
+  return tiling_.estimated_cost(workload(problem, device.target), params, device);
+}
+
+std::optional<std::string> ProductKernel::why_unfit(const Problem& problem, const Params& params,
+                                                    const DeviceInfo& device) const {
+  return tiling_.why_unfit(workload(problem, device.target), params, device.target);
+}
+
+std::vector<KernelSource> ProductKernel::sources(const Problem& problem, const Params& params,
+                                                 const DeviceInfo& device) const {
+  std::vector<KernelSource> all = Product::sources(tiling_, workload(problem, device.target), params, device.target);
+  std::ranges::move(other_sources(problem, device.target), std::back_inserter(all));
+  return all;
+}
+
+// Sizes that reach every path: several tiles each way, several blocks of scales, two splits, and ragged edges.
+Probe ProductKernel::probe(const Problem& problem, const Params& params, const DeviceInfo& device) const {
+  Shape shape = workload(problem, device.target).shape;
+  const GpuTiling::Tile tile = tiling_.tile(params, device.target);
+  const int block = shape.scaled() ? shape.block : 0;
+  const int blocks_per_unit = SplitRule::blocks_per_unit(shape, params);
+  const int depth = blocks_per_unit > 0
+                        ? 2 * SplitRule(shape, tile, blocks_per_unit, device.compute_units).least_length()
+                        : std::max(tile.step * tile.stages, block);
+  shape.m = tile.rows + 3;
+  shape.n = std::max(tile.columns, block) + 19;
+  shape.k = shape.aligned(depth + 21);
+  return {resized(problem, device.target, shape), params};
+}
+
+std::unique_ptr<Launcher> ProductKernel::bind(const Problem& problem, const Params& params, Device& device,
+                                              std::span<const Function> functions) const {
+  const Product product(tiling_, workload(problem, device.info().target), params, device, functions);
+  return launcher(problem, product, device, functions);
+}
+
+}  // namespace tilewright::gemm

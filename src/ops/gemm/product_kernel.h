@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+
+#include "ops/gemm/product.h"
+
+namespace tilewright::gemm {
+
+// What the GPU kernels of `gemm`, `grouped_gemm` and `moe` share, on every tier.
+class ProductKernel : public Kernel {
+ public:
+  ProductKernel(std::string_view name, const GpuTiling& tiling) : Kernel(tiling.describe(name)), tiling_(tiling) {}
+
+  Params default_params(const Problem& problem, const DeviceInfo& device) const final;
+  std::optional<double> estimated_cost(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const final;
+  std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const final;
+  std::vector<KernelSource> sources(const Problem& problem, const Params& params, const DeviceInfo& device) const final;
+  Probe probe(const Problem& problem, const Params& params, const DeviceInfo& device) const final;
+  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
+                                 std::span<const Function> functions) const final;
+
+ private:
+  // The product that the config is chosen for.
+  virtual Workload workload(const Problem& problem, const Target& target) const = 0;
+  // The problem in which that product has about these sizes.
+  virtual Problem resized(const Problem& problem, const Target& target, const Shape& sizes) const = 0;
+  virtual std::vector<KernelSource> other_sources(const Problem&, const Target&) const { return {}; }
+  virtual std::unique_ptr<Launcher> launcher(const Problem& problem, const Product& product, Device& device,
+                                             std::span<const Function> other_functions) const = 0;
+
+  const GpuTiling& tiling_;
+};
+
+// An op's kernel on one tier, for its list of kernels.
+template <class OpKernel, const GpuTiling& (*Tiling)()>
+const Kernel* kernel_on(std::string_view name) {
+  static const OpKernel kKernel(name, Tiling());
+  return &kKernel;
+}
+
+}  // namespace tilewright::gemm

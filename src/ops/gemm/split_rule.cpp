@@ -1,0 +1,42 @@
+#include "ops/gemm/split_rule.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tilewright::gemm {
+
+ParameterSpec SplitRule::parameter() { return {"blocks_per_unit", {0, 1, 2, 4}}; }
+
+int SplitRule::blocks_per_unit(const Shape& shape, const Params& params) {
+  const auto found = params.find(parameter().name);
+  return shape.deterministic || found == params.end() ? 0 : static_cast<int>(found->second);
+}
+
+SplitRule::SplitRule(const Shape& shape, GpuTiling::Tile tile, int blocks_per_unit, int compute_units)
+    : tile_(tile),
+      most_blocks_(int64_t{blocks_per_unit} * compute_units),
+      granule_(std::lcm(tile.step, shape.scaled() ? shape.block : 1)),
+      least_length_(static_cast<int>(round_up(int64_t{tile.step} * std::max(tile.stages, 2), granule_))) {}
+
+SplitRule::Cut SplitRule::cut(const Workload& workload) const {
+  const int64_t k = workload.shape.k;
+  const int64_t tiles = workload.row_tiles(tile_.rows) * ceil_div(workload.shape.n, tile_.columns) * workload.products;
+  const int64_t wanted = std::min(most_blocks_ / std::max<int64_t>(tiles, 1), k / least_length_);
+  if (wanted <= 1) return {1, static_cast<int>(k)};
+  // Rounding the length up can leave fewer parts, but never an empty one.
+  const int64_t length = round_up(ceil_div(k, wanted), granule_);
+  return {static_cast<int>(ceil_div(k, length)), static_cast<int>(length)};
+}
+
+size_t SplitRule::workspace_bytes(const Workload& bound) const {
+  // Fewer rows make more parts, so neither limit is taken from `cut(bound)`.
+  Workload fewest = bound;
+  fewest.rows = 1;
+  const int most_parts = cut(fewest).count;
+  if (most_parts == 1) return 0;
+  const int64_t by_blocks = most_blocks_ * tile_.rows * row_bytes(tile_.columns);
+  const int64_t row = most_parts * bound.products * row_bytes(bound.shape.n);
+  return row * std::min(bound.all_rows(), ceil_div(by_blocks, row));
+}
+
+}  // namespace tilewright::gemm

@@ -1,0 +1,18 @@
+#include "ops/gemm/workload.h"
+
+#include <algorithm>
+
+namespace tilewright::gemm {
+
+int64_t Workload::typical_rows() const {
+  constexpr int64_t kDeterministicRows = 32;
+  return shape.deterministic ? kDeterministicRows : std::max<int64_t>(shape.m, 1);
+}
+
+int64_t Workload::row_tiles(int tile_rows) const {
+  if (grouping != tw::kSortedGroups) return experts * ceil_div(rows, tile_rows);
+  // At worst, every expert that can have a row has a tile of one.
+  return (rows + std::min<int64_t>(experts, rows) * (tile_rows - 1)) / tile_rows;
+}
+
+}  // namespace tilewright::gemm
