@@ -97,8 +97,8 @@ def test_with_no_rung_left_the_error_gives_each_reason(tilewright, tmp_path):
 @pytest.mark.parametrize(
     ("device", "config", "needed"),
     [
-        ("emu:sm_89", "tile_m=128,tile_n=128,tile_k=128,waves_m=2,waves_n=4,stages=4", 131072),
-        ("emu:gfx942", "tile_m=64,tile_n=64,tile_k=256,waves_m=2,waves_n=2,stages=3", 98304),
+        ("emu:sm_89", "tile_m=128,tile_n=128,tile_k=64,waves_m=2,waves_n=4,stages=4", 131072),
+        ("emu:gfx942", "tile_m=64,tile_n=64,tile_k=128,waves_m=2,waves_n=2,stages=3", 98304),
     ],
 )
 def test_a_config_that_needs_too_much_shared_memory_is_never_compiled(tilewright, device, config, needed):
