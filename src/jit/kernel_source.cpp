@@ -95,9 +95,11 @@ std::string translation_unit(const KernelSource& source, const DeviceInfo& devic
       "}}\n",
       target.wave_size, has_fp8_mma(device), source.threads, source.cluster_blocks);
   if (source.cluster_blocks > 1) text += "#define TW_HAS_CLUSTERS\n";
+  const bool is_hopper = source.header.find("hopper") != std::string::npos;
+  if (is_hopper) text += "#define TW_HOPPER\n";
   Expander expander(text);
   expander.include(primitives_of(device.platform));
-  if (source.header.find("hopper") != std::string::npos) {
+  if (is_hopper) {
     expander.include(hopper_primitives_of(device.platform));
   } else if (source.header.ends_with("matrix.h")) {
     // Matrix-tier templates name `Mma` and `Loader`, which each architecture's header defines.

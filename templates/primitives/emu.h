@@ -6,10 +6,13 @@
 #define TW_DEVICE inline __attribute__((always_inline))
 // Rolled loops compile faster, and nothing here needs its arrays in registers.
 #define TW_UNROLL
-#define TW_KERNEL(entry, ...)                                                                      \
-  extern "C" __attribute__((visibility("default"))) const tw::emu::Kernel entry = {                \
-      sizeof(tw::emu::Hooks), sizeof(__VA_ARGS__::Args),         tw::kBlockThreads, tw::kWaveSize, \
-      &tw::emu::hooks,        &tw::emu::run_thread<__VA_ARGS__>, __ehdr_start,      _end};
+#define TW_KERNEL(entry, ...)                                                               \
+  extern "C" __attribute__((visibility("default")))                                         \
+  const tw::emu::Kernel entry = {sizeof(tw::emu::Hooks), sizeof(__VA_ARGS__::Args),         \
+                                 tw::kBlockThreads,      tw::kWaveSize,                     \
+                                 tw::kClusterBlocks,     tw::emu::kIsHopper,                \
+                                 &tw::emu::hooks,        &tw::emu::run_thread<__VA_ARGS__>, \
+                                 __ehdr_start,           _end};
 
 #include "templates/common/types.h"
 #include "templates/primitives/emu_instrumentation.h"
@@ -22,6 +25,7 @@ namespace emu {
 
 template <class Body>
 __attribute__((noinline)) static void run_body(const typename Body::Args args) {
+  if constexpr (kIsHopper) hopper_hook<&HopperHooks::begin_thread>()(&args);
   Body::run(args);
 }
 

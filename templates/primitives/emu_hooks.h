@@ -23,6 +23,37 @@ struct SizedHooks {
   void (*store)(void* to, Quad value);
 };
 
+enum class WgmmaType { bf16, fp16, e4m3fn };
+
+struct HopperHooks {
+  // Where the thread's copy of the arguments lies.
+  void (*begin_thread)(const void* args);
+  // An access to a local whose address has escaped, as those of wgmma's registers do.
+  void (*touch_local)(const void* start, uint64 bytes, bool writes, Site site);
+
+  uint32 (*shuffle)(uint32 value, int source);
+  void (*wave_barrier)();
+  uint32 (*clock_ns)();
+  void (*trap)();
+  void (*set_registers)(int count, bool grows);
+  void (*cluster_barrier)();
+  void (*fence_proxy_async)();
+
+  void (*mbarrier_init)(const void* barrier, int arrivals);
+  void (*fence_mbarrier_init)();
+  void (*mbarrier_arrive)(const void* barrier, int rank, int expected_bytes);
+  void (*mbarrier_wait)(const void* barrier, int parity);
+  void (*tma_load)(const void* shared_to, const void* map, const void* barrier, Quad corner, uint32 blocks);
+
+  void (*wgmma_fence)();
+  void (*wgmma_commit)();
+  void (*wgmma_wait)(int pending);
+  void (*pin_registers)(const void* start, int bytes);
+  // `a_words` is null if A is in shared memory.
+  void (*wgmma)(WgmmaType type, float* sums, int count, uint64 a, const void* a_words, uint64 b, bool transpose_b,
+                bool accumulate);
+};
+
 // One that takes no Site is called by the kernel's own code, and uses its return address.
 struct Hooks {
   int (*thread_index)();
@@ -50,6 +81,8 @@ struct Hooks {
   void (*cp_async_wait)(int pending);
   Quad (*ldmatrix_x4)(const void* shared_row, bool transpose);
   Quad (*multiply)(MatrixOp op, Quad a, Quad b, Quad sum);
+
+  HopperHooks hopper;
 };
 
 // What the entry symbol names.
@@ -58,6 +91,8 @@ struct Kernel {
   int args_bytes;
   int threads;
   int wave_size;
+  int cluster_blocks;
+  bool is_hopper;
   Hooks* hooks;  // for the library to fill in
   void (*run_thread)(const void* args);
   // The loaded object, whose constants a thread may read.

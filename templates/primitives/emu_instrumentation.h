@@ -15,12 +15,23 @@
 
 namespace tw::emu {
 
+#ifdef TW_HOPPER
+constexpr bool kIsHopper = true;
+#else
+constexpr bool kIsHopper = false;
+#endif
+
 static Hooks hooks;
 
 // Reading the table in the kernel's own code would count as an access. As `const`, these calls leave loops.
 template <auto Member>
 TW_EMU_UNCHECKED __attribute__((const)) static auto hook() {
   return hooks.*Member;
+}
+
+template <auto Member>
+TW_EMU_UNCHECKED __attribute__((const)) static auto hopper_hook() {
+  return hooks.hopper.*Member;
 }
 
 template <int Bytes, auto Member>
@@ -31,15 +42,23 @@ TW_EMU_UNCHECKED __attribute__((const)) static auto sized_hook() {
 
 }  // namespace tw::emu
 
-#define TW_EMU_CHECK_RANGE(start, bytes, writes) \
-  if (!TW_EMU_IS_LOCAL(start)) tw::emu::hooks.check_range(start, bytes, writes, TW_EMU_SITE)
+// Only wgmma puts locals off limits.
+#define TW_EMU_CHECK(start, bytes, writes, check_memory)                  \
+  if (!TW_EMU_IS_LOCAL(start)) {                                          \
+    check_memory;                                                         \
+  } else if constexpr (tw::emu::kIsHopper) {                              \
+    tw::emu::hooks.hopper.touch_local(start, bytes, writes, TW_EMU_SITE); \
+  }
 
-#define TW_EMU_ACCESSES_OF(bytes)                                                                      \
-  TW_EMU_RUNTIME void __tsan_read##bytes(void* at) {                                                   \
-    if (!TW_EMU_IS_LOCAL(at)) tw::emu::hooks.sized[__builtin_ctz(bytes)].check_read(at, TW_EMU_SITE);  \
-  }                                                                                                    \
-  TW_EMU_RUNTIME void __tsan_write##bytes(void* at) {                                                  \
-    if (!TW_EMU_IS_LOCAL(at)) tw::emu::hooks.sized[__builtin_ctz(bytes)].check_write(at, TW_EMU_SITE); \
+#define TW_EMU_CHECK_RANGE(start, bytes, writes) \
+  TW_EMU_CHECK(start, bytes, writes, tw::emu::hooks.check_range(start, bytes, writes, TW_EMU_SITE))
+
+#define TW_EMU_ACCESSES_OF(bytes)                                                                          \
+  TW_EMU_RUNTIME void __tsan_read##bytes(void* at){                                                        \
+      TW_EMU_CHECK(at, bytes, false,                                                                       \
+                   tw::emu::hooks.sized[__builtin_ctz(bytes)].check_read(                                  \
+                       at, TW_EMU_SITE))} TW_EMU_RUNTIME void __tsan_write##bytes(void* at) {              \
+    TW_EMU_CHECK(at, bytes, true, tw::emu::hooks.sized[__builtin_ctz(bytes)].check_write(at, TW_EMU_SITE)) \
   }
 
 TW_EMU_ACCESSES_OF(1)

@@ -102,9 +102,12 @@ def tidy_command() -> Command:
 
 def template_flags(template: Path) -> list[str]:
     arch, wave_size = ("arch/mfma.h", 64) if template.name == "mfma.h" else ("arch/mma_sync.h", 32)
-    if "hopper" in str(template.relative_to(ROOT)):
+    is_hopper = "hopper" in str(template.relative_to(ROOT))
+    if is_hopper:
         arch = "primitives/emu_hopper.h"
     macros = [f'TW_TEMPLATE="{template}"', f'TW_ARCH="templates/{arch}"', f"TW_WAVE_SIZE={wave_size}"]
+    if is_hopper:
+        macros.append("TW_HOPPER")
     return ["-std=c++20", "-ffreestanding", "-nostdinc", f"-I{ROOT}", *(f"-D{macro}" for macro in macros)]
 
 

@@ -1,5 +1,5 @@
 // Lets clang-tidy see one template as the emulator compiles it (see translation_unit in src/jit/kernel_source.cpp).
-// tools/lint defines TW_TEMPLATE, TW_ARCH and TW_WAVE_SIZE.
+// tools/lint defines TW_TEMPLATE, TW_ARCH and TW_WAVE_SIZE, and TW_HOPPER where it applies.
 
 namespace tw {
 constexpr int kWaveSize = TW_WAVE_SIZE;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/arithmetic.h"
+
 namespace tilewright::emu {
 namespace {
 
@@ -35,9 +37,15 @@ BankCounter::Visits& BankCounter::visits_to(const Key& key) {
   return visits_.emplace_back(Visits{key});
 }
 
-void BankCounter::flush() {
+void BankCounter::count_without_conflicts(int64_t bytes) {
+  const int64_t cycles = ceil_div(bytes, kBanks * kBankBytes);
+  cycles_.actual += cycles;
+  cycles_.ideal += cycles;
+}
+
+void BankCounter::flush(int wave) {
   for (Visits& visits : visits_) {
-    if (visits.instructions.empty()) continue;
+    if (visits.instructions.empty() || (wave != kAllWaves && visits.key.wave != wave)) continue;
     for (const Offsets& offsets : visits.instructions) count(offsets, visits.key.bytes, visits.key.reads);
     visits.instructions.clear();
     visits.counts.fill(0);

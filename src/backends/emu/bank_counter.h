@@ -23,6 +23,8 @@ class BankCounter {
   // The offset in shared memory of each lane's access.
   using Offsets = std::array<uint32_t, kMaxWaveSize>;
 
+  static constexpr int kAllWaves = -1;
+
   void begin_launch(const Target& target);
 
   void record(int wave, int lane, Site site, uint32_t offset, int bytes, Access access) {
@@ -36,8 +38,10 @@ class BankCounter {
 
   // For an instruction that the lanes issued together.
   void count(const Offsets& offsets, int bytes, bool reads);
-  // Counts what was recorded. Call it when all threads are at a barrier, or have ended.
-  void flush();
+  // For TMA and wgmma, which take 128 bytes at a time from all the banks.
+  void count_without_conflicts(int64_t bytes);
+  // Counts what was recorded. Call it when all threads, or those of `wave`, are at a barrier or have ended.
+  void flush(int wave = kAllWaves);
   BankCycles cycles() const { return cycles_; }
 
  private:

@@ -5,8 +5,10 @@
 
 namespace tilewright::emu {
 
-void BlockMemory::begin_launch(const Launch& launch) {
+void BlockMemory::begin_launch(const Launch& launch, Clocks* clocks, int first_fiber) {
   launch_ = &launch;
+  clocks_ = clocks;
+  first_fiber_ = first_fiber;
   wave_shift_ = std::countr_zero(static_cast<unsigned>(launch.target.wave_size));
   shared_.begin_launch(launch.shared_bytes, launch.object.kernel().image_begin);
   banks_.begin_launch(launch.target);
@@ -18,11 +20,13 @@ void BlockMemory::begin_block(uint32_t block) {
   block_ = block;
   barriers_ = 0;
   shared_.begin_block();
+  if (clocks_ != nullptr) ordered_.begin_block(*clocks_, launch_->shared_bytes, first_fiber_);
 }
 
 void BlockMemory::pass_barrier() {
   ++barriers_;
   shared_.pass_barrier();
+  if (clocks_ != nullptr) clocks_->synchronise(first_fiber_, launch_->object.kernel().threads);
   banks_.flush();
 }
 
@@ -30,7 +34,7 @@ void BlockMemory::pass_barrier() {
 void BlockMemory::end_block() {
   banks_.flush();
   for (Copies& copies : copies_) {
-    for (const Copy& copy : copies.in_flight) shared_.complete_copy(copy.offset, copy.bytes, 0);
+    for (const Copy& copy : copies.in_flight) complete_copy(copy, 0);
     copies.in_flight.clear();
   }
 }
@@ -52,7 +56,9 @@ void BlockMemory::check_range(int thread, const void* start, size_t bytes, Acces
 void BlockMemory::check_atomic(int thread, const int* counter, Site site) {
   check_alignment(counter, sizeof(int), Access::atomic);
   if (!shared_.in_window(counter)) return check_global(thread, counter, sizeof(int), Access::atomic);
-  shared_.add_atomically(shared_.offset_of(counter, sizeof(int), Access::atomic), thread, site);
+  const uint32_t offset = shared_.offset_of(counter, sizeof(int), Access::atomic);
+  if (clocks_ != nullptr) return ordered_.access(first_fiber_ + thread, offset, sizeof(int), Access::atomic, site);
+  shared_.add_atomically(offset, thread, site);
 }
 
 uint32_t BlockMemory::shared_offset(const void* address, size_t bytes, Access access, const char* primitive) const {
@@ -60,10 +66,14 @@ uint32_t BlockMemory::shared_offset(const void* address, size_t bytes, Access ac
   return shared_.offset_of(address, bytes, access);
 }
 
-uint32_t BlockMemory::check_matrix_row(const void* row, Site site) {
+uint32_t BlockMemory::check_matrix_row(int thread, const void* row, Site site) {
   const uint32_t offset = shared_offset(row, sizeof(Quad), Access::read, "ldmatrix_x4");
   check_alignment(row, sizeof(Quad), Access::read);
-  shared_.read<sizeof(Quad)>(offset, SharedMemory::kSeveralThreads, site);
+  if (clocks_ != nullptr) {
+    ordered_.access(first_fiber_ + thread, offset, sizeof(Quad), Access::read, site);
+  } else {
+    shared_.read<sizeof(Quad)>(offset, SharedMemory::kSeveralThreads, site);
+  }
   return offset;
 }
 
@@ -95,9 +105,14 @@ void BlockMemory::wait_for_copies(int thread, int pending_groups) {
   auto& [in_flight, groups] = copies_[thread];
   auto copy = in_flight.begin();
   for (; copy != in_flight.end() && copy->group < groups - pending_groups; ++copy) {
-    shared_.complete_copy(copy->offset, copy->bytes, thread);
+    complete_copy(*copy, thread);
   }
   in_flight.erase(in_flight.begin(), copy);
+}
+
+void BlockMemory::complete_copy(const Copy& copy, int thread) {
+  if (clocks_ != nullptr) return ordered_.complete_copy(first_fiber_ + thread, copy.offset);
+  shared_.complete_copy(copy.offset, copy.bytes, thread);
 }
 
 void BlockMemory::check_global(int thread, const void* address, size_t bytes, Access access) {
@@ -109,7 +124,7 @@ void BlockMemory::check_global(int thread, const void* address, size_t bytes, Ac
     if (access == Access::read) return;
     fault("{} {}, which is read-only", describe(access, bytes), footprint->locate(address, bytes));
   }
-  const GlobalRaces::Party party{block_, barriers_, static_cast<uint32_t>(thread)};
+  const GlobalRaces::Party party{block_, barriers_, static_cast<uint32_t>(thread), clocks_, first_fiber_};
   if (const auto race = launch_->races.record(address, bytes, access, party)) {
     fault("{} {}: a race with {}", describe(access, bytes), footprint->locate(address, bytes), *race);
   }

@@ -5,6 +5,7 @@
 
 #include "backends/emu/bank_counter.h"
 #include "backends/emu/fibers.h"
+#include "backends/emu/hopper/ordered_memory.h"
 #include "backends/emu/launch.h"
 #include "backends/emu/shared_memory.h"
 
@@ -13,7 +14,8 @@ namespace tilewright::emu {
 // Checks and counts the accesses of the running block, to whichever memory. Its methods throw Fault.
 class BlockMemory {
  public:
-  void begin_launch(const Launch& launch);
+  // With `clocks`, they decide what is a race; without, only the block's barriers do.
+  void begin_launch(const Launch& launch, Clocks* clocks, int first_fiber);
   void begin_block(uint32_t block);
   void pass_barrier();
   void end_block();
@@ -22,6 +24,8 @@ class BlockMemory {
   // By the index of the footprint.
   const std::vector<int64_t>& bytes_read() const { return bytes_read_; }
   BankCycles bank_cycles() const { return banks_.cycles(); }
+  BankCounter& banks() { return banks_; }
+  OrderedMemory& ordered() { return ordered_; }
 
   template <int Bytes>
   void check(int thread, const void* address, Access access, Site site) {
@@ -36,11 +40,12 @@ class BlockMemory {
   // The copy of a struct, of any size and alignment.
   void check_range(int thread, const void* start, size_t bytes, Access access, Site site);
   void check_atomic(int thread, const int* counter, Site site);
+  void check_global(int thread, const void* address, size_t bytes, Access access);
 
   // For an instruction that takes only shared addresses.
   uint32_t shared_offset(const void* address, size_t bytes, Access access, const char* primitive) const;
   // A row of ldmatrix goes to other lanes than the one that names it, so it counts as read by several threads.
-  uint32_t check_matrix_row(const void* row, Site site);
+  uint32_t check_matrix_row(int thread, const void* row, Site site);
   void count_matrix_rows(const BankCounter::Offsets& rows) { banks_.count(rows, sizeof(Quad), true); }
 
   void start_copy(int thread, void* to, const void* from, int bytes, int source_bytes, Site site);
@@ -64,7 +69,9 @@ class BlockMemory {
 
   template <int Bytes>
   void check_shared(int thread, uint32_t offset, Access access, Site site) {
-    if (access == Access::read) {
+    if (clocks_ != nullptr) {
+      ordered_.access(first_fiber_ + thread, offset, Bytes, access, site);
+    } else if (access == Access::read) {
       shared_.read<Bytes>(offset, thread, site);
     } else {
       shared_.write<Bytes>(offset, thread, access, site);
@@ -72,15 +79,18 @@ class BlockMemory {
     banks_.record(thread >> wave_shift_, thread & ((1 << wave_shift_) - 1), site, offset, Bytes, access);
   }
 
-  void check_global(int thread, const void* address, size_t bytes, Access access);
+  void complete_copy(const Copy& copy, int thread);
   void check_unlisted(const void* address, size_t bytes, Access access) const;
   [[noreturn]] void refuse_misaligned(const void* address, size_t bytes, Access access) const;
 
   const Launch* launch_ = nullptr;
+  Clocks* clocks_ = nullptr;
+  int first_fiber_ = 0;
   int wave_shift_ = 0;
   uint32_t block_ = 0;
   uint32_t barriers_ = 0;
   SharedMemory shared_;
+  OrderedMemory ordered_;
   BankCounter banks_;
   std::vector<Copies> copies_;  // by thread
   std::vector<int64_t> bytes_read_;

@@ -9,6 +9,7 @@
 
 #include "backends/emu/grid.h"
 #include "backends/emu/hooks.h"
+#include "backends/emu/hopper/tma.h"
 #include "backends/emu/kernel_object.h"
 #include "backends/host_device.h"
 #include "core/error.h"
@@ -45,6 +46,7 @@ class EmuDevice final : public HostDevice {
       refuse(entry, fmt::format("was built for {} threads in waves of {}, not {} in waves of {}", kernel.threads,
                                 kernel.wave_size, threads, info_.target.wave_size));
     }
+    check_hopper_limits(*object);
     const std::lock_guard lock(mutex_);
     return {objects_.emplace_back(std::move(object)).get(), threads, shared_bytes};
   }
@@ -62,6 +64,11 @@ class EmuDevice final : public HostDevice {
     EmuCounts counts;
     if (const auto report = emu::run_grid(launch, blocks, counts)) raise(object, *report);
     add(counts);
+  }
+
+  tw::TensorMap encode(const TensorMapDescription& description) override {
+    require_encodable(info_, description);
+    return emu::encode_tensor_map(description);
   }
 
   double time_us(Stream, const std::function<void()>&) override {
@@ -86,6 +93,22 @@ class EmuDevice final : public HostDevice {
     fail(ErrorKind::device, "{}: kernel {} {}", info_.name, kernel, what);
   }
 
+  void check_hopper_limits(const emu::KernelObject& object) const {
+    constexpr int kMaxClusterBlocks = 8;
+    const tw::emu::Kernel& kernel = object.kernel();
+    if (!kernel.is_hopper && kernel.cluster_blocks == 1) return;
+    if (!info_.target.supports(Tier::hopper)) {
+      refuse(object.name(), fmt::format("uses Hopper's primitives or clusters, which {} lacks", info_.target.arch));
+    }
+    if (kernel.cluster_blocks < 1 || kernel.cluster_blocks > kMaxClusterBlocks ||
+        kernel.cluster_blocks * kernel.threads > emu::kMaxClusterThreads || kernel.threads % kernel.wave_size != 0) {
+      refuse(object.name(),
+             fmt::format("has clusters of {} blocks of {} threads, but the emulator takes 1 to {} blocks "
+                         "of whole waves, and {} threads in all",
+                         kernel.cluster_blocks, kernel.threads, kMaxClusterBlocks, emu::kMaxClusterThreads));
+    }
+  }
+
   void check_launch(const emu::KernelObject& object, int64_t blocks, size_t args_bytes) const {
     const auto expected = static_cast<size_t>(object.kernel().args_bytes);
     if (args_bytes != expected || args_bytes > kMaxArgsBytes) {
@@ -99,12 +122,22 @@ class EmuDevice final : public HostDevice {
     if (blocks < 0 || blocks > most) {
       refuse(object.name(), fmt::format("was launched with {} blocks, but a grid takes 0 to {}", blocks, most));
     }
+    if (const int cluster = object.kernel().cluster_blocks; blocks % cluster != 0) {
+      refuse(object.name(),
+             fmt::format("was launched with {} blocks, which are not whole clusters of {}", blocks, cluster));
+    }
+  }
+
+  static std::string describe(const emu::KernelObject& object, const emu::Report& report) {
+    std::string text = fmt::format("block {}, thread {} {}\n  at {}", report.block, report.thread, report.fault.what,
+                                   object.trace(report.site));
+    if (report.fault.other_site != nullptr) text += "\n  the other is at " + object.trace(report.fault.other_site);
+    return text;
   }
 
   [[noreturn]] void raise(const emu::KernelObject& object, const emu::Report& report) const {
-    std::string text = fmt::format("{}: kernel {}, block {}, thread {} {}\n  at {}", info_.name, object.name(),
-                                   report.block, report.thread, report.fault.what, object.trace(report.site));
-    if (report.fault.other_site != nullptr) text += "\n  the other is at " + object.trace(report.fault.other_site);
+    std::string text = fmt::format("{}: kernel {}, {}", info_.name, object.name(), describe(object, report));
+    for (const emu::Report& other : report.others) text += "\n  meanwhile " + describe(object, other);
     throw Error(ErrorKind::device, text);
   }
 

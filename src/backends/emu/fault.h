@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "templates/primitives/emu_hooks.h"
 
@@ -15,7 +17,11 @@ using tw::emu::Quad;
 using tw::emu::Site;
 
 constexpr int kMaxBlockThreads = 1024;
+constexpr int kMaxClusterThreads = 2 * kMaxBlockThreads;
 constexpr int kMaxWaveSize = 64;
+constexpr int kHopperWaveSize = 32;
+constexpr int kWarpgroupWaves = 4;
+constexpr int kWarpgroupThreads = kWarpgroupWaves * kHopperWaveSize;
 
 enum class Access { read, write, atomic, async_write };
 
@@ -23,6 +29,14 @@ enum class Access { read, write, atomic, async_write };
 struct Fault {
   std::string what;           // a predicate of the thread, such as "reads 4 bytes at ..."
   Site other_site = nullptr;  // of the other party to a race or a divergence
+};
+
+struct Report {
+  Fault fault;
+  int64_t block = 0;
+  int thread = 0;
+  Site site = nullptr;
+  std::vector<Report> others;  // the other waits of a deadlock
 };
 
 template <class... Args>

@@ -15,12 +15,14 @@ size_t stagger(int fiber) { return static_cast<size_t>(fiber) * 1088 % (32 << 10
 
 }  // namespace
 
-Fibers::Fibers() : stacks_((kMaxBlockThreads + 1) * kStackBytes) {}
+Fibers::Fibers() : stacks_((kMaxClusterThreads + 1) * kStackBytes) {}
 
 char* Fibers::stack_of(int fiber) const {
   const int64_t first = round_up(reinterpret_cast<intptr_t>(stacks_.start()), kStackBytes);
   return reinterpret_cast<char*>(first) + fiber * kStackBytes;
 }
+
+char* Fibers::top_of(int fiber) const { return stack_of(fiber) + kStackBytes - stagger(fiber); }
 
 void Fibers::enter(Transfer from) {
   Fibers& self = *static_cast<Fibers*>(from.data);
@@ -35,8 +37,8 @@ void Fibers::run(int count, void (*body)()) {
   body_ = body;
   front_ = back_ = 0;
   for (int fiber = 0; fiber < count; ++fiber) {
-    const size_t height = kStackBytes - stagger(fiber);
-    contexts_[fiber] = boost::context::detail::make_fcontext(stack_of(fiber) + height, height - kGuardBytes, enter);
+    const size_t height = top_of(fiber) - stack_of(fiber);
+    contexts_[fiber] = boost::context::detail::make_fcontext(top_of(fiber), height - kGuardBytes, enter);
     wake_last(fiber);
   }
   suspend();

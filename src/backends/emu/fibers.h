@@ -9,7 +9,7 @@
 
 namespace tilewright::emu {
 
-// The threads of one block, taking turns on one thread of the host. They use Boost's bare contexts, which switch from
+// The threads of one cluster, taking turns on one thread of the host. They use Boost's bare contexts, which switch from
 // fiber to fiber directly and can be abandoned after a fault; a boost::context::fiber would unwind the kernel's frames.
 class Fibers {
  public:
@@ -25,12 +25,15 @@ class Fibers {
            tw::emu::kStackBytes;
   }
 
-  void wake_first(int fiber) { ready_[--front_ % kMaxBlockThreads] = fiber; }
-  void wake_last(int fiber) { ready_[back_++ % kMaxBlockThreads] = fiber; }
+  // Above all of the fiber's locals.
+  char* top_of(int fiber) const;
+
+  void wake_first(int fiber) { ready_[--front_ % kMaxClusterThreads] = fiber; }
+  void wake_last(int fiber) { ready_[back_++ % kMaxClusterThreads] = fiber; }
 
   // Lets the others run until this one is woken and its turn comes.
   __attribute__((always_inline)) void suspend() {
-    const int next = front_ == back_ ? kHost : ready_[front_++ % kMaxBlockThreads];
+    const int next = front_ == back_ ? kHost : ready_[front_++ % kMaxClusterThreads];
     if (next != current_) switch_to(next);
   }
 
@@ -42,7 +45,7 @@ class Fibers {
  private:
   using Context = boost::context::detail::fcontext_t;
   using Transfer = boost::context::detail::transfer_t;
-  static constexpr int kHost = kMaxBlockThreads;
+  static constexpr int kHost = kMaxClusterThreads;
 
   // A context comes to exist only as it is left, so the one that is entered stores it.
   __attribute__((always_inline)) void switch_to(int next) {
@@ -62,8 +65,8 @@ class Fibers {
   int previous_ = kHost;
   uint32_t front_ = 0;
   uint32_t back_ = 0;
-  std::array<int, kMaxBlockThreads> ready_{};
-  std::array<Context, kMaxBlockThreads + 1> contexts_{};
+  std::array<int, kMaxClusterThreads> ready_{};
+  std::array<Context, kMaxClusterThreads + 1> contexts_{};
 };
 
 }  // namespace tilewright::emu

@@ -10,15 +10,18 @@ constexpr uint32_t kSeveralThreads = kMaxBlockThreads;
 
 }  // namespace
 
-bool GlobalRaces::is_unordered(Stamp earlier, Stamp now) {
+bool GlobalRaces::is_unordered(Stamp earlier, Stamp now, const Party& party) {
   if (earlier.block != now.block) return earlier.block != 0;
-  return earlier.barriers == now.barriers && earlier.thread != now.thread;
+  if (earlier.thread == now.thread) return false;
+  if (party.clocks == nullptr || earlier.thread == kSeveralThreads) return earlier.time == party.barriers;
+  const Moment moment{party.first_fiber + earlier.thread, static_cast<int32_t>(earlier.time)};
+  return !party.clocks->knows(party.first_fiber + now.thread, moment);
 }
 
 // One stamp that is unordered with whatever either of these is.
-GlobalRaces::Stamp GlobalRaces::merge(Stamp earlier, Stamp now) {
-  if (!is_unordered(earlier, now)) return now;
-  return {earlier.block == now.block ? now.block : kSeveralBlocks, now.barriers, kSeveralThreads};
+GlobalRaces::Stamp GlobalRaces::merge(Stamp earlier, Stamp now, const Party& party) {
+  if (!is_unordered(earlier, now, party)) return now;
+  return {earlier.block == now.block ? now.block : kSeveralBlocks, party.barriers, kSeveralThreads};
 }
 
 std::string GlobalRaces::describe(Access access, Stamp earlier, Stamp now) {
@@ -31,18 +34,21 @@ std::string GlobalRaces::describe(Access access, Stamp earlier, Stamp now) {
   return fmt::format("{} by {} of {}, and blocks run in any order", noun, who, block);
 }
 
-std::optional<std::string> GlobalRaces::record(const void* address, size_t bytes, Access access, Party party) {
-  const Stamp now{party.block + 1, party.barriers, party.thread};
+std::optional<std::string> GlobalRaces::record(const void* address, size_t bytes, Access access, const Party& party) {
+  const int fiber = party.first_fiber + static_cast<int>(party.thread);
+  const uint32_t time = party.clocks == nullptr ? party.barriers : party.clocks->now(fiber).tick;
+  const Stamp now{party.block + 1, time, party.thread};
   const uintptr_t end = reinterpret_cast<uintptr_t>(address) + bytes;
   for (uintptr_t at = reinterpret_cast<uintptr_t>(address); at < end;) {
     const size_t piece = std::min(end - at, kPageBytes - at % kPageBytes);
-    if (auto race = record_in_page(at, piece, access, now)) return race;
+    if (auto race = record_in_page(at, piece, access, now, party)) return race;
     at += piece;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> GlobalRaces::record_in_page(uintptr_t address, size_t bytes, Access access, Stamp now) {
+std::optional<std::string> GlobalRaces::record_in_page(uintptr_t address, size_t bytes, Access access, Stamp now,
+                                                       const Party& party) {
   Shard& shard = shards_[address / kPageBytes % shards_.size()];
   const std::lock_guard lock(shard.mutex);
   Page& page = shard.pages[address / kPageBytes];
@@ -52,12 +58,12 @@ std::optional<std::string> GlobalRaces::record_in_page(uintptr_t address, size_t
     // Reads commute with reads, and atomics with atomics.
     if (!stamps || (other == access && access != Access::write)) continue;
     for (size_t at = first; at < first + bytes; ++at) {
-      if (is_unordered((*stamps)[at], now)) return describe(other, (*stamps)[at], now);
+      if (is_unordered((*stamps)[at], now, party)) return describe(other, (*stamps)[at], now);
     }
   }
   auto& own = page[static_cast<size_t>(access)];
   if (!own) own = std::make_unique<Stamps>();
-  for (size_t at = first; at < first + bytes; ++at) (*own)[at] = merge((*own)[at], now);
+  for (size_t at = first; at < first + bytes; ++at) (*own)[at] = merge((*own)[at], now, party);
   return std::nullopt;
 }
 

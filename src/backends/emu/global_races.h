@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "backends/emu/fault.h"
+#include "backends/emu/hopper/clocks.h"
 
 namespace tilewright::emu {
 
@@ -20,16 +21,19 @@ class GlobalRaces {
     uint32_t block = 0;
     uint32_t barriers = 0;  // that the block has passed
     uint32_t thread = 0;
+    // If there are any, they order the accesses of two threads. Those of several still need a barrier.
+    const Clocks* clocks = nullptr;
+    int first_fiber = 0;
   };
 
   // Records an access. If it races, returns with what, like "a write by thread 3 of block 0".
-  std::optional<std::string> record(const void* address, size_t bytes, Access access, Party party);
+  std::optional<std::string> record(const void* address, size_t bytes, Access access, const Party& party);
 
  private:
   // With no padding, since there is one for each byte.
   struct Stamp {
-    uint32_t block;  // plus one, so that zero is no access
-    uint32_t barriers : 21;
+    uint32_t block;      // plus one, so that zero is no access
+    uint32_t time : 21;  // the block's barriers, or the tick of a single thread that has a clock
     uint32_t thread : 11;
     bool operator==(const Stamp&) const = default;
   };
@@ -45,10 +49,11 @@ class GlobalRaces {
     std::unordered_map<uintptr_t, Page> pages;
   };
 
-  static bool is_unordered(Stamp earlier, Stamp now);
-  static Stamp merge(Stamp earlier, Stamp now);
+  static bool is_unordered(Stamp earlier, Stamp now, const Party& party);
+  static Stamp merge(Stamp earlier, Stamp now, const Party& party);
   static std::string describe(Access access, Stamp earlier, Stamp now);
-  std::optional<std::string> record_in_page(uintptr_t address, size_t bytes, Access access, Stamp now);
+  std::optional<std::string> record_in_page(uintptr_t address, size_t bytes, Access access, Stamp now,
+                                            const Party& party);
 
   std::array<Shard, 64> shards_;
 };

@@ -7,26 +7,28 @@
 #include <mutex>
 #include <numeric>
 
+#include "backends/emu/cluster.h"
+
 namespace tilewright::emu {
 namespace {
 
 class Grid {
  public:
-  Grid(const Launch& launch, int64_t blocks, EmuCounts& counts)
-      : launch_(launch), blocks_(blocks), step_(blocks * 5 / 8), counts_(counts) {
-    while (std::gcd(step_, blocks_) != 1) ++step_;
+  Grid(const Launch& launch, int64_t clusters, EmuCounts& counts)
+      : launch_(launch), clusters_(clusters), step_(clusters * 5 / 8), counts_(counts) {
+    while (std::gcd(step_, clusters_) != 1) ++step_;
   }
 
   // Each of the host's threads calls this.
   void work() noexcept {
     try {
       // Its stacks and shadow memory are kept for the next launch.
-      thread_local const auto block = std::make_unique<Block>();
-      block->begin_launch(launch_);
-      for (int64_t turn = next_turn_++; turn < blocks_; turn = next_turn_++) {
-        if (auto report = block->run(block_at(turn))) stop_with(turn, std::move(*report));
+      thread_local const auto cluster = std::make_unique<Cluster>();
+      cluster->begin_launch(launch_);
+      for (int64_t turn = next_turn_++; turn < clusters_; turn = next_turn_++) {
+        if (auto report = cluster->run(cluster_at(turn))) stop_with(turn, std::move(*report));
       }
-      add_counts(block->memory());
+      for (int rank = 0; rank < cluster->size(); ++rank) add_counts(cluster->block(rank).memory());
     } catch (...) {
       const std::lock_guard lock(mutex_);
       error_ = std::current_exception();
@@ -40,11 +42,11 @@ class Grid {
 
  private:
   // From the last block backwards in long steps, which is unlike any order that a kernel might count on.
-  int64_t block_at(int64_t turn) const { return blocks_ - 1 - turn * step_ % blocks_; }
+  int64_t cluster_at(int64_t turn) const { return clusters_ - 1 - turn * step_ % clusters_; }
 
   // All earlier turns have begun and will finish, so keeping the earliest gives the same report on any machine.
   void stop_with(int64_t turn, Report report) {
-    next_turn_ = blocks_;
+    next_turn_ = clusters_;
     const std::lock_guard lock(mutex_);
     if (report_ && reported_turn_ < turn) return;
     report_ = std::move(report);
@@ -60,7 +62,7 @@ class Grid {
   }
 
   const Launch& launch_;
-  int64_t blocks_;
+  int64_t clusters_;
   int64_t step_;
   std::atomic<int64_t> next_turn_ = 0;
 
@@ -75,8 +77,9 @@ class Grid {
 
 std::optional<Report> run_grid(const Launch& launch, int64_t blocks, EmuCounts& counts) {
   counts.blocks = std::max(counts.blocks, blocks);
-  Grid grid(launch, blocks, counts);
-#pragma omp parallel if (blocks > 1)
+  const int64_t clusters = blocks / launch.object.kernel().cluster_blocks;
+  Grid grid(launch, clusters, counts);
+#pragma omp parallel if (clusters > 1)
   grid.work();
   return grid.outcome();
 }

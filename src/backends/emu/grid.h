@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "backends/emu/block.h"
 #include "backends/emu/emu_device.h"
+#include "backends/emu/launch.h"
 
 namespace tilewright::emu {
 

@@ -5,30 +5,14 @@
 #include <cstring>
 #include <limits>
 
-#include "backends/emu/block.h"
-
-// Where the kernel called the hook.
-#define TW_CALLER __builtin_return_address(0)
+#include "backends/emu/guarded.h"
+#include "backends/emu/hopper/hooks.h"
 
 namespace tilewright::emu {
 namespace {
 
 using tw::uint32;
 using tw::uint64;
-
-// The kernel's frames can't be unwound, so a fault ends here, and its thread never resumes.
-template <class Action>
-__attribute__((always_inline)) inline auto guarded(Site site, const Action& action) {
-  Block& block = Block::current();
-  try {
-    return action(block, site);
-  } catch (Fault& fault) {
-    block.note_fault(std::move(fault), site);
-  } catch (const std::exception& error) {
-    block.note_fault({fmt::format("cannot be emulated: {}", error.what())}, site);
-  }
-  block.abandon();
-}
 
 template <int Bytes, Access Kind>
 void check(const void* address, Site site) {
@@ -83,10 +67,7 @@ uint32 shuffle_xor(uint32 value, int mask) {
   return guarded(TW_CALLER, [&](Block& block, Site site) {
     const int lanes = block.target().wave_size;
     if (mask < 0 || mask >= lanes) fault("gives shuffle_xor a mask of {}, in a wave of {}", mask, lanes);
-    block.wave().a[block.lane()] = Quad{value, static_cast<uint32>(block.lane() ^ mask)};
-    return block.meet({kName, site}, [&](Block::Wave& wave) {
-      for (int lane = 0; lane < lanes; ++lane) wave.results[lane] = wave.a[wave.a[lane][1]];
-    })[0];
+    return block.shuffle({kName, site}, value, block.lane() ^ mask);
   });
 }
 
@@ -108,7 +89,7 @@ void require_sm_80(const char* primitive) {
 uint32 shared_address(const void* pointer) {
   return guarded(TW_CALLER, [&](Block& block, Site) {
     block.require_sm_80("shared_address");
-    return block.memory().shared_offset(pointer, 0, Access::read, "shared_address");
+    return block.shared_origin() + block.memory().shared_offset(pointer, 0, Access::read, "shared_address");
   });
 }
 
@@ -137,7 +118,7 @@ Quad ldmatrix_x4(const void* shared_row, bool transpose) {
   static constexpr std::array<std::string_view, 2> kNames{"ldmatrix_x4<false>", "ldmatrix_x4<true>"};
   return guarded(TW_CALLER, [&](Block& block, Site site) {
     block.require_sm_80("ldmatrix_x4");
-    block.wave().rows[block.lane()] = block.memory().check_matrix_row(shared_row, site);
+    block.wave().rows[block.lane()] = block.memory().check_matrix_row(block.thread(), shared_row, site);
     std::memcpy(&block.wave().a[block.lane()], shared_row, sizeof(Quad));
     return block.meet({kNames[transpose ? 1 : 0], site}, [&](Block::Wave& wave) {
       block.memory().count_matrix_rows(wave.rows);
@@ -161,7 +142,7 @@ Quad multiply_in_wave(MatrixOp op, Quad a, Quad b, Quad sum) {
 }  // namespace
 
 const tw::emu::Hooks& hooks() {
-  static constexpr tw::emu::Hooks kHooks{
+  static const tw::emu::Hooks kHooks{
       .thread_index = [] { return Block::current().thread(); },
       .block_index = [] { return Block::current().index(); },
       .shared_memory = [] { return Block::current().memory().shared_base(); },
@@ -183,6 +164,7 @@ const tw::emu::Hooks& hooks() {
       .cp_async_wait = cp_async_wait,
       .ldmatrix_x4 = ldmatrix_x4,
       .multiply = multiply_in_wave,
+      .hopper = hopper_hooks(),
   };
   return kHooks;
 }

@@ -6,11 +6,9 @@
 #include <map>
 #include <random>
 
-#include "core/environment.h"
 #include "core/files.h"
 #include "core/strings.h"
-#include "core/subprocess.h"
-#include "tests/backends/emu/test_kernel.h"
+#include "tests/backends/emu/cute.h"
 
 // An emulator and a kernel can share one misreading of the hardware, so the layouts here come from the vendors.
 namespace tilewright::test {
@@ -107,24 +105,6 @@ int main() {
 }
 )";
 
-using Offsets = std::vector<int>;
-
-void ask_cute(const fs::path& cute, const fs::path& cuda, std::map<std::string, Offsets>& layouts) {
-  const ScratchFolder folder;
-  const ProgramResult built = run_program(
-      TestKernel::host_compiler().location(),
-      {"-std=c++17", "-w", "-I", cute, "-I", cuda, "-I", cuda / "cccl", folder.write("layouts.cpp", kCuteProgram)},
-      folder.path());
-  ASSERT_EQ(built.failure, "") << built.output;
-  const ProgramResult shown = run_program(folder.path() / "a.out", {}, folder.path());
-  ASSERT_EQ(shown.failure, "") << shown.output;
-  for (const std::string_view line : split(trim(shown.output), '\n')) {
-    const auto words = split(line, ' ');
-    Offsets& offsets = layouts[std::string(words[0])];
-    for (size_t i = 1; i < words.size(); ++i) offsets.push_back(static_cast<int>(parse_integer(words[i]).value()));
-  }
-}
-
 // CuTe's offsets run down the columns of A[M, K], of D[M, N], and of B's transpose.
 Layout from_cute(const Offsets& offsets, bool is_b) {
   Layout layout;
@@ -155,12 +135,8 @@ void expect_ldmatrix(const std::string& transpose, const Offsets& source, const 
 }
 
 TEST(EmuMatrixUnit, MmaSyncAndLdmatrixFollowCute) {
-  const fs::path cute = dev_folder() / "cuda-tools/include";
-  const fs::path cuda = fs::path(environment_variable("CUDA_HOME").value_or("/usr/local/cuda")) / "include";
-  TW_REQUIRE_TOOL(fs::exists(cute / "cute/layout.hpp"), "CuTe");
-  TW_REQUIRE_TOOL(fs::exists(cuda / "cuda_runtime_api.h"), "CUDA's headers");
-  std::map<std::string, Offsets> layouts;
-  ASSERT_NO_FATAL_FAILURE(ask_cute(cute, cuda, layouts));
+  TW_REQUIRE_TOOL(has_cute(), "CuTe and CUDA's headers");
+  const std::map<std::string, Offsets> layouts = ask_cute(kCuteProgram);
 
   for (const DType type : {DType::bf16, DType::fp16, DType::e4m3fn}) {
     const auto part = [&](char name) {

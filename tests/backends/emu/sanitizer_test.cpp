@@ -11,29 +11,7 @@ namespace {
 
 using ::testing::ContainsRegex;
 
-// The compilers instrument differently, so every detector is tried with both.
-class EmuSanitizer : public ::testing::TestWithParam<std::vector<const char*>> {
- protected:
-  void SetUp() override {
-    for (const char* name : GetParam()) {
-      if (!find_program(name)) continue;
-      const ScopedVariable choice("TILEWRIGHT_CXX", name);
-      compiler_ = find_host_compiler();
-      break;
-    }
-    TW_REQUIRE_TOOL(compiler_, GetParam().front());
-    TW_REQUIRE_TOOL(find_program("addr2line"), "addr2line");
-  }
-
-  TestKernel plant(std::string_view body, const KernelShape& shape = {}) { return TestKernel(body, shape, *compiler_); }
-
- private:
-  std::unique_ptr<Compiler> compiler_;
-};
-
-INSTANTIATE_TEST_SUITE_P(Compilers, EmuSanitizer,
-                         ::testing::Values(std::vector{"g++"}, std::vector{"clang++-19", "clang++"}),
-                         [](const auto& info) { return info.index == 0 ? "Gcc" : "Clang"; });
+TW_WITH_EACH_COMPILER(EmuSanitizer);
 
 TEST_P(EmuSanitizer, NamesKernelBlockThreadAndLines) {
   auto kernel = plant(R"(

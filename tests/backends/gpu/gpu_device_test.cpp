@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "backends/cuda/cuda_driver.h"
 #include "backends/hip/hip_driver.h"
@@ -250,6 +251,25 @@ TEST_P(Gpu, ALibraryThatIsAbsentOrForeignIsNamed) {
   EXPECT_THAT(error_of([&] { driver(); }), HasSubstr("cannot load /no/such/driver.so"));
   library_ = "libm.so.6";
   EXPECT_EQ(error_of([&] { driver(); }), "libm.so.6 has no function " + pick("cuInit", "hipInit"));
+}
+
+TEST_F(Cuda, PassesATensorMapInTheDriversTerms) {
+  const auto device = driver()->open(0);
+  const DeviceBuffer tensor(*device, 1);
+  TensorMapDescription description{tensor.data(), 2, 3, {100, 7, 5}, {0, 208, 4096}, {16, 4, 1}};
+  for (const auto& [swizzle_bytes, code] : {std::pair{0, 0}, {32, 1}, {64, 2}, {128, 3}}) {
+    description.swizzle_bytes = swizzle_bytes;
+    const tw::TensorMap map = device->encode(description);
+    StandIn::TensorMap seen{};
+    std::memcpy(&seen, &map, sizeof seen);
+    EXPECT_EQ(std::tuple(seen.base, seen.type, seen.rank, seen.swizzle), std::tuple(tensor.data(), 1, 3, code));
+    EXPECT_THAT(seen.sizes, ElementsAre(100, 7, 5, 0, 0));
+    EXPECT_THAT(seen.strides, ElementsAre(208, 4096, 0, 0));
+    EXPECT_THAT(seen.box, ElementsAre(16, 4, 1, 0, 0));
+  }
+  description.strides[1] = 200;
+  EXPECT_THAT(error_of([&] { device->encode(description); }), HasSubstr("a multiple of 16 bytes"));
+  EXPECT_THAT(error_of([&] { open()->encode(description); }), HasSubstr("cuda:1 has no tensor maps"));
 }
 
 TEST_F(Cuda, DescribesCardsWithoutAContext) {

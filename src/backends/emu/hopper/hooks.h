@@ -1,0 +1,10 @@
+#pragma once
+
+#include "templates/primitives/emu_hooks.h"
+
+namespace tilewright::emu {
+
+// The library's half of Hopper's primitives. They act on Cluster::current().
+tw::emu::HopperHooks hopper_hooks();
+
+}  // namespace tilewright::emu

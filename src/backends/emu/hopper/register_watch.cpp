@@ -1,0 +1,51 @@
+#include "backends/emu/hopper/register_watch.h"
+
+#include "backends/emu/fibers.h"
+
+namespace tilewright::emu {
+
+std::span<RegisterWatch::Word> RegisterWatch::registers_at(const void* start, size_t bytes) {
+  if (!Fibers::is_local(start)) fault("gives wgmma or pin_registers registers that are not the thread's own locals");
+  return words_of(start, bytes);
+}
+
+void RegisterWatch::release(Word& word, bool writes, int32_t done) {
+  const bool is_sum = word.role != kOperand;
+  if (word.group > done) {
+    if (!is_sum && !writes) return;
+    fault("{} {} of a wgmma before it has waited for its group", writes ? "writes" : "reads",
+          is_sum ? "the sums" : "the A registers");
+  }
+  if (is_sum && !writes) fault("reads the sums of a wgmma with no pin_registers since the wait");
+  word.role = kFree;
+}
+
+void RegisterWatch::pin(const void* start, size_t bytes, int32_t done) {
+  for (Word& word : registers_at(start, bytes)) {
+    if (word.group <= done) word.role = kFree;
+  }
+}
+
+void RegisterWatch::lend_sums(const float* sums, int count, int32_t group, int32_t done) {
+  for (Word& word : registers_at(sums, count * sizeof(float))) {
+    if (word.touched == fences_) fault("starts a wgmma with no wgmma_fence since its sums were last used");
+    if (word.role != kFree && word.role != count && word.group > done) {
+      fault("starts a wgmma on registers that one of another shape is still using");
+    }
+    word.role = count;
+    word.group = group;
+  }
+}
+
+void RegisterWatch::lend_operand(const void* words, int32_t group, int32_t done) {
+  for (Word& word : registers_at(words, sizeof(Quad))) {
+    if (word.touched == fences_ && word.written != 0) {
+      fault("starts a wgmma with no wgmma_fence since its A registers were written");
+    }
+    if (word.role != kFree) release(word, false, done);
+    word.role = kOperand;
+    word.group = group;
+  }
+}
+
+}  // namespace tilewright::emu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/emu/fault.h"
+
+namespace tilewright::emu {
+
+// Holds one thread to wgmma's rules for registers, which here are locals on its stack. `done` is the count of groups
+// that the thread has waited for. Its methods throw Fault.
+class RegisterWatch {
+ public:
+  void begin(const char* stack_top) {
+    top_ = stack_top;
+    fences_ = 0;
+    words_.clear();
+  }
+
+  void fence() { ++fences_; }
+
+  // By ordinary code.
+  void touch(const void* start, size_t bytes, bool writes, int32_t done) {
+    for (Word& word : words_of(start, bytes)) {
+      if (word.role != kFree) release(word, writes, done);
+      word.written = static_cast<uint32_t>(writes || (word.written != 0 && word.touched == fences_));
+      word.touched = fences_;
+    }
+  }
+
+  void pin(const void* start, size_t bytes, int32_t done);
+  // To a wgmma of `group`.
+  void lend_sums(const float* sums, int count, int32_t group, int32_t done);
+  void lend_operand(const void* words, int32_t group, int32_t done);
+
+ private:
+  // Any other role is the count of the sums that the word is one of.
+  static constexpr uint32_t kFree = 0;
+  static constexpr uint32_t kOperand = 255;
+
+  struct Word {
+    uint32_t touched : 31;  // the count of fences at the last touch
+    uint32_t written : 1;   // by any touch since that fence
+    int32_t group : 24;
+    uint32_t role : 8;
+  };
+
+  // The stack grows down, so they come in reverse.
+  std::span<Word> words_of(const void* start, size_t bytes) {
+    const size_t depth = top_ - static_cast<const char*>(start);
+    const size_t end = (depth + 3) / 4;
+    if (end > words_.size()) words_.resize(end);
+    return {words_.data() + (bytes < depth ? (depth - bytes) / 4 : 0), words_.data() + end};
+  }
+
+  std::span<Word> registers_at(const void* start, size_t bytes);
+  static void release(Word& word, bool writes, int32_t done);
+
+  const char* top_ = nullptr;
+  uint32_t fences_ = 0;
+  std::vector<Word> words_;
+};
+
+}  // namespace tilewright::emu
