@@ -7,3 +7,5 @@ target_link_libraries(tilewright_benchmarks PRIVATE tilewright_ops benchmark::be
 if(NOT TILEWRIGHT_ENGINE)
   set_source_files_properties(cpu_engine_benchmarks.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
+
+add_subdirectory(peers)

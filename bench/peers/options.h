@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace tilewright::peers {
+
+struct Options {
+  std::string device;
+  std::filesystem::path out = "peer-results";
+  std::vector<std::string> contenders;  // all, if empty
+  std::optional<std::chrono::seconds> seconds;
+  std::chrono::seconds patience{60};
+  std::vector<std::string> problems;  // lists, files and lines
+  std::string serve;                  // in a worker, its contender
+};
+
+// Throws `invalid_input`, naming the argument at fault.
+Options parse_options(std::span<char*> arguments);
+void print_usage();
+
+}  // namespace tilewright::peers

@@ -1,0 +1,27 @@
+"""The peers that run in Python. ../roster.cpp has the same names."""
+
+import importlib.util
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Peer:
+    package: str
+    # Below bench.peers.python. It takes the package and a Job, and gives the Calls to choose from.
+    module: str
+    function: str
+
+    def missing_package(self) -> str | None:
+        """Imports nothing, since importing PyTorch takes seconds."""
+        return next((name for name in (self.package, "torch") if not importlib.util.find_spec(name)), None)
+
+
+PEERS = {
+    "torch-matmul": Peer("torch", "products", "torch_matmul"),
+    "torch-scaled-mm": Peer("torch", "products", "torch_scaled_mm"),
+    "torch-flash": Peer("torch", "attention", "torch_flash"),
+    "torch-cudnn": Peer("torch", "attention", "torch_cudnn"),
+    "flashinfer": Peer("flashinfer", "attention", "flashinfer"),
+    "deepgemm": Peer("deep_gemm", "products", "deepgemm"),
+    "flashmla": Peer("flash_mla", "attention", "flashmla"),
+}

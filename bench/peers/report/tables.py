@@ -1,0 +1,136 @@
+"""The results as Markdown."""
+
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+
+from bench.peers.report.results import SELECTED, Figure, Problem, Results, geometric_mean
+from bench.peers.report.targets import TARGETS
+
+MISSING = "-"
+LEGEND = """Times are medians, in µs. `selected` is what lookup selects, and a tier's column is its untuned default. The
+rate and the ratios are `selected`'s: above 1, it is faster than that peer. Brackets hold a 95% interval."""
+
+
+def plain(text: str) -> str:
+    """A peer's message stays text, on one line."""
+    words = "".join(character if character.isprintable() else " " for character in text).split()
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(words))
+
+
+def number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+def median(figure: Figure | None) -> str:
+    return number(figure.median) if figure else MISSING
+
+
+def with_interval(figure: Figure | None) -> str:
+    return f"{number(figure.median)} [{number(figure.low)}, {number(figure.high)}]" if figure else MISSING
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+
+
+def ceilings(results: Results) -> str:
+    rows = []
+    copies = [figure.median for each in results.problems.values() if (figure := each.copy_bandwidth())]
+    if copies:
+        rows.append(["Copy, bytes read and written", f"{number(statistics.median(copies) / 1e9)} GB/s", "copy"])
+    for problem in results.lists().get("ceilings", []):
+        rates = [
+            (rate.median, name) for name in problem.outcomes if name != "copy" and (rate := problem.teraflops(name))
+        ]
+        if rates:
+            rows.append([f"`{problem.problem}`", f"{number(max(rates)[0])} TFLOP/s", max(rates)[1]])
+    return table(["Ceiling", "Measured", "By"], rows)
+
+
+def targets(results: Results) -> str:
+    if results.rehearsal:
+        return "The targets are for a GPU, so a rehearsal has no figure for them."
+    tiers = [name for name in results.side("ours") if name in ("hopper", "matrix")]
+    rows = (
+        [
+            target.name,
+            f"{target.goal:g} {target.unit}",
+            with_interval(target.figure(results)),
+            target.verdict(results),
+            *(median(target.figure(results, tier)) for tier in tiers),
+        ]
+        for target in TARGETS
+    )
+    return table(["Kernel", "Target", SELECTED, "Verdict", *(f"{tier} default" for tier in tiers)], rows)
+
+
+def cell(problem: Problem, contender: str, text: str) -> str:
+    status: str = problem.outcomes.get(contender, {}).get("status", "ok")
+    return text if status == "ok" else status
+
+
+def ratios(results: Results, problems: list[Problem]) -> str:
+    ours, peers = (
+        [name for name in results.side(side) if any(name in each.outcomes for each in problems)]
+        for side in ("ours", "peer")
+    )
+
+    def against(problem: Problem, peer: str) -> str:
+        speedup, alone = problem.speedup(SELECTED, peer), problem.time_us(peer)
+        return f"{median(alone)} µs" if alone and not speedup else with_interval(speedup)
+
+    def row(problem: Problem) -> list[str]:
+        return [
+            f"`{problem.problem}`",
+            *(cell(problem, name, median(problem.time_us(name))) for name in ours),
+            median(problem.teraflops(SELECTED)),
+            median(problem.fraction_of_copy(SELECTED)),
+            *(cell(problem, peer, against(problem, peer)) for peer in peers),
+        ]
+
+    def mean(peer: str) -> str:
+        speedups = [figure for each in problems if (figure := each.speedup(SELECTED, peer))]
+        return f"{with_interval(geometric_mean(speedups))} of {len(speedups)}" if speedups else MISSING
+
+    means = ["**Geometric mean**", *[""] * (len(ours) + 2), *map(mean, peers)]
+    return table(["Problem", *ours, "TFLOP/s", "of copy", *peers], [*map(row, problems), *([means] if peers else [])])
+
+
+def not_timed(results: Results) -> str:
+    """One row for each reason, however many problems it holds for."""
+    causes: dict[tuple[str, str, str], list[str]] = {}
+    for problem in results.problems.values():
+        if problem.not_run:
+            causes.setdefault(("all", "not run", problem.not_run), []).append(problem.problem)
+        for name, outcome in problem.outcomes.items():
+            if outcome["status"] != "ok":
+                causes.setdefault((name, outcome["status"], outcome["reason"]), []).append(problem.problem)
+    rows = [
+        [name, "absent", "", plain(each["absent"])] for name, each in results.contenders.items() if "absent" in each
+    ]
+    for (name, status, reason), lines in causes.items():
+        more = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
+        rows.append([name, status, f"`{lines[0]}`{more}", plain(reason)])
+    return table(["Contender", "Outcome", "On", "Reason"], rows) if rows else "Everything was timed."
+
+
+def markdown(results: Results, chart_file: str) -> str:
+    device = results.device
+    versions = [f"{name} {results.contenders[name]['version']}" for name in results.side("peer")]
+    versions = [each for each in versions if not each.endswith(" ")]
+    sections = [
+        f"# {plain(results.title())}",
+        plain(f"{device['name']} is {device['key']}. Peers: {', '.join(versions) or 'none'}."),
+        ceilings(results),
+        "## Targets",
+        targets(results),
+        "## Not timed",
+        not_timed(results),
+        "## Ratios",
+        LEGEND,
+        f"![The ratios as a chart](<{chart_file}>)",
+    ]
+    for name, problems in results.lists().items():
+        sections += [f"### {plain(name)}", ratios(results, problems)]
+    return "\n\n".join(sections) + "\n"

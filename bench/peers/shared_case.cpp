@@ -1,0 +1,41 @@
+#include "bench/peers/shared_case.h"
+
+#include <utility>
+
+#include "core/arithmetic.h"
+
+namespace tilewright::peers {
+
+SharedCase::SharedCase(const MemoryFile& file, const Signature& signature, TestCase inputs)
+    : file_(file), inputs_(std::move(inputs)) {
+  constexpr int64_t kAlignment = 256;
+  for (int position = 0; position < std::ssize(signature.operands); ++position) {
+    HostTensor& tensor = inputs_[position];
+    if (!tensor.present()) continue;
+    std::byte* storage = tensor.storage().data();
+    const Tensor view = tensor.view_in(storage);
+    operands_.push_back(
+        {position, signature.operands[position], bytes_, bytes_ + (view.as<std::byte>() - storage), view});
+    file_.write(bytes_, tensor.storage());
+    bytes_ += round_up(std::ssize(tensor.storage()), kAlignment);
+  }
+}
+
+void SharedCase::poison_outputs() const {
+  for (const Operand& operand : operands_) {
+    if (operand.spec.access != Access::read) file_.write(operand.storage_offset, inputs_[operand.position].storage());
+  }
+}
+
+TestCase SharedCase::read_outputs() const {
+  TestCase outputs(Signature{}, {});
+  outputs.operands.resize(inputs_.operands.size());
+  for (const Operand& operand : operands_) {
+    if (operand.spec.access == Access::read) continue;
+    HostTensor& tensor = outputs[operand.position] = inputs_[operand.position];
+    file_.read(operand.storage_offset, tensor.storage());
+  }
+  return outputs;
+}
+
+}  // namespace tilewright::peers

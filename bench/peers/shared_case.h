@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "bench/peers/memory_file.h"
+#include "ops/checking/test_case.h"
+
+namespace tilewright::peers {
+
+// One problem's inputs, laid out in the file that every worker reads.
+class SharedCase {
+ public:
+  struct Operand {
+    int position;
+    OperandSpec spec;
+    int64_t storage_offset;  // in the file, of its first guard
+    int64_t offset;          // of its first element
+    Tensor layout;
+  };
+
+  SharedCase(const MemoryFile& file, const Signature& signature, TestCase inputs);
+
+  const TestCase& inputs() const { return inputs_; }
+  // Those that are present.
+  const std::vector<Operand>& operands() const { return operands_; }
+  int64_t bytes() const { return bytes_; }
+
+  // Fills the file's outputs with NaN again, so that one contender can't pass on another's result.
+  void poison_outputs() const;
+  // The outputs alone, as the file has them now.
+  TestCase read_outputs() const;
+
+ private:
+  const MemoryFile& file_;
+  TestCase inputs_;
+  std::vector<Operand> operands_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace tilewright::peers
