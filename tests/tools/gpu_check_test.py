@@ -3,6 +3,8 @@
 import re
 import signal
 import subprocess
+import sys
+import tarfile
 import time
 
 import pytest
@@ -12,7 +14,7 @@ from tests.support.program import Program
 
 GPU_CHECK = Program(SOURCE_FOLDER / "tools/gpu-check")
 LISTS = sorted((SOURCE_FOLDER / "tools/scripts/gpu_check/problems").glob("*.txt"))
-STAGES = ["probes", "checks", "sanitizer", "tuning", "benchmarks"]
+STAGES = ["probes", "checks", "sanitizer", "tuning", "peers", "benchmarks"]
 SANITIZER = 'while [[ $1 == --* ]]; do shift 2; done; exec "$@"'
 HEALTHY_GPU = """
 case $1 in
@@ -37,11 +39,12 @@ def packed(tmp_path_factory, tilewright):
     return (folder / "first").rename(folder / "moved elsewhere")
 
 
-def test_the_packed_folder_is_small_and_needs_only_the_c_and_cpp_runtimes(packed):
+@pytest.mark.parametrize("program", ["tilewright", "tilewright_peers"])
+def test_the_packed_folder_is_small_and_needs_only_the_c_and_cpp_runtimes(packed, program):
     files = list(packed.rglob("*"))
     assert sum(file.stat().st_size for file in files) < 50e6
     assert [file for file in files if file.is_symlink()] == []
-    libraries = re.findall(r"(\S+) => (.*)", Program(require_tool("ldd"))(packed / "bin/tilewright").stdout)
+    libraries = re.findall(r"(\S+) => (.*)", Program(require_tool("ldd"))(packed / "bin" / program).stdout)
     outside = {name.split(".")[0] for name, path in libraries if not path.startswith(str(packed))}
     assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libresolv", "libstdc++", "libgcc_s"}
     assert list((packed / "lib/runtime").glob("libstdc++.so*"))
@@ -51,14 +54,19 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
     machine.stand_in("sanitizer", SANITIZER)
     out = machine.home / "the results"
     variables = {"TILEWRIGHT_SANITIZER": machine.bin / "sanitizer", "HOME": machine.home}
+    # Without its packages, Python still writes the tables, and no time goes to importing PyTorch.
+    variables["TILEWRIGHT_PYTHON"] = machine.bin / "python"
+    machine.stand_in("python", f'exec {sys.executable} -S "$@"')
     result = Program(packed / "gpu-check")("run", "--device", "emu:sm_90a", "--quick", "--out", out, env=variables)
 
     steps = outcomes(out / "report.txt")
     assert {(outcome, stage) for outcome, stage, _ in steps} == {("ok", stage) for stage in STAGES}
-    assert {label.split()[0] for _, stage, label in steps if stage == "checks"} == {"matrix", "portable"}
+    assert {label.split()[0] for _, stage, label in steps if stage == "checks"} >= {"matrix", "portable"}
     assert (out / "probes.json").stat().st_size > 0
     assert len(list(out.glob("tuned_configs/*/gemm.json"))) == 1
-    assert re.search(r"^timed .* of the roofline  gemm:", result.stdout, re.MULTILINE)
+    assert re.search(r"^timed .* of the roofline  rmsnorm:", result.stdout, re.MULTILINE)
+    assert "# Rehearsal on cpu: no figure here is a GPU's" in result.stdout
+    assert {file.name for file in out.glob("peers.*")} == {"peers.json", "peers.md", "peers.svg"}
 
 
 @pytest.mark.long
@@ -74,6 +82,13 @@ def test_kernels_packed_for_a_target_need_no_compiler_there(tilewright, tmp_path
 @pytest.mark.parametrize("problems", LISTS, ids=lambda path: path.stem)
 def test_every_listed_problem_is_well_formed(tilewright, problems):
     assert tilewright("tune", "--list", "--file", problems, "--device", "emu:sm_90a").stdout
+
+
+def test_the_problems_of_the_targets_are_tuned():
+    def lines(path):
+        return set(re.findall(r"^[a-z].*", (SOURCE_FOLDER / path).read_text(), re.MULTILINE))
+
+    assert set() < lines("bench/peers/problems/targets.txt") <= lines("tools/scripts/gpu_check/problems/tuning.txt")
 
 
 def test_pack_refuses_a_folder_that_holds_something_else(tilewright, tmp_path):
@@ -105,6 +120,43 @@ def test_it_picks_the_first_usable_gpu_and_passes_over_tiers_with_no_kernel(gpu,
     assert re.search(r"tuned +12.5 us, from +20.0; 0 rejected  gemm:", gpu.report.read_text())
 
 
+@pytest.mark.parametrize(
+    ("tier", "field", "outcome"),
+    [("hopper", "unfit", "skipped"), ("hopper", "failure", "FAILED"), ("matrix", "unfit", "FAILED")],
+)
+def test_only_the_hopper_tier_may_decline_a_problem(gpu, machine, tier, field, outcome):
+    machine.stand_in("compute-sanitizer", SANITIZER)
+    fault = f"""if [[ $* == *{tier}* ]]; then echo '{{"ok":false,"{field}":"rows are unaligned"}}'; exit 1; fi"""
+    steps = gpu("checks", "sanitizer", fault=fault, status=int(outcome == "FAILED"))
+    assert {step[:2] for step in steps if tier in step[2]} == {(outcome, "checks"), (outcome, "sanitizer")}
+    assert "rows are unaligned" in gpu.report.read_text()
+
+
+def test_the_peers_get_the_time_and_the_configs_and_their_targets_reach_the_summary(gpu, machine):
+    assert gpu("peers") == [("skipped", "peers", "tilewright_peers is not built; run tools/setup --dev")]
+    peers = machine.checkout / "build/bin/tilewright_peers"
+    machine.stand_in(peers, r'printf "%s\n" "met: $TILEWRIGHT_CONFIG_DIR" "## Not timed" "the rest" >"$4/peers.md"')
+    gpu("peers", "--seconds", 100)
+    assert re.search(
+        r"--device cuda:1 --out gpu-check-results --seconds [1-7]\d ", machine.calls("tilewright_peers")[0]
+    )
+    assert "met: gpu-check-results/tuned_configs\n" in gpu.report.read_text()
+    assert "the rest" not in gpu.report.read_text()
+
+    machine.stand_in(peers, "exit 1")
+    gpu("peers", status=1)
+    assert gpu.report.read_text().count("met: ") == 1
+
+
+def test_an_archive_holds_the_results_even_of_a_failed_run(gpu, machine):
+    for name in ("tar", "gzip"):
+        machine.use_real(name)
+    gpu("probes", "--archive", "all: of it.tar.gz", fault="if [[ $1 == probe ]]; then exit 1; fi", status=1)
+    with tarfile.open(machine.home / "all: of it.tar.gz") as archive:
+        assert archive.extractfile("./report.txt").read() == gpu.report.read_bytes()
+    assert "cannot write absent/x" in machine.run("tools/gpu-check", "run", "--archive", "absent/x", status=1).stderr
+
+
 def test_with_no_gpu_it_says_how_to_rehearse(machine):
     machine.stand_in(machine.checkout / "build/bin/tilewright", """echo '{"device":"cpu","key":"avx2"}'""")
     assert "no usable GPU" in machine.run("tools/gpu-check", "run", status=1).stderr
@@ -120,7 +172,7 @@ def test_it_goes_on_after_a_crash_and_reports_what_was_said(gpu):
 def test_a_hang_that_ignores_signals_costs_only_its_own_stage(gpu):
     hang = 'if [[ $1 == probe ]]; then trap "" TERM; exec sleep 600; fi'
     steps = gpu("probes", "benchmarks", "--seconds", 18, fault=hang, status=1)
-    assert [step[:2] for step in steps] == [("TIMED OUT", "probes"), ("ok", "benchmarks"), ("ok", "benchmarks")]
+    assert [step[:2] for step in steps] == [("TIMED OUT", "probes"), ("ok", "benchmarks")]
 
 
 def test_steps_that_find_no_time_left_are_listed_and_fail_the_run(gpu):

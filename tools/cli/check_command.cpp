@@ -27,6 +27,7 @@ struct Finding {
   std::optional<double> error;
   std::optional<Traffic> traffic;
   std::string failure;
+  std::optional<std::string> unfit;
   ExitStatus status = ExitStatus::success;
 };
 
@@ -43,6 +44,13 @@ Traffic traffic_of(const Plan& plan, const EmuCounts& counts) {
     traffic.bank_conflict_ratio = static_cast<double>(counts.shared_cycles) / counts.ideal_shared_cycles;
   }
   return traffic;
+}
+
+// Why no config was even tried, as when the tier that was asked for doesn't take the problem's layout.
+std::optional<std::string> why_unfit(Runtime& runtime, const Problem& problem, const PlanOptions& options) {
+  const std::vector<Candidate> candidates = list_candidates(problem, runtime.info(), runtime.configs(), options);
+  if (std::ranges::any_of(candidates, [](const Candidate& each) { return each.passed_over.empty(); })) return {};
+  return candidates.back().passed_over;
 }
 
 class CheckCommand final : public Command {
@@ -80,6 +88,7 @@ class CheckCommand final : public Command {
   Finding check(Runtime& runtime, const Problem& problem) const {
     Finding finding;
     try {
+      finding.unfit = why_unfit(runtime, problem, plan_options_);
       const Plan plan = prepare(runtime, problem, plan_options_);
       const Candidate& chosen = plan.buckets().back().chosen();
       finding.tier = name_of(chosen.kernel->tier());
@@ -102,6 +111,7 @@ class CheckCommand final : public Command {
     line.add("problem", problem.line()).add("ok", finding.failure.empty()).add("error", finding.error);
     line.add("tier", finding.tier).add("source", finding.source).add("config", finding.config);
     if (!finding.failure.empty()) line.add("failure", finding.failure);
+    if (finding.unfit) line.add("unfit", finding.unfit);
     if (const auto& traffic = finding.traffic) {
       line.add("operand_bytes_ratio", traffic->operand_bytes_ratio);
       line.add("bank_conflict_ratio", traffic->bank_conflict_ratio).add("blocks", traffic->blocks);

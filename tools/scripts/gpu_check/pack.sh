@@ -2,6 +2,7 @@
 # gpu-check pack: makes the folder that travels.
 
 most_packed_megabytes=50
+packed_programs=(tilewright tilewright_peers)
 # The GPU's driver works only with the machine's own C library.
 c_library='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\.so.*)$'
 cpp_runtime='^lib(stdc\+\+|gcc_s)\.so'
@@ -19,18 +20,20 @@ pack_libraries() {
       cp -L "$path" "$folder/lib/$name" && chmod u+w "$folder/lib/$name" || return
       patchelf --set-rpath "\$ORIGIN" "$folder/lib/$name" || return
     fi
-  done < <(ldd "$build/bin/tilewright" | grep -E '^\s*[^/ ]+ => ')
+  done < <(cd "$build/bin" && ldd "${packed_programs[@]}" | grep -E '^\s*[^/ ]+ => ' | sort -ub -k 1,1)
 }
 
 # The latest version of glibc that anything in the folder asks for.
 needed_glibc() { grep -rhaoE 'GLIBC_2\.[0-9]+' "$1/bin" "$1/lib" | sort -uV | tail -n 1 | cut -d _ -f 2; }
 
-pack_program() {
-  local folder=$1
-  mkdir -p "$folder/bin" "$folder/scripts" &&
-    strip -o "$folder/bin/tilewright" "$build/bin/tilewright" &&
-    patchelf --set-rpath "\$ORIGIN/../lib" "$folder/bin/tilewright" &&
-    pack_libraries "$folder" &&
+pack_programs() {
+  local folder=$1 name
+  mkdir -p "$folder/bin" "$folder/scripts" || return
+  for name in "${packed_programs[@]}"; do
+    strip -o "$folder/bin/$name" "$build/bin/$name" || return
+    patchelf --set-rpath "\$ORIGIN/../lib" "$folder/bin/$name" || return
+  done
+  pack_libraries "$folder" &&
     cp "$here/gpu-check" "$root/LICENSE" "$folder" &&
     cp -rL "$here/scripts/common.sh" "$here/scripts/gpu_check" "$folder/scripts" || return
   echo "Packed from $(git -C "$root" describe --always --dirty 2>/dev/null || echo "a copy outside git")" \
@@ -41,8 +44,10 @@ pack_program() {
 pack_kernels() {
   local compile=(env "TILEWRIGHT_CACHE_DIR=$1/cache" "$build/bin/tilewright" compile --target "$2" --file -)
   say "compiling for $2"
-  problems_of small edges large tuning benchmarks | "${compile[@]}" >/dev/null &&
-    problems_of small edges large | "${compile[@]}" --tier portable >/dev/null
+  problems_of small edges large benchmarks | "${compile[@]}" >/dev/null &&
+    problems_of small edges large | "${compile[@]}" --tier portable >/dev/null || return
+  # This tier serves few targets and not every problem; the checks tell that from a kernel that is missing.
+  problems_of small edges large | "${compile[@]}" --tier hopper &>/dev/null || true
 }
 
 # Packing again replaces a packed folder, but never anything else.
@@ -56,7 +61,7 @@ make_room() {
 }
 
 pack_command() {
-  local folder='' targets=() target bytes
+  local folder='' targets=() target name bytes
   while (($#)); do
     case $1 in
       --target) [[ -n ${2:-} ]] || refuse_usage "$1 needs a value" ;;&
@@ -71,10 +76,12 @@ pack_command() {
   folder=${folder:-$root/dist/gpu-check}
   [[ ! -d $here/bin ]] || die "pack works in a checkout, and this is a packed folder"
   use_installed_tools
-  [[ -x $build/bin/tilewright ]] || die "$build/bin/tilewright is not built; run tools/setup"
+  for name in "${packed_programs[@]}"; do
+    [[ -x $build/bin/$name ]] || die "$build/bin/$name is not built; run tools/setup --dev"
+  done
   have patchelf || die "pack needs patchelf; run tools/setup --dev"
 
-  { make_room "$folder" && pack_program "$folder"; } || die "could not pack into $folder"
+  { make_room "$folder" && pack_programs "$folder"; } || die "could not pack into $folder"
   for target in "${targets[@]}"; do pack_kernels "$folder" "$target" || die "could not compile for $target"; done
   bytes=$(du -sb "$folder" | cut -f 1)
   ((bytes < most_packed_megabytes * 1000000)) || die "$folder has $bytes bytes, over the limit of $most_packed_megabytes MB"

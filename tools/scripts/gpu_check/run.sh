@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # gpu-check run: chooses the device, shares the time among the stages, and ends the report with a summary.
 
-all_stages=(probes checks sanitizer tuning benchmarks)
-declare -A time_share=([probes]=1 [checks]=5 [sanitizer]=4 [tuning]=6 [benchmarks]=2)
+all_stages=(probes checks sanitizer tuning peers benchmarks)
+declare -A time_share=([probes]=1 [checks]=3 [sanitizer]=3 [tuning]=7 [peers]=5 [benchmarks]=1)
 # Ten seconds short of 9 and 18 minutes, which leaves time for the summary.
 most_seconds_of_a_stage=530
 most_seconds=1070
@@ -10,12 +10,13 @@ describing_seconds=60
 
 parse_run_arguments() {
   local named=" " name
-  device='' out=gpu-check-results total_seconds=$most_seconds quick='' stages=()
+  device='' out=gpu-check-results archive='' total_seconds=$most_seconds quick='' stages=()
   while (($#)); do
     case $1 in
-      --device | --out | --seconds) [[ -n ${2:-} ]] || refuse_usage "$1 needs a value" ;;&
+      --device | --out | --archive | --seconds) [[ -n ${2:-} ]] || refuse_usage "$1 needs a value" ;;&
       --device) device=$2 && shift ;;
       --out) out=$2 && shift ;;
+      --archive) archive=$2 && shift ;;
       --seconds) total_seconds=$2 && shift ;;
       --quick) quick=1 ;;
       -h | --help) show_help && exit ;;
@@ -77,8 +78,13 @@ choose_device() {
   # The emulator gives no timings.
   timed_device=$device
   if [[ $device == emu:* ]]; then timed_device=cpu; fi
-  tiers=(hopper matrix portable)
+  # Last comes the tier that can hang, so that it takes no time from the others.
+  tiers=(matrix portable hopper)
   if [[ $device == cpu ]]; then tiers=(simd); fi
+}
+
+renew_archive() {
+  [[ -z $archive ]] || { tar -czf - -C "$out" . >"$work/archive" && mv -T -- "$work/archive" "$archive"; }
 }
 
 # A stage gets its share of the time that is left, so what one doesn't use goes to the later ones.
@@ -93,15 +99,19 @@ run_stages() {
     stage_deadline=$((SECONDS + (seconds < most_seconds_of_a_stage ? seconds : most_seconds_of_a_stage)))
     shares=$((shares - ${time_share[$stage]}))
     "stage_$stage"
+    renew_archive
   done
 }
 
 finish_report() {
+  local status
   {
     echo "== Summary for $device, after $SECONDS s$1"
     if [[ -f $work/figures ]]; then echo "Times on $timed_device:" && cat "$work/figures" && echo; fi
     summarise "${stages[@]}"
   } | tee -a "$report"
+  status=$?
+  renew_archive && return "$status"
 }
 
 run_command() {
@@ -111,6 +121,7 @@ run_command() {
   { mkdir -p "$out" && touch "$report"; } || die "cannot write $report"
   work=$(mktemp -d) || exit
   trap 'rm -rf "$work"' EXIT
+  renew_archive || die "cannot write $archive"
   export TILEWRIGHT_CONFIG_DIR=$out/tuned_configs
   # The figures are parsed and printed with a decimal point.
   export LC_ALL=C

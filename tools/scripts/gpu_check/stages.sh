@@ -6,10 +6,14 @@ sanitizer_seconds=120
 sanitizer_tools=(memcheck racecheck synccheck)
 benchmark_seconds=60
 # What tuning a problem takes beyond its budget: opening the device, the reference, the candidate under way.
-tuning_overhead_seconds=5
+tuning_overhead_seconds=3
 least_budget=5
+peer_patience_seconds=40
+# For the problem that is under way when the peers' time is up.
+peer_overrun_seconds=20
 # Not every op has a kernel on every tier.
 no_such_kernel='has no [a-z]+-tier kernel'
+is_unfit='"unfit":'
 # compute-sanitizer can exit with 0 when the program under it never ran.
 check_passed='"ok": ?true'
 was_timed='"time_us": ?[0-9]'
@@ -26,25 +30,30 @@ stage_probes() {
   step "every primitive" "$(seconds_left)" "$program" probe --device "$device" --record "$out/probes.json"
 }
 
-# check_on_every_tier LABEL_PREFIX LIMIT PROBLEM [WRAPPING_COMMAND...]
+# check_on_every_tier LABEL_PREFIX LIMIT [WRAPPING_COMMAND...]; checks the array `problems`.
 check_on_every_tier() {
-  local tier
+  local tier problem skip
   for tier in "${tiers[@]}"; do
-    step_excuse=$no_such_kernel step_proof=$check_passed step_in_parallel "$1$tier $3" "$2" \
-      "${@:4}" "$program" check "$3" --device "$device" --tier "$tier" --json
+    # The other tiers must take every problem.
+    if [[ $tier == hopper ]]; then skip=$is_unfit; else skip=''; fi
+    for problem in "${problems[@]}"; do
+      step_excuse=$no_such_kernel step_skip=$skip step_proof=$check_passed step_in_parallel "$1$tier $problem" "$2" \
+        "${@:3}" "$program" check "$problem" --device "$device" --tier "$tier" --json
+    done
   done
 }
 
 stage_checks() {
-  local problem
-  while read -r problem; do check_on_every_tier "" "$check_seconds" "$problem"; done < <(problems_of small edges large)
+  local problems
+  mapfile -t problems < <(problems_of small edges large)
+  check_on_every_tier "" "$check_seconds"
   wait
 }
 
 find_sanitizer() { PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${TILEWRIGHT_SANITIZER:-compute-sanitizer}"; }
 
 stage_sanitizer() {
-  local sanitizer tool problem command problems
+  local sanitizer tool command problems
   if [[ $device != cuda* && -z ${TILEWRIGHT_SANITIZER:-} ]]; then
     record skipped 0 "compute-sanitizer serves only NVIDIA's devices"
     return
@@ -61,9 +70,7 @@ stage_sanitizer() {
     return
   fi
   for tool in "${sanitizer_tools[@]}"; do
-    for problem in "${problems[@]}"; do
-      check_on_every_tier "$tool " "$sanitizer_seconds" "$problem" "${command[@]}" --tool "$tool"
-    done
+    check_on_every_tier "$tool " "$sanitizer_seconds" "${command[@]}" --tool "$tool"
   done
   wait
 }
@@ -77,16 +84,41 @@ note_figures() {
   printf "$2  %s\n" "${values[@]}" "$1" >>"$work/figures"
 }
 
+# Drawing and checking a KV cache of a gigabyte takes much of a budget.
+tuning_shares() {
+  local problem shares=0
+  for problem; do
+    if [[ $problem =~ ^(attention|decode): ]]; then shares=$((shares + 3)); else shares=$((shares + 1)); fi
+  done
+  echo "$shares"
+}
+
 stage_tuning() {
   local problems index budget
   mapfile -t problems < <(problems_of tuning)
   for index in "${!problems[@]}"; do
-    budget=$(($(seconds_left) / (${#problems[@]} - index) - tuning_overhead_seconds))
+    budget=$(($(seconds_left) * $(tuning_shares "${problems[index]}") / $(tuning_shares "${problems[@]:index}")))
+    budget=$((budget - tuning_overhead_seconds))
     if [[ -n $quick ]] || ((budget < least_budget)); then budget=$least_budget; fi
-    step_proof=$was_timed step "${problems[index]}" $((2 * budget + 30)) \
+    step_proof=$was_timed step "${problems[index]}" $((2 * budget + 60)) \
       "$program" tune "${problems[index]}" --device "$timed_device" --budget "$budget" --json
     note_figures "${problems[index]}" "tuned %10.1f us, from %10.1f; %d rejected" time_us default_us rejected
   done
+}
+
+stage_peers() {
+  local seconds=$(($(seconds_left) - peer_overrun_seconds))
+  if [[ ! -x $program_folder/tilewright_peers ]]; then
+    record skipped 0 "tilewright_peers is not built; run tools/setup --dev"
+    return
+  fi
+  touch "$work/peers.started"
+  step "every contender" "$(seconds_left)" "$program_folder/tilewright_peers" --device "$timed_device" --out "$out" \
+    --seconds $((seconds > 1 ? seconds : 1)) --patience "$peer_patience_seconds" ${quick:+rehearsal}
+  # The ceilings and the targets, unless they are an earlier run's.
+  if [[ -f $out/peers.md && ! $out/peers.md -ot $work/peers.started ]]; then
+    { echo && sed '/^## Not timed/,$d' <"$out/peers.md"; } >>"$work/figures"
+  fi
 }
 
 stage_benchmarks() {
@@ -95,5 +127,5 @@ stage_benchmarks() {
     step_proof=$was_timed step "$problem" "$benchmark_seconds" \
       "$program" bench "$problem" --device "$timed_device" --json
     note_figures "$problem" "timed %10.1f us, %4.2f of the roofline" time_us roofline_fraction
-  done < <(problems_of tuning benchmarks)
+  done < <(problems_of benchmarks)
 }

@@ -32,7 +32,8 @@ excerpt() {
 
 # step LABEL LIMIT COMMAND...
 # It leaves the command's output in $step_log. To be ok, the command exits with 0 and prints a match of $step_proof, if
-# that is set. A failure whose output matches $step_excuse is not recorded: the function returns 1 instead.
+# that is set. A failure whose output matches $step_excuse is not recorded: the function returns 1 instead. One
+# that matches $step_skip is recorded as skipped.
 step() {
   local label=$1 limit=$2 started=$SECONDS left outcome status
   shift 2
@@ -56,6 +57,8 @@ step() {
     outcome=ok
   elif [[ -n ${step_excuse:-} ]] && grep -qE "$step_excuse" "$step_log"; then
     return 1
+  elif [[ -n ${step_skip:-} ]] && grep -qE "$step_skip" "$step_log"; then
+    outcome=skipped
   elif ((status == 124 || (status == 137 && SECONDS - started >= limit))); then
     outcome="TIMED OUT"
   else
@@ -84,7 +87,8 @@ count_outcomes() { grep -cE "^($2) " "$work/$1.outcomes"; }
 # summarise STAGE...; fails unless every step was ok or skipped.
 summarise() {
   local name columns='%-11s %5s %7s %10s %8s %8s\n'
-  cat "$work"/*.outcomes | grep -v '^ok ' | sort -s -k1,1 | head -n "$most_listed_in_summary"
+  for name in FAILED "TIMED OUT" "NOT RUN" skipped; do grep -h "^$name " "$work"/*.outcomes; done |
+    head -n "$most_listed_in_summary"
   echo
   # shellcheck disable=SC2059
   printf "$columns" stage ok failed "timed out" "not run" skipped
