@@ -239,7 +239,7 @@ typedef struct tw_convert_fp8_args {
 TW_API tw_status tw_convert_fp8(const tw_plan* plan, const tw_convert_fp8_args* args, void* workspace,
                                 size_t workspace_bytes, void* stream);
 
-/* out = x / sqrt(mean(x^2) + epsilon) * weight. */
+/* out = x / sqrt(mean(x^2) + epsilon) * weight. With heads=N, x, residual and out are [tokens, N, hidden]. */
 typedef struct tw_rmsnorm_args {
   size_t struct_size;
   const tw_tensor* x;        /* [tokens, hidden] */
@@ -262,6 +262,32 @@ typedef struct tw_activation_args {
 
 TW_API tw_status tw_activation(const tw_plan* plan, const tw_activation_args* args, void* workspace,
                                size_t workspace_bytes, void* stream);
+
+/* out = x * the token's scale + y. With heads=N, x, y and out are [tokens, N, hidden]. */
+typedef struct tw_scale_add_args {
+  size_t struct_size;
+  const tw_tensor* x;         /* [tokens, hidden] */
+  const tw_tensor* scales;    /* scale=token: fp32 [tokens, 1]; scale=table: fp32 [any length, 1] */
+  const tw_tensor* scale_ids; /* scale=table: int32 [tokens], rows of scales */
+  const tw_tensor* y;         /* add=1: [tokens, hidden]; a stride of 0 makes it a bias */
+  const tw_tensor* out;       /* [tokens, hidden]; may be x or y */
+} tw_scale_add_args;
+
+TW_API tw_status tw_scale_add(const tw_plan* plan, const tw_scale_add_args* args, void* workspace,
+                              size_t workspace_bytes, void* stream);
+
+/* Chooses and weighs each token's experts, as `moe` takes them with router=given. */
+typedef struct tw_route_args {
+  size_t struct_size;
+  const tw_tensor* logits;         /* fp32 [tokens, experts] */
+  const tw_tensor* bias;           /* bias=1: fp32 [experts]; it chooses, and doesn't weigh */
+  const tw_tensor* expert_ids;     /* int32 [tokens, top_k], written */
+  const tw_tensor* expert_weights; /* fp32 [tokens, top_k], written */
+  double scale;                    /* of every weight; zero means 1 */
+} tw_route_args;
+
+TW_API tw_status tw_route(const tw_plan* plan, const tw_route_args* args, void* workspace, size_t workspace_bytes,
+                          void* stream);
 
 /* Gathers rows of a table. */
 typedef struct tw_embedding_args {

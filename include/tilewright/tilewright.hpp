@@ -110,6 +110,8 @@ class Plan {
   static Launch<tw_convert_fp8_args> function_for(const tw_convert_fp8_args&) { return tw_convert_fp8; }
   static Launch<tw_rmsnorm_args> function_for(const tw_rmsnorm_args&) { return tw_rmsnorm; }
   static Launch<tw_activation_args> function_for(const tw_activation_args&) { return tw_activation; }
+  static Launch<tw_scale_add_args> function_for(const tw_scale_add_args&) { return tw_scale_add; }
+  static Launch<tw_route_args> function_for(const tw_route_args&) { return tw_route; }
   static Launch<tw_embedding_args> function_for(const tw_embedding_args&) { return tw_embedding; }
   static Launch<tw_sample_args> function_for(const tw_sample_args&) { return tw_sample; }
 

@@ -16,7 +16,9 @@
 #include "ops/quantize/operands.h"
 #include "ops/rmsnorm/operands.h"
 #include "ops/rope/operands.h"
+#include "ops/route/operands.h"
 #include "ops/sample/operands.h"
+#include "ops/scale_add/operands.h"
 
 namespace tilewright::capi {
 namespace {
@@ -150,6 +152,20 @@ void fill(CallBuilder& call, const tw_activation_args& args) {
   call.set({{kGate, args.gate}, {kUp, args.up}, {kOut, args.out}});
 }
 
+void fill(CallBuilder& call, const tw_scale_add_args& args) {
+  using namespace scale_add;
+  call.set({{kX, args.x}, {kScales, args.scales}, {kScaleIds, args.scale_ids}, {kY, args.y}, {kOut, args.out}});
+}
+
+void fill(CallBuilder& call, const tw_route_args& args) {
+  using namespace route;
+  call.set({{kLogits, args.logits},
+            {kBias, args.bias},
+            {kExpertIds, args.expert_ids},
+            {kExpertWeights, args.expert_weights}});
+  call.set_scalar(kScale, "scale", args.scale);
+}
+
 void fill(CallBuilder& call, const tw_embedding_args& args) {
   using namespace embedding;
   call.set({{kIds, args.ids}, {kTable, args.table}, {kOut, args.out}});
@@ -236,6 +252,16 @@ tw_status tw_rmsnorm(const tw_plan* plan, const tw_rmsnorm_args* args, void* wor
 
 tw_status tw_activation(const tw_plan* plan, const tw_activation_args* args, void* workspace, size_t workspace_bytes,
                         void* stream) {
+  return launch(__func__, plan, args, workspace, workspace_bytes, stream);
+}
+
+tw_status tw_scale_add(const tw_plan* plan, const tw_scale_add_args* args, void* workspace, size_t workspace_bytes,
+                       void* stream) {
+  return launch(__func__, plan, args, workspace, workspace_bytes, stream);
+}
+
+tw_status tw_route(const tw_plan* plan, const tw_route_args* args, void* workspace, size_t workspace_bytes,
+                   void* stream) {
   return launch(__func__, plan, args, workspace, workspace_bytes, stream);
 }
 

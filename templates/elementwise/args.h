@@ -28,6 +28,20 @@ struct RmsNormArgs {
   View x, weight, residual, out;
   int tokens, hidden;
   float epsilon;
+  int heads = 1;  // rows of each token
+};
+
+struct ScaleAddArgs {
+  View x, scales, y, out;
+  const int32* scale_ids;
+  int tokens, hidden, scale_rows;
+  int heads;  // rows of each token
+
+  constexpr float scale_of(int64 token) const {
+    if (scales.data == nullptr) return 1;
+    const int64 row = scale_ids == nullptr ? token : scale_ids[token];
+    return row >= 0 && row < scale_rows ? *scales.at<float>(row) : 1;
+  }
 };
 
 struct ActivationArgs {
@@ -70,6 +84,51 @@ struct SampleArgs {
 // After the reduction's slots, a histogram of one byte.
 constexpr int kSampleBins = 256;
 constexpr int kSampleSharedBytes = kReductionBytes + kSampleBins * 4;
+
+constexpr int kMostRoutedExperts = 1024;
+constexpr int kMostRoutedChoices = 64;
+constexpr int kMostRoutedGroups = 64;
+
+constexpr float kLowestKey = -0x1.fffffep127F;
+
+// NaN and -inf count as the lowest float, so that the order of keys is total.
+constexpr float ordered_key(float key) { return key > kLowestKey ? key : kLowestKey; }
+
+struct RouterArgs {
+  View logits, expert_ids, expert_weights;
+  const float* bias;
+  int tokens, experts, top_k, groups, top_groups;
+  bool sigmoid, top_two, renormalize;
+  float scale;
+
+  constexpr int group_size() const { return experts / groups; }
+  // What an expert is chosen by. Logits keep an order that saturated scores lose, so they serve wherever they can.
+  constexpr float key_of(int expert, float logit, float score) const {
+    if (bias != nullptr) return score + bias[expert];
+    return top_two ? score : logit;
+  }
+
+  constexpr float group_key(const float* member_keys) const {
+    float best = kLowestKey;
+    float second = kLowestKey;
+    // A lone group is kept whatever its key.
+    for (int i = 0; i < group_size() && groups > 1; ++i) {
+      const float key = member_keys[i];
+      if (key > second) second = key > best ? best : key;
+      if (key > best) best = key;
+    }
+    return top_two ? ordered_key(best + second) : best;
+  }
+};
+
+// The shared memory of route.h.
+struct RouterShared {
+  char reduction[kReductionBytes];
+  float scores[kMostRoutedExperts], keys[kMostRoutedExperts];
+  float group_keys[kMostRoutedGroups];
+  int group_places[kMostRoutedGroups];
+  float chosen_scores[kMostRoutedChoices];
+};
 
 struct QuantizeArgs {
   View x, codes, scales;

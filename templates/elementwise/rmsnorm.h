@@ -14,11 +14,13 @@ struct RmsNorm {
   static constexpr int kAlign = Spec::kAlign;
 
   static TW_DEVICE void run(const Args& args) {
-    for_block_items(args.tokens, [&](int64 token) {
-      const T* row = args.x.at<T>(token);
+    for_block_items(int64{args.tokens} * args.heads, [&](int64 item) {
+      const int64 token = item / args.heads;
+      const int64 head = item % args.heads;
+      const T* row = args.x.at<T>(token, head);
       if constexpr (Spec::kResidual) {
-        add_to(args.residual.at<T>(token), row, args.hidden);
-        row = args.residual.at<T>(token);
+        add_to(args.residual.at<T>(token, head), row, args.hidden);
+        row = args.residual.at<T>(token, head);
       }
       const float factor = rsqrt_fast(sum_of_squares(row, args.hidden) / args.hidden + args.epsilon);
       for_row_runs(args.hidden, [&](int column, int count) {
@@ -26,7 +28,7 @@ struct RmsNorm {
         const Run<float> weights = load_floats<kAlign>(args.weight.at<T>(0) + column, count);
         TW_UNROLL
         for (int i = 0; i < kRunLength; ++i) values[i] = values[i] * factor * weights[i];
-        store_run<kAlign>(args.out.at<T>(token) + column, rounded<T>(values), count);
+        store_run<kAlign>(args.out.at<T>(token, head) + column, rounded<T>(values), count);
       });
     });
   }

@@ -249,6 +249,27 @@ TEST_P(Launch, EmbeddingGathersRows) {
   EXPECT_EQ(out.values(), each({7, 5}, 8));
 }
 
+TEST_P(Launch, ScaleAddScalesEachTokenAndAdds) {
+  const Array x(TW_BF16, {2, 8}, each({1, 2}, 8));
+  const Array scales(TW_FP32, {3, 1}, {5, 6, 7});
+  const Array ids(TW_INT32, {2}, {2, 0});
+  const Array y(TW_BF16, {2, 8}, {100});
+  call("scale_add:tokens=2,hidden=8,scale=table",
+       tw_scale_add_args{.x = x, .scales = scales, .scale_ids = ids, .y = y, .out = x});
+  EXPECT_EQ(x.values(), each({107, 110}, 8));
+}
+
+TEST_P(Launch, RouteChoosesWithTheBiasAndWeighsWithoutIt) {
+  const Array logits(TW_FP32, {1, 3}, {std::log(3), 0, 0});
+  const Array bias(TW_FP32, {3}, {0, 0, 1});
+  const Array ids(TW_INT32, {1, 2});
+  const Array weights(TW_FP32, {1, 2});
+  call("route:tokens=1,experts=3,top_k=2,router=sigmoid,bias=1",
+       tw_route_args{.logits = logits, .bias = bias, .expert_ids = ids, .expert_weights = weights, .scale = 5});
+  EXPECT_EQ(ids.values(), (Numbers{2, 0}));
+  EXPECT_THAT(weights.values(), near({2, 3}));
+}
+
 TEST_P(Launch, SampleHasOneChoiceWhenGreedyOrCutByTopKOrTopP) {
   const Array logits(TW_FP32, {3, 4}, {std::log(2), std::log(2), std::log(4), std::log(2)});
   const Array temperatures(TW_FP32, {3}, {0, 9, 1});

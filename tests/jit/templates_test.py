@@ -60,6 +60,8 @@ SMALL_OPS = {
         "tokens=64,heads=32,kv_heads=8,head_dim=128",
         "tokens=1,heads=3,kv_heads=1,head_dim=72,v_dim=0,rotary_dim=18,pairs=adjacent,dtype=fp16,kv_dtype=fp8",
     ],
+    "route": ["tokens=64,experts=256,top_k=8,router=sigmoid,bias=1,groups=8", "tokens=1,experts=7,top_k=2"],
+    "scale_add": ["tokens=64,hidden=7168", "tokens=1,hidden=101,heads=3,scale=table,add=0,dtype=fp16"],
     "sample": ["rows=64,vocab=128256", "rows=1,vocab=1001,dtype=bf16"],
 }
 

@@ -40,11 +40,11 @@ HWY_INLINE void with_fp8_type(DType type, const Action& action) {
 }
 
 template <DType kType>
-void rmsnorm_row(const tw::RmsNormArgs& args, int64_t token) {
+void rmsnorm_row(const tw::RmsNormArgs& args, int64_t token, int head) {
   const int hidden = args.hidden;
-  const Half* row = args.x.at<Half>(token);
+  const Half* row = args.x.at<Half>(token, head);
   if (args.residual.data != nullptr) {
-    Half* residual = args.residual.at<Half>(token);
+    Half* residual = args.residual.at<Half>(token, head);
     for (int i = 0; i < hidden; i += kLanes) {
       const Floats sum = hn::Add(load_first<kType>(residual + i, hidden - i), load_first<kType>(row + i, hidden - i));
       store_first<kType>(sum, residual + i, hidden - i);
@@ -58,7 +58,7 @@ void rmsnorm_row(const tw::RmsNormArgs& args, int64_t token) {
   }
   const Floats factor = splat(1 / std::sqrt(sum_of(squares) / hidden + args.epsilon));
   const Half* weight = args.weight.at<Half>(0);
-  Half* out = args.out.at<Half>(token);
+  Half* out = args.out.at<Half>(token, head);
   for (int i = 0; i < hidden; i += kLanes) {
     const Floats normalised = hn::Mul(load_first<kType>(row + i, hidden - i), factor);
     store_first<kType>(hn::Mul(normalised, load_first<kType>(weight + i, hidden - i)), out + i, hidden - i);
@@ -199,7 +199,9 @@ void convert_row(const tw::ConvertFp8Args& args, int64_t row) {
 }  // namespace
 
 void rmsnorm_of(const tw::RmsNormArgs& args, DType type, int64_t token) {
-  with_half_type(type, [&](auto half) HWY_ATTR { rmsnorm_row<half()>(args, token); });
+  with_half_type(type, [&](auto half) HWY_ATTR {
+    for (int head = 0; head < args.heads; ++head) rmsnorm_row<half()>(args, token, head);
+  });
 }
 
 void activation_of(const tw::ActivationArgs& args, DType type, tw::Activation kind, int64_t token) {
@@ -249,7 +251,7 @@ void for_rows(int threads, int64_t rows, int64_t work_per_row, const Body& body)
 }  // namespace
 
 void rmsnorm(const tw::RmsNormArgs& args, DType type, int threads) {
-  for_rows(threads, args.tokens, int64_t{4} * args.hidden,
+  for_rows(threads, args.tokens, int64_t{4} * args.heads * args.hidden,
            [&](int64_t token) { HWY_DYNAMIC_DISPATCH(rmsnorm_of)(args, type, token); });
 }
 

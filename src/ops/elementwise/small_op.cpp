@@ -39,10 +39,21 @@ Work SmallOp::work(const Problem& problem, const Target& target) const {
 
 KeySpec half_type_key() { return word_key("dtype", "bf16", {"bf16", "fp16"}); }
 
+int64_t row_count(const HostTensor& matrix) { return matrix.extent(0) * (matrix.rank() == 3 ? matrix.extent(1) : 1); }
+int64_t row_length(const HostTensor& matrix) { return matrix.extent(matrix.rank() - 1); }
+
+double value_in_row(const HostTensor& matrix, int64_t row, int64_t i) {
+  return matrix.rank() == 3 ? matrix.get(row / matrix.extent(1), row % matrix.extent(1), i) : matrix.get(row, i);
+}
+
 void fill_rows(HostTensor& matrix, Random& random, double deviation) {
-  for (int64_t row = 0; row < matrix.extent(0); ++row) {
+  for (int64_t row = 0; row < row_count(matrix); ++row) {
     const double spread = deviation * random.uniform(0.5, 2);
-    for (int64_t i = 0; i < matrix.extent(1); ++i) matrix.set(spread * random.normal(), row, i);
+    for (int64_t i = 0; i < row_length(matrix); ++i) {
+      const double value = spread * random.normal();
+      matrix.rank() == 3 ? matrix.set(value, row / matrix.extent(1), row % matrix.extent(1), i)
+                         : matrix.set(value, row, i);
+    }
   }
 }
 
@@ -63,14 +74,15 @@ void fill_indices(HostTensor& indices, Random& random, int64_t limit) {
 Verdict compare_rows(std::string_view operand, const HostTensor& actual, Scrutiny scrutiny,
                      const RowReference& reference) {
   constexpr double kCostOfValue = 100;
-  const int64_t rows = actual.extent(0);
-  const int64_t columns = actual.extent(1);
+  const int64_t rows = row_count(actual);
+  const int64_t columns = row_length(actual);
   RowComparison comparison(operand, tolerance_of(actual.dtype()));
-  std::vector<double> expected(columns);
+  std::vector<double> values(columns), expected(columns);
   for (int64_t row = 0; row < rows; ++row) {
     if (!is_scrutinised(scrutiny, row, rows, kCostOfValue * columns)) continue;
     reference(row, expected);
-    comparison.add_rounded(actual.dtype(), row, actual.row(row), expected);
+    for (int64_t i = 0; i < columns; ++i) values[i] = value_in_row(actual, row, i);
+    comparison.add_rounded(actual.dtype(), row, values, expected);
   }
   return comparison.verdict();
 }

@@ -25,6 +25,11 @@ class SmallOp : public Op {
 // The key `dtype`, for the 16-bit types.
 KeySpec half_type_key();
 
+// These see [tokens, heads, n] as a matrix with a row for each head of each token. So do the functions below.
+int64_t row_count(const HostTensor& matrix);
+int64_t row_length(const HostTensor& matrix);
+double value_in_row(const HostTensor& matrix, int64_t row, int64_t i);
+
 // Fills a matrix with normal values whose deviation differs from row to row, so that mixing up rows shows.
 void fill_rows(HostTensor& matrix, Random& random, double deviation);
 // Fills a list with distinct indices below `limit`, which is no less than its length, in random order. The first entry

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/elementwise/head_rows.h"
 #include "ops/elementwise/simd.h"
 #include "ops/elementwise/small_op.h"
 #include "ops/rmsnorm/operands.h"
@@ -9,14 +10,12 @@ namespace {
 
 using namespace elementwise;
 
-struct Shape {
+struct Shape : HeadRows {
   Shape(const Problem& problem, const Target& target)
-      : hidden(problem.integer("hidden")),
+      : HeadRows(problem),
         dtype(dtype_of(problem, "dtype", target)),
         residual(problem.flag("residual")),
         align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
-
-  static Problem probe(const Problem& problem) { return narrowed(problem, "hidden").with("tokens", 5); }
 
   tw::RmsNormArgs args(const Call& call, const Sizes& sizes) const {
     return {.x = view_of(call, kX),
@@ -25,7 +24,8 @@ struct Shape {
             .out = view_of(call, kOut),
             .tokens = static_cast<int>(sizes[kTokens]),
             .hidden = hidden,
-            .epsilon = call.scalars[kEpsilon]};
+            .epsilon = call.scalars[kEpsilon],
+            .heads = rows_per_token()};
   }
 
   KernelSource source() const {
@@ -38,28 +38,27 @@ struct Shape {
             .shared_bytes = tw::kReductionBytes};
   }
 
-  int64_t items(const tw::RmsNormArgs& args) const { return args.tokens; }
+  int64_t items(const tw::RmsNormArgs& args) const { return int64_t{args.tokens} * args.heads; }
   void run_on_cpu(const tw::RmsNormArgs& args, int threads) const { cpu::rmsnorm(args, dtype, threads); }
 
-  int hidden;
   DType dtype;
   bool residual;
   int align;
 };
 
 // What is normalised.
-double input_of(const TestCase& inputs, int64_t token, int64_t i) {
+double input_of(const TestCase& inputs, int64_t row, int64_t i) {
   const HostTensor& x = inputs[kX];
-  if (!inputs[kResidual].present()) return x.get(token, i);
-  return round_to(x.dtype(), x.get(token, i) + inputs[kResidual].get(token, i));
+  if (!inputs[kResidual].present()) return value_in_row(x, row, i);
+  return round_to(x.dtype(), value_in_row(x, row, i) + value_in_row(inputs[kResidual], row, i));
 }
 
 Verdict judge_residual(const TestCase& before, const HostTensor& residual) {
-  for (int64_t token = 0; token < residual.extent(0); ++token) {
-    for (int64_t i = 0; i < residual.extent(1); ++i) {
-      const double actual = residual.get(token, i);
-      const double sum = input_of(before, token, i);
-      if (!same_value(actual, sum)) return wrong_element("residual", token, i, actual, sum);
+  for (int64_t row = 0; row < row_count(residual); ++row) {
+    for (int64_t i = 0; i < row_length(residual); ++i) {
+      const double actual = value_in_row(residual, row, i);
+      const double sum = input_of(before, row, i);
+      if (!same_value(actual, sum)) return wrong_element("residual", row, i, actual, sum);
     }
   }
   return {};
@@ -69,17 +68,17 @@ class RmsNorm final : public SmallOp {
  public:
   RmsNorm()
       : SmallOp({"rmsnorm",
-                 {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), flag_key("residual"), align_key()}},
+                 {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), flag_key("residual"), HeadRows::key(),
+                  align_key()}},
                 kernels_of<Shape>("rmsnorm_portable", "rmsnorm_simd")) {}
 
   Signature signature(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    const Dim tokens = Dim::varying("tokens", kTokens);
-    const Dim hidden = Dim::fixed("columns", shape.hidden);
-    return {{{"x", shape.dtype, {tokens, hidden}, Access::read, shape.align},
-             {"weight", shape.dtype, {hidden}, Access::read, shape.align},
-             only_if(shape.residual, {"residual", shape.dtype, {tokens, hidden}, Access::update, shape.align}),
-             {"out", shape.dtype, {tokens, hidden}, Access::write, shape.align}},
+    const std::vector<Dim> rows = shape.dims();
+    return {{{"x", shape.dtype, rows, Access::read, shape.align},
+             {"weight", shape.dtype, {rows.back()}, Access::read, shape.align},
+             only_if(shape.residual, {"residual", shape.dtype, rows, Access::update, shape.align}),
+             {"out", shape.dtype, rows, Access::write, shape.align}},
             {problem.integer("tokens")}};
   }
 
@@ -96,10 +95,10 @@ class RmsNorm final : public SmallOp {
   }
 
   Verdict judge(const Problem&, const TestCase& before, const TestCase& after, Scrutiny scrutiny) const override {
-    Verdict verdict = compare_rows("out", after[kOut], scrutiny, [&](int64_t token, std::span<double> row) {
+    Verdict verdict = compare_rows("out", after[kOut], scrutiny, [&](int64_t index, std::span<double> row) {
       double squares = 0;
       for (int64_t i = 0; i < std::ssize(row); ++i) {
-        row[i] = input_of(before, token, i);
+        row[i] = input_of(before, index, i);
         squares += row[i] * row[i];
       }
       const double root = std::sqrt(squares / row.size() + before.scalars[kEpsilon]);

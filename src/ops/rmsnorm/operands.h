@@ -2,7 +2,9 @@
 
 // out = x / sqrt(mean(x^2) + epsilon) * weight, row by row, in FP32.
 //
-//   rmsnorm:tokens=T,hidden=H   optional: dtype (bf16; or fp16), residual (0), align
+//   rmsnorm:tokens=T,hidden=H   optional: dtype (bf16; or fp16), residual (0), heads (0), align
+//
+// With heads=N, each token has N rows: x, residual and out are [tokens, N, hidden].
 namespace tilewright::rmsnorm {
 
 enum Operand {

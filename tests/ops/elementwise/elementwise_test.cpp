@@ -12,6 +12,8 @@
 #include "ops/quantize/operands.h"
 #include "ops/rmsnorm/operands.h"
 #include "ops/rope/operands.h"
+#include "ops/route/operands.h"
+#include "ops/scale_add/operands.h"
 #include "templates/elementwise/args.h"
 #include "tests/ops/on_device.h"
 #include "tests/support/environment.h"
@@ -30,10 +32,18 @@ constexpr const char* kRope = "rope:tokens=14,heads=9,kv_heads=3,head_dim=64,pag
 constexpr const char* kSample = "sample:rows=7,vocab=5000";
 constexpr const char* kQuantize = "quantize:m=5,k=2600";
 constexpr const char* kConvert = "convert_fp8:m=5,k=2608,out_dtype=e4m3fnuz";
-constexpr std::array kOneOfEach{kRmsNorm, kActivation, kEmbedding, kRope, kSample, kQuantize, kConvert};
+constexpr const char* kScaleAdd = "scale_add:tokens=5,hidden=2600,scale=token";
+constexpr const char* kRoute =
+    "route:tokens=9,experts=256,top_k=8,router=sigmoid,bias=1,groups=8,top_groups=4,group_key=top2";
+constexpr std::array kOneOfEach{kRmsNorm,  kActivation, kEmbedding, kRope, kSample,
+                                kQuantize, kConvert,    kScaleAdd,  kRoute};
 
 constexpr std::array kVariants{
     "rmsnorm:tokens=3,hidden=131,dtype=fp16",
+    "rmsnorm:tokens=3,hidden=131,dtype=fp16,heads=5",
+    "scale_add:tokens=14,hidden=13,heads=150,scale=table,add=0,dtype=fp16",
+    "route:tokens=4,experts=300,top_k=6,groups=5,top_groups=2,renormalize=0",
+    "route:tokens=4,experts=3,top_k=3,router=sigmoid",
     "activation:tokens=6,inter=2049,act=gelu,dtype=fp16",
     "activation:tokens=6,inter=100,act=gelu_tanh",
     "embedding:tokens=14,hidden=7,dtype=fp16",
@@ -187,6 +197,7 @@ TEST_P(SmallOps, MayWriteOverTheirInputs) {
        {Alias{kRmsNorm, rmsnorm::kX, rmsnorm::kOut},
         Alias{"rmsnorm:tokens=3,hidden=131,dtype=fp16", rmsnorm::kX, rmsnorm::kOut},
         Alias{kActivation, activation::kGate, activation::kOut}, Alias{kActivation, activation::kUp, activation::kOut},
+        Alias{kScaleAdd, scale_add::kX, scale_add::kOut}, Alias{kScaleAdd, scale_add::kY, scale_add::kOut},
         Alias{kConvert, convert_fp8::kCodes, convert_fp8::kOutCodes},
         Alias{kConvert, convert_fp8::kScales, convert_fp8::kOutScales}}) {
     const Plan plan = plan_for(line);
@@ -325,6 +336,13 @@ TEST(SmallOpChecks, FailWhenAFeatureIsDropped) {
   EXPECT_THAT(failure_of(kFp8Rope, kFp8Rope, [](TestCase& c) { c[rope::kVScale].set(1, 0); }), HasSubstr("of v_cache"));
   EXPECT_THAT(failure_of(kQuantize, kQuantize, [](TestCase& c) { c[quantize::kX].set(1e9, 4, 0); }),
               HasSubstr("row 4 of scales"));
+  EXPECT_THAT(failure_of(kScaleAdd, kScaleAdd, [](TestCase& c) { c[scale_add::kScales].set(1, 3, 0); }),
+              HasSubstr("row 3 of out"));
+  EXPECT_THAT(failure_of(kRoute, kRoute, [](TestCase& c) { c[route::kBias].fill([] { return 0; }); }),
+              HasSubstr("of expert_ids"));
+  EXPECT_THAT(
+      failure_of(kRoute, "route:tokens=9,experts=256,top_k=8,router=sigmoid,bias=1,groups=8,top_groups=4", nullptr),
+      HasSubstr("of expert_ids"));
 }
 
 }  // namespace

@@ -187,3 +187,17 @@ def test_convert_fp8_keeps_the_value_of_every_code(run, device, source, target):
     np.testing.assert_array_equal(decoded(codes, target) * case.after["out_scales"][0].repeat(128), values)
     if (source, target) == ("e4m3fn", "e4m3fnuz"):
         assert list(codes[[0x80, 0x7F, 0xFF]]) == [0x00, 0x80, 0x80]
+
+
+def test_scale_add_reference_is_numpys(run):
+    case = run("scale_add:tokens=6,heads=3,hidden=40,scale=token")
+    assert_reference_is(case, "out", case.before["x"] * case.before["scales"][:, None] + case.before["y"])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("router", ["softmax", "sigmoid"])
+def test_route_gives_experts_that_exist_whatever_the_logits(run, device, router):
+    logits = np.array([[np.nan] * 4, [-np.inf] * 4, [0, np.inf, np.nan, np.inf], [30, 40, -np.inf, 50]])
+    case = run(f"route:tokens=4,experts=4,top_k=2,router={router}", device, given={"logits": logits})
+    assert case.after["expert_ids"].tolist() == [[0, 1], [0, 1], [1, 3], [3, 1]]
+    assert np.isfinite(case.after["expert_weights"]).all()
