@@ -1,20 +1,52 @@
 #include "engine/blueprint.h"
 
+#include <utility>
+
 #include "ops/registry.h"
 
 namespace tilewright {
+namespace {
+
+int64_t total_rows(const std::vector<WeightSource>& sources) {
+  int64_t rows = 0;
+  for (const WeightSource& source : sources) rows += source.rows.count;
+  return rows;
+}
+
+// With its shape, a weight's first source tells it from any other.
+std::string weight_name(const std::vector<WeightSource>& sources) {
+  const WeightSource& first = sources.front();
+  return fmt::format("{} from ({}, {})", first.name, first.rows.first, first.columns.first);
+}
+
+}  // namespace
 
 void Operation::launch(const Queue& queue, std::initializer_list<Operand> operands, float scalar) const {
   Call call{.scalars = {scalar},
             .workspace = queue.workspace,
             .workspace_bytes = queue.workspace_bytes,
             .stream = queue.stream};
-  for (const Operand& operand : operands) call.operands[operand.position] = &operand.tensor;
+  for (const Operand& operand : operands) call.operands[operand.position] = operand.tensor;
   plan->launch(call);
 }
 
-Blueprint::Blueprint(const EngineLimits& limits, DType dtype, Platform platform)
-    : limits_(limits), dtype_(dtype), maps_weights_(platform == Platform::cpu) {}
+Blueprint::Blueprint(const EngineLimits& limits, Precision precision, const Placement& placement)
+    : limits_(limits), precision_(std::move(precision)), placement_(placement) {
+  parallelism().check();
+}
+
+RankGroup Blueprint::attention_group() const {
+  const int64_t ranks = parallelism().ranks / parallelism().attention_groups();
+  return {ranks, placement_.rank % ranks, limits_.step_tokens};
+}
+
+RankGroup Blueprint::all_ranks() const {
+  return {parallelism().ranks, placement_.rank, limits_.step_tokens * parallelism().attention_groups()};
+}
+
+bool Blueprint::maps_weights() const {
+  return placement_.platform == Platform::cpu && parallelism().ranks == 1 && !precision_.has_fp8_weights();
+}
 
 const Operation& Blueprint::operation(const std::string& problem_line) {
   const Problem problem = parse_problem(problem_line);
@@ -24,43 +56,62 @@ const Operation& Blueprint::operation(const std::string& problem_line) {
   return *known;
 }
 
-const Tensor& Blueprint::declare(const Memory& memory) {
-  const Memory*& known = memory_by_name_[memory.name];
-  if (known == nullptr) known = &memory_.emplace_back(memory);
-  if (known->role != memory.role || known->tensor.describe() != memory.tensor.describe()) {
-    fail(ErrorKind::internal, "{} is declared as both {} and {}", memory.name, known->tensor.describe(),
-         memory.tensor.describe());
-  }
+const Tensor& Blueprint::declare(Memory memory) {
+  const Memory*& known = memory_by_name_[fmt::format("{} {}", memory.name, memory.tensor.describe())];
+  if (known == nullptr) known = &memory_.emplace_back(std::move(memory));
   return known->tensor;
 }
 
-const Tensor& Blueprint::weight(const std::vector<WeightSource>& sources) {
-  std::string name;
-  int64_t rows = 0;
-  for (const WeightSource& source : sources) {
-    name += (name.empty() ? "" : "+") + source.name;
-    rows += source.shape.front();
-  }
-  const std::vector<int64_t>& shape = sources.front().shape;
-  const Tensor tensor =
-      shape.size() == 1 ? Tensor::dense(nullptr, dtype_, {rows}) : Tensor::dense(nullptr, dtype_, {rows, shape[1]});
-  return declare({Role::weight, name, tensor, sources});
+const Tensor& Blueprint::vector(const std::vector<WeightSource>& sources, DType dtype) {
+  return *declare_weight(sources, Tensor::dense(nullptr, dtype, {total_rows(sources)}), 0).values;
 }
 
-const Tensor& Blueprint::table(const std::string& name, std::initializer_list<int64_t> shape, const TableFiller& fill) {
-  return declare({Role::table, name, Tensor::dense(nullptr, DType::fp32, shape), {}, fill});
+Matrices Blueprint::matrix(const std::vector<WeightSource>& sources, int64_t block) {
+  const DType type = block == 0 ? dtype() : kFp8;
+  return declare_weight(sources, Tensor::dense(nullptr, type, {total_rows(sources), sources[0].columns.count}), block);
+}
+
+Matrices Blueprint::matrices(const std::vector<WeightSource>& sources, int64_t block) {
+  const DType type = block == 0 ? dtype() : kFp8;
+  const WeightSource& each = sources.front();
+  return declare_weight(
+      sources, Tensor::dense(nullptr, type, {std::ssize(sources), each.rows.count, each.columns.count}), block);
+}
+
+Matrices Blueprint::declare_weight(const std::vector<WeightSource>& sources, const Tensor& values, int64_t block) {
+  const std::string name = weight_name(sources);
+  const Tensor* scales = nullptr;
+  if (block != 0) {
+    const int64_t rows = ceil_div(values.shape[values.rank - 2], block);
+    const int64_t columns = ceil_div(values.shape[values.rank - 1], block);
+    scales = &declare({Role::weight, "scales of " + name,
+                       values.rank == 2 ? Tensor::dense(nullptr, DType::fp32, {rows, columns})
+                                        : Tensor::dense(nullptr, DType::fp32, {values.shape[0], rows, columns})});
+  }
+  return {&declare({Role::weight, name, values, sources, {}, scales, block}), scales};
+}
+
+const Tensor& Blueprint::table(const std::string& name, DType dtype, std::initializer_list<int64_t> shape,
+                               const TableFiller& fill) {
+  return declare({Role::table, name, Tensor::dense(nullptr, dtype, shape), {}, fill});
+}
+
+const Tensor& Blueprint::ones(DType dtype, std::initializer_list<int64_t> shape) {
+  const int64_t count = Tensor::dense(nullptr, dtype, shape).elements();
+  return table("ones", dtype, shape, [count] { return std::vector<float>(count, 1); });
 }
 
 const Tensor& Blueprint::scratch(const std::string& name, DType dtype, std::initializer_list<int64_t> shape) {
   return declare({Role::scratch, name, Tensor::dense(nullptr, dtype, shape)});
 }
 
-const Tensor& Blueprint::activations(const std::string& name, int64_t width) {
-  return scratch(name, dtype_, {limits_.step_tokens, width});
+const Tensor& Blueprint::activations(const std::string& name, const RankGroup& group, int64_t width) {
+  return scratch(name, dtype(), {group.tokens, width});
 }
 
 const Tensor& Blueprint::cache(const std::string& name, int64_t heads, int64_t dim) {
-  return declare({Role::cache, name, Tensor::dense(nullptr, dtype_, {limits_.cache_pages, limits_.page, heads, dim})});
+  const DType type = precision_.has_fp8_cache() ? kFp8 : dtype();
+  return declare({Role::cache, name, Tensor::dense(nullptr, type, {limits_.cache_pages, limits_.page, heads, dim})});
 }
 
 }  // namespace tilewright

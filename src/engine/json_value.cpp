@@ -96,6 +96,14 @@ JsonValue JsonValue::read(const std::filesystem::path& path) {
 bool JsonValue::is_object() const { return *this && value_->is_object(); }
 bool JsonValue::is_list() const { return *this && value_->is_array(); }
 bool JsonValue::is_text() const { return *this && value_->is_string(); }
+bool JsonValue::is_number() const { return *this && value_->is_number(); }
+
+JsonValue JsonValue::with_defaults(std::string_view defaults) const {
+  if (!is_object()) refuse("expected an object");
+  const auto document = std::make_shared<Document>(defaults, document_->source);
+  document->root.update(*value_);
+  return {document, &document->root, path_};
+}
 
 JsonValue JsonValue::operator[](std::string_view key) const {
   const Json* member = nullptr;
@@ -128,7 +136,7 @@ int64_t JsonValue::integer(int64_t least, int64_t most) const {
 }
 
 double JsonValue::number() const {
-  if (!*this || !value_->is_number()) refuse("expected a number");
+  if (!is_number()) refuse("expected a number");
   return value_->get<double>();
 }
 
@@ -149,8 +157,8 @@ bool JsonValue::flag_or(bool fallback) const {
 }
 
 void JsonValue::refuse(std::string_view reason, ErrorKind kind) const {
-  fail(kind, "{}: {} is {}; {}", document_->source, path_.empty() ? "the JSON" : printable(path_), describe(value_),
-       reason);
+  fail(kind, "{}: {} is {}; {}", document_ ? document_->source : "", path_.empty() ? "the JSON" : printable(path_),
+       describe(value_), reason);
 }
 
 }  // namespace tilewright

@@ -22,6 +22,9 @@ class JsonValue {
  public:
   static constexpr int kDeepestNesting = 64;
 
+  // Absent.
+  JsonValue() = default;
+
   // `source` begins each error.
   static JsonValue parse(std::string_view text, const std::string& source);
   // A file that holds an object.
@@ -31,11 +34,14 @@ class JsonValue {
   bool is_object() const;
   bool is_list() const;
   bool is_text() const;
+  bool is_number() const;
 
   // Every key of an absent value is absent.
   JsonValue operator[](std::string_view key) const;
   // For a key with two spellings.
   JsonValue or_else(const JsonValue& other) const { return *this || !other ? *this : other; }
+  // This object, with the members of `defaults` (JSON text) whose keys it lacks. A null stays, and so means "none".
+  JsonValue with_defaults(std::string_view defaults) const;
   std::vector<std::string> keys() const;
   // None if the value is absent.
   std::vector<JsonValue> items() const;
@@ -63,7 +69,7 @@ class JsonValue {
   JsonValue(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path);
 
   std::shared_ptr<const Document> document_;
-  const nlohmann::json* value_;
+  const nlohmann::json* value_ = nullptr;
   std::string path_;
 };
 

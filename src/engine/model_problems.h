@@ -5,18 +5,22 @@
 
 #include "core/device_info.h"
 #include "core/problem.h"
-#include "engine/limits.h"
+#include "engine/deployment.h"
 
 namespace tilewright {
 
 struct ModelProblem {
   Problem problem;
-  int64_t uses = 1;  // in one step
+  // By the first rank, in one step that takes it. Zero for another rank's run of experts, whose twin has the count.
+  int64_t uses = 1;
 };
 
-// The problems that an engine with these limits prepares, each once. `model` is a folder or a hub name, of which only
-// config.json is read. The sizes are upper bounds: see buckets_of in ops/ladder.h. `cpu` has other gemm problems than
-// the rest, since it reads weights in place and so cannot stack them.
-std::vector<ModelProblem> model_problems(const std::string& model, Platform platform, const EngineLimits& limits = {});
+// The problems that the ranks of such a deployment prepare, each once. `model` is a folder or a hub name, of which only
+// config.json is read. The sizes are upper bounds: see buckets_of in ops/ladder.h. Where `cpu` reads weights in place
+// it cannot stack them, and so has other gemm problems than the rest.
+//
+// Parallel flags that don't fit the model are refused with the nearest ones that do.
+std::vector<ModelProblem> model_problems(const std::string& model, Platform platform,
+                                         const Deployment& deployment = {});
 
 }  // namespace tilewright

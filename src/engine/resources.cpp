@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/strings.h"
 #include "engine/checkpoint/convert.h"
+#include "engine/checkpoint/weight_reader.h"
 
 namespace tilewright {
 namespace {
@@ -13,8 +14,9 @@ namespace {
 using Role = Blueprint::Role;
 
 // Older checkpoints store RoPE's frequencies, and some with tied embeddings store the head as well.
-bool is_redundant(std::string_view tensor) {
-  return tensor.ends_with("rotary_emb.inv_freq") || tensor.ends_with("lm_head.weight");
+bool is_redundant(std::string_view tensor, const Blueprint& blueprint) {
+  return tensor.ends_with("rotary_emb.inv_freq") || tensor.ends_with("lm_head.weight") ||
+         std::ranges::any_of(blueprint.passed_over(), [&](const auto& prefix) { return tensor.starts_with(prefix); });
 }
 
 std::string gigabytes(double bytes) { return fmt::format("{:.2f} GB", bytes / 1e9); }
@@ -39,11 +41,15 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files)
 void Resources::check_weights(Blueprint& blueprint) const {
   std::set<std::string> used;
   for (const Blueprint::Memory& memory : blueprint.memory()) {
-    for (const WeightSource& source : memory.sources) used.insert(checkpoint_.require(source.name, source.shape).name);
+    for (const WeightSource& source : memory.sources) {
+      const WeightReader checked(checkpoint_, source);
+      used.insert(source.name);
+      if (source.stored_block != 0) used.insert(source.scales_name());
+    }
   }
   std::vector<std::string_view> unused;
   for (const auto& [name, tensor] : checkpoint_.tensors()) {
-    if (!used.contains(name) && !is_redundant(name)) unused.push_back(name);
+    if (!used.contains(name) && !is_redundant(name, blueprint)) unused.push_back(name);
   }
   if (!unused.empty()) {
     log_at(LogLevel::warning, "config.json has no use for {} of the checkpoint's tensors, such as {}", unused.size(),
@@ -53,12 +59,11 @@ void Resources::check_weights(Blueprint& blueprint) const {
 
 void Resources::map_weights(Blueprint& blueprint) const {
   for (Blueprint::Memory& memory : blueprint.memory()) {
-    if (memory.sources.size() != 1) continue;
-    const StoredTensor& stored = checkpoint_.tensors().at(memory.sources.front().name);
-    const bool aligned = reinterpret_cast<uintptr_t>(stored.bytes.data()) % Blueprint::kMappedAlignment == 0;
-    // Vectors are too small to matter, so they are copied and keep the full alignment.
-    if (aligned && stored.dtype == memory.tensor.dtype && memory.tensor.rank > 1) {
-      memory.tensor.data = const_cast<char*>(stored.bytes.data());
+    // Vectors are too small to matter, and experts are stacked, so both are copied and keep the full alignment.
+    if (memory.sources.size() != 1 || memory.tensor.rank != 2) continue;
+    const char* stored = WeightReader(checkpoint_, memory.sources.front()).in_place(memory.tensor.dtype).data();
+    if (reinterpret_cast<uintptr_t>(stored) % Blueprint::kMappedAlignment == 0) {
+      memory.tensor.data = const_cast<char*>(stored);
     }
   }
 }
@@ -82,29 +87,37 @@ void Resources::check_fit(Blueprint& blueprint) const {
   log_at(LogLevel::info, "allocating {} on {}", needs, device_.info().name);
 }
 
+// An FP8 weight's scales are declared before it, so they have their memory by now.
 void Resources::allocate_and_load(Blueprint::Memory& memory) {
   Tensor& tensor = memory.tensor;
-  std::byte* to = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
-  tensor.data = to;
-  if (memory.role == Role::table)
-    device_.copy_to_device(to, memory.fill().data(), tensor.extent_bytes(), queue_.stream);
-  for (const WeightSource& source : memory.sources) {
-    upload(checkpoint_.tensors().at(source.name), tensor.dtype, to);
-    to += source.shape.front() * tensor.strides[0] * size_of(tensor.dtype);
+  if (is_fp8(tensor.dtype)) tensor.dtype = device_.info().target.fp8_format;
+  tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
+  if (memory.role == Role::table) {
+    const std::string values = convert_values(memory.fill(), tensor.dtype);
+    device_.copy_to_device(tensor.data, values.data(), values.size(), queue_.stream);
   }
+  if (!memory.sources.empty()) load_weight(memory);
 }
 
-// In pieces, so that the host never holds much of the file.
-void Resources::upload(const StoredTensor& stored, DType dtype, std::byte* to) const {
-  constexpr size_t kPieceBytes = size_t{8} << 20;
-  std::string converted;
-  for (size_t at = 0; at < stored.bytes.size(); at += kPieceBytes) {
-    const std::string_view piece = stored.bytes.substr(at, kPieceBytes);
-    if (stored.dtype != dtype) converted = convert_values(piece, *stored.dtype, dtype);
-    const std::string_view values = stored.dtype == dtype ? piece : converted;
-    device_.copy_to_device(to, values.data(), values.size(), queue_.stream);
-    to += values.size();
-    drop_from_memory(piece);
+// In pieces, so that the host never holds much of it.
+void Resources::load_weight(const Blueprint::Memory& memory) const {
+  constexpr int64_t kPieceValues = int64_t{4} << 20;
+  const auto append = [&](std::byte*& to, const void* from, size_t bytes) {
+    if (bytes != 0) device_.copy_to_device(to, from, bytes, queue_.stream);
+    to += bytes;
+  };
+  const int threads = device_.info().platform == Platform::cpu ? device_.info().compute_units : 1;
+  auto* values = memory.tensor.as<std::byte>();
+  auto* scales = memory.scales == nullptr ? nullptr : memory.scales->as<std::byte>();
+  for (const WeightSource& source : memory.sources) {
+    const WeightReader reader(checkpoint_, source);
+    const int64_t piece = round_up(ceil_div(kPieceValues, source.columns.count), std::max<int64_t>(memory.block, 1));
+    for (int64_t row = 0; row < source.rows.count; row += piece) {
+      const WeightReader::Rows rows =
+          reader.read({row, std::min(piece, source.rows.count - row)}, memory.tensor.dtype, memory.block, threads);
+      append(values, rows.values.data(), rows.values.size());
+      append(scales, rows.scales.data(), rows.scales.size() * sizeof(float));
+    }
   }
 }
 

@@ -21,7 +21,7 @@ class Resources {
   void map_weights(Blueprint& blueprint) const;
   void check_fit(Blueprint& blueprint) const;
   void allocate_and_load(Blueprint::Memory& memory);
-  void upload(const StoredTensor& stored, DType dtype, std::byte* to) const;
+  void load_weight(const Blueprint::Memory& memory) const;
   void prepare_operations(Runtime& runtime, Blueprint& blueprint);
 
   Device& device_;

@@ -4,14 +4,14 @@
 
 namespace tilewright {
 
-Pipeline::Pipeline(const ModelConfig& config, const EngineLimits& limits, Platform platform)
-    : blueprint(limits.resolved(config.context), config.dtype, platform),
-      uploader(blueprint),
+Pipeline::Pipeline(const ModelConfig& config, const EngineLimits& limits, const Placement& placement)
+    : blueprint(limits.resolved(config.context), config.precision, placement),
       model(config.family->build(blueprint, config)),
-      sampler(blueprint, config.vocabulary) {}
+      sampler(blueprint, config.vocabulary),
+      uploader(blueprint) {}
 
 Runner::Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits)
-    : pipeline_(config, limits, runtime.info().platform), resources_(runtime, pipeline_.blueprint, files) {}
+    : pipeline_(config, limits, {runtime.info().platform}), resources_(runtime, pipeline_.blueprint, files) {}
 
 std::vector<SampledToken> Runner::run(const Batch& batch) {
   const Step step = pipeline_.uploader.upload(batch, queue());

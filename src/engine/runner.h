@@ -10,14 +10,14 @@
 
 namespace tilewright {
 
-// All that a step launches, described without a device or weights.
+// All that a step launches on one rank, described without a device or weights.
 struct Pipeline {
-  Pipeline(const ModelConfig& config, const EngineLimits& limits, Platform platform);
+  Pipeline(const ModelConfig& config, const EngineLimits& limits, const Placement& placement);
 
   Blueprint blueprint;
-  StepUploader uploader;
   std::unique_ptr<Model> model;
   Sampler sampler;
+  StepUploader uploader;
 };
 
 // A model on a device, which runs the batches that a scheduler makes. Building it does all the loading and compiling.

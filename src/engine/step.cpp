@@ -9,11 +9,11 @@ namespace {
 constexpr int64_t kSectionAlignment = 16;
 
 struct StepSizes {
-  int64_t tokens = 0, sequences = 0, sampled = 0, table_width = 0;
+  int64_t tokens = 0, sequences = 0, sampled = 0, table_width = 0, token_counts = 0;
 };
 
-StepSizes sizes_of(const Batch& batch, const EngineLimits& limits) {
-  StepSizes sizes{.sequences = std::ssize(batch)};
+StepSizes sizes_of(const Batch& batch, const EngineLimits& limits, int64_t token_counts) {
+  StepSizes sizes{.sequences = std::ssize(batch), .token_counts = token_counts};
   for (const BatchItem& item : batch) {
     sizes.tokens += std::ssize(item.tokens);
     sizes.sampled += item.samples ? 1 : 0;
@@ -45,15 +45,16 @@ Layout lay_out(const StepSizes& sizes, std::byte* base) {
                  .top_k = next(DType::int32, {sizes.sampled}),
                  .top_p = next(DType::fp32, {sizes.sampled}),
                  .seeds = next(DType::int64, {sizes.sampled}),
-                 .draw_positions = next(DType::int32, {sizes.sampled})};
+                 .draw_positions = next(DType::int32, {sizes.sampled}),
+                 .token_counts = next(DType::int32, {sizes.token_counts})};
   // Last, so that its growing width moves nothing else.
   layout.step.block_table = next(DType::int32, {sizes.sequences, sizes.table_width});
   return layout;
 }
 
-int64_t largest_step_bytes(const EngineLimits& limits) {
-  return lay_out({limits.step_tokens, limits.sequences, limits.sequences, limits.pages_for(limits.context)}, nullptr)
-      .bytes;
+int64_t largest_step_bytes(const EngineLimits& limits, int64_t token_counts) {
+  const int64_t pages = limits.pages_for(limits.context);
+  return lay_out({limits.step_tokens, limits.sequences, limits.sequences, pages, token_counts}, nullptr).bytes;
 }
 
 template <class T>
@@ -83,10 +84,12 @@ void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t ro
 
 StepUploader::StepUploader(Blueprint& blueprint)
     : limits_(blueprint.limits()),
-      packed_(blueprint.scratch("step", DType::int32, {largest_step_bytes(limits_) / size_of(DType::int32)})) {}
+      token_counts_(blueprint.token_counts()),
+      packed_(blueprint.scratch("step", DType::int32,
+                                {largest_step_bytes(limits_, token_counts_) / size_of(DType::int32)})) {}
 
 Step StepUploader::upload(const Batch& batch, const Queue& queue) {
-  const StepSizes sizes = sizes_of(batch, limits_);
+  const StepSizes sizes = sizes_of(batch, limits_, token_counts_);
   Layout on_device = lay_out(sizes, packed_.as<std::byte>());
   if (on_device.bytes > packed_.extent_bytes()) fail(ErrorKind::internal, "the batch exceeds the engine's limits");
   staging_.assign(on_device.bytes, std::byte{});
@@ -103,7 +106,9 @@ Step StepUploader::upload(const Batch& batch, const Queue& queue) {
     const auto pages = item.pages.first(limits_.pages_for(item.end_position()));
     std::memcpy(host.block_table.address(sequence), pages.data(), pages.size_bytes());
     if (item.samples) pack_draw(host, item, draw++, row - 1);
+    on_device.step.reads_cache |= item.first_position > 0;
   }
+  for (int64_t i = 0; i < token_counts_; ++i) put<int32_t>(host.token_counts, i, sizes.tokens);
   queue.device->copy_to_device(packed_.data, staging_.data(), staging_.size(), queue.stream);
   on_device.step.queue = queue;
   return on_device.step;

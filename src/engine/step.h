@@ -13,6 +13,7 @@ struct Step {
   int64_t tokens() const { return token_ids.shape[0]; }
   int64_t sequences() const { return kv_lens.shape[0]; }
   int64_t sampled() const { return sampled_rows.shape[0]; }
+  bool only_decodes() const { return tokens() == sequences(); }
   // This step's part of an activation.
   Tensor rows_of(const Tensor& activations) const { return activations.slice(0, 0, tokens()); }
 
@@ -23,17 +24,21 @@ struct Step {
   Tensor block_table;                  // [sequences, the most pages that one of them uses]
   // [sampled]: the rows whose logits are needed, and how to draw from them.
   Tensor sampled_rows, temperatures, top_k, top_p, seeds, draw_positions;
+  Tensor token_counts;       // the step's count of tokens, as many times as the model asked
+  bool reads_cache = false;  // whether any sequence has tokens from an earlier step
 };
 
 // Packs a batch, so that one copy takes all of it to the device.
 class StepUploader {
  public:
+  // Comes after the model's layers, which say what it must hold.
   explicit StepUploader(Blueprint& blueprint);
 
   Step upload(const Batch& batch, const Queue& queue);
 
  private:
   EngineLimits limits_;
+  int64_t token_counts_;
   const Tensor& packed_;
   std::vector<std::byte> staging_;
 };

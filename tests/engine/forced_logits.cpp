@@ -44,7 +44,9 @@ std::string logits_row(const Runner& runner, int64_t row) {
 void run(const JsonValue& job) {
   Runtime runtime(job["device"].text());
   ModelFiles files(job["model"].text());
-  Runner runner(runtime, files, ModelConfig::read(files), limits_of(job["limits"]));
+  const PrecisionOptions precision{.fp8_weights = job["fp8_weights"].flag_or(false),
+                                   .fp8_cache = job["fp8_cache"].flag_or(false)};
+  Runner runner(runtime, files, ModelConfig::read(files, precision), limits_of(job["limits"]));
   Scheduler scheduler(runner.limits(), {});
   std::vector<Forced> forced;
   for (const JsonValue& sequence : job["sequences"].items()) {

@@ -7,9 +7,9 @@
 #include "engine/engine.h"
 #include "text/chat_template.h"
 #include "tools/cli/command.h"
+#include "tools/cli/deployment_options.h"
 #include "tools/cli/download_meter.h"
 #include "tools/cli/output.h"
-#include "tools/cli/problem_options.h"
 #include "tools/cli/prompts.h"
 #include "tools/cli/transcript.h"
 
@@ -60,12 +60,22 @@ EngineLimits fitted(EngineLimits limits, const std::vector<Prompt>& prompts) {
   return limits;
 }
 
+void require_one_device(const Parallelism& parallelism) {
+  if (parallelism.ranks == 1 && parallelism.data == 1 && parallelism.expert == 1 && parallelism.dense <= 1) return;
+  fail(ErrorKind::unsupported,
+       "generate runs on one device, so it cannot take {}; leave out the parallel flags, or give them to tune, check, "
+       "explain, bench or compile, which work on each rank's kernels",
+       parallelism.flags());
+}
+
 class GenerateCommand final : public Command {
  public:
   std::string_view summary() const override { return "Generates text with a model"; }
 
   void declare(Options& options) override {
-    options.text("--model M", model_, "A folder, or a name on the Hugging Face hub").required = true;
+    Option& model = options.text("--model M", model_, "A folder, or a name on the Hugging Face hub");
+    model.required = true;
+    model.aliases = {"--model-path"};
     options.text("--prompt TEXT", text_, "The text to continue");
     options.text("--prompt-ids IDS", ids_, "Token ids to continue, such as 1,2,3; needs no tokenizer");
     options.text("--prompts FILE", file_, R"(JSON Lines, each like {"prompt": "..."}; - is standard input)");
@@ -76,7 +86,7 @@ class GenerateCommand final : public Command {
     options.integer("--top-k K", top_k_, -1, kLargestSize, "Draw from the K likeliest tokens; 0 keeps all");
     options.real("--top-p P", top_p_, 0, 1, "Draw from the fewest tokens that hold this much probability");
     options.integer("--seed S", seed_, 0, std::numeric_limits<int64_t>::max(), "Makes the draws repeatable");
-    declare_limits(options, limits_);
+    deployment_.declare(options);
     options.device(device_);
     options.json(json_);
     options.example(R"(--model HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a GPU?")");
@@ -87,25 +97,27 @@ class GenerateCommand final : public Command {
     std::vector<Prompt> prompts = gather_prompts();
     const bool has_text = std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
     if (chat_ && !has_text) fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
+    const Deployment& deployment = deployment_.read();
+    require_one_device(deployment.parallelism);
     Runtime runtime(device_);
 
     // All that the small files can show to be wrong is refused before the weights are fetched.
     ModelFiles files(model_, download_meter());
-    const ModelConfig config = ModelConfig::read(files);
-    limits_.context = limits_.context == 0 ? config.context : std::min(limits_.context, config.context);
+    const ModelConfig config = ModelConfig::read(files, deployment.precision);
+    const EngineLimits limits = deployment.group_limits({.context = config.context}, config.context);
     const std::optional<Tokenizer> tokenizer = load_tokenizer(files, has_text);
     const auto chat_template = chat_ ? std::optional(load_chat_template(files)) : std::nullopt;
     for (Prompt& prompt : prompts) {
       try {
         if (prompt.text) encode(prompt, *tokenizer, chat_template);
-        check_request(prompt.request, config.vocabulary, limits_.context);
+        check_request(prompt.request, config.vocabulary, limits.context);
       } catch (const Error& error) {
         if (prompt.origin.empty()) throw;
         fail(error.kind(), "{}: {}", prompt.origin, error.what());
       }
     }
 
-    Engine engine(runtime, files, config, fitted(limits_, prompts));
+    Engine engine(runtime, files, config, fitted(limits, prompts));
     Transcript transcript(prompts, tokenizer, chat_, json_);
     for (const Prompt& prompt : prompts) engine.add(prompt.request);
     while (!engine.idle()) {
@@ -138,8 +150,8 @@ class GenerateCommand final : public Command {
   Request defaults_;
   double temperature_ = 0, top_p_ = 1;
   int64_t top_k_ = 0;
-  int64_t seed_ = -1;                  // random, unless given
-  EngineLimits limits_{.context = 0};  // the model's, unless given
+  int64_t seed_ = -1;  // random, unless given
+  DeploymentOptions deployment_;
   bool chat_ = false, json_ = false;
 };
 

@@ -17,6 +17,8 @@ struct Option {
   std::string help;
   Kind kind = Kind::single;
   bool required = false;
+  bool hidden = false;               // from --help
+  std::vector<std::string> aliases;  // other programs' names for it
   // Called for each value given. Throws `invalid_input`.
   std::function<void(const std::string&)> assign;
 };

@@ -25,8 +25,9 @@ void read_problem_file(const std::string& file, std::vector<ModelProblem>& probl
 void ProblemOptions::declare(Options& options) {
   options.texts("PROBLEM", lines_, "A problem line, such as gemm:m=7,n=2112,k=7168");
   options.texts("--file F", files_, "Problem lines, one a line, with # comments; - is standard input");
-  options.text("--model M", model_, "The problems of a model, from its folder or hub name; only config.json is read");
-  declare_limits(options, limits_);
+  options.text("--model M", model_, "The problems of a model, from its folder or hub name; only config.json is read")
+      .aliases = {"--model-path"};
+  deployment_.declare(options);
 }
 
 std::vector<Problem> ProblemOptions::read(Platform platform) const {
@@ -41,17 +42,12 @@ std::vector<ModelProblem> ProblemOptions::read_with_uses(Platform platform) cons
   for (const std::string& line : lines_) problems.push_back({parse_problem(line)});
   for (const std::string& file : files_) read_problem_file(file, problems);
   if (model_) {
-    for (ModelProblem& problem : model_problems(*model_, platform, limits_)) problems.push_back(std::move(problem));
+    for (ModelProblem& problem : model_problems(*model_, platform, deployment_.read()))
+      problems.push_back(std::move(problem));
   }
   if (!problems.empty()) return problems;
   if (!files_.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files_, ", ")));
   fail(ErrorKind::invalid_input, "no problem is named; give a line like gemm:m=7,n=2112,k=7168, --file F or --model M");
-}
-
-void declare_limits(Options& options, EngineLimits& limits) {
-  options.integer("--context N", limits.context, 1, kLargestSize, "The most tokens in one sequence of the model");
-  options.integer("--sequences N", limits.sequences, 1, kLongestList, "The most sequences that run at once");
-  options.integer("--step-tokens N", limits.step_tokens, 1, kLargestSize, "The most tokens in one step of the model");
 }
 
 void declare_tier(Options& options, PlanOptions& plan) {

@@ -9,10 +9,11 @@
 #include "engine/model_problems.h"
 #include "ops/ladder.h"
 #include "tools/cli/command.h"
+#include "tools/cli/deployment_options.h"
 
 namespace tilewright::cli {
 
-// The PROBLEMS of a command: problem lines, --file, and --model with the engine's limits.
+// The PROBLEMS of a command: problem lines, --file, and --model with the flags of a deployment.
 class ProblemOptions {
  public:
   void declare(Options& options);
@@ -25,11 +26,9 @@ class ProblemOptions {
   std::vector<std::string> lines_;
   std::vector<std::string> files_;
   std::optional<std::string> model_;
-  EngineLimits limits_;
+  DeploymentOptions deployment_;
 };
 
-// The flags that size an engine.
-void declare_limits(Options& options, EngineLimits& limits);
 // --tier and --config.
 void declare_tier(Options& options, PlanOptions& plan);
 void declare_config(Options& options, PlanOptions& plan);

@@ -47,15 +47,19 @@ void Checkpoint::add_shard(const std::filesystem::path& path) {
   }
 }
 
-const StoredTensor& Checkpoint::require(const std::string& name, const std::vector<int64_t>& shape) const {
+const StoredTensor& Checkpoint::require(const std::string& name, const std::vector<int64_t>& shape, bool fp8) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
     fail(ErrorKind::invalid_input, "{} has no tensor {}, which its config.json calls for", model_, name);
   }
   const StoredTensor& tensor = found->second;
   if (!tensor.dtype) {
-    fail(ErrorKind::unsupported, "{}: {} has the type {}; only BF16, F16 and F32 are supported", tensor.file, name,
-         in_quotes(tensor.type_name));
+    fail(ErrorKind::unsupported, "{}: {} has the type {}; only BF16, F16, F32 and F8_E4M3 are supported", tensor.file,
+         name, in_quotes(tensor.type_name));
+  }
+  if (is_fp8(*tensor.dtype) != fp8) {
+    fail(ErrorKind::invalid_input, "{}: {} has the type {} but config.json calls for {}", tensor.file, name,
+         tensor.type_name, fp8 ? "F8_E4M3" : "BF16, F16 or F32");
   }
   if (tensor.shape != shape) {
     fail(ErrorKind::invalid_input, "{}: {} has the shape {} but config.json calls for {}", tensor.file, name,

@@ -16,8 +16,8 @@ class Checkpoint {
  public:
   explicit Checkpoint(ModelFiles& files);
 
-  // Throws, naming the tensor, unless it is there with this shape and a type that can be loaded.
-  const StoredTensor& require(const std::string& name, const std::vector<int64_t>& shape) const;
+  // Throws, naming the tensor, unless it is there with this shape, and is FP8 or wider as `fp8` says.
+  const StoredTensor& require(const std::string& name, const std::vector<int64_t>& shape, bool fp8) const;
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
 
  private:

@@ -32,4 +32,9 @@ std::string convert_values(std::string_view bytes, DType from, DType to) {
   return converted;
 }
 
+std::string convert_values(std::span<const float> values, DType to) {
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+  return to == DType::fp32 ? std::string(bytes) : convert_values(bytes, DType::fp32, to);
+}
+
 }  // namespace tilewright

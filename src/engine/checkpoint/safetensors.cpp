@@ -46,6 +46,7 @@ std::optional<DType> loadable_type(std::string_view name) {
   if (name == "BF16") return DType::bf16;
   if (name == "F16") return DType::fp16;
   if (name == "F32") return DType::fp32;
+  if (name == "F8_E4M3") return DType::e4m3fn;
   return std::nullopt;
 }
 

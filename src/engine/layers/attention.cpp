@@ -1,92 +1,70 @@
 #include "engine/layers/attention.h"
 
-#include <algorithm>
-
-#include "core/strings.h"
-#include "ops/attention/operands.h"
-#include "ops/rope/operands.h"
+#include "ops/scale_add/operands.h"
 
 namespace tilewright {
 namespace {
 
-std::string shared_keys(const Blueprint& blueprint, const HeadShape& shape) {
-  return fmt::format("heads={},kv_heads={},head_dim={},page={},dtype={}", shape.heads, shape.kv_heads, shape.head_dim,
-                     blueprint.limits().page, name_of(blueprint.dtype()));
+std::vector<WeightSource> qkv_sources(const Blueprint& blueprint, const std::string& module, const AttentionSpec& spec,
+                                      Range heads, Range kv_heads) {
+  const auto part = [&](const char* name, int64_t all_heads, Range own) {
+    return projection(blueprint, module + name, all_heads * spec.head_dim, spec.hidden)
+        .with_rows(own.times(spec.head_dim));
+  };
+  return {part(".q_proj", spec.heads, heads), part(".k_proj", spec.kv_heads, kv_heads),
+          part(".v_proj", spec.kv_heads, kv_heads)};
 }
 
-std::string kv_lens(const EngineLimits& limits) { return fmt::format("{}x{}", limits.sequences, limits.context); }
-
-// As a bound, this list must have the most sequences, the longest chunk and the most tokens, all at once.
-std::string q_lens(const EngineLimits& limits) {
-  std::vector<std::string> lengths;
-  for (int64_t left = limits.step_tokens; std::ssize(lengths) < limits.sequences;) {
-    const int64_t length = std::min(left, limits.context);
-    lengths.push_back(std::to_string(length));
-    left -= length;
-  }
-  return join(lengths, "/");
+std::optional<RmsNorm> head_norm(Blueprint& blueprint, const std::string& module, const AttentionSpec& spec,
+                                 int64_t heads) {
+  if (spec.head_norm == HeadNorm::none) return std::nullopt;
+  const Tensor& weight = spec.head_norm == HeadNorm::learned ? norm_weight(blueprint, module, spec.head_dim)
+                                                             : blueprint.ones(blueprint.dtype(), {spec.head_dim});
+  return RmsNorm(blueprint, weight, spec.epsilon, heads);
 }
 
 }  // namespace
 
-PagedAttention::PagedAttention(Blueprint& blueprint, const std::string& module, const HeadShape& shape,
-                               const Tensor& rotary)
-    : rope_(blueprint.operation(
-          fmt::format("rope:{},tokens={}", shared_keys(blueprint, shape), blueprint.limits().step_tokens))),
-      mixed_(blueprint.operation(fmt::format("attention:{},q_lens={},kv_lens={}", shared_keys(blueprint, shape),
-                                             q_lens(blueprint.limits()), kv_lens(blueprint.limits())))),
-      decode_(blueprint.operation(
-          fmt::format("decode:{},kv_lens={}", shared_keys(blueprint, shape), kv_lens(blueprint.limits())))),
-      rotary_(rotary),
-      keys_(blueprint.cache(module + " keys", shape.kv_heads, shape.head_dim)),
-      values_(blueprint.cache(module + " values", shape.kv_heads, shape.head_dim)) {}
-
-void PagedAttention::operator()(const Step& step, const Tensor& q, const Tensor& k, const Tensor& v,
-                                const Tensor& out) const {
-  rope_.launch(step.queue, {{rope::kQ, q},
-                            {rope::kK, k},
-                            {rope::kV, v},
-                            {rope::kPositions, step.positions},
-                            {rope::kCosSin, rotary_},
-                            {rope::kSlots, step.slots},
-                            {rope::kKCache, keys_},
-                            {rope::kVCache, values_}});
-  using namespace attention;
-  if (step.tokens() == step.sequences()) {
-    decode_.launch(
-        step.queue,
-        {{kQ, q}, {kK, keys_}, {kV, values_}, {kOut, out}, {kKvLens, step.kv_lens}, {kBlockTable, step.block_table}});
-    return;
-  }
-  mixed_.launch(step.queue, {{kQ, q},
-                             {kK, keys_},
-                             {kV, values_},
-                             {kOut, out},
-                             {kQStarts, step.q_starts},
-                             {kKvLens, step.kv_lens},
-                             {kBlockTable, step.block_table}});
+SelfAttention::SelfAttention(Blueprint& blueprint, const std::string& module, const AttentionSpec& spec)
+    : spec_(spec),
+      heads_(blueprint.attention_group().share(spec.heads, "attention heads")),
+      kv_heads_(blueprint.attention_group().share_or_repeat(spec.kv_heads, "KV heads")),
+      project_in_(blueprint, qkv_sources(blueprint, module, spec, heads_, kv_heads_),
+                  {.most_rows = blueprint.limits().step_tokens, .bias = spec.qkv_bias}),
+      q_norm_(head_norm(blueprint, module + ".q_norm", spec, heads_.count)),
+      k_norm_(head_norm(blueprint, module + ".k_norm", spec, kv_heads_.count)),
+      attention_(blueprint, module,
+                 {.heads = heads_.count, .kv_heads = kv_heads_.count, .head_dim = spec.head_dim, .reach = spec.reach},
+                 spec.rotation),
+      project_out_(blueprint,
+                   {projection(blueprint, module + ".o_proj", spec.hidden, spec.heads * spec.head_dim)
+                        .with_columns(heads_.times(spec.head_dim))},
+                   {blueprint.limits().step_tokens}),
+      qkv_(blueprint.activations("qkv", blueprint.this_rank(), (heads_.count + 2 * kv_heads_.count) * spec.head_dim)),
+      attended_(blueprint.activations("attended", blueprint.this_rank(), heads_.count * spec.head_dim)) {
+  if (spec.query_scales == nullptr) return;
+  scale_queries_ = &blueprint.operation(fmt::format("scale_add:tokens={},heads={},hidden={},scale=table,add=0,dtype={}",
+                                                    blueprint.limits().step_tokens, heads_.count, spec.head_dim,
+                                                    name_of(blueprint.dtype())));
 }
 
-SelfAttention::SelfAttention(Blueprint& blueprint, const std::string& module, int64_t hidden, const HeadShape& shape,
-                             const Tensor& rotary)
-    : shape_(shape),
-      project_in_(blueprint, hidden,
-                  {{module + ".q_proj", shape.heads * shape.head_dim},
-                   {module + ".k_proj", shape.kv_heads * shape.head_dim},
-                   {module + ".v_proj", shape.kv_heads * shape.head_dim}}),
-      attention_(blueprint, module, shape, rotary),
-      project_out_(blueprint, shape.heads * shape.head_dim, {{module + ".o_proj", hidden}}),
-      qkv_(blueprint.activations("qkv", (shape.heads + 2 * shape.kv_heads) * shape.head_dim)),
-      attended_(blueprint.activations("attended", shape.heads * shape.head_dim)) {}
-
 void SelfAttention::operator()(const Step& step, const Tensor& x) const {
-  const auto [heads, kv_heads, head_dim] = shape_;
   const Tensor qkv = step.rows_of(qkv_);
-  const Tensor by_head = qkv.split_last(head_dim);
+  const Tensor by_head = qkv.split_last(spec_.head_dim);
+  const Tensor q = by_head.slice(1, 0, heads_.count);
+  const Tensor k = by_head.slice(1, heads_.count, kv_heads_.count);
+  const Tensor v = by_head.slice(1, heads_.count + kv_heads_.count, kv_heads_.count);
   const Tensor attended = step.rows_of(attended_);
   project_in_(step.queue, x, qkv);
-  attention_(step, by_head.slice(1, 0, heads), by_head.slice(1, heads, kv_heads),
-             by_head.slice(1, heads + kv_heads, kv_heads), attended.split_last(head_dim));
+  if (q_norm_) (*q_norm_)(step.queue, q);
+  if (k_norm_) (*k_norm_)(step.queue, k);
+  if (scale_queries_ != nullptr) {
+    using namespace scale_add;
+    scale_queries_->launch(step.queue,
+                           {{kX, q}, {kScales, spec_.query_scales}, {kScaleIds, step.positions}, {kOut, q}});
+  }
+  attention_.append(step, q, k, v);
+  attention_.attend(step, q, attended.split_last(spec_.head_dim));
   project_out_(step.queue, attended, x);
 }
 

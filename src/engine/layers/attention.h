@@ -1,47 +1,43 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
-#include "engine/blueprint.h"
+#include "engine/layers/basic.h"
+#include "engine/layers/layer.h"
 #include "engine/layers/linear.h"
-#include "engine/step.h"
+#include "engine/layers/paged_attention.h"
 
 namespace tilewright {
 
-struct HeadShape {
-  int64_t heads, kv_heads, head_dim;
+// An RMS norm over each head of q and of k, before they are rotated.
+enum class HeadNorm { none, learned, weightless };
+
+struct AttentionSpec {
+  int64_t hidden = 0, heads = 0, kv_heads = 0, head_dim = 0;
+  Rotation rotation;
+  Reach reach;
+  bool qkv_bias = false;
+  HeadNorm head_norm = HeadNorm::none;
+  float epsilon = 0;                     // of that norm
+  const Tensor* query_scales = nullptr;  // fp32 [positions, 1]
 };
 
-// One layer's paged KV cache, and causal attention over it.
-class PagedAttention {
+// x = o_proj(attention(q_proj(x), k_proj(x), v_proj(x))), with grouped heads. The ranks of an attention group split the
+// heads, and repeat the KV heads if there are too few.
+class SelfAttention final : public Layer {
  public:
-  // `rotary` comes from rotary_table.
-  PagedAttention(Blueprint& blueprint, const std::string& module, const HeadShape& shape, const Tensor& rotary);
+  SelfAttention(Blueprint& blueprint, const std::string& module, const AttentionSpec& spec);
 
-  // Rotates q and k, adds k and v to the cache, and attends. All are [tokens, their heads, head_dim].
-  void operator()(const Step& step, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out) const;
+  void operator()(const Step& step, const Tensor& x) const override;
 
  private:
-  const Operation& rope_;
-  const Operation& mixed_;
-  const Operation& decode_;
-  const Tensor& rotary_;
-  const Tensor& keys_;
-  const Tensor& values_;
-};
-
-// x = o_proj(attention(q_proj(x), k_proj(x), v_proj(x))), with grouped heads.
-class SelfAttention {
- public:
-  SelfAttention(Blueprint& blueprint, const std::string& module, int64_t hidden, const HeadShape& shape,
-                const Tensor& rotary);
-
-  void operator()(const Step& step, const Tensor& x) const;
-
- private:
-  HeadShape shape_;
+  AttentionSpec spec_;
+  Range heads_, kv_heads_;
   Linear project_in_;
+  std::optional<RmsNorm> q_norm_, k_norm_;
+  const Operation* scale_queries_ = nullptr;
   PagedAttention attention_;
   Linear project_out_;
   const Tensor& qkv_;

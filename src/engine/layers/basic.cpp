@@ -1,8 +1,8 @@
 #include "engine/layers/basic.h"
 
+#include <algorithm>
 #include <bit>
 
-#include "ops/activation/operands.h"
 #include "ops/embedding/operands.h"
 #include "ops/rmsnorm/operands.h"
 #include "ops/sample/operands.h"
@@ -17,23 +17,22 @@ const Operation& gather_rows(Blueprint& blueprint, int64_t hidden) {
 }
 
 const Tensor& residual_stream(Blueprint& blueprint, int64_t hidden) {
-  return blueprint.activations("residual", hidden);
+  return blueprint.activations("residual", blueprint.this_rank(), hidden);
 }
 
-std::string_view activation_named(const JsonValue& hidden_act) {
-  const std::string name = hidden_act.text_or("silu");
-  if (name == "silu" || name == "swish") return "silu";
-  if (name == "gelu") return "gelu";
-  if (name == "gelu_pytorch_tanh" || name == "gelu_new") return "gelu_tanh";
-  hidden_act.refuse("only silu, gelu and gelu_pytorch_tanh are supported", ErrorKind::unsupported);
+// So that every rank has the same product, the last ones overlap their neighbours where the parts aren't equal.
+WeightSource head_source(const RankGroup& group, const std::string& module, int64_t vocabulary, int64_t hidden) {
+  const int64_t rows = ceil_div(vocabulary, group.ranks);
+  return WeightSource::whole(module + ".weight", {vocabulary, hidden})
+      .with_rows({std::min(group.rank * rows, vocabulary - rows), rows});
 }
 
 }  // namespace
 
 Embedding::Embedding(Blueprint& blueprint, const std::string& module, int64_t vocabulary, int64_t hidden)
     : gather_(gather_rows(blueprint, hidden)),
-      table_(blueprint.weight({{module + ".weight", {vocabulary, hidden}}})),
-      x_(blueprint.activations("x", hidden)),
+      table_(*blueprint.matrix({WeightSource::whole(module + ".weight", {vocabulary, hidden})}).values),
+      x_(blueprint.activations("x", blueprint.this_rank(), hidden)),
       residual_(residual_stream(blueprint, hidden)) {}
 
 Tensor Embedding::operator()(const Step& step) const {
@@ -47,7 +46,7 @@ Tensor Embedding::operator()(const Step& step) const {
 ResidualNorm::ResidualNorm(Blueprint& blueprint, const std::string& module, int64_t hidden, float epsilon)
     : norm_(blueprint.operation(fmt::format("rmsnorm:tokens={},hidden={},dtype={},residual=1",
                                             blueprint.limits().step_tokens, hidden, name_of(blueprint.dtype())))),
-      weight_(blueprint.weight({{module + ".weight", {hidden}}})),
+      weight_(norm_weight(blueprint, module, hidden)),
       residual_(residual_stream(blueprint, hidden)),
       epsilon_(epsilon) {}
 
@@ -56,28 +55,25 @@ void ResidualNorm::operator()(const Step& step, const Tensor& x) const {
   norm_.launch(step.queue, {{kX, x}, {kWeight, weight_}, {kResidual, step.rows_of(residual_)}, {kOut, x}}, epsilon_);
 }
 
-GatedMlp::GatedMlp(Blueprint& blueprint, const std::string& module, int64_t hidden, int64_t inter,
-                   const JsonValue& hidden_act)
-    : gate_and_up_(blueprint, hidden, {{module + ".gate_proj", inter}, {module + ".up_proj", inter}}),
-      activation_(blueprint.operation(fmt::format("activation:tokens={},inter={},act={},dtype={}",
-                                                  blueprint.limits().step_tokens, inter, activation_named(hidden_act),
-                                                  name_of(blueprint.dtype())))),
-      down_(blueprint, inter, {{module + ".down_proj", hidden}}),
-      gates_and_ups_(blueprint.activations(fmt::format("gate and up of {}", inter), 2 * inter)) {}
+const Tensor& norm_weight(Blueprint& blueprint, const std::string& module, int64_t size) {
+  return blueprint.vector({WeightSource::whole(module + ".weight", {size})}, blueprint.dtype());
+}
 
-void GatedMlp::operator()(const Step& step, const Tensor& x) const {
-  const Tensor both = step.rows_of(gates_and_ups_);
-  const int64_t inter = both.shape[1] / 2;
-  const Tensor gate = both.slice(1, 0, inter);
-  const Tensor up = both.slice(1, inter, inter);
-  gate_and_up_(step.queue, x, both);
-  activation_.launch(step.queue, {{activation::kGate, gate}, {activation::kUp, up}, {activation::kOut, gate}});
-  down_(step.queue, gate, x);
+RmsNorm::RmsNorm(Blueprint& blueprint, const Tensor& weight, float epsilon, int64_t heads)
+    : norm_(blueprint.operation(fmt::format("rmsnorm:tokens={},hidden={},heads={},dtype={}",
+                                            blueprint.limits().step_tokens, weight.shape[0], heads,
+                                            name_of(blueprint.dtype())))),
+      weight_(weight),
+      epsilon_(epsilon) {}
+
+void RmsNorm::operator()(const Queue& queue, const Tensor& x) const {
+  norm_.launch(queue, {{rmsnorm::kX, x}, {rmsnorm::kWeight, weight_}, {rmsnorm::kOut, x}}, epsilon_);
 }
 
 LogitsHead::LogitsHead(Blueprint& blueprint, const std::string& module, int64_t vocabulary, int64_t hidden)
     : gather_(gather_rows(blueprint, hidden)),
-      projection_(blueprint, hidden, {{module, vocabulary}}, blueprint.limits().sequences, DType::fp32),
+      projection_(blueprint, {head_source(blueprint.all_ranks(), module, vocabulary, hidden)},
+                  {blueprint.limits().sequences * blueprint.parallelism().attention_groups(), DType::fp32}),
       gathered_(blueprint.scratch("sampled rows", blueprint.dtype(), {blueprint.limits().sequences, hidden})),
       logits_(blueprint.scratch("logits", DType::fp32, {blueprint.limits().sequences, vocabulary})) {}
 

@@ -5,12 +5,10 @@
 #include <vector>
 
 #include "engine/blueprint.h"
-#include "engine/json_value.h"
 #include "engine/layers/linear.h"
 #include "engine/step.h"
 
-// The small layers that families share. A layer's constructor declares its needs, and calling it only launches.
-// `module` is the layer's prefix in the checkpoint, and `x` is [the step's tokens, hidden].
+// The small layers that families share. They are built and called like those of layer.h.
 namespace tilewright {
 
 class Embedding {
@@ -41,21 +39,23 @@ class ResidualNorm {
   float epsilon_;
 };
 
-// x = down(act(gate(x)) * up(x))
-class GatedMlp {
- public:
-  // `hidden_act` is that key of config.json.
-  GatedMlp(Blueprint& blueprint, const std::string& module, int64_t hidden, int64_t inter, const JsonValue& hidden_act);
+// <module>.weight, as a norm takes it.
+const Tensor& norm_weight(Blueprint& blueprint, const std::string& module, int64_t size);
 
-  void operator()(const Step& step, const Tensor& x) const;
+// Normalises [tokens, size] in place, or with `heads`, [tokens, heads, size].
+class RmsNorm {
+ public:
+  RmsNorm(Blueprint& blueprint, const Tensor& weight, float epsilon, int64_t heads = 0);
+
+  void operator()(const Queue& queue, const Tensor& x) const;
 
  private:
-  Linear gate_and_up_;
-  const Operation& activation_;
-  Linear down_;
-  const Tensor& gates_and_ups_;
+  const Operation& norm_;
+  const Tensor& weight_;
+  float epsilon_;
 };
 
+// The ranks split the vocabulary, and each takes the sampled rows of every attention group.
 class LogitsHead {
  public:
   LogitsHead(Blueprint& blueprint, const std::string& module, int64_t vocabulary, int64_t hidden);

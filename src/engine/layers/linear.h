@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,28 +9,40 @@
 
 namespace tilewright {
 
+// <module>.weight, which is FP8 if the model's projections are.
+WeightSource projection(const Blueprint& blueprint, const std::string& module, int64_t outputs, int64_t inputs);
+
+// The keys of a `gemm` or `moe` problem that give its types. `block` is zero unless the weights are FP8.
+std::string format_keys(DType dtype, int64_t block, DType out_dtype);
+
+struct LinearOptions {
+  int64_t most_rows = 0;
+  std::optional<DType> out_dtype;  // by default, the model's
+  bool bias = false;               // beside each <module>.weight is a <module>.bias
+};
+
 // out = x * transpose(weight), for one or more weights that share an input. Their outputs lie side by side, and where
 // the weights are copied to the device they are stacked, so that one launch does them all.
 class Linear {
  public:
-  struct Part {
-    std::string module;  // the checkpoint holds <module>.weight
-    int64_t outputs;
-  };
-
-  // For every token of a step.
-  Linear(Blueprint& blueprint, int64_t inputs, const std::vector<Part>& parts);
-  Linear(Blueprint& blueprint, int64_t inputs, const std::vector<Part>& parts, int64_t most_rows, DType out_dtype);
+  Linear(Blueprint& blueprint, const std::vector<WeightSource>& parts, const LinearOptions& options);
 
   void operator()(const Queue& queue, const Tensor& x, const Tensor& out) const;
 
  private:
   struct Product {
     const Operation* gemm;
-    const Tensor* weight;
+    Matrices weight;
   };
 
+  void add_quantizer(Blueprint& blueprint, int64_t rows, int64_t inputs, int64_t block);
+  void add_bias(Blueprint& blueprint, const std::vector<WeightSource>& parts, int64_t rows);
+
   std::vector<Product> products_;
+  const Operation* quantize_ = nullptr;
+  Matrices quantized_;  // x, for FP8 weights
+  const Operation* add_bias_ = nullptr;
+  const Tensor* bias_ = nullptr;
 };
 
 }  // namespace tilewright

@@ -9,19 +9,24 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
+JsonValue scaling_of(const JsonValue& config) { return config["rope_scaling"].or_else(config["rope_parameters"]); }
+JsonValue type_of(const JsonValue& scaling) { return scaling["rope_type"].or_else(scaling["type"]); }
+
+double yarn_gain(double factor, double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; }
+
 // Every kind of scaling slows some pairs down by its factor, leaves some alone, and blends those between.
 class Rotary {
  public:
   Rotary(const JsonValue& config, int64_t dim)
       : config_(config),
-        scaling_(config["rope_scaling"].or_else(config["rope_parameters"])),
+        scaling_(scaling_of(config)),
         theta_(scaling_["rope_theta"].or_else(config["rope_theta"]).positive_or(10000)),
         dim_(dim) {
     for (int64_t pair = 0; pair < dim / 2; ++pair) frequencies_.push_back(std::pow(theta_, -2.0 * pair / dim));
     const JsonValue fraction = scaling_["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
     if (fraction.number_or(1) != 1) fraction.refuse("only 1 is supported", ErrorKind::unsupported);
 
-    const JsonValue type = scaling_["rope_type"].or_else(scaling_["type"]);
+    const JsonValue type = type_of(scaling_);
     const std::string name = type.text_or("default");
     if (name == "linear") {
       for (double& frequency : frequencies_) frequency /= scaling_["factor"].positive();
@@ -89,7 +94,7 @@ class Rotary {
       slow_down(frequencies_[pair], factor, (static_cast<double>(pair) - first) / width);
     }
 
-    const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+    const auto gain = [&](double weight) { return yarn_gain(factor, weight); };
     const double mscale = scaling_["mscale"].number_or(0);
     const double all_dim = scaling_["mscale_all_dim"].number_or(0);
     magnitude_ =
@@ -108,8 +113,20 @@ class Rotary {
 
 const Tensor& rotary_table(Blueprint& blueprint, const JsonValue& config, int64_t rotary_dim) {
   const int64_t positions = blueprint.limits().context;
-  return blueprint.table("rotary", {positions, rotary_dim},
+  return blueprint.table("rotary", DType::fp32, {positions, rotary_dim},
                          [rotary = Rotary(config, rotary_dim), positions] { return rotary.table(positions); });
+}
+
+double yarn_score_gain(const JsonValue& config) {
+  const JsonValue scaling = scaling_of(config);
+  const double weight = scaling["mscale_all_dim"].number_or(0);
+  if (weight == 0 || type_of(scaling).text_or("default") == "default") return 1;
+  return std::pow(yarn_gain(scaling["factor"].positive(), weight), 2);
+}
+
+void require_pure_rotation(const JsonValue& config) {
+  const JsonValue type = type_of(scaling_of(config));
+  if (type.text_or("default") == "yarn") type.refuse("that is not supported in this model", ErrorKind::unsupported);
 }
 
 }  // namespace tilewright

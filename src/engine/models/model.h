@@ -27,29 +27,35 @@ class Model {
 
 struct ModelConfig;
 
+// Declares the model's needs in `blueprint`, or refuses by name a feature that it lacks.
+using FamilyBuilder = std::unique_ptr<Model>(Blueprint& blueprint, const ModelConfig& config);
+
 struct Family {
   std::string_view model_type;
   std::string_view architecture;
-  // Declares the model's needs in `blueprint`, or refuses by name a feature that it lacks.
-  std::unique_ptr<Model> (*build)(Blueprint& blueprint, const ModelConfig& config);
+  FamilyBuilder* build;
+  // JSON: what transformers assumes for the keys that a config.json leaves out.
+  std::string_view defaults = "{}";
 };
 
 // What config.json says for every family.
 struct ModelConfig {
-  // Throws `unsupported` for an unknown architecture or a quantised model.
-  static ModelConfig read(ModelFiles& files);
+  // Throws `unsupported` for an unknown architecture or quantisation.
+  static ModelConfig read(ModelFiles& files, const PrecisionOptions& options = {});
 
-  JsonValue json;
+  JsonValue whole;
+  JsonValue json;  // the part that describes the language model, with the family's defaults
   const Family* family;
-  DType dtype;  // fp16 for an fp16 checkpoint, or else bf16
-  int64_t vocabulary;
-  int64_t context;
+  Precision precision;
+  int64_t vocabulary, context, layers, hidden;
+  float epsilon;
 };
 
 // Those of config.json and of generation_config.json.
 std::vector<TokenId> read_end_tokens(ModelFiles& files, const ModelConfig& config);
 
 // One file for each family, and a row in model.cpp.
-std::unique_ptr<Model> build_llama(Blueprint& blueprint, const ModelConfig& config);
+FamilyBuilder build_llama, build_llama4, build_llama4_text, build_mistral, build_mixtral, build_qwen2, build_qwen3,
+    build_qwen3_moe, build_deepseek_v2, build_deepseek_v3;
 
 }  // namespace tilewright

@@ -1,0 +1,31 @@
+#include "engine/deployment.h"
+
+#include <algorithm>
+
+namespace tilewright {
+
+EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t model_context) const {
+  const int64_t groups = parallelism.attention_groups();
+  EngineLimits limits = defaults;
+  if (page != 0) limits.page = page;
+  if (sequences != 0) limits.sequences = ceil_div(sequences, groups);
+  if (step_tokens != 0) limits.step_tokens = ceil_div(step_tokens, groups);
+  limits.context = std::min(context != 0 ? context : std::max(defaults.context, limits.step_tokens), model_context);
+  if (chunks_prompts || limits.step_tokens >= limits.context) return limits;
+  if (step_tokens != 0 && context != 0) {
+    fail(ErrorKind::invalid_input,
+         "without chunked prefill, a step must hold a whole prompt, but it has {} tokens and the context has {}; the "
+         "nearest valid flag is --max-num-batched-tokens {}",
+         limits.step_tokens, limits.context, limits.context * groups);
+  }
+  // The one that wasn't given follows the other.
+  limits.step_tokens = limits.context = step_tokens != 0 ? limits.step_tokens : limits.context;
+  return limits;
+}
+
+EngineLimits serving_limits(Platform platform) {
+  if (platform == Platform::cpu || platform == Platform::emu) return {};
+  return {.step_tokens = 8192, .sequences = 256, .context = 8192};
+}
+
+}  // namespace tilewright

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/device_info.h"
+#include "engine/limits.h"
+#include "engine/parallelism.h"
+#include "engine/precision.h"
+
+namespace tilewright {
+
+// How a user asks for a model to be run. A limit of zero is left to the defaults.
+struct Deployment {
+  // Those of one attention group, not yet resolved. The groups divide the limits that are given, and each has the
+  // defaults in full. Throws `invalid_input` if a step must hold a whole prompt and cannot.
+  EngineLimits group_limits(const EngineLimits& defaults, int64_t model_context) const;
+
+  int64_t step_tokens = 0, sequences = 0, context = 0, page = 0;
+  bool chunks_prompts = true;
+  Parallelism parallelism;
+  PrecisionOptions precision;
+};
+
+// What serving meets on such a device: a GPU takes far larger steps than a CPU or the emulator.
+EngineLimits serving_limits(Platform platform);
+
+}  // namespace tilewright

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "engine/json_value.h"
+#include "engine/layers/layer.h"
+#include "engine/layers/linear.h"
+
+namespace tilewright {
+
+struct MlpShape {
+  int64_t hidden, inter;
+  JsonValue hidden_act;  // that key of config.json
+};
+
+// x = down(act(gate(x)) * up(x)). The ranks of `group` split its width.
+class GatedMlp final : public Layer {
+ public:
+  GatedMlp(Blueprint& blueprint, const std::string& module, const MlpShape& shape, const RankGroup& group);
+
+  void operator()(const Step& step, const Tensor& x) const override { apply(step.queue, x, x); }
+  void apply(const Queue& queue, const Tensor& x, const Tensor& out) const;
+
+ private:
+  Range width_;
+  Linear gate_and_up_;
+  const Operation& activation_;
+  Linear down_;
+  const Tensor& gates_and_ups_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,110 @@
+#include "engine/models/decoder.h"
+
+#include <algorithm>
+
+#include "engine/layers/basic.h"
+
+namespace tilewright {
+namespace {
+
+struct Block {
+  ResidualNorm attention_norm;
+  std::unique_ptr<Layer> attention;
+  ResidualNorm feed_forward_norm;
+  std::unique_ptr<Layer> feed_forward;
+};
+
+std::string head_module(const ModelConfig& config) {
+  return config.json["tie_word_embeddings"].flag_or(false) ? "model.embed_tokens" : "lm_head";
+}
+
+class Decoder final : public Model {
+ public:
+  Decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
+          const LayerBuilder& feed_forward, const std::string& prefix)
+      : embedding_(blueprint, prefix + "model.embed_tokens", config.vocabulary, config.hidden),
+        norm_(blueprint, prefix + "model.norm", config.hidden, config.epsilon),
+        head_(blueprint, prefix + head_module(config), config.vocabulary, config.hidden) {
+    for (int64_t index = 0; index < config.layers; ++index) {
+      const std::string block = fmt::format("{}model.layers.{}", prefix, index);
+      blocks_.push_back({{blueprint, block + ".input_layernorm", config.hidden, config.epsilon},
+                         attention(block, index),
+                         {blueprint, block + ".post_attention_layernorm", config.hidden, config.epsilon},
+                         feed_forward(block, index)});
+    }
+  }
+
+  Tensor forward(const Step& step) const override {
+    const Tensor x = embedding_(step);
+    for (const Block& block : blocks_) {
+      block.attention_norm(step, x);
+      (*block.attention)(step, x);
+      block.feed_forward_norm(step, x);
+      (*block.feed_forward)(step, x);
+    }
+    norm_(step, x);
+    return head_(step, x);
+  }
+
+ private:
+  Embedding embedding_;
+  std::vector<Block> blocks_;
+  ResidualNorm norm_;
+  LogitsHead head_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
+                                     const LayerBuilder& feed_forward, const std::string& prefix) {
+  for (const char* feature : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
+    if (config.json[feature].flag_or(false))
+      config.json[feature].refuse("that is not supported", ErrorKind::unsupported);
+  }
+  return std::make_unique<Decoder>(blueprint, config, attention, feed_forward, prefix);
+}
+
+AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
+  const JsonValue& json = config.json;
+  const int64_t heads = json["num_attention_heads"].integer(1, kMostHeads);
+  const int64_t kv_heads = json["num_key_value_heads"].integer_or(heads, 1, heads);
+  if (heads % kv_heads != 0) json["num_key_value_heads"].refuse("it must divide num_attention_heads");
+  const int64_t head_dim = json["head_dim"].integer_or(config.hidden / heads, 1, kLargestHead);
+  return {.hidden = config.hidden,
+          .heads = heads,
+          .kv_heads = kv_heads,
+          .head_dim = head_dim,
+          .rotation = {&rotary_table(blueprint, json, head_dim)},
+          .epsilon = config.epsilon};
+}
+
+LayerBuilder uniform_attention(Blueprint& blueprint, const AttentionSpec& spec) {
+  return [&blueprint, spec](const std::string& block, int64_t) {
+    return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", spec);
+  };
+}
+
+LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config) {
+  return [&blueprint, shape = mlp_shape(config, "intermediate_size")](const std::string& block, int64_t) {
+    return std::make_unique<GatedMlp>(blueprint, block + ".mlp", shape, blueprint.all_ranks());
+  };
+}
+
+MlpShape mlp_shape(const ModelConfig& config, std::string_view width) {
+  return {config.hidden, config.json[width].integer(1, kLargestWidth), config.json["hidden_act"]};
+}
+
+bool lists_block(const JsonValue& list, int64_t index) {
+  return std::ranges::any_of(list.items(),
+                             [&](const JsonValue& item) { return item.integer(0, kMostLayers) == index; });
+}
+
+JsonValue entry_for_block(const JsonValue& list, const ModelConfig& config, int64_t index) {
+  const std::vector<JsonValue> entries = list.items();
+  if (entries.empty()) return {};
+  if (std::ssize(entries) < config.layers)
+    list.refuse(fmt::format("expected an entry for each of {} layers", config.layers));
+  return entries[index];
+}
+
+}  // namespace tilewright

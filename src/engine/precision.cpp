@@ -1,0 +1,101 @@
+#include "engine/precision.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/strings.h"
+#include "engine/parallelism.h"
+
+namespace tilewright {
+namespace {
+
+constexpr int64_t kLargestBlock = 128;
+constexpr int64_t kSmallestBlock = 32;
+
+DType dtype_of(const JsonValue& config, const JsonValue& text) {
+  const JsonValue dtype =
+      text["dtype"].or_else(text["torch_dtype"]).or_else(config["dtype"]).or_else(config["torch_dtype"]);
+  const std::string name = dtype.text_or("bfloat16");
+  if (name == "float16") return DType::fp16;
+  if (name == "bfloat16" || name == "float32") return DType::bf16;
+  dtype.refuse("only bfloat16, float16 and float32 are supported", ErrorKind::unsupported);
+}
+
+void require_text(const JsonValue& value, const std::string& expected) {
+  if (value.text_or(expected) != expected) value.refuse("only " + expected + " is supported", ErrorKind::unsupported);
+}
+
+int64_t block_of(const JsonValue& size) {
+  const std::vector<JsonValue> sides = size.items();
+  const auto side = [&](size_t i) { return sides[i].integer(1, INT32_MAX); };
+  if (sides.size() != 2 || side(0) != side(1) || side(0) % kSmallestBlock != 0) {
+    size.refuse("FP8 is supported only in square blocks, such as [128, 128], whose side is a multiple of 32",
+                ErrorKind::unsupported);
+  }
+  return side(0);
+}
+
+// The largest block that a rank's part of one dimension doesn't cut. The parts are equal, so every rank gets the same.
+int64_t uncut_block(const WeightSource& source, Range part, int64_t extent) {
+  if (part.count == extent) return kLargestBlock;
+  if (part.count % kSmallestBlock != 0) {
+    throw SplitError(
+        fmt::format("a rank's {} of the {} rows or columns of {} would cut its FP8 blocks; they can be cut "
+                    "only at multiples of {}",
+                    part.count, extent, source.name, kSmallestBlock));
+  }
+  return std::gcd(part.count, kLargestBlock);
+}
+
+}  // namespace
+
+Precision::Precision(const JsonValue& config, const JsonValue& text, const PrecisionOptions& options)
+    : dtype_(options.dtype ? *options.dtype : dtype_of(config, text)),
+      fp8_weights_(options.fp8_weights),
+      fp8_cache_(options.fp8_cache) {
+  if (const JsonValue json = config["quantization_config"].or_else(text["quantization_config"]))
+    read_quantization(json);
+}
+
+void Precision::read_quantization(const JsonValue& json) {
+  const JsonValue method = json["quant_method"];
+  if (to_lower(method.text_or("")) != "fp8") {
+    method.refuse("the only supported quantisation is block fp8", ErrorKind::unsupported);
+  }
+  require_text(json["fmt"], "e4m3");
+  require_text(json["activation_scheme"], "dynamic");
+  stored_block_ = block_of(json["weight_block_size"]);
+  fp8_weights_ = true;
+  for (const char* key : {"modules_to_not_convert", "ignored_layers"}) {
+    for (const JsonValue& module : json[key].items()) exempt_.insert(module.text());
+  }
+}
+
+// An entry names whole parts of a module's path: its start, as in model.layers.0, or its end, as in o_proj.
+bool Precision::is_exempt(std::string_view module) const {
+  for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
+    if (exempt_.contains(module.substr(0, dot)) || exempt_.contains(module.substr(dot + 1))) return true;
+  }
+  return exempt_.contains(module);
+}
+
+WeightSource Precision::applied_to(WeightSource source, std::string_view module) const {
+  source.fp8 = fp8_weights_ && !is_exempt(module);
+  source.stored_block = source.fp8 ? stored_block_ : 0;
+  return source;
+}
+
+int64_t fp8_block_for(std::span<const WeightSource> sources) {
+  if (std::ranges::none_of(sources, &WeightSource::fp8)) return 0;
+  int64_t block = kLargestBlock;
+  for (const WeightSource& source : sources) {
+    // What is quantised at load gets blocks of its own, wherever it begins.
+    if (!source.fp8 || source.stored_block == 0) continue;
+    const WeightSource stored = source.transposed ? source.transpose() : source;
+    block = std::min({std::gcd(block, source.stored_block), uncut_block(stored, stored.rows, stored.stored_rows()),
+                      uncut_block(stored, stored.columns, stored.stored_columns())});
+  }
+  return block;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,185 @@
+"""Every family against transformers, through chunked prefill and decode. oracle.py says what it takes to match."""
+
+import functools
+import random
+
+import pytest
+
+from tests.engine.families import (
+    FAMILIES,
+    PROJECTION,
+    as_multimodal,
+    quantised,
+    rewrite,
+    tensors_of,
+    write_family,
+    write_fp8,
+)
+from tests.engine.folders import edit_config
+from tests.engine.oracle import CROWDED, MIXED, Oracle, load_model, logits_of, random_sequences, torch
+
+MAIN_FAMILIES = ["mistral", "qwen2", "qwen3", "mixtral", "qwen3 moe", "deepseek v2", "deepseek v3", "llama4"]
+# Past a window and across a chunk's edge, and no longer, since the emulator is slow.
+SHORT = random_sequences((11, 5), (2, 4))
+FEW = {"step_tokens": 4, "sequences": 2, "context": 16}
+EMULATED = [pytest.param(device, marks=pytest.mark.long) for device in ("emu:sm_80", "emu:gfx942")]
+
+
+def job_for(device):
+    return (MIXED, device, CROWDED) if device == "cpu" else (SHORT, device, FEW)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Shared between tests, which must not change it."""
+    return functools.cache(lambda name: write_family(tmp_path_factory.mktemp("family"), name))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_matches_on_cpu(engine_logits, checkpoint, name):
+    Oracle(checkpoint(name), MIXED).assert_matched_by(engine_logits(checkpoint(name), *job_for("cpu")))
+
+
+@pytest.mark.parametrize("device", EMULATED)
+@pytest.mark.parametrize("name", MAIN_FAMILIES)
+def test_matches_on_emulated_gpus(engine_logits, checkpoint, name, device):
+    Oracle(checkpoint(name), SHORT).assert_matched_by(engine_logits(checkpoint(name), *job_for(device)))
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("mistral", {"sliding_window": 12}),
+        ("qwen3 moe", {"norm_topk_prob": False}),
+        ("deepseek v2", {"topk_method": "greedy"}),
+        ("deepseek v3", {"topk_group": 4}),
+        ("deepseek v3", {"rope_interleave": False}),
+        ("llama4", {"attention_chunk_size": 13}),
+        ("llama4", {"attn_temperature_tuning": False}),
+        ("llama4", {"use_qk_norm": False}),
+    ],
+)
+def test_the_fixtures_expose_a_mistake(engine_logits, checkpoint, tmp_path, name, mistake):
+    wrong = rewrite(checkpoint(name), tmp_path / "wrong", tensors_of(checkpoint(name)), **mistake)
+    logits = engine_logits(wrong, *job_for("cpu"))
+    with pytest.raises(AssertionError):
+        Oracle(checkpoint(name), MIXED).assert_matched_by(logits)
+
+
+def test_llama4_is_found_within_a_multimodal_checkpoint(engine_logits, checkpoint, tmp_path):
+    whole = as_multimodal(checkpoint("llama4"), tmp_path / "whole")
+    assert torch.equal(engine_logits(whole, *job_for("cpu")), engine_logits(checkpoint("llama4"), *job_for("cpu")))
+
+
+def test_deepseeks_extra_block_is_passed_over_in_silence(engine_logits, checkpoint, tmp_path):
+    source = checkpoint("deepseek v3")
+    longer = rewrite(source, tmp_path / "longer", tensors_of(source) | {"model.layers.2.enorm.weight": torch.ones(4)})
+    assert torch.equal(engine_logits(longer, *job_for("cpu")), engine_logits(source, *job_for("cpu")))
+
+
+class QuantisedInputs(torch.overrides.TorchFunctionMode):
+    """Rounds to block FP8 whatever meets a projection's weights."""
+
+    def __init__(self, model):
+        super().__init__()
+        weights = (weight for name, weight in model.named_parameters() if PROJECTION.search(name))
+        self.storages = {weight.untyped_storage().data_ptr() for weight in weights}
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if (
+            function in (torch.nn.functional.linear, torch.bmm)
+            and args[1].untyped_storage().data_ptr() in self.storages
+        ):
+            args = (quantised(args[0].unsqueeze(-2))[2].squeeze(-2), *args[1:])
+        return function(*args, **(kwargs or {}))
+
+
+class QuantisedCache(torch.overrides.TorchFunctionMode):
+    """Rounds to FP8 what a cache would hold: keys and values, or a latent and the rotated part of the keys."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.rotated = getattr(model.config, "qk_rope_head_dim", None)
+        self.latents = {id(weight) for name, weight in model.named_parameters() if "kv_b_proj" in name}
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        def rounded(values):
+            return values.to(torch.float8_e4m3fn).float()
+
+        if function is torch.nn.functional.linear and id(args[1]) in self.latents:
+            args = (rounded(args[0]), *args[1:])
+        elif function is torch.nn.functional.scaled_dot_product_attention:
+            q, k, v = args
+            if self.rotated:
+                args = (q, torch.cat([k[..., : -self.rotated], rounded(k[..., -self.rotated :])], -1), v)
+            else:
+                args = (q, rounded(k), rounded(v))
+        return function(*args, **(kwargs or {}))
+
+
+def assert_as_near_as_the_oracle(logits, folder, sequences, rounding):
+    model = load_model(folder, torch.float32)
+    exact = logits_of(model, sequences)
+    with rounding(model):
+        oracle = logits_of(model, sequences)
+    error, own_error = ((each.reshape(exact.shape) - exact).norm() / exact.norm() for each in (logits, oracle))
+    print(f"error {error:.4f}; the oracle has {own_error:.4f}")
+    assert 0 < own_error < 0.25
+    # The lower bound shows that the engine did round.
+    assert 0.5 * own_error <= error <= 1.5 * own_error
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        *((name, "cpu") for name in MAIN_FAMILIES),
+        pytest.param("qwen3 moe", "emu:sm_80", marks=pytest.mark.long),
+        pytest.param("deepseek v3", "emu:gfx942", marks=pytest.mark.long),
+    ],
+)
+def test_a_block_fp8_checkpoint_matches(engine_logits, checkpoint, tmp_path, name, device):
+    # Blocks of random weights would all have about the same scale, which would hide a mix-up.
+    headroom = functools.partial(random.Random(0).choice, [1, 2, 4])
+    fp8, exact = write_fp8(checkpoint(name), tmp_path / "models", headroom)
+    job = job_for(device)
+    assert_as_near_as_the_oracle(engine_logits(fp8, *job), exact, job[0], QuantisedInputs)
+
+
+@pytest.mark.parametrize("name", ["qwen3", "mixtral", "llama4"])
+def test_quantising_at_load_gives_the_bits_of_an_fp8_checkpoint(engine_logits, checkpoint, tmp_path, name):
+    fp8, _ = write_fp8(checkpoint(name), tmp_path / "models")
+    logits = engine_logits(checkpoint(name), *job_for("cpu"), fp8_weights=True)
+    assert torch.equal(logits, engine_logits(fp8, *job_for("cpu")))
+
+
+def test_deepseek_quantised_at_load_matches(engine_logits, checkpoint, tmp_path):
+    """Its absorbed matrices never pass through FP8, so it has other bits than an FP8 checkpoint."""
+    source = checkpoint("deepseek v3")
+    logits = engine_logits(source, *job_for("cpu"), fp8_weights=True)
+    assert not torch.equal(logits, engine_logits(source, *job_for("cpu")))
+    assert_as_near_as_the_oracle(logits, write_fp8(source, tmp_path / "models")[1], MIXED, QuantisedInputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [("qwen3", "cpu"), ("deepseek v3", "cpu"), pytest.param("deepseek v3", "emu:gfx942", marks=pytest.mark.long)],
+)
+def test_an_fp8_cache_matches(engine_logits, checkpoint, name, device):
+    job = job_for(device)
+    logits = engine_logits(checkpoint(name), *job, fp8_cache=True)
+    assert_as_near_as_the_oracle(logits, checkpoint(name), job[0], QuantisedCache)
+
+
+def test_a_damaged_fp8_checkpoint_is_refused_by_name(tilewright, checkpoint, tmp_path):
+    def refusal(folder):
+        return tilewright("generate", "--model", folder, "--prompt-ids", "1", "--device", "cpu", status=2).stderr
+
+    fp8, _ = write_fp8(checkpoint("mixtral"), tmp_path / "models")
+    scales = "model.layers.1.block_sparse_moe.experts.7.w2.weight_scale_inv"
+    tensors = tensors_of(fp8)
+    misshapen = rewrite(fp8, tmp_path / "misshapen", tensors | {scales: torch.ones(1, 1)})
+    assert f"{scales} has the shape [1, 1] but config.json calls for [2, 2]" in refusal(misshapen)
+    del tensors[scales]
+    assert f"has no tensor {scales}" in refusal(rewrite(fp8, tmp_path / "missing", tensors))
+    edit_config(fp8, quantization_config=None)
+    assert "q_proj.weight has the type F8_E4M3 but config.json calls for BF16" in refusal(fp8)

@@ -1,0 +1,268 @@
+"""The problems of a model, on each rank, from config.json alone. The shapes here are worked out by hand."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.support.environment import SOURCE_FOLDER, require_module
+
+FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+
+
+def config(model_type, hidden, inter, heads, kv_heads, vocabulary, **more):
+    sizes = {"hidden_size": hidden, "intermediate_size": inter, "vocab_size": vocabulary, "num_hidden_layers": 4}
+    attention = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "max_position_embeddings": 32768}
+    return {"model_type": model_type} | sizes | attention | more
+
+
+def deepseek(version, hidden, inter, heads, vocabulary, experts, top_k, expert_inter, **more):
+    latent = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
+    routed = {"n_routed_experts": experts, "num_experts_per_tok": top_k, "moe_intermediate_size": expert_inter}
+    base = config(f"deepseek_v{version}", hidden, inter, heads, heads, vocabulary, first_k_dense_replace=1)
+    return base | latent | routed | more
+
+
+GROUPED = {"topk_method": "group_limited_greedy", "n_group": 8, "topk_group": 3, "routed_scaling_factor": 16.0}
+QWEN_EXPERTS = {"head_dim": 128, "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+SCOUT = config("llama4_text", 5120, 8192, 40, 8, 202048, num_local_experts=16, num_experts_per_tok=1)
+MODELS = {
+    "llama": config("llama", 4096, 14336, 32, 8, 128256),
+    "small llama": config("llama", 576, 1536, 9, 3, 49152, tie_word_embeddings=True),
+    "mistral": config("mistral", 4096, 14336, 32, 8, 32000),
+    "mixtral": config("mixtral", 4096, 14336, 32, 8, 32000, num_local_experts=8, num_experts_per_tok=2),
+    "qwen2": config("qwen2", 3584, 18944, 28, 4, 152064, sliding_window=131072),
+    "qwen3": config("qwen3", 1024, 3072, 16, 8, 151936),
+    "qwen3 moe": config("qwen3_moe", 2048, 6144, 32, 4, 151936, mlp_only_layers=[2], **QWEN_EXPERTS),
+    "qwen3 moe fp8": config("qwen3_moe", 2048, 6144, 32, 4, 151936, **QWEN_EXPERTS, **FP8),
+    "llama4": {"model_type": "llama4", "text_config": SCOUT},
+    "llama4 text": SCOUT | {"interleave_moe_layer_step": 2, "intermediate_size_mlp": 16384},
+    "v2 lite": deepseek(2, 2048, 10944, 16, 102400, 64, 6, 1408, q_lora_rank=None),
+    "v2": deepseek(2, 5120, 12288, 128, 102400, 160, 6, 1536, **GROUPED),
+    "r1": deepseek(3, 7168, 18432, 128, 129280, 256, 8, 2048, **FP8),
+}
+R1_COMMAND = (
+    "--trust-remote-code --chunked-prefill-size 131072 --disable-cuda-graph --disable-custom-all-reduce --tp-size 8 "
+    "--ep-size 8 --enable-ep-moe --dp-size 8 --enable-dp-attention --moe-dense-tp-size 1"
+)
+
+
+class Listing:
+    def __init__(self, lines):
+        self.lines = lines
+        self.problems = [
+            (op, dict(key.split("=") for key in keys.split(","))) for op, keys in (line.split(":") for line in lines)
+        ]
+
+    def values(self, op, *keys, **having):
+        """The distinct values of `keys` among an op's problems. A key at its default is None."""
+
+        def read(text):
+            return int(text) if text and text.isdigit() else text
+
+        rows = [
+            row for name, row in self.problems if name == op and all(read(row.get(k)) == v for k, v in having.items())
+        ]
+        return {tuple(read(row.get(key)) for key in keys) if len(keys) > 1 else read(row.get(keys[0])) for row in rows}
+
+
+@pytest.fixture
+def run(tilewright, tmp_path):
+    def command(model, flags="", device="emu:gfx942", status=0):
+        (tmp_path / "config.json").write_text(json.dumps(MODELS[model] if isinstance(model, str) else model))
+        arguments = ["tune", "--list", "--device", device, "--model", tmp_path, *shlex.split(flags)]
+        return tilewright(*arguments, status=status)
+
+    return command
+
+
+@pytest.fixture
+def listing(run):
+    return lambda *arguments, **options: Listing(run(*arguments, **options).stdout.splitlines())
+
+
+@pytest.mark.parametrize("device", ["cpu", "emu:gfx942"])
+def test_r1_on_eight_ranks(listing, device):
+    found = listing("r1", "--tp 8", device)
+    attention = {(1536 + 576, 7168), (16 * 192, 1536), (16 * 256, 512), (7168, 16 * 128)}
+    mlps = {(2 * 2304, 7168), (7168, 2304), (2 * 256, 7168), (7168, 256)}
+    assert found.values("gemm", "n", "k", dtype=None, block=None) == attention | mlps
+    assert found.values("gemm", "n", "k", dtype="bf16") == {(256, 7168), (129280 // 8, 7168)}
+    assert found.values("gemm", "m", n=2112) == {2**power for power in range(10)}
+    assert "gemm:m=1,n=2112,k=7168" in found.lines
+    assert found.values("decode", "heads", "kv_heads", "head_dim", "v_dim", "v_in_k") == {(16, 1, 576, 512, 1)}
+    assert found.values("attention", "heads", "kv_heads", "head_dim") == {(16, 1, 576), (16, 16, 192)}
+    assert found.values("grouped_gemm", "n", "k") == {(512, 128), (128, 512)}
+    assert found.values("moe", "experts", "top_k", "hidden", "inter", "local_experts") == {(256, 8, 7168, 256, None)}
+
+
+def test_attention_groups_keep_their_own_tokens_and_experts_see_them_all(listing):
+    found = listing("r1", R1_COMMAND)
+    local = {(2112, 7168), (128 * 192, 1536), (128 * 256, 512), (7168, 128 * 128), (2 * 18432, 7168), (7168, 18432)}
+    gathered = {(256, 7168), (2 * 256, 7168), (7168, 256)}
+    assert found.values("gemm", "n", "k", m=16384) == local | gathered
+    assert found.values("gemm", "n", "k", m=131072) == gathered
+    assert found.values("decode", "heads") == {128}
+    assert found.values("moe", "inter", "local_experts") == {(2048, 32)}
+    assert max(found.values("moe", "tokens")) == 131072
+
+
+def test_an_attention_group_of_several_ranks_splits_the_heads(listing):
+    found = listing("llama", "--tp 8 --dp 2 --enable-dp-attention --max-num-seqs 8 --max-num-batched-tokens 64")
+    assert found.values("gemm", "n", "k", m=64) == {(2 * 1792, 4096), (4096, 1792)}
+    assert found.values("gemm", "n", "k", m=32) >= {((8 + 2 * 2) * 128, 4096), (4096, 8 * 128)}
+    assert max(found.values("gemm", "m", n=128256 // 8)) == 8
+    assert found.values("decode", "kv_lens") == {4096, "4096/4096", "4x4096"}
+
+
+def test_deepseek_v2_takes_its_launch_command(listing):
+    found = listing("v2", "--tp 8 --mem-fraction-static 0.8 --enable-mla --trust-remote-code")
+    assert found.values("gemm", "dtype") == {"bf16"}
+    assert found.values("gemm", "n", "k") >= {(2112, 5120), (2 * 2 * 192, 5120), (5120, 2 * 192), (160, 5120)}
+    assert found.values("decode", "heads", "head_dim") == {(16, 576)}
+    assert found.values("moe", "inter", "router") == {(192, "given")}
+
+
+def test_llama4_takes_its_launch_command(listing):
+    found = listing("llama4", "-tp 2 --gpu_memory_utilization 0.95 --max-model-len 10000 --no-enable-chunked-prefill")
+    assert found.values("gemm", "n", "k", m=10000) == {
+        (3584, 5120),
+        (5120, 2560),
+        (16, 5120),
+        (8192, 5120),
+        (5120, 4096),
+    }
+    assert found.values("decode", "heads", "kv_heads", "chunk") == {(20, 4, 8192), (20, 4, None)}
+    assert found.values("moe", "experts", "top_k", "inter") == {(16, 1, 4096)}
+
+
+def test_too_few_kv_heads_are_repeated_and_a_cut_block_gets_smaller(listing):
+    found = listing("qwen3 moe fp8", "--tp 8")
+    assert found.values("decode", "heads", "kv_heads") == {(4, 1)}
+    assert found.values("gemm", "n", "k", "block", dtype=None) == {(6 * 128, 2048, None), (2048, 4 * 128, None)}
+    assert found.values("moe", "inter", "block") == {(96, 32)}
+    assert listing("qwen3 moe fp8", "--tp 4").values("moe", "inter", "block") == {(192, 64)}
+    assert listing("qwen3 moe fp8", "--tp 8 --ep 8").values("moe", "inter", "block") == {(768, None)}
+
+
+def test_modules_that_a_checkpoint_leaves_in_16_bits_stay_so(listing):
+    exempt = {"quantization_config": FP8["quantization_config"] | {"modules_to_not_convert": ["o_proj", "mlp.gate"]}}
+    found = listing(MODELS["llama"] | exempt)
+    assert found.values("gemm", "n", "k", dtype=None) == {(6144, 4096), (2 * 14336, 4096), (4096, 14336)}
+    assert found.values("gemm", "n", "k", dtype="bf16") == {(4096, 4096), (128256, 4096)}
+
+
+def test_flags_set_the_types_and_the_page(listing):
+    found = listing("mixtral", "--quantization fp8 --kv-cache-dtype fp8_e4m3 --page-size 64 --dtype half")
+    assert found.values("gemm", "n", "out_dtype", dtype=None) == {(6144, "fp16"), (4096, "fp16")}
+    assert found.values("moe", "dtype", "out_dtype") == {(None, "fp16")}
+    assert found.values("decode", "dtype", "kv_dtype", "page") == {("fp16", "fp8", 64)}
+
+
+def test_a_window_applies_only_where_the_model_uses_it(listing):
+    assert listing("mistral").values("decode", "window") == {4096}
+    assert listing(MODELS["mistral"] | {"sliding_window": None}).values("decode", "window") == {None}
+    assert listing("qwen2").values("decode", "window") == {None}
+
+
+def test_every_spelling_gives_the_same_problems(run):
+    spellings = [
+        "--tp-size 2 --context 900 --sequences 3 --step-tokens 40 --page-size 8 --quantization fp8 --enable-ep-moe",
+        "--tp 2 --context-length 900 --max-running-requests 3 --chunked-prefill-size 40 --page-size=8 -q FP8 --ep 2",
+        "-tp 2 --max_model_len=900 --max-num-seqs 3 --max-num-batched-tokens 40 --block-size 8 -q fp8 --ep-size 2 --dp 4",
+        "--tensor-parallel-size 2 --max-model-len 900 --sequences 3 --step-tokens 40 --block_size 8 -q fp8 "
+        "--enable-expert-parallel --host 0.0.0.0 --port 1 --served-model-name -tp --max_seq_len_to_capture 9",
+    ]
+    results = [run("mixtral", flags) for flags in spellings]
+    assert len({result.stdout for result in results}) == 1
+    assert results[0].stdout != run("mixtral").stdout
+    assert "change nothing" not in results[0].stderr
+    assert "change nothing here: --max-seq-len-to-capture --host --port --served-model-name" in results[-1].stderr
+    assert run("llama", "--chunked-prefill-size -1").stdout == run("llama", "--no-enable-chunked-prefill").stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "cause", "nearest"),
+    [
+        ("llama", "--tp 6", "32 attention heads cannot be split evenly among 6 ranks", "--tp-size 4"),
+        ("llama", "--tp 7", "32 attention heads", "--tp-size 8"),
+        ("qwen2", "--tp 7", "4 KV heads", "--tp-size 4"),
+        ("small llama", "--tp 4", "9 attention heads", "--tp-size 3"),
+        ("llama", "--tp 2 --enable-ep-moe", "has no experts", "--tp-size 2"),
+        ("mixtral", "--tp 16 --enable-ep-moe", "8 experts", "--tp-size 16"),
+        ("qwen3 moe fp8", "--tp 16", "48 of the 768 rows or columns", "--tp-size 8"),
+        ("r1", "--tp 8 --ep-size 4", "--ep-size (4) must equal --tp-size (8)", "--tp-size 8 --ep-size 8"),
+        ("r1", "--tp 8 --dp 3 --enable-dp-attention", "must divide", "--tp-size 8 --dp-size 2 --enable-dp-attention"),
+        ("r1", "--dp 8 --enable-dp-attention", "must divide", "--tp-size 8 --dp-size 8 --enable-dp-attention"),
+        ("r1", "--tp 8 --moe-dense-tp-size 2", "must be 1", "--tp-size 8 --moe-dense-tp-size 1"),
+        (
+            "llama",
+            "--no-enable-chunked-prefill --context 90 --step-tokens 8",
+            "whole prompt",
+            "--max-num-batched-tokens 90",
+        ),
+    ],
+)
+def test_invalid_flags_are_refused_with_the_nearest_valid_ones(run, model, flags, cause, nearest):
+    result = run(model, flags, status=2)
+    assert result.stdout == ""
+    assert cause in result.stderr
+    assert result.stderr.endswith(f" {nearest}\n")
+    assert run(model, nearest).stdout != ""
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--tp 0", "--tp-size is '0'"),
+        ("--tp 2 -tp 2", "--tp-size is given more than once"),
+        ("--quantization awq", "--quantization is 'awq'; expected one of fp8"),
+        ("--kv-cache-dtype fp8_e5m2", "expected one of fp8, fp8_e4m3"),
+        ("--gpu-memory-utilization 95", "from 0 to 1"),
+    ],
+)
+def test_a_bad_value_is_named(run, flags, cause):
+    assert cause in run("llama", flags, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause", "status"),
+    [
+        ({"n_group": 7}, "n_group is 7; it must divide n_routed_experts", 2),
+        ({"num_experts_per_tok": 300}, "num_experts_per_tok is 300", 2),
+        ({"kv_lora_rank": None}, "kv_lora_rank is missing", 2),
+        ({"scoring_func": "softmax"}, "scoring_func is 'softmax'", 1),
+        ({"quantization_config": {"quant_method": "fp8"}}, "weight_block_size is missing", 1),
+        ({"quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 128]}}, "square blocks", 1),
+    ],
+)
+def test_a_wrong_setting_is_named(run, changes, cause, status):
+    assert cause in run(MODELS["r1"] | changes, status=status).stderr
+
+
+def test_generate_refuses_more_than_one_device(tilewright, model):
+    result = tilewright("generate", "--model-path", model, "--prompt-ids", "1", "--tp", "2", status=1)
+    assert "generate runs on one device, so it cannot take --tp-size 2" in result.stderr
+
+
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if "quantization_config" not in model])
+def test_the_products_on_cpu_are_the_matrices_of_transformers(listing, name):
+    torch, transformers = require_module("torch"), require_module("transformers")
+    settings = transformers.AutoConfig.for_model(**MODELS[name].get("text_config", MODELS[name]))
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(settings)
+    shapes = [tuple(weight.shape) for weight in model.parameters()]
+    found = listing(name, device="cpu")
+    assert found.values("gemm", "n", "k") == {shape for shape in shapes if len(shape) == 2}
+    experts = found.values("moe", "experts", "hidden", "inter")
+    assert {count * hidden * inter * parts for count, hidden, inter in experts for parts in (1, 2)} == {
+        shape[0] * shape[1] * shape[2] for shape in shapes if len(shape) == 3
+    }
+
+
+def test_published_configs_are_read(tilewright):
+    folder = SOURCE_FOLDER.parent / "shared/data/model_configs"
+    if not folder.is_dir():
+        pytest.skip(f"the published configs are not in {folder}")
+    for model in folder.iterdir():
+        assert "decode:" in tilewright("tune", "--list", "--model", model, "--tp", 8, "--device", "cpu").stdout

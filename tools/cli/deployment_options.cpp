@@ -1,0 +1,112 @@
+#include "tools/cli/deployment_options.h"
+
+#include <algorithm>
+
+#include "core/problem.h"
+#include "core/strings.h"
+#include "tools/cli/output.h"
+
+namespace tilewright::cli {
+namespace {
+
+using Words = std::vector<std::string_view>;
+
+// Whether `given` is one of `yes`. Throws unless it is one of those or of `no`.
+bool choice(std::string_view flag, const std::string& given, const Words& yes, const Words& no) {
+  const std::string word = to_lower(trim(given));
+  const auto is_in = [&](const Words& words) { return std::ranges::find(words, word) != words.end(); };
+  if (is_in(yes) || is_in(no)) return is_in(yes);
+  fail(ErrorKind::invalid_input, "{} is {}; expected one of {}, {}", flag, in_quotes(given), join(yes, ", "),
+       join(no, ", "));
+}
+
+}  // namespace
+
+void DeploymentOptions::declare(Options& options) {
+  declare_limits(options);
+  declare_precision(options);
+  declare_parallelism(options);
+  declare_ignored(options);
+}
+
+const Deployment& DeploymentOptions::read() const {
+  if (!ignored_.empty()) print_note(fmt::format("These flags change nothing here: {}", join(ignored_, " ")));
+  return deployment_;
+}
+
+void DeploymentOptions::declare_limits(Options& options) {
+  Deployment& asked = deployment_;
+  options.integer("--context N", asked.context, 1, kLargestSize, "The most tokens in one sequence of the model")
+      .aliases = {"--context-length", "--max-model-len"};
+  options.integer("--sequences N", asked.sequences, 1, kLongestList, "The most sequences that run at once").aliases = {
+      "--max-running-requests", "--max-num-seqs"};
+  Option& step = options.integer("--step-tokens N", asked.step_tokens, 1, kLargestSize, "The most tokens in one step");
+  step.aliases = {"--chunked-prefill-size", "--max-num-batched-tokens"};
+  // SGLang's way to switch chunks off.
+  step.assign = [&asked, assign = step.assign](const std::string& given) {
+    trim(given) == "-1" ? void(asked.chunks_prompts = false) : assign(given);
+  };
+  options
+      .custom(
+          "--no-enable-chunked-prefill", [&asked](const std::string&) { asked.chunks_prompts = false; },
+          "Make a step large enough for a whole prompt")
+      .kind = Option::Kind::flag;
+  options.integer("--page-size N", asked.page, 1, kLargestSize, "The tokens in a page of the KV cache").aliases = {
+      "--block-size"};
+}
+
+void DeploymentOptions::declare_precision(Options& options) {
+  PrecisionOptions& asked = deployment_.precision;
+  const auto set_dtype = [&asked](const std::string& given) {
+    if (to_lower(trim(given)) == "auto") return;
+    const bool is_fp16 = choice("--dtype", given, {"float16", "half", "fp16"}, {"bfloat16", "bf16", "auto"});
+    asked.dtype = is_fp16 ? DType::fp16 : DType::bf16;
+  };
+  const auto set_weights = [&asked](const std::string& given) {
+    asked.fp8_weights = choice("--quantization", given, {"fp8"}, {"none"});
+  };
+  const auto set_cache = [&asked](const std::string& given) {
+    asked.fp8_cache = choice("--kv-cache-dtype", given, {"fp8", "fp8_e4m3"}, {"auto", "bfloat16", "bf16", "float16"});
+  };
+  options.custom("--dtype T", set_dtype, "Compute in bfloat16 or float16 (default: as config.json says)");
+  options.custom("--quantization Q", set_weights, "fp8 quantises a 16-bit checkpoint at load").aliases = {"-q"};
+  options.custom("--kv-cache-dtype T", set_cache, "fp8, or auto for the type that the model computes in");
+}
+
+void DeploymentOptions::declare_parallelism(Options& options) {
+  Parallelism& asked = deployment_.parallelism;
+  options.integer("--tp-size N", asked.ranks, 1, kMostRanks, "The ranks that split the model").aliases = {
+      "--tp", "-tp", "--tensor-parallel-size"};
+  options.flag("--enable-ep-moe", asked.expert_parallel, "Give each rank whole experts").aliases = {
+      "--enable-expert-parallel"};
+  options.integer("--ep-size N", asked.expert, 1, kMostRanks, "The same, if N is the number of ranks").aliases = {
+      "--ep", "--expert-parallel-size"};
+  options.integer("--dp-size N", asked.data, 1, kMostRanks, "Replicas of the model").aliases = {"--dp", "-dp",
+                                                                                                "--data-parallel-size"};
+  options.flag("--enable-dp-attention", asked.data_attention,
+               "Make those replicas of attention alone, on the same ranks");
+  options.integer("--moe-dense-tp-size N", asked.dense, 1, kMostRanks, "1 replicates the dense MLPs among experts");
+}
+
+// So that a server's command line can be pasted whole.
+void DeploymentOptions::declare_ignored(Options& options) {
+  const auto ignore = [&](Option& option) -> Option& {
+    option.assign = [this, name = option.name, check = option.assign](const std::string& given) {
+      if (check) check(given);
+      ignored_.push_back(name);
+    };
+    option.hidden = true;
+    return option;
+  };
+  for (const char* name :
+       {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce", "--disable-cuda-graph", "--enforce-eager",
+        "--enable-prefix-caching", "--no-enable-prefix-caching", "--disable-radix-cache", "--enable-chunked-prefill"}) {
+    ignore(options.custom(name, nullptr, "")).kind = Option::Kind::flag;
+  }
+  for (const char* usage : {"--max-seq-len-to-capture N", "--host H", "--port P", "--served-model-name NAME"}) {
+    ignore(options.custom(usage, nullptr, ""));
+  }
+  ignore(options.real("--mem-fraction-static F", memory_fraction_, 0, 1, "")).aliases = {"--gpu-memory-utilization"};
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/deployment.h"
+#include "tools/cli/options.h"
+
+namespace tilewright::cli {
+
+// The flags that say how a model is run, in this program's spelling, in SGLang's and in vLLM's.
+class DeploymentOptions {
+ public:
+  void declare(Options& options);
+  // Also tells the user of the flags that were given and change nothing.
+  const Deployment& read() const;
+
+ private:
+  void declare_limits(Options& options);
+  void declare_precision(Options& options);
+  void declare_parallelism(Options& options);
+  void declare_ignored(Options& options);
+
+  Deployment deployment_;
+  double memory_fraction_ = 0;  // checked, and unused
+  std::vector<std::string> ignored_;
+};
+
+}  // namespace tilewright::cli
