@@ -57,6 +57,20 @@ TW_DEVICE Words<Count * kSizeOf<T>> pack(const float* values) {
   return words;
 }
 
+// The elements of `source` as To, which fill 16 bytes.
+template <class From, class To, int Bytes>
+TW_DEVICE Words<16> convert_chunk(const Words<Bytes>& source) {
+  if constexpr (kSame<From, To>) {
+    return source;
+  } else {
+    constexpr int kCount = Bytes / kSizeOf<From>;
+    float values[kCount];
+    TW_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = to_float(element_of<From>(source, i));
+    return pack<To, kCount>(values);
+  }
+}
+
 // Elements `first` to `first + Count` of a row of `length`, with zeros past its end. A null row is all zeros.
 template <class T, int Align, int Count>
 TW_DEVICE void load_from_row(float (&values)[Count], const char* row, int first, int length) {

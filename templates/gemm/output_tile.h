@@ -24,20 +24,19 @@ class OutputTile {
   // `work` is below args.work_count().
   TW_DEVICE OutputTile(const GemmArgs& args, int work) : args_(args) {
     const int across = args.column_tiles * (Groups == kSortedGroups ? args.products() : 1);
-    split_ = work / (args.row_tiles * across);
-    work -= split_ * args.row_tiles * across;
-    first_k = split_ * args.splits.length;
-    end_k = min(first_k + args.splits.length, args.k);
+    const int split = work / (args.row_tiles * across);
+    work -= split * args.row_tiles * across;
 
     // Work goes down a band of row tiles and then across, so that what runs together shares operands in L2.
     constexpr int kBand = 8;
     const int band_start = work / across / kBand * kBand;
     const int in_band = work - band_start * across;
     const int height = min(kBand, args.row_tiles - band_start);
-    const int column_tile = in_band / height;
-    second = Groups == kSortedGroups && column_tile >= args.column_tiles;
-    first_column = (second ? column_tile - args.column_tiles : column_tile) * TileN;
-    find_rows(band_start + in_band % height);
+    place(band_start + in_band % height, in_band / height, split);
+  }
+
+  TW_DEVICE OutputTile(const GemmArgs& args, int row_tile, int column_tile, int split) : args_(args) {
+    place(row_tile, column_tile, split);
   }
 
   TW_DEVICE bool empty() const { return rows <= 0; }
@@ -79,6 +78,15 @@ class OutputTile {
   bool second = false;         // whether it belongs to args.second
 
  private:
+  TW_DEVICE void place(int row_tile, int column_tile, int split) {
+    split_ = split;
+    first_k = split * args_.splits.length;
+    end_k = min(first_k + args_.splits.length, args_.k);
+    second = Groups == kSortedGroups && column_tile >= args_.column_tiles;
+    first_column = (second ? column_tile - args_.column_tiles : column_tile) * TileN;
+    find_rows(row_tile);
+  }
+
   TW_DEVICE void find_rows(int row_tile) {
     if constexpr (Groups == kOneGroup) {
       first_row = row_tile * TileM;

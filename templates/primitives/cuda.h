@@ -4,6 +4,7 @@
 
 #define TW_DEVICE __device__ __forceinline__
 #define TW_UNROLL _Pragma("unroll")
+#define TW_ROLLED _Pragma("unroll 1")
 #ifdef TW_HAS_CLUSTERS
 #define TW_CLUSTER __cluster_dims__(tw::kClusterBlocks, 1, 1)
 #else

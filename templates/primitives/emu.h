@@ -6,6 +6,7 @@
 #define TW_DEVICE inline __attribute__((always_inline))
 // Rolled loops compile faster, and nothing here needs its arrays in registers.
 #define TW_UNROLL
+#define TW_ROLLED
 #define TW_KERNEL(entry, ...)                                                               \
   extern "C" __attribute__((visibility("default")))                                         \
   const tw::emu::Kernel entry = {sizeof(tw::emu::Hooks), sizeof(__VA_ARGS__::Args),         \

@@ -6,6 +6,7 @@
 #define TW_DEVICE __device__ inline __attribute__((always_inline))
 #define TW_SHARED_ALIGNMENT 128
 #define TW_UNROLL _Pragma("unroll")
+#define TW_ROLLED _Pragma("unroll 1")
 #define TW_KERNEL(entry, ...)                                                                           \
   extern "C" __global__ void __launch_bounds__(tw::kBlockThreads) entry(const __VA_ARGS__::Args args) { \
     __VA_ARGS__::run(args);                                                                             \

@@ -67,7 +67,11 @@ SMALL_OPS = {
 
 
 ALL_OPS = TILED_OPS | SMALL_OPS
-TIERS = {"matrix": (TILED_OPS, MATRIX_TARGETS), "portable": (ALL_OPS, PORTABLE_TARGETS)}
+TIERS = {
+    "hopper": (TILED_OPS, ["sm_90a"]),
+    "matrix": (TILED_OPS, MATRIX_TARGETS),
+    "portable": (ALL_OPS, PORTABLE_TARGETS),
+}
 
 
 def problems_of(ops):
@@ -77,9 +81,9 @@ def problems_of(ops):
 def spread():
     """Each line on one target of each tier. The vendors take turns, so every op meets both."""
     for tier, (ops, targets) in TIERS.items():
-        amd = itertools.cycle(target for target in targets if target.startswith("gfx"))
-        nvidia = itertools.cycle(target for target in targets if target.startswith("sm_"))
-        for (name, problem), vendor in zip(problems_of(ops).items(), itertools.cycle([amd, nvidia])):
+        by_vendor = [[target for target in targets if target.startswith(prefix)] for prefix in ("gfx", "sm_")]
+        vendors = [itertools.cycle(each) for each in by_vendor if each]
+        for (name, problem), vendor in zip(problems_of(ops).items(), itertools.cycle(vendors)):
             target = next(vendor)
             yield pytest.param(problem, tier, target, id=f"{name}-{tier}-{target}")
 
@@ -105,9 +109,10 @@ def faults_of(tilewright, problem, tier, target, folder):
     binaries = compile_binaries(tilewright, problem, target, "--tier", tier, "--out", folder)
     assert {binary["tier"] for binary in binaries} == {tier}
     faults = [f"{each['config']} spills {each['spill_bytes']} bytes" for each in binaries if each["spill_bytes"]]
-    if tier == "matrix":
+    faults += [f"{each['config']}: {warning}" for each in binaries for warning in each["warnings"]]
+    if tier != "portable":
         # The others are helpers, which sort, route or add up splits.
-        main_kernels = [binary for binary in binaries if binary["entry"].endswith("_matrix")]
+        main_kernels = [binary for binary in binaries if binary["entry"].endswith(f"_{tier}")]
         assert main_kernels
         faults += [f"{each['config']} uses no matrix unit" for each in main_kernels if not matrix_instructions(each)]
     return [f"{problem}: {fault}" for fault in faults]
@@ -169,3 +174,33 @@ def test_nvrtc_12_compiles_every_op(tilewright, target):
 def test_fp8_is_multiplied_natively_only_in_the_cards_own_format(tilewright, tmp_path, target, dtype, instruction):
     binaries = compile_binaries(tilewright, f"gemm:m=1,n=7168,k=2048,dtype={dtype}", target, "--out", tmp_path)
     assert set().union(*map(matrix_instructions, binaries)) == {instruction}
+
+
+@pytest.mark.parametrize(
+    ("problem", "product"),
+    [
+        ("gemm:m=1,n=2112,k=7168", "QGMMA"),
+        ("gemm:m=1,n=4096,k=4096,dtype=bf16", "HGMMA"),
+        ("grouped_gemm:rows=1/0,n=4096,k=7168", "QGMMA"),
+        ("grouped_gemm:rows=1/0,n=192,k=256,layout=masked,dtype=bf16", "HGMMA"),
+        (f"attention:{TILED_OPS['attention'][1]}", "HGMMA"),
+        (f"decode:{TILED_OPS['decode'][1]}", "HGMMA"),
+    ],
+)
+def test_the_hopper_tier_loads_with_tma_and_multiplies_with_wgmma(tilewright, tmp_path, problem, product):
+    binaries = compile_binaries(tilewright, problem, "sm_90a", "--tier", "hopper", "--out", tmp_path)
+    main_kernels = [binary for binary in binaries if binary["entry"].endswith("_hopper")]
+    assert main_kernels
+    for binary in main_kernels:
+        assert {name.split(".")[0] for name in matrix_instructions(binary)} == {product}
+        assert "UTMALDG" in disassemble(binary["file"])
+
+
+def test_hoppers_softmax_runs_while_the_product_with_the_values_does(tilewright, tmp_path):
+    """ptxas is free to move the wait for that product ahead of the softmax, and says nothing when it does."""
+    problem = "attention:heads=128,kv_heads=1,head_dim=128,q_lens=1,kv_lens=9"
+    (binary,) = compile_binaries(tilewright, problem, "sm_90a", "--tier", "hopper", "--out", tmp_path)
+    code = disassemble(binary["file"])
+    between_waits = re.search(r"DEPBAR.LE gsb0, 0x1 (.*?)DEPBAR.LE gsb0, 0x0 ", code, re.DOTALL)[1]
+    assert between_waits.count("MUFU.EX2") >= 64
+    assert code.count("USETMAXREG") == 2

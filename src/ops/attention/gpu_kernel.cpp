@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "ops/attention/gpu_launcher.h"
 #include "ops/attention/simd_kernel.h"
+#include "ops/hopper_launch.h"
 
 namespace tilewright::attention {
 namespace {
@@ -100,6 +101,7 @@ class DecodeKernel final : public Kernel {
     Probe probe{probe_problem(problem, device.target, static_cast<int>(params.at("tile_rows")), keys), params};
     probe.params["split_keys"] = keys / 2;
     probe.params[kAlwaysPlans] = 1;
+    crowd_persistent_kernel(probe.params);
     return probe;
   }
 
@@ -178,6 +180,7 @@ class UnifiedKernel final : public Kernel {
     }
     Probe probe{probe_problem(problem, target, static_cast<int>(rows), keys), params};
     probe.params[kAlwaysPlans] = 1;
+    crowd_persistent_kernel(probe.params);
     return probe;
   }
 

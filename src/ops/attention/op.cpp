@@ -8,6 +8,7 @@ namespace tilewright {
 const Op& attention_op() {
   using namespace attention;
   static const std::array kGpuKernels{
+      unified_kernel("attention_hopper", hopper_tiling(), matrix_tiling()),
       unified_kernel("attention_matrix", matrix_tiling(), matrix_tiling()),
       unified_kernel("attention_portable", portable_tiling(), portable_tiling()),
   };

@@ -46,6 +46,7 @@ class Tiling {
   }
 };
 
+const Tiling& hopper_tiling();
 const Tiling& matrix_tiling();
 const Tiling& portable_tiling();
 

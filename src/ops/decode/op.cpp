@@ -8,6 +8,7 @@ namespace tilewright {
 const Op& decode_op() {
   using namespace attention;
   static const std::array kGpuKernels{
+      decode_kernel("decode_hopper", hopper_tiling()),
       decode_kernel("decode_matrix", matrix_tiling()),
       decode_kernel("decode_portable", portable_tiling()),
   };

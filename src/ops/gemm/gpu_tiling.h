@@ -48,6 +48,7 @@ class GpuTiling {
   static Spec common_spec(const Workload& workload);
 };
 
+const GpuTiling& hopper_tiling();
 const GpuTiling& matrix_tiling();
 const GpuTiling& portable_tiling();
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "ops/hopper_launch.h"
+
 namespace tilewright::gemm {
 
 Params ProductKernel::default_params(const Problem& problem, const DeviceInfo& device) const {
@@ -38,7 +40,9 @@ Probe ProductKernel::probe(const Problem& problem, const Params& params, const D
   shape.m = tile.rows + 3;
   shape.n = std::max(tile.columns, block) + 19;
   shape.k = shape.aligned(depth + 21);
-  return {resized(problem, device.target, shape), params};
+  Probe probe{resized(problem, device.target, shape), params};
+  crowd_persistent_kernel(probe.params);
+  return probe;
 }
 
 std::unique_ptr<Launcher> ProductKernel::bind(const Problem& problem, const Params& params, Device& device,

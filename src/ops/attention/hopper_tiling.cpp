@@ -1,0 +1,143 @@
+#include <numeric>
+
+#include "ops/attention/tiling.h"
+#include "ops/hopper_launch.h"
+#include "templates/attention/hopper/args.h"
+
+namespace tilewright::attention {
+namespace {
+
+using Layout = tw::HopperAttentionLayout;
+
+constexpr int kMostGroups = 2;
+
+Layout layout_of(const Shape& shape, const Params& params) {
+  const auto get = [&](const char* name) { return static_cast<int>(params.at(name)); };
+  return {shape.head_dim, shape.v_dim, shape.v_in_k, get("tile_rows"), get("tile_keys"), get("stages")};
+}
+
+bool may_use_tma(const Shape& shape) { return !shape.slots && shape.align == 16 && shape.kv_dtype == shape.dtype; }
+
+// What a computing thread holds of sums, scores and rounded weights.
+int data_registers(const Layout& layout) {
+  return layout.group_panels() * Layout::kPanelColumns / 2 + layout.tile_keys / 2 + layout.tile_keys / 4;
+}
+
+// The rest of a thread's registers go to its rows' masks and softmax, and to its place in the work.
+constexpr int kMostDataRegisters = 176;
+
+// The most keys, and then the most stages, that fit.
+Layout largest_layout(const Shape& shape, int tile_rows, const Target& target) {
+  Layout layout{};
+  for (const int tile_keys : {128, 64, 32}) {
+    for (const int stages : {4, 3, 2}) {
+      layout = {shape.head_dim, shape.v_dim, shape.v_in_k, tile_rows, tile_keys, stages};
+      if (layout.shared_bytes() <= target.shared_bytes && data_registers(layout) <= kMostDataRegisters) return layout;
+    }
+  }
+  return layout;
+}
+
+tw::Overlap default_overlap(const Layout& layout) {
+  // Overlap holds two tiles of keys that are also values, which would leave no slot to load into.
+  if (layout.column_groups() > 1 || (layout.v_in_k && layout.stages == 2)) return tw::kNoOverlap;
+  return layout.row_groups() > 1 ? tw::kOverlapInTurns : tw::kOverlapSoftmax;
+}
+
+class HopperTiling final : public Tiling {
+ public:
+  Tier tier() const override { return Tier::hopper; }
+
+  std::vector<ParameterSpec> parameters() const override {
+    return {{"tile_rows", {64, 128}}, {"tile_keys", {32, 64, 96, 128}},
+            {"stages", {2, 3, 4}},    {"overlap", {tw::kNoOverlap, tw::kOverlapSoftmax, tw::kOverlapInTurns}},
+            {"tma", {0, 1}},          {"persistent", {0, 1}}};
+  }
+
+  Params default_params(const Shape& shape, int64_t rows, const Target& target) const override {
+    Layout layout = largest_layout(shape, 2 * tw::kGroupRows, target);
+    if (rows <= tw::kGroupRows || layout.groups() > kMostGroups || layout.shared_bytes() > target.shared_bytes) {
+      layout = largest_layout(shape, tw::kGroupRows, target);
+    }
+    return {{"tile_rows", layout.tile_rows},      {"tile_keys", layout.tile_keys},     {"stages", layout.stages},
+            {"overlap", default_overlap(layout)}, {"tma", may_use_tma(shape) ? 1 : 0}, {"persistent", 1}};
+  }
+
+  std::optional<std::string> why_unfit(const Shape& shape, const Params& params, const Target&) const override {
+    const Layout layout = layout_of(shape, params);
+    if (layout.groups() > kMostGroups) {
+      return fmt::format("{} rows of {} values would need {} warpgroups; the limit is {}", layout.tile_rows,
+                         shape.v_dim, layout.groups(), kMostGroups);
+    }
+    if (const int registers = data_registers(layout); registers > kMostDataRegisters) {
+      return fmt::format("a thread would hold {} values; the limit is {}", registers, kMostDataRegisters);
+    }
+    if (params.at("overlap") != tw::kNoOverlap && layout.column_groups() > 1) {
+      return fmt::format("overlap needs a v_dim of at most {}", tw::kMostGroupColumns);
+    }
+    if (params.at("overlap") == tw::kOverlapInTurns && layout.row_groups() == 1) {
+      return "taking turns needs 128 rows in a tile";
+    }
+    if (params.at("tma") != 0 && !may_use_tma(shape)) {
+      return "TMA needs a block table, a 16-bit cache and an alignment of 16";
+    }
+    return std::nullopt;
+  }
+
+  KernelSource source(Spec spec, const Shape& shape, const Params& params, const Target&) const override {
+    const Layout layout = layout_of(shape, params);
+    spec.integer("kTileRows", layout.tile_rows).integer("kTileKeys", layout.tile_keys);
+    spec.integer("kStages", layout.stages).integer("kOverlap", params.at("overlap"));
+    spec.flag("kTma", may_use_tma(shape));
+    return {"attention_hopper",
+            "templates/attention/hopper/kernel.h",
+            "AttentionHopper",
+            spec,
+            tw::hopper_threads(layout.groups()),
+            layout.shared_bytes()};
+  }
+
+  int deep_keys(const Params& params, const Target&) const override {
+    return static_cast<int>(params.at("tile_keys") * (params.at("stages") + 1));
+  }
+
+  int resident_blocks(const Shape&, const Params&, const Target&) const override { return 1; }
+
+  void launch(const MainLaunch& main) const override {
+    tw::HopperAttentionArgs args{.attention = main.args, .work_items = static_cast<int>(main.work_items)};
+    args.blocks = main.params.at("persistent") != 0
+                      ? persistent_clusters(main.work_items, 1, main.params, main.device.info())
+                      : args.work_items;
+    if (main.params.at("tma") != 0) add_maps(main, args);
+    main.device.launch(main.function, args.blocks, &args, sizeof args, main.call.stream);
+  }
+
+ private:
+  // Keys are gathered if a box would break the swizzle, or if no map can describe the cache, as when it has no pages.
+  static void add_maps(const MainLaunch& main, tw::HopperAttentionArgs& args) {
+    const Shape& shape = main.shape;
+    const int keys = std::gcd(shape.page, static_cast<int>(main.params.at("tile_keys")));
+    if (keys < tw::kSwizzleRows) return;
+    const auto describe = [&](const tw::CacheView& cache, int values) {
+      return panel_map(cache.data, shape.kv_dtype, values,
+                       {{shape.kv_heads, cache.head_stride},
+                        {shape.page, cache.slot_stride, keys},
+                        {main.args.pages, cache.page_stride}});
+    };
+    const TensorMapDescription k = describe(main.args.k, shape.head_dim);
+    const TensorMapDescription v = describe(main.args.v, shape.v_dim);
+    if (why_unencodable(k) != nullptr || why_unencodable(v) != nullptr) return;
+    args.box_keys = keys;
+    args.k = main.device.encode(k);
+    if (!shape.v_in_k) args.v = main.device.encode(v);
+  }
+};
+
+}  // namespace
+
+const Tiling& hopper_tiling() {
+  static const HopperTiling kTiling;
+  return kTiling;
+}
+
+}  // namespace tilewright::attention
