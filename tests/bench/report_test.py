@@ -108,6 +108,11 @@ def test_the_matrix_rate_is_the_best_contenders(report, results):
     assert "| `gemm:big` | 800 TFLOP/s | cublaslt |" in report(results)[0]
 
 
+def test_a_row_names_the_kernel_and_the_rung_that_lookup_took(report, results):
+    results["problems"][0]["outcomes"]["selected"]["detail"] = "plain:rows=4,stages=2, portable"
+    assert f"| `{decode(32, 8)}` | plain, portable | 500 | 250 |" in report(results)[0]
+
+
 def test_messages_and_names_stay_text(report, results):
     results["device"]["label"] = "<script>&\x1b"
     results["problems"][0]["outcomes"]["cublaslt"] = {"status": "crashed", "reason": "a | b\n<img src=x> [c](d)"}

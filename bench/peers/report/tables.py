@@ -70,6 +70,12 @@ def cell(problem: Problem, contender: str, text: str) -> str:
     return text if status == "ok" else status
 
 
+def origin(problem: Problem) -> str:
+    """The kernel and the rung that lookup took, so that a fallback can't pass for a slow kernel."""
+    detail = problem.outcomes.get(SELECTED, {}).get("detail", MISSING)
+    return plain(re.sub(r":\S*,", ",", detail))
+
+
 def ratios(results: Results, problems: list[Problem]) -> str:
     ours, peers = (
         [name for name in results.side(side) if any(name in each.outcomes for each in problems)]
@@ -83,6 +89,7 @@ def ratios(results: Results, problems: list[Problem]) -> str:
     def row(problem: Problem) -> list[str]:
         return [
             f"`{problem.problem}`",
+            origin(problem),
             *(cell(problem, name, median(problem.time_us(name))) for name in ours),
             median(problem.teraflops(SELECTED)),
             median(problem.fraction_of_copy(SELECTED)),
@@ -93,8 +100,9 @@ def ratios(results: Results, problems: list[Problem]) -> str:
         speedups = [figure for each in problems if (figure := each.speedup(SELECTED, peer))]
         return f"{with_interval(geometric_mean(speedups))} of {len(speedups)}" if speedups else MISSING
 
-    means = ["**Geometric mean**", *[""] * (len(ours) + 2), *map(mean, peers)]
-    return table(["Problem", *ours, "TFLOP/s", "of copy", *peers], [*map(row, problems), *([means] if peers else [])])
+    means = ["**Geometric mean**", *[""] * (len(ours) + 3), *map(mean, peers)]
+    header = ["Problem", "Lookup took", *ours, "TFLOP/s", "of copy", *peers]
+    return table(header, [*map(row, problems), *([means] if peers else [])])
 
 
 def not_timed(results: Results) -> str:
