@@ -20,7 +20,7 @@ HEALTHY_GPU = """
 case $1 in
   devices) echo '{"device":"cuda:0","key":null}'; echo '{"device":"cuda:1","key":"sm_90a-132cu-80gb"}' ;;
   check) if [[ $* == *hopper* ]]; then echo "gemm has no hopper-tier kernel"; exit 2; fi; echo '{"ok":true}' ;;
-  tune) echo '{"time_us":1.25e1,"default_us":20,"rejected":0}' ;;
+  tune) echo '{"problem":"'"$2"'","time_us":1.25e1,"default_us":20,"rejected":0}' ;;
   bench) echo '{"time_us":12.5,"roofline_fraction":0.5}' ;;
 esac
 """
@@ -130,6 +130,26 @@ def test_only_the_hopper_tier_may_decline_a_problem(gpu, machine, tier, field, o
     steps = gpu("checks", "sanitizer", fault=fault, status=int(outcome == "FAILED"))
     assert {step[:2] for step in steps if tier in step[2]} == {(outcome, "checks"), (outcome, "sanitizer")}
     assert "rows are unaligned" in gpu.report.read_text()
+
+
+def test_each_op_is_tuned_in_one_run_and_what_was_left_is_listed(machine):
+    gemms = [f"gemm:m={m},n=8,k=8" for m in (1, 2, 4)]
+    decode = "decode:heads=1,kv_heads=1,head_dim=8,kv_lens=9"
+    (machine.checkout / "tools/scripts/gpu_check/problems/tuning.txt").write_text(
+        "\n".join([gemms[0], decode, *gemms[1:]])
+    )
+    short = 'if [[ $2 == gemm* ]]; then echo "The budget was too short for 2; run again" >&2; fi'
+    machine.stand_in(machine.checkout / "build/bin/tilewright", short + HEALTHY_GPU)
+    machine.run("tools/gpu-check", "run", "tuning", status=1)
+
+    runs = [
+        re.fullmatch(r"tilewright tune (.*) --device .* --budget (\d+) --json", call)
+        for call in machine.calls("tilewright tune")
+    ]
+    assert [run[1].split() for run in runs] == [gemms, [decode]]
+    # The second also gets what the first left.
+    assert 200 < int(runs[0][2]) < 265 < 400 < int(runs[1][2]) < 530
+    assert ("NOT RUN", "tuning", "2 of the problems of gemm") in outcomes(machine.home / "gpu-check-results/report.txt")
 
 
 def test_the_peers_get_the_time_and_the_configs_and_their_targets_reach_the_summary(gpu, machine):

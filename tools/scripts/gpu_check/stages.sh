@@ -1,12 +1,12 @@
 # shellcheck shell=bash disable=SC2154
-# The stages of gpu-check. Each problem has a process of its own, since no process survives a device fault or a hang.
+# The stages of gpu-check. Each check has a process of its own, since no process survives a device fault or a hang.
 
 check_seconds=90
 sanitizer_seconds=120
 sanitizer_tools=(memcheck racecheck synccheck)
 benchmark_seconds=60
-# What tuning a problem takes beyond its budget: opening the device, the reference, the candidate under way.
-tuning_overhead_seconds=3
+# What the tuner may take beyond its budget.
+tuning_overrun_seconds=10
 least_budget=5
 peer_patience_seconds=40
 # For the problem that is under way when the peers' time is up.
@@ -16,6 +16,7 @@ no_such_kernel='has no [a-z]+-tier kernel'
 is_unfit='"unfit":'
 # compute-sanitizer can exit with 0 when the program under it never ran.
 check_passed='"ok": ?true'
+ran_short='budget was too short for ([0-9]+)'
 was_timed='"time_us": ?[0-9]'
 
 # The number or plain name in the field $1 of the JSON line $2.
@@ -75,13 +76,16 @@ stage_sanitizer() {
   wait
 }
 
-# note_figures PROBLEM FORMAT FIELD...; puts fields of the last step's result into the summary.
+# note_figures FORMAT FIELD...; puts fields of the last step's results into the summary.
 note_figures() {
-  local result field values=()
-  result=$(grep -m 1 -E "$was_timed" "$step_log") || return 0
-  for field in "${@:3}"; do values+=("$(json_field "$field" "$result")"); done
-  # shellcheck disable=SC2059
-  printf "$2  %s\n" "${values[@]}" "$1" >>"$work/figures"
+  local result field values
+  while read -r result; do
+    values=()
+    for field in "${@:2}"; do values+=("$(json_field "$field" "$result")"); done
+    [[ $result =~ \"problem\":\ ?\"([^\"]*) ]]
+    # shellcheck disable=SC2059
+    printf "$1  %s\n" "${values[@]}" "${BASH_REMATCH[1]:-}" >>"$work/figures"
+  done < <(grep -E "$was_timed" "$step_log")
 }
 
 # Drawing and checking a KV cache of a gigabyte takes much of a budget.
@@ -93,16 +97,22 @@ tuning_shares() {
   echo "$shares"
 }
 
+# One run for each op. The tuner survives its own faults and hangs, and shares a budget better than a script could; but
+# it weighs a problem by its time for one token, so among all ops prefill would get next to nothing.
 stage_tuning() {
-  local problems index budget
-  mapfile -t problems < <(problems_of tuning)
-  for index in "${!problems[@]}"; do
-    budget=$(($(seconds_left) * $(tuning_shares "${problems[index]}") / $(tuning_shares "${problems[@]:index}")))
-    budget=$((budget - tuning_overhead_seconds))
+  local waiting problems op budget
+  mapfile -t waiting < <(problems_of tuning)
+  while ((${#waiting[@]})); do
+    op=${waiting[0]%%:*}
+    mapfile -t problems < <(printf '%s\n' "${waiting[@]}" | grep "^$op:")
+    budget=$(($(seconds_left) - tuning_overrun_seconds))
+    budget=$((budget * $(tuning_shares "${problems[@]}") / $(tuning_shares "${waiting[@]}")))
     if [[ -n $quick ]] || ((budget < least_budget)); then budget=$least_budget; fi
-    step_proof=$was_timed step "${problems[index]}" $((2 * budget + 60)) \
-      "$program" tune "${problems[index]}" --device "$timed_device" --budget "$budget" --json
-    note_figures "${problems[index]}" "tuned %10.1f us, from %10.1f; %d rejected" time_us default_us rejected
+    step_proof="$was_timed|$ran_short" step "$op" $((budget + 60)) \
+      "$program" tune "${problems[@]}" --device "$timed_device" --budget "$budget" --json
+    note_figures "tuned %10.1f us, from %10.1f; %d rejected" time_us default_us rejected
+    if [[ $(<"$step_log") =~ $ran_short ]]; then record "NOT RUN" 0 "${BASH_REMATCH[1]} of the problems of $op"; fi
+    mapfile -t waiting < <(printf '%s\n' "${waiting[@]:1}" | grep -v -e "^$op:" -e '^$')
   done
 }
 
@@ -126,6 +136,6 @@ stage_benchmarks() {
   while read -r problem; do
     step_proof=$was_timed step "$problem" "$benchmark_seconds" \
       "$program" bench "$problem" --device "$timed_device" --json
-    note_figures "$problem" "timed %10.1f us, %4.2f of the roofline" time_us roofline_fraction
+    note_figures "timed %10.1f us, %4.2f of the roofline" time_us roofline_fraction
   done < <(problems_of benchmarks)
 }
