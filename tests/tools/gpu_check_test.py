@@ -61,7 +61,7 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
 
     steps = outcomes(out / "report.txt")
     assert {(outcome, stage) for outcome, stage, _ in steps} == {("ok", stage) for stage in STAGES}
-    assert {label.split()[0] for _, stage, label in steps if stage == "checks"} >= {"matrix", "portable"}
+    assert {label.split()[0] for _, stage, label in steps if stage == "checks"} == {"hopper", "matrix", "portable"}
     assert (out / "probes.json").stat().st_size > 0
     assert len(list(out.glob("tuned_configs/*/gemm.json"))) == 1
     assert re.search(r"^timed .* of the roofline  rmsnorm:", result.stdout, re.MULTILINE)
@@ -89,6 +89,23 @@ def test_the_problems_of_the_targets_are_tuned():
         return set(re.findall(r"^[a-z].*", (SOURCE_FOLDER / path).read_text(), re.MULTILINE))
 
     assert set() < lines("bench/peers/problems/targets.txt") <= lines("tools/scripts/gpu_check/problems/tuning.txt")
+
+
+def test_check_tells_a_tier_that_declines_from_one_that_fails_and_hopper_takes_the_targets(tilewright, tmp_path):
+    def check(device):
+        arguments = [
+            "--file",
+            SOURCE_FOLDER / "bench/peers/problems/targets.txt",
+            "--device",
+            device,
+            "--tier",
+            "hopper",
+        ]
+        no_compiler = {"TILEWRIGHT_CXX": tmp_path / "absent", "TILEWRIGHT_CACHE_DIR": tmp_path}
+        return tilewright.json("check", *arguments, env=no_compiler, status=1)
+
+    assert {("unfit" in row, "no compiler" in row["failure"]) for row in check("emu:sm_90a")} == {(False, True)}
+    assert all("has no hopper-tier kernel" in row["unfit"] for row in check("emu:sm_80"))
 
 
 def test_pack_refuses_a_folder_that_holds_something_else(tilewright, tmp_path):
