@@ -36,6 +36,12 @@ def test_every_hard_shape_passes_on_every_gpu(tilewright, device):
     assert_pass(tilewright, LINES, device)
 
 
+@pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.long) for part in (1, 2))])
+def test_hard_shapes_pass_on_the_hopper_tier(tilewright, part):
+    tiled = [line for line in LINES if not line.startswith(PORTABLE)]
+    assert_pass(tilewright, tiled[part::3], "emu:sm_90a", "hopper")
+
+
 @pytest.mark.long
 def test_every_hard_shape_passes_on_the_portable_tier_with_waves_of_64(tilewright):
     assert_pass(tilewright, LINES, "emu:gfx942", "portable")

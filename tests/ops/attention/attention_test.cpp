@@ -116,6 +116,8 @@ TEST_P(Attention, SumsSixtyFourThousandKeysInFp16) {
 }
 
 TEST_P(Attention, ServesMoreSequencesThanAGridsYCanCount) {
+  if (on_hopper() && !test::long_mode())
+    GTEST_SKIP() << "takes half a minute on this tier, so only the long run has it";
   const Plan plan = plan_for("decode:heads=1,kv_heads=1,head_dim=32,page=1,kv_lens=2/65535x0/3");
   checked_outputs(plan, inputs_of(plan));
 }
