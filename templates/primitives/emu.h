@@ -7,13 +7,8 @@
 // Rolled loops compile faster, and nothing here needs its arrays in registers.
 #define TW_UNROLL
 #define TW_ROLLED
-#define TW_KERNEL(entry, ...)                                                               \
-  extern "C" __attribute__((visibility("default")))                                         \
-  const tw::emu::Kernel entry = {sizeof(tw::emu::Hooks), sizeof(__VA_ARGS__::Args),         \
-                                 tw::kBlockThreads,      tw::kWaveSize,                     \
-                                 tw::kClusterBlocks,     tw::emu::kIsHopper,                \
-                                 &tw::emu::hooks,        &tw::emu::run_thread<__VA_ARGS__>, \
-                                 __ehdr_start,           _end};
+#define TW_KERNEL(entry, ...) \
+  extern "C" __attribute__((visibility("default"))) const tw::emu::Kernel entry = tw::emu::describe<__VA_ARGS__>();
 
 #include "templates/common/types.h"
 #include "templates/primitives/emu_instrumentation.h"
@@ -34,6 +29,21 @@ __attribute__((noinline)) static void run_body(const typename Body::Args args) {
 template <class Body>
 TW_EMU_UNCHECKED static void run_thread(const void* args) {
   run_body<Body>(*static_cast<const typename Body::Args*>(args));
+}
+
+template <class Body>
+constexpr Kernel describe() {
+  return {.hooks_bytes = sizeof(Hooks),
+          .args_bytes = sizeof(typename Body::Args),
+          .threads = kBlockThreads,
+          .wave_size = kWaveSize,
+          .cluster_blocks = kClusterBlocks,
+          .is_hopper = kIsHopper,
+          .reports_locals = kReportsLocals,
+          .hooks = &hooks,
+          .run_thread = &run_thread<Body>,
+          .image_begin = __ehdr_start,
+          .image_end = _end};
 }
 
 template <int Bytes>

@@ -48,7 +48,7 @@ struct HopperHooks {
   void (*wgmma_fence)();
   void (*wgmma_commit)();
   void (*wgmma_wait)(int pending);
-  void (*pin_registers)(const void* start, int bytes);
+  void (*pin_registers)(void* start, int bytes);
   // `a_words` is null if A is in shared memory.
   void (*wgmma)(WgmmaType type, float* sums, int count, uint64 a, const void* a_words, uint64 b, bool transpose_b,
                 bool accumulate);
@@ -93,7 +93,8 @@ struct Kernel {
   int wave_size;
   int cluster_blocks;
   bool is_hopper;
-  Hooks* hooks;  // for the library to fill in
+  bool reports_locals;  // whether touch_local hears of every access
+  Hooks* hooks;         // for the library to fill in
   void (*run_thread)(const void* args);
   // The loaded object, whose constants a thread may read.
   const char* image_begin;

@@ -21,6 +21,13 @@ constexpr bool kIsHopper = true;
 constexpr bool kIsHopper = false;
 #endif
 
+// Clang leaves out the elements of a local array, even if the array's address has escaped.
+#ifdef __clang__
+constexpr bool kReportsLocals = false;
+#else
+constexpr bool kReportsLocals = true;
+#endif
+
 static Hooks hooks;
 
 // Reading the table in the kernel's own code would count as an access. As `const`, these calls leave loops.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/tensor_map.h"
 #include "templates/common/types.h"
 
 namespace tw {
@@ -12,6 +13,18 @@ constexpr int kProbeSharedBytes = kProbeThreads * 32;
 struct ProbeArgs {
   const uint32* inputs;
   uint32* outputs;
+};
+
+// Hopper's probes have this much shared memory for data, and then two mbarriers.
+constexpr int kHopperProbeTileBytes = 16384;
+constexpr int kHopperProbeSharedBytes = kHopperProbeTileBytes + 16;
+constexpr int kTmaProbeRows = 16;     // of a box
+constexpr int kWgmmaProbeWords = 16;  // of each operand, for a thread
+
+// The map is of the inputs.
+struct TmaProbeArgs {
+  ProbeArgs words;
+  TensorMap map;
 };
 
 }  // namespace tw

@@ -40,7 +40,7 @@ void Cluster::begin_hopper_state() {
   const int threads = launch_->object.kernel().threads;
   clocks_.begin(size(), threads);
   mbarriers_.begin(size(), threads);
-  warpgroups_.begin(size(), threads, fibers_);
+  warpgroups_.begin(launch_->object.kernel(), fibers_);
   arguments_.resize(static_cast<size_t>(size()) * threads);
   at_barrier_.clear();
 }

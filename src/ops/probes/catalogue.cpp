@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -14,6 +15,12 @@ namespace {
 using namespace probe_draws;
 
 constexpr ProbeTolerance kExactFloat{DType::fp32};
+// Far below any sum of a product's inputs, it only lets the sign of a zero differ.
+constexpr double kExact = 0x1p-126;
+
+// Vendors leave the order and rounding of a sum open. This allows each term of one instruction an error in the last bit
+// that is kept of the largest sum: bit 23, or bit 13 for FP8.
+double rounding_error(DType type) { return is_fp8(type) ? 0x1p-4 : 0x1p-14; }
 
 // The words of a thread, and the blocks of the grid.
 struct Size {
@@ -21,6 +28,15 @@ struct Size {
 };
 constexpr Size kUnary{1, 1, 4};
 constexpr Size kBinary{2, 1, 4};
+
+constexpr std::array kSwizzles{0, 32, 64, 128};
+
+struct WgmmaForm {
+  DType type;
+  int swizzle_bytes = 128;
+  bool from_registers = false;
+  bool transpose_b = false;
+};
 
 class Catalogue {
  public:
@@ -31,13 +47,14 @@ class Catalogue {
     header_ = target.vendor == Vendor::nvidia ? "templates/probes/nvidia.h" : "templates/probes/amd.h";
     if (target.matrix_unit == MatrixUnit::mma_sync) add_sm_80_probes();
     add_matrix_probes(target);
+    if (target.supports(Tier::hopper)) add_hopper_probes();
   }
 
   std::vector<PrimitiveProbe> probes;
 
  private:
   Spec& add(std::string name, const char* class_name, Size size, ProbeDraw draw, ProbeTolerance tolerance = {}) {
-    KernelSource source{"probe", header_, class_name, {}, tw::kProbeThreads, tw::kProbeSharedBytes};
+    KernelSource source{"probe", header_, class_name, {}, tw::kProbeThreads, shared_bytes_};
     source.spec.integer("kInputs", size.inputs).integer("kOutputs", size.outputs);
     probes.push_back(
         {std::move(name), std::move(source), size.blocks, size.inputs, size.outputs, std::move(draw), tolerance});
@@ -94,15 +111,65 @@ class Catalogue {
           is_nvidia ? "MmaProbe" : "MfmaProbe", {is_nvidia ? 10 : 8, 4}, std::move(draw), {DType::fp32, 0, absolute})
           .type("Element", type);
     };
-    // Far below any sum of these inputs, it only lets the sign of a zero differ.
-    constexpr double kExact = 0x1p-126;
     add_product("layout", integer_operands(type), kExact);
     add_product("subnormals", subnormal_operands(type), kExact);
-    // Vendors leave the order and rounding of the sum open. These allow each term an error in the last bit that is
-    // kept of the largest sum: bit 23, or bit 13 for FP8.
-    add_product("rounding", dense_operands(type), is_fp8(type) ? 0x1p-4 : 0x1p-14);
+    add_product("rounding", dense_operands(type), rounding_error(type));
   }
 
+  void add_hopper_probes() {
+    header_ = "templates/probes/hopper.h";
+    shared_bytes_ = tw::kHopperProbeSharedBytes;
+    add("shuffle_wave_barrier", "WaveProbe", {2, 2}, any_bits());
+    add("clock_ns", "ClockProbe", {1, 1}, any_bits());
+    add("shrink_grow_registers", "RegistersProbe", {1, 1}, any_bits());
+    probes.back().source.threads = 3 * tw::kProbeThreads;
+    add("mbarrier", "MbarrierProbe", {3, 3}, any_bits());
+    add("mbarrier.cluster", "MbarrierProbe", {3, 3, 4}, any_bits());
+    probes.back().source.cluster_blocks = 2;
+    for (const int swizzle : kSwizzles) add_tma_probe(fmt::format("tma_load.swizzle{}", swizzle), swizzle, 1);
+    add_tma_probe("tma_multicast", 128, 2);
+    add_wgmma_probes();
+  }
+
+  void add_tma_probe(std::string name, int swizzle, int blocks) {
+    const int row_bytes = swizzle == 0 ? 48 : swizzle;
+    add(std::move(name), "TmaProbe", {16, 8, blocks}, any_bits()).integer("kRowBytes", row_bytes);
+    probes.back().source.cluster_blocks = blocks;
+    probes.back().tensor_map = {.element_bytes = 2,
+                                .rank = 4,
+                                .sizes = {60, 6, 3, 2},
+                                .strides = {0, 128, 1024, 4096},
+                                .box = {row_bytes / 2, tw::kTmaProbeRows / 2, 2, 1},
+                                .swizzle_bytes = swizzle};
+  }
+
+  void add_wgmma_probes() {
+    using enum DType;
+    for (const DType type : {bf16, fp16, e4m3fn}) {
+      add_wgmma("layout", {type}, integer_operands(type), kExact);
+      add_wgmma("subnormals", {type}, subnormal_operands(type), kExact);
+      // Two instructions have twice the terms, and twice the sum.
+      add_wgmma("rounding", {type}, dense_operands(type), 4 * rounding_error(type));
+      if (type != e4m3fn) add_wgmma("registers", {type, 128, true}, integer_operands(type), kExact);
+    }
+    for (const int swizzle : kSwizzles) {
+      if (swizzle != 128) add_wgmma(fmt::format("swizzle{}", swizzle), {bf16, swizzle}, integer_operands(bf16), kExact);
+      add_wgmma(fmt::format("transposed{}", swizzle), {bf16, swizzle, true, true}, integer_operands(bf16), kExact);
+    }
+  }
+
+  void add_wgmma(std::string_view aspect, WgmmaForm form, ProbeDraw draw, double absolute) {
+    // An MN-major B spans two panels of the widest swizzle.
+    const Size size{4 + 2 * tw::kWgmmaProbeWords, form.transpose_b ? 64 : 16};
+    add(fmt::format("wgmma.{}.{}", name_of(form.type), aspect), "WgmmaProbe", size,
+        with_words_of_b(std::move(draw), tw::kWgmmaProbeWords), {DType::fp32, 0, absolute})
+        .type("Element", form.type)
+        .integer("kSwizzleBytes", form.swizzle_bytes)
+        .flag("kFromRegisters", form.from_registers)
+        .flag("kTransposeB", form.transpose_b);
+  }
+
+  int shared_bytes_ = tw::kProbeSharedBytes;
   const char* header_ = nullptr;
 };
 

@@ -1,9 +1,11 @@
 #include "ops/probes/draws.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace tilewright::probe_draws {
 namespace {
@@ -95,6 +97,12 @@ ProbeDraw subnormal_operands(DType type) {
     if (word < kFirstWordOfB) return 0;
     return packed(type,
                   [&] { return std::ldexp(integer_between(random, 1, 7), word < kFirstWordOfA ? scale : smallest); });
+  };
+}
+
+ProbeDraw with_words_of_b(ProbeDraw draw, int count) {
+  return [draw = std::move(draw), count](std::mt19937& random, int thread, int word) {
+    return draw(random, thread, word < kFirstWordOfB + count ? std::min(word, kFirstWordOfB) : kFirstWordOfA);
   };
 }
 

@@ -20,5 +20,7 @@ ProbeDraw integer_operands(DType type);
 ProbeDraw dense_operands(DType type);
 // Subnormals in A against large integers in B, which sum exactly as well.
 ProbeDraw subnormal_operands(DType type);
+// One of those, for an instruction whose threads each have `count` words of B.
+ProbeDraw with_words_of_b(ProbeDraw draw, int count);
 
 }  // namespace tilewright::probe_draws

@@ -55,8 +55,12 @@ ProbeWords PrimitiveProbe::run(Device& device, Jit& jit, const ProbeWords& input
   // If the launch throws, nothing may be left queued on the buffers as they are freed.
   device.synchronize(nullptr);
   device.limit_accesses(std::array{Region{"inputs", tensor_of(from)}, Region{"outputs", tensor_of(to), true}});
-  const tw::ProbeArgs args{tensor_of(from).as<uint32_t>(), tensor_of(to).as<uint32_t>()};
-  device.launch(function, blocks, &args, sizeof args, nullptr);
+  tw::TmaProbeArgs args{{tensor_of(from).as<uint32_t>(), tensor_of(to).as<uint32_t>()}};
+  if (auto description = tensor_map) {
+    description->base = from.data();
+    args.map = device.encode(*description);
+  }
+  device.launch(function, blocks, &args, tensor_map ? sizeof args : sizeof args.words, nullptr);
   device.copy_to_host(outputs.data(), to.data(), to.bytes(), nullptr);
   return outputs;
 }

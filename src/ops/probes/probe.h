@@ -34,6 +34,7 @@ struct PrimitiveProbe {
   int output_words = 0;
   ProbeDraw draw;
   ProbeTolerance tolerance;
+  std::optional<TensorMapDescription> tensor_map;  // of the inputs, for a probe that takes one; it has no base yet
 
   size_t input_count() const { return static_cast<size_t>(blocks) * source.threads * input_words; }
   size_t output_count() const { return static_cast<size_t>(blocks) * source.threads * output_words; }

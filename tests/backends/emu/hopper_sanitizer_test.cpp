@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "core/dtype.h"
@@ -111,8 +113,8 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
     wgmma_wait<1>();
     if (n != 14) pin_registers(sums);
     pin_registers(other);
-    out[thread] = sums[3];
-    if (n == 15) out[thread] = other[1];
+    out[thread] = bits_of(sums[3]);
+    if (n == 15) out[thread] = bits_of(other[1]);
     if (n == 16) return;
     wgmma_wait<0>();
     if (n == 17) wgmma<bf16>(sums, tile, tile, true);
@@ -132,8 +134,14 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
   EXPECT_THAT(kernel.report(16), Mentions("ends without having committed and waited for a wgmma", "at planted:15"));
   EXPECT_THAT(kernel.report(18), Mentions("thread 0 writes 4 bytes", "a race with a wgmma that wave 1"));
 
-  // Clang doesn't report accesses to the elements of a local array.
-  if (is_clang()) return;
+  // Clang doesn't report accesses to the elements of a local array, so sums that are read early are NaN instead.
+  if (is_clang()) {
+    for (const int n : {0, 14, 15}) {
+      kernel.run(n);
+      EXPECT_EQ(std::isnan(std::bit_cast<float>(kernel.out[77])), n != 0) << n;
+    }
+    return;
+  }
   EXPECT_THAT(kernel.report(3), Mentions("no wgmma_fence since its sums were last used"));
   EXPECT_THAT(kernel.report(4), Mentions("no wgmma_fence since its A registers were written", "at planted:12"));
   EXPECT_THAT(kernel.report(12), Mentions("reads the sums of a wgmma before it has waited", "at planted:21"));

@@ -74,6 +74,20 @@ TEST(Probes, ArithmeticOnTheEmulatorMatchesFloat64) {
   }
 }
 
+// A probe whose outputs were mostly alike would agree with almost any card.
+TEST(Probes, ThoseOfHopperRunCleanlyAndGiveVariedOutputs) {
+  const auto emulator = open_emu_device(target_named("sm_90a"));
+  Jit jit;
+  std::set<ProbeWords> results;
+  for (const PrimitiveProbe& probe : probes_for(emulator->info().target)) {
+    if (!probe.source.header.ends_with("hopper.h")) continue;
+    const ProbeWords outputs = probe.run(*emulator, jit, probe.seeded_inputs());
+    EXPECT_GE(std::set(outputs.begin(), outputs.end()).size(), 64) << probe.name;
+    results.insert(outputs);
+  }
+  EXPECT_EQ(results.size(), 28);
+}
+
 TEST(Probes, AllowOnlyTheStatedTolerance) {
   const auto mismatch = [](const char* name, uint32_t output, uint32_t expected) {
     const PrimitiveProbe probe = probe_named(name);
@@ -111,7 +125,7 @@ TEST(Probes, CoverEveryPrimitive) {
   for (const auto& file : std::filesystem::directory_iterator(source_folder() / "templates/probes")) {
     probes += read_file(file);
   }
-  for (const char* file : {"cuda.h", "hip.h", "gpu_memory.h"}) {
+  for (const char* file : {"cuda.h", "cuda_hopper.h", "cuda_wgmma.h", "hip.h", "gpu_memory.h"}) {
     const std::set<std::string> names = primitives_in(file);
     EXPECT_GE(names.size(), 3) << file;
     for (const std::string& name : names) {
@@ -129,6 +143,7 @@ void expect_probes_compile(const std::string& arch) {
     const auto binary = jit.build(probe.source, card);
     EXPECT_TRUE(binary->code.starts_with("\177ELF")) << probe.name << " for " << arch;
     EXPECT_EQ(binary->spill_bytes, 0) << probe.name << " for " << arch;
+    EXPECT_THAT(binary->warnings, ::testing::IsEmpty()) << probe.name << " for " << arch;
   }
 }
 
@@ -146,14 +161,15 @@ void expect_probes_compile_for_vendor_of(const std::string& arch) {
 
 TEST(Probes, CompileWithNvrtc) {
   TW_REQUIRE_TOOL(has_compiler(Platform::cuda), "NVRTC");
-  expect_probes_compile_for_vendor_of("sm_89");
+  expect_probes_compile_for_vendor_of("sm_90a");
 }
 
 TEST(Probes, CompileWithAnNvrtcThatPredatesFp8Mma) {
   const auto library = dev_folder() / "nvrtc12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
   TW_REQUIRE_TOOL(std::filesystem::exists(library), "NVRTC 12.2");
   const ScopedVariable choice("TILEWRIGHT_NVRTC", library);
-  expect_probes_compile("sm_89");
+  expect_probes_compile("sm_90a");
+  if (long_mode()) expect_probes_compile("sm_89");
 }
 
 TEST(Probes, CompileWithHiprtc) {

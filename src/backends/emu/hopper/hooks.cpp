@@ -112,7 +112,7 @@ void wgmma_wait(int pending) {
   guarded(TW_CALLER, [&](Block& block, Site site) { warpgroups().wait(block, pending, site); });
 }
 
-void pin_registers(const void* start, int bytes) {
+void pin_registers(void* start, int bytes) {
   guarded(TW_CALLER, [&](Block& block, Site) { warpgroups().pin(block.fiber(), start, bytes); });
 }
 

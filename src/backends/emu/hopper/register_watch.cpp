@@ -1,8 +1,17 @@
 #include "backends/emu/hopper/register_watch.h"
 
+#include <cstring>
+
 #include "backends/emu/fibers.h"
+#include "backends/emu/hopper/clocks.h"
 
 namespace tilewright::emu {
+namespace {
+
+// A signalling NaN, which any arithmetic changes.
+constexpr uint32_t kPoison = 0x7fa0dead;
+
+}  // namespace
 
 std::span<RegisterWatch::Word> RegisterWatch::registers_at(const void* start, size_t bytes) {
   if (!Fibers::is_local(start)) fault("gives wgmma or pin_registers registers that are not the thread's own locals");
@@ -20,13 +29,34 @@ void RegisterWatch::release(Word& word, bool writes, int32_t done) {
   word.role = kFree;
 }
 
-void RegisterWatch::pin(const void* start, size_t bytes, int32_t done) {
+void RegisterWatch::hide(float* sums, int count) {
+  hidden_.resize(words_.size());
+  for (float& sum : std::span(sums, count)) {
+    std::memcpy(&hidden_[words_of(&sum, sizeof sum).data() - words_.data()], &sum, sizeof sum);
+    std::memcpy(&sum, &kPoison, sizeof sum);
+  }
+}
+
+void RegisterWatch::reveal(void* start, size_t bytes, int32_t done) {
+  if (hidden_.empty()) return;
+  for (float& sum : std::span(static_cast<float*>(start), bytes / sizeof(float))) {
+    const Word& word = registers_at(&sum, sizeof sum).front();
+    const size_t index = &word - words_.data();
+    uint32_t bits = 0;
+    std::memcpy(&bits, &sum, sizeof sum);
+    if (bits == kPoison && word.group <= done && index < hidden_.size()) std::memcpy(&sum, &hidden_[index], sizeof sum);
+  }
+}
+
+void RegisterWatch::pin(void* start, size_t bytes, int32_t done) {
+  reveal(start, bytes, done);
   for (Word& word : registers_at(start, bytes)) {
     if (word.group <= done) word.role = kFree;
   }
 }
 
-void RegisterWatch::lend_sums(const float* sums, int count, int32_t group, int32_t done) {
+void RegisterWatch::lend_sums(float* sums, int count, int32_t group, int32_t done) {
+  reveal(sums, count * sizeof(float), kNever);
   for (Word& word : registers_at(sums, count * sizeof(float))) {
     if (word.touched == fences_) fault("starts a wgmma with no wgmma_fence since its sums were last used");
     if (word.role != kFree && word.role != count && word.group > done) {

@@ -16,6 +16,7 @@ class RegisterWatch {
     top_ = stack_top;
     fences_ = 0;
     words_.clear();
+    hidden_.clear();
   }
 
   void fence() { ++fences_; }
@@ -29,10 +30,13 @@ class RegisterWatch {
     }
   }
 
-  void pin(const void* start, size_t bytes, int32_t done);
+  void pin(void* start, size_t bytes, int32_t done);
   // To a wgmma of `group`.
-  void lend_sums(const float* sums, int count, int32_t group, int32_t done);
+  void lend_sums(float* sums, int count, int32_t group, int32_t done);
   void lend_operand(const void* words, int32_t group, int32_t done);
+
+  // Where touches go unreported, this makes an early use give NaN. The sums come back when they are pinned or lent.
+  void hide(float* sums, int count);
 
  private:
   // Any other role is the count of the sums that the word is one of.
@@ -55,11 +59,13 @@ class RegisterWatch {
   }
 
   std::span<Word> registers_at(const void* start, size_t bytes);
+  void reveal(void* start, size_t bytes, int32_t done);
   static void release(Word& word, bool writes, int32_t done);
 
   const char* top_ = nullptr;
   uint32_t fences_ = 0;
   std::vector<Word> words_;
+  std::vector<uint32_t> hidden_;  // as words_
 };
 
 }  // namespace tilewright::emu

@@ -19,15 +19,16 @@ void meet_in_wave(Block& block, const Meeting& meeting) {
 
 }  // namespace
 
-void Warpgroups::begin(int blocks, int block_threads, const Fibers& fibers) {
-  block_threads_ = block_threads;
+void Warpgroups::begin(const tw::emu::Kernel& kernel, const Fibers& fibers) {
+  block_threads_ = kernel.threads;
+  hides_sums_ = !kernel.reports_locals;
   if (!core_) core_ = std::make_unique<TensorCore>();
-  pools_.assign(blocks, {});
-  threads_.resize(static_cast<size_t>(blocks) * block_threads);
+  pools_.assign(kernel.cluster_blocks, {});
+  threads_.resize(static_cast<size_t>(kernel.cluster_blocks) * kernel.threads);
   for (int fiber = 0; fiber < std::ssize(threads_); ++fiber) {
     Thread& thread = threads_[fiber];
     thread.registers.begin(fibers.top_of(fiber));
-    thread.register_count = std::min(kBlockRegisters / block_threads / kRegisterStep * kRegisterStep, kMostRegisters);
+    thread.register_count = std::min(kBlockRegisters / kernel.threads / kRegisterStep * kRegisterStep, kMostRegisters);
     thread.committed = thread.group = 0;
   }
 }
@@ -62,6 +63,7 @@ void Warpgroups::start(Block& block, const Wgmma& wgmma, float* sums, const void
   thread.registers.lend_sums(sums, wgmma.count, thread.group, clocks_.groups_done(fiber));
   if (a_words != nullptr) thread.registers.lend_operand(a_words, thread.group, clocks_.groups_done(fiber));
   block.meet_in_warpgroup({kName, site}, [&] { execute(block, fiber - block.thread() % kWarpgroupThreads, site); });
+  if (hides_sums_) thread.registers.hide(sums, wgmma.count);
 }
 
 void Warpgroups::execute(Block& block, int first_fiber, Site site) {

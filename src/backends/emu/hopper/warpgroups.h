@@ -28,12 +28,12 @@ class Warpgroups {
  public:
   explicit Warpgroups(Clocks& clocks) : clocks_(clocks) {}
 
-  void begin(int blocks, int block_threads, const Fibers& fibers);
+  void begin(const tw::emu::Kernel& kernel, const Fibers& fibers);
 
   void touch(int fiber, const void* start, size_t bytes, bool writes) {
     threads_[fiber].registers.touch(start, bytes, writes, clocks_.groups_done(fiber));
   }
-  void pin(int fiber, const void* start, size_t bytes) {
+  void pin(int fiber, void* start, size_t bytes) {
     threads_[fiber].registers.pin(start, bytes, clocks_.groups_done(fiber));
   }
 
@@ -73,6 +73,7 @@ class Warpgroups {
 
   Clocks& clocks_;
   int block_threads_ = 0;
+  bool hides_sums_ = false;
   std::vector<Thread> threads_;  // by fiber
   std::vector<Pool> pools_;      // by rank
   std::unique_ptr<TensorCore> core_;
