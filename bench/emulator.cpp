@@ -11,7 +11,7 @@
 namespace tilewright {
 namespace {
 
-constexpr std::array kDevices{"emu:sm_80", "emu:gfx942", "emu:gfx1100"};
+constexpr std::array kDevices{"emu:sm_80", "emu:gfx942", "emu:gfx1100", "emu:sm_90a"};
 constexpr std::array kProblems{"gemm:m=1,n=3072,k=576,dtype=bf16", "gemm:m=128,n=512,k=512,dtype=bf16"};
 
 void emulate(benchmark::State& state) {
@@ -30,7 +30,7 @@ void emulate(benchmark::State& state) {
 }
 
 // Rates are for each second of processor time, whatever the count of threads.
-BENCHMARK(emulate)->ArgsProduct({{0, 1, 2}, {0, 1}})->MeasureProcessCPUTime()->Unit(benchmark::kMillisecond);
+BENCHMARK(emulate)->ArgsProduct({{0, 1, 2, 3}, {0, 1}})->MeasureProcessCPUTime()->Unit(benchmark::kMillisecond);
 
 }  // namespace
 }  // namespace tilewright

@@ -16,7 +16,7 @@ Mbarriers& mbarriers() { return Cluster::current().mbarriers(); }
 Warpgroups& warpgroups() { return Cluster::current().warpgroups(); }
 
 void touch_local(const void* start, uint64 bytes, bool writes, Site site) {
-  guarded(site, [&](Block& block, Site) { warpgroups().touch(block.fiber(), start, bytes, writes); });
+  guarded(site, [&](Block& block, Site) { warpgroups().registers(block.fiber()).touch(start, bytes, writes); });
 }
 
 uint32 shuffle(uint32 value, int source) {
@@ -113,7 +113,7 @@ void wgmma_wait(int pending) {
 }
 
 void pin_registers(void* start, int bytes) {
-  guarded(TW_CALLER, [&](Block& block, Site) { warpgroups().pin(block.fiber(), start, bytes); });
+  guarded(TW_CALLER, [&](Block& block, Site) { warpgroups().registers(block.fiber()).pin(start, bytes); });
 }
 
 void wgmma(WgmmaType type, float* sums, int count, uint64 a, const void* a_words, uint64 b, bool transpose_b,

@@ -18,9 +18,9 @@ std::span<RegisterWatch::Word> RegisterWatch::registers_at(const void* start, si
   return words_of(start, bytes);
 }
 
-void RegisterWatch::release(Word& word, bool writes, int32_t done) {
+void RegisterWatch::release(Word& word, bool writes) const {
   const bool is_sum = word.role != kOperand;
-  if (word.group > done) {
+  if (word.group > done_) {
     if (!is_sum && !writes) return;
     fault("{} {} of a wgmma before it has waited for its group", writes ? "writes" : "reads",
           is_sum ? "the sums" : "the A registers");
@@ -37,42 +37,43 @@ void RegisterWatch::hide(float* sums, int count) {
   }
 }
 
-void RegisterWatch::reveal(void* start, size_t bytes, int32_t done) {
+void RegisterWatch::reveal(void* start, size_t bytes, int32_t last_group) {
   if (hidden_.empty()) return;
   for (float& sum : std::span(static_cast<float*>(start), bytes / sizeof(float))) {
     const Word& word = registers_at(&sum, sizeof sum).front();
     const size_t index = &word - words_.data();
     uint32_t bits = 0;
     std::memcpy(&bits, &sum, sizeof sum);
-    if (bits == kPoison && word.group <= done && index < hidden_.size()) std::memcpy(&sum, &hidden_[index], sizeof sum);
+    if (bits == kPoison && word.group <= last_group && index < hidden_.size())
+      std::memcpy(&sum, &hidden_[index], sizeof sum);
   }
 }
 
-void RegisterWatch::pin(void* start, size_t bytes, int32_t done) {
-  reveal(start, bytes, done);
+void RegisterWatch::pin(void* start, size_t bytes) {
+  reveal(start, bytes, done_);
   for (Word& word : registers_at(start, bytes)) {
-    if (word.group <= done) word.role = kFree;
+    if (word.group <= done_) word.role = kFree;
   }
 }
 
-void RegisterWatch::lend_sums(float* sums, int count, int32_t group, int32_t done) {
+void RegisterWatch::lend_sums(float* sums, int count, int32_t group) {
   reveal(sums, count * sizeof(float), kNever);
   for (Word& word : registers_at(sums, count * sizeof(float))) {
     if (word.touched == fences_) fault("starts a wgmma with no wgmma_fence since its sums were last used");
-    if (word.role != kFree && word.role != count && word.group > done) {
+    if (word.role != kFree && word.role != count && word.group > done_) {
       fault("starts a wgmma on registers that one of another shape is still using");
     }
-    word.role = count;
+    word.role = static_cast<int16_t>(count);
     word.group = group;
   }
 }
 
-void RegisterWatch::lend_operand(const void* words, int32_t group, int32_t done) {
+void RegisterWatch::lend_operand(const void* words, int32_t group) {
   for (Word& word : registers_at(words, sizeof(Quad))) {
-    if (word.touched == fences_ && word.written != 0) {
+    if (word.touched == fences_ && word.written) {
       fault("starts a wgmma with no wgmma_fence since its A registers were written");
     }
-    if (word.role != kFree) release(word, false, done);
+    if (word.role != kFree) release(word, false);
     word.role = kOperand;
     word.group = group;
   }

@@ -8,46 +8,48 @@
 
 namespace tilewright::emu {
 
-// Holds one thread to wgmma's rules for registers, which here are locals on its stack. `done` is the count of groups
-// that the thread has waited for. Its methods throw Fault.
+// Holds one thread to wgmma's rules for registers, which here are locals on its stack. Its methods throw Fault.
 class RegisterWatch {
  public:
   void begin(const char* stack_top) {
     top_ = stack_top;
     fences_ = 0;
+    done_ = 0;
     words_.clear();
     hidden_.clear();
   }
 
   void fence() { ++fences_; }
+  // The thread has waited for this many groups.
+  void finish_groups(int32_t count) { done_ = count; }
 
   // By ordinary code.
-  void touch(const void* start, size_t bytes, bool writes, int32_t done) {
+  void touch(const void* start, size_t bytes, bool writes) {
     for (Word& word : words_of(start, bytes)) {
-      if (word.role != kFree) release(word, writes, done);
-      word.written = static_cast<uint32_t>(writes || (word.written != 0 && word.touched == fences_));
+      if (word.role != kFree) release(word, writes);
+      word.written = writes || (word.written && word.touched == fences_);
       word.touched = fences_;
     }
   }
 
-  void pin(void* start, size_t bytes, int32_t done);
+  void pin(void* start, size_t bytes);
   // To a wgmma of `group`.
-  void lend_sums(float* sums, int count, int32_t group, int32_t done);
-  void lend_operand(const void* words, int32_t group, int32_t done);
+  void lend_sums(float* sums, int count, int32_t group);
+  void lend_operand(const void* words, int32_t group);
 
   // Where touches go unreported, this makes an early use give NaN. The sums come back when they are pinned or lent.
   void hide(float* sums, int count);
 
  private:
   // Any other role is the count of the sums that the word is one of.
-  static constexpr uint32_t kFree = 0;
-  static constexpr uint32_t kOperand = 255;
+  static constexpr int16_t kFree = 0;
+  static constexpr int16_t kOperand = -1;
 
   struct Word {
-    uint32_t touched : 31;  // the count of fences at the last touch
-    uint32_t written : 1;   // by any touch since that fence
-    int32_t group : 24;
-    uint32_t role : 8;
+    uint32_t touched = 0;  // the count of fences at the last touch
+    int32_t group = 0;
+    int16_t role = kFree;
+    bool written = false;  // by any touch since that fence
   };
 
   // The stack grows down, so they come in reverse.
@@ -59,11 +61,12 @@ class RegisterWatch {
   }
 
   std::span<Word> registers_at(const void* start, size_t bytes);
-  void reveal(void* start, size_t bytes, int32_t done);
-  static void release(Word& word, bool writes, int32_t done);
+  void reveal(void* start, size_t bytes, int32_t last_group);
+  void release(Word& word, bool writes) const;
 
   const char* top_ = nullptr;
   uint32_t fences_ = 0;
+  int32_t done_ = 0;
   std::vector<Word> words_;
   std::vector<uint32_t> hidden_;  // as words_
 };

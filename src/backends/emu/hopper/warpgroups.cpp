@@ -48,7 +48,9 @@ void Warpgroups::commit(Block& block, Site site) {
 void Warpgroups::wait(Block& block, int pending, Site site) {
   static constexpr std::string_view kName = "wgmma_wait";
   meet_in_wave(block, {kName, site});
-  clocks_.finish_groups(block.fiber(), threads_[block.fiber()].committed - pending);
+  const int fiber = block.fiber();
+  clocks_.finish_groups(fiber, threads_[fiber].committed - pending);
+  registers(fiber).finish_groups(clocks_.groups_done(fiber));
 }
 
 void Warpgroups::start(Block& block, const Wgmma& wgmma, float* sums, const void* a_words, Site site) {
@@ -60,8 +62,8 @@ void Warpgroups::start(Block& block, const Wgmma& wgmma, float* sums, const void
   thread.a_words = a_words;
   thread.group = thread.committed + 1;
   thread.site = site;
-  thread.registers.lend_sums(sums, wgmma.count, thread.group, clocks_.groups_done(fiber));
-  if (a_words != nullptr) thread.registers.lend_operand(a_words, thread.group, clocks_.groups_done(fiber));
+  thread.registers.lend_sums(sums, wgmma.count, thread.group);
+  if (a_words != nullptr) thread.registers.lend_operand(a_words, thread.group);
   block.meet_in_warpgroup({kName, site}, [&] { execute(block, fiber - block.thread() % kWarpgroupThreads, site); });
   if (hides_sums_) thread.registers.hide(sums, wgmma.count);
 }

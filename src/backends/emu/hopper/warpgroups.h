@@ -30,12 +30,7 @@ class Warpgroups {
 
   void begin(const tw::emu::Kernel& kernel, const Fibers& fibers);
 
-  void touch(int fiber, const void* start, size_t bytes, bool writes) {
-    threads_[fiber].registers.touch(start, bytes, writes, clocks_.groups_done(fiber));
-  }
-  void pin(int fiber, void* start, size_t bytes) {
-    threads_[fiber].registers.pin(start, bytes, clocks_.groups_done(fiber));
-  }
+  RegisterWatch& registers(int fiber) { return threads_[fiber].registers; }
 
   void fence(Block& block, Site site);
   // The sums change at once. No thread can tell, since touching them before the wait is a fault.
