@@ -169,7 +169,8 @@ def test_every_spelling_gives_the_same_problems(run):
     spellings = [
         "--tp-size 2 --context 900 --sequences 3 --step-tokens 40 --page-size 8 --quantization fp8 --enable-ep-moe",
         "--tp 2 --context-length 900 --max-running-requests 3 --chunked-prefill-size 40 --page-size=8 -q FP8 --ep 2",
-        "-tp 2 --max_model_len=900 --max-num-seqs 3 --max-num-batched-tokens 40 --block-size 8 -q fp8 --ep-size 2 --dp 4",
+        "-tp 2 --max_model_len=900 --max-num-seqs 3 --max-num-batched-tokens 40 --block-size 8 -q fp8 "
+        "--ep-size 2 --dp 4",
         "--tensor-parallel-size 2 --max-model-len 900 --sequences 3 --step-tokens 40 --block_size 8 -q fp8 "
         "--enable-expert-parallel --host 0.0.0.0 --port 1 --served-model-name -tp --max_seq_len_to_capture 9",
     ]
