@@ -10,7 +10,8 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
   if (page != 0) limits.page = page;
   if (sequences != 0) limits.sequences = ceil_div(sequences, groups);
   if (step_tokens != 0) limits.step_tokens = ceil_div(step_tokens, groups);
-  limits.context = std::min(context != 0 ? context : std::max(defaults.context, limits.step_tokens), model_context);
+  const int64_t default_context = std::max(defaults.context, step_tokens != 0 ? limits.step_tokens : 0);
+  limits.context = std::min(context != 0 ? context : default_context, model_context);
   if (chunks_prompts || limits.step_tokens >= limits.context) return limits;
   if (step_tokens != 0 && context != 0) {
     fail(ErrorKind::invalid_input,
@@ -25,7 +26,8 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
 
 EngineLimits serving_limits(Platform platform) {
   if (platform == Platform::cpu || platform == Platform::emu) return {};
-  return {.step_tokens = 8192, .sequences = 256, .context = 8192};
+  // Tuning fills and verifies the whole cache of the largest batch, so that stays modest; larger ones are near it.
+  return {.step_tokens = 8192, .sequences = 64};
 }
 
 }  // namespace tilewright

@@ -83,16 +83,16 @@ def give_clear_routing(model):
             weight[..., :EXPERTS, :] = 0
 
 
-def write_family(folder, name):
+def write_family(folder, name, dtype=torch.bfloat16, **changes):
     model_type, settings = FAMILIES[name]
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, **COMMON | settings)
+        transformers.AutoConfig.for_model(model_type, **COMMON | settings | changes)
     )
     randomise(model)
     if any("experts" in key for key in model.state_dict()):
         give_clear_routing(model)
-    model.to(torch.bfloat16).save_pretrained(folder)
+    model.to(dtype).save_pretrained(folder)
     return folder
 
 

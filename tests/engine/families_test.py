@@ -66,6 +66,19 @@ def test_the_fixtures_expose_a_mistake(engine_logits, checkpoint, tmp_path, name
         Oracle(checkpoint(name), MIXED).assert_matched_by(logits)
 
 
+def test_latent_attention_matches_with_the_published_head_sizes(engine_logits, tmp_path):
+    heads = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "head_dim": 64, "v_head_dim": 128}
+    folder = write_family(tmp_path, "deepseek v3", num_hidden_layers=1, **heads)
+    Oracle(folder, MIXED).assert_matched_by(engine_logits(folder, *job_for("cpu")))
+
+
+@pytest.mark.parametrize("name", ["qwen2", "deepseek v3", "llama4"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_other_types_match(engine_logits, tmp_path, name, dtype):
+    folder = write_family(tmp_path, name, dtype)
+    Oracle(folder, MIXED).assert_matched_by(engine_logits(folder, *job_for("cpu")))
+
+
 def test_llama4_is_found_within_a_multimodal_checkpoint(engine_logits, checkpoint, tmp_path):
     whole = as_multimodal(checkpoint("llama4"), tmp_path / "whole")
     assert torch.equal(engine_logits(whole, *job_for("cpu")), engine_logits(checkpoint("llama4"), *job_for("cpu")))
@@ -129,14 +142,8 @@ def assert_as_near_as_the_oracle(logits, folder, sequences, rounding):
     assert 0.5 * own_error <= error <= 1.5 * own_error
 
 
-@pytest.mark.parametrize(
-    ("name", "device"),
-    [
-        *((name, "cpu") for name in MAIN_FAMILIES),
-        pytest.param("qwen3 moe", "emu:sm_80", marks=pytest.mark.long),
-        pytest.param("deepseek v3", "emu:gfx942", marks=pytest.mark.long),
-    ],
-)
+@pytest.mark.parametrize("device", ["cpu", *EMULATED])
+@pytest.mark.parametrize("name", MAIN_FAMILIES)
 def test_a_block_fp8_checkpoint_matches(engine_logits, checkpoint, tmp_path, name, device):
     # Blocks of random weights would all have about the same scale, which would hide a mix-up.
     headroom = functools.partial(random.Random(0).choice, [1, 2, 4])
@@ -168,6 +175,17 @@ def test_an_fp8_cache_matches(engine_logits, checkpoint, name, device):
     job = job_for(device)
     logits = engine_logits(checkpoint(name), *job, fp8_cache=True)
     assert_as_near_as_the_oracle(logits, checkpoint(name), job[0], QuantisedCache)
+
+
+def test_generate_takes_the_flags_for_fp8(tilewright, engine_logits, checkpoint):
+    model = checkpoint("deepseek v3")
+    flags = ["--quantization", "fp8", "--kv-cache-dtype", "fp8", "--page-size", 1, "--max-tokens", 6, "--ignore-eos"]
+    arguments = ["generate", "--model", model, "--prompt-ids", "5,6,7", "--device", "cpu", *flags]
+    (answer,) = tilewright.json(*arguments, env={"TILEWRIGHT_VALIDATE": 1})
+    sequence = {"prompt": [5, 6, 7], "forced": answer["output_ids"]}
+    limits = {"step_tokens": 3, "sequences": 1, "context": 9, "page": 1}
+    logits = engine_logits(model, [sequence], "cpu", limits, fp8_weights=True, fp8_cache=True).reshape(6, -1)
+    assert answer["logprobs"] == pytest.approx(logits.log_softmax(1).amax(1).tolist(), abs=1e-4)
 
 
 def test_a_damaged_fp8_checkpoint_is_refused_by_name(tilewright, checkpoint, tmp_path):

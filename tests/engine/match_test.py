@@ -17,6 +17,7 @@ from tests.engine.oracle import (
     torch,
     transformers,
 )
+from tests.support.environment import SOURCE_FOLDER
 
 
 def write_tiny(folder, dtype=torch.bfloat16, max_shard_size="1GB", **changes):
@@ -114,6 +115,24 @@ def test_real_model_matches_on_emulated_gpus(engine_logits, real_model, device):
     sequences = real_sequences(real_model, ("The capital of France", " is Paris."))
     limits = {"step_tokens": 4, "sequences": 1, "context": 8}
     Oracle(real_model, sequences).assert_matched_by(engine_logits(real_model, sequences, device, limits))
+
+
+@pytest.mark.long
+def test_fp8_keeps_the_real_models_perplexity(engine_logits, real_model):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(real_model)
+    # Prose that no edit of the project will change.
+    ids = tokenizer.encode(" ".join((SOURCE_FOLDER / "LICENSE").read_text().split()))
+    sequences = [{"prompt": ids[at : at + 8], "forced": ids[at + 8 : at + 40]} for at in range(0, 32 * 40, 40)]
+    targets = torch.tensor([token for each in sequences for token in each["forced"]])
+
+    def perplexity(**precision):
+        logits = engine_logits(real_model, sequences, "cpu", {"sequences": 32, "context": 40}, **precision)
+        return torch.nn.functional.cross_entropy(logits.reshape(len(targets), -1), targets).exp().item()
+
+    bf16, fp8 = perplexity(), perplexity(fp8_weights=True)
+    print(f"perplexity {fp8:.3f}; in bfloat16 it is {bf16:.3f}")
+    assert fp8 != bf16
+    assert fp8 == pytest.approx(bf16, rel=0.03)
 
 
 def test_generate_gives_the_chat_answer_of_transformers(tilewright, real_model):

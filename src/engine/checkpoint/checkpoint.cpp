@@ -59,7 +59,7 @@ const StoredTensor& Checkpoint::require(const std::string& name, const std::vect
   }
   if (is_fp8(*tensor.dtype) != fp8) {
     fail(ErrorKind::invalid_input, "{}: {} has the type {} but config.json calls for {}", tensor.file, name,
-         tensor.type_name, fp8 ? "F8_E4M3" : "BF16, F16 or F32");
+         tensor.type_name, fp8 ? "F8_E4M3, since modules_to_not_convert doesn't list it" : "BF16, F16 or F32");
   }
   if (tensor.shape != shape) {
     fail(ErrorKind::invalid_input, "{}: {} has the shape {} but config.json calls for {}", tensor.file, name,
