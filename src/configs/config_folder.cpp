@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/log.h"
 #include "core/strings.h"
 
 namespace tilewright {
@@ -48,6 +49,28 @@ std::vector<ConfigFile> config_files_in(const fs::path& folder) {
   if (error) fail(ErrorKind::io, "cannot read the folder {}: {}", printable(folder.string()), error.message());
   std::ranges::sort(files, {}, &ConfigFile::path);
   return files;
+}
+
+std::vector<ConfigFile> files_that_lookup_reads(const fs::path& user_folder, std::span<const EmbeddedFile> embedded) {
+  std::vector<ConfigFile> files;
+  try {
+    if (!user_folder.empty()) files = config_files_in(user_folder);
+  } catch (const Error& error) {
+    warn_of_skipped_configs(error);
+  }
+  for (ConfigFile& file : shipped_config_files(embedded)) files.push_back(std::move(file));
+  return files;
+}
+
+void warn_of_skipped_configs(const Error& error) {
+  warn_once(error.what(), fmt::format("skipping tuned configs: {}", error.what()));
+}
+
+ConfigFile config_file_at(const fs::path& path) {
+  // Lookup reads no other ending, so any other stays in the name, which is then not an op's.
+  return {.path = path,
+          .device_key = fs::absolute(path).lexically_normal().parent_path().filename().string(),
+          .op = (path.extension() == ".json" ? path.stem() : path.filename()).string()};
 }
 
 fs::path config_path(const fs::path& folder, std::string_view device_key, std::string_view op) {

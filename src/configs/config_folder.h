@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "core/embedded_file.h"
+#include "core/environment.h"
+#include "core/error.h"
 
 namespace tilewright {
 
@@ -30,6 +32,15 @@ std::span<const EmbeddedFile> embedded_configs();
 std::vector<ConfigFile> shipped_config_files(std::span<const EmbeddedFile> embedded = embedded_configs());
 // A folder that doesn't exist is empty; one that can't be read is an `io` error.
 std::vector<ConfigFile> config_files_in(const std::filesystem::path& folder);
+
+// The user's, and then the shipped ones. A folder that can't be read is a warning.
+std::vector<ConfigFile> files_that_lookup_reads(const std::filesystem::path& user_folder = default_config_folder(),
+                                                std::span<const EmbeddedFile> embedded = embedded_configs());
+// Configs that can't be read cost speed, and nothing else.
+void warn_of_skipped_configs(const Error& error);
+
+// One file, whose folder's name is its device key.
+ConfigFile config_file_at(const std::filesystem::path& path);
 
 // Throws if either name would lead out of its place in `folder`.
 std::filesystem::path config_path(const std::filesystem::path& folder, std::string_view device_key,

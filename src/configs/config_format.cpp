@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <nlohmann/json.hpp>
-#include <set>
+#include <list>
+#include <map>
 
 #include "configs/folder_lock.h"
+#include "configs/json_text.h"
 #include "core/error.h"
 #include "core/files.h"
 #include "core/strings.h"
@@ -15,107 +16,74 @@ namespace tilewright {
 namespace fs = std::filesystem;
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int kFormat = 1;
 
-template <class... Args>
-[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
-  fail(ErrorKind::invalid_input, format, std::forward<Args>(args)...);
-}
-
-// Finds what the parser would let pass: a repeated key, of which it keeps the last, and nesting so deep that copying or
-// writing the document would overflow the stack.
-class StrictSyntax final : public nlohmann::json_sax<Json> {
+// docs/config.schema.json states the same rules, and a test holds the two together.
+class Reader {
  public:
-  bool key(std::string& name) override {
-    if (!open_.back().insert(name).second) reject("{} is given twice in one object", in_quotes(name));
-    return true;
+  explicit Reader(const ConfigFile& file) : text_(file.text(), file.name()) {
+    const Json& format = required(root(), "format");
+    if (const int number = whole_number("format", format); number != kFormat) {
+      text_.reject(format,
+                   fmt::format("it is in format {}, and this version of Tilewright reads format {}", number, kFormat));
+    }
+    if (!entries().is_array()) text_.reject_value("entries", entries(), "an array");
   }
-  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
-    const std::string_view message = error.what();
-    reject("{}", printable(message.substr(message.find("] ") + 2)));
+
+  const Json& root() const { return text_.root(); }
+  const Json& entries() const { return required(root(), "entries"); }
+
+  TunedEntry read(const Json& json) const {
+    if (!json.is_object()) text_.reject_value("an entry", json, "an object");
+    TunedEntry entry{.problem = text("problem", required(json, "problem")), .line = text_.line_of(json)};
+    entry.config = {to_lower(text("kernel", required(json, "kernel"))), params(required(json, "params"))};
+    for (const auto& field : json.items()) {
+      const std::string& name = field.key();
+      if (name == "revision") entry.revision = whole_number(name, field.value());
+      if (name == "time_us") entry.time_us = microseconds(name, field.value());
+      if (name == "default_us") entry.default_us = microseconds(name, field.value());
+      if (name == "compiler") entry.compiler = text(name, field.value());
+    }
+    return entry;
   }
-  bool start_object(size_t) override { return open(); }
-  bool start_array(size_t) override { return open(); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-  bool null() override { return true; }
-  bool boolean(bool) override { return true; }
-  bool number_integer(int64_t) override { return true; }
-  bool number_unsigned(uint64_t) override { return true; }
-  bool number_float(double, const std::string&) override { return true; }
-  bool string(std::string&) override { return true; }
-  bool binary(Json::binary_t&) override { return true; }
 
  private:
-  bool open() {
-    constexpr size_t kDeepest = 64;
-    if (open_.size() == kDeepest) reject("it is nested more than {} deep", kDeepest);
-    open_.emplace_back();
-    return true;
-  }
-  bool close() {
-    open_.pop_back();
-    return true;
+  const Json& required(const Json& object, const char* name) const {
+    if (!object.contains(name)) text_.reject(object, fmt::format("\"{}\" is missing", name));
+    return object.at(name);
   }
 
-  std::vector<std::set<std::string>> open_;
-};
-
-std::string spell(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-[[noreturn]] void reject_value(std::string_view name, const Json& value, std::string_view expected) {
-  reject("{} is {}; expected {}", printable(name), in_quotes(spell(value)), expected);
-}
-
-const Json& required(const Json& object, const char* name) {
-  if (!object.contains(name)) reject("\"{}\" is missing", name);
-  return object.at(name);
-}
-
-int whole_number(std::string_view name, const Json& value) {
-  const double number = value.is_number() ? value.get<double>() : NAN;
-  if (number != std::floor(number) || std::abs(number) > std::numeric_limits<int>::max()) {
-    reject_value(name, value, "a whole number below 2^31");
-  }
-  return static_cast<int>(number);
-}
-
-std::string text(std::string_view name, const Json& value) {
-  if (!value.is_string()) reject_value(name, value, "a string");
-  return std::string(trim(value.get_ref<const std::string&>()));
-}
-
-double microseconds(const Json& entry, const char* name) {
-  const Json value = entry.value(name, Json(0));
-  if (!value.is_number() || value.get<double>() < 0) reject_value(name, value, "a number of microseconds");
-  return value.get<double>();
-}
-
-Params read_params(const Json& object) {
-  if (!object.is_object()) reject_value("params", object, "an object");
-  Params params;
-  for (const auto& item : object.items()) {
-    if (!params.emplace(to_lower(trim(item.key())), whole_number(item.key(), item.value())).second) {
-      reject("{} is given twice", in_quotes(item.key()));
+  int whole_number(std::string_view name, const Json& value) const {
+    const double number = value.is_number() ? value.get<double>() : NAN;
+    if (number != std::floor(number) || std::abs(number) > std::numeric_limits<int>::max()) {
+      text_.reject_value(name, value, "a whole number below 2^31");
     }
+    return static_cast<int>(number);
   }
-  return params;
-}
 
-TunedEntry read_entry(const Json& entry) {
-  if (!entry.is_object()) reject_value("it", entry, "an object");
-  TunedEntry result;
-  result.problem = text("problem", required(entry, "problem"));
-  result.config.kernel = to_lower(text("kernel", required(entry, "kernel")));
-  result.config.params = read_params(required(entry, "params"));
-  result.revision = whole_number("revision", entry.value("revision", Json(0)));
-  result.time_us = microseconds(entry, "time_us");
-  result.default_us = microseconds(entry, "default_us");
-  result.compiler = text("compiler", entry.value("compiler", Json("")));
-  return result;
-}
+  std::string text(std::string_view name, const Json& value) const {
+    if (!value.is_string()) text_.reject_value(name, value, "a string");
+    return std::string(trim(value.get_ref<const std::string&>()));
+  }
+
+  double microseconds(std::string_view name, const Json& value) const {
+    if (!value.is_number() || value.get<double>() < 0) text_.reject_value(name, value, "a number of microseconds");
+    return value.get<double>();
+  }
+
+  Params params(const Json& object) const {
+    if (!object.is_object()) text_.reject_value("params", object, "an object");
+    Params params;
+    for (const auto& item : object.items()) {
+      if (!params.emplace(to_lower(trim(item.key())), whole_number(item.key(), item.value())).second) {
+        text_.reject(item.value(), fmt::format("{} is given twice", in_quotes(item.key())));
+      }
+    }
+    return params;
+  }
+
+  JsonText text_;
+};
 
 Json write_entry(const TunedEntry& entry) {
   const auto to_nanoseconds = [](double us) { return std::round(us * 1000) / 1000; };
@@ -130,54 +98,47 @@ Json write_entry(const TunedEntry& entry) {
           {"compiler", entry.compiler}};
 }
 
-// Equal for lines that differ only in case and spaces.
-std::string identity_of(std::string_view problem) {
-  std::string line = to_lower(problem);
-  std::erase_if(line, [](char c) { return c == ' ' || c == '\t'; });
-  return line;
-}
-
+// A file's contents, to be changed and written back.
 class Document {
  public:
   struct Item {
     TunedEntry entry;
-    std::string identity;
+    std::string rivalry;
     std::string json;  // with the fields that this version doesn't know
   };
 
   Document() : fields_{{"format", kFormat}} {}
 
-  explicit Document(const ConfigFile& file) {
-    const std::string contents = file.text();
-    try {
-      parse(contents);
-    } catch (const Error& error) {
-      reject("{}: {}", file.name(), error.what());
+  Document(const ConfigFile& file, const Rivalry& rivalry_of) {
+    const Reader reader(file);
+    for (const Json& json : reader.entries()) {
+      const TunedEntry entry = reader.read(json);
+      append({entry, rivalry_of(entry), spell(json)});
+    }
+    for (const auto& field : reader.root().items()) {
+      if (field.key() != "entries") set_if_absent(field.key(), field.value());
     }
   }
 
-  static Document at(const fs::path& path) {
+  static Document at(const fs::path& path, const Rivalry& rivalry_of) {
     std::error_code ignored;
-    return fs::status(path, ignored).type() == fs::file_type::not_found ? Document() : Document({.path = path});
+    if (fs::status(path, ignored).type() == fs::file_type::not_found) return {};
+    return {{.path = path}, rivalry_of};
   }
 
-  static Item item_of(const Json& json) {
-    const TunedEntry entry = read_entry(json);
-    return {entry, identity_of(entry.problem), spell(json)};
-  }
-
-  const std::vector<Item>& items() const { return items_; }
+  const std::list<Item>& items() const { return items_; }
   const Json& fields() const { return fields_; }
   void set_if_absent(const std::string& name, Json value) { fields_.emplace(name, std::move(value)); }
 
-  const Item* newest_like(const Item& item) const {
-    const auto found = std::ranges::find(items_.rbegin(), items_.rend(), item.identity, &Item::identity);
-    return found == items_.rend() ? nullptr : &*found;
+  const Item* newest_rival(const Item& item) const {
+    const auto found = rivals_.find(item.rivalry);
+    return found == rivals_.end() ? nullptr : &*found->second.back();
   }
 
+  // In place of its rivals.
   void put(const Item& item) {
-    std::erase_if(items_, [&](const Item& other) { return other.identity == item.identity; });
-    items_.push_back(item);
+    for (const auto& rival : std::exchange(rivals_[item.rivalry], {})) items_.erase(rival);
+    append(item);
   }
 
   // An entry to a line, so that a change reads well in a diff.
@@ -187,7 +148,7 @@ class Document {
       contents += fmt::format("  {}: {},\n", spell(field.key()), spell(field.value()));
     }
     contents += "  \"entries\": [";
-    for (const Item& item : items_) contents += (&item == items_.data() ? "\n    " : ",\n    ") + item.json;
+    for (const Item& item : items_) contents += (&item == &items_.front() ? "\n    " : ",\n    ") + item.json;
     // Writing to where a link points keeps the link.
     std::error_code error;
     const fs::path target = fs::canonical(path, error);
@@ -195,27 +156,11 @@ class Document {
   }
 
  private:
-  void parse(const std::string& contents) {
-    StrictSyntax syntax;
-    Json::sax_parse(contents, &syntax);
-    fields_ = Json::parse(contents);
-    const int format = whole_number("format", required(fields_, "format"));
-    if (format != kFormat)
-      reject("it is in format {}, and this version of Tilewright reads format {}", format, kFormat);
-    const Json& entries = required(fields_, "entries");
-    if (!entries.is_array()) reject_value("entries", entries, "an array");
-    for (const Json& entry : entries) {
-      try {
-        items_.push_back(item_of(entry));
-      } catch (const Error& error) {
-        reject("entry {}: {}", items_.size() + 1, error.what());
-      }
-    }
-    fields_.erase("entries");
-  }
+  void append(const Item& item) { rivals_[item.rivalry].push_back(items_.insert(items_.end(), item)); }
 
   Json fields_;
-  std::vector<Item> items_;
+  std::list<Item> items_;
+  std::map<std::string, std::vector<std::list<Item>::iterator>> rivals_;
 };
 
 bool supersedes(const TunedEntry& entry, const TunedEntry& other) {
@@ -228,31 +173,44 @@ bool supersedes(const TunedEntry& entry, const TunedEntry& other) {
 
 }  // namespace
 
+std::string same_line(const TunedEntry& entry) {
+  std::string line = to_lower(entry.problem);
+  std::erase_if(line, [](char c) { return c == ' ' || c == '\t'; });
+  const size_t settings_start = line.find(':') + 1;
+  std::vector<std::string_view> settings = split(std::string_view(line).substr(settings_start), ',');
+  std::ranges::sort(settings);
+  return line.substr(0, settings_start) + join(settings, ",");
+}
+
 std::vector<TunedEntry> read_entries(const ConfigFile& file) {
-  const Document document(file);
+  const Reader reader(file);
   std::vector<TunedEntry> entries;
-  entries.reserve(document.items().size());
-  for (const Document::Item& item : document.items()) entries.push_back(item.entry);
+  entries.reserve(reader.entries().size());
+  for (const Json& json : reader.entries()) entries.push_back(reader.read(json));
   return entries;
 }
 
 void store_entry(const fs::path& path, const TunedEntry& entry, std::string_view label) {
-  if (!std::isfinite(entry.time_us + entry.default_us)) reject("the times of {} are not finite", entry.problem);
+  if (!std::isfinite(entry.time_us + entry.default_us) || std::min(entry.time_us, entry.default_us) < 0) {
+    fail(ErrorKind::invalid_input, "the times of {} are negative or not finite", entry.problem);
+  }
   const FolderLock lock(path.parent_path());
-  Document document = Document::at(path);
+  Document document = Document::at(path, same_line);
   if (!label.empty()) document.set_if_absent("label", std::string(label));
-  document.put(Document::item_of(write_entry(entry)));
+  document.put({entry, same_line(entry), spell(write_entry(entry))});
   document.write(path);
 }
 
-MergeCounts merge_entries(const ConfigFile& from, const fs::path& into) {
-  const Document source(from);
+MergeCounts merge_entries(const ConfigFile& from, const fs::path& into, const Rivalry& rivalry_of) {
+  const Document source(from, rivalry_of);
   const FolderLock lock(into.parent_path());
-  Document document = Document::at(into);
+  Document document = Document::at(into, rivalry_of);
   for (const auto& field : source.fields().items()) document.set_if_absent(field.key(), field.value());
   MergeCounts counts;
   for (const Document::Item& item : source.items()) {
-    const Document::Item* rival = document.newest_like(item);
+    // Lookup takes the last of a file's entries for one problem, so that is the one to pass on.
+    if (source.newest_rival(item) != &item) continue;
+    const Document::Item* rival = document.newest_rival(item);
     if (rival != nullptr && !supersedes(item.entry, rival->entry)) {
       ++counts.kept;
       continue;

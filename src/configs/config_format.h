@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,9 +9,9 @@
 #include "configs/config_folder.h"
 #include "core/config.h"
 
-// Reads and writes config files, as docs/tuning.md describes them. A file that is damaged or in a newer format is an
-// `invalid_input` error that names the file and the cause, and is never written to. Writes are atomic, take turns with
-// other processes, and keep every field and entry that they don't replace.
+// Reads and writes config files, as docs/configs.md describes them. A file that is damaged or in a newer format is an
+// `invalid_input` error that names the file, the line and the cause, and is never written to. Writes are atomic, take
+// turns with other processes, and keep every field and entry that they don't replace.
 namespace tilewright {
 
 struct TunedEntry {
@@ -20,6 +21,7 @@ struct TunedEntry {
   double time_us = 0;
   double default_us = 0;
   std::string compiler;
+  int line = 0;  // in the file that it was read from
 };
 
 // In the file's order, which is oldest first.
@@ -34,7 +36,13 @@ struct MergeCounts {
   int kept = 0;  // `into` had an entry that is at least as good
 };
 
-// Of two entries for one problem, a later revision of the same kernel wins, or else the faster one.
-MergeCounts merge_entries(const ConfigFile& from, const std::filesystem::path& into);
+// Gives the same text for entries of which a file needs only one.
+using Rivalry = std::function<std::string(const TunedEntry&)>;
+// The rivalry of problem lines that differ only in case, spaces and the order of their keys.
+std::string same_line(const TunedEntry& entry);
+
+// Of two rivals, a later revision of the same kernel wins, or else the faster one.
+MergeCounts merge_entries(const ConfigFile& from, const std::filesystem::path& into,
+                          const Rivalry& rivalry_of = same_line);
 
 }  // namespace tilewright

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -69,9 +70,16 @@ std::string read_file(const fs::path& path) {
 
 std::string read_text_file(const fs::path& path) {
   std::string text = read_file(path);
-  if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xfe');
+  if (text.starts_with("\xef\xbb\xbf")) {
+    text.erase(0, 3);
+  } else if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    text = utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xfe');
+  }
+  // JSON parsers take a zero byte for the end, and would drop the rest without a word.
+  if (const auto zero = std::ranges::find(text, '\0'); zero != text.end()) {
+    fail(ErrorKind::invalid_input,
+         "{}, line {}: it has a zero byte, so it is damaged, or is UTF-16 with no byte-order mark; save it as UTF-8",
+         printable(path.string()), std::count(text.begin(), zero, '\n') + 1);
   }
   return text;
 }

@@ -18,7 +18,17 @@ class Ladder {
 
   Candidate requested() const { return candidate(Rung::requested, *options_.config); }
 
-  void add_tuned(ConfigDatabase& configs, std::vector<Candidate>& candidates) const {
+  Candidate tuned(const TunedMatch& match) const {
+    Candidate result = candidate(match.rung, match.entry.config);
+    const bool verified = result.config == match.entry.config && result.kernel != nullptr &&
+                          result.kernel->revision() == match.entry.revision;
+    if (result.passed_over.empty() && result.kernel->tier() == Tier::hopper && !verified) {
+      result.passed_over = "stale: the entry verified another revision of this hopper kernel";
+    }
+    return result;
+  }
+
+  bool offer_tuned(ConfigDatabase& configs, const CandidateTaker& take) const {
     const bool applies = options_.use_tuned && op_.is_tunable(problem_);
     std::vector<TunedMatch> matches;
     if (applies) {
@@ -26,14 +36,13 @@ class Ladder {
                                [this](const std::string& line) { return read_key(line); });
     }
     for (const Rung rung : {Rung::exact, Rung::nearest_shape, Rung::same_arch}) {
-      const size_t before = candidates.size();
+      const bool is_empty = std::ranges::find(matches, rung, &TunedMatch::rung) == matches.end();
+      if (is_empty && take(nothing(rung, applies ? "no tuned entry" : "tuned entries don't apply"))) return true;
       for (const TunedMatch& match : matches) {
-        if (match.rung == rung) candidates.push_back(tuned(match));
-      }
-      if (candidates.size() == before) {
-        candidates.push_back(nothing(rung, applies ? "no tuned entry" : "tuned entries don't apply"));
+        if (match.rung == rung && take(tuned(match))) return true;
       }
     }
+    return false;
   }
 
   void add_untuned(std::vector<Candidate>& candidates) const {
@@ -99,20 +108,14 @@ class Ladder {
     } else if (auto reason = why_excluded(*result.kernel)) {
       result.passed_over = std::move(*reason);
     } else {
-      result.config.params.merge(result.kernel->default_params(problem_, device_));
+      const auto is_given = [&](const ParameterSpec& spec) { return config.params.contains(spec.name); };
+      // A tuned entry is usually complete, and a cost model takes longer than the rest of a lookup.
+      if (!std::ranges::all_of(result.kernel->parameters(), is_given)) {
+        result.config.params.merge(result.kernel->default_params(problem_, device_));
+      }
       result.passed_over = why_invalid(*result.kernel, problem_, result.config.params, device_).value_or("");
       // A neighbour's config may simply not fit, but one made for this very bucket should.
       result.failed = !result.passed_over.empty() && rung != Rung::nearest_shape && rung != Rung::same_arch;
-    }
-    return result;
-  }
-
-  Candidate tuned(const TunedMatch& match) const {
-    Candidate result = candidate(match.rung, match.entry.config);
-    const bool verified = result.config == match.entry.config && result.kernel != nullptr &&
-                          result.kernel->revision() == match.entry.revision;
-    if (result.passed_over.empty() && result.kernel->tier() == Tier::hopper && !verified) {
-      result.passed_over = "stale: the entry verified another revision of this hopper kernel";
     }
     return result;
   }
@@ -153,14 +156,29 @@ std::vector<Bucket> buckets_of(const Problem& problem, const Target& target) {
   return buckets;
 }
 
+bool offer_candidates(const Problem& problem, const DeviceInfo& device, ConfigDatabase& configs,
+                      const PlanOptions& options, const CandidateTaker& take) {
+  const Ladder ladder(problem, device, options);
+  if (options.config) return take(ladder.requested());
+  if (ladder.offer_tuned(configs, take)) return true;
+  std::vector<Candidate> untuned;
+  ladder.add_untuned(untuned);
+  return std::ranges::any_of(untuned, [&](Candidate& candidate) { return take(std::move(candidate)); });
+}
+
 std::vector<Candidate> list_candidates(const Problem& problem, const DeviceInfo& device, ConfigDatabase& configs,
                                        const PlanOptions& options) {
-  const Ladder ladder(problem, device, options);
-  if (options.config) return {ladder.requested()};
   std::vector<Candidate> candidates;
-  ladder.add_tuned(configs, candidates);
-  ladder.add_untuned(candidates);
+  offer_candidates(problem, device, configs, options, [&](Candidate candidate) {
+    candidates.push_back(std::move(candidate));
+    return false;
+  });
   return candidates;
+}
+
+Candidate exact_candidate(const Problem& problem, const DeviceInfo& device, const TunedEntry& entry) {
+  const PlanOptions options;
+  return Ladder(problem, device, options).tuned({.entry = entry});
 }
 
 std::optional<std::string> why_invalid(const Kernel& kernel, const Problem& problem, const Params& params,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,6 +42,15 @@ std::vector<Bucket> buckets_of(const Problem& problem, const Target& target);
 // Every rung for one bucket's problem, best first, including those that are already ruled out.
 std::vector<Candidate> list_candidates(const Problem& problem, const DeviceInfo& device, ConfigDatabase& configs,
                                        const PlanOptions& options);
+
+// Offers those one by one, until `take` returns true, and says whether it did. Testing a config's validity costs more
+// than finding it, so the rest are not looked at.
+using CandidateTaker = std::function<bool(Candidate)>;
+bool offer_candidates(const Problem& problem, const DeviceInfo& device, ConfigDatabase& configs,
+                      const PlanOptions& options, const CandidateTaker& take);
+
+// What lookup makes of an entry that was tuned for this very problem and device.
+Candidate exact_candidate(const Problem& problem, const DeviceInfo& device, const TunedEntry& entry);
 
 // The one test of validity, for lookup and for the tuner.
 std::optional<std::string> why_invalid(const Kernel& kernel, const Problem& problem, const Params& params,

@@ -92,7 +92,7 @@ bool is_tuning_miss(const PlannedBucket& planned, const PlanOptions& options) {
 PlannedBucket plan_bucket(Runtime& runtime, Bucket bucket, const PlanOptions& options) {
   PlannedBucket planned{.bucket = std::move(bucket)};
   ErrorKind kind = options.config ? ErrorKind::invalid_input : ErrorKind::unsupported;
-  for (Candidate& candidate : list_candidates(planned.bucket.problem, runtime.info(), runtime.configs(), options)) {
+  const auto try_out = [&](Candidate candidate) {
     if (candidate.passed_over.empty()) {
       try {
         take(runtime, candidate, options, planned);
@@ -105,11 +105,12 @@ PlannedBucket plan_bucket(Runtime& runtime, Bucket bucket, const PlanOptions& op
       }
     }
     planned.tried.push_back(std::move(candidate));
-    if (planned.launcher) {
-      warn_of_failures(runtime, planned);
-      if (is_tuning_miss(planned, options)) record_miss(planned.bucket.problem.line());
-      return planned;
-    }
+    return planned.launcher != nullptr;
+  };
+  if (offer_candidates(planned.bucket.problem, runtime.info(), runtime.configs(), options, try_out)) {
+    warn_of_failures(runtime, planned);
+    if (is_tuning_miss(planned, options)) record_miss(planned.bucket.problem.line());
+    return planned;
   }
   std::string reasons = fmt::format("no kernel can run on {}", runtime.info().name);
   for (const Candidate& candidate : planned.tried) {

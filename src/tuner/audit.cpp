@@ -1,7 +1,7 @@
 #include "tuner/audit.h"
 
-#include <algorithm>
 #include <array>
+#include <map>
 
 #include "core/device_info.h"
 #include "core/strings.h"
@@ -38,20 +38,48 @@ DeviceInfo device_of(std::string_view key) {
 
 std::string first_line(std::string_view text) { return std::string(text.substr(0, text.find('\n'))); }
 
-AuditedEntry audit_entry(const TunedEntry& entry, const Op& op, const DeviceInfo& device) {
+struct Place {
+  DeviceInfo device;
+  const Op* op;
+};
+
+Place place_of(const ConfigFile& file) {
+  try {
+    return {device_of(file.device_key), &op_named(file.op)};
+  } catch (const Error& error) {
+    fail(ErrorKind::invalid_input, "{}: no lookup can reach it: {}", file.name(), error.what());
+  }
+}
+
+AuditedEntry audit_entry(const TunedEntry& entry, const Place& place) {
   std::string reason;
   try {
     const Problem problem = parse_problem(entry.problem);
-    if (problem.op() != op.name()) problem.refuse(fmt::format("it is in the file of {}", op.name()));
-    if (!op.is_tunable(problem)) problem.refuse("tuned entries don't apply to this problem");
-    ConfigDatabase no_configs({}, {});
-    reason = list_candidates(problem, device, no_configs, {.config = entry.config}).front().passed_over;
+    if (problem.op() != place.op->name()) problem.refuse(fmt::format("it is in the file of {}", place.op->name()));
+    if (!place.op->is_tunable(problem)) problem.refuse("tuned entries don't apply to this problem");
+    reason = exact_candidate(problem, place.device, entry).passed_over;
   } catch (const Error& error) {
     return {entry, Standing::invalid, first_line(error.what())};
   }
   constexpr std::string_view kStale = "stale: ";
   if (reason.starts_with(kStale)) return {entry, Standing::stale, reason.substr(kStale.size())};
   return {entry, reason.empty() ? Standing::ok : Standing::invalid, reason};
+}
+
+std::string rivalry_of(const AuditedEntry& audited) {
+  if (audited.standing == Standing::ok) return parse_problem(audited.entry.problem).line();
+  return fmt::format("{} {} {}", name_of(audited.standing), audited.entry.config.kernel, same_line(audited.entry));
+}
+
+void mark_shadowed(std::vector<AuditedEntry>& entries) {
+  std::map<std::string, int> last_lines;
+  for (auto audited = entries.rbegin(); audited != entries.rend(); ++audited) {
+    if (audited->standing != Standing::ok) continue;
+    const auto [last, is_last] = last_lines.emplace(rivalry_of(*audited), audited->entry.line);
+    if (is_last) continue;
+    audited->standing = Standing::stale;
+    audited->reason = fmt::format("line {} gives the same problem again, and is tried first", last->second);
+  }
 }
 
 }  // namespace
@@ -62,19 +90,15 @@ std::string_view name_of(Standing standing) {
 }
 
 std::vector<AuditedEntry> audit(const ConfigFile& file) {
-  DeviceInfo device;
-  const Op* op = nullptr;
-  try {
-    device = device_of(file.device_key);
-    op = &op_named(file.op);
-  } catch (const Error& error) {
-    fail(ErrorKind::invalid_input, "{}: no lookup can reach it: {}", file.name(), error.what());
-  }
-  const std::vector<TunedEntry> entries = read_entries(file);
-  std::vector<AuditedEntry> audited(entries.size());
-  std::ranges::transform(entries, audited.begin(),
-                         [&](const TunedEntry& entry) { return audit_entry(entry, *op, device); });
+  const Place place = place_of(file);
+  std::vector<AuditedEntry> audited;
+  for (const TunedEntry& entry : read_entries(file)) audited.push_back(audit_entry(entry, place));
+  mark_shadowed(audited);
   return audited;
+}
+
+Rivalry rivalry_in(const ConfigFile& file) {
+  return [place = place_of(file)](const TunedEntry& entry) { return rivalry_of(audit_entry(entry, place)); };
 }
 
 }  // namespace tilewright::tuner

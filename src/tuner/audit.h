@@ -8,7 +8,8 @@
 
 namespace tilewright::tuner {
 
-// A stale entry names a kernel or a parameter that this version lacks. An invalid one could not have been tuned.
+// A stale entry names a kernel or a parameter that this version lacks, or gives way to a later entry for its problem.
+// An invalid one could not have been tuned.
 enum class Standing { ok, stale, invalid };
 std::string_view name_of(Standing standing);
 
@@ -21,5 +22,9 @@ struct AuditedEntry {
 // What lookup would make of each entry on the file's own device, which need not be present. Throws, naming the file, if
 // it is damaged or lies where no lookup can reach it.
 std::vector<AuditedEntry> audit(const ConfigFile& file);
+
+// For merging into the file's place. Lines that spell one problem in two ways are rivals, and an entry that lookup
+// would pass over is no rival to one that it would take. Throws as `audit` does for a file that no lookup can reach.
+Rivalry rivalry_in(const ConfigFile& file);
 
 }  // namespace tilewright::tuner

@@ -111,7 +111,7 @@ def test_a_damaged_file_is_one_warning(tilewright, write_configs, cpu_key):
     path = write_configs(cpu_key, (GEMM, "gemm_simd", {}))
     path.write_text(path.read_text()[:-9])
     result = tilewright("check", GEMM, "gemm:m=9,n=8,k=8", "--device", "cpu")
-    assert result.stderr.count(f"warning: skipping tuned configs: {path}: parse error at line 1") == 1
+    assert result.stderr.count(f"warning: skipping tuned configs: {path}, line 1: syntax error") == 1
 
 
 def test_misses_are_recorded_as_a_file_that_tune_takes(tilewright, write_configs, cpu_key, tmp_path):
@@ -121,5 +121,5 @@ def test_misses_are_recorded_as_a_file_that_tune_takes(tilewright, write_configs
     for _ in range(2):
         arguments = ("check", GEMM, missed, GEMM + ",deterministic=1", "--device", "cpu")
         tilewright(*arguments, env={"TILEWRIGHT_RECORD_MISSES": misses})
-    assert misses.read_text().split() == [missed, missed]
+    assert misses.read_text().split() == [missed]
     assert tilewright("tune", "--list", "--file", misses, "--device", "cpu").stdout.split() == [missed]

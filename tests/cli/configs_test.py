@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 H100 = "sm_90a-132cu-80gb"
 GEMM = "gemm:m=16,n=512,k=512"
 GOOD = (GEMM, "gemm_matrix", {})
@@ -46,7 +48,7 @@ def test_validate_names_every_damaged_or_unreachable_file(tilewright, write_conf
     damaged.write_text("{")
     errors = tilewright("configs", "validate", config_folder, status=1).stderr
     assert f"{by_name}: no lookup can reach it: 'NVIDIA_H100_80GB_HBM3' is not a device key" in errors
-    assert f"{damaged}: parse error" in errors
+    assert f"{damaged}, line 1: syntax error" in errors
 
 
 def test_a_folder_may_be_named_with_a_slash_or_a_dot(tilewright, write_configs, config_folder):
@@ -73,6 +75,92 @@ def test_merge_goes_on_after_a_file_that_it_must_not_overwrite(tilewright, write
     newer.write_text('{"format": 2}')
     write_configs(H100, GOOD, folder=tmp_path)
     write_configs("sm_90a-78cu-96gb", GOOD, folder=tmp_path)
-    assert f"{newer}: it is in format 2" in tilewright("configs", "merge", tmp_path, status=1).stderr
+    assert f"{newer}, line 1: it is in format 2" in tilewright("configs", "merge", tmp_path, status=1).stderr
     assert newer.read_text() == '{"format": 2}'
     assert (config_folder / "sm_90a-78cu-96gb/gemm.json").exists()
+
+
+def test_merge_knows_a_problem_however_it_is_spelled(tilewright, write_configs, tmp_path):
+    mine = write_configs(H100, GOOD, time_us=4)
+    write_configs(H100, ("GEMM: k=512, dtype=fp8, n=512, m=16", *GOOD[1:]), folder=tmp_path, time_us=5)
+    before = mine.read_text()
+    assert tilewright.json("configs", "merge", tmp_path)[0]["kept"] == 1
+    assert mine.read_text() == before
+
+
+def test_merge_never_gives_up_a_usable_entry_for_one_that_lookup_would_pass_over(tilewright, write_configs, tmp_path):
+    write_configs(H100, GOOD, time_us=4)
+    write_configs(H100, (GEMM, "gemm_matrix", {"stages": 99}), (GEMM, *STALE[1:]), folder=tmp_path, time_us=1)
+    for _ in range(2):
+        tilewright("configs", "merge", tmp_path)
+    rows = [row for row in tilewright.json("configs", "list") if "built in" not in row["file"]]
+    assert [(row["status"], row["time_us"]) for row in rows] == [("ok", 4), ("invalid", 1), ("stale", 1)]
+
+
+def test_one_file_may_stand_for_a_folder(tilewright, write_configs, config_folder, tmp_path):
+    path = write_configs(H100, GOOD, folder=tmp_path)
+    assert [row["key"] for row in tilewright.json("configs", "list", path.name, cwd=path.parent)] == [H100]
+    tilewright("configs", "merge", path)
+    assert (config_folder / H100 / "gemm.json").exists()
+    renamed = path.rename(path.with_suffix(".txt"))
+    assert "no lookup can reach it" in tilewright("configs", "validate", renamed, status=1).stderr
+
+
+CLEAN = """{
+  "format": 1,
+  "entries": [
+    {
+      "problem": "gemm:m=16,n=512,k=512",
+      "kernel": "gemm_simd",
+      "params": {
+        "tile_m": 32
+      }
+    }
+  ]
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", " \t\r\n\r\n").encode(),
+        CLEAN.replace(GEMM, " GEMM : K = 512, N = 512, M = 16 ").replace("tile_m", "TILE_M").encode(),
+    ],
+    ids=["bom", "utf-16", "spaces and crlf", "upper case"],
+)
+def test_lookup_reads_a_file_edited_by_hand_as_a_clean_one(tilewright, write_configs, cpu_key, edited):
+    write_configs(cpu_key).write_bytes(edited)
+    [row] = tilewright.json("explain", GEMM, "--device", "cpu")
+    assert row["source"] == "exact"
+    assert "tile_m=32" in row["config"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("32\n", '32,\n"tile_m": 64\n', "line 9: 'tile_m' is given twice, first on line 8"),
+        ("32\n", '32,\n"TILE_M": 64\n', "line 9: 'TILE_M' is given twice"),
+        ("32\n", "3.5\n", "line 8: tile_m is '3.5'; expected a whole number"),
+        ("32\n", "32,\n", "line 9: syntax error"),
+        ("32\n", "1e999\n", "line 8: number overflow"),
+        ('"kernel"', '"kernal"', 'line 4: "kernel" is missing'),
+        ("]\n}\n", "]\n}\n\0more", "line 13: it has a zero byte"),
+        (CLEAN, CLEAN.encode("utf-16-le").decode(), "line 1: it has a zero byte, so it is damaged, or is UTF-16"),
+    ],
+    ids=lambda text: text[:20].replace("\0", ""),
+)
+def test_a_fault_is_named_by_file_and_line_and_cause(tilewright, write_configs, old, new, cause):
+    path = write_configs(H100)
+    path.write_text(CLEAN.replace(old, new), newline="\r\n")
+    assert f"{path}, {cause}" in tilewright("configs", "validate", status=1).stderr
+
+
+def test_validate_gives_the_lines_of_a_problem_that_is_listed_twice(tilewright, write_configs):
+    path = write_configs(H100, GOOD, (GEMM + ",dtype=fp8", "gemm_matrix", {"stages": 2}))
+    path.write_text(path.read_text().replace('{"problem', '\n{"problem'))
+    [row] = tilewright.json("configs", "validate", path)
+    assert (row["line"], row["status"]) == (2, "stale")
+    assert "line 3 gives the same problem again" in row["reason"]

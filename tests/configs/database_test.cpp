@@ -162,7 +162,7 @@ TEST_F(Configs, SkipsADamagedOrNewerFileWithAWarningAndNeverOverwritesIt) {
       {R"({"1": {"BLOCK_SIZE_M": 16}})", "\"format\" is missing"},
       {"[]", "\"format\" is missing"},
       {R"({"format": 1, "entries": 3})", "entries is '3'; expected an array"},
-      {file_with(start + "}"), "entry 1: \"params\" is missing"},
+      {file_with(start + "}"), "line 1: \"params\" is missing"},
       {file_with(start + R"(, "params": {"tile": "64"}})"), "tile is '\"64\"'; expected a whole number"},
       {file_with(start + R"(, "params": {"tile": 1.5}})"), "tile is '1.5'; expected a whole number"},
       {file_with(start + R"(, "params": {"tile": 1, "tile": 2}})"), "'tile' is given twice"},

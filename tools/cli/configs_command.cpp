@@ -18,13 +18,19 @@ std::vector<ConfigFile> files_in_named_folders(const std::vector<std::string>& f
   std::vector<ConfigFile> files;
   for (const std::string& folder : folders) {
     std::error_code ignored;
-    if (!fs::is_directory(folder, ignored)) fail(ErrorKind::invalid_input, "{} is not a folder", in_quotes(folder));
-    for (ConfigFile& file : config_files_in(folder)) files.push_back(std::move(file));
+    if (fs::is_regular_file(folder, ignored)) {
+      files.push_back(config_file_at(folder));
+    } else if (fs::is_directory(folder, ignored)) {
+      for (ConfigFile& file : config_files_in(folder)) files.push_back(std::move(file));
+    } else {
+      fail(ErrorKind::invalid_input, "{} is not a folder or a file", in_quotes(folder));
+    }
   }
   return files;
 }
 
-std::vector<ConfigFile> files_that_lookup_reads() {
+// Unlike lookup, this fails on a folder that can't be read.
+std::vector<ConfigFile> own_and_shipped_files() {
   const fs::path folder = default_config_folder();
   std::vector<ConfigFile> files = folder.empty() ? std::vector<ConfigFile>() : config_files_in(folder);
   for (ConfigFile& file : shipped_config_files()) files.push_back(std::move(file));
@@ -36,17 +42,17 @@ void print_json(const ConfigFile& file, const AuditedEntry& audited) {
   JsonObject line;
   line.add("file", file.name()).add("key", file.device_key).add("problem", entry.problem);
   line.add("config", entry.config.text()).add("time_us", entry.time_us).add("default_us", entry.default_us);
-  line.add("status", name_of(audited.standing));
+  line.add("status", name_of(audited.standing)).add("line", entry.line);
   if (!audited.reason.empty()) line.add("reason", audited.reason);
   line.print();
 }
 
 void print_entries(const ConfigFile& file, const std::vector<AuditedEntry>& entries) {
   if (!entries.empty()) print_line(file.name());
-  Table table({{}, {}, {.align = Table::Align::right}, {}, {}, {}});
+  Table table({{}, {}, {}, {.align = Table::Align::right}, {}, {}, {}});
   for (const auto& [entry, standing, reason] : entries) {
-    table.add({"", std::string(name_of(standing)), entry.time_us > 0 ? format_time(entry.time_us) : "-", entry.problem,
-               entry.config.text(), reason});
+    table.add({"", fmt::format("line {}", entry.line), std::string(name_of(standing)),
+               entry.time_us > 0 ? format_time(entry.time_us) : "-", entry.problem, entry.config.text(), reason});
   }
   table.print();
 }
@@ -57,7 +63,8 @@ class ConfigsCommand final : public Command {
 
   void declare(Options& options) override {
     options.text("ACTION", action_, "list, validate or merge").required = true;
-    options.texts("FOLDER", folders_, "Holds DEVICE_KEY/OP.json (default: your folder and the built-in configs)");
+    options.texts("FOLDER", folders_,
+                  "Holds DEVICE_KEY/OP.json, or is one such file (default: yours and the built-in)");
     options.text("--into FOLDER", into_, "Where merge writes (default: your folder)");
     options.json(json_);
     options.example("list");
@@ -91,8 +98,7 @@ class ConfigsCommand final : public Command {
   }
 
   ExitStatus inspect(bool validating) const {
-    const std::vector<ConfigFile> files =
-        folders_.empty() ? files_that_lookup_reads() : files_in_named_folders(folders_);
+    const std::vector<ConfigFile> files = folders_.empty() ? own_and_shipped_files() : files_in_named_folders(folders_);
     std::map<Standing, int> counts;
     const int bad_files = for_each_file(files, [&](const ConfigFile& file) {
       std::vector<AuditedEntry> entries = tuner::audit(file);
@@ -112,9 +118,9 @@ class ConfigsCommand final : public Command {
     if (folders_.empty()) fail(ErrorKind::invalid_input, "name the folders to merge from: configs merge FOLDER...");
     const fs::path into = into_ ? fs::path(*into_) : default_config_folder();
     const int bad_files = for_each_file(files_in_named_folders(folders_), [&](const ConfigFile& file) {
-      tuner::audit(file);  // refuses a file that no lookup could reach
+      const Rivalry rivalry = tuner::rivalry_in(file);
       const fs::path path = config_path(into, file.device_key, file.op);
-      const MergeCounts counts = merge_entries(file, path);
+      const MergeCounts counts = merge_entries(file, path, rivalry);
       if (json_) {
         JsonObject line;
         line.add("file", file.name()).add("into", path.string());
