@@ -88,8 +88,10 @@ def test_output_that_cannot_be_written_is_a_failure(tilewright):
         f"{GEMM}\r{OTHER}\r".encode(),
         f"# shapes\r{GEMM}\r{OTHER}\n".encode(),
         f"GEMM : M = 3, K = 64, N = 40,\n{OTHER.upper()}\n".encode(),
+        f"{GEMM}\r\n".encode("utf-8-sig") + f"# joined\r\n{OTHER}".encode("utf-8-sig"),
+        f"{GEMM}\xa0\n\xa0\n{OTHER}".replace(",", ",\xa0").encode(),
     ],
-    ids=["plain", "comments", "windows", "utf-16", "mac", "mixed-ends", "case-and-spaces"],
+    ids=["plain", "comments", "windows", "utf-16", "mac", "mixed-ends", "case-and-spaces", "joined", "pasted"],
 )
 def test_a_file_edited_by_hand_reads_as_a_clean_one(tilewright, tmp_path, contents):
     (tmp_path / "problems.txt").write_bytes(contents)
@@ -106,6 +108,23 @@ def test_a_bad_line_is_named_before_anything_runs(tilewright, tmp_path):
     result = tilewright("check", "--file", path, status=2)
     assert result.stdout == ""
     assert f"{path}, line 4: gemm: n is 'x'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (f"{GEMM}\n{GEMM},M=4".encode(), "line 2: gemm: m is given twice"),
+        (f"{GEMM}\ngemm:m=1,024,n=8,k=8".encode(), "line 2: gemm: expected key=value but found '024'"),
+        (f"{GEMM}\ngemm:m=1.024,n=8,k=8".encode(), "line 2: gemm: m is '1.024'"),
+        (f"{GEMM} {OTHER}".encode(), "line 1: gemm: "),
+        (GEMM.encode("utf-16-le"), "line 1: it has a zero byte, so it is damaged, or is UTF-16"),
+    ],
+    ids=["repeated key", "thousands", "point", "two problems", "utf-16 with no mark"],
+)
+def test_an_ambiguous_file_is_named_with_the_line_and_the_cause(tilewright, tmp_path, contents, cause):
+    path = tmp_path / "problems.txt"
+    path.write_bytes(contents)
+    assert f"{path}, {cause}" in tilewright("tune", "--list", "--file", path, status=2).stderr
 
 
 def test_a_model_gives_every_bucket_within_its_limits(tilewright, model_folder):

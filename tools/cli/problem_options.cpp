@@ -9,11 +9,21 @@
 namespace tilewright::cli {
 namespace {
 
+// Text from a web page has no-break spaces, and files that were joined have byte-order marks in the middle.
+std::string with_plain_spaces(std::string line) {
+  for (const std::string_view unseen : {"\u00a0", "\ufeff"}) {
+    for (size_t at = line.find(unseen); at != std::string::npos; at = line.find(unseen, at)) {
+      line.replace(at, unseen.size(), " ");
+    }
+  }
+  return line;
+}
+
 void read_problem_file(const std::string& file, std::vector<ModelProblem>& problems) {
   for (const InputLine& input : read_input_lines(file)) {
-    const std::string line = input.text.substr(0, input.text.find('#'));
+    const std::string line = with_plain_spaces(input.text.substr(0, input.text.find('#')));
     try {
-      if (!line.empty()) problems.push_back({parse_problem(line)});
+      if (!trim(line).empty()) problems.push_back({parse_problem(line)});
     } catch (const Error& error) {
       fail(ErrorKind::invalid_input, "{}: {}", input.origin, error.what());
     }
@@ -25,6 +35,7 @@ void read_problem_file(const std::string& file, std::vector<ModelProblem>& probl
 void ProblemOptions::declare(Options& options) {
   options.texts("PROBLEM", lines_, "A problem line, such as gemm:m=7,n=2112,k=7168");
   options.texts("--file F", files_, "Problem lines, one a line, with # comments; - is standard input");
+  peers_.declare(options);
   options.text("--model M", model_, "The problems of a model, from its folder or hub name; only config.json is read")
       .aliases = {"--model-path"};
   deployment_.declare(options);
@@ -41,6 +52,7 @@ std::vector<ModelProblem> ProblemOptions::read_with_uses(Platform platform) cons
   problems.reserve(lines_.size());
   for (const std::string& line : lines_) problems.push_back({parse_problem(line)});
   for (const std::string& file : files_) read_problem_file(file, problems);
+  for (Problem& problem : peers_.read()) problems.push_back({std::move(problem)});
   if (model_) {
     for (ModelProblem& problem : model_problems(*model_, platform, deployment_.read()))
       problems.push_back(std::move(problem));

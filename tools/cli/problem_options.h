@@ -10,6 +10,7 @@
 #include "ops/ladder.h"
 #include "tools/cli/command.h"
 #include "tools/cli/deployment_options.h"
+#include "tools/cli/peer_options.h"
 
 namespace tilewright::cli {
 
@@ -25,6 +26,7 @@ class ProblemOptions {
  private:
   std::vector<std::string> lines_;
   std::vector<std::string> files_;
+  PeerOptions peers_;
   std::optional<std::string> model_;
   DeploymentOptions deployment_;
 };
