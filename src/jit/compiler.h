@@ -18,6 +18,7 @@ struct Binary {
   int least_driver = 0;  // the oldest that can load it, as in DeviceInfo::driver_version
   double seconds = 0;    // that compiling took, when it happened
   bool from_cache = false;
+  std::string cache_name;             // its path within a cache; the Jit fills it in
   std::vector<std::string> warnings;  // of lost speed, such as serialised wgmma; one line each
 };
 

@@ -1,5 +1,7 @@
 #include "jit/disk_cache.h"
 
+#include <unistd.h>
+
 #include <sstream>
 
 #include "core/error.h"
@@ -15,11 +17,9 @@ namespace {
 // The first line of every file. A change of format changes the number, and old files then count as absent.
 std::string seal_of(std::string_view payload) { return fmt::format("tilewright-cache 2 {}\n", hash_text(payload)); }
 
-fs::path binaries_folder(const std::string& source_key) { return fs::path("binaries") / source_key; }
+std::string sealed(std::string_view payload) { return seal_of(payload).append(payload); }
 
-fs::path binary_name(const std::string& source_key, const Compiler& compiler) {
-  return binaries_folder(source_key) / (hash_text(compiler.identity()) + ".bin");
-}
+fs::path binaries_folder(const std::string& source_key) { return fs::path("binaries") / source_key; }
 
 fs::path note_name(std::string_view key) { return fs::path("notes") / hash_text(key); }
 
@@ -48,7 +48,17 @@ std::optional<Binary> parse(const std::optional<std::string>& payload) {
 }  // namespace
 
 std::optional<Binary> DiskCache::read_binary(const std::string& source_key, const Compiler& compiler) const {
-  return parse(read(binary_name(source_key, compiler)));
+  return read_binary_at(name_of_binary(source_key, compiler));
+}
+
+std::optional<Binary> DiskCache::read_binary_at(const fs::path& name) const {
+  std::optional<Binary> binary = parse(read(name));
+  if (binary) binary->cache_name = name;
+  return binary;
+}
+
+std::string DiskCache::name_of_binary(const std::string& source_key, const Compiler& compiler) {
+  return binaries_folder(source_key) / (hash_text(compiler.identity()) + ".bin");
 }
 
 std::vector<Binary> DiskCache::read_binaries(const std::string& source_key) const {
@@ -56,18 +66,31 @@ std::vector<Binary> DiskCache::read_binaries(const std::string& source_key) cons
   if (folder_.empty()) return binaries;
   const fs::path entry = binaries_folder(source_key);
   for (const fs::path& file : matching_paths(folder_ / entry, "*.bin")) {
-    if (auto binary = parse(read(entry / file.filename()))) binaries.push_back(std::move(*binary));
+    if (auto binary = read_binary_at(entry / file.filename())) binaries.push_back(std::move(*binary));
   }
   return binaries;
 }
 
-void DiskCache::write_binary(const std::string& source_key, const Compiler& compiler, const Binary& binary) const {
-  write(binary_name(source_key, compiler), serialize(binary));
+void DiskCache::write_binary(const Binary& binary) const { write(binary.cache_name, serialize(binary)); }
+
+void DiskCache::import_binary(const Binary& binary) const {
+  write_file_atomically(folder_ / binary.cache_name, sealed(serialize(binary)));
 }
 
 std::optional<std::string> DiskCache::read_note(std::string_view key) const { return read(note_name(key)); }
 
-void DiskCache::write_note(std::string_view key, std::string_view text) const { write(note_name(key), text); }
+void DiskCache::write_note(std::string_view key, std::string_view text) const {
+  // A deployment's cache is read-only on purpose, and a verdict that isn't kept costs only one more self-check.
+  if (!is_read_only()) write(note_name(key), text);
+}
+
+bool DiskCache::is_read_only() const {
+  constexpr fs::perms kWrite = fs::perms::owner_write | fs::perms::group_write | fs::perms::others_write;
+  std::error_code error;
+  const fs::file_status status = fs::status(folder_, error);
+  if (!fs::is_directory(status)) return false;
+  return (status.permissions() & kWrite) == fs::perms::none || access(folder_.c_str(), W_OK) != 0;
+}
 
 std::optional<std::string> DiskCache::read(const fs::path& name) const {
   const fs::path path = folder_ / name;
@@ -87,11 +110,23 @@ std::optional<std::string> DiskCache::read(const fs::path& name) const {
 void DiskCache::write(const fs::path& name, std::string_view payload) const {
   if (folder_.empty()) return;
   try {
-    write_file_atomically(folder_ / name, seal_of(payload).append(payload));
+    if (is_read_only()) fail(ErrorKind::io, "cannot write {}: it is read-only", printable(folder_.string()));
+    write_file_atomically(folder_ / name, sealed(payload));
   } catch (const Error& error) {
     warn_once("cache " + folder_.string(),
               fmt::format("{}; new kernels stay in memory. TILEWRIGHT_CACHE_DIR names another folder", error.what()));
   }
+}
+
+std::string pack(const Binary& binary) { return binary.cache_name + '\n' + serialize(binary); }
+
+Binary unpack(const std::string& bytes) {
+  const size_t line_end = bytes.find('\n');
+  std::optional<Binary> binary = parse(bytes.substr(line_end + 1));
+  if (!binary) fail(ErrorKind::internal, "a compiler's process sent no binary");
+  binary->cache_name = bytes.substr(0, line_end);
+  binary->from_cache = false;
+  return std::move(*binary);
 }
 
 }  // namespace tilewright

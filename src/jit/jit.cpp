@@ -1,13 +1,16 @@
 #include "jit/jit.h"
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <mutex>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
 #include "core/strings.h"
+#include "jit/child_processes.h"
 #include "jit/disk_cache.h"
 
 namespace tilewright {
@@ -16,15 +19,18 @@ namespace {
 struct Toolchain {
   Compilers compilers;
   std::string why_none;
+
+  // Loads the compilers, up to the first that does.
+  bool serves(const DeviceInfo& device) const {
+    return std::ranges::any_of(compilers, [&](const auto& compiler) { return !compiler->why_unsuitable(device); });
+  }
 };
 
 // Everything that `build` depends on within one process, without the cost of expanding the template.
 std::string memory_key(const KernelSource& source, const DeviceInfo& device) {
   const Target& target = device.target;
-  return fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", static_cast<int>(device.platform), device.driver_version,
-                     target.arch, target.wave_size, target.has_fp8_mma, static_cast<int>(target.matrix_unit),
-                     source.entry, source.header, source.class_name, source.threads, source.cluster_blocks,
-                     source.spec.members());
+  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(device.platform), device.driver_version, target.arch,
+                     target.wave_size, target.has_fp8_mma, static_cast<int>(target.matrix_unit), identity_of(source));
 }
 
 // The way from a source that isn't in memory to its binary.
@@ -39,41 +45,54 @@ class Build {
         key_(hash_text(fmt::format("{}\n{}\n{}", hash_text(text_), join(options_, "\n"), device.target.arch))) {}
 
   Binary run(const Toolchain& toolchain) const {
-    // An entry shows that its compiler knows the target, so a warm start loads no compiler.
+    if (auto binary = cached(toolchain)) return std::move(*binary);
+    std::optional<Binary> binary = compile(toolchain);
+    if (!binary) return left_by_another_compiler(toolchain);
+    disk_.write_binary(*binary);
+    return std::move(*binary);
+  }
+
+  // An entry shows that its compiler knows the target, so a warm start loads no compiler.
+  std::optional<Binary> cached(const Toolchain& toolchain) const {
     for (const auto& compiler : toolchain.compilers) {
       auto binary = disk_.read_binary(key_, *compiler);
-      if (binary && suits_driver(*binary)) return std::move(*binary);
+      if (binary && suits_driver(*binary)) return binary;
     }
+    return std::nullopt;
+  }
 
+  // Gives nothing if no compiler suits the device.
+  std::optional<Binary> compile(const Toolchain& toolchain) const {
     std::vector<std::string> failures;
-    std::vector<std::string> refusals;
     for (const auto& compiler : toolchain.compilers) {
-      if (auto reason = compiler->why_unsuitable(device_)) {
-        refusals.push_back(std::move(*reason));
-        continue;
-      }
       try {
-        return compile_with(*compiler);
+        if (!compiler->why_unsuitable(device_)) return compile_with(*compiler);
       } catch (const Error& error) {
         // This one may lack an instruction that the next one has.
         if (error.kind() != ErrorKind::compile) throw;
         failures.emplace_back(error.what());
       }
     }
-    if (!failures.empty()) {
-      fail(ErrorKind::compile, "{} doesn't compile for {}: {}", entry_, device_.target.arch, join(failures, "\n"));
-    }
-
-    for (Binary& binary : disk_.read_binaries(key_)) {
-      if (suits_driver(binary)) return std::move(binary);
-    }
-    fail(ErrorKind::unsupported, "no compiler for {}: {}", device_.target.arch,
-         refusals.empty() ? toolchain.why_none : join(refusals, "; "));
+    if (failures.empty()) return std::nullopt;
+    throw Error(ErrorKind::compile, join(failures, "\n"));
   }
 
  private:
   bool suits_driver(const Binary& binary) const {
     return device_.driver_version == 0 || binary.least_driver <= device_.driver_version;
+  }
+
+  Binary left_by_another_compiler(const Toolchain& toolchain) const {
+    std::string in_cache = fmt::format("the cache has no binary of {} for this config", entry_);
+    for (Binary& binary : disk_.read_binaries(key_)) {
+      if (suits_driver(binary)) return std::move(binary);
+      in_cache = fmt::format("the cached {} is from {}, which is newer than the driver's CUDA {}", entry_,
+                             binary.compiler, device_.driver_version / 1000);
+    }
+    std::vector<std::string> refusals;
+    for (const auto& compiler : toolchain.compilers) refusals.push_back(compiler->why_unsuitable(device_).value_or(""));
+    fail(ErrorKind::unsupported, "no compiler for {}: {}; and {}", device_.target.arch,
+         refusals.empty() ? toolchain.why_none : join(refusals, "; "), in_cache);
   }
 
   Binary compile_with(const Compiler& compiler) const {
@@ -84,7 +103,7 @@ class Build {
     binary.hash = hash_text(binary.code);
     log_at(LogLevel::info, "compiled {} for {} with {} in {:.2f} s", entry_, device_.target.arch, binary.compiler,
            binary.seconds);
-    disk_.write_binary(key_, compiler, binary);
+    binary.cache_name = DiskCache::name_of_binary(key_, compiler);
     return binary;
   }
 
@@ -97,6 +116,11 @@ class Build {
 };
 
 }  // namespace
+
+std::string identity_of(const KernelSource& source) {
+  return fmt::format("{} {} {} {} {} {}", source.entry, source.header, source.class_name, source.threads,
+                     source.cluster_blocks, source.spec.members());
+}
 
 struct Jit::State {
   // Threads that want one binary wait for the first of them; others compile alongside.
@@ -141,15 +165,47 @@ std::shared_ptr<const Binary> Jit::build(const KernelSource& source, const Devic
   State::Slot& slot = state_->slot(memory_key(source, device));
   const std::lock_guard lock(slot.mutex);
   if (slot.binary) return slot.binary;
-  if (!slot.compile_error.empty()) throw Error(ErrorKind::compile, slot.compile_error);
-  try {
-    const Build build(source, device, state_->disk);
-    slot.binary = std::make_shared<const Binary>(build.run(state_->toolchain(device.platform)));
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::compile) slot.compile_error = error.what();
-    throw;
+  if (slot.compile_error.empty()) {
+    try {
+      const Build build(source, device, state_->disk);
+      return slot.binary = std::make_shared<const Binary>(build.run(state_->toolchain(device.platform)));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::compile) throw;
+      slot.compile_error = error.what();
+    }
   }
-  return slot.binary;
+  fail(ErrorKind::compile, "{} doesn't compile for {}: {}", source.entry, device.target.arch, slot.compile_error);
+}
+
+void Jit::build_ahead(std::span<const KernelSource> sources, const DeviceInfo& device, int processes,
+                      const std::function<void(size_t)>& on_ready) {
+  const Toolchain& toolchain = state_->toolchain(device.platform);
+  std::set<std::string> seen;
+  std::vector<size_t> missing;
+  for (size_t index = 0; index < sources.size(); ++index) {
+    if (!seen.insert(identity_of(sources[index])).second) continue;
+    if (!Build(sources[index], device, state_->disk).cached(toolchain) && toolchain.serves(device)) {
+      missing.push_back(index);
+    }
+  }
+  size_t ready = 0;
+  const auto announce_up_to = [&](size_t end) {
+    while (ready < end) on_ready(ready++);
+  };
+  const auto compile = [&](size_t task) {
+    return pack(Build(sources[missing[task]], device, state_->disk).compile(toolchain).value());
+  };
+  run_in_children(missing.size(), processes, compile, [&](size_t task, ChildResult result) {
+    State::Slot& slot = state_->slot(memory_key(sources[missing[task]], device));
+    if (result.ok) {
+      slot.binary = std::make_shared<const Binary>(unpack(result.text));
+      state_->disk.write_binary(*slot.binary);
+    } else {
+      slot.compile_error = std::move(result.text);
+    }
+    announce_up_to(missing[task] + 1);
+  });
+  announce_up_to(sources.size());
 }
 
 std::optional<std::string> Jit::recall(std::string_view key) {

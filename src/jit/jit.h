@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@
 #include "jit/kernel_source.h"
 
 namespace tilewright {
+
+// Equal for sources that give the same binary on any one device. Far cheaper than the translation unit.
+std::string identity_of(const KernelSource& source);
 
 // Turns templates into binaries, through a cache in memory and on disk. Safe across threads and processes.
 class Jit {
@@ -24,6 +28,12 @@ class Jit {
 
   // Throws `compile`, or `unsupported` if no compiler suits the device and the cache has nothing for it.
   virtual std::shared_ptr<const Binary> build(const KernelSource& source, const DeviceInfo& device);
+
+  // Compiles what is missing, several at a time, and calls `on_ready` with each index in turn once `build` has nothing
+  // left to compile for it. It uses processes, since hipRTC holds one lock through a whole compile, so it is only for a
+  // program that has no other thread. A compiler that crashes costs one binary.
+  void build_ahead(std::span<const KernelSource> sources, const DeviceInfo& device, int processes,
+                   const std::function<void(size_t)>& on_ready);
 
   // Small texts, such as self-check verdicts, that are kept beside the binaries.
   virtual std::optional<std::string> recall(std::string_view key);

@@ -67,20 +67,26 @@ std::string_view has_fp8_mma(const DeviceInfo& device) {
   return device.platform == Platform::cuda ? "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204" : "true";
 }
 
+// Every test of a config's validity builds its specs, and fmt::format would take a third of that time.
+void add_member(std::string& members, std::string_view start, std::string_view name, std::string_view middle,
+                std::string_view value) {
+  members.append("  ").append(start).append(name).append(middle).append(value).append(";\n");
+}
+
 }  // namespace
 
 Spec& Spec::integer(std::string_view name, int64_t value) {
-  members_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+  add_member(members_, "static constexpr int ", name, " = ", std::to_string(value));
   return *this;
 }
 
 Spec& Spec::flag(std::string_view name, bool value) {
-  members_ += fmt::format("  static constexpr bool {} = {};\n", name, value);
+  add_member(members_, "static constexpr bool ", name, " = ", value ? "true" : "false");
   return *this;
 }
 
 Spec& Spec::type(std::string_view name, DType type) {
-  members_ += fmt::format("  using {} = tw::{};\n", name, name_of(type));
+  add_member(members_, "using ", name, " = tw::", name_of(type));
   return *this;
 }
 

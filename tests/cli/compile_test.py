@@ -20,7 +20,7 @@ def test_writes_a_file_and_reports_its_resources(tilewright, tmp_path, target, s
     require_compiler(tilewright, target.split("-")[0])
     out = tmp_path / "new folder"
     binaries = tilewright.json("compile", PROBLEM, "--target", target, "--out", out)
-    assert {Path(binary["file"]) for binary in binaries} == set(out.iterdir())
+    assert {Path(binary["file"]) for binary in binaries} == set(out.iterdir()) - {out / "binaries"}
     first = binaries[0]
     assert (first["problem"], first["tier"], first["spill_bytes"]) == (PROBLEM, "matrix", 0)
     assert first["warnings"] == []

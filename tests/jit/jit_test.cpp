@@ -240,7 +240,8 @@ TEST_F(Cache, ServesAfterItIsMoved) {
 }
 
 TEST_F(Cache, WithNoCompilerAnyEntryThatTheDriverCanLoadServes) {
-  EXPECT_EQ(error_of([&] { build_afresh({}); }), "no compiler for sm_80: none is installed");
+  EXPECT_EQ(error_of([&] { build_afresh({}); }),
+            "no compiler for sm_80: none is installed; and the cache has no binary of entry for this config");
   const auto newer = std::make_shared<FakeCompiler>("Fake 13", 13000);
   build_afresh({newer});
   EXPECT_EQ(build_afresh({}, card("sm_80", 13000)).compiler, "Fake 13");

@@ -1,11 +1,15 @@
+#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <set>
 
+#include "backends/cpu/machine.h"
 #include "core/files.h"
 #include "core/log.h"
+#include "jit/disk_cache.h"
 #include "jit/jit.h"
 #include "tools/cli/command.h"
+#include "tools/cli/needed_kernels.h"
 #include "tools/cli/output.h"
 #include "tools/cli/problem_options.h"
 
@@ -13,13 +17,15 @@ namespace tilewright::cli {
 namespace {
 
 // One binary of a problem.
-struct Compiled {
-  const Problem& problem;
-  const Candidate& candidate;
-  const KernelSource& source;
-  const Binary& binary;
-  std::optional<std::string> file;
+struct Job {
+  const Problem* problem;
+  NeededKernel kernel;
 };
+
+std::string_view extension_of(Platform platform) {
+  if (platform == Platform::emu) return "so";
+  return platform == Platform::cuda ? "cubin" : "hsaco";
+}
 
 class CompileCommand final : public Command {
  public:
@@ -27,83 +33,104 @@ class CompileCommand final : public Command {
 
   void declare(Options& options) override {
     problems_.declare(options);
-    options.text("--target ARCH", target_, "An architecture like sm_90a or gfx942, or a device key").required = true;
+    options.text("--target ARCH", target_, "An architecture like sm_90a or gfx942, a device key, or emu:ARCH")
+        .required = true;
     declare_tier(options, plan_options_);
     declare_config(options, plan_options_);
-    options.text("--out DIR", out_, "Write each binary to a file in this folder");
+    options.flag("--fallbacks", fallbacks_, "Compile every rung, for every card of ARCH; --model implies it");
+    options.text("--out DIR", out_, "Write the binaries to this folder, which can then serve as the cache");
     options.json(json_);
     options.example("gemm:m=7,n=2112,k=7168 --target gfx942 --out objects");
-    options.example("--model HuggingFaceTB/SmolLM2-135M-Instruct --target sm_90a-132cu-80gb");
+    options.example("--model HuggingFaceTB/SmolLM2-135M-Instruct --target sm_90a --out cache");
   }
 
   ExitStatus run() override {
-    const DeviceInfo card = describe_gpu(target_);
+    fallbacks_ = fallbacks_ || problems_.names_model();
+    NeededKernels needed(target_, plan_options_, fallbacks_);
+    const DeviceInfo& card = needed.card();
     const std::vector<Problem> problems = problems_.read(card.platform);
-    return for_each_problem(problems, [&](const Problem& problem) { compile(problem, card); });
+    std::vector<Job> jobs;
+    ExitStatus status = for_each_problem(problems, [&](const Problem& problem) {
+      for (NeededKernel& kernel : needed.of(problem)) jobs.push_back({&problem, std::move(kernel)});
+    });
+    if (out_ && !jobs.empty()) require_writable(*out_);
+
+    std::vector<KernelSource> sources(jobs.size());
+    std::ranges::transform(jobs, sources.begin(), [](const Job& job) { return job.kernel.source; });
+    const Problem* failed = nullptr;
+    jit_.build_ahead(sources, card, cpu::usable_threads(), [&](size_t index) {
+      try {
+        if (jobs[index].problem != failed) finish(jobs[index], card);
+      } catch (const Error& error) {
+        if (error.kind() == ErrorKind::io) throw;  // every other write would fail too
+        failed = jobs[index].problem;
+        status = std::max(status, report_error(error));
+      }
+    });
+    if (out_ && status == ExitStatus::success) print_summary(card);
+    return status;
   }
 
  private:
-  void compile(const Problem& problem, const DeviceInfo& card) {
-    std::set<std::string> reported;  // buckets often share a binary
-    for (const Bucket& bucket : buckets_of(problem, card.target)) {
-      const Candidate candidate = first_valid(bucket.problem, card);
-      for (const KernelSource& source : candidate.kernel->sources(bucket.problem, candidate.config.params, card)) {
-        const auto binary = build(source, card, bucket.problem);
-        if (!reported.insert(binary->hash).second) continue;
-        const Compiled compiled{problem, candidate, source, *binary, write_out(source, *binary, card)};
-        json_ ? print_json(compiled) : print_row(compiled);
-      }
-    }
+  static void require_writable(const std::string& folder) {
+    std::error_code error;
+    std::filesystem::create_directories(folder, error);
+    if (error) fail(ErrorKind::io, "cannot write {}: {}", printable(folder), error.message());
   }
 
-  // The rung that a device would try first.
-  Candidate first_valid(const Problem& problem, const DeviceInfo& card) {
-    std::string reasons = fmt::format("no kernel suits {}", card.name);
-    for (Candidate& candidate : list_candidates(problem, card, configs_, plan_options_)) {
-      if (candidate.passed_over.empty()) return std::move(candidate);
-      if (candidate.rung < Rung::cost_model && !candidate.failed) continue;
-      const std::string reason = fmt::format("{}: {}", name_of(candidate.rung), candidate.passed_over);
-      if (candidate.failed && !plan_options_.config) {
-        warn_once(reason, fmt::format("{} passes over {}\n  problem: {}", card.name, reason, problem.line()));
-      }
-      reasons += "\n  " + reason;
-    }
-    problem.refuse(reasons, plan_options_.config ? ErrorKind::invalid_input : ErrorKind::unsupported);
+  void finish(const Job& job, const DeviceInfo& card) {
+    const std::shared_ptr<const Binary> binary = build(job.kernel, card);
+    const std::optional<std::string> file = write_out(job.kernel.source, *binary, card);
+    json_ ? print_json(job, *binary, file) : print_row(job, *binary, file);
   }
 
-  std::shared_ptr<const Binary> build(const KernelSource& source, const DeviceInfo& card, const Problem& problem) {
+  std::shared_ptr<const Binary> build(const NeededKernel& kernel, const DeviceInfo& card) {
     try {
-      return jit_.build(source, card);
+      return jit_.build(kernel.source, card);
     } catch (const Error& error) {
-      problem.refuse(error.what(), error.kind());
+      kernel.bucket.refuse(error.what(), error.kind());
     }
   }
 
-  std::optional<std::string> write_out(const KernelSource& source, const Binary& binary, const DeviceInfo& card) const {
+  // Twice: as an entry of the cache, and bare, for a disassembler.
+  std::optional<std::string> write_out(const KernelSource& source, const Binary& binary, const DeviceInfo& card) {
     if (!out_) return std::nullopt;
-    const std::string name = fmt::format("{}-{}-{:.12}.{}", source.entry, card.target.arch, binary.hash,
-                                         card.platform == Platform::cuda ? "cubin" : "hsaco");
-    const std::filesystem::path path = std::filesystem::path(*out_) / name;
-    write_file_atomically(path, binary.code);
+    const std::filesystem::path path =
+        std::filesystem::path(*out_) /
+        fmt::format("{}-{}-{:.12}.{}", source.entry, card.target.arch, binary.hash, extension_of(card.platform));
+    if (written_.insert(binary.cache_name).second) {
+      write_file_atomically(path, binary.code);
+      DiskCache(*out_).import_binary(binary);
+      least_driver_ = std::max(least_driver_, binary.least_driver);
+    }
     return path.string();
   }
 
-  static void print_json(const Compiled& compiled) {
-    const auto& [problem, candidate, source, binary, file] = compiled;
+  void print_summary(const DeviceInfo& card) const {
+    print_note(fmt::format("Wrote {} binaries for {} to {}, which TILEWRIGHT_CACHE_DIR can name.", written_.size(),
+                           card.name, printable(*out_)));
+    if (!fallbacks_) print_note(fmt::format("They are the first choices of {}; --fallbacks adds the rest.", card.key));
+    if (least_driver_ > 0) {
+      print_note(fmt::format("They need a driver for CUDA {} or later.", least_driver_ / 1000));
+    }
+  }
+
+  static void print_json(const Job& job, const Binary& binary, const std::optional<std::string>& file) {
+    const auto& [bucket, candidate, source] = job.kernel;
     JsonObject line;
-    line.add("problem", problem.line()).add("tier", name_of(candidate.kernel->tier())).add("file", file);
+    line.add("problem", job.problem->line()).add("tier", name_of(candidate.kernel->tier())).add("file", file);
     line.add("registers", binary.registers).add("spill_bytes", binary.spill_bytes);
     line.add("shared_bytes", source.shared_bytes).add("seconds", binary.seconds).add("cached", binary.from_cache);
     line.add("entry", source.entry).add("config", candidate.config.text()).add("compiler", binary.compiler);
     line.add("warnings", binary.warnings).print();
   }
 
-  void print_row(const Compiled& compiled) {
-    const auto& [problem, candidate, source, binary, file] = compiled;
+  void print_row(const Job& job, const Binary& binary, const std::optional<std::string>& file) {
+    const auto& [bucket, candidate, source] = job.kernel;
     table_.add({source.entry, std::string(name_of(candidate.kernel->tier())), std::to_string(binary.registers),
                 std::to_string(binary.spill_bytes), std::to_string(source.shared_bytes),
                 binary.from_cache ? "cached" : fmt::format("{:.2f}", binary.seconds),
-                file ? fmt::format("{} -> {}", problem.line(), *file) : problem.line()});
+                file ? fmt::format("{} -> {}", job.problem->line(), *file) : job.problem->line()});
     table_.print();
     for (const std::string& warning : binary.warnings) warn_once(binary.hash + warning, warning);
   }
@@ -111,11 +138,13 @@ class CompileCommand final : public Command {
   ProblemOptions problems_;
   std::string target_;
   PlanOptions plan_options_;
+  bool fallbacks_ = false;
   std::optional<std::string> out_;
   bool json_ = false;
 
   Jit jit_;
-  ConfigDatabase configs_;
+  std::set<std::string> written_;
+  int least_driver_ = 0;
   Table table_{{{"entry", 20},
                 {"tier", 8},
                 {"registers", 0, Table::Align::right},
