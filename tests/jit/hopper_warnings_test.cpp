@@ -87,7 +87,8 @@ TEST_F(SpeedWarnings, TheyAreCachedWithTheBinary) {
   binary.warnings.emplace_back("a second one");
   const test::TemporaryFolder folder;
   const DiskCache cache(folder.path());
-  cache.write_binary("key", *compiler_, binary);
+  binary.cache_name = DiskCache::name_of_binary("key", *compiler_);
+  cache.write_binary(binary);
   const Binary cached = cache.read_binary("key", *compiler_).value_or(Binary{});
   EXPECT_EQ(cached.warnings, binary.warnings);
   EXPECT_EQ(cached.compiler, binary.compiler);
