@@ -16,9 +16,8 @@ TIDY_PLUGIN_SOURCE = ROOT / "tools/scripts/skip_system_headers.cpp"
 TIDY_PLUGIN = BUILD / "lint/skip_system_headers.so"
 TEMPLATE_UNIT = ROOT / "tools/scripts/template_unit.cpp"
 # Only the vendors' compilers know the builtins in these.
-VENDOR_PRIMITIVES = {
-    ROOT / "templates/primitives" / name for name in ("cuda.h", "cuda_hopper.h", "cuda_wgmma.h", "hip.h", "gpu_memory.h")
-}
+VENDOR_HEADERS = ("cuda.h", "cuda_hopper.h", "cuda_wgmma.h", "hip.h", "gpu_memory.h")
+VENDOR_PRIMITIVES = {ROOT / "templates/primitives" / name for name in VENDOR_HEADERS}
 PLUGIN_CHECK = "--checks=tilewright-skip-system-headers"
 # A kernel is a single translation unit, and on the emulator it defines the functions that the compiler calls.
 TEMPLATE_CHECKS = "--checks=-misc-definitions-in-headers,-bugprone-reserved-identifier"

@@ -60,7 +60,10 @@ constexpr std::string_view kPipeline = R"(
 void fill_pipeline_inputs(TestKernel& kernel) {
   kernel.in.assign(14340, 0x3f803f80);
   auto* a = reinterpret_cast<uint16_t*>(kernel.in.data());
-  for (int i = 0; i < 7 * 4096; ++i) store_value(DType::bf16, a + i, i / 64 % 64 + i / 4096);
+  for (int i = 0; i < 7 * 4096; ++i) {
+    const int row_plus_lap = i / 64 % 64 + i / 4096;
+    store_value(DType::bf16, a + i, row_plus_lap);
+  }
   kernel.map = kernel.device().encode({a, 2, 4, {64, 64, 7, 1}, {0, 128, 8192}, {64, 8, 1, 1}, 128});
 }
 

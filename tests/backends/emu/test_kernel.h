@@ -130,11 +130,13 @@ class WithEachCompiler : public ::testing::TestWithParam<std::vector<const char*
   std::unique_ptr<Compiler> compiler_;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the name of a class takes no parentheses.
 #define TW_WITH_EACH_COMPILER(Suite)                                                                    \
   class Suite : public WithEachCompiler {};                                                             \
   INSTANTIATE_TEST_SUITE_P(Compilers, Suite,                                                            \
                            ::testing::Values(std::vector{"g++"}, std::vector{"clang++-19", "clang++"}), \
                            [](const auto& info) { return info.index == 0 ? "Gcc" : "Clang"; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Matches a text that has all of the parts.
 template <class... Parts>
