@@ -129,7 +129,8 @@ Compilers find_hiprtc() {
 }
 
 std::vector<std::string> hiprtc_options(const Target& target) {
-  return {"--offload-arch=" + target.arch, "-std=c++20", "-O3"};
+  // The vectoriser pairs up sums that lie apart, and spends more moves on that than it saves in multiplications.
+  return {"--offload-arch=" + target.arch, "-std=c++20", "-O3", "-fno-slp-vectorize"};
 }
 
 }  // namespace tilewright

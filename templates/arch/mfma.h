@@ -29,6 +29,7 @@ struct Mma {
 
   static TW_DEVICE int row(int /*i*/) { return lane_index() % 16; }
   static TW_DEVICE int column(int j) { return lane_index() / 16 * 4 + j; }
+  static TW_DEVICE int place_of(int column) { return column; }
   // Where the lane's share of an operand's row starts.
   static TW_DEVICE int depth_byte() { return lane_index() / 16 * 16; }
 
@@ -38,6 +39,11 @@ struct Mma {
   template <class Tile>
   static TW_DEVICE Operand load(const Tile& tile, int first_row, int first_byte) {
     return load_aligned<16>(tile.at(first_row, first_byte, lane_index() % 16, depth_byte()));
+  }
+
+  template <class Tile>
+  static TW_DEVICE Operand load_right(const Tile& tile, int first_row, int first_byte) {
+    return load(tile, first_row, first_byte);
   }
 
   // CDNA2 and CDNA3 have no transposing load.
@@ -58,6 +64,11 @@ struct Mma {
   }
 
   template <class T>
+  static TW_DEVICE uint32 round_pair(float low, float high) {
+    return from_float<T>(low).bits | uint32{from_float<T>(high).bits} << 16;
+  }
+
+  template <class T>
   static TW_DEVICE void multiply(Sum& sum, const Square& left, const Square& right) {
     mfma<T>(sum.at[0], right, left);
   }
@@ -65,20 +76,53 @@ struct Mma {
   // Each instruction takes half of every lane's bytes. That reorders K, but alike in both operands.
   template <class T>
   static TW_DEVICE void multiply(Sum& sum, const Operand& left, const Operand& right) {
-    multiply<T>(sum, Square{{left.word[0], left.word[1]}}, Square{{right.word[0], right.word[1]}});
-    multiply<T>(sum, Square{{left.word[2], left.word[3]}}, Square{{right.word[2], right.word[3]}});
+    // Given words, the compiler reads the first half of an FP8 operand from shared memory a second time.
+    using Halves = uint64 __attribute__((vector_size(16)));
+    TW_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const auto half = [i](const Operand& whole) {
+        const uint64 bits = __builtin_bit_cast(Halves, whole)[i];
+        return __builtin_bit_cast(Square, bits);
+      };
+      multiply<T>(sum, half(left), half(right));
+    }
   }
 };
 
+// No instruction is narrower.
+struct NarrowMma;
+
 struct Loader {
   static constexpr bool kAsynchronous = false;
+  static constexpr Words<16> kZeros{};
 
+  template <int Bytes = kChunkBytes>
   static TW_DEVICE void issue(char* to, const char* from, bool present) {
-    store_aligned<16>(to, load_bytes<16, 16>(from, present ? 16 : 0));
+    store_aligned<Bytes>(to, load<Bytes>(from, 0, present));
+  }
+  // Skipping a load takes a branch, so an absent one reads zeros instead.
+  template <int Bytes>
+  static TW_DEVICE Words<Bytes> load(const char* row, uint64 offset, bool present) {
+    return load_aligned<Bytes>(as_global(present ? row + offset : reinterpret_cast<const char*>(&kZeros)));
   }
   static TW_DEVICE void commit() {}
   template <int Pending>
   static TW_DEVICE void wait() {}
+};
+
+// Lets the two halves of a block of eight waves alternate between the matrix unit and memory. A compute unit deals
+// waves out to its four quarters in turn, so each quarter has one wave of either half.
+struct Turns {
+  static TW_DEVICE bool is_later() { return wave_uniform(wave_index()) >= kBlockWaves / 2; }
+  static TW_DEVICE void pass() { turn_barrier<0>(); }
+
+  // Ends a turn at memory, and takes one at the matrix unit.
+  template <class Multiply>
+  static TW_DEVICE void at_matrix_unit(const Multiply& multiply) {
+    turn_barrier<1>();
+    multiply();
+    turn_barrier<0>();
+  }
 };
 
 }  // namespace tw

@@ -28,6 +28,8 @@ struct Mma {
 
   static TW_DEVICE int row(int i) { return lane_index() / 4 + 8 * i; }
   static TW_DEVICE int column(int j) { return lane_index() % 4 * 2 + j / 2 * 8 + j % 2; }
+  // Where a column comes if they are listed lane by lane.
+  static TW_DEVICE int place_of(int column) { return column % 8 / 2 * 4 + column / 8 * 2 + column % 2; }
   // Where the lane's share of an operand's row starts.
   static TW_DEVICE int depth_byte() { return lane_index() % 4 * 4; }
 
@@ -41,11 +43,27 @@ struct Mma {
     return ldmatrix_x4<false>(tile.at(first_row, first_byte, lane_index() % 16, lane_index() / 16 * 16));
   }
 
+  // The same values as `load`, but in the pairs of registers that the instruction wants of a right operand.
+  template <class Tile>
+  static TW_DEVICE Operand load_right(const Tile& tile, int first_row, int first_byte) {
+    const int lane = lane_index();
+    const Words<16> m = ldmatrix_x4<false>(tile.at(first_row, first_byte, lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+    return {{m.word[0], m.word[2], m.word[1], m.word[3]}};
+  }
+
   // `first_byte` is a multiple of 32.
   template <class Tile>
   static TW_DEVICE Square load_transposed(const Tile& tile, int first_row, int first_byte) {
     const int lane = lane_index();
     return ldmatrix_x4<true>(tile.at(first_row, first_byte, lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+  }
+
+  // From sm_89 on.
+  static TW_DEVICE uint32 widen_pair(uint32 codes) { return widen_e4m3fn_pair(codes); }
+
+  template <class T>
+  static TW_DEVICE uint32 round_pair(float low, float high) {
+    return convert_pair<T>(low, high);
   }
 
   // Rounds a sum to the left operand of another product.
@@ -73,13 +91,58 @@ struct Mma {
   }
 };
 
-// Copies from global to shared memory, 16 aligned bytes at a time.
+// An Mma whose left operand and sum have only eight rows, for half the work. The operands are swapped, which puts those
+// rows on the instruction's narrow side. A lane holds:
+//
+//   rows     2 * (lane % 4) + {0, 1}
+//   columns  lane / 4, and 8 more
+struct NarrowMma {
+  static constexpr int kRows = 2;
+  static constexpr int kColumns = 2;
+
+  struct Sum {
+    float at[kRows][kColumns];
+  };
+
+  static TW_DEVICE int row(int i) { return lane_index() % 4 * 2 + i; }
+  static TW_DEVICE int column(int j) { return lane_index() / 4 + 8 * j; }
+  static TW_DEVICE int place_of(int column) { return column % 8 * 2 + column / 8; }
+
+  template <class Tile>
+  static TW_DEVICE Words<8> load(const Tile& tile, int first_row, int first_byte) {
+    const auto word = [&](int byte) {
+      return load_aligned<4>(tile.at(first_row, first_byte + byte, lane_index() / 4, Mma::depth_byte())).word[0];
+    };
+    return {{word(0), word(kChunkBytes)}};
+  }
+  template <class Tile>
+  static TW_DEVICE Mma::Operand load_right(const Tile& tile, int first_row, int first_byte) {
+    return Mma::load(tile, first_row, first_byte);
+  }
+
+  template <class T>
+  static TW_DEVICE void multiply(Sum& sum, const Words<8>& left, const Mma::Operand& right) {
+    float d[4] = {sum.at[0][0], sum.at[1][0], sum.at[0][1], sum.at[1][1]};
+    mma_sync<T>(d, right, left);
+    sum = {{{d[0], d[2]}, {d[1], d[3]}}};
+  }
+};
+
+// Copies from global to shared memory, at addresses that are multiples of the size.
 struct Loader {
   // If not, copies are better staged in registers.
   static constexpr bool kAsynchronous = true;
 
   // Writes zeros, and reads nothing, unless `present`.
-  static TW_DEVICE void issue(char* to, const char* from, bool present) { cp_async<16>(to, from, present ? 16 : 0); }
+  template <int Bytes = kChunkBytes>
+  static TW_DEVICE void issue(char* to, const char* from, bool present) {
+    cp_async<Bytes>(to, from, present ? Bytes : 0);
+  }
+  // The same into registers.
+  template <int Bytes>
+  static TW_DEVICE Words<Bytes> load(const char* row, uint64 offset, bool present) {
+    return present ? load_aligned<Bytes>(row + offset) : Words<Bytes>{};
+  }
   static TW_DEVICE void commit() { cp_async_commit(); }
   // For this thread's copies, except those of its last `Pending` commits.
   template <int Pending>
@@ -87,5 +150,8 @@ struct Loader {
     cp_async_wait<Pending>();
   }
 };
+
+// Only CDNA's waves take turns.
+struct Turns;
 
 }  // namespace tw

@@ -62,6 +62,14 @@ template <class From, class To, int Bytes>
 TW_DEVICE Words<16> convert_chunk(const Words<Bytes>& source) {
   if constexpr (kSame<From, To>) {
     return source;
+  } else if constexpr (kIsFp8<From> && kSame<To, fp16>) {
+    Words<16> pairs;
+    TW_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const uint32 codes = source.word[i / 2] >> (i % 2 * 16);
+      pairs.word[i] = fp8_pair_to_fp16<From>((codes & 0xffU) << 8 | (codes & 0xff00U) << 16);
+    }
+    return pairs;
   } else {
     constexpr int kCount = Bytes / kSizeOf<From>;
     float values[kCount];
@@ -83,19 +91,26 @@ TW_DEVICE void load_from_row(float (&values)[Count], const char* row, int first,
   for (int i = 0; i < Count; ++i) values[i] = to_float(element_of<T>(words, i));
 }
 
-// The counterpart of load_from_row, for a row that may have no more alignment than a T.
-template <class T, int Count>
-TW_DEVICE void store_in_row(char* row, int first, int length, const float* values) {
-  constexpr int kBytes = Count * kSizeOf<T>;
+// Writes the T in `words` from element `first` of a row of `length`, which may have no more alignment than a T.
+template <class T, int Bytes>
+TW_DEVICE void store_packed_in_row(char* row, int first, int length, const Words<Bytes>& words) {
+  constexpr int kCount = Bytes / kSizeOf<T>;
   char* to = row + int64{first} * kSizeOf<T>;
-  if (first + Count <= length && reinterpret_cast<uint64>(to) % kBytes == 0) {
-    store_aligned<kBytes>(to, pack<T, Count>(values));
+  if (first + kCount <= length && reinterpret_cast<uint64>(to) % Bytes == 0) {
+    store_aligned<Bytes>(to, words);
     return;
   }
   TW_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    if (first + i < length) store_aligned<kSizeOf<T>>(to + i * kSizeOf<T>, pack<T, 1>(values + i));
+  for (int offset = 0; offset < Bytes; offset += kSizeOf<T>) {
+    const Words<kSizeOf<T>> element{{words.word[offset / 4] >> (offset % 4 * 8)}};
+    if (first + offset / kSizeOf<T> < length) store_aligned<kSizeOf<T>>(to + offset, element);
   }
+}
+
+// The counterpart of load_from_row.
+template <class T, int Count>
+TW_DEVICE void store_in_row(char* row, int first, int length, const float* values) {
+  store_packed_in_row<T>(row, first, length, pack<T, Count>(values));
 }
 
 }  // namespace tw

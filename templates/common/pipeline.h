@@ -13,6 +13,7 @@ class TileCopy {
  public:
   using Tile = SharedTile<Columns * kSizeOf<To>>;
   static constexpr int kBytes = Rows * Tile::kPitch;
+  static constexpr bool kStaged = !Loader::kAsynchronous || Align < 16 || !kSame<From, To> || Stages == 1;
 
   // `row_at(r)` is the address of row r, or null for a row of zeros.
   template <class RowAt>
@@ -23,18 +24,25 @@ class TileCopy {
 
   // Starts to copy from element `start` of the rows, which read as zeros from element `length` on.
   TW_DEVICE void fetch(char* tile, int start, int length) {
+    const int first = start + own_chunk(0) * kChunkElements;
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
+      const char* row = rows_[pass];
       TW_UNROLL
       for (int i = 0; i < kChunksEach; ++i) {
         if (!has_row(pass) || !has_chunk(i)) continue;
-        const int first = start + own_chunk(i) * kChunkElements;
-        const int present = rows_[pass] == nullptr ? 0 : min(length - first, kChunkElements) * kSizeOf<From>;
-        const char* from = present > 0 ? rows_[pass] + int64{first} * kSizeOf<From> : rows_[pass];
-        if constexpr (kStaged) {
-          staged_[pass][i] = load_bytes<kSourceBytes, Align>(from, present);
+        const int ahead = i * kRowThreads * kChunkElements;
+        const bool present = row != nullptr && first + ahead < length;
+        const uint64 offset = static_cast<uint32>(first) * uint64{kSizeOf<From>} + ahead * kSizeOf<From>;
+        if constexpr (!kStaged) {
+          // As an integer, since the row may be null. The address of an absent copy is never used.
+          Loader::issue(place(tile, pass, i), reinterpret_cast<const char*>(reinterpret_cast<uint64>(row) + offset),
+                        present);
+        } else if constexpr (Align >= kSourceBytes) {
+          staged_[pass][i] = Loader::load<kSourceBytes>(row, offset, present);
         } else {
-          Loader::issue(place(tile, pass, i), from, present > 0);
+          const int elements = present ? min(length - first - ahead, kChunkElements) : 0;
+          staged_[pass][i] = load_bytes<kSourceBytes, Align>(present ? row + offset : row, elements * kSizeOf<From>);
         }
       }
     }
@@ -47,14 +55,14 @@ class TileCopy {
       for (int pass = 0; pass < kPasses; ++pass) {
         TW_UNROLL
         for (int i = 0; i < kChunksEach; ++i) {
-          if (has_row(pass) && has_chunk(i)) store_aligned<16>(place(tile, pass, i), convert(staged_[pass][i]));
+          if (has_row(pass) && has_chunk(i))
+            store_aligned<16>(place(tile, pass, i), convert_chunk<From, To>(staged_[pass][i]));
         }
       }
     }
   }
 
  private:
-  static constexpr bool kStaged = !Loader::kAsynchronous || Align < 16 || !kSame<From, To> || Stages == 1;
   static constexpr int kChunkElements = kChunkBytes / kSizeOf<To>;
   static constexpr int kSourceBytes = kChunkElements * kSizeOf<From>;
   static constexpr int kRowChunks = round_up(Columns * kSizeOf<To>, Mma::kDepthBytes) / kChunkBytes;
@@ -74,17 +82,6 @@ class TileCopy {
     const int first_row = kPassRows % 8 == 0 ? pass * kPassRows : 0;
     return Tile{tile}.at(first_row, i * kRowThreads * kChunkBytes, own_row(pass) - first_row,
                          own_chunk(0) * kChunkBytes);
-  }
-
-  static TW_DEVICE Words<16> convert(const Words<kSourceBytes>& source) {
-    if constexpr (kSame<From, To>) {
-      return source;
-    } else {
-      float values[kChunkElements];
-      TW_UNROLL
-      for (int i = 0; i < kChunkElements; ++i) values[i] = to_float(element_of<From>(source, i));
-      return pack<To, kChunkElements>(values);
-    }
   }
 
   const char* rows_[kPasses];

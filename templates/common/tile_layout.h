@@ -35,6 +35,9 @@ struct SharedTile {
     return data + (own ^ (first_byte & (kSpan - 1))) + (first_row * kPitch + (first_byte & -kSpan));
   }
 
+  // The rows from `first_row` on, which is a multiple of 8.
+  constexpr SharedTile from_row(int first_row) const { return {data + first_row * kPitch}; }
+
   char* data;
 };
 

@@ -37,6 +37,17 @@ constexpr bool kSame = false;
 template <class A>
 constexpr bool kSame<A, A> = true;
 
+template <bool First, class A, class B>
+struct TypeChoice {
+  using Type = B;
+};
+template <class A, class B>
+struct TypeChoice<true, A, B> {
+  using Type = A;
+};
+template <bool First, class A, class B>
+using Choose = typename TypeChoice<First, A, B>::Type;
+
 template <class T>
 constexpr bool kIsFp8 = kSame<T, e4m3fn> || kSame<T, e4m3fnuz>;
 

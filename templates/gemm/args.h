@@ -101,8 +101,20 @@ constexpr int kAddSplitsRun = 4;
 
 constexpr int add_splits_blocks_per_row(int columns) { return ceil_div(columns, kAddSplitsThreads * kAddSplitsRun); }
 
-constexpr int gemm_stage_bytes(int tile_m, int tile_n, int tile_k_bytes) {
-  return (tile_m + tile_n) * tile_pitch(tile_k_bytes);
-}
+// One stage of the matrix tier: a's tile, b's, and for each block of K the scales of a's rows and then of b's blocks.
+struct GemmStageLayout {
+  int tile_m, tile_n, tile_k;
+  int element_bytes;
+  int block;  // zero without scales
+  // If not zero, each of these threads has room for a scale, which spares the main loop a branch.
+  int threads = 0;
+
+  constexpr int scales_per_block() const { return block == 0 ? 0 : tile_m + ceil_div(tile_n, block); }
+  constexpr int scales() const { return block == 0 ? 0 : ceil_div(tile_k, block) * scales_per_block(); }
+  constexpr int scale_slots() const { return round_up(scales(), max(threads, kBankLineBytes / 4)); }
+  constexpr int bytes() const {
+    return (tile_m + tile_n) * tile_pitch(tile_k * element_bytes) + scale_slots() * static_cast<int>(sizeof(float));
+  }
+};
 
 }  // namespace tw

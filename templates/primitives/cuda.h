@@ -106,6 +106,13 @@ TW_DEVICE uint32 convert_pair(float low, float high) {
   return result;
 }
 
+// Widens the low 16 bits, two e4m3fn, to a pair of fp16. It needs sm_89 or later.
+TW_DEVICE uint32 widen_e4m3fn_pair(uint32 codes) {
+  uint32 result;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(static_cast<uint16>(codes)));
+  return result;
+}
+
 TW_DEVICE uint32 shared_address(const void* pointer) { return static_cast<uint32>(__cvta_generic_to_shared(pointer)); }
 
 // Starts a copy of `Bytes` (4, 8 or 16), of which the first `source_bytes` are read and the rest are zero. Both
@@ -168,11 +175,7 @@ TW_DEVICE void mma_sync(float (&d)[4], Words<16> a, Words<8> b) {
 #else
     // Older compilers lack the instruction, so each half of K goes through fp16. That moves elements along K, but
     // alike in both operands.
-    const auto widen = [](uint32 pair) {
-      uint32 result;
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(result) : "h"(static_cast<uint16>(pair)));
-      return result;
-    };
+    const auto widen = [](uint32 pair) { return widen_e4m3fn_pair(pair); };
     TW_UNROLL
     for (int half = 0; half < 2; ++half) {
       const uint32 upper = a.word[2 * half], lower = a.word[2 * half + 1], column = b.word[half];

@@ -153,6 +153,14 @@ TW_DEVICE uint32 convert_pair(float low, float high) {
   return narrow(high) << 16 | narrow(low);
 }
 
+TW_EMU_PURE uint32 widen_e4m3fn_pair(uint32 codes) {
+  const auto widen = [](uint32 code) -> uint32 {
+    if ((code & 0x7fU) == 0x7fU) return 0x7fffU;
+    return float_to_fp16(fp16_to_float(static_cast<uint16>((code & 0x80U) << 8 | (code & 0x7fU) << 7)) * 0x1p8F);
+  };
+  return widen(codes >> 8) << 16 | widen(codes);
+}
+
 TW_DEVICE uint32 shared_address(const void* pointer) { return emu::hook<&emu::Hooks::shared_address>()(pointer); }
 
 template <int Bytes>
@@ -183,6 +191,22 @@ TW_DEVICE void mma_sync(float (&d)[4], Words<16> a, Words<8> b) {
 }
 
 // AMD's, on CDNA.
+
+TW_DEVICE int wave_uniform(int value) { return value; }
+
+namespace emu {
+// Never inlined, so that all of its callers meet at one place. The asm prevents a tail call.
+[[maybe_unused]] __attribute__((noinline)) static void barrier_anywhere() {
+  block_barrier();
+  asm volatile("");
+}
+}  // namespace emu
+
+template <int Priority>
+TW_DEVICE void turn_barrier() {
+  static_assert(Priority >= 0 && Priority <= 3);
+  emu::barrier_anywhere();
+}
 
 template <class T>
 TW_DEVICE void mfma(float (&d)[4], Words<8> a, Words<8> b) {

@@ -62,6 +62,19 @@ TW_DEVICE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   return __builtin_bit_cast(uint32, __builtin_bit_cast(Pair, a) * __builtin_bit_cast(Pair, b));
 }
 
+// `value`, which all lanes of the wave agree on, in a scalar register. A branch on it is taken by whole waves.
+TW_DEVICE int wave_uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+// A block_barrier that waves may reach at different places, since CDNA only counts arrivals. The compiler moves nothing
+// across it. Afterwards, a wave of higher `Priority` (0 to 3) issues first.
+template <int Priority>
+TW_DEVICE void turn_barrier() {
+  __builtin_amdgcn_sched_barrier(0);
+  __syncthreads();
+  __builtin_amdgcn_s_setprio(Priority);
+  __builtin_amdgcn_sched_barrier(0);
+}
+
 // d += a * b on CDNA: 16x16x16 for bf16 and fp16, and 16x16x32 for e4m3fnuz (gfx942). gfx90a takes subnormal
 // operands as zero.
 template <class T>

@@ -14,4 +14,17 @@ struct MfmaProbe : Probe<Spec, MfmaProbe<Spec>> {
   }
 };
 
+// Each wave passes a word to its neighbour. Odd waves meet the even ones' barrier at another place.
+template <class Spec>
+struct TurnProbe : Probe<Spec, TurnProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    const bool odd = wave_uniform(thread_index() / kWaveSize) % 2 != 0;
+    if (odd) turn_barrier<0>();
+    *reinterpret_cast<uint32*>(probe_slot(thread_index())) = in[0];
+    turn_barrier<1>();
+    if (!odd) turn_barrier<0>();
+    out[0] = *reinterpret_cast<const uint32*>(probe_slot(thread_index() ^ kWaveSize));
+  }
+};
+
 }  // namespace tw

@@ -12,6 +12,15 @@ struct ConvertPairProbe : Probe<Spec, ConvertPairProbe<Spec>> {
   }
 };
 
+// Every code, in both places.
+template <class Spec>
+struct WidenFp8Probe : Probe<Spec, WidenFp8Probe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    const auto code = static_cast<uint32>(block_index() * kBlockThreads + thread_index()) & 0xffU;
+    out[0] = widen_e4m3fn_pair((in[0] & 0xffff0000U) | (code ^ 0x55U) << 8 | code);
+  }
+};
+
 // Copies of each size and every length of source, over bytes that are not zero, in two groups.
 template <class Spec>
 struct AsyncCopyProbe : Probe<Spec, AsyncCopyProbe<Spec>> {

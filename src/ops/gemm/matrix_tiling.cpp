@@ -1,42 +1,72 @@
 #include <algorithm>
 #include <array>
+#include <utility>
+#include <vector>
 
-#include "ops/gemm/split_rule.h"
+#include "ops/gemm/matrix_layout.h"
 
 namespace tilewright::gemm {
 namespace {
 
-struct Layout {
-  int tile_m, tile_n, waves_m, waves_n;
-  int tile_k = 0;
-  int stages = 0;
-
-  static Layout from(const Params& params) {
-    const auto get = [&](const char* name) { return static_cast<int>(params.at(name)); };
-    return {get("tile_m"), get("tile_n"), get("waves_m"), get("waves_n"), get("tile_k"), get("stages")};
-  }
-
-  Params params() const {
-    return {{"tile_m", tile_m},   {"tile_n", tile_n},   {"tile_k", tile_k},
-            {"waves_m", waves_m}, {"waves_n", waves_n}, {"stages", stages}};
-  }
-
-  int threads(const Target& target) const { return waves_m * waves_n * target.wave_size; }
-  int stage_bytes(DType dtype) const { return tw::gemm_stage_bytes(tile_m, tile_n, tile_k * size_of(dtype)); }
-};
+// The rows that mma.sync takes as its narrow operand.
+constexpr int kNarrowRows = 8;
 
 // Few, so that a plan's buckets share their binaries.
-constexpr std::array<Layout, 4> kDefaultLayouts{{{16, 32, 1, 2}, {32, 64, 1, 4}, {64, 64, 2, 2}, {128, 128, 2, 4}}};
-constexpr int kFullAlignment = 16;
+std::vector<MatrixParams> default_tiles(const Workload& workload, const Target& target) {
+  const Shape& shape = workload.shape;
+  const bool cdna = target.matrix_unit == MatrixUnit::mfma;
+  // Up to 16 rows take one tile, so that b is read once.
+  const int few = !cdna && workload.rows <= kNarrowRows ? kNarrowRows : tw::kFragment;
+  std::vector<MatrixParams> tiles{{few, 64, 1, 4}, {few, 32, 1, 2}};
+  if (workload.rows <= tw::kFragment) return tiles;
+  tiles.push_back({32, 64, 1, 4});
+  if (shape.align < tw::kChunkBytes) {
+    // Narrow loads take many registers and much code, which larger tiles have no room for.
+    tiles.push_back({64, 64, 2, 2});
+  } else if (cdna) {
+    tiles.insert(tiles.end(), {{64, 128, 2, 2}, {128, 256, 2, 4}});
+  } else {
+    tiles.insert(tiles.end(), {{64, 128, 2, 4}, {128, 128, 2, 4}});
+    if (!shape.scaled()) tiles.push_back({128, 256, 2, 4});
+  }
+  return tiles;
+}
 
-// Cycles for each element of K, from the rates of one A100 multiprocessor. Only the order of the results matters.
-double estimated_cycles(const Layout& layout, int64_t rows, const Shape& shape, int64_t groups, int compute_units) {
-  constexpr double kProductsPerCycle = 1024;
-  constexpr double kBytesPerCycle = 32;
-  const int64_t blocks = groups * ceil_div(rows, layout.tile_m) * ceil_div(shape.n, layout.tile_n);
-  const double loaded_bytes = (layout.tile_m + layout.tile_n) * size_of(shape.dtype);
-  return ceil_div(blocks, compute_units) *
-         (layout.tile_m * layout.tile_n / kProductsPerCycle + loaded_bytes / kBytesPerCycle);
+// Bytes of a row in shared memory.
+int default_step_bytes(const MatrixParams& tile, const Shape& shape, const Target& target) {
+  if (shape.align < tw::kChunkBytes) return shape.align < 4 ? tw::kBankLineBytes / 2 : tw::kBankLineBytes;
+  // Small tiles wait on memory, so they keep more of it in flight: in registers on CDNA, and elsewhere in the stages,
+  // if there is room.
+  constexpr int kRoomyBytes = 128 * 1024;
+  const bool has_room = target.matrix_unit == MatrixUnit::mfma || target.shared_bytes >= kRoomyBytes;
+  return tile.tile_m <= 32 && has_room ? 2 * tw::kBankLineBytes : tw::kBankLineBytes;
+}
+
+// Chooses the step and the stages, unless the tile can't have enough of them.
+std::optional<MatrixParams> with_pipeline(MatrixParams tile, const Shape& shape, const Target& target) {
+  const auto resident_with = [&](int stages) {
+    tile.stages = stages;
+    const MatrixLayout layout(tile, shape, target);
+    return layout.shared_bytes > target.shared_bytes ? 0 : layout.resident;
+  };
+  tile.stages = 1;
+  tile.tile_k = default_step_bytes(tile, shape, target) / size_of(MatrixLayout(tile, shape, target).shared_dtype);
+  tile.stages = 2;
+  const bool staged = MatrixLayout(tile, shape, target).staged;
+  // A second block hides the first one's start and end, which is worth more than a last stage.
+  for (const int blocks : {2, 1}) {
+    for (const int stages : staged ? std::array{2, 1} : std::array{4, 3}) {
+      if (resident_with(stages) >= blocks) return tile;
+    }
+  }
+  return std::nullopt;
+}
+
+// A deterministic plan has one config, whatever its rows are.
+Workload without_sizes(const Workload& workload) {
+  Workload fixed{.shape = workload.shape, .rows = workload.typical_rows()};
+  fixed.shape.m = fixed.rows;
+  return fixed;
 }
 
 class MatrixTiling final : public GpuTiling {
@@ -44,69 +74,70 @@ class MatrixTiling final : public GpuTiling {
   Kernel::Description describe(std::string_view kernel_name) const override {
     return {kernel_name,
             Tier::matrix,
-            1,
-            {{"tile_m", {16, 32, 64, 128, 256}},
+            2,
+            {{"tile_m", {8, 16, 32, 64, 128, 256}},
              {"tile_n", {16, 32, 64, 128, 256}},
              {"tile_k", {32, 64, 128, 256}},
              {"waves_m", {1, 2, 4}},
              {"waves_n", {1, 2, 4, 8}},
-             {"stages", {1, 2, 3, 4, 5}},
+             {"stages", {1, 2, 3, 4, 5, 6}},
              SplitRule::parameter()}};
   }
 
-  Params default_params(const Workload& workload, const DeviceInfo& device) const override {
-    const Shape& shape = workload.shape;
-    // Narrow loads take many registers and much code, which the largest tile has no room for.
-    const auto* end = kDefaultLayouts.end() - (shape.align < kFullAlignment ? 1 : 0);
-    Layout layout = *std::ranges::min_element(kDefaultLayouts.begin(), end, {}, [&](const Layout& each) {
-      return estimated_cycles(each, workload.typical_rows(), shape, shape.deterministic ? 1 : workload.active_experts,
-                              device.compute_units);
-    });
-    // Small tiles wait on memory, so they keep more of it in flight.
-    const int row_bytes = layout.tile_m <= 32 && shape.align == kFullAlignment ? 256 : 128;
-    layout.tile_k = row_bytes / size_of(shape.dtype);
-    // Copies that pass through registers are only ever one tile ahead. Half of the shared memory is left for a second
-    // block.
-    const bool asynchronous = device.target.matrix_unit == MatrixUnit::mma_sync && shape.align == kFullAlignment;
-    const int fitting = device.target.shared_bytes / 2 / layout.stage_bytes(shape.dtype);
-    layout.stages = asynchronous ? std::clamp(fitting, 2, 4) : std::clamp(fitting, 1, 2);
-    Params params = layout.params();
-    params["blocks_per_unit"] = layout.tile_m <= 32 && !shape.deterministic ? 1 : 0;
-    return params;
+  Params default_params(const Workload& asked, const DeviceInfo& device) const override {
+    const Shape& shape = asked.shape;
+    const Workload workload = shape.deterministic ? without_sizes(asked) : asked;
+    std::vector<std::pair<double, MatrixParams>> choices;
+    for (const MatrixParams& tile : default_tiles(workload, device.target)) {
+      std::optional<MatrixParams> params = with_pipeline(tile, shape, device.target);
+      if (!params) continue;
+      for (const int64_t blocks_per_unit : SplitRule::parameter().values) {
+        params->blocks_per_unit = shape.deterministic ? 0 : static_cast<int>(blocks_per_unit);
+        choices.emplace_back(estimated_cycles({*params, shape, device.target}, workload, device.compute_units),
+                             *params);
+      }
+    }
+    return std::ranges::min_element(choices, {}, [](const auto& choice) { return choice.first; })->second.params();
+  }
+
+  std::optional<double> estimated_cost(const Workload& workload, const Params& params,
+                                       const DeviceInfo& device) const override {
+    return estimated_cycles({MatrixParams::from(params), workload.shape, device.target}, workload,
+                            device.compute_units);
   }
 
   std::optional<std::string> why_unfit(const Workload& workload, const Params& params,
                                        const Target& target) const override {
     const Shape& shape = workload.shape;
-    const Layout layout = Layout::from(params);
-    if (layout.tile_m < layout.waves_m * tw::kFragment || layout.tile_n < layout.waves_n * tw::kFragment) {
-      return fmt::format("a wave needs at least {0} by {0} outputs", tw::kFragment);
+    const MatrixLayout layout(MatrixParams::from(params), shape, target);
+    const bool narrow =
+        layout.tile_m == kNarrowRows && layout.waves_m == 1 && target.matrix_unit == MatrixUnit::mma_sync;
+    if ((layout.tile_m < layout.waves_m * tw::kFragment && !narrow) || layout.tile_n < layout.waves_n * tw::kFragment) {
+      return fmt::format("a wave needs at least {0} by {0} outputs, or on NVIDIA all of a tile's {1} rows",
+                         tw::kFragment, kNarrowRows);
     }
     constexpr int kMostSums = 128;
-    const int sums = layout.tile_m * layout.tile_n / layout.threads(target) * (shape.scaled() ? 2 : 1);
-    if (sums > kMostSums) return fmt::format("a thread would hold {} sums; the limit is {}", sums, kMostSums);
+    if (layout.sums > kMostSums)
+      return fmt::format("a thread would hold {} sums; the limit is {}", layout.sums, kMostSums);
     constexpr int kMostLoads = 128;
-    const int loads =
-        (layout.tile_m + layout.tile_n) * layout.tile_k * size_of(shape.dtype) / shape.align / layout.threads(target);
-    if (loads > kMostLoads)
+    const int loads = layout.rows() * layout.tile_k * size_of(shape.dtype) / shape.align / layout.threads;
+    if (loads > kMostLoads) {
       return fmt::format("a thread would make {} loads a tile; the limit is {}", loads, kMostLoads);
+    }
     return std::nullopt;
   }
 
   KernelSource source(const Workload& workload, const Params& params, const Target& target) const override {
-    const Layout layout = Layout::from(params);
+    const MatrixLayout layout(MatrixParams::from(params), workload.shape, target);
     Spec spec = common_spec(workload);
     spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).integer("kTileK", layout.tile_k);
     spec.integer("kWavesM", layout.waves_m).integer("kWavesN", layout.waves_n).integer("kStages", layout.stages);
-    return {"gemm_matrix", "templates/gemm/matrix.h", "GemmMatrix",
-            spec,          layout.threads(target),    layout.stages * layout.stage_bytes(workload.shape.dtype)};
+    spec.type("Shared", layout.shared_dtype).flag("kAlternate", layout.alternates);
+    spec.flag("kWidenByInstruction", layout.widening == MatrixLayout::Widening::by_instruction);
+    return {"gemm_matrix", "templates/gemm/matrix.h", "GemmMatrix", spec, layout.threads, layout.shared_bytes};
   }
 
-  Tile tile(const Params& params, const Target&) const override {
-    const Layout layout = Layout::from(params);
-    return {layout.tile_m, layout.tile_n, layout.tile_k, layout.stages};
-  }
-
+  Tile tile(const Params& params, const Target&) const override { return MatrixParams::from(params).tile(); }
   bool takes_second_product() const override { return true; }
 };
 

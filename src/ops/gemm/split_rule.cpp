@@ -4,6 +4,12 @@
 #include <numeric>
 
 namespace tilewright::gemm {
+namespace {
+
+// Beyond this, the partial sums no longer stay in L2. It also bounds the workspace of a masked product with much room.
+constexpr int64_t kMostPartialBytes = int64_t{32} << 20;
+
+}  // namespace
 
 ParameterSpec SplitRule::parameter() { return {"blocks_per_unit", {0, 1, 2, 4}}; }
 
@@ -20,8 +26,11 @@ SplitRule::SplitRule(const Shape& shape, GpuTiling::Tile tile, int blocks_per_un
 
 SplitRule::Cut SplitRule::cut(const Workload& workload) const {
   const int64_t k = workload.shape.k;
-  const int64_t tiles = workload.row_tiles(tile_.rows) * ceil_div(workload.shape.n, tile_.columns) * workload.products;
-  const int64_t wanted = std::min(most_blocks_ / std::max<int64_t>(tiles, 1), k / least_length_);
+  const int64_t tiles =
+      workload.expected_row_tiles(tile_.rows) * ceil_div(workload.shape.n, tile_.columns) * workload.products;
+  const int64_t fitting =
+      kMostPartialBytes / row_bytes(workload.shape.n) / workload.products / std::max<int64_t>(workload.all_rows(), 1);
+  const int64_t wanted = std::min({most_blocks_ / std::max<int64_t>(tiles, 1), k / least_length_, fitting});
   if (wanted <= 1) return {1, static_cast<int>(k)};
   // Rounding the length up can leave fewer parts, but never an empty one.
   const int64_t length = round_up(ceil_div(k, wanted), granule_);
@@ -29,14 +38,13 @@ SplitRule::Cut SplitRule::cut(const Workload& workload) const {
 }
 
 size_t SplitRule::workspace_bytes(const Workload& bound) const {
-  // Fewer rows make more parts, so neither limit is taken from `cut(bound)`.
+  // Fewer rows make more parts, so their count is not taken from `cut(bound)`.
   Workload fewest = bound;
   fewest.rows = 1;
   const int most_parts = cut(fewest).count;
   if (most_parts == 1) return 0;
-  const int64_t by_blocks = most_blocks_ * tile_.rows * row_bytes(tile_.columns);
-  const int64_t row = most_parts * bound.products * row_bytes(bound.shape.n);
-  return row * std::min(bound.all_rows(), ceil_div(by_blocks, row));
+  const int64_t bytes_per_row = most_parts * bound.products * row_bytes(bound.shape.n);
+  return std::min(bound.all_rows() * bytes_per_row, kMostPartialBytes);
 }
 
 }  // namespace tilewright::gemm

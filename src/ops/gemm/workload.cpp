@@ -15,4 +15,8 @@ int64_t Workload::row_tiles(int tile_rows) const {
   return (rows + std::min<int64_t>(experts, rows) * (tile_rows - 1)) / tile_rows;
 }
 
+int64_t Workload::expected_row_tiles(int tile_rows) const {
+  return std::min(row_tiles(tile_rows), active_experts * ceil_div(typical_rows(), tile_rows));
+}
+
 }  // namespace tilewright::gemm

@@ -22,6 +22,8 @@ struct Workload {
   int64_t typical_rows() const;
   // Enough tiles of `tile_rows` for `rows`, however those fall to the experts.
   int64_t row_tiles(int tile_rows) const;
+  // Those that the plan expects to have work. Of a grouped product's tiles, most may be empty.
+  int64_t expected_row_tiles(int tile_rows) const;
   // Rows of all experts together.
   int64_t all_rows() const { return grouping == tw::kMaskedGroups ? experts * rows : rows; }
 };

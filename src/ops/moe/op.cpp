@@ -7,6 +7,7 @@
 #include "ops/gemm/reference.h"
 #include "ops/gemm/workload.h"
 #include "ops/index_values.h"
+#include "ops/moe/draw_routing.h"
 #include "ops/moe/gpu_kernel.h"
 #include "ops/moe/operands.h"
 #include "ops/moe/reference.h"
@@ -16,17 +17,6 @@
 namespace tilewright {
 namespace moe {
 namespace {
-
-// Distinct experts for each token, and now and then the -1 that engines pad with.
-void fill_given_routing(const Shape& shape, TestCase& inputs, Random& random) {
-  inputs[kExpertWeights].fill([&] { return random.uniform(0.1, 1); });
-  for (int64_t token = 0; token < shape.tokens; ++token) {
-    const std::vector<int64_t> order = random.permutation(shape.experts);
-    for (int place = 0; place < shape.top_k; ++place) {
-      inputs[kExpertIds].set(random.below(16) == 0 ? -1 : order[place], token, place);
-    }
-  }
-}
 
 class MoeOp final : public Op {
  public:
@@ -104,9 +94,7 @@ class MoeOp final : public Op {
 
   Work work(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    // An expert is idle if every token passes it over.
-    const double idle = std::pow(1 - static_cast<double>(shape.top_k) / shape.experts, shape.tokens);
-    const double weights = 3 * gemm::weight_bytes(shape.up) * shape.local_experts * (1 - idle);
+    const double weights = 3 * gemm::weight_bytes(shape.up) * static_cast<double>(shape.active_experts());
     return {6.0 * shape.local_pairs() * shape.hidden * shape.inter,
             weights + 2.0 * shape.tokens * shape.hidden * size_of(shape.x_dtype),
             shape.up.dtype,
@@ -122,7 +110,7 @@ class MoeOp final : public Op {
     gemm::fill_operand(inputs[kGate], inputs[kGateScales], 2 / std::sqrt(shape.hidden), random);
     gemm::fill_operand(inputs[kUp], inputs[kUpScales], 1 / std::sqrt(shape.hidden), random);
     gemm::fill_operand(inputs[kDown], inputs[kDownScales], 4 / std::sqrt(shape.inter), random);
-    shape.router == Router::given ? fill_given_routing(shape, inputs, random) : inputs[kLogits].fill_normal(random, 1);
+    draw_routing(shape, inputs, random);
     return inputs;
   }
 

@@ -1,6 +1,7 @@
 #include "ops/moe/shape.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tilewright::moe {
 namespace {
@@ -30,7 +31,11 @@ Shape::Shape(const Problem& problem, const Target& target)
   up.out_dtype = down.out_dtype = DType::fp32;
 }
 
-int64_t Shape::active_experts() const { return std::min<int64_t>(local_pairs(), local_experts); }
+int64_t Shape::active_experts() const {
+  // An expert is idle if every token passes it over.
+  const double idle = std::pow(1 - static_cast<double>(top_k) / experts, tokens);
+  return tokens == 0 ? 0 : std::max<int64_t>(std::llround(local_experts * (1 - idle)), 1);
+}
 
 Problem probe_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden) {
   const gemm::Shape product = Shape(problem, target).up;

@@ -13,7 +13,7 @@ struct Shape {
   Shape(const Problem& problem, const Target& target);
 
   bool is_local(int64_t expert) const { return expert >= first_expert && expert - first_expert < local_experts; }
-  // What even routing would give this call.
+  // What routing at random would give this call, on average.
   int64_t local_pairs() const { return ceil_div(tokens * top_k * local_experts, experts); }
   int64_t active_experts() const;
 

@@ -46,6 +46,8 @@ class Catalogue {
     add_arithmetic_probes();
     header_ = target.vendor == Vendor::nvidia ? "templates/probes/nvidia.h" : "templates/probes/amd.h";
     if (target.matrix_unit == MatrixUnit::mma_sync) add_sm_80_probes();
+    if (target.supports(Tier::hopper)) add("widen_e4m3fn_pair", "WidenFp8Probe", kUnary, any_bits(), {DType::fp16});
+    if (target.matrix_unit == MatrixUnit::mfma) add("turn_barrier", "TurnProbe", {1, 1}, any_bits());
     add_matrix_probes(target);
     if (target.supports(Tier::hopper)) add_hopper_probes();
   }

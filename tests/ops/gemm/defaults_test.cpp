@@ -1,0 +1,116 @@
+// The host's side of the products on a GPU: occupancy, splits and the cost model.
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "ops/gemm/matrix_layout.h"
+#include "ops/occupancy.h"
+#include "ops/registry.h"
+
+namespace tilewright::gemm {
+namespace {
+
+Workload workload_of(const std::string& keys, const Target& target) {
+  return {Shape(parse_problem("gemm:" + keys), target)};
+}
+
+// Calls `visit(card, dtype)`.
+template <class Visit>
+void for_each_card_and_type(const Visit& visit) {
+  for (const Target& target : known_targets()) {
+    if (!target.supports(Tier::matrix)) continue;
+    for (const char* dtype : {"e4m3fn", "e4m3fnuz", "bf16", "fp16"}) {
+      SCOPED_TRACE(target.arch + " " + dtype);
+      visit(describe_gpu(target.arch), dtype);
+    }
+  }
+}
+
+MatrixLayout default_layout(const Workload& workload, const DeviceInfo& card) {
+  return {MatrixParams::from(matrix_tiling().default_params(workload, card)), workload.shape, card.target};
+}
+
+TEST(Occupancy, IsSetByWhicheverResourceRunsOutFirst) {
+  const Target a100 = target_named("sm_80");
+  EXPECT_EQ(resident_blocks({.threads = 32, .shared_bytes = 0, .registers = 16}, a100), 32);
+  EXPECT_EQ(resident_blocks({.threads = 1024, .shared_bytes = 0, .registers = 16}, a100), 2);
+  EXPECT_EQ(resident_blocks({.threads = 256, .shared_bytes = 0, .registers = 128}, a100), 2);
+  EXPECT_EQ(resident_blocks({.threads = 256, .shared_bytes = 0, .registers = 129}, a100), 1);
+  EXPECT_EQ(resident_blocks({.threads = 128, .shared_bytes = 81 * 1024, .registers = 32}, a100), 2);
+  EXPECT_EQ(resident_blocks({.threads = 128, .shared_bytes = 82 * 1024, .registers = 32}, a100), 1);
+  const Target mi300 = target_named("gfx942");
+  EXPECT_EQ(resident_blocks({.threads = 512, .shared_bytes = 32 * 1024, .registers = 128}, mi300), 2);
+  EXPECT_EQ(resident_blocks({.threads = 512, .shared_bytes = 0, .registers = 257}, mi300), 0);
+}
+
+TEST(SplitRule, LeavesNoPartEmptyAndFitsTheWorkspaceOfItsBound) {
+  const Target target = target_named("sm_80");
+  for (const tw::Grouping grouping : {tw::kOneGroup, tw::kMaskedGroups, tw::kSortedGroups}) {
+    for (const int k : {100, 256, 257, 1153, 7168, 100000}) {
+      Workload workload = workload_of(fmt::format("m=300,n=2113,k={}", k), target);
+      workload.grouping = grouping;
+      workload.experts = grouping == tw::kOneGroup ? 1 : 40;
+      const SplitRule rule(workload.shape, {16, 64, 64, 2}, 4, target.compute_units);
+      const auto room = static_cast<int64_t>(rule.workspace_bytes(workload));
+      for (; workload.rows > 0; --workload.rows) {
+        const auto [count, length] = rule.cut(workload);
+        ASSERT_LT((count - 1) * length, k);
+        ASSERT_GE(count * length, k);
+        if (count == 1) continue;
+        ASSERT_EQ(length % workload.shape.block, 0);
+        ASSERT_LE(count * workload.all_rows() * workload.shape.n * size_of(DType::fp32), room);
+      }
+    }
+  }
+}
+
+TEST(MatrixDefaults, GiveOneRowOfDeepSeekHalfOfTheCard) {
+  for_each_card_and_type([](const DeviceInfo& card, const char* dtype) {
+    for (const int align : {16, 2}) {
+      const Workload workload =
+          workload_of(fmt::format("m=1,n=2112,k=7168,dtype={},align={}", dtype, align), card.target);
+      const MatrixLayout layout = default_layout(workload, card);
+      const SplitRule rule(workload.shape, layout.tile(), layout.blocks_per_unit, card.compute_units);
+      EXPECT_GE(2 * ceil_div(workload.shape.n, layout.tile_n) * rule.cut(workload).count, card.compute_units);
+    }
+  });
+}
+
+TEST(MatrixDefaults, TakeUpToSixteenRowsInOneTile) {
+  for_each_card_and_type([](const DeviceInfo& card, const char* dtype) {
+    for (int m = 1; m <= 16; ++m) {
+      EXPECT_GE(
+          default_layout(workload_of(fmt::format("m={},n=7168,k=2048,dtype={}", m, dtype), card.target), card).tile_m,
+          m);
+    }
+  });
+}
+
+TEST(MatrixDefaults, FitTheCardAndShareFewBinariesAcrossAPlan) {
+  for_each_card_and_type([](const DeviceInfo& card, const char* dtype) {
+    for (const char* sizes : {"n=2112,k=7168", "n=7168,k=2048", "n=28672,k=4096", "n=100,k=77"}) {
+      std::set<std::pair<int, int>> tiles;
+      for (int m = 1; m <= 16384; m *= 2) {
+        const MatrixLayout layout =
+            default_layout(workload_of(fmt::format("m={},{},dtype={}", m, sizes, dtype), card.target), card);
+        EXPECT_GE(layout.resident, 1);
+        tiles.emplace(layout.tile_m, layout.tile_n);
+      }
+      EXPECT_LE(tiles.size(), 7) << sizes;
+    }
+  });
+}
+
+TEST(MatrixCost, ChargesForALastWaveOfOneBlock) {
+  const Target target = target_named("sm_80");
+  const auto cycles = [&](int tiles) {
+    const Workload workload = workload_of(fmt::format("m={},n=256,k=4096,dtype=bf16", 128 * tiles), target);
+    return estimated_cycles({{128, 256, 2, 4, 64, 3}, workload.shape, target}, workload, target.compute_units);
+  };
+  EXPECT_GT(cycles(target.compute_units + 1), 1.9 * cycles(target.compute_units));
+  EXPECT_DOUBLE_EQ(cycles(target.compute_units + 1), cycles(2 * target.compute_units));
+}
+
+}  // namespace
+}  // namespace tilewright::gemm
