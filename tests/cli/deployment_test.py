@@ -13,7 +13,7 @@ from tests.support.environment import BUILD_FOLDER, require
 GEMM = "gemm:m=1,n=64,k=128,dtype=bf16"
 LIMITS = ("--step-tokens", 4, "--sequences", 2, "--context", 16)
 NO_COMPILERS = dict.fromkeys(["TILEWRIGHT_NVRTC", "TILEWRIGHT_HIPRTC", "TILEWRIGHT_CXX"], "/no/such/compiler")
-# Kernels load and launch there, but don't run. So every self-check fails, and a plan needs each rung's binaries in turn.
+# Kernels load and launch there, but never run. Every self-check fails, and a plan needs each rung's binaries in turn.
 STAND_INS = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins"}
 CARDS = {"sm_90a": "cuda:0", "gfx942": "hip:0"}
 

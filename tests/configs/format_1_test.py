@@ -12,9 +12,7 @@ LATER_KERNEL = "gemm_from_a_later_version"
 
 
 def entries_in(folder):
-    return {
-        path.relative_to(folder): json.loads(path.read_text()) for path in sorted(folder.glob("*/*.json"), key=str)
-    }
+    return {path.relative_to(folder): json.loads(path.read_text()) for path in sorted(folder.glob("*/*.json"), key=str)}
 
 
 def test_every_entry_is_read_with_its_values(tilewright):
