@@ -13,11 +13,11 @@ namespace {
 tw::View dense_view(void* data, int64_t columns) { return {data, {columns, 1}}; }
 
 template <class Element>
-void copy_transposed(const char* from, int64_t stored_columns, int64_t rows, int64_t columns, char* to) {
+void copy_transposed(std::string_view from, int64_t stored_columns, int64_t rows, int64_t columns, char* to) {
   for (int64_t column = 0; column < columns; ++column) {
     for (int64_t row = 0; row < rows; ++row) {
       std::memcpy(to + (row * columns + column) * sizeof(Element),
-                  from + (column * stored_columns + row) * sizeof(Element), sizeof(Element));
+                  &from[(column * stored_columns + row) * sizeof(Element)], sizeof(Element));
     }
   }
 }
@@ -59,7 +59,7 @@ std::string WeightReader::gather(const WeightSource& part) const {
     const auto copy = element == 1   ? copy_transposed<uint8_t>
                       : element == 2 ? copy_transposed<uint16_t>
                                      : copy_transposed<uint32_t>;
-    copy(from.data(), stride, part.rows.count, part.columns.count, values.data());
+    copy(from, stride, part.rows.count, part.columns.count, values.data());
   } else {
     for (int64_t row = 0; row < part.rows.count; ++row) {
       std::memcpy(&values[row * row_bytes], &from[row * stride * element], row_bytes);
