@@ -14,6 +14,23 @@ constexpr int kFullAlignment = 16;
 
 std::byte nan_byte(DType type) { return type == DType::e4m3fnuz ? std::byte{0x80} : std::byte{0xff}; }
 
+using Fp8Values = std::array<double, 256>;
+
+// By their codes. The reference spends most of its time reading weights.
+const Fp8Values& fp8_values(DType type) {
+  const auto list = [](DType listed) {
+    Fp8Values values{};
+    for (size_t i = 0; i < values.size(); ++i) {
+      const auto code = static_cast<uint8_t>(i);
+      values[i] = load_value(listed, &code);
+    }
+    return values;
+  };
+  static const Fp8Values kFn = list(DType::e4m3fn);
+  static const Fp8Values kFnuz = list(DType::e4m3fnuz);
+  return type == DType::e4m3fn ? kFn : kFnuz;
+}
+
 int dense_dim_of(const Tensor& tensor) {
   int dim = tensor.rank - 1;
   while (dim > 0 && tensor.strides[dim] != 1) --dim;
@@ -98,7 +115,12 @@ std::vector<double> HostTensor::row(int64_t i0, int64_t i1, int64_t i2) const {
   const std::byte* first = storage_.data() + offset_of(i0, i1, i2, 0);
   const int64_t step = layout_.strides[last] * size_of(dtype());
   std::vector<double> values(layout_.shape[last]);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = load_value(dtype(), first + i * step);
+  if (is_fp8(dtype())) {
+    const Fp8Values& table = fp8_values(dtype());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = table[static_cast<uint8_t>(first[i * step])];
+  } else {
+    for (size_t i = 0; i < values.size(); ++i) values[i] = load_value(dtype(), first + i * step);
+  }
   return values;
 }
 
@@ -110,7 +132,19 @@ void HostTensor::fill(const std::function<double()>& next_value) {
 }
 
 void HostTensor::fill_normal(Random& random, double deviation) {
-  fill([&] { return deviation * random.normal(); });
+  constexpr int64_t kPoolValues = 1 << 20;
+  constexpr int64_t kPieceValues = 4096;
+  if (layout_.elements() <= 4 * kPoolValues) return fill([&] { return deviation * random.normal(); });
+  // Drawing each of a model's weights would take seconds. Pieces from random places in a pool are as unlike.
+  const int element = size_of(dtype());
+  std::vector<std::byte> pool((kPoolValues + kPieceValues) * element);
+  for (size_t at = 0; at < pool.size(); at += element) store_value(dtype(), &pool[at], deviation * random.normal());
+  for_each_run(view_in(storage_.data()), [&](std::byte* run, int64_t length) {
+    for (int64_t done = 0; done < length; done += kPieceValues) {
+      std::memcpy(run + done * element, &pool[random.below(kPoolValues) * element],
+                  std::min(kPieceValues, length - done) * element);
+    }
+  });
 }
 
 Tensor HostTensor::view_in(std::byte* copy) const {

@@ -1,5 +1,6 @@
 #include "ops/gemm/reference.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -9,7 +10,10 @@ namespace {
 Row scaled_row(Row row, const HostTensor& scales, int64_t expert, int64_t scale_row, int block) {
   if (!scales.present()) return row;
   const Row factors = read_row(scales, expert, scale_row);
-  for (size_t i = 0; i < row.size(); ++i) row[i] *= factors[i / block];
+  for (size_t first = 0; first < row.size(); first += block) {
+    const double factor = factors[first / block];
+    for (size_t i = first; i < std::min(first + block, row.size()); ++i) row[i] *= factor;
+  }
   return row;
 }
 
