@@ -84,6 +84,13 @@ std::string read_text_file(const fs::path& path) {
   return text;
 }
 
+bool is_writable_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::path nearest = fs::absolute(folder, error);
+  while (nearest.has_relative_path() && !fs::exists(nearest, error)) nearest = nearest.parent_path();
+  return fs::is_directory(nearest, error) && access(nearest.c_str(), W_OK) == 0;
+}
+
 void write_file_atomically(const fs::path& path, std::string_view contents) {
   std::error_code error;
   if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);

@@ -20,6 +20,7 @@ class Ladder {
 
   Candidate tuned(const TunedMatch& match) const {
     Candidate result = candidate(match.rung, match.entry.config);
+    result.entry = match.entry;
     const bool verified = result.config == match.entry.config && result.kernel != nullptr &&
                           result.kernel->revision() == match.entry.revision;
     if (result.passed_over.empty() && result.kernel->tier() == Tier::hopper && !verified) {

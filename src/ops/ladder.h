@@ -25,10 +25,11 @@ struct PlanOptions {
 
 struct Candidate {
   Rung rung = Rung::cost_model;
-  Config config;                   // complete, if there is a kernel
-  const Kernel* kernel = nullptr;  // null if the rung has nothing to offer
-  std::string passed_over;         // why it isn't or wasn't used; empty while it is still in the running
-  bool failed = false;             // it should have worked, which deserves a warning
+  Config config;                    // complete, if there is a kernel
+  const Kernel* kernel = nullptr;   // null if the rung has nothing to offer
+  std::string passed_over;          // why it isn't or wasn't used; empty while it is still in the running
+  bool failed = false;              // it should have worked, which deserves a warning
+  std::optional<TunedEntry> entry;  // that a tuned rung found
 };
 
 struct Bucket {

@@ -57,8 +57,12 @@ double Roofline::flops_per_second(DType multiplied) {
 }
 
 Roofline::Bound Roofline::bound(const Work& work) {
-  const double memory_seconds = work.bytes / bytes_per_second();
-  const double compute_seconds = work.flops == 0 ? 0 : work.flops / flops_per_second(work.multiplied);
+  return Rates{bytes_per_second(), work.flops == 0 ? 0 : flops_per_second(work.multiplied)}.bound(work);
+}
+
+Roofline::Bound Roofline::Rates::bound(const Work& work) const {
+  const double memory_seconds = work.bytes / bytes_per_second;
+  const double compute_seconds = work.flops == 0 ? 0 : work.flops / flops_per_second;
   return {std::max(memory_seconds, compute_seconds) * kMicrosecondsPerSecond, memory_seconds >= compute_seconds};
 }
 

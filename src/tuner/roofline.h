@@ -22,6 +22,12 @@ class Roofline {
     double time_us = 0;
     bool by_memory = true;
   };
+  struct Rates {
+    double bytes_per_second = 0;
+    double flops_per_second = 0;
+
+    Bound bound(const Work& work) const;
+  };
   // The least time that the work could take.
   Bound bound(const Work& work);
 

@@ -1,6 +1,7 @@
 #include "tuner/schedule.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -25,12 +26,12 @@ Task task_for(const Demand& demand, const DeviceInfo& device) {
   const Work work = op_of(problem).work(problem, device.target);
   // Only the order of magnitude matters, which is not worth seconds of the budget to measure.
   const double flops_per_byte = device.platform == Platform::cpu ? 8 : 128;
-  // Verification converts every input several times, and multiplies a sample of rows (see is_scrutinised).
-  constexpr double kReferenceFlopsPerByte = 30;
-  constexpr double kMostReferenceFlops = 1e9;
   const double time = std::max(work.bytes, work.flops / flops_per_byte);
-  return {problem, demand.uses * time / first_size(problem, device.target),
-          kReferenceFlopsPerByte * work.bytes + std::min(work.flops, kMostReferenceFlops)};
+  const int64_t rows = first_size(problem, device.target);
+  // Verification reads every input several times, and multiplies a sample of rows (see is_scrutinised).
+  constexpr double kReferenceFlopsPerByte = 15;
+  const double reference_flops = std::min(work.flops, std::max(1e9, 8 * work.flops / rows));
+  return {problem, demand.uses * time / rows, kReferenceFlopsPerByte * work.bytes + reference_flops};
 }
 
 }  // namespace
@@ -60,38 +61,72 @@ std::vector<Task> list_tasks(const std::vector<Demand>& demands, const DeviceInf
   return tasks;
 }
 
-// The rate of verifying starts as a guess that counts for a tenth of a second of experience.
-Schedule::Schedule(std::vector<Task> tasks, double budget_seconds, Clock clock)
-    : tasks_(std::move(tasks)),
+Schedule::Schedule(std::vector<Task> tasks, double budget_seconds, int devices, Clock clock)
+    : waiting_(std::make_move_iterator(tasks.begin()), std::make_move_iterator(tasks.end())),
       clock_(std::move(clock)),
-      end_(clock_() + budget_seconds),
-      verified_cost_(1e8),
-      verified_seconds_(0.1) {}
+      start_(clock_()),
+      end_(start_ + budget_seconds),
+      devices_(devices) {}
 
-double Schedule::seconds_left() const { return std::max(end_ - clock_(), 0.0); }
+double Schedule::budget_left() const { return std::max(end_ - clock_(), 0.0); }
 
 double Schedule::budget_ends() const { return end_ + (has_result_ ? 0 : kGraceSeconds); }
 
+bool Schedule::is_overdue() const { return has_result_ && clock_() > end_ + kGraceSeconds; }
+
+double Schedule::seconds_left() const {
+  if (finished_ == 0) return budget_left();
+  const double seconds_a_task = (last_finished_at_ - start_) / finished_;
+  const double expected_end = last_finished_at_ + seconds_a_task * (std::ssize(waiting_) + running_);
+  return std::clamp(expected_end - clock_(), 0.0, budget_left());
+}
+
+double Schedule::verify_seconds(const Task& task) const {
+  return task.reference_cost * verified_seconds_ / verified_cost_;
+}
+
+// Making the inputs takes less than half as long as verifying.
+double Schedule::fixed_seconds(const Task& task) const { return 1.5 * verify_seconds(task); }
+
+// A longer search gains less and less, so the parts follow the square roots of the weights.
+double Schedule::share_seconds(const Task& task) const {
+  double spare_seconds = devices_ * budget_left() - fixed_seconds(task);
+  double all_parts = std::sqrt(task.weight);
+  for (const Task& later : waiting_) {
+    spare_seconds -= fixed_seconds(later);
+    all_parts += std::sqrt(later.weight);
+  }
+  const double part = all_parts > 0 ? std::sqrt(task.weight) / all_parts : 1;
+  return std::min(fixed_seconds(task) + part * std::max(spare_seconds, 0.0), budget_left());
+}
+
 std::optional<Schedule::Turn> Schedule::next() {
-  while (next_ < tasks_.size()) {
-    const size_t index = next_++;
-    const Task& task = tasks_[index];
-    const double verify_seconds = task.reference_cost * verified_seconds_ / verified_cost_;
-    // Making the inputs takes about half as long as verifying.
-    if (clock_() + 1.5 * verify_seconds >= budget_ends()) continue;
-    double weight_left = 0;
-    for (size_t i = index; i < tasks_.size(); ++i) weight_left += tasks_[i].weight;
-    const double share = weight_left > 0 ? task.weight / weight_left : 1;
-    return Turn{task, {clock_, clock_() + share * seconds_left(), budget_ends(), verify_seconds}};
+  while (!waiting_.empty()) {
+    const Task task = std::move(waiting_.front());
+    waiting_.pop_front();
+    if (clock_() + fixed_seconds(task) >= budget_ends()) continue;
+    ++running_;
+    return Turn{task,
+                {clock_, clock_() + share_seconds(task), budget_ends(), verify_seconds(task)},
+                waiting_.empty() ? std::nullopt : std::optional(waiting_.front().problem)};
   }
   return std::nullopt;
 }
 
-void Schedule::finish(const SearchResult& result) {
+void Schedule::finish(const Turn& turn, const SearchResult& result) {
+  --running_;
+  ++finished_;
+  last_finished_at_ = clock_();
   has_result_ = has_result_ || result.config.has_value();
   if (result.verify_seconds == 0) return;
-  verified_cost_ += tasks_[next_ - 1].reference_cost;
+  verified_cost_ += turn.task.reference_cost;
   verified_seconds_ += result.verify_seconds;
+}
+
+void Schedule::give_back(const Turn& turn) {
+  --running_;
+  --devices_;
+  waiting_.push_front(turn.task);
 }
 
 }  // namespace tilewright::tuner

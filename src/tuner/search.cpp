@@ -1,42 +1,23 @@
 #include "tuner/search.h"
 
 #include <algorithm>
-#include <chrono>
-#include <set>
 
 #include "core/log.h"
+#include "tuner/contest.h"
+#include "tuner/cost_guide.h"
+#include "tuner/ranking.h"
 
 namespace tilewright::tuner {
 namespace {
 
-// A smaller gain doesn't outlast a change of machine or compiler.
-constexpr double kWorthwhileRatio = 0.98;
 // With fewer, recording the default would claim more than is known.
 constexpr int kUsefulCandidates = 8;
-// The search ends when this many of the best have no neighbour left to try. More than one gets it past a shallow dip.
-constexpr size_t kLeaders = 3;
 constexpr int kMostFinalists = 3;
 
-bool is_clear_win(const Estimate& ratio) { return ratio.median < kWorthwhileRatio && ratio.high < 1; }
-
-// Only a close contest takes many pairs. One pair settles nothing, since an interruption can spoil it.
-bool race_is_settled(const PairedTimes& times) {
-  constexpr int kPairsToWin = 6;
-  const int pairs = times.pairs();
-  const Estimate ratio = times.ratio();
-  if (pairs < kPairsToWin) return pairs > 1 && ratio.low > 1 + 0.4 / (pairs * pairs);
-  constexpr double kWideMargin = 0.95;
-  return pairs == kFewestSamples || ratio.high < kWideMargin || ratio.median >= kWorthwhileRatio;
-}
-
-// The default, the seeds and the other kernels' defaults, each once.
-std::vector<Config> starting_points(const SearchSpace& space, const Config& default_config, std::vector<Config> seeds) {
-  for (Config& config : space.defaults()) seeds.push_back(std::move(config));
-  std::vector<Config> configs{default_config};
-  for (const Config& seed : seeds) {
-    if (space.contains(seed) && std::ranges::find(configs, seed) == configs.end()) configs.push_back(seed);
+void add_new(const std::vector<Config>& more, std::vector<Config>& configs) {
+  for (const Config& config : more) {
+    if (std::ranges::find(configs, config) == configs.end()) configs.push_back(config);
   }
-  return configs;
 }
 
 bool passes_verification(Trials& trials, const Config& config, const Clock& clock, SearchResult& result) {
@@ -58,133 +39,147 @@ bool passes_verification(Trials& trials, const Config& config, const Clock& cloc
 
 class Search {
  public:
-  Search(const SearchSpace& space, Trials& trials, const Config& default_config, const Allowance& allowance)
-      : space_(space), trials_(trials), default_(default_config), allowance_(allowance) {}
+  Search(const SearchSpace& space, Trials& trials, const Config& default_config, const Starts& starts,
+         const Allowance& allowance)
+      : trials_(trials),
+        starts_(starts),
+        allowance_(allowance),
+        ranking_(space, default_config, starts.all()),
+        against_default_(trials, default_config, allowance.clock) {}
 
-  SearchResult run(const std::vector<Config>& seeds) {
-    trials_.sample_us(default_);  // compiles and warms up
-    if (!fits(allowance_.budget_ends)) return finished();
-    const double start = allowance_.clock();
-    default_times_.push_back(trials_.sample_us(default_));
-    pair_seconds_ = 2 * (allowance_.clock() - start);
-    tried_.insert(default_.text());
-    ranking_.push_back({default_, 1, space_.neighbours(default_)});
-
-    const std::vector<Config> first = starting_points(space_, default_, seeds);
-    for (size_t i = 1; i < first.size(); ++i) {
-      // One of these is the entry that the result would replace, so none may be left out.
-      if (!fits(allowance_.budget_ends)) return finished();
-      race(first[i]);
+  SearchResult run() {
+    trials_.prefetch(ranking_.untried());
+    trials_.sample_us(default_config());  // warms up
+    if (fits(allowance_.budget_ends)) {
+      const double start = allowance_.clock();
+      against_default_.sample_holder();
+      pair_seconds_ = 2 * (allowance_.clock() - start);
+      if (try_certain_starts()) choose(explore());
     }
-    std::optional<Config> next = next_candidate();
-    for (; next && has_time_to_explore(); next = next_candidate()) race(*next);
-    choose(!next || std::ssize(tried_) >= kUsefulCandidates);
-    return finished();
+    result_.candidates = ranking_.tried();
+    return std::move(result_);
   }
 
  private:
-  struct Ranked {
-    Config config;
-    double ratio;  // of its time to the default's
-    std::vector<Config> neighbours;
-  };
-
+  const Config& default_config() const { return against_default_.holder(); }
   double confirmation_seconds() const { return kFewestSamples * pair_seconds_ + allowance_.verify_seconds; }
   // Whether one more candidate, and then the confirmation of a winner, would be done by `end`.
   bool fits(double end) const { return allowance_.clock() + race_seconds_ + confirmation_seconds() <= end; }
 
-  bool has_time_to_explore() const {
-    return fits(allowance_.budget_ends) && (std::ssize(tried_) < kUsefulCandidates || fits(allowance_.share_ends));
+  // One of them may be the entry that the result would replace, so there is no result without all of them.
+  bool try_certain_starts() {
+    return std::ranges::all_of(starts_.certain, [&](const Config& config) {
+      if (config == default_config()) return true;
+      if (!fits(allowance_.budget_ends)) return false;
+      race(config);
+      return true;
+    });
   }
 
-  std::optional<Config> next_candidate() const {
-    for (size_t place = 0; place < std::min(kLeaders, ranking_.size()); ++place) {
-      for (const Config& config : ranking_[place].neighbours) {
-        if (!tried_.contains(config.text())) return config;
-      }
+  // Returns whether it has seen enough to say that the default is as good as any.
+  bool explore() {
+    for (std::vector<Config> untried = ranking_.untried(); !untried.empty(); untried = ranking_.untried()) {
+      const bool seen_enough = ranking_.tried() >= kUsefulCandidates;
+      if (!fits(allowance_.budget_ends) || (seen_enough && !fits(allowance_.share_ends))) return seen_enough;
+      trials_.prefetch(untried);
+      const auto ready = std::ranges::find_if(untried, [&](const Config& config) { return trials_.is_ready(config); });
+      race(ready != untried.end() ? *ready : untried.front());
     }
-    return std::nullopt;
+    return true;
   }
 
-  // Pairs a candidate with a config that is known to run, until `settled`. Nothing if the candidate fails.
-  template <class Settled>
-  std::optional<PairedTimes> compare(const Config& candidate, const Config& baseline, const Settled& settled) {
-    bool candidate_ran_last = false;
-    const auto sampler = [&](const Config& config) {
-      return [&, is_candidate = &config == &candidate] {
-        candidate_ran_last = is_candidate;
-        const double time_us = trials_.sample_us(config);
-        if (config == default_) default_times_.push_back(time_us);
-        return time_us;
-      };
-    };
-    PairedTimes times(sampler(candidate), sampler(baseline));
+  void reject(const Config& config, const Error& error) {
+    result_.rejected.push_back({config, error.what()});
+    ranking_.remove(config);
+  }
+
+  // A challenger that damages memory may bring the holder down, so it takes the blame unless the holder fails alone
+  // too.
+  void assign_blame(const Config& challenger, const Error& error, Contest& contest) {
     try {
-      do {
-        times.add_pair();
-      } while (!settled(times));
-    } catch (const Error& error) {
-      if (!candidate_ran_last) throw;
-      result_.rejected.push_back({candidate, error.what()});
-      return std::nullopt;
+      contest.sample_holder();
+    } catch (const Error& holders_error) {
+      if (contest.holder() == default_config()) throw;
+      return reject(contest.holder(), holders_error);
     }
-    return times;
+    reject(challenger, error);
+  }
+
+  Contest& against(const Config& leader) {
+    if (leader == default_config()) return against_default_;
+    if (!against_leader_ || against_leader_->holder() != leader) {
+      against_leader_.emplace(trials_, leader, allowance_.clock);
+    }
+    return *against_leader_;
   }
 
   void race(const Config& candidate) {
     const double start = allowance_.clock();
-    tried_.insert(candidate.text());
-    const Ranked& leader = ranking_.front();
-    const auto times = compare(candidate, leader.config, race_is_settled);
-    race_seconds_ = allowance_.clock() - start;
-    if (!times) return;
-    // If luck could take the lead, the search would wander for ever among parameters that make no difference.
-    const Estimate to_leader = times->ratio();
-    const double ratio = leader.ratio * (is_clear_win(to_leader) ? to_leader.median : std::max(to_leader.median, 1.0));
-    log_at(LogLevel::debug, "{} takes {:.3f} of the default's time", candidate.text(), ratio);
-    ranking_.insert(std::ranges::upper_bound(ranking_, ratio, {}, &Ranked::ratio),
-                    {candidate, ratio, space_.neighbours(candidate)});
+    const Ranking::Place leader = ranking_.places().front();
+    Contest& contest = against(leader.config);
+    try {
+      const double ratio = leader.ratio * contest.challenge(candidate);
+      log_at(LogLevel::debug, "{} takes {:.3f} of the default's time", candidate.text(), ratio);
+      ranking_.add(candidate, ratio);
+      race_seconds_ = allowance_.clock() - start;
+    } catch (const Error& error) {
+      assign_blame(candidate, error, contest);
+    }
+  }
+
+  std::optional<Contest::Margin> confirm(const Config& finalist) {
+    try {
+      return against_default_.confirm(finalist);
+    } catch (const Error& error) {
+      assign_blame(finalist, error, against_default_);
+      return std::nullopt;
+    }
   }
 
   // The best of many noisy scores flatters its config, so a finalist is measured afresh.
-  void choose(bool explored_enough) {
+  void choose(bool seen_enough) {
+    trials_.prefetch({});
+    const std::vector<Ranking::Place> places = ranking_.places();
     int finalists = 0;
-    for (const Ranked& ranked : ranking_) {
-      if (ranked.ratio > kWorthwhileRatio || finalists == kMostFinalists) break;
+    for (const Ranking::Place& place : places) {
+      if (place.ratio > kWorthwhileRatio || finalists == kMostFinalists) break;
       // The first one's time was set aside, and a search that stops here has been for nothing.
-      const bool first = &ranked == &ranking_.front();
-      if (!first && allowance_.clock() + confirmation_seconds() > allowance_.budget_ends) return;
-      const auto times =
-          compare(ranked.config, default_, [](const PairedTimes& so_far) { return so_far.pairs() == kFewestSamples; });
-      if (!times) continue;
-      const Estimate ratio = times->ratio();
-      if (!is_clear_win(ratio)) {
-        ++finalists;
-      } else if (passes_verification(trials_, ranked.config, allowance_.clock, result_)) {
-        return conclude(ranked.config, ratio.median, times->baseline_us());
-      }
+      if (&place != &places.front() && allowance_.clock() + confirmation_seconds() > allowance_.budget_ends) return;
+      const auto margin = confirm(place.config);
+      if (margin && !margin->is_clear_win) ++finalists;
+      if (margin && margin->is_clear_win && conclude(place.config, margin->ratio, margin->holder_us)) return;
     }
-    if (explored_enough) conclude(default_, 1, estimate(default_times_).median);
+    if (seen_enough && !conclude(default_config(), 1, against_default_.holder_us(kFewestSamples))) {
+      replace_wrong_default(places);
+    }
   }
 
-  void conclude(const Config& config, double ratio, double default_us) {
+  // Any config that is right is then worth storing, however slow.
+  void replace_wrong_default(const std::vector<Ranking::Place>& places) {
+    const std::string reason = result_.rejected.back().reason;
+    for (const Ranking::Place& place : places) {
+      if (allowance_.clock() + allowance_.verify_seconds > allowance_.budget_ends) break;
+      if (std::ranges::find(result_.rejected, place.config, &Rejection::config) != result_.rejected.end()) continue;
+      if (conclude(place.config, place.ratio, against_default_.holder_us(kFewestSamples))) return;
+    }
+    fail(ErrorKind::device, "no config was found to be right, not even the default, {}: {}", default_config().text(),
+         reason);
+  }
+
+  bool conclude(const Config& config, double ratio, double default_us) {
+    if (!passes_verification(trials_, config, allowance_.clock, result_)) return false;
     result_.config = config;
     result_.time_us = ratio * default_us;
     result_.default_us = default_us;
+    return true;
   }
 
-  SearchResult finished() {
-    result_.candidates = static_cast<int>(tried_.size());
-    return std::move(result_);
-  }
-
-  const SearchSpace& space_;
   Trials& trials_;
-  const Config& default_;
+  const Starts& starts_;
   const Allowance& allowance_;
-  std::vector<Ranked> ranking_;  // fastest first
-  std::set<std::string> tried_;
-  std::vector<double> default_times_;
+  Ranking ranking_;
+  Contest against_default_;
+  std::optional<Contest> against_leader_;
   double pair_seconds_ = 0;
   double race_seconds_ = 0;  // of the last race, compiling included
   SearchResult result_;
@@ -192,24 +187,39 @@ class Search {
 
 }  // namespace
 
-double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+Starts::Starts(const SearchSpace& space, const std::vector<Config>& seeds) : suggested(shortlist(space)) {
+  add_new(seeds, certain);
+  std::erase_if(certain, [&](const Config& seed) { return !space.contains(seed); });
+  add_new(space.defaults(), certain);
 }
 
-SearchResult search(const SearchSpace& space, Trials& trials, const Config& default_config,
-                    const std::vector<Config>& seeds, const Allowance& allowance) {
-  return Search(space, trials, default_config, allowance).run(seeds);
+std::vector<Config> Starts::all() const {
+  std::vector<Config> configs = certain;
+  add_new(suggested, configs);
+  return configs;
+}
+
+void Starts::remove(const Config& config) {
+  std::erase(certain, config);
+  std::erase(suggested, config);
+}
+
+SearchResult search(const SearchSpace& space, Trials& trials, const Config& default_config, const Starts& starts,
+                    const Allowance& allowance) {
+  return Search(space, trials, default_config, starts, allowance).run();
 }
 
 SearchResult verify_candidates(const SearchSpace& space, Trials& trials, const Config& default_config,
-                               const std::vector<Config>& seeds, const Allowance& allowance) {
-  std::vector<Config> all = seeds;
-  for (Config& config : space.neighbours(default_config)) all.push_back(std::move(config));
+                               const Starts& starts, const Allowance& allowance) {
+  std::vector<Config> configs{default_config};
+  add_new(starts.all(), configs);
+  for (const Config& config : space.defaults()) add_new(promising_neighbours(space, config), configs);
   SearchResult result{.config = default_config};
-  for (const Config& config : starting_points(space, default_config, std::move(all))) {
-    if (result.candidates > 0 && allowance.clock() + result.verify_seconds > allowance.share_ends) break;
+  for (size_t i = 0; i < configs.size(); ++i) {
+    if (i > 0 && allowance.clock() + result.verify_seconds > allowance.share_ends) break;
+    if (allowance.clock() < allowance.share_ends) trials.prefetch(std::span(configs).subspan(i));
     ++result.candidates;
-    passes_verification(trials, config, allowance.clock, result);
+    passes_verification(trials, configs[i], allowance.clock, result);
   }
   return result;
 }

@@ -1,18 +1,14 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "tuner/clock.h"
 #include "tuner/search_space.h"
 #include "tuner/trials.h"
 
 namespace tilewright::tuner {
-
-// Seconds since any fixed moment.
-using Clock = std::function<double()>;
-double steady_seconds();
 
 // Times are on the clock.
 struct Allowance {
@@ -37,13 +33,26 @@ struct SearchResult {
   double verify_seconds = 0;        // what the last successful Trials::verify took, or zero
 };
 
-// Climbs from the default and from `seeds` to the fastest config that it can find. That one is the result if it beats
-// the default beyond noise and passes verification; otherwise the default is. Throws if the default fails to run.
-SearchResult search(const SearchSpace& space, Trials& trials, const Config& default_config,
-                    const std::vector<Config>& seeds, const Allowance& allowance);
+// Valid configs to start a search from.
+struct Starts {
+  // Without the invalid ones among `seeds`, which are the winners of nearby problems.
+  Starts(const SearchSpace& space, const std::vector<Config>& seeds);
+
+  std::vector<Config> certain;    // the seeds and each kernel's default
+  std::vector<Config> suggested;  // by the cost models
+
+  std::vector<Config> all() const;
+  void remove(const Config& config);
+};
+
+// Climbs from the default and from `starts` to the fastest config that it can find. That one is the result if it beats
+// the default beyond noise; otherwise the default is. The result has passed verification. Throws if the default fails
+// to run, or if nothing passes.
+SearchResult search(const SearchSpace& space, Trials& trials, const Config& default_config, const Starts& starts,
+                    const Allowance& allowance);
 
 // For a device that gives no timings: verifies the configs that `search` would try first, the default among them.
 SearchResult verify_candidates(const SearchSpace& space, Trials& trials, const Config& default_config,
-                               const std::vector<Config>& seeds, const Allowance& allowance);
+                               const Starts& starts, const Allowance& allowance);
 
 }  // namespace tilewright::tuner

@@ -1,6 +1,7 @@
 #include "tuner/search_space.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/ladder.h"
 
@@ -29,8 +30,7 @@ int64_t longest_list(const Kernel& kernel) {
 SearchSpace::SearchSpace(std::span<const Kernel* const> kernels, const Problem& problem, const DeviceInfo& device)
     : problem_(problem), device_(device) {
   for (const Kernel* kernel : kernels) {
-    // An untried hopper config may hang, and candidates run in the tuner's own process.
-    if (device.target.supports(kernel->tier()) && kernel->tier() != Tier::hopper) kernels_.push_back(kernel);
+    if (device.target.supports(kernel->tier())) kernels_.push_back(kernel);
   }
 }
 
@@ -68,10 +68,10 @@ std::optional<Config> SearchSpace::repaired(const Config& config, std::string_vi
   return std::nullopt;
 }
 
-std::vector<Config> SearchSpace::neighbours(const Config& config) const {
+std::vector<Config> SearchSpace::neighbours(const Config& config, int64_t reach) const {
   const Kernel* kernel = kernel_of(config);
   std::vector<Config> configs;
-  for (int64_t step = 1; kernel != nullptr && step < longest_list(*kernel); ++step) {
+  for (int64_t step = 1; kernel != nullptr && step < longest_list(*kernel) && step <= reach; ++step) {
     for (const ParameterSpec& spec : kernel->parameters()) {
       for (const Config& other : moved(config, spec, step)) {
         const std::optional<Config> valid = repaired(other, spec.name);
@@ -80,6 +80,31 @@ std::vector<Config> SearchSpace::neighbours(const Config& config) const {
     }
   }
   return configs;
+}
+
+std::vector<Config> SearchSpace::spread(const Kernel& kernel, int64_t most) const {
+  int64_t combinations = 1;
+  for (const ParameterSpec& spec : kernel.parameters()) combinations *= std::ssize(spec.values);
+  // A stride that shares no factor with the count visits each combination once, and the golden ratio spaces them
+  // evenly.
+  constexpr double kGoldenRatio = 0.6180339887;
+  auto stride = static_cast<int64_t>(combinations * kGoldenRatio);
+  while (std::gcd(stride, combinations) != 1) ++stride;
+  std::vector<Config> configs;
+  for (int64_t i = 0; i < std::min(most, combinations); ++i) {
+    Config config{std::string(kernel.name())};
+    int64_t digits = i * stride % combinations;
+    for (const ParameterSpec& spec : kernel.parameters()) {
+      config.params.emplace(spec.name, spec.values[digits % std::ssize(spec.values)]);
+      digits /= std::ssize(spec.values);
+    }
+    if (contains(config)) configs.push_back(std::move(config));
+  }
+  return configs;
+}
+
+std::optional<double> SearchSpace::estimated_cost(const Config& config) const {
+  return kernel_of(config)->estimated_cost(problem_, config.params, device_);
 }
 
 }  // namespace tilewright::tuner

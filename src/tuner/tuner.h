@@ -1,37 +1,61 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <list>
+#include <string>
 #include <vector>
 
-#include "ops/runtime.h"
-#include "tuner/schedule.h"
-#include "tuner/search.h"
-#include "tuner/workload.h"
+#include "core/subprocess.h"
+#include "tuner/bucket_tuner.h"
 
 namespace tilewright::tuner {
 
-// Tunes one bucket at a time, and stores each result as soon as it has it. On `emu` it only verifies.
+struct TuneOptions {
+  double budget_seconds = 600;
+  bool retune = false;  // also the buckets that have an entry
+  std::filesystem::path config_folder = default_config_folder();
+};
+
+// Hears of a run, on the thread that called Tuner::run.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void on_outcome(const Outcome& outcome) = 0;
+  // Several times a second, and before each outcome.
+  virtual void on_tick(double seconds_left) = 0;
+};
+
+// Tunes buckets on several devices at once, and stores each result as soon as it has it.
 class Tuner {
  public:
-  explicit Tuner(Runtime& runtime) : runtime_(runtime), workload_(runtime.device()) {}
+  // Devices with one key store to the same files, so they share their tasks.
+  struct Team {
+    std::vector<RemoteDevice*> devices;
+    std::vector<Task> tasks;
 
-  bool measures() const { return runtime_.info().platform != Platform::emu; }
-
-  // Heaviest first, and those that already have an entry last, so that a second run goes on where the first ran out.
-  // Throws if a result could not be stored, before any time is spent on it.
-  std::vector<Task> order(std::vector<Task> tasks) const;
-
-  struct Outcome {
-    SearchResult result;
-    std::filesystem::path file;  // empty if nothing was stored
+    const DeviceInfo& info() const { return devices.front()->info(); }
   };
-  Outcome tune(const Problem& problem, const Allowance& allowance);
+
+  // Opens each device, in a worker. Only `emu` counts twice if it is named twice.
+  Tuner(const std::vector<std::string>& device_names, WorkerOptions workers);
+
+  // The caller gives each its tasks.
+  std::vector<Team>& teams() { return teams_; }
+
+  // Returns early if WorkerOptions::should_stop says so. Throws, before any time is spent, if a result could not be
+  // stored.
+  void run(const TuneOptions& options, Observer& observer);
 
  private:
-  std::vector<Candidate> tuned_candidates(const Problem& problem) const;
+  void join_team(RemoteDevice& device);
+  void require_writable(const TuneOptions& options) const;
 
-  Runtime& runtime_;
-  Workload workload_;
+  std::atomic<bool> cut_short_ = false;
+  std::optional<ScratchFolder> spare_cache_;
+  WorkerOptions workers_;
+  std::list<RemoteDevice> devices_;
+  std::vector<Team> teams_;
 };
 
 }  // namespace tilewright::tuner

@@ -78,14 +78,26 @@ double Workload::time_launches(const Plan& plan, int launches) {
   return std::max(total_us / launches, kNanosecond);
 }
 
-Sampler Workload::sampler(const Plan& plan) {
+Sampler Workload::cold_sampler(const Plan& plan) {
   reserve(workspace_, plan.workspace_bytes());
-  // The first launch pays for cold code and sleeping threads, which matters only if launches are short.
+  // The fastest launch so far sizes the batch, since the first pays for cold code and sleeping threads.
+  return [this, &plan, fastest_us = 0.0]() mutable {
+    if (fastest_us == 0) {
+      fastest_us = time_launches(plan, 1);
+      if (fastest_us >= kShortestSampleUs) return fastest_us;
+    }
+    const double launches = std::min(std::ceil(kShortestSampleUs / fastest_us), kMostLaunchesPerSample);
+    const double time_us = time_launches(plan, static_cast<int>(launches));
+    fastest_us = std::min(fastest_us, time_us);
+    return time_us;
+  };
+}
+
+Sampler Workload::sampler(const Plan& plan) {
+  Sampler sample = cold_sampler(plan);
   constexpr double kLongLaunchUs = 20e3;
-  double launch_us = time_launches(plan, 1);
-  if (launch_us < kLongLaunchUs) launch_us = std::min(launch_us, time_launches(plan, 1));
-  const int launches = static_cast<int>(std::min(std::ceil(kShortestSampleUs / launch_us), kMostLaunchesPerSample));
-  return [this, &plan, launches] { return time_launches(plan, launches); };
+  if (sample() < kLongLaunchUs) sample();
+  return sample;
 }
 
 Estimate time_plan(Workload& workload, const Plan& plan) {

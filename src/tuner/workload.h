@@ -19,6 +19,8 @@ class Workload {
   void load(const Problem& problem, const TestCase& inputs);
   // Warms the plan up. The result gives the time of one launch, and is good while the plan and this load last.
   Sampler sampler(const Plan& plan);
+  // As `sampler`, but spends nothing on warming up, so the first samples may be too high.
+  Sampler cold_sampler(const Plan& plan);
 
   size_t copies() const { return calls_.size(); }
 

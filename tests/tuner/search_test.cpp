@@ -5,10 +5,10 @@
 #include <cmath>
 #include <set>
 
-#include "ops/ladder.h"
+#include "ops/checking/test_case.h"
 #include "ops/registry.h"
 #include "tests/support/environment.h"
-#include "tuner/schedule.h"
+#include "tuner/statistics.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -21,20 +21,26 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 
 // A kernel that is never run, with 8 x 8 x 6 configs, of which those that need too much memory are invalid.
-class PaperKernel final : public Kernel {
- public:
-  PaperKernel()
-      : Kernel({"paper",
-                Tier::simd,
-                1,
-                {{"rows", {1, 2, 4, 8, 16, 32, 64, 128}},
-                 {"columns", {1, 2, 4, 8, 16, 32, 64, 128}},
-                 {"stages", {1, 2, 3, 4, 5, 6}}}}) {}
+struct PaperKernel final : Kernel {
+  explicit PaperKernel(std::string_view name = "paper", std::vector<ParameterSpec> more = {})
+      : Kernel({name, Tier::simd, 1, with_tiles(std::move(more))}) {}
+
+  static std::vector<ParameterSpec> with_tiles(std::vector<ParameterSpec> more) {
+    const std::vector<int64_t> sizes{1, 2, 4, 8, 16, 32, 64, 128};
+    more.insert(more.begin(), {{"rows", sizes}, {"columns", sizes}, {"stages", {1, 2, 3, 4, 5, 6}}});
+    return more;
+  }
 
   Params default_params(const Problem&, const DeviceInfo&) const override {
-    return {{"rows", 2}, {"columns", 2}, {"stages", 1}};
+    Params params{{"rows", 2}, {"columns", 2}};
+    for (const ParameterSpec& spec : parameters()) params.emplace(spec.name, spec.values.front());
+    return params;
+  }
+  std::optional<double> estimated_cost(const Problem&, const Params& params, const DeviceInfo&) const override {
+    return cost_model ? std::optional(cost_model({std::string(name()), params})) : std::nullopt;
   }
   std::optional<std::string> why_unfit(const Problem&, const Params& params, const DeviceInfo&) const override {
+    ++validity_checks;
     if (params.at("rows") * params.at("columns") * params.at("stages") > 8192) return "too large";
     return std::nullopt;
   }
@@ -44,6 +50,9 @@ class PaperKernel final : public Kernel {
   std::unique_ptr<Launcher> bind(const Problem&, const Params&, Device&, std::span<const Function>) const override {
     return nullptr;
   }
+
+  std::function<double(const Config&)> cost_model;
+  mutable int validity_checks = 0;
 };
 
 Config paper(int64_t rows, int64_t columns, int64_t stages) {
@@ -60,6 +69,7 @@ double bowl(const Config& config) {
 struct PaperTrials final : Trials {
   double sample_us(const Config& config) override {
     sampled.insert(config.text());
+    ++samples;
     now += 0.01;
     return time_us(config) * random.uniform(1 - noise, 1 + noise);
   }
@@ -74,6 +84,7 @@ struct PaperTrials final : Trials {
   double noise = 0.01;
   Random random{1};
   double now = 0;
+  int samples = 0;
   std::set<std::string> sampled;
   std::vector<std::string> verified;
 };
@@ -84,7 +95,7 @@ class Searching : public ::testing::Test {
     return {[this] { return trials.now; }, share, budget, 0.5};
   }
   SearchResult run(double share = 1000, double budget = 1000, const std::vector<Config>& seeds = {}) {
-    return search(space, trials, start, seeds, allowance(share, budget));
+    return search(space, trials, start, Starts(space, seeds), allowance(share, budget));
   }
 
   PaperKernel kernel;
@@ -162,8 +173,98 @@ TEST_F(Searching, NeverChoosesAFastConfigThatIsWrong) {
 }
 
 TEST_F(Searching, RecordsTheDefaultWhenEveryFasterConfigIsWrong) {
-  trials.is_wrong = [](const Config&) { return true; };
+  trials.is_wrong = [&](const Config& config) { return config != start; };
   EXPECT_EQ(run().config, start);
+  EXPECT_EQ(trials.verified.back(), start.text());
+}
+
+TEST_F(Searching, PrefersASlowerConfigToADefaultThatIsWrong) {
+  trials.time_us = [&](const Config& config) { return config == start ? 100 : 150; };
+  trials.is_wrong = [&](const Config& config) { return config == start; };
+  EXPECT_NE(run().config.value(), start);
+}
+
+TEST_F(Searching, FailsIfEveryConfigIsWrong) {
+  trials.is_wrong = [](const Config&) { return true; };
+  EXPECT_THAT(test::error_of([&] { run(); }), HasSubstr("not even the default"));
+}
+
+TEST_F(Searching, ALeaderThatStopsRunningIsLostAndNothingElse) {
+  int runs = 0;
+  trials.time_us = [&](const Config& config) {
+    if (config == paper(32, 16, 3) && ++runs > 10) fail(ErrorKind::device, "a rare race");
+    return bowl(config);
+  };
+  const SearchResult result = run();
+  EXPECT_THAT(result.rejected, ElementsAre(Field(&Rejection::config, paper(32, 16, 3))));
+  EXPECT_LT(result.time_us, 110);
+}
+
+TEST_F(Searching, ComesCloseToTheBestUnderNoiseWithAFifthOfAnExhaustiveSearchsSamples) {
+  trials.time_us = [&](const Config& config) { return bowl(config) * (trials.random.below(20) == 0 ? 3 : 1); };
+  constexpr int kRuns = 40;
+  // With the greater noise, a single step of 6% is at the edge of what can be seen.
+  for (const auto& [noise, least_close] : {std::pair{0.02, kRuns - 1}, {0.05, kRuns * 3 / 4}}) {
+    trials.noise = noise;
+    trials.samples = 0;
+    int close = 0;
+    for (int attempt = 0; attempt < kRuns; ++attempt) close += bowl(run(1e9, 1e9).config.value()) <= 105 ? 1 : 0;
+    EXPECT_GE(close, least_close);
+    constexpr int kSamplesEach = 6;
+    EXPECT_LT(trials.samples / kRuns, std::ssize(space.spread(kernel, 1000)) * kSamplesEach / 5);
+  }
+}
+
+TEST_F(Searching, TakesADetourWhereOnlyTwoChangesTogetherPay) {
+  trials.time_us = [&](const Config& config) {
+    return config == paper(4, 4, 1) ? 70 : config == start ? 100 : config == paper(4, 2, 1) ? 110 : 200;
+  };
+  EXPECT_EQ(run().config, paper(4, 4, 1));
+}
+
+TEST_F(Searching, ClimbsInAnotherKernelWhoseDefaultIsALittleSlower) {
+  const PaperKernel other("other");
+  const std::vector<const Kernel*> both{&kernel, &other};
+  const SearchSpace wider(both, problem, device);
+  trials.time_us = [](const Config& config) { return config.kernel == "paper" ? 150 : bowl(config); };
+  const SearchResult result = search(wider, trials, start, Starts(wider, {}), allowance(1000, 1000));
+  EXPECT_EQ(result.config, (Config{"other", paper(32, 16, 3).params}));
+}
+
+TEST_F(Searching, PassesOverWhatTheCostModelFindsHopelessAndGoesWhereItPoints) {
+  const Config island = paper(64, 16, 5);
+  const auto is_hopeless = [](const Config& config) { return config.params.at("columns") == 128; };
+  kernel.cost_model = [&](const Config& config) { return config == island ? 1 : is_hopeless(config) ? 9 : 2; };
+  trials.time_us = [&](const Config& config) { return config == island ? 50 : 100; };
+  EXPECT_EQ(run().config, island);
+  for (const std::string& text : trials.sampled) EXPECT_FALSE(is_hopeless(Config::parse(text))) << text;
+}
+
+TEST_F(Searching, LooksAtLittleOfAHugeSpaceAndCorrectsItsCostModel) {
+  const std::vector<int64_t> values{1, 2, 3, 4};
+  PaperKernel huge("huge", {{"a", values}, {"b", values}, {"c", values}, {"d", values}});
+  const std::vector<const Kernel*> alone{&huge};
+  const SearchSpace wide(alone, problem, device);
+  // The model knows nothing of `a`.
+  huge.cost_model = bowl;
+  trials.time_us = [](const Config& config) { return bowl(config) * (config.params.at("a") == 3 ? 0.8 : 1); };
+  const SearchResult result = search(wide, trials, wide.defaults().front(), Starts(wide, {}), allowance(1000, 1000));
+  EXPECT_NEAR(result.time_us, 80, 2);
+  EXPECT_LT(result.candidates, 120);
+  EXPECT_LT(huge.validity_checks, 8 * 8 * 6 * 256 / 10);
+}
+
+TEST_F(Searching, ASpreadOfEnoughCombinationsIsTheWholeSpace) {
+  std::set<std::string> expected;
+  for (int64_t rows = 1; rows <= 128; rows *= 2) {
+    for (int64_t columns = 1; columns <= 128; columns *= 2) {
+      for (int64_t stages = 1; stages <= 6 && rows * columns * stages <= 8192; ++stages) {
+        expected.insert(paper(rows, columns, stages).text());
+      }
+    }
+  }
+  for (const Config& config : space.spread(kernel, 1000)) EXPECT_EQ(expected.erase(config.text()), 1);
+  EXPECT_THAT(expected, IsEmpty());
 }
 
 TEST_F(Searching, ACandidateThatFailsToCompileIsLostAndNothingElse) {
@@ -202,7 +303,7 @@ TEST_F(Searching, HasNoResultIfTheBudgetIsTooShortToConfirmOne) {
 
 TEST_F(Searching, WithoutTimingsVerifiesCandidatesUntilItsShareEnds) {
   trials.is_wrong = [](const Config& config) { return config == paper(4, 2, 1); };
-  const SearchResult result = verify_candidates(space, trials, start, {}, allowance(2, 1000));
+  const SearchResult result = verify_candidates(space, trials, start, Starts(space, {}), allowance(2, 1000));
   EXPECT_EQ(result.candidates, 4);
   EXPECT_EQ(trials.verified.front(), start.text());
   EXPECT_THAT(result.rejected, ElementsAre(Field(&Rejection::config, paper(4, 2, 1))));
@@ -229,54 +330,6 @@ TEST(Statistics, EachOfAPairGoesFirstInTurn) {
   EXPECT_EQ(order, "sbbssb");
   EXPECT_EQ(times.ratio().median, 0.75);
   EXPECT_EQ(times.baseline_us(), 4);
-}
-
-TEST(Scheduling, ListsEachTunableBucketOnce) {
-  std::vector<Demand> problems;
-  for (const char* line : {"gemm:m=7,n=256,k=256", "gemm:m=8,n=256,k=256", "gemm:m=9,n=256,k=256",
-                           "gemm:m=0,n=256,k=256", "gemm:m=64,n=256,k=256,deterministic=1", "gemm:m=7,n=4096,k=256"}) {
-    problems.push_back({parse_problem(line)});
-  }
-  const std::vector<Task> tasks = list_tasks(problems, describe_gpu("sm_80"));
-  ASSERT_EQ(tasks.size(), 3);
-  EXPECT_EQ(tasks[0].problem.line(), "gemm:m=7,n=256,k=256");
-  EXPECT_EQ(tasks[1].problem.line(), "gemm:m=9,n=256,k=256");
-}
-
-TEST(Scheduling, WeighsABucketByTheTimeThatATokenSpendsInIt) {
-  const auto weight = [](const char* line, int64_t uses) {
-    return list_tasks({{parse_problem(line), uses}}, describe_gpu("sm_80")).at(0).weight;
-  };
-  const double layer = weight("gemm:m=1,n=4096,k=4096", 1);
-  EXPECT_NEAR(weight("gemm:m=1,n=4096,k=4096", 32) / layer, 32, 0.1);
-  EXPECT_NEAR(weight("gemm:m=1,n=8192,k=4096", 1) / layer, 2, 0.1);
-  EXPECT_NEAR(weight("gemm:m=4,n=4096,k=4096", 1) / layer, 0.25, 0.01);
-}
-
-TEST(Scheduling, SharesByWeightAndPassesOnWhatIsLeftOver) {
-  const Problem problem = parse_problem("gemm:m=1,n=1,k=1");
-  double now = 100;
-  Schedule schedule({{problem, 6}, {problem, 3}, {problem, 1}}, 50, [&] { return now; });
-  const Allowance first = schedule.next().value().allowance;
-  EXPECT_DOUBLE_EQ(first.share_ends, 130);
-  EXPECT_DOUBLE_EQ(first.budget_ends, 150 + kGraceSeconds);
-  now = 110;
-  schedule.finish({.config = Config{"any"}});
-  const Allowance second = schedule.next().value().allowance;
-  EXPECT_DOUBLE_EQ(second.share_ends, 140);
-  EXPECT_DOUBLE_EQ(second.budget_ends, 150);
-  now = 150;
-  EXPECT_FALSE(schedule.next());
-}
-
-TEST(Scheduling, PassesOverATaskThatCouldNotBeVerifiedInTime) {
-  const Problem problem = parse_problem("gemm:m=1,n=1,k=1");
-  double now = 0;
-  Schedule schedule({{problem, 3, 1e9}, {problem, 2, 2e9}, {problem, 1, 1e8}}, 20, [&] { return now; });
-  schedule.next();
-  now = 10;
-  schedule.finish({.config = Config{"any"}, .verify_seconds = 8});
-  EXPECT_EQ(schedule.next().value().task.weight, 1);
 }
 
 }  // namespace

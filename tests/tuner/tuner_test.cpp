@@ -1,5 +1,3 @@
-#include "tuner/tuner.h"
-
 #include <gmock/gmock.h>
 
 #include <cstring>
@@ -12,6 +10,7 @@
 #include "ops/registry.h"
 #include "tests/support/environment.h"
 #include "tuner/audit.h"
+#include "tuner/local_trials.h"
 #include "tuner/roofline.h"
 
 namespace tilewright::tuner {
@@ -31,7 +30,7 @@ struct RiggedDevice final : HostDevice {
   Function load(std::string_view, std::string_view, int, int) override { return {}; }
   void launch(const Function&, int64_t, const void*, size_t, Stream) override {}
   double time_us(Stream, const std::function<void()>& enqueue) override {
-    elapsed_us = overhead_us;
+    elapsed_us = 0;
     enqueue();
     return elapsed_us;
   }
@@ -45,7 +44,6 @@ struct RiggedDevice final : HostDevice {
   }
 
   DeviceInfo description;
-  double overhead_us = 0;
   double elapsed_us = 0;
   size_t damaged_bytes = 0;  // a download of this size comes back wrong
 };
@@ -103,43 +101,29 @@ TEST_F(Tuning, AGpusBandwidthCountsBothDirectionsOfACopy) {
   EXPECT_TRUE(bound.by_memory);
 }
 
-TEST_F(Tuning, VerifiesAtTheRealSizeAndAtARaggedOne) {
+TEST_F(Tuning, VerifiesAtTheRealSizeAndAtRaggedOnes) {
   const Config config = default_config();
   LocalTrials trials(runtime, workload, problem);
   EXPECT_EQ(trials.verify(config).failure, "");
-  for (const int64_t m : {16, 9}) {
+  for (const int64_t m : {16, 9, 15}) {
     const Problem sized = problem.with("m", m);
     device.damaged_bytes = inputs_of(sized).operands.back().storage().size();
     EXPECT_THAT(trials.verify(config).failure, AllOf(HasSubstr("of out is off"), HasSubstr(sized.line())));
   }
 }
 
-TEST_F(Tuning, StoresTheDefaultIfNothingIsFasterAndTunesThatBucketLastNextTime) {
-  device.overhead_us = 1000;
-  const Problem smaller = parse_problem("gemm:m=16,n=8,k=256,dtype=bf16");
-  const std::vector<Task> tasks = list_tasks({{smaller}, {problem}}, runtime.info());
-  Tuner tuner(runtime);
-  EXPECT_EQ(tuner.order(tasks).front().problem.line(), problem.line());
-
-  const Config untuned = default_config();
-  const Tuner::Outcome outcome = tuner.tune(problem, {.clock = [] { return 0; }, .share_ends = 1, .budget_ends = 1});
-  const std::vector<TunedEntry> entries = read_entries({.path = outcome.file});
-  ASSERT_EQ(entries.size(), 1);
-  EXPECT_EQ(entries[0].config, untuned);
-  EXPECT_EQ(entries[0].time_us, 1000);
-  EXPECT_EQ(prepare(runtime, problem).buckets().back().chosen().rung, Rung::exact);
-  EXPECT_EQ(tuner.order(tasks).front().problem.line(), smaller.line());
-}
-
-TEST(RaggedSize, IsSmallerOddAndInTheSameBucketWhereItCanBe) {
+TEST(RaggedSizes, AreSmallerOddAndInTheSameBucketWhereTheyCanBe) {
   for (int64_t size = 4; size < 600; ++size) {
-    const int64_t ragged = ragged_size(size);
-    EXPECT_LT(ragged, size);
-    EXPECT_EQ(ragged % 2, 1);
     const bool first_of_bucket = next_power_of_two(size - 1) < size;
-    EXPECT_TRUE(first_of_bucket || next_power_of_two(ragged) == next_power_of_two(size)) << size;
+    for (const int64_t ragged : ragged_sizes(size)) {
+      EXPECT_LT(ragged, size);
+      EXPECT_EQ(ragged % 2, 1);
+      EXPECT_TRUE(first_of_bucket || next_power_of_two(ragged) == next_power_of_two(size)) << size;
+    }
   }
-  EXPECT_THAT((std::vector{ragged_size(1), ragged_size(2), ragged_size(3)}), ElementsAre(0, 1, 1));
+  EXPECT_THAT(ragged_sizes(4096), ElementsAre(2049, 4095));
+  EXPECT_THAT(ragged_sizes(2), ElementsAre(1));
+  EXPECT_THAT(ragged_sizes(1), ElementsAre());
 }
 
 std::string faults_of(const std::vector<ConfigFile>& files) {

@@ -8,6 +8,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 #include "tools/cli/parser.h"
+#include "tuner/workers/service.h"
 
 namespace tilewright::cli {
 
@@ -61,6 +62,7 @@ ExitStatus run_command(std::string_view name, const std::vector<std::string>& ar
 ExitStatus run(const std::vector<std::string>& words) {
   if (words.empty()) fail(ErrorKind::invalid_input, "name a command: {}; see `tilewright --help`", command_names());
   const std::string& first = words.front();
+  if (first == tuner::kWorkerFlag) tuner::run_worker();
   if (first == "--version") {
     print_line(fmt::format("tilewright {}", version()));
   } else if (first != "--help" && first != "-h" && first != "help") {

@@ -1,32 +1,45 @@
 #include <algorithm>
+#include <set>
 
-#include "core/log.h"
+#include "core/files.h"
 #include "tools/cli/command.h"
+#include "tools/cli/interruption.h"
 #include "tools/cli/output.h"
 #include "tools/cli/problem_options.h"
+#include "tools/cli/tune_progress.h"
+#include "tools/cli/tune_report.h"
+#include "tools/cli/tune_results.h"
 #include "tuner/tuner.h"
 
 namespace tilewright::cli {
 namespace {
 
-using tuner::SearchResult;
 using tuner::Task;
 using tuner::Tuner;
 
-void warn_of_rejections(const Problem& problem, const SearchResult& result) {
-  for (const tuner::Rejection& rejection : result.rejected) {
-    const bool names_problem = rejection.reason.find("problem: ") != std::string::npos;
-    log_at(LogLevel::warning, "rejected {}: {}{}", rejection.config.text(), rejection.reason,
-           names_problem ? "" : "\n  problem: " + problem.line());
+void add_devices(const std::string& list, std::vector<std::string>& names) {
+  const std::vector<std::string_view> parts = split(list, ',');
+  for (const std::string_view name : parts) {
+    if (parts.size() > 1 && trim(name).empty()) {
+      fail(ErrorKind::invalid_input, "--device is {}; expected names between the commas", in_quotes(list));
+    }
+    names.emplace_back(name);
   }
 }
 
-void print_json(const Problem& problem, const SearchResult& result, bool timed) {
-  const auto if_timed = [&](double time_us) { return timed ? std::optional(time_us) : std::nullopt; };
-  JsonObject line;
-  line.add("problem", problem.line()).add("config", result.config->text());
-  line.add("time_us", if_timed(result.time_us)).add("default_us", if_timed(result.default_us));
-  line.add("candidates", result.candidates).add("rejected", result.rejected.size()).print();
+void introduce(const Tuner::Team& team) {
+  for (const tuner::RemoteDevice* device : team.devices) print_note(describe_device(device->info()));
+  if (!tuner::gives_timings(team.info())) {
+    print_note("The emulator gives no timings, so candidates are verified and nothing is stored.");
+  }
+}
+
+void print_folders(const std::vector<tuner::Outcome>& results) {
+  std::set<std::string> folders;
+  for (const tuner::Outcome& outcome : results) {
+    if (!outcome.file.empty()) folders.insert(printable(outcome.file.parent_path().string()));
+  }
+  if (!folders.empty()) print_note("The configs are stored in " + join(folders, " and "));
 }
 
 class TuneCommand final : public Command {
@@ -37,28 +50,56 @@ class TuneCommand final : public Command {
     constexpr double kYear = 365 * 24 * 3600;
     problems_.declare(options);
     declare_all_buckets(options, all_buckets_);
-    options.device(device_);
-    options.real("--budget SECONDS", budget_seconds_, 0, kYear, "The most time to spend, over all problems");
+    const auto add = [this](const std::string& list) { add_devices(list, devices_); };
+    options.custom("--device D,...", add, "cuda:N, hip:N, emu:ARCH or cpu (default: the first GPU, or else cpu)").kind =
+        Option::Kind::repeated;
+    options.real("--budget SECONDS", tuning_.budget_seconds, 0, kYear, "The most time to spend, over all problems");
+    options.real("--timeout SECONDS", workers_.timeout_seconds, 1, kYear,
+                 "When a candidate counts as hung: after this long to compile, or a tenth of it to run");
+    options.flag("--retune", tuning_.retune, "Also tune the buckets that have an entry");
+    options.text("--report FILE", report_file_, "Write the results as one HTML page, with charts");
     options.flag("--list", list_, "Only print the problem lines that would be tuned");
     options.json(json_);
-    options.example("--model HuggingFaceTB/SmolLM2-135M-Instruct --budget 30");
-    options.example("gemm:m=512,n=2112,k=7168 --all-buckets");
+    options.example("--model HuggingFaceTB/SmolLM2-135M-Instruct --budget 30 --report tuning.html");
+    options.example("gemm:m=512,n=2112,k=7168 --all-buckets --device cuda:0,cuda:1");
   }
 
   ExitStatus run() override {
-    Runtime runtime(device_);
-    const std::vector<Task> tasks = list_tasks(runtime.info());
-    if (!list_) return tune(runtime, tasks);
-    for (const Task& task : tasks) {
-      json_ ? JsonObject().add("problem", task.problem.line()).print() : print_line(task.problem.line());
+    if (list_ && report_file_) fail(ErrorKind::invalid_input, "--list tunes nothing, so there is no --report to write");
+    if (report_file_) require_report_can_be_written(*report_file_);
+    const ExitStatus status = open_and_run();
+    end_if_interrupted();
+    return status;
+  }
+
+ private:
+  ExitStatus open_and_run() {
+    if (devices_.empty()) devices_.emplace_back();
+    workers_.should_stop = is_interrupted;
+    Tuner tuner(devices_, workers_);
+    for (Tuner::Team& team : tuner.teams()) team.tasks = list_tasks(team.info());
+    if (!list_) return tune(tuner);
+    std::set<std::string> listed;
+    for (const Tuner::Team& team : tuner.teams()) {
+      for (const Task& task : team.tasks) {
+        const std::string line = task.problem.line();
+        if (listed.insert(line).second) json_ ? JsonObject().add("problem", line).print() : print_line(line);
+      }
     }
     return ExitStatus::success;
   }
 
- private:
-  std::vector<Task> list_tasks(const DeviceInfo& device) const {
+  // Standard input can be read only once, and only a model's problems depend on the device.
+  const std::vector<ModelProblem>& problems_on(const DeviceInfo& device) {
+    const bool differs = problems_.names_model() && device.platform == Platform::cpu;
+    std::vector<ModelProblem>& problems = differs ? cpu_problems_ : read_problems_;
+    if (problems.empty()) problems = problems_.read_with_uses(device.platform);
+    return problems;
+  }
+
+  std::vector<Task> list_tasks(const DeviceInfo& device) {
     std::vector<tuner::Demand> demands;
-    for (const auto& [problem, uses] : problems_.read_with_uses(device.platform)) {
+    for (const auto& [problem, uses] : problems_on(device)) {
       const auto reason = problems_.names_model() ? std::nullopt : tuner::why_untunable(problem, device);
       if (reason) print_note(fmt::format("nothing to tune in {}: {}", problem.line(), *reason));
       if (all_buckets_ || problems_.names_model()) {
@@ -70,69 +111,46 @@ class TuneCommand final : public Command {
     return tuner::list_tasks(demands, device);
   }
 
-  ExitStatus tune(Runtime& runtime, const std::vector<Task>& tasks) {
-    Tuner tuner(runtime);
-    tuner::Schedule schedule(tuner.order(tasks), budget_seconds_);
-    print_note(describe_device(runtime.info()));
-    if (!tuner.measures())
-      print_note("The emulator gives no timings, so candidates are verified and nothing is stored.");
-    ExitStatus status = ExitStatus::success;
-    while (const auto turn = schedule.next()) {
-      const Problem& problem = turn->task.problem;
-      try {
-        const Tuner::Outcome outcome = tuner.tune(problem, turn->allowance);
-        schedule.finish(outcome.result);
-        report(problem, outcome, schedule.seconds_left());
-        // Verifying is all that a run on the emulator is for.
-        if (!tuner.measures() && !outcome.result.rejected.empty()) status = std::max(status, ExitStatus::failure);
-      } catch (const std::exception& error) {
-        ++failed_;
-        status = std::max(status, report_error(error));
-      }
+  ExitStatus tune(Tuner& tuner) const {
+    size_t buckets = 0;
+    for (const Tuner::Team& team : tuner.teams()) {
+      introduce(team);
+      buckets += team.tasks.size();
     }
-    print_summary(tasks.size(), tuner.measures());
-    return status;
+    defer_interruptions();
+    const double start = tuner::steady_seconds();
+    TuneProgress progress(buckets, json_);
+    tuner.run(tuning_, progress);
+    progress.erase_status_line();
+
+    const std::vector<std::string> summary = progress.summary(is_interrupted());
+    // First, since Ctrl-C also ends whatever reads the table from a pipe.
+    const ExitStatus report_status = write_report({progress.results(), summary, tuner::steady_seconds() - start});
+    if (!json_) print_outcome_table(progress.results());
+    print_note(join(summary, " "));
+    print_folders(progress.results());
+    return std::max(progress.status(), report_status);
   }
 
-  void report(const Problem& problem, const Tuner::Outcome& outcome, double seconds_left) {
-    const SearchResult& result = outcome.result;
-    warn_of_rejections(problem, result);
-    if (!result.config) return;
-    ++finished_;
-    const bool timed = !outcome.file.empty();
-    if (timed) folder_ = outcome.file.parent_path().string();
-    if (json_) return print_json(problem, result, timed);
-    table_.add({timed ? format_time(result.default_us) : "-", timed ? format_time(result.time_us) : "-",
-                timed ? fmt::format("{:.2f}x", result.default_us / result.time_us) : "-",
-                std::to_string(result.candidates), fmt::format("{:.0f} s", seconds_left), problem.line()});
-    table_.print();
-  }
-
-  void print_summary(size_t tasks, bool measured) const {
-    const std::string where = folder_.empty() ? "" : ", stored in " + printable(folder_);
-    print_note(fmt::format("{} {} of {} problems{}", measured ? "Tuned" : "Verified", finished_, tasks, where));
-    if (const size_t left = tasks - finished_ - failed_; left > 0) {
-      print_note(fmt::format("The budget was too short for {}; {}.", left,
-                             measured && finished_ > 0 ? "run again to go on, or raise --budget" : "raise --budget"));
+  ExitStatus write_report(const TuneReport& report) const {
+    try {
+      if (report_file_) write_file_atomically(*report_file_, report.html());
+      return ExitStatus::success;
+    } catch (const Error& error) {
+      return report_error(error);
     }
   }
 
   ProblemOptions problems_;
+  std::vector<ModelProblem> read_problems_;
+  std::vector<ModelProblem> cpu_problems_;
   bool all_buckets_ = false;
-  std::string device_;
-  double budget_seconds_ = 600;
+  std::vector<std::string> devices_;
+  tuner::TuneOptions tuning_;
+  tuner::WorkerOptions workers_;
+  std::optional<std::string> report_file_;
   bool list_ = false;
   bool json_ = false;
-
-  size_t finished_ = 0;
-  size_t failed_ = 0;
-  std::string folder_;
-  Table table_{{{"default", 7, Table::Align::right},
-                {"tuned", 7, Table::Align::right},
-                {"speed-up", 0, Table::Align::right},
-                {"tried", 0, Table::Align::right},
-                {"left", 6, Table::Align::right},
-                {"problem"}}};
 };
 
 }  // namespace

@@ -1,0 +1,82 @@
+"""`tune --report`."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+
+SHAPE = "gemm:m={},n=72,k=256,dtype=bf16"
+ON_CPU = ("--device", "cpu")
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.elements = []  # (tag, attributes, the text that follows)
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes), []))
+
+    def handle_data(self, text):
+        if self.elements:
+            self.elements[-1][2].append(text)
+
+    def texts(self, wanted):
+        return ["".join(text).strip() for tag, _, text in self.elements if tag == wanted]
+
+    def bars(self, kind):
+        return [found for tag, found, _ in self.elements if tag == "rect" and found["class"] == kind]
+
+
+def test_the_page_holds_the_table_and_charts_to_scale_and_needs_nothing_else(tilewright, tmp_path):
+    report = tmp_path / "new folder" / "report.html"
+    rows = tilewright.json("tune", SHAPE.format(2), "--all-buckets", "--report", report, *ON_CPU)
+    page = Page(report)
+    for row in rows:
+        assert {row["problem"], row["config"]} <= set(page.texts("code"))
+        assert f"{row['default_us'] / row['time_us']:.2f}x" in page.texts("td")
+        assert f"{100 * row['roofline_fraction']:.0f}%" in page.texts("td")
+
+    assert len(page.texts("svg")) == 2
+    (limit,) = [found for tag, found, _ in page.elements if tag == "line" and found["class"] == "limit"]
+    for bar, row in zip(page.bars("after")[-2:], sorted(rows, key=lambda row: row["problem"]), strict=True):
+        whole = float(limit["x1"]) - float(bar["x"])
+        assert float(bar["width"]) / whole == pytest.approx(row["roofline_fraction"], abs=0.01, rel=0.01)
+
+    assert not any(tag == "script" or {"src", "href"} & set(found) for tag, found, _ in page.elements)
+    assert "url(" not in report.read_text()
+
+
+def test_reports_on_earlier_results_even_if_their_times_are_unknown(tilewright, config_folder, cpu_key, tmp_path):
+    tilewright("tune", SHAPE.format(2), "--all-buckets", *ON_CPU)
+    path = config_folder / cpu_key / "gemm.json"
+    file = json.loads(path.read_text())
+    file["entries"].sort(key=lambda entry: entry["problem"])
+    for entry, times in zip(file["entries"], [(10, 25), (0, 0)], strict=True):
+        entry["time_us"], entry["default_us"] = times
+    path.write_text(json.dumps(file))
+    tilewright("tune", SHAPE.format(2), "--all-buckets", "--report", tmp_path / "report.html", *ON_CPU)
+    cells = Page(tmp_path / "report.html").texts("td")
+    assert cells[1:4] == ["25.0 us", "10.0 us", "2.50x"]
+    assert cells[9:13] == ["-"] * 4
+
+
+def test_what_a_compiler_says_stays_text(tilewright, tmp_path):
+    markup = "<script>alert('x')</script>"
+    compiler = tmp_path / "compiler"
+    compiler.write_text(f'#!/bin/bash\ngrep -qs gemm_matrix kernel.cpp && echo "{markup}" && exit 1\nexec c++ "$@"\n')
+    compiler.chmod(0o755)
+    env = {"TILEWRIGHT_CXX": compiler, "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
+    report = tmp_path / "report.html"
+    tilewright("tune", SHAPE.format(1), "--device", "emu:sm_80", "--budget", 0, "--report", report, env=env, status=1)
+    assert Page(report).texts("script") == []
+    assert markup in Page(report).texts("small")[-1]
+
+
+@pytest.mark.parametrize(("name", "status"), [(".", 2), ("", 2), ("/dev/null", 2), ("file/report.html", 1)])
+def test_a_report_that_could_not_be_written_is_refused_before_any_tuning(tilewright, config_folder, tmp_path, name, status):
+    (tmp_path / "file").touch()
+    result = tilewright("tune", SHAPE.format(1), "--report", name, *ON_CPU, status=status, cwd=tmp_path)
+    assert "report" in result.stderr
+    assert list(config_folder.iterdir()) == []

@@ -1,0 +1,5 @@
+add_executable(paper_gpu paper_gpu.cpp)
+target_compile_options(paper_gpu PRIVATE -O0)
+target_link_libraries(paper_gpu PRIVATE tilewright_tuner)
+set_target_properties(paper_gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+add_dependencies(tuner_test paper_gpu)
