@@ -19,10 +19,10 @@ class GemmMatrix {
     stages.start();
     if constexpr (Spec::kAlternate) {
       multiply_in_turns<Turns>(steps, stages, wave);
-    } else if constexpr (kSame<typename Spec::In, typename Spec::Shared>) {
-      multiply_reading_ahead(steps, stages, wave);
+    } else if constexpr (!kSame<typename Spec::In, typename Spec::Shared> && Spec::kStages == 2) {
+      multiply_while_widening(steps, stages, wave);
     } else {
-      multiply(steps, stages, wave);
+      multiply_reading_ahead(steps, stages, wave);
     }
     stages.finish();
     wave.store(tile, args.n);
@@ -32,17 +32,19 @@ class GemmMatrix {
   using Wave = WaveTile<Spec>;
   using Slice = typename Wave::Slice;
 
-  // For copies that are widened on their way, which leave no registers for a second slice.
-  static TW_DEVICE void multiply(int steps, Stages<Spec>& stages, Wave& wave) {
+  // Widening takes many registers, so nothing follows the barrier: ptxas would move every multiplication behind it,
+  // hold all of their operands, and spill.
+  static TW_DEVICE void multiply_while_widening(int steps, Stages<Spec>& stages, Wave& wave) {
     TW_ROLLED
     for (int step = 0; step < steps; ++step) {
       TW_UNROLL
       for (int index = 0; index < Wave::kSlices; ++index) {
         const Slice slice = Wave::load(stages.current(), index);
-        if (index == Wave::kSlices - 1) stages.advance();
+        if (index == (Wave::kSlices - 1) / 2) stages.refill();
         wave.multiply(slice, index);
         wave.scale(slice, index);
       }
+      stages.swap();
     }
   }
 

@@ -147,6 +147,16 @@ class Stages {
   // A block must not end with copies in flight.
   TW_DEVICE void finish() const { Loader::wait<0>(); }
 
+  // With two stages and staged copies, these do the work of `advance` in two parts. The first may come at any time.
+  TW_DEVICE void refill() {
+    deposit(current_.next());
+    fetch(current_);
+  }
+  TW_DEVICE void swap() {
+    block_barrier();
+    current_ = current_.next();
+  }
+
   // The halves of a staged `advance`, for a schedule with barriers of its own.
   TW_DEVICE void deposit(const Stage<Spec>& stage) const {
     a_.deposit(stage.a().data);

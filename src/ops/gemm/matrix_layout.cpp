@@ -40,7 +40,10 @@ int estimated_registers(const MatrixLayout& layout, const Shape& shape) {
   // Four lanes share each row's scale.
   const int row_scales = layout.tile_m / layout.waves_m * 4 * layout.waves() / layout.threads;
   const int scales = shape.scaled() ? (row_scales + 1) * std::max(layout.tile_k / shape.block, 1) : 0;
-  return sums + scales + operands + pointers + (layout.staged ? words : 0) + kOthers;
+  // The compilers widen a whole step's operands before they multiply any.
+  const bool widens = layout.widening == MatrixLayout::Widening::in_registers;
+  const int widened = widens ? layout.wave_rows() * layout.tile_k / 2 * layout.waves() / layout.threads : 0;
+  return sums + scales + operands + widened + pointers + (layout.staged ? words : 0) + kOthers;
 }
 
 }  // namespace

@@ -26,20 +26,23 @@ std::vector<MatrixParams> default_tiles(const Workload& workload, const Target& 
   } else if (cdna) {
     tiles.insert(tiles.end(), {{64, 128, 2, 2}, {128, 256, 2, 4}});
   } else {
-    tiles.insert(tiles.end(), {{64, 128, 2, 4}, {128, 128, 2, 4}});
+    tiles.push_back({64, 128, 2, 4});
+    // With several blocks of scales in a step, the compiler overlaps their sums, and this tile would spill.
+    if (!shape.scaled() || shape.block >= tw::kBankLineBytes) tiles.push_back({128, 128, 2, 4});
     if (!shape.scaled()) tiles.push_back({128, 256, 2, 4});
   }
   return tiles;
 }
 
 // Bytes of a row in shared memory.
-int default_step_bytes(const MatrixParams& tile, const Shape& shape, const Target& target) {
+int default_step_bytes(const MatrixLayout& layout, const Shape& shape, const Target& target) {
   if (shape.align < tw::kChunkBytes) return shape.align < 4 ? tw::kBankLineBytes / 2 : tw::kBankLineBytes;
   // Small tiles wait on memory, so they keep more of it in flight: in registers on CDNA, and elsewhere in the stages,
-  // if there is room.
+  // if there is room. Widening that much at once would take all of a thread's registers there.
   constexpr int kRoomyBytes = 128 * 1024;
-  const bool has_room = target.matrix_unit == MatrixUnit::mfma || target.shared_bytes >= kRoomyBytes;
-  return tile.tile_m <= 32 && has_room ? 2 * tw::kBankLineBytes : tw::kBankLineBytes;
+  const bool has_room = target.matrix_unit == MatrixUnit::mfma ||
+                        (target.shared_bytes >= kRoomyBytes && layout.widening != MatrixLayout::Widening::in_registers);
+  return layout.tile_m <= 32 && has_room ? 2 * tw::kBankLineBytes : tw::kBankLineBytes;
 }
 
 // Chooses the step and the stages, unless the tile can't have enough of them.
@@ -50,7 +53,8 @@ std::optional<MatrixParams> with_pipeline(MatrixParams tile, const Shape& shape,
     return layout.shared_bytes > target.shared_bytes ? 0 : layout.resident;
   };
   tile.stages = 1;
-  tile.tile_k = default_step_bytes(tile, shape, target) / size_of(MatrixLayout(tile, shape, target).shared_dtype);
+  const MatrixLayout outline(tile, shape, target);
+  tile.tile_k = default_step_bytes(outline, shape, target) / size_of(outline.shared_dtype);
   tile.stages = 2;
   const bool staged = MatrixLayout(tile, shape, target).staged;
   // A second block hides the first one's start and end, which is worth more than a last stage.
