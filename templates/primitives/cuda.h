@@ -12,10 +12,10 @@
 #endif
 // A tensor map is used where it lies in the arguments, so they must not be copied when their address is taken.
 // Without a least count of blocks, ptxas spills a few registers to fit more than shared memory would let run anyway.
-#define TW_KERNEL(entry, ...)                                                   \
-  extern "C" __global__ void TW_CLUSTER __launch_bounds__(tw::kBlockThreads, 1) \
-      entry(const __grid_constant__ __VA_ARGS__::Args args) {                   \
-    __VA_ARGS__::run(args);                                                     \
+#define TW_KERNEL(entry, ...)                                                                                    \
+  extern "C" __global__ void TW_CLUSTER __launch_bounds__(tw::kBlockThreads, tw::kResidentBlocksOf<__VA_ARGS__>) \
+      entry(const __grid_constant__ __VA_ARGS__::Args args) {                                                    \
+    __VA_ARGS__::run(args);                                                                                      \
   }
 
 // The widest swizzle of TMA and wgmma repeats after this many bytes.
@@ -43,6 +43,12 @@ TW_DEVICE uint32 shuffle_xor(uint32 value, int mask) { return __shfl_xor_sync(0x
 
 // Returns the old value. For global or shared memory; it doesn't order other accesses.
 TW_DEVICE int atomic_add(int* counter, int amount) { return atomicAdd(counter, amount); }
+
+// Byte i of the result is the byte that digit i of `Selector` names: 0 to 3 of `low`, or 4 to 7 of `high`.
+template <uint32 Selector>
+TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
+  return __byte_perm(low, high, Selector);
+}
 
 TW_DEVICE uint32 bits_of(float value) { return __float_as_uint(value); }
 TW_DEVICE float float_from_bits(uint32 bits) { return __uint_as_float(bits); }

@@ -132,6 +132,15 @@ TW_EMU_PURE uint16 float_to_fp16(float value) {
 }
 
 // A product of two fp16 is exact in float, so it is rounded once.
+template <uint32 Selector>
+TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
+  const uint64 bytes = uint64{high} << 32 | low;
+  const auto byte = [bytes](int i) {
+    return static_cast<uint32>(bytes >> (Selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  };
+  return byte(0) | byte(1) | byte(2) | byte(3);
+}
+
 TW_EMU_PURE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   const uint32 low = float_to_fp16(fp16_to_float(static_cast<uint16>(a)) * fp16_to_float(static_cast<uint16>(b)));
   const uint32 high = float_to_fp16(fp16_to_float(a >> 16) * fp16_to_float(b >> 16));

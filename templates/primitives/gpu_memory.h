@@ -6,6 +6,13 @@
 // are the compiler's own vectors: the copy of a struct is split into words, which are not always put together again.
 namespace tw {
 
+// How many blocks of a kernel its compiler must leave registers for on a compute unit.
+template <class Kernel>
+constexpr int kResidentBlocksOf = 1;
+template <class Kernel>
+  requires(Kernel::kResidentBlocks > 1)
+constexpr int kResidentBlocksOf<Kernel> = Kernel::kResidentBlocks;
+
 // The block's dynamic shared memory. Kernels declare none of their own.
 TW_DEVICE char* shared_memory() {
   extern __shared__ __attribute__((aligned(TW_SHARED_ALIGNMENT))) char block_shared_memory[];

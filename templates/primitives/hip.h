@@ -7,9 +7,12 @@
 #define TW_SHARED_ALIGNMENT 128
 #define TW_UNROLL _Pragma("unroll")
 #define TW_ROLLED _Pragma("unroll 1")
-#define TW_KERNEL(entry, ...)                                                                           \
-  extern "C" __global__ void __launch_bounds__(tw::kBlockThreads) entry(const __VA_ARGS__::Args args) { \
-    __VA_ARGS__::run(args);                                                                             \
+// HIP counts the waves of each of a compute unit's four schedulers, not blocks.
+#define TW_KERNEL(entry, ...)                                                                                        \
+  extern "C" __global__ void __launch_bounds__(tw::kBlockThreads,                                                    \
+                                               (tw::kResidentBlocksOf<__VA_ARGS__> * tw::kBlockThreads + 255) / 256) \
+      entry(const __VA_ARGS__::Args args) {                                                                          \
+    __VA_ARGS__::run(args);                                                                                          \
   }
 
 namespace tw {
@@ -43,6 +46,14 @@ TW_DEVICE uint32 shuffle_xor(uint32 value, int mask) {
 
 TW_DEVICE int atomic_add(int* counter, int amount) {
   return __hip_atomic_fetch_add(counter, amount, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+template <uint32 Selector>
+TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
+  // The instruction takes a byte for each digit.
+  constexpr uint32 kBytes =
+      (Selector & 0x7) | (Selector & 0x70) << 4 | (Selector & 0x700) << 8 | (Selector & 0x7000) << 12;
+  return __builtin_amdgcn_perm(high, low, kBytes);
 }
 
 TW_DEVICE uint32 bits_of(float value) { return __builtin_bit_cast(uint32, value); }

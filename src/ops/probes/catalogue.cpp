@@ -69,6 +69,7 @@ class Catalogue {
     add("block_barrier", "BarrierProbe", {1, 1, 2}, any_bits());
     add("load_store_aligned", "AccessProbe", {8, 8}, any_bits());
     add("shuffle_xor", "ShuffleProbe", {1, masks}, any_bits());
+    add("permute_bytes", "PermuteProbe", kBinary, any_bits());
     add("atomic_add", "AtomicProbe", {1, 2, 2}, any_bits());
   }
 
