@@ -19,6 +19,8 @@ struct Mma {
 
   // Two instructions deep, since shared memory reaches its full rate only with 16-byte reads.
   static constexpr int kDepthBytes = 64;
+  static constexpr int kDepthRunBytes = 16;
+  static constexpr int kStripBytes = 128;
   static constexpr int kRows = 1;
   static constexpr int kColumns = 4;
   static constexpr int kRun = 4;
@@ -46,21 +48,33 @@ struct Mma {
     return load(tile, first_row, first_byte);
   }
 
-  // CDNA2 and CDNA3 have no transposing load.
+  struct Strip {
+    Square square[4];
+  };
+
+  // CDNA2 and CDNA3 have no transposing load, so a lane reads four by four elements and transposes them itself.
   template <class Tile>
-  static TW_DEVICE Square load_transposed(const Tile& tile, int first_row, int first_byte) {
-    Square operand{};
+  static TW_DEVICE Strip load_transposed(const Tile& tile, int first_row, int first_byte) {
+    Words<8> rows[kColumns];
     TW_UNROLL
-    for (int j = 0; j < kColumns; ++j) {
-      const char* element = tile.at(first_row, first_byte, column(j), row(0) * 2);
-      operand.word[j / 2] |= load_aligned<2>(element).word[0] << (j % 2 * 16);
+    for (int j = 0; j < kColumns; ++j) rows[j] = load_aligned<8>(tile.at(first_row, first_byte, column(j), row(0) * 8));
+    Strip strip;
+    TW_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const uint32 upper = rows[i % 2 * 2].word[i / 2];
+      const uint32 lower = rows[i % 2 * 2 + 1].word[i / 2];
+      strip.square[i / 2 * 2].word[i % 2] = low_halves(upper, lower);
+      strip.square[i / 2 * 2 + 1].word[i % 2] = high_halves(upper, lower);
     }
-    return operand;
+    return strip;
   }
 
+  // No instruction rounds to bf16. Ties go up here, and a NaN may be lost, which takes a quarter of the work.
   template <class T>
   static TW_DEVICE Square to_operand(const Sum& sum) {
-    return pack<T, kColumns>(sum.at[0]);
+    if constexpr (!kSame<T, bf16>) return pack<T, kColumns>(sum.at[0]);
+    const auto rounded = [&](int j) { return bits_of(sum.at[0][j]) + 0x8000U; };
+    return {{high_halves(rounded(0), rounded(1)), high_halves(rounded(2), rounded(3))}};
   }
 
   template <class T>

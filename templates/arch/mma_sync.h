@@ -18,6 +18,8 @@ struct Mma {
   using Square = Words<16>;   // 16 by 16 elements of 16 bits. Both operands of a product are of one kind.
 
   static constexpr int kDepthBytes = 32;
+  static constexpr int kDepthRunBytes = 4;  // adjacent in a lane's share; its runs go down its rows, then a chunk on
+  static constexpr int kStripBytes = 32;
   static constexpr int kRows = 2;
   static constexpr int kColumns = 4;
   static constexpr int kRun = 2;  // adjacent columns
@@ -51,11 +53,17 @@ struct Mma {
     return {{m.word[0], m.word[2], m.word[1], m.word[3]}};
   }
 
-  // `first_byte` is a multiple of 32.
+  // 16 rows of kStripBytes, transposed into right operands. Of N squares, row r of square s is the 16-bit column
+  // r * N + s.
+  struct Strip {
+    Square square[1];
+  };
+
+  // `first_byte` is a multiple of kStripBytes.
   template <class Tile>
-  static TW_DEVICE Square load_transposed(const Tile& tile, int first_row, int first_byte) {
-    const int lane = lane_index();
-    return ldmatrix_x4<true>(tile.at(first_row, first_byte, lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+  static TW_DEVICE Strip load_transposed(const Tile& tile, int first_row, int first_byte) {
+    const Words<16> m = ldmatrix_x4<true>(tile.at(first_row, first_byte, lane_index() % 16, lane_index() / 16 * 16));
+    return {{{{m.word[0], m.word[2], m.word[1], m.word[3]}}}};
   }
 
   // From sm_89 on.

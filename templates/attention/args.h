@@ -2,7 +2,6 @@
 
 #include "templates/attention/mask.h"
 #include "templates/common/divisor.h"
-#include "templates/common/tile_layout.h"
 #include "templates/common/types.h"
 
 // What the host and the attention templates agree on.
@@ -103,32 +102,23 @@ constexpr int first_ragged_tile(int sequence, int first_token, int group, int ti
   return first_token * group / tile_rows + sequence;
 }
 
+// A card with several L2 caches deals its blocks out to them in turn. This gives each one runs of work items that read
+// the same keys, and otherwise keeps their order, which puts the longest first.
+constexpr int work_item_on_chiplets(const AttentionArgs& args, int block, int chiplets) {
+  const int run = args.schedule == kUniform ? min(args.row_tiles, 8) : 4;
+  const int items = args.row_tiles * args.kv_heads * (args.schedule == kUniform ? args.splits.pieces : 1);
+  if (run == 1 || block >= items - items % (chiplets * run * args.kv_heads)) return block;
+  const int turn = block / chiplets;
+  const int owner = turn / run * chiplets + block % chiplets;
+  return (owner / args.kv_heads * run + turn % run) * args.kv_heads + owner % args.kv_heads;
+}
+
 constexpr int kMergeThreads = 64;
 
 struct MergeArgs {
   HeadView a, b, out;
   LseView a_lse, b_lse, lse;
   int tokens, heads, v_dim;
-};
-
-// The shared memory of the matrix tier: the queries and the stages, and then in their place what the waves exchange.
-struct MatrixAttentionLayout {
-  int head_dim, v_dim;
-  bool v_in_k;
-  int tile_rows, tile_keys, stages;
-  int waves_rows, waves_keys, waves_v;
-
-  constexpr int v_fragments_each() const { return ceil_div(ceil_div(v_dim, kFragment), waves_v); }
-  constexpr int q_bytes() const { return tile_rows * tile_pitch(2 * head_dim); }
-  constexpr int k_bytes() const { return tile_keys * tile_pitch(2 * head_dim); }
-  constexpr int stage_bytes() const { return k_bytes() + (v_in_k ? 0 : tile_keys * tile_pitch(2 * v_dim)); }
-  // A wave hands over its sums, and for each row the state of the softmax in each of the four lanes that share it.
-  constexpr int exchange_bytes_each() const {
-    return tile_rows / waves_rows * (v_fragments_each() * kFragment + 2 * 4) * static_cast<int>(sizeof(float));
-  }
-  constexpr int shared_bytes() const {
-    return max(q_bytes() + stages * stage_bytes(), (waves_keys - 1) * waves_rows * waves_v * exchange_bytes_each());
-  }
 };
 
 template <int Rows, int HeadDim, int Keys>

@@ -48,18 +48,29 @@ class QueryTile {
     return row < rows_ ? args_.q.row(tokens_.first + token(row), head(row)) : nullptr;
   }
   TW_DEVICE const char* cache_row(const CacheView& cache, int key) const {
-    const KeyPlace at = place(key);
-    if (!at.exists()) return nullptr;
-    return cache.data + at.page * cache.page_stride + at.slot * cache.slot_stride + kv_head_ * cache.head_stride;
+    if (!sees(key)) return nullptr;
+    const CacheRow row = cache_row(cache, key, entry(key));
+    return row.present ? row.data : nullptr;
   }
 
-  // Whether any row sees the key. Those that are seen form one run.
-  TW_DEVICE bool sees(int key) const { return key >= first_key_ && key < end_key_; }
-  // None for a key that no row sees, or whose page is outside the cache.
-  TW_DEVICE KeyPlace place(int key) const { return place(entry(key), key); }
-  // The same in two steps, of which only the first reads memory.
-  TW_DEVICE Index entry(int key) const { return sees(key) ? keys_.entry(args_, key) : -1; }
-  TW_DEVICE KeyPlace place(Index entry, int key) const { return Keys::place(args_, entry, key); }
+  // Whether any row sees the key, and it is this split's. Such keys form one run.
+  TW_DEVICE bool sees(int key) const { return static_cast<uint32>(key - first_key_) < static_cast<uint32>(key_count_); }
+  // None for a key that is not seen, or whose page is outside the cache.
+  TW_DEVICE KeyPlace place(int key) const {
+    if (!sees(key) || !Keys::is_inside(args_, entry(key))) return KeyPlace::none();
+    return Keys::place(args_, entry(key), key);
+  }
+
+  // cache_row in two steps with no branch, of which only the first reads memory. The tile must have a step.
+  TW_DEVICE Index entry(int key) const { return keys_.entry(args_, min(key, first_key_ + key_count_ - 1)); }
+  TW_DEVICE CacheRow cache_row(const CacheView& cache, int key, Index entry, int byte = 0) const {
+    const KeyPlace at = Keys::place(args_, entry, key);
+    const uint64 offset = static_cast<uint32>(at.page) * static_cast<uint64>(cache.page_stride) +
+                          static_cast<uint32>(at.slot) * static_cast<uint64>(cache.slot_stride);
+    const char* start = cache.data + kv_head_ * cache.head_stride + byte;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): as a sum of pointers, NVRTC keeps each later offset in two registers.
+    return {reinterpret_cast<const char*>(reinterpret_cast<uint64>(start) + offset), sees(key) && Keys::is_inside(args_, entry)};
+  }
 
   // Padding rows follow the last real one.
   TW_DEVICE ScoreRule<Spec> rule(int row) const {
@@ -124,18 +135,20 @@ class QueryTile {
 
   TW_DEVICE void find_keys() {
     const Mask& mask = args_.mask;
-    first_key_ = mask.first_key(position(0));
-    end_key_ = mask.end_key(position(rows_ - 1), keys_.length());
+    const int first = mask.first_key(position(0));
+    const int end = mask.end_key(position(rows_ - 1), keys_.length());
     common_first_ = mask.first_key(position(rows_ - 1));
     common_end_ = mask.end_key(position(0), keys_.length());
-    first_tile_ = first_key_ / TileKeys;
-    steps_ = end_key_ > first_key_ ? ceil_div(end_key_, TileKeys) - first_tile_ : 0;
+    first_tile_ = first / TileKeys;
+    steps_ = end > first ? ceil_div(end, TileKeys) - first_tile_ : 0;
     if (is_split()) {
       const int each = steps_ / splits_;
       const int longer = steps_ % splits_;
       first_tile_ += split_ * each + min(split_, longer);
       steps_ = each + (split_ < longer ? 1 : 0);
     }
+    first_key_ = max(first, first_key(0));
+    key_count_ = max(min(end, first_key(steps_)) - first_key_, 0);
   }
 
   const AttentionArgs& args_;
@@ -144,7 +157,7 @@ class QueryTile {
   TokenRange tokens_{};
   int first_row_ = 0, rows_ = 0;
   Keys keys_;
-  int first_key_ = 0, end_key_ = 0;        // of those that any row sees
+  int first_key_ = 0, key_count_ = 0;      // of this split's that any row sees
   int common_first_ = 0, common_end_ = 0;  // of those that every row sees
   int first_tile_ = 0, steps_ = 0;
 };

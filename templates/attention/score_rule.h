@@ -9,6 +9,9 @@ namespace tw {
 template <class Spec>
 class ScoreRule {
  public:
+  // Whether a score is only its product times `scale`.
+  static constexpr bool kLinear = !Spec::kSoftcap && !Spec::kAlibi;
+
   ScoreRule() = default;
   TW_DEVICE ScoreRule(const AttentionArgs& args, int head, int position, int kv_len)
       : position_(position), first_key_(args.mask.first_key(position)), end_key_(args.mask.end_key(position, kv_len)) {
@@ -17,6 +20,8 @@ class ScoreRule {
     cap_ = args.softcap * kLog2E;
     if constexpr (Spec::kAlibi) slope_ = args.alibi[head] * kLog2E;
   }
+
+  TW_DEVICE float scale() const { return scale_; }
 
   TW_DEVICE float score(float product, int key) const {
     float result = product * scale_;

@@ -27,6 +27,12 @@ struct KeyPlace {
   constexpr bool exists() const { return page >= 0; }
 };
 
+// `data` means nothing unless `present`, which saves a choice between two pointers.
+struct CacheRow {
+  const char* data;
+  bool present;
+};
+
 // Where one sequence's keys lie in the paged cache.
 template <class Index, bool Slots>
 class KeyList {
@@ -53,13 +59,16 @@ class KeyList {
     return entries_[Slots ? key : args.page.quotient(key)];
   }
 
-  // None if the entry points outside the cache.
+  // The place of an entry that is not inside the cache means nothing.
+  static TW_DEVICE bool is_inside(const AttentionArgs& args, Index entry) {
+    const uint32 limit = static_cast<uint32>(args.pages) * (Slots ? args.page.value : 1);
+    if constexpr (sizeof(Index) == sizeof(uint32)) return static_cast<uint32>(entry) < limit;
+    return static_cast<uint64>(entry) < limit;
+  }
   static TW_DEVICE KeyPlace place(const AttentionArgs& args, Index entry, int key) {
-    constexpr Index kLargestInt = 0x7fffffff;
-    if (entry < 0 || entry > kLargestInt) return KeyPlace::none();
-    const int page = Slots ? args.page.quotient(static_cast<int>(entry)) : static_cast<int>(entry);
-    if (page >= args.pages) return KeyPlace::none();
-    return {page, args.page.remainder(Slots ? static_cast<int>(entry) : key)};
+    if constexpr (!Slots) return {static_cast<int>(entry), args.page.remainder(key)};
+    const int slot = static_cast<int>(entry & 0x7fffffff);
+    return {args.page.quotient(slot), args.page.remainder(slot)};
   }
 
  private:

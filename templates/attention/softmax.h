@@ -8,9 +8,13 @@ namespace tw {
 struct OnlineSoftmax {
   // Weights reach 2^7, which keeps small ones clear of fp16's subnormals.
   static constexpr float kHeadroom = 7;
+  // A kernel may let them grow by this many more doublings, and so seldom has to correct its sums.
+  static constexpr float kSlack = 4;
 
   float level = -infinity();  // the score whose weight is 1
   float sum = 0;              // of the weights so far
+
+  TW_DEVICE bool overflows(float score) const { return score > level + (kHeadroom + kSlack); }
 
   // Makes room for scores up to `highest`. Returns what earlier weights must be multiplied by.
   TW_DEVICE float admit(float highest) { return raise_to(highest - kHeadroom); }
@@ -24,10 +28,14 @@ struct OnlineSoftmax {
   }
 
   // A row with no visible key has a level of -inf; subtracting that would give NaN.
-  TW_DEVICE float weight(float score) const { return exp2_fast(score - (level == -infinity() ? 0.0F : level)); }
+  TW_DEVICE float finite_level() const { return level == -infinity() ? 0.0F : level; }
+  TW_DEVICE float weight(float score) const { return exp2_fast(score - finite_level()); }
 
-  TW_DEVICE float add(float score) {
-    const float result = weight(score);
+  TW_DEVICE float add(float score) { return add_scaled(score, 1); }
+
+  // Adds the score `product * scale`, with one FMA.
+  TW_DEVICE float add_scaled(float product, float scale) {
+    const float result = exp2_fast(product * scale - finite_level());
     sum += result;
     return result;
   }

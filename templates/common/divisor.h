@@ -16,7 +16,7 @@ struct Divisor {
     return {value, shift, static_cast<uint32>(ceil_div(uint64{1} << shift, static_cast<uint64>(value)))};
   }
 
-  constexpr int quotient(int n) const { return static_cast<int>(static_cast<uint64>(n) * multiplier >> shift); }
+  constexpr int quotient(int n) const { return static_cast<int>(uint64{static_cast<uint32>(n)} * multiplier >> shift); }
   constexpr int remainder(int n) const { return n - quotient(n) * value; }
 };
 

@@ -12,6 +12,10 @@ TW_DEVICE float infinity() { return float_from_bits(0x7f800000U); }
 TW_DEVICE bool is_nan(float value) { return (bits_of(value) & 0x7fffffffU) > 0x7f800000U; }
 TW_DEVICE float absolute(float value) { return float_from_bits(bits_of(value) & 0x7fffffffU); }
 
+// The lower or the upper 16 bits of each, with `first`'s in the lower half.
+TW_DEVICE uint32 low_halves(uint32 first, uint32 second) { return permute_bytes<0x5410>(first, second); }
+TW_DEVICE uint32 high_halves(uint32 first, uint32 second) { return permute_bytes<0x7632>(first, second); }
+
 TW_DEVICE float to_float(float value) { return value; }
 TW_DEVICE float to_float(bf16 value) { return float_from_bits(static_cast<uint32>(value.bits) << 16); }
 TW_DEVICE float to_float(fp16 value) { return fp16_to_float(value.bits); }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kRevision = 2;
 constexpr int64_t kDefaultSplitKeys = 128;
+constexpr int64_t kMostTokensApart = 1024;
 // Only probes have this parameter: their batches are too short to be balanced otherwise.
 constexpr const char* kAlwaysPlans = "always_plans";
 
@@ -22,13 +23,12 @@ Kernel::Description describe(std::string_view name, const Tiling& tiling, std::i
 }
 
 // In deterministic mode, prefill and decode take one config whatever their lengths.
-Params tile_defaults(const Tiling& tiling, const Shape& shape, int64_t q_len, const Target& target) {
-  constexpr int64_t kDeterministicRows = 32;
-  return tiling.default_params(shape, shape.deterministic ? kDeterministicRows : q_len * shape.group(), target);
+Params tile_defaults(const Tiling& tiling, const Shape& shape, int64_t rows, const Target& target) {
+  return tiling.default_params(shape, shape.deterministic ? kFewRows : rows, target);
 }
 
-Params decode_defaults(const Tiling& tiling, const Shape& shape, int64_t q_len, const Target& target) {
-  Params params = tile_defaults(tiling, shape, q_len, target);
+Params decode_defaults(const Tiling& tiling, const Shape& shape, int64_t rows, const Target& target) {
+  Params params = tile_defaults(tiling, shape, rows, target);
   const int resident = tiling.resident_blocks(shape, params, target);
   params["blocks_per_unit"] = resident <= 4 ? resident : std::min<int64_t>(next_power_of_two(resident + 1) / 2, 16);
   params["split_keys"] = kDefaultSplitKeys;
@@ -83,7 +83,12 @@ class DecodeKernel final : public Kernel {
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     const Shape shape(problem, device.target);
-    return decode_defaults(tiling_, shape, shape.decode_q_len, device.target);
+    return decode_defaults(tiling_, shape, int64_t{shape.decode_q_len} * shape.group(), device.target);
+  }
+
+  std::optional<double> estimated_cost(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const override {
+    return tiling_.estimated_cost(Shape(problem, device.target), params, device.target);
   }
 
   std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
@@ -119,17 +124,21 @@ class DecodeKernel final : public Kernel {
 // The most tokens of a sequence that goes through split decode; 0 for none.
 int64_t tokens_apart(const Params& params) { return params.at("decode_apart"); }
 
+int64_t usual_tokens(const Shape& shape) {
+  std::vector<int64_t> q_lens = shape.q_lens;
+  const auto median = q_lens.begin() + (shape.sequences() - 1) / 2;
+  std::ranges::nth_element(q_lens, median);
+  return std::max<int64_t>(*median, 1);
+}
+
 int64_t default_tokens_apart(const Shape& shape, const Params& params, const DeviceInfo& device) {
   // From about here, one block for a whole sequence would outlast the rest of the launch.
   constexpr int64_t kLongSequence = 1024;
-  constexpr int64_t kMostTokens = 64;
-  constexpr int64_t kFewRows = 64;
   if (shape.deterministic || shape.longest_kv() < kLongSequence) return 0;
   const int64_t tiles = ceil_div(shape.tokens() * shape.group(), params.at("tile_rows")) * shape.kv_heads;
-  std::vector<int64_t> q_lens = shape.q_lens;
-  std::ranges::sort(q_lens);
-  const int64_t usual = std::max<int64_t>(q_lens[(q_lens.size() - 1) / 2], 1);
-  if (usual <= kMostTokens && (usual * shape.group() <= kFewRows || tiles < device.compute_units)) {
+  const int64_t usual = usual_tokens(shape);
+  // Most sequences have few rows, or the batch has too few tiles to fill the card.
+  if (usual <= kMostTokensApart && (usual * shape.group() <= kFewRows || tiles < device.compute_units)) {
     return next_power_of_two(usual);
   }
   return shape.sequences() > 1 ? 1 : 0;
@@ -138,15 +147,27 @@ int64_t default_tokens_apart(const Shape& shape, const Params& params, const Dev
 class UnifiedKernel final : public Kernel {
  public:
   UnifiedKernel(std::string_view name, const Tiling& tiling, const Tiling& decode_tiling)
-      : Kernel(describe(name, tiling, {{"decode_apart", {0, 1, 2, 4, 8, 16, 32, 64}}})),
+      : Kernel(
+            describe(name, tiling, {{"decode_apart", {0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, kMostTokensApart}}})),
         tiling_(tiling),
         decode_tiling_(decode_tiling) {}
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     const Shape shape(problem, device.target);
-    Params params = tile_defaults(tiling_, shape, shape.longest_query(), device.target);
+    Params params = tile_defaults(tiling_, shape, shape.longest_query() * shape.group(), device.target);
     params["decode_apart"] = default_tokens_apart(shape, params, device);
     return params;
+  }
+
+  std::optional<double> estimated_cost(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const override {
+    // The tiling's model knows nothing of the decode pass, so this only steers the tuner from limits that suit no one.
+    constexpr double kUnsuitable = 8;
+    const Shape shape(problem, device.target);
+    const std::optional<double> cost = tiling_.estimated_cost(shape, params, device.target);
+    const int64_t apart = tokens_apart(params);
+    const bool suits = apart <= 1 || apart == next_power_of_two(usual_tokens(shape));
+    return cost && !suits ? *cost * kUnsuitable : cost;
   }
 
   std::optional<std::string> why_unfit(const Problem& problem, const Params& params,
@@ -164,7 +185,9 @@ class UnifiedKernel final : public Kernel {
     if (tokens_apart(params) != 0) {
       all = decode_sources(decode_tiling_, shape, apart_params(shape, params, target), target);
     }
-    all.insert(all.begin(), tiling_.source(problem_spec(shape, false), shape, params, target));
+    // A small tile is built as decode would build it, so that one binary serves both.
+    const bool splits = &tiling_ == &decode_tiling_ && !shape.deterministic && params.at("tile_rows") <= kFewRows;
+    all.insert(all.begin(), tiling_.source(problem_spec(shape, splits), shape, params, target));
     return all;
   }
 
@@ -173,12 +196,15 @@ class UnifiedKernel final : public Kernel {
     const Shape shape(problem, target);
     int keys = tiling_.deep_keys(params, target);
     int64_t rows = params.at("tile_rows");
-    if (tokens_apart(params) != 0) {
+    // A higher limit would reach no other code.
+    const int64_t apart = std::min(tokens_apart(params), ceil_div(kFewRows, shape.group()));
+    if (apart != 0) {
       keys = std::max(keys, split_probe_keys(decode_tiling_, apart_params(shape, params, target), target));
       // One sequence must be too long for the decode pass.
-      rows = std::max(rows, (tokens_apart(params) - 1) * shape.group());
+      rows = std::max(rows, (apart - 1) * shape.group());
     }
     Probe probe{probe_problem(problem, target, static_cast<int>(rows), keys), params};
+    probe.params["decode_apart"] = apart;
     probe.params[kAlwaysPlans] = 1;
     crowd_persistent_kernel(probe.params);
     return probe;
@@ -199,7 +225,7 @@ class UnifiedKernel final : public Kernel {
 
  private:
   Params apart_params(const Shape& shape, const Params& params, const Target& target) const {
-    return decode_defaults(decode_tiling_, shape, tokens_apart(params), target);
+    return decode_defaults(decode_tiling_, shape, std::min(tokens_apart(params) * shape.group(), kFewRows), target);
   }
 
   const Tiling& tiling_;

@@ -1,58 +1,71 @@
 #include <algorithm>
+#include <limits>
 
 #include "core/arithmetic.h"
+#include "ops/attention/matrix_block.h"
 #include "ops/attention/tiling.h"
-#include "templates/attention/args.h"
 
 namespace tilewright::attention {
 namespace {
 
-using Layout = tw::MatrixAttentionLayout;
 constexpr int kFragment = tw::kFragment;
 
-Layout layout_of(const Shape& shape, const Params& params) {
+MatrixParams read(const Params& params) {
   const auto get = [&](const char* name) { return static_cast<int>(params.at(name)); };
-  return {shape.head_dim, shape.v_dim,       shape.v_in_k,      get("tile_rows"), get("tile_keys"),
-          get("stages"),  get("waves_rows"), get("waves_keys"), get("waves_v")};
+  return {get("tile_rows"), get("tile_keys"), get("stages"), get("waves_rows"), get("waves_keys"), get("waves_v")};
 }
 
-Params params_of(const Layout& layout) {
-  return {{"tile_rows", layout.tile_rows},   {"tile_keys", layout.tile_keys},   {"stages", layout.stages},
-          {"waves_rows", layout.waves_rows}, {"waves_keys", layout.waves_keys}, {"waves_v", layout.waves_v}};
+Params written(const MatrixParams& params) {
+  return {{"tile_rows", params.tile_rows},   {"tile_keys", params.tile_keys},   {"stages", params.stages},
+          {"waves_rows", params.waves_rows}, {"waves_keys", params.waves_keys}, {"waves_v", params.waves_v}};
 }
 
-int threads_of(const Layout& layout, const Target& target) {
-  return layout.waves_rows * layout.waves_keys * layout.waves_v * target.wave_size;
+bool fills_every_wave(const MatrixParams& params) {
+  return params.tile_rows >= params.waves_rows * kFragment && params.tile_keys >= params.waves_keys * kFragment;
 }
 
-bool copies_asynchronously(const Shape& shape, const Target& target) {
-  return target.matrix_unit == MatrixUnit::mma_sync && shape.align == 16 && shape.kv_dtype == shape.dtype;
+// NVIDIA has an instruction for it from sm_89 on.
+bool widens_by_instruction(const Shape& shape, const Target& target) {
+  const bool ampere = target.arch == "sm_80" || target.arch == "sm_86";
+  return shape.kv_dtype == DType::e4m3fn && target.vendor == Vendor::nvidia && !ampere;
 }
 
-// What a thread holds of scores, sums and staged copies. Narrow loads each take a register until they are joined.
-int data_registers(const Layout& layout, const Shape& shape, const Target& target) {
-  const int columns = layout.tile_keys / layout.waves_keys + layout.v_fragments_each() * kFragment;
-  const int sums = layout.tile_rows / layout.waves_rows * columns / target.wave_size;
-  if (copies_asynchronously(shape, target) && layout.stages > 1) return sums;
-  const int key_bytes = (shape.head_dim + (shape.v_in_k ? 0 : shape.v_dim)) * size_of(shape.kv_dtype);
-  return sums + layout.tile_keys * key_bytes / std::min(shape.align, 4) / threads_of(layout, target);
+// What a default is chosen from: four or eight waves, of at most 32 rows each.
+std::vector<MatrixParams> candidates(int tile_rows) {
+  std::vector<MatrixParams> all;
+  for (const int waves_rows : {tile_rows / kFragment, tile_rows / kFragment / 2}) {
+    for (const int waves_v : {1, 2, 4}) {
+      for (const int waves_keys : {1, 2, 4}) {
+        if (const int waves = waves_rows * waves_keys * waves_v; waves != 4 && waves != 8) continue;
+        for (const int tile_keys : {16, 32, 64, 128}) {
+          for (const int stages : {1, 2, 3, 4})
+            all.push_back({tile_rows, tile_keys, stages, waves_rows, waves_keys, waves_v});
+        }
+      }
+    }
+  }
+  std::erase_if(all, [](const MatrixParams& params) { return !fills_every_wave(params); });
+  return all;
 }
 
-// At least four waves, to keep loads in flight: those that the rows don't need part the keys, or else V.
-Layout arrange(const Shape& shape, int waves_rows, int tile_keys, const Target& target) {
-  constexpr int kWaves = 4;
-  constexpr int kMostColumnsEach = 256;
-  const auto least_waves_v = static_cast<int>(next_power_of_two(ceil_div(shape.v_dim, kMostColumnsEach)));
-  const int waves_keys = std::clamp(kWaves / (waves_rows * least_waves_v), 1, tile_keys / kFragment);
-  const int waves_v = std::max(least_waves_v, kWaves / (waves_rows * waves_keys));
-  Layout layout{shape.head_dim, shape.v_dim, shape.v_in_k, waves_rows * kFragment, tile_keys, 3,
-                waves_rows,     waves_keys,  waves_v};
-  // Copies that pass through registers are only ever one tile ahead. Half of the shared memory is left for a second
-  // block, if a shorter pipeline allows it.
-  const bool asynchronous = copies_asynchronously(shape, target);
-  if (!asynchronous) --layout.stages;
-  if (layout.shared_bytes() > target.shared_bytes / 2) --layout.stages;
-  return layout;
+// It goes by the steady state alone, so that a plan has at most one binary for each size of tile.
+std::optional<MatrixParams> fastest(const Shape& shape, int tile_rows, const Target& target) {
+  // With more rows, other tiles have most of the keys brought into the L2 cache.
+  const double from_memory = tile_rows < kFewRows ? 1 : tile_rows == kFewRows ? 0.5 : 0.2;
+  constexpr double kWorthMoreMemory = 1.01;
+  constexpr double kLastResort = 100;
+  std::optional<MatrixParams> best;
+  double least = std::numeric_limits<double>::infinity();
+  for (const MatrixParams& params : candidates(tile_rows)) {
+    const MatrixBlock block(shape, params, target);
+    if (block.registers() > block.most_registers() || block.resident() == 0) continue;
+    const double cycles = block.cycles_per_key(from_memory) * (block.might_spill() ? kLastResort : 1);
+    if (cycles * kWorthMoreMemory < least) {
+      best = params;
+      least = cycles;
+    }
+  }
+  return best;
 }
 
 class MatrixTiling final : public Tiling {
@@ -60,52 +73,58 @@ class MatrixTiling final : public Tiling {
   Tier tier() const override { return Tier::matrix; }
 
   std::vector<ParameterSpec> parameters() const override {
-    return {{"tile_rows", {16, 32, 64, 128}}, {"tile_keys", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4}},
-            {"waves_rows", {1, 2, 4, 8}},     {"waves_keys", {1, 2, 4}},        {"waves_v", {1, 2, 4}}};
+    return {{"tile_rows", {16, 32, 64, 128, 256}}, {"tile_keys", {16, 32, 64, 128}}, {"stages", {1, 2, 3, 4}},
+            {"waves_rows", {1, 2, 4, 8}},          {"waves_keys", {1, 2, 4}},        {"waves_v", {1, 2, 4}}};
   }
 
-  // The most rows that are of use, and then the most keys, that fit the shared memory and the registers.
+  // One tile for few rows. For more, the size of tile with which the whole launch ends first.
   Params default_params(const Shape& shape, int64_t rows, const Target& target) const override {
-    constexpr int kComfortableRegisters = 160;
-    constexpr int kComfortableWaves = 8;
-    Layout layout{};
-    for (int64_t waves_rows = std::min<int64_t>(next_power_of_two(ceil_div(rows, kFragment)), 4); waves_rows >= 1;
-         waves_rows /= 2) {
-      for (const int tile_keys : {64, 32, 16}) {
-        layout = arrange(shape, static_cast<int>(waves_rows), tile_keys, target);
-        if (layout.shared_bytes() <= target.shared_bytes &&
-            threads_of(layout, target) <= kComfortableWaves * target.wave_size &&
-            data_registers(layout, shape, target) <= kComfortableRegisters) {
-          return params_of(layout);
-        }
-      }
+    constexpr int kMostRows = 256;
+    constexpr MatrixParams kSmallest{kFragment, kFragment, 1, 1, 1, 4};
+    const auto first = static_cast<int>(std::clamp<int64_t>(next_power_of_two(rows), kFragment, kFewRows));
+    std::optional<MatrixParams> best;
+    for (int tile_rows = first; !best && tile_rows >= kFragment; tile_rows /= 2)
+      best = fastest(shape, tile_rows, target);
+    if (!best) return written(kSmallest);
+    const auto cycles = [&](const MatrixParams& params) { return MatrixBlock(shape, params, target).launch_cycles(); };
+    for (int tile_rows = 2 * kFewRows; tile_rows <= kMostRows && tile_rows / 2 < rows; tile_rows *= 2) {
+      const std::optional<MatrixParams> larger = fastest(shape, tile_rows, target);
+      if (larger && !MatrixBlock(shape, *larger, target).might_spill() && cycles(*larger) < cycles(*best))
+        best = larger;
     }
-    if (layout.shared_bytes() > target.shared_bytes) layout.stages = 1;
-    return params_of(layout);
+    return written(*best);
   }
 
   std::optional<std::string> why_unfit(const Shape& shape, const Params& params, const Target& target) const override {
-    const Layout layout = layout_of(shape, params);
-    if (layout.tile_rows < layout.waves_rows * kFragment || layout.tile_keys < layout.waves_keys * kFragment) {
-      return fmt::format("a wave needs at least {0} rows and {0} keys", kFragment);
-    }
-    // Somewhat past what a thread has, since a few spills can still win, and unaligned MLA has no better choice.
-    constexpr int kMostRegisters = 256;
-    if (const int registers = data_registers(layout, shape, target); registers > kMostRegisters) {
-      return fmt::format("a thread would hold {} values; the limit is {}", registers, kMostRegisters);
+    if (!fills_every_wave(read(params))) return fmt::format("a wave needs at least {0} rows and {0} keys", kFragment);
+    // Somewhat past what a thread has, since a few spills can still win.
+    constexpr int kTolerableSpills = 48;
+    const MatrixBlock block(shape, read(params), target);
+    if (const int limit = block.most_registers() + kTolerableSpills; block.registers() > limit) {
+      return fmt::format("a thread would hold {} values; the limit is {}", block.registers(), limit);
     }
     return std::nullopt;
   }
 
+  std::optional<double> estimated_cost(const Shape& shape, const Params& params, const Target& target) const override {
+    return MatrixBlock(shape, read(params), target).launch_cycles();
+  }
+
   KernelSource source(Spec spec, const Shape& shape, const Params& params, const Target& target) const override {
-    const Layout layout = layout_of(shape, params);
-    spec.integer("kTileRows", layout.tile_rows)
-        .integer("kTileKeys", layout.tile_keys)
-        .integer("kStages", layout.stages);
-    spec.integer("kWavesRows", layout.waves_rows).integer("kWavesKeys", layout.waves_keys);
-    spec.integer("kWavesV", layout.waves_v);
-    return {"attention_matrix",         "templates/attention/matrix.h", "AttentionMatrix", spec,
-            threads_of(layout, target), layout.shared_bytes()};
+    const MatrixBlock block(shape, read(params), target);
+    const tw::MatrixAttentionLayout& layout = block.layout();
+    spec.integer("kTileRows", layout.tile_rows).integer("kTileKeys", layout.tile_keys);
+    spec.integer("kStages", layout.stages).integer("kWavesRows", layout.waves_rows);
+    spec.integer("kWavesKeys", layout.waves_keys).integer("kWavesV", layout.waves_v);
+    spec.integer("kElementBytes", layout.element_bytes).integer("kHeldDepths", layout.held_depths);
+    spec.integer("kSharedBytes", layout.shared_bytes())
+        .flag("kWidenByInstruction", widens_by_instruction(shape, target));
+    // CDNA's compiler keeps sums in the vector registers only if it must leave room for two waves on a scheduler.
+    const int least_blocks = target.matrix_unit == MatrixUnit::mfma ? ceil_div(8, layout.waves()) : 1;
+    spec.integer("kResidentBlocks", std::max(block.resident(), least_blocks));
+    spec.integer("kChiplets", target.chiplet_units == 0 ? 1 : ceil_div(target.compute_units, target.chiplet_units));
+    return {"attention_matrix", "templates/attention/matrix.h", "AttentionMatrix", spec,
+            block.threads(),    layout.shared_bytes()};
   }
 
   int deep_keys(const Params& params, const Target&) const override {
@@ -113,7 +132,7 @@ class MatrixTiling final : public Tiling {
   }
 
   int resident_blocks(const Shape& shape, const Params& params, const Target& target) const override {
-    return std::clamp(target.shared_bytes / layout_of(shape, params).shared_bytes(), 1, 2);
+    return std::max(MatrixBlock(shape, read(params), target).resident(), 1);
   }
 };
 

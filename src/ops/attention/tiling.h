@@ -10,6 +10,9 @@
 
 namespace tilewright::attention {
 
+// So many (token, head) pairs for each KV head take one tile, which reads the cache once.
+constexpr int64_t kFewRows = 64;
+
 // One launch of a tiling's kernel.
 struct MainLaunch {
   Device& device;
@@ -29,7 +32,8 @@ class Tiling {
   virtual Tier tier() const = 0;
   // They include `tile_rows`.
   virtual std::vector<ParameterSpec> parameters() const = 0;
-  // For sequences that have about `rows` (token, head) pairs for each KV head.
+  // For sequences that have about `rows` (token, head) pairs for each KV head. Up to kFewRows, the choice
+  // must not depend on the shape's heads or lengths.
   virtual Params default_params(const Shape& shape, int64_t rows, const Target& target) const = 0;
   virtual std::optional<std::string> why_unfit(const Shape& shape, const Params& params,
                                                const Target& target) const = 0;
@@ -39,6 +43,8 @@ class Tiling {
   virtual int deep_keys(const Params& params, const Target& target) const = 0;
   // How many blocks a compute unit runs at once. Decode splits its keys to give it that many work items.
   virtual int resident_blocks(const Shape& shape, const Params& params, const Target& target) const = 0;
+  // See Kernel::estimated_cost.
+  virtual std::optional<double> estimated_cost(const Shape&, const Params&, const Target&) const { return {}; }
   // Starts the kernel, which must serve each work item once, by making a QueryTile of it. Unless a tiling says
   // otherwise, each item is a block. Allocates nothing and never synchronises.
   virtual void launch(const MainLaunch& main) const {

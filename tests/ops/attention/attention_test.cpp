@@ -101,6 +101,13 @@ TEST_P(Attention, HandlesScoresThatAreAllBelowMinusFiftyThousand) {
   checked_outputs(plan, inputs);
 }
 
+TEST_P(Attention, TakesANegativeSoftmaxScale) {
+  const Plan plan = unified("q_lens=9,kv_lens=150");
+  TestCase inputs = inputs_of(plan);
+  inputs.scalars[kSoftmaxScale] = -2;
+  checked_outputs(plan, inputs);
+}
+
 TEST_P(Attention, CapsAScoreOfFiveThousand) {
   const Plan plan = decode("softcap=50,kv_lens=40");
   TestCase inputs = inputs_of(plan);

@@ -1,0 +1,185 @@
+// How attention fills a GPU: the splits of decode, the order of blocks, and the matrix tier's defaults.
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/arithmetic.h"
+#include "ops/attention/operands.h"
+#include "ops/attention/split_policy.h"
+#include "ops/attention/tiling.h"
+#include "ops/checking/check.h"
+#include "ops/ladder.h"
+#include "ops/runtime.h"
+#include "tests/ops/host_call.h"
+#include "tests/support/environment.h"
+
+namespace tilewright::attention {
+namespace {
+
+using test::HostCall;
+
+constexpr const char* kMla = "head_dim=576,v_dim=512,v_in_k=1";
+
+Plan plan_on(Runtime& runtime, const std::string& line) {
+  return prepare(runtime, parse_problem(line), {.largest_bucket_only = true, .self_check = false});
+}
+
+// How many blocks summed values for a split, by what they left in a workspace of NaN. It needs one tile of rows.
+int64_t blocks_with_partial_results(const Plan& plan, const TestCase& inputs) {
+  HostCall host(plan, inputs);
+  plan.launch(host.call);
+  EXPECT_EQ(host.failure(), "");
+  const std::span workspace(static_cast<const float*>(host.call.workspace), host.call.workspace_bytes / sizeof(float));
+  // The plan's small integers read as subnormals, and a split with no keys leaves zeros.
+  const int64_t written = std::ranges::count_if(workspace, [](float value) { return std::isnormal(value); });
+  const Shape shape(plan.problem(), Target{});
+  return written / (shape.longest_query() * shape.group() * (shape.v_dim + 1));
+}
+
+void expect_half_of_the_card_at_work(const char* device, const std::string& line) {
+  Runtime runtime(device);
+  const Plan plan = plan_on(runtime, line);
+  const TestCase inputs = op_of(plan.problem()).make_case(plan.problem(), runtime.info().target, 0);
+  EXPECT_GE(2 * blocks_with_partial_results(plan, inputs), runtime.info().compute_units) << device << " " << line;
+}
+
+TEST(SplitDecode, OneSequenceOf32kKeysGivesWorkToHalfOfTheCard) {
+  expect_half_of_the_card_at_work("emu:gfx942", "decode:heads=5,kv_heads=1,head_dim=32,kv_lens=32768");
+  expect_half_of_the_card_at_work("emu:sm_89", "attention:heads=5,kv_heads=1,head_dim=32,q_lens=3,kv_lens=32768");
+  if (!test::long_mode()) return;
+  expect_half_of_the_card_at_work("emu:gfx942", fmt::format("decode:heads=16,kv_heads=1,{},kv_lens=32768", kMla));
+}
+
+TEST(SplitDecode, AReplayWithOneLongSequenceAmongShortOnesFillsTheCard) {
+  Runtime runtime("emu:sm_89");
+  const std::string line = "decode:heads=5,kv_heads=1,head_dim=32,page=256,lse=1,sinks=1,kv_lens=";
+  const Plan plan = plan_on(runtime, line + "64x40");
+  const Problem ragged = parse_problem(line + "40x30/32768/0/22x50");
+  const TestCase inputs = op_of(ragged).make_case(ragged, runtime.info().target, 0);
+  EXPECT_GE(2 * blocks_with_partial_results(plan, inputs), runtime.info().compute_units);
+}
+
+TEST(SplitDecode, BalancesOnlyTheKeysInAWindowOrAChunk) {
+  for (const auto& [device, mask] : {std::pair{"emu:gfx942", "window=3000"}, {"emu:gfx1100", "chunk=4096"}}) {
+    Runtime runtime(device);
+    const std::string line = "decode:heads=2,kv_heads=1,head_dim=32,page=256,q_len=2,{},kv_lens=300x2/8000/0/4097/700";
+    EXPECT_EQ(check_plan(plan_on(runtime, fmt::format(fmt::runtime(line), mask))).failure, "") << mask;
+  }
+}
+
+TEST(SplitDecode, PlansForMoreSequencesThanAGridsYCanCount) {
+  Runtime runtime("emu:sm_89");
+  const std::string line = "attention:heads=1,kv_heads=1,head_dim=32,index=slots,q_lens=1/65535x0/1,kv_lens=9/65535x0/";
+  const Problem problem = parse_problem(line + "2000");
+  const Plan plan = prepare(runtime, problem, {.tier = Tier::portable, .largest_bucket_only = true});
+  EXPECT_GT(blocks_with_partial_results(plan, op_of(problem).make_case(problem, runtime.info().target, 0)), 4);
+}
+
+TEST(SplitPolicy, MakesNoPlanForOneSequenceOrForShortOnes) {
+  const SplitPolicy policy{.wanted_blocks = 264, .piece_blocks = 8, .least_keys = 128, .always_plans = false};
+  EXPECT_EQ(policy.choose(1, 32768).shares, 0);
+  EXPECT_EQ(policy.choose(1, 32768).pieces, 33);
+  EXPECT_EQ(policy.choose(4, 2048).shares, 0);
+  const SplitChoice short_ones = policy.choose(64, 512);
+  EXPECT_EQ(short_ones.shares, 0);
+  EXPECT_EQ(short_ones.partial, 0);
+  EXPECT_GE(policy.choose(64, 32768).shares, 33);
+}
+
+TEST(SplitPolicy, NeverNeedsMoreRoomThanItAskedFor) {
+  for (const int64_t piece_blocks : {1, 3, 8, 128, 1000}) {
+    const SplitPolicy policy{608, piece_blocks, 64, false};
+    for (int64_t sequences = 1; sequences < 1500; ++sequences) {
+      for (const int64_t keys : {1, 200, 1000, 5000, 1 << 20}) {
+        const SplitChoice choice = policy.choose(sequences, keys);
+        ASSERT_GE(choice.pieces, sequences);
+        ASSERT_LE(choice.partial, policy.largest(sequences).partial);
+        ASSERT_LE(choice.planned(), policy.largest(sequences).planned());
+      }
+    }
+  }
+}
+
+TEST(ChipletOrder, ServesEachItemOnceAndKeepsTheTilesOfAPieceTogether) {
+  constexpr int kChiplets = 8;
+  for (const int kv_heads : {1, 3, 8}) {
+    for (const tw::Schedule schedule : {tw::kUniform, tw::kRagged}) {
+      const bool uniform = schedule == tw::kUniform;
+      tw::AttentionArgs args{.splits = {.pieces = 35}, .kv_heads = kv_heads, .schedule = schedule};
+      args.row_tiles = uniform ? 2 : 70;
+      std::vector<int> block_of(size_t{70} * kv_heads, -1);
+      for (int block = 0; block < std::ssize(block_of); ++block) {
+        block_of.at(tw::work_item_on_chiplets(args, block, kChiplets)) = block;
+      }
+      EXPECT_THAT(block_of, testing::Not(testing::Contains(-1)));
+      EXPECT_EQ(block_of[0] % kChiplets, block_of[kv_heads] % kChiplets);
+    }
+  }
+}
+
+// Calls `visit(card, keys)` for each card with a matrix tier, and heads of many sizes and types.
+template <class Visit>
+void for_each_card_and_head(const Visit& visit) {
+  for (const Target& target : known_targets()) {
+    if (!target.supports(Tier::matrix)) continue;
+    for (const char* head :
+         {"head_dim=64", "head_dim=72", "head_dim=128", "head_dim=192,v_dim=128", "head_dim=256", kMla}) {
+      for (const char* more : {"kv_dtype=bf16", "kv_dtype=fp8", "align=4"}) {
+        SCOPED_TRACE(fmt::format("{} {},{}", target.arch, head, more));
+        visit(describe_gpu(target.arch), fmt::format("{},{}", head, more));
+      }
+    }
+  }
+}
+
+const Kernel& matrix_kernel_of(const Problem& problem) {
+  return **std::ranges::find(op_of(problem).kernels(), Tier::matrix, &Kernel::tier);
+}
+
+TEST(MatrixAttentionDefaults, TakeUpTo64RowsInOneTileAndSplitOneSequenceOverHalfOfTheCard) {
+  for_each_card_and_head([](const DeviceInfo& card, const std::string& keys) {
+    for (const int group : {1, 17, 64}) {
+      const Problem problem = parse_problem(fmt::format("decode:heads={},kv_heads=1,{},kv_lens=32768", group, keys));
+      const Params params = matrix_kernel_of(problem).default_params(problem, card);
+      EXPECT_EQ(why_invalid(matrix_kernel_of(problem), problem, params, card), std::nullopt);
+      EXPECT_GE(params.at("tile_rows"), group);
+      const SplitPolicy policy{params.at("blocks_per_unit") * card.compute_units, 1, params.at("split_keys"), false};
+      const int64_t steps = 32768 / params.at("tile_keys");
+      EXPECT_GE(2 * std::min(policy.choose(1, 32768).pieces, steps), card.compute_units);
+    }
+  });
+}
+
+TEST(MatrixAttentionDefaults, ShareFewBinariesAcrossAPlan) {
+  const Problem problem = parse_problem("attention:heads=32,kv_heads=8,head_dim=128,q_lens=8192,kv_lens=8192");
+  for (const char* arch : {"sm_80", "sm_89", "gfx942"}) {
+    const DeviceInfo card = describe_gpu(arch);
+    const Kernel& kernel = matrix_kernel_of(problem);
+    std::set<std::string> binaries;
+    for (const Bucket& bucket : buckets_of(problem, card.target)) {
+      for (const KernelSource& source :
+           kernel.sources(bucket.problem, kernel.default_params(bucket.problem, card), card)) {
+        if (source.entry == "attention_matrix") binaries.insert(source.spec.members());
+      }
+    }
+    EXPECT_LE(binaries.size(), 5) << arch;
+  }
+}
+
+TEST(MatrixAttentionDefaults, TakeLargeTilesOnlyWhereTheyStillFillTheCard) {
+  const Target target = target_named("sm_80");
+  const auto tile_rows = [&](int tokens) {
+    const Shape shape(
+        parse_problem(fmt::format("attention:heads=32,kv_heads=8,head_dim=128,q_lens={0},kv_lens={0}", tokens)),
+        target);
+    return matrix_tiling().default_params(shape, int64_t{tokens} * shape.group(), target).at("tile_rows");
+  };
+  EXPECT_EQ(tile_rows(128), 64);
+  EXPECT_GE(tile_rows(4096), 128);
+}
+
+}  // namespace
+}  // namespace tilewright::attention
