@@ -57,6 +57,7 @@ std::vector<Task> list_tasks(const std::vector<Demand>& demands, const DeviceInf
     } else {
       tasks[place->second].weight += task.weight;
     }
+    tasks[place->second].uses += demand.uses;
   }
   return tasks;
 }

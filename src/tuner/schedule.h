@@ -21,6 +21,7 @@ struct Task {
   Problem problem;
   double weight = 0;          // the time that a token spends in it, in no particular unit
   double reference_cost = 0;  // of making its inputs and judging its outputs, in no particular unit
+  int64_t uses = 0;           // of all the demands that it stands for
 };
 
 // Why tuning can't change how the problem runs, if it can't.

@@ -96,6 +96,14 @@ def test_r1_on_eight_ranks(listing, device):
     assert found.values("moe", "experts", "top_k", "hidden", "inter", "local_experts") == {(256, 8, 7168, 256, None)}
 
 
+def test_the_list_says_how_many_layers_use_each_problem(tilewright, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(MODELS["r1"]))
+    rows = tilewright.json("tune", "--list", "--model", tmp_path, "--tp", 8, "--ep", 8, "--device", "cpu")
+    uses = {row["problem"]: row["uses"] for row in rows}
+    assert (uses["gemm:m=8,n=2112,k=7168"], uses["gemm:m=8,n=4608,k=7168"]) == (4, 1)
+    assert {count for problem, count in uses.items() if problem.startswith("moe:")} == {3}
+
+
 def test_attention_groups_keep_their_own_tokens_and_experts_see_them_all(listing):
     found = listing("r1", R1_COMMAND)
     local = {(2112, 7168), (128 * 192, 1536), (128 * 256, 512), (7168, 128 * 128), (2 * 18432, 7168), (7168, 18432)}

@@ -72,6 +72,14 @@ TEST_F(Ranks, AProblemCountsItsUsesAndEveryRunOfExpertsIsListed) {
   EXPECT_EQ((uses_by_shape[{250, 256}]), 1);
 }
 
+TEST_F(Ranks, AGpuIsGivenLargerStepsThanACpu) {
+  const auto tokens_on = [&](Platform platform) {
+    return model_problems(folder_.path().string(), platform).front().problem.integer("tokens");
+  };
+  EXPECT_EQ(tokens_on(Platform::cuda), 8192);
+  EXPECT_EQ(tokens_on(Platform::cpu), 512);
+}
+
 TEST_F(Ranks, APartThatCutsABlockKeepsItsValuesInEitherFormat) {
   constexpr int64_t kRows = 384, kColumns = 130;
   const std::vector<float> scales{1, 2, 3, 4, 5, 6};

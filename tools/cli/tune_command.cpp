@@ -83,7 +83,8 @@ class TuneCommand final : public Command {
     for (const Tuner::Team& team : tuner.teams()) {
       for (const Task& task : team.tasks) {
         const std::string line = task.problem.line();
-        if (listed.insert(line).second) json_ ? JsonObject().add("problem", line).print() : print_line(line);
+        if (!listed.insert(line).second) continue;
+        json_ ? JsonObject().add("problem", line).add("uses", task.uses).print() : print_line(line);
       }
     }
     return ExitStatus::success;
