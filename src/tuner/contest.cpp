@@ -5,17 +5,26 @@
 namespace tilewright::tuner {
 namespace {
 
+constexpr size_t kRecentSamples = 3;
+constexpr int kLongestRace = 11;
+
 bool is_clear_win(const Estimate& ratio) { return ratio.median < kWorthwhileRatio && ratio.high < 1; }
 
-// Only a close contest takes many pairs. One pair settles nothing, since an interruption can spoil it.
-bool race_is_settled(const PairedTimes& times) {
+// The fewer the pairs, the more benefit of the doubt a challenger gets. Under many disturbances the best times settle
+// long before the median does, and `best_ratio` compares those.
+bool has_lost(const PairedTimes& times, double best_ratio) {
+  const int pairs = times.pairs();
+  if (best_ratio > kWorthwhileRatio + 0.04 / pairs) return true;
+  return pairs > 2 && best_ratio > 0.95 && times.ratio().median > kWorthwhileRatio + 0.12 / pairs;
+}
+
+// The wider the margin, the fewer pairs it takes.
+bool has_won(const PairedTimes& times, double best_ratio) {
   const int pairs = times.pairs();
   const Estimate ratio = times.ratio();
-  constexpr double kBenefitOfDoubt = 0.12;
-  if (pairs == 2) return ratio.low > 1 / kWorthwhileRatio;
-  if (pairs > 2 && ratio.median > kWorthwhileRatio + kBenefitOfDoubt / pairs) return true;
-  const bool is_rout = pairs >= 4 && ratio.high < 0.95;
-  return is_rout || (pairs >= 7 && is_clear_win(ratio)) || pairs == kFewestSamples;
+  if (pairs >= 2 && std::max(ratio.high, best_ratio) < 0.92) return true;
+  if (pairs >= 3 && std::max(ratio.high, best_ratio) < 0.97) return true;
+  return pairs >= 5 && (is_clear_win(ratio) || std::max(ratio.median, best_ratio) < 0.95);
 }
 
 // Goes on while it looks like a win that noise still hides.
@@ -40,8 +49,7 @@ double Contest::holder_us(size_t samples) const {
 
 // Most challengers lose, so this takes the better of two samples, since a disturbance only ever adds time. The holder
 // is timed just often enough to follow a machine whose speed drifts.
-double Contest::glance(const Config& challenger) {
-  constexpr size_t kRecentSamples = 3;
+double Contest::glance_us(const Config& challenger) {
   constexpr int kGlancesPerSample = 2;
   constexpr double kStaleSeconds = 0.25;
   const double first_us = trials_.sample_us(challenger);
@@ -50,30 +58,38 @@ double Contest::glance(const Config& challenger) {
   const double usual_us = holder_us(kRecentSamples);
   // Neither warming up nor an interruption explains that much, and a second look would be dear.
   constexpr double kLongestDisturbanceUs = 50e3;
-  if (first_us > 2 * usual_us + kLongestDisturbanceUs) return first_us / usual_us;
-  return std::min(first_us, trials_.sample_us(challenger)) / usual_us;
-}
-
-template <class Settled>
-PairedTimes Contest::pair_until(const Config& challenger, const Settled& settled) {
-  PairedTimes times([&] { return trials_.sample_us(challenger); }, [this] { return sample_holder(); });
-  do {
-    times.add_pair();
-  } while (!settled(times));
-  return times;
+  if (first_us > 2 * usual_us + kLongestDisturbanceUs) return first_us;
+  return std::min(first_us, trials_.sample_us(challenger));
 }
 
 double Contest::challenge(const Config& challenger) {
-  const double first_look = glance(challenger);
+  double best_us = glance_us(challenger);
+  const double first_look = best_us / holder_us(kRecentSamples);
   if (first_look >= kWorthwhileRatio) return std::max(first_look, 1.0);
-  // After all the pairs of a close race, the median decides. A wrong lead costs little, since `confirm` has the last
-  // word.
-  const double ratio = pair_until(challenger, race_is_settled).ratio().median;
-  return ratio < kWorthwhileRatio ? ratio : std::max(ratio, 1.0);
+
+  const size_t first_holder_time = holder_times_.size() - 2;
+  const auto sample_challenger = [&] {
+    const double time_us = trials_.sample_us(challenger);
+    best_us = std::min(best_us, time_us);
+    return time_us;
+  };
+  PairedTimes times(sample_challenger, [this] { return sample_holder(); });
+  while (times.pairs() < kLongestRace) {
+    times.add_pair();
+    const double best_ratio = best_us / std::ranges::min(std::span(holder_times_).subspan(first_holder_time));
+    if (has_lost(times, best_ratio)) return std::max(best_ratio, 1.0);
+    if (has_won(times, best_ratio)) break;
+  }
+  // In a close race the median decides. A wrong lead costs little, since `confirm` has the last word.
+  const double ratio = times.ratio().median;
+  return ratio < kWorthwhileRatio ? ratio : 1;
 }
 
 Contest::Margin Contest::confirm(const Config& challenger) {
-  const PairedTimes times = pair_until(challenger, confirmation_is_settled);
+  PairedTimes times([&] { return trials_.sample_us(challenger); }, [this] { return sample_holder(); });
+  do {
+    times.add_pair();
+  } while (!confirmation_is_settled(times));
   return {times.ratio().median, times.baseline_us(), is_clear_win(times.ratio())};
 }
 

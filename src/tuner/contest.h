@@ -38,9 +38,7 @@ class Contest {
   double holder_us(size_t samples) const;
 
  private:
-  double glance(const Config& challenger);
-  template <class Settled>
-  PairedTimes pair_until(const Config& challenger, const Settled& settled);
+  double glance_us(const Config& challenger);
 
   Trials& trials_;
   Config holder_;

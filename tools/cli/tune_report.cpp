@@ -75,7 +75,7 @@ std::string totals(const TuneReport& report) {
     return fmt::format("<div>{}{}</div>", element("dt", name), element("dd", value));
   };
   return "<dl>" + total("Problems", std::to_string(report.results.size())) +
-         total("Speed-up, geometric mean", Figures::as_factor(mean_speed_up(report.results))) +
+         total("Mean speed-up", Figures::as_factor(mean_speed_up(report.results))) +
          total("Best speed-up", Figures::as_factor(best)) + total("Configs tried", std::to_string(tried)) +
          total("Time taken", format_duration(report.seconds)) + "</dl>\n";
 }
@@ -89,7 +89,7 @@ std::string speed_up_section(const std::vector<Outcome>& results) {
   std::ranges::stable_sort(bars, std::greater(), &RatioBar::ratio);
   return fmt::format(
       "<h2>Speed-up over the default</h2><p>A column for each problem, best first; point at one to name it. At 1.00x, "
-      "nothing beat the default beyond noise.</p>\n<figure>{}</figure>\n",
+      "nothing beat the default beyond noise. The mean above is geometric.</p>\n<figure>{}</figure>\n",
       ratio_chart(bars, "The speed-up of each problem"));
 }
 
