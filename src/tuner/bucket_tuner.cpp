@@ -51,7 +51,9 @@ Baseline find_baseline(const Problem& problem, const std::vector<Config>& rungs,
     }
   }
   std::string reasons = "no default config can run";
-  for (const Rejection& each : rejected) reasons += fmt::format("\n  {}: {}", each.config.text(), each.reason);
+  for (const auto& [config, reason] : rejected) {
+    reasons += fmt::format("\n  {}: {}", config.text(), reason.substr(0, reason.rfind("\n  problem: ")));
+  }
   problem.refuse(reasons, kind);
 }
 

@@ -27,10 +27,11 @@ bool has_won(const PairedTimes& times, double best_ratio) {
   return pairs >= 5 && (is_clear_win(ratio) || std::max(ratio.median, best_ratio) < 0.95);
 }
 
-// Goes on while it looks like a win that noise still hides.
+// Gives up early on a finalist that shows no gain, and goes on while it looks like a win that noise still hides.
 bool confirmation_is_settled(const PairedTimes& times) {
-  if (times.pairs() % kFewestSamples != 0) return false;
   const Estimate ratio = times.ratio();
+  if (times.pairs() >= 5 && ratio.median > kWorthwhileRatio + 0.1 / times.pairs()) return true;
+  if (times.pairs() % kFewestSamples != 0) return false;
   return is_clear_win(ratio) || ratio.median >= kWorthwhileRatio || times.pairs() == 3 * kFewestSamples;
 }
 

@@ -69,11 +69,15 @@ def worker_of(tuner):
 
 
 def stored_problems(config_folder):
-    return [entry["problem"] for path in config_folder.glob("*/*.json") for entry in json.loads(path.read_text())["entries"]]
+    return [
+        entry["problem"] for path in config_folder.glob("*/*.json") for entry in json.loads(path.read_text())["entries"]
+    ]
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda ending: ending.name)
-def test_a_run_that_is_ended_keeps_what_it_finished_and_resumes(tilewright, start_tuner, config_folder, tmp_path, ending):
+def test_a_run_that_is_ended_keeps_what_it_finished_and_resumes(
+    tilewright, start_tuner, config_folder, tmp_path, ending
+):
     tuner = start_tuner(*MANY, "--report", tmp_path / "report.html")
     finished = first_result(tuner)
     # Not even a worker that is stuck may outlive it.
@@ -94,7 +98,9 @@ def test_a_run_that_is_ended_keeps_what_it_finished_and_resumes(tilewright, star
 @pytest.mark.parametrize(("mishap", "cause"), [(signal.SIGSEGV, "crashed"), (signal.SIGSTOP, "gave no answer")])
 def test_a_worker_that_crashes_or_hangs_costs_at_most_one_candidate(start_tuner, config_folder, mishap, cause):
     # A debug line comes with each candidate, so the search is under way.
-    tuner = start_tuner("gemm:m=64,n=512,k=512", "--device", "cpu", "--timeout", 20, "--json", env={"TILEWRIGHT_LOG": "debug"})
+    tuner = start_tuner(
+        "gemm:m=64,n=512,k=512", "--device", "cpu", "--timeout", 20, "--json", env={"TILEWRIGHT_LOG": "debug"}
+    )
     next(line for line in tuner.stderr if "of the default's time" in line)
     os.kill(worker_of(tuner), mishap)
     errors = tuner.stderr.read()

@@ -75,7 +75,9 @@ def test_what_a_compiler_says_stays_text(tilewright, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "status"), [(".", 2), ("", 2), ("/dev/null", 2), ("file/report.html", 1)])
-def test_a_report_that_could_not_be_written_is_refused_before_any_tuning(tilewright, config_folder, tmp_path, name, status):
+def test_a_report_that_could_not_be_written_is_refused_before_any_tuning(
+    tilewright, config_folder, tmp_path, name, status
+):
     (tmp_path / "file").touch()
     result = tilewright("tune", SHAPE.format(1), "--report", name, *ON_CPU, status=status, cwd=tmp_path)
     assert "report" in result.stderr

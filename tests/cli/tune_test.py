@@ -100,7 +100,9 @@ def test_two_tuners_share_a_folder(tilewright, config_folder):
 
 
 def test_each_kind_of_device_gets_every_problem_and_one_that_is_named_twice_counts_once(tilewright, config_folder):
-    result = tilewright("tune", "--file", "-", "--device", "cpu,emu:sm_80", *ON_CPU, "--budget", 1, "--json", stdin=GEMM)
+    result = tilewright(
+        "tune", "--file", "-", "--device", "cpu,emu:sm_80", *ON_CPU, "--budget", 1, "--json", stdin=GEMM
+    )
     assert "cpu is named twice" in result.stderr
     assert [json.loads(line)["device"] for line in result.stdout.splitlines()][-1] == "emu:sm_80"
     assert "of 2 problems" in result.stderr
