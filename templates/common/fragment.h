@@ -6,16 +6,6 @@
 // Work on a lane's share of an Mma::Sum. For the matrix tier.
 namespace tw {
 
-// Calls `visit(i, j)` for each `at[i][j]`.
-template <class Visit>
-TW_DEVICE void for_each_element(const Visit& visit) {
-  TW_UNROLL
-  for (int i = 0; i < Mma::kRows; ++i) {
-    TW_UNROLL
-    for (int j = 0; j < Mma::kColumns; ++j) visit(i, j);
-  }
-}
-
 // Calls `visit(value, column)` for each value of row `at[i]`, in fragments that lie side by side.
 template <int Count, class Visit>
 TW_DEVICE void for_each_in_row(Mma::Sum (&sums)[Count], int i, const Visit& visit) {

@@ -50,9 +50,7 @@ def test_every_product_of_up_to_sixteen_rows_reads_the_weights_once(tilewright, 
     assert_read_once(tilewright, target, dtype, FEW_ROWS)
 
 
-@pytest.mark.parametrize(
-    ("target", "units"), [("gfx942", 304), pytest.param("sm_89", 142, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize(("target", "units"), [("gfx942", 304), pytest.param("sm_89", 142, marks=pytest.mark.long)])
 def test_one_row_occupies_half_of_the_card(tilewright, target, units):
     [result] = check(tilewright, target, "gemm:m=1,n=2112,k=7168")
     assert result["blocks"] >= units / 2
