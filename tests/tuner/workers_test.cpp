@@ -57,6 +57,7 @@ class TuningInWorkers : public ::testing::Test, public Observer {
   void run(const std::vector<std::string>& devices = {"cuda:0"}, int64_t buckets = 1) {
     outcomes.clear();
     std::vector<Demand> demands;
+    demands.reserve(buckets);
     for (int64_t i = 0; i < buckets; ++i) demands.push_back({problem.with("m", 64 << i)});
     Tuner tuner(devices, workers);
     for (Tuner::Team& team : tuner.teams()) team.tasks = list_tasks(demands, team.info());
