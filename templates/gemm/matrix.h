@@ -9,6 +9,7 @@ template <class Spec>
 class GemmMatrix {
  public:
   using Args = GemmArgs;
+  static constexpr int kResidentBlocks = Spec::kResidentBlocks;
 
   static TW_DEVICE void run(const Args& args) {
     const TileOf<Spec> tile(args, work_of_block(args));

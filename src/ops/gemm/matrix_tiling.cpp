@@ -66,6 +66,13 @@ std::optional<MatrixParams> with_pipeline(MatrixParams tile, const Shape& shape,
   return std::nullopt;
 }
 
+// With room for only one wave in each quarter of a unit, AMD's compiler keeps sums in registers that only the matrix
+// unit can reach, and copies each one out to scale it. Short blocks of scales and narrow loads need that room.
+int least_resident_blocks(const MatrixLayout& layout, const Shape& shape, const Target& target) {
+  const bool modest = shape.scaled() && shape.block >= tw::kBankLineBytes && shape.align == tw::kChunkBytes;
+  return target.matrix_unit == MatrixUnit::mfma && layout.waves() == 4 && layout.resident >= 2 && modest ? 2 : 1;
+}
+
 // A deterministic plan has one config, whatever its rows are.
 Workload without_sizes(const Workload& workload) {
   Workload fixed{.shape = workload.shape, .rows = workload.typical_rows()};
@@ -137,6 +144,7 @@ class MatrixTiling final : public GpuTiling {
     spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).integer("kTileK", layout.tile_k);
     spec.integer("kWavesM", layout.waves_m).integer("kWavesN", layout.waves_n).integer("kStages", layout.stages);
     spec.type("Shared", layout.shared_dtype).flag("kAlternate", layout.alternates);
+    spec.integer("kResidentBlocks", least_resident_blocks(layout, workload.shape, target));
     spec.flag("kWidenByInstruction", layout.widening == MatrixLayout::Widening::by_instruction);
     return {"gemm_matrix", "templates/gemm/matrix.h", "GemmMatrix", spec, layout.threads, layout.shared_bytes};
   }
