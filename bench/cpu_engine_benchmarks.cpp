@@ -17,7 +17,8 @@ struct LoadedModel {
   Runtime runtime{"cpu"};
   ModelFiles files{environment_variable("TILEWRIGHT_BENCH_MODEL").value_or("HuggingFaceTB/SmolLM2-135M-Instruct")};
   ModelConfig config = ModelConfig::read(files);
-  Engine engine{runtime, files, config, {.sequences = 1}};
+  // Every iteration has the same prompt, and must compute it.
+  Engine engine{runtime, files, config, {.sequences = 1, .caches_prefixes = false}};
 };
 
 Request request_of(int64_t prompt_tokens, int64_t max_tokens) {

@@ -16,6 +16,7 @@ struct BatchItem {
   std::span<const int32_t> pages;  // of the KV cache, in order; they cover these tokens
   bool samples = false;            // the last of these tokens is the last one known, so the next one is drawn
   Sampling sampling;
+  bool starts = false;  // its first step, or the first after a preemption: all before first_position is a prefix hit
 
   int64_t end_position() const { return first_position + std::ssize(tokens); }
 };

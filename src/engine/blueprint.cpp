@@ -1,7 +1,9 @@
 #include "engine/blueprint.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "ops/op.h"
 #include "ops/registry.h"
 
 namespace tilewright {
@@ -17,6 +19,13 @@ int64_t total_rows(const std::vector<WeightSource>& sources) {
 std::string weight_name(const std::vector<WeightSource>& sources) {
   const WeightSource& first = sources.front();
   return fmt::format("{} from ({}, {})", first.name, first.rows.first, first.columns.first);
+}
+
+// An op without the key treats every row alike as it is.
+Problem made_deterministic(const Problem& problem) {
+  constexpr std::string_view kKey = "deterministic";
+  const std::vector<KeySpec>& keys = op_of(problem).schema().keys;
+  return std::ranges::find(keys, kKey, &KeySpec::name) == keys.end() ? problem : problem.with(kKey, int64_t{1});
 }
 
 }  // namespace
@@ -49,7 +58,8 @@ bool Blueprint::maps_weights() const {
 }
 
 const Operation& Blueprint::operation(const std::string& problem_line) {
-  const Problem problem = parse_problem(problem_line);
+  Problem problem = parse_problem(problem_line);
+  if (limits_.deterministic) problem = made_deterministic(problem);
   Operation*& known = operation_by_line_[problem.line()];
   if (known == nullptr) known = &operations_.emplace_back(Operation{problem});
   ++known->uses;

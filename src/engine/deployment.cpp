@@ -7,6 +7,8 @@ namespace tilewright {
 EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t model_context) const {
   const int64_t groups = parallelism.attention_groups();
   EngineLimits limits = defaults;
+  limits.caches_prefixes = caches_prefixes;
+  limits.deterministic = deterministic;
   if (page != 0) limits.page = page;
   if (sequences != 0) limits.sequences = ceil_div(sequences, groups);
   if (step_tokens != 0) limits.step_tokens = ceil_div(step_tokens, groups);

@@ -17,6 +17,8 @@ struct Deployment {
 
   int64_t step_tokens = 0, sequences = 0, context = 0, page = 0;
   bool chunks_prompts = true;
+  bool caches_prefixes = true;
+  bool deterministic = false;
   Parallelism parallelism;
   PrecisionOptions precision;
 };

@@ -20,7 +20,7 @@ StepResult Engine::step() {
   const Batch& batch = scheduler_.schedule();
   if (batch.empty()) return result;
   for (const BatchItem& item : batch) {
-    if (item.first_position == 0) result.started.push_back(item.request);
+    if (item.starts) result.started.push_back({item.request, item.first_position});
   }
   result.outputs = scheduler_.commit(runner_.run(batch));
   return result;

@@ -7,9 +7,14 @@
 
 namespace tilewright {
 
+struct Start {
+  RequestId request = 0;
+  int64_t cached_tokens = 0;  // found in the prefix cache, and so not computed
+};
+
 struct StepResult {
-  std::vector<RequestId> started;  // whose first tokens the step computed; again after a preemption
-  std::vector<Output> outputs;     // none, if the step held only the inner chunk of a prompt
+  std::vector<Start> started;   // the requests that had their first step; again after a preemption
+  std::vector<Output> outputs;  // none, if the step held only the inner chunk of a prompt
 };
 
 // Generates tokens for many requests at once. Its owner drives it from one thread, a step at a time, and may add and

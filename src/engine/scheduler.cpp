@@ -1,7 +1,6 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "core/error.h"
@@ -9,10 +8,7 @@
 namespace tilewright {
 
 Scheduler::Scheduler(const EngineLimits& limits, std::vector<TokenId> end_tokens)
-    : limits_(limits), end_tokens_(std::move(end_tokens)), free_pages_(limits.cache_pages) {
-  // Low pages go out first and are reused first, so that a host never commits memory for the rest.
-  std::iota(free_pages_.rbegin(), free_pages_.rend(), 0);
-}
+    : limits_(limits), end_tokens_(std::move(end_tokens)), pool_(limits) {}
 
 RequestId Scheduler::add(Request request) {
   const int64_t prompt_tokens = std::ssize(request.prompt);
@@ -27,34 +23,19 @@ RequestId Scheduler::add(Request request) {
 void Scheduler::cancel(RequestId id) {
   std::erase_if(waiting_, [id](const Sequence& sequence) { return sequence.id == id; });
   if (const auto found = std::ranges::find(running_, id, &Sequence::id); found != running_.end()) {
-    release_pages(*found);
+    pool_.release(found->pages);
     running_.erase(found);
   }
-}
-
-// Enough for all of its known tokens, or none.
-bool Scheduler::take_pages(Sequence& sequence) {
-  const int64_t missing = limits_.pages_for(std::ssize(sequence.tokens)) - std::ssize(sequence.pages);
-  if (missing > free_pages()) return false;
-  sequence.pages.insert(sequence.pages.end(), free_pages_.rbegin(), free_pages_.rbegin() + missing);
-  free_pages_.resize(free_pages() - missing);
-  return true;
-}
-
-void Scheduler::release_pages(Sequence& sequence) {
-  free_pages_.insert(free_pages_.end(), sequence.pages.rbegin(), sequence.pages.rend());
-  sequence.pages.clear();
-  sequence.cached = 0;
 }
 
 // The cache holds a whole context, so the oldest sequence always gets its page.
 void Scheduler::grow_or_preempt() {
   for (size_t i = 0; i < running_.size();) {
-    if (take_pages(running_[i])) {
+    if (pool_.grow(running_[i].pages, std::ssize(running_[i].tokens))) {
       ++i;
       continue;
     }
-    release_pages(running_.back());
+    pool_.release(running_.back().pages);
     waiting_.push_front(std::move(running_.back()));
     running_.pop_back();
   }
@@ -64,10 +45,14 @@ void Scheduler::grow_or_preempt() {
 void Scheduler::admit() {
   int64_t tokens = 0;
   for (const Sequence& sequence : running_) tokens += sequence.uncached();
-  while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences &&
-         take_pages(waiting_.front())) {
-    tokens += waiting_.front().uncached();
-    running_.push_back(std::move(waiting_.front()));
+  while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences) {
+    Sequence& next = waiting_.front();
+    const std::optional<int64_t> cached = pool_.start(next.pages, next.tokens);
+    if (!cached) return;
+    next.cached = *cached;
+    next.starts = true;
+    tokens += next.uncached();
+    running_.push_back(std::move(next));
     waiting_.pop_front();
   }
 }
@@ -85,7 +70,8 @@ const Batch& Scheduler::schedule() {
                       .first_position = sequence.cached,
                       .pages = sequence.pages,
                       .samples = count == sequence.uncached(),
-                      .sampling = sequence.sampling});
+                      .sampling = sequence.sampling,
+                      .starts = sequence.starts});
   }
   return batch_;
 }
@@ -107,11 +93,13 @@ std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
   for (size_t i = 0; i < batch_.size(); ++i) {
     Sequence& sequence = running_[i];
     sequence.cached = batch_[i].end_position();
+    sequence.starts = false;
+    pool_.publish(sequence.pages, std::span(sequence.tokens).first(sequence.cached), batch_[i].first_position);
     if (!batch_[i].samples) continue;
     const SampledToken& token = sampled[outputs.size()];
     sequence.tokens.push_back(token.id);
     outputs.push_back({sequence.id, token, finish_of(sequence)});
-    if (outputs.back().finish) release_pages(sequence);
+    if (outputs.back().finish) pool_.release(sequence.pages);
   }
   std::erase_if(running_, [](const Sequence& sequence) { return sequence.pages.empty(); });
   batch_.clear();

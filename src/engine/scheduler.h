@@ -7,6 +7,7 @@
 
 #include "engine/batch.h"
 #include "engine/limits.h"
+#include "engine/page_pool.h"
 #include "engine/request.h"
 
 namespace tilewright {
@@ -14,7 +15,8 @@ namespace tilewright {
 // Decides what each step computes, and which pages of the KV cache each sequence holds. It knows no device.
 //
 // Requests are served in the order of arrival. A step has one token of every sequence that is decoding, and as much of
-// the next prompts as fits. When pages run out, the newest sequence gives up its own and is computed again later.
+// the next prompts as fits. When pages run out, the newest sequence gives up its own, and later computes
+// again those that the prefix cache has not kept.
 class Scheduler {
  public:
   // `limits` are resolved.
@@ -26,7 +28,8 @@ class Scheduler {
   void cancel(RequestId id);
 
   bool idle() const { return waiting_.empty() && running_.empty(); }
-  int64_t free_pages() const { return std::ssize(free_pages_); }
+  // Those that only the prefix cache keeps count as free.
+  int64_t free_pages() const { return pool_.available(); }
 
   // The next step, which is empty only when idle. `commit` must come next.
   const Batch& schedule();
@@ -41,20 +44,19 @@ class Scheduler {
     Sampling sampling;
     bool ignore_eos;
     int64_t cached = 0;
-    std::vector<int32_t> pages;
+    PagePool::Pages pages;
+    bool starts = true;  // it has had no step since it was admitted
 
     int64_t uncached() const { return std::ssize(tokens) - cached; }
   };
 
-  bool take_pages(Sequence& sequence);
-  void release_pages(Sequence& sequence);
   void grow_or_preempt();
   void admit();
   std::optional<Finish> finish_of(const Sequence& sequence) const;
 
   EngineLimits limits_;
   std::vector<TokenId> end_tokens_;
-  std::vector<int32_t> free_pages_;
+  PagePool pool_;
   // Both in the order of arrival, and all of running_ came first.
   std::vector<Sequence> running_;
   std::deque<Sequence> waiting_;

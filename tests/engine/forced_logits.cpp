@@ -1,5 +1,6 @@
 // forced_logits JOB.json: runs the engine's scheduler and runner, but feeds back given tokens instead of sampled ones.
 // Writes the logits that each given token would have been drawn from: fp32, sequence after sequence.
+// Prints "start REQUEST CACHED_TOKENS" whenever a sequence starts, and "logprob REQUEST VALUE" for each draw.
 
 #include <cstdio>
 #include <string>
@@ -32,6 +33,8 @@ EngineLimits limits_of(const JsonValue& json) {
   read("context", limits.context);
   read("cache_pages", limits.cache_pages);
   read("page", limits.page);
+  limits.caches_prefixes = json["caches_prefixes"].flag_or(true);
+  limits.deterministic = json["deterministic"].flag_or(false);
   return limits;
 }
 
@@ -60,7 +63,9 @@ void run(const JsonValue& job) {
     std::vector<SampledToken> tokens = runner.run(batch);
     int64_t row = 0;
     for (const BatchItem& item : batch) {
+      if (item.starts) fmt::print("start {} {}\n", item.request, item.first_position);
       if (!item.samples) continue;
+      fmt::print("logprob {} {:a}\n", item.request, tokens[row].logprob);
       Forced& sequence = forced[item.request];
       logits[item.request] += logits_row(runner, row);
       tokens[row++].id = sequence.tokens[sequence.used++];

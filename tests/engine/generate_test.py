@@ -125,6 +125,16 @@ def test_each_line_of_a_file_gets_the_answer_that_it_would_alone(answers):
         assert (answer["prompt_ids"], answer["output_ids"]) == (alone["prompt_ids"], alone["output_ids"])
 
 
+@pytest.mark.parametrize(
+    ("flags", "cached"), [([], 32), (["--no-enable-prefix-caching"], 0), (["--disable-radix-cache"], 0)]
+)
+def test_a_later_prompt_reuses_the_full_pages_of_an_earlier_one(generate, flags, cached):
+    lines = json_lines("x" * 40 + "first", "x" * 40 + "second")
+    result = generate("--prompts", "-", "--sequences", 1, "--max-tokens", 2, "--json", *flags, stdin=lines)
+    assert [json.loads(line)["cached_tokens"] for line in result.stdout.splitlines()] == [0, cached]
+    assert "change nothing" not in result.stderr
+
+
 def test_equal_lines_get_draws_of_their_own(answers):
     first, second = answers("--prompts", "-", "--temperature", 2, "--seed", 1, stdin=json_lines("abc", "abc"))
     assert first["output_ids"] != second["output_ids"]

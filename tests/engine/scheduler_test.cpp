@@ -35,13 +35,13 @@ std::vector<TokenId> counting(int length, TokenId first = 1) {
   return tokens;
 }
 
-// Runs that model over a paged cache of tokens, so that a wrong page or position changes an answer.
+// Runs that model over a paged cache. Like real keys and values, a slot depends on all the tokens up to its own.
 class Simulation {
  public:
   explicit Simulation(const EngineLimits& asked, std::vector<TokenId> end_tokens = {})
       : limits(asked.resolved(kModelContext)),
         scheduler(limits, std::move(end_tokens)),
-        cache_(limits.cache_pages * limits.page, -1) {}
+        cache_(limits.cache_pages * limits.page) {}
 
   // Each item's count of tokens.
   std::vector<int64_t> step() {
@@ -51,12 +51,14 @@ class Simulation {
     for (const BatchItem& item : batch) {
       EXPECT_FALSE(item.tokens.empty());
       counts.push_back(std::ssize(item.tokens));
-      if (item.first_position == 0) ++starts[item.request];
-      for (int64_t i = 0; i < counts.back(); ++i) slot(item, item.first_position + i) = item.tokens[i];
+      if (item.starts) starts[item.request].push_back(item.first_position);
+      write(item);
     }
     for (const BatchItem& item : batch) {
-      if (item.samples) sampled.push_back({next_token(cached_tokens(item))});
+      const std::vector<TokenId> tokens = read(item);
+      if (item.samples) sampled.push_back({next_token(tokens)});
     }
+    check_holders(batch);
     EXPECT_LE(std::ssize(batch), limits.sequences);
     EXPECT_LE(std::accumulate(counts.begin(), counts.end(), int64_t{0}), limits.step_tokens);
     for (const Output& output : scheduler.commit(sampled)) {
@@ -72,25 +74,58 @@ class Simulation {
     EXPECT_EQ(scheduler.free_pages(), limits.cache_pages);
   }
 
+  // Runs a request to its end, and returns how many of its tokens were cached.
+  int64_t ask(const std::vector<TokenId>& prompt, int64_t max_tokens = 1) {
+    const RequestId id = scheduler.add({prompt, max_tokens});
+    finish();
+    EXPECT_EQ(answers[id], continuation(prompt, max_tokens));
+    return starts[id].at(0);
+  }
+
   EngineLimits limits;
   Scheduler scheduler;
   std::map<RequestId, std::vector<TokenId>> answers;
   std::map<RequestId, Finish> finishes;
-  std::map<RequestId, int> starts;
+  std::map<RequestId, std::vector<int64_t>> starts;  // the cached tokens at each
 
  private:
-  TokenId& slot(const BatchItem& item, int64_t position) {
+  std::vector<TokenId>& slot(const BatchItem& item, int64_t position) {
     EXPECT_LT(position / limits.page, std::ssize(item.pages));
     return cache_.at(item.pages[position / limits.page] * limits.page + position % limits.page);
   }
 
-  std::vector<TokenId> cached_tokens(const BatchItem& item) {
-    std::vector<TokenId> tokens(item.end_position());
-    for (int64_t position = 0; position < item.end_position(); ++position) tokens[position] = slot(item, position);
+  void write(const BatchItem& item) {
+    std::vector<TokenId> prefix;
+    if (item.first_position > 0) prefix = slot(item, item.first_position - 1);
+    for (int64_t i = 0; i < std::ssize(item.tokens); ++i) {
+      prefix.push_back(item.tokens[i]);
+      slot(item, item.first_position + i) = prefix;
+    }
+  }
+
+  std::vector<TokenId> read(const BatchItem& item) {
+    std::vector<TokenId> tokens;
+    for (int64_t position = 0; position < item.end_position(); ++position) {
+      const std::vector<TokenId>& held = slot(item, position);
+      tokens.push_back(held.empty() ? -1 : held.back());
+      EXPECT_EQ(held, tokens) << "request " << item.request << " reads another's page";
+    }
     return tokens;
   }
 
-  std::vector<TokenId> cache_;
+  // Every page is free or held, and one that is still to be written has one holder.
+  void check_holders(const Batch& batch) const {
+    std::map<int32_t, int> holders;
+    for (const BatchItem& item : batch) {
+      for (const int32_t page : item.pages) ++holders[page];
+    }
+    EXPECT_EQ(std::ssize(holders) + scheduler.free_pages(), limits.cache_pages);
+    for (const BatchItem& item : batch) {
+      for (const int32_t page : item.pages.subspan(item.first_position / limits.page)) EXPECT_EQ(holders[page], 1);
+    }
+  }
+
+  std::vector<std::vector<TokenId>> cache_;
 };
 
 TEST(Scheduler, PrefillsALongPromptInChunksAndSamplesOnlyAfterTheLast) {
@@ -148,8 +183,8 @@ TEST(Scheduler, PreemptsTheNewestSequenceWhenPagesRunOut) {
   run.scheduler.add({counting(4), 12});
   run.scheduler.add({counting(4, 50), 12});
   run.finish();
-  EXPECT_EQ(run.starts[0], 1);
-  EXPECT_EQ(run.starts[1], 2);
+  EXPECT_THAT(run.starts[0], ElementsAre(0));
+  EXPECT_THAT(run.starts[1], ElementsAre(0, 0));
   EXPECT_EQ(run.answers[0], continuation(counting(4), 12));
   EXPECT_EQ(run.answers[1], continuation(counting(4, 50), 12));
 }
@@ -186,6 +221,95 @@ TEST(Scheduler, GivesEveryRequestItsOwnAnswerUnderRandomLoad) {
     run.finish();
     for (const auto& [id, answer] : expected) ASSERT_EQ(run.answers[id], answer) << "request " << id;
   }
+}
+
+TEST(PrefixCache, ServesFullPagesButNeverTheLastToken) {
+  Simulation run({.page = 4});
+  EXPECT_EQ(run.ask(counting(14)), 0);
+  EXPECT_EQ(run.ask(counting(14)), 12);
+  EXPECT_EQ(run.ask(counting(12)), 8);
+  EXPECT_EQ(run.ask({1, 2, 3, 4, 5, 6, 7, 0, 9}), 4);
+  EXPECT_EQ(run.ask(counting(9, 5)), 0) << "the same tokens after another prefix";
+}
+
+TEST(PrefixCache, ServesAnAnswerToTheNextTurn) {
+  Simulation run({.page = 4});
+  std::vector<TokenId> chat = counting(3);
+  run.ask(chat, 9);
+  for (const TokenId id : continuation(chat, 9)) chat.push_back(id);
+  chat.push_back(5);
+  EXPECT_EQ(run.ask(chat), 8) << "the answer's last token was never computed";
+}
+
+TEST(PrefixCache, CanBeTurnedOff) {
+  Simulation run({.page = 4, .caches_prefixes = false});
+  run.ask(counting(14));
+  EXPECT_EQ(run.ask(counting(14)), 0);
+}
+
+TEST(PrefixCache, HoldsOneCopyOfWhatRunningSequencesShare) {
+  Simulation run({.page = 4});
+  for (int i = 0; i < 2; ++i) run.scheduler.add({counting(9), 3});
+  EXPECT_THAT(run.step(), ElementsAre(9, 9));
+  run.scheduler.add({counting(9), 3});
+  EXPECT_THAT(run.step(), ElementsAre(1, 1, 1));
+  EXPECT_EQ(run.limits.cache_pages - run.scheduler.free_pages(), 2 + 3);
+}
+
+TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
+  Simulation run({.cache_pages = 5, .page = 4});
+  run.ask(counting(9));
+  run.ask(counting(9, 50));
+  run.ask(counting(9));
+  run.ask(counting(5, 100));
+  EXPECT_EQ(run.ask(counting(9)), 8);
+  EXPECT_EQ(run.ask(counting(9, 50)), 4);
+}
+
+TEST(PrefixCache, GivesAPreemptedSequenceThePagesThatSurvive) {
+  Simulation run({.cache_pages = 6, .page = 4});
+  run.scheduler.add({counting(8), 7});
+  run.scheduler.add({counting(8, 50), 7});
+  run.finish();
+  EXPECT_THAT(run.starts[1], ElementsAre(0, 8));
+  EXPECT_EQ(run.answers[1], continuation(counting(8, 50), 7));
+}
+
+TEST(PrefixCache, NeverServesOtherContentsUnderRandomLoad) {
+  int hits = 0, resumed_with_hits = 0;
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+    Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(4)});
+    std::map<RequestId, std::vector<TokenId>> expected;
+    std::vector<std::vector<TokenId>> histories(1);
+    for (int arrival = 0; arrival < 30; ++arrival) {
+      // Some of an earlier history, then so few kinds of token that equal pages often follow different prefixes.
+      std::vector<TokenId> tokens = histories[upto(std::ssize(histories)) - 1];
+      tokens.resize(upto(std::ssize(tokens) + 1) - 1);
+      const int length = upto(run.limits.context - 1);
+      while (std::ssize(tokens) < length) tokens.push_back(upto(2));
+      tokens.resize(length);
+      const std::vector<TokenId> answer = continuation(tokens, upto(run.limits.context - length));
+      expected[run.scheduler.add({tokens, std::ssize(answer)})] = answer;
+      tokens.insert(tokens.end(), answer.begin(), answer.end());
+      histories.push_back(tokens);
+      for (int steps = upto(8); steps > 1; --steps) run.step();
+      if (upto(5) > 1) continue;
+      const RequestId cancelled = upto(arrival + 1) - 1;
+      run.scheduler.cancel(cancelled);
+      expected.erase(cancelled);
+    }
+    run.finish();
+    for (const auto& [id, answer] : expected) {
+      ASSERT_EQ(run.answers[id], answer) << "request " << id;
+      hits += run.starts[id].front() > 0 ? 1 : 0;
+      resumed_with_hits += run.starts[id].size() > 1 && run.starts[id].back() > 0 ? 1 : 0;
+    }
+  }
+  EXPECT_GT(hits, 1000);
+  EXPECT_GT(resumed_with_hits, 100);
 }
 
 TEST(Request, IsRefusedByName) {

@@ -24,6 +24,7 @@ bool choice(std::string_view flag, const std::string& given, const Words& yes, c
 
 void DeploymentOptions::declare(Options& options) {
   declare_limits(options);
+  declare_modes(options);
   declare_precision(options);
   declare_parallelism(options);
   declare_ignored(options);
@@ -53,6 +54,17 @@ void DeploymentOptions::declare_limits(Options& options) {
       .kind = Option::Kind::flag;
   options.integer("--page-size N", asked.page, 1, kLargestSize, "The tokens in a page of the KV cache").aliases = {
       "--block-size"};
+}
+
+void DeploymentOptions::declare_modes(Options& options) {
+  Deployment& asked = deployment_;
+  Option& no_prefixes = options.custom(
+      "--no-enable-prefix-caching", [&asked](const std::string&) { asked.caches_prefixes = false; },
+      "Compute every prompt in full, even if it begins like an earlier one");
+  no_prefixes.kind = Option::Kind::flag;
+  no_prefixes.aliases = {"--disable-radix-cache"};
+  options.flag("--deterministic", asked.deterministic, "Give a prompt the same bits however it is batched").aliases = {
+      "--enable-deterministic-inference"};
 }
 
 void DeploymentOptions::declare_precision(Options& options) {
@@ -98,9 +110,8 @@ void DeploymentOptions::declare_ignored(Options& options) {
     option.hidden = true;
     return option;
   };
-  for (const char* name :
-       {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce", "--disable-cuda-graph", "--enforce-eager",
-        "--enable-prefix-caching", "--no-enable-prefix-caching", "--disable-radix-cache", "--enable-chunked-prefill"}) {
+  for (const char* name : {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce", "--disable-cuda-graph",
+                           "--enforce-eager", "--enable-prefix-caching", "--enable-chunked-prefill"}) {
     ignore(options.custom(name, nullptr, "")).kind = Option::Kind::flag;
   }
   for (const char* usage : {"--max-seq-len-to-capture N", "--host H", "--port P", "--served-model-name NAME"}) {

@@ -17,6 +17,7 @@ class DeploymentOptions {
 
  private:
   void declare_limits(Options& options);
+  void declare_modes(Options& options);
   void declare_precision(Options& options);
   void declare_parallelism(Options& options);
   void declare_ignored(Options& options);

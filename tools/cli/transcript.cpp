@@ -49,7 +49,7 @@ void Transcript::Answer::add(const Output& output, Clock::time_point now) {
 }
 
 std::optional<double> Transcript::Answer::prefill_speed() const {
-  return per_second(prompt->request.prompt.size(), first_token - *started);
+  return per_second(prefilled_tokens(), first_token - *started);
 }
 
 // The first token comes out of the prefill.
@@ -67,7 +67,12 @@ Transcript::Transcript(std::span<const Prompt> prompts, const std::optional<Toke
 
 void Transcript::record(const StepResult& step, Clock::time_point start) {
   const Clock::time_point now = Clock::now();
-  for (const RequestId id : step.started) answers_[id].started = answers_[id].started.value_or(start);
+  for (const auto& [request, cached_tokens] : step.started) {
+    Answer& answer = answers_[request];
+    if (answer.started) continue;
+    answer.started = start;
+    answer.cached_tokens = cached_tokens;
+  }
   for (const Output& output : step.outputs) answers_[output.request].add(output, now);
   print_what_is_ready();
 }
@@ -99,6 +104,7 @@ void Transcript::print_json(const Answer& answer) {
       .add("output_ids", answer.ids)
       .add("logprobs", answer.logprobs)
       .add("finish_reason", name_of(*answer.finish))
+      .add("cached_tokens", answer.cached_tokens)
       .add("prefill_tokens_per_s", answer.prefill_speed())
       .add("decode_tokens_per_s", answer.decode_speed())
       .print();

@@ -35,9 +35,11 @@ class Transcript {
     size_t printed_bytes = 0;
     std::optional<Finish> finish;
     std::optional<Clock::time_point> started;
+    int64_t cached_tokens = 0;
     Clock::time_point first_token, last_token;
 
     void add(const Output& output, Clock::time_point now);
+    size_t prefilled_tokens() const { return prompt->request.prompt.size() - cached_tokens; }
     std::optional<double> prefill_speed() const;
     std::optional<double> decode_speed() const;
   };

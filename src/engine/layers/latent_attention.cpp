@@ -84,6 +84,13 @@ WeightSource kv_b_source(const Blueprint& blueprint, const std::string& module, 
   return projection(blueprint, module + ".kv_b_proj", spec.heads * size, spec.latent).with_rows(heads.times(size));
 }
 
+// The two forms round differently, and only the absorbed one can serve every step.
+std::optional<ExpandedAttention> expanded_form(Blueprint& blueprint, const std::string& module, const LatentSpec& spec,
+                                               Range heads) {
+  if (blueprint.limits().deterministic) return std::nullopt;
+  return ExpandedAttention(blueprint, spec, heads.count, kv_b_source(blueprint, module, spec, heads));
+}
+
 }  // namespace
 
 AbsorbedAttention::AbsorbedAttention(Blueprint& blueprint, const LatentSpec& spec, int64_t heads,
@@ -157,7 +164,7 @@ LatentAttention::LatentAttention(Blueprint& blueprint, const std::string& module
               .scale = spec.scale},
              spec.rotation),
       absorbed_(blueprint, spec, heads_.count, kv_b_source(blueprint, module, spec, heads_)),
-      expanded_(blueprint, spec, heads_.count, kv_b_source(blueprint, module, spec, heads_)),
+      expanded_(expanded_form(blueprint, module, spec, heads_)),
       project_out_(blueprint,
                    {projection(blueprint, module + ".o_proj", spec.hidden, spec.heads * spec.v_dim)
                         .with_columns(heads_.times(spec.v_dim))},
@@ -184,10 +191,10 @@ void LatentAttention::operator()(const Step& step, const Tensor& x) const {
   const Tensor attended = step.rows_of(attended_);
   cache_.append(step, inputs.q.slice(2, spec_.plain_dim, spec_.rotary_dim), repeated(inputs.rotated_key, 1, 1),
                 repeated(inputs.latent, 1, 1));
-  if (step.reads_cache) {
+  if (step.reads_cache || !expanded_) {
     absorbed_(step, cache_, inputs.q, attended.split_last(spec_.v_dim));
   } else {
-    expanded_(step, inputs, attended.split_last(spec_.v_dim));
+    (*expanded_)(step, inputs, attended.split_last(spec_.v_dim));
   }
   project_out_(step.queue, attended, x);
 }

@@ -87,7 +87,7 @@ class LatentAttention final : public Layer {
   RmsNorm latent_norm_;
   PagedAttention cache_;
   AbsorbedAttention absorbed_;
-  ExpandedAttention expanded_;
+  std::optional<ExpandedAttention> expanded_;
   Linear project_out_;
   const Tensor& compressed_;  // [tokens, q_rank + latent + rotary_dim]
   const Tensor& q_;

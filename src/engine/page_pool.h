@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "engine/limits.h"
+#include "engine/request.h"
+
+namespace tilewright {
+
+// Hands out the pages of the KV cache. A full page that was published is shared by every sequence that begins with the
+// same tokens, and keeps its contents after the last of them has gone, until it is needed for something else.
+class PagePool {
+ public:
+  // A sequence's pages, in order.
+  using Pages = std::vector<int32_t>;
+
+  // `limits` are resolved.
+  explicit PagePool(const EngineLimits& limits);
+  PagePool(const PagePool&) = delete;
+  PagePool& operator=(const PagePool&) = delete;
+
+  // Those that no sequence holds, whether or not they keep their contents.
+  int64_t available() const { return std::ssize(empty_) + std::ssize(kept_); }
+
+  // Gives a sequence that has no pages enough for `tokens`, or none. Returns how many of the tokens they already hold,
+  // which never includes the last: the next token is drawn from computing it.
+  std::optional<int64_t> start(Pages& pages, std::span<const TokenId> tokens);
+  // To enough for this many tokens, or not at all.
+  bool grow(Pages& pages, int64_t tokens);
+  // Says that `pages` now hold `tokens`, of which they held the first `earlier` before. A page that has become the twin
+  // of a published one is exchanged for it.
+  void publish(Pages& pages, std::span<const TokenId> tokens, int64_t earlier);
+  void release(Pages& pages);
+
+ private:
+  static constexpr int32_t kNoPage = -1;
+
+  // The page before, and this one's tokens. Keys are compared whole, so there is no hash to collide. A page's number
+  // can stand for its whole prefix because it is never evicted before the pages that follow it: whoever holds one of
+  // those holds it too, and releases it later.
+  using Key = std::pair<int32_t, std::vector<TokenId>>;
+  using Index = std::map<Key, int32_t>;
+
+  struct Page {
+    int64_t holders = 0;
+    std::optional<Index::iterator> entry;  // if it is published
+    std::list<int32_t>::iterator place;    // in kept_, if it is published and has no holders
+  };
+
+  Key key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const;
+  Pages find_prefix(std::span<const TokenId> tokens) const;
+  int32_t take();
+  void share(int32_t number);
+  void drop(int32_t number);
+
+  EngineLimits limits_;
+  std::vector<Page> pages_;
+  std::vector<int32_t> empty_;
+  std::list<int32_t> kept_;  // the least recently used first
+  Index index_;
+};
+
+}  // namespace tilewright
