@@ -143,7 +143,8 @@ double MatrixBlock::launch_cycles() const {
     const auto q_len = static_cast<int>(shape_.q_lens[i]);
     const auto kv_len = static_cast<int>(shape_.kv_lens[i]);
     const auto steps_at = [&](int position) {
-      return std::max(mask.end_key(position, kv_len) - mask.first_key(position), 0) / layout_.tile_keys + 1.0;
+      const int whole = std::max(mask.end_key(position, kv_len) - mask.first_key(position), 0) / layout_.tile_keys;
+      return whole + 1.0;
     };
     const auto tiles = static_cast<double>(ceil_div(int64_t{q_len} * shape_.group(), layout_.tile_rows));
     blocks += tiles * shape_.kv_heads;
