@@ -45,8 +45,9 @@ TW_DEVICE T from_float(float value) {
 TW_DEVICE float tanh_accurate(float x) {
   // Near zero the formula cancels, and the series is exact to the last bits.
   constexpr float kSeriesBelow = 0.04F;
-  if (absolute(x) < kSeriesBelow) return x - x * x * x * (1.0F / 3);
-  return 1.0F - 2.0F / (exp2_fast(2.0F * kLog2E * x) + 1.0F);
+  // A division would put a branch in each score's way.
+  const float root = rsqrt_fast(exp2_fast(2.0F * kLog2E * x) + 1.0F);
+  return absolute(x) < kSeriesBelow ? x - x * x * x * (1.0F / 3) : 1.0F - 2.0F * root * root;
 }
 
 }  // namespace tw

@@ -50,13 +50,7 @@ struct GroupSum {
   TW_DEVICE void store_row(int i, char* to, int length) const {
     // Pairs of 16-bit values would fill only half of each sector of memory, so the lanes trade them for whole runs.
     constexpr int kTraded = kSizeOf<T> == 2 ? kRuns / kRowLanes * kRowLanes : 0;
-    if constexpr (kTraded > 0) {
-      TW_UNROLL
-      for (int first = 0; first < kTraded; first += kRowLanes) {
-        const int own = (first + lane_index() % kRowLanes) * kRun;
-        store_run(to + own * kSizeOf<T>, length - own, traded_run<T>(i, first));
-      }
-    }
+    if constexpr (kTraded > 0) store_traded<T, kTraded / kRowLanes>(i, to, length);
     TW_UNROLL
     for (int run = kTraded; run < kRuns; ++run) store_in_row<T, 2>(to, column(run), length, pair(i, run));
   }
@@ -86,14 +80,28 @@ struct GroupSum {
     high = upper ? high : received;
   }
 
-  static TW_DEVICE void store_run(char* to, int length, Words<16> run) {
-    if (length >= kRun && reinterpret_cast<uint64>(to) % sizeof run == 0) {
-      store_aligned<16>(to, run);
+  // One branch for the whole row lets the shuffles overlap, and then the stores.
+  template <class T, int Count>
+  TW_DEVICE void store_traded(int i, char* to, int length) const {
+    constexpr int kApart = kRowLanes * kRun;
+    Words<16> runs[Count];
+    TW_UNROLL
+    for (int index = 0; index < Count; ++index) runs[index] = traded_run<T>(i, index * kRowLanes);
+    const int own = lane_index() % kRowLanes * kRun;
+    to += own * kSizeOf<T>;
+    const int room = length - own;
+    if (reinterpret_cast<uint64>(to) % sizeof runs[0] == 0 && min(length, Count * kApart) % kRun == 0) {
+      TW_UNROLL
+      for (int index = 0; index < Count; ++index) {
+        if (index * kApart < room) store_aligned<16>(to + index * kApart * kSizeOf<T>, runs[index]);
+      }
       return;
     }
     TW_UNROLL
-    for (int i = 0; i < kRun; ++i) {
-      if (i < length) store_aligned<2>(to + 2 * i, {{run.word[i / 2] >> (i % 2 * 16)}});
+    for (int element = 0; element < Count * kRun; ++element) {
+      const int place = element / kRun * kApart + element % kRun;
+      const uint32 bits = runs[element / kRun].word[element % kRun / 2] >> (element % 2 * 16);
+      if (place < room) store_aligned<2>(to + place * kSizeOf<T>, {{bits}});
     }
   }
 };

@@ -117,7 +117,7 @@ class HopperTiling final : public Tiling {
   static void add_maps(const MainLaunch& main, tw::HopperAttentionArgs& args) {
     const Shape& shape = main.shape;
     const int keys = std::gcd(shape.page, static_cast<int>(main.params.at("tile_keys")));
-    if (keys < tw::kSwizzleRows) return;
+    if (keys % tw::kSwizzleRows != 0) return;
     const auto describe = [&](const tw::CacheView& cache, int values) {
       return panel_map(cache.data, shape.kv_dtype, values,
                        {{shape.kv_heads, cache.head_stride},

@@ -48,15 +48,23 @@ class GroupScores {
   TW_DEVICE void weigh(int step, OnlineSoftmax (&softmax)[2]) {
     pin_registers(scores_.values);
     const int first_key = tile_.first_key(step);
-    for_each_score([&](int i, float& value, int key) { value = rules_[i].score(value, first_key + key); });
+    // Where the largest product is the largest score, the exponent's FMA applies the scale.
+    const bool scales_late = ScoreRule<Spec>::kLinear && rules_[0].scale() > 0;
+    const float scale = scales_late ? rules_[0].scale() : 1.0F;
+    if (!scales_late) {
+      for_each_score([&](int i, float& value, int key) { value = rules_[i].score(value, first_key + key); });
+    }
     if (tile_.on_edge(step)) {
       for_each_score([&](int i, float& value, int key) { value = rules_[i].masked(value, first_key + key); });
     }
     float highest[Sum::kRows] = {-infinity(), -infinity()};
     for_each_score([&](int i, float value, int) { highest[i] = float_max(highest[i], value); });
     TW_UNROLL
-    for (int i = 0; i < Sum::kRows; ++i) corrections_[i] = softmax[i].admit(Sum::row_max(highest[i]));
-    for_each_score([&](int i, float& value, int) { value = softmax[i].add(value); });
+    for (int i = 0; i < Sum::kRows; ++i) {
+      const float score = Sum::row_max(highest[i]) * scale;
+      corrections_[i] = softmax[i].overflows(score) ? softmax[i].admit(score) : 1.0F;
+    }
+    for_each_score([&](int i, float& value, int) { value = softmax[i].add_scaled(value, scale); });
     pin_registers(scores_.values);
   }
 
@@ -94,6 +102,8 @@ class GroupOutput {
   TW_DEVICE explicit GroupOutput(int column_group) : column_group_(column_group) {}
 
   TW_DEVICE void correct(const Weights<Spec::kTileKeys>& weights) {
+    // After the first few tiles, a row's level seldom has to rise.
+    if (weights.corrections[0] == 1 && weights.corrections[1] == 1) return;
     TW_UNROLL
     for (int i = 0; i < Sum::kRows; ++i) scale_row(i, weights.corrections[i]);
   }
