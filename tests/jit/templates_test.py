@@ -196,6 +196,19 @@ def test_the_hopper_tier_loads_with_tma_and_multiplies_with_wgmma(tilewright, tm
         assert "UTMALDG" in disassemble(binary["file"])
 
 
+@pytest.mark.parametrize(
+    "features",
+    [
+        "head_dim=256,softcap=30,alibi=1,sinks=1",
+        "head_dim=128,softcap=30,alibi=1,index=slots,index_dtype=int64",
+        "head_dim=192,v_dim=128,kv_dtype=fp8,align=1",
+    ],
+)
+def test_hoppers_two_warpgroups_have_registers_for_every_feature(tilewright, tmp_path, features):
+    problem = f"decode:heads=128,kv_heads=1,kv_lens=9,{features}"
+    assert faults_of(tilewright, problem, "hopper", "sm_90a", tmp_path) == []
+
+
 def test_hoppers_softmax_runs_while_the_product_with_the_values_does(tilewright, tmp_path):
     """ptxas is free to move the wait for that product ahead of the softmax, and says nothing when it does."""
     problem = "attention:heads=128,kv_heads=1,head_dim=128,q_lens=1,kv_lens=9"

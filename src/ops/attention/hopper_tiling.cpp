@@ -41,7 +41,9 @@ Layout largest_layout(const Shape& shape, int tile_rows, const Target& target) {
 tw::Overlap default_overlap(const Layout& layout) {
   // Overlap holds two tiles of keys that are also values, which would leave no slot to load into.
   if (layout.column_groups() > 1 || (layout.v_in_k && layout.stages == 2)) return tw::kNoOverlap;
-  return layout.row_groups() > 1 ? tw::kOverlapInTurns : tw::kOverlapSoftmax;
+  if (layout.row_groups() == 1) return tw::kOverlapSoftmax;
+  // It also holds scores and weights at once, which beside the widest sums spills some of two warpgroups' registers.
+  return data_registers(layout) < kMostDataRegisters ? tw::kOverlapInTurns : tw::kNoOverlap;
 }
 
 class HopperTiling final : public Tiling {

@@ -15,7 +15,7 @@ class AttentionHopper {
   using Args = HopperAttentionArgs;
 
   static TW_DEVICE void run(const Args& args) {
-    constexpr int kCopyRegisters = 72;
+    constexpr int kCopyRegisters = 56;
     run_roles<kCopyRegisters>([] { Stages::init_barriers(); },
                               [&](int wave) { AttentionCopier<Spec>::run(args, wave); },
                               [&](int group) {
