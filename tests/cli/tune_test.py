@@ -112,7 +112,7 @@ def test_refuses_at_once_to_tune_into_a_damaged_file(tilewright, write_configs, 
     path = write_configs(cpu_key)
     path.write_text('{"format": 2}')
     result = tilewright("tune", GEMM, *ON_CPU, status=2)
-    assert f"{path}: it is in format 2" in result.stderr
+    assert f"{path}, line 1: it is in format 2" in result.stderr
     assert result.stdout == ""
     assert path.read_text() == '{"format": 2}'
 

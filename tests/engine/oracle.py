@@ -81,9 +81,9 @@ class Oracle:
     def assert_matched_by(self, logits):
         errors = self.errors(logits.reshape(self.exact.shape))
         print(f"median error {errors.median():.5f}; transformers in bfloat16 has {self.own_error.median():.5f}")
-        assert errors.median() <= 2 * self.own_error.median()
+        assert errors.median() <= 2 * self.own_error.median(), "the median error is too large"
         # A median would hide a fault in a few rows, such as those at the edge of a chunk.
-        assert errors.max() <= 4 * self.own_error.max()
+        assert errors.max() <= 4 * self.own_error.max(), "the largest error is too large"
         top = self.exact.topk(2)
         clear = top.values[:, 0] - top.values[:, 1] > CLEAR_MARGIN
         assert clear.any()

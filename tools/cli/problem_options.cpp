@@ -13,7 +13,7 @@ namespace {
 std::string with_plain_spaces(std::string line) {
   for (const std::string_view unseen : {"\u00a0", "\ufeff"}) {
     for (size_t at = line.find(unseen); at != std::string::npos; at = line.find(unseen, at)) {
-      line.replace(at, unseen.size(), " ");
+      line.replace(at, unseen.size(), 1, ' ');
     }
   }
   return line;
