@@ -77,14 +77,19 @@ int MatrixBlock::count_working_registers() const {
   const int copies = staged_ ? layout_.tile_keys * key_bytes() / std::min(shape_.align, 4) / threads() : 0;
   // ALiBi keeps each key's distance.
   const int distances = shape_.alibi ? layout_.rows_each() * layout_.keys_each() / layout_.wave_size : 0;
-  return kFixed + sums + rows + entries + copies + distances;
+  // FP8 that is widened as it is used is held in both forms.
+  const int widened = layout_.element_bytes == 1 ? 8 : 0;
+  return kFixed + sums + rows + entries + copies + distances + widened;
 }
 
 // CDNA has as many registers again, but only the matrix unit can work on them, and copying costs more than they save.
 int MatrixBlock::most_registers() const { return std::min(kVectorRegisters, target_.unit.registers / threads()); }
 
-// Where the estimate is short, the compiler spills. NVIDIA's was seen to stray further from it.
-int MatrixBlock::spare_registers() const { return target_.matrix_unit == MatrixUnit::mfma ? 16 : 32; }
+// Where the estimate is short, the compiler spills. NVIDIA's was seen to stray further from it, most on sm_100.
+int MatrixBlock::spare_registers() const {
+  if (target_.matrix_unit == MatrixUnit::mfma) return 16;
+  return target_.arch == "sm_100" ? 48 : 32;
+}
 
 // The compiler is held to this.
 int MatrixBlock::resident() const {
