@@ -69,7 +69,8 @@ class QueryTile {
                           static_cast<uint32>(at.slot) * static_cast<uint64>(cache.slot_stride);
     const char* start = cache.data + kv_head_ * cache.head_stride + byte;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): as a sum of pointers, NVRTC keeps each later offset in two registers.
-    return {reinterpret_cast<const char*>(reinterpret_cast<uint64>(start) + offset), sees(key) && Keys::is_inside(args_, entry)};
+    return {reinterpret_cast<const char*>(reinterpret_cast<uint64>(start) + offset),
+            sees(key) && Keys::is_inside(args_, entry)};
   }
 
   // Padding rows follow the last real one.
