@@ -5,16 +5,14 @@
 
 #include "core/arithmetic.h"
 #include "ops/occupancy.h"
+#include "ops/unit_rates.h"
 
 namespace tilewright::attention {
 namespace {
 
 // Round figures for one compute unit of an A100 or an MI300X, from the vendors' peak rates. They only rank configs.
-constexpr double kMultipliesPerCycle = 1024;
-constexpr double kSharedBytesPerCycle = 128;
 constexpr double kLaneInstructionsPerCycle = 96;
 constexpr double kMemoryBytesPerCycle = 13;
-constexpr double kCacheBytesPerCycle = 32;
 constexpr double kMemoryLatency = 2000;
 constexpr double kCacheLatency = 300;
 constexpr double kBarrierCycles = 60;

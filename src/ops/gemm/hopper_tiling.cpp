@@ -4,6 +4,7 @@
 #include "ops/gemm/hopper_layout.h"
 #include "ops/gemm/split_rule.h"
 #include "ops/hopper_launch.h"
+#include "ops/unit_rates.h"
 
 namespace tilewright::gemm {
 namespace {
@@ -11,7 +12,6 @@ namespace {
 // The cost model counts cycles, from an H100's published rates. Only the order of its results matters.
 
 double step_cycles(const HopperLayout& layout, double busy_share) {
-  constexpr double kSharedBytesPerCycle = 128;
   constexpr double kLatency = 100;
   const double right = layout.right_rows();
   // A wgmma takes half a cycle for each column, unless it is so narrow that reading its operands takes longer.
@@ -20,7 +20,7 @@ double step_cycles(const HopperLayout& layout, double busy_share) {
   // With scales, a warpgroup waits for each product and then adds it, which only a second warpgroup can hide.
   const double one_group = layout.runs_each() * (each + layout.spans() * (kLatency + right));
   // L2 serves a compute unit faster while others are idle.
-  const double bytes_per_cycle = std::min(32 / busy_share, 64.0);
+  const double bytes_per_cycle = std::min(kCacheBytesPerCycle / busy_share, 64.0);
   const double loaded = tw::panel_bytes(layout.tile_m / layout.cluster_n + layout.tile_n / layout.cluster_m);
   return std::max({multiplying, one_group, loaded / bytes_per_cycle});
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/gemm/matrix_layout.h"
+#include "ops/unit_rates.h"
 
 // The cost model of the matrix tier. Its rates are those that NVIDIA gives for one multiprocessor of an A100, which a
 // compute unit of an MI300X resembles. The latencies are guesses of the right order.
@@ -13,10 +14,7 @@ namespace {
 using Widening = MatrixLayout::Widening;
 
 // In one cycle.
-constexpr double kProducts = 1024;  // of 16 bits; twice as many of FP8
 constexpr double kVectorOperations = 64;
-constexpr double kSharedBytes = 128;
-constexpr double kCacheBytes = 32;
 constexpr double kMemoryBytes = 12;
 // A unit can take somewhat more than its share of the memory's rate while others idle.
 constexpr double kMostMemoryBytes = 15;
@@ -48,9 +46,9 @@ double busy_cycles(const MatrixLayout& layout, const Workload& workload) {
   const bool fp8_rate = shape.scaled() && layout.widening == Widening::none;
   const double loaded_rows = layout.tile_n + std::min<double>(layout.tile_m, workload.typical_rows());
 
-  const std::array parts{outputs * depth / kProducts / (fp8_rate ? 2 : 1), operations / kVectorOperations,
-                         (operands + copied) * size_of(layout.shared_dtype) / kSharedBytes,
-                         loaded_rows * depth * size_of(shape.dtype) / kCacheBytes};
+  const std::array parts{outputs * depth / kMultipliesPerCycle / (fp8_rate ? 2 : 1), operations / kVectorOperations,
+                         (operands + copied) * size_of(layout.shared_dtype) / kSharedBytesPerCycle,
+                         loaded_rows * depth * size_of(shape.dtype) / kCacheBytesPerCycle};
   constexpr double kExposed = 0.25;
   return (1 - kExposed) * std::ranges::max(parts) + kExposed * std::reduce(parts.begin(), parts.end());
 }
@@ -69,7 +67,7 @@ double round_cycles(const MatrixLayout& layout, const Workload& workload, int64_
   const double step = std::max({blocks * busy_cycles(layout, workload) / use, blocks * fresh_bytes / kMostMemoryBytes,
                                 kMemoryLatency / in_flight});
   const double stored_bytes = blocks * layout.tile_m * layout.tile_n * size_of(workload.shape.out_dtype);
-  return 2 * kMemoryLatency + static_cast<double>(steps) * step + stored_bytes / kCacheBytes;
+  return 2 * kMemoryLatency + static_cast<double>(steps) * step + stored_bytes / kCacheBytesPerCycle;
 }
 
 }  // namespace
@@ -99,7 +97,7 @@ double estimated_cycles(const MatrixLayout& layout, const Workload& workload, in
   if (cut.count == 1) return cycles;
   const double partial_bytes =
       columns * static_cast<double>(workload.typical_rows() * cut.count * size_of(DType::fp32));
-  return cycles + kLaunch + 2 * partial_bytes / kCacheBytes;
+  return cycles + kLaunch + 2 * partial_bytes / kCacheBytesPerCycle;
 }
 
 }  // namespace tilewright::gemm
