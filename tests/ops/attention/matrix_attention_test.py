@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.jit.templates_test import MATRIX_TARGETS, compile_binaries, disassemble
+from tests.support.matrix_tier import check
 
 MLA = "kv_heads=1,head_dim=576,v_dim=512,v_in_k=1"
 # No sequence has more than 64 rows for a KV head.
@@ -18,16 +19,6 @@ FEW_ROWS = [
     f"decode:heads=64,{MLA},kv_dtype=e4m3fn,kv_lens=70",
     "decode:heads=64,kv_heads=1,head_dim=192,v_dim=128,deterministic=1,kv_lens=150",
 ]
-
-
-def check(tilewright, target, *problems, config=None):
-    options = ["--config", config] if config else []
-    results = tilewright.json("check", *problems, "--device", f"emu:{target}", *options)
-    assert len(results) == len(problems)
-    for result in results:
-        assert (result["ok"], result["tier"]) == (True, "matrix"), result
-        assert result["bank_conflict_ratio"] <= 1.1, result
-    return results
 
 
 def assert_read_once(tilewright, target, problems):

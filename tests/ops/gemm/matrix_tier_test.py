@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.jit.templates_test import MATRIX_TARGETS, compile_binaries, disassemble
+from tests.support.matrix_tier import check
 
 DTYPES = ["e4m3fn", "e4m3fnuz", "bf16", "fp16"]
 # No expert has more than 16 rows. The sizes are no multiples of a tile, and some break the alignment too.
@@ -22,16 +23,6 @@ FEW_ROWS = [
 def spread(*lists):
     """Every target once, with the other lists taking turns."""
     return list(zip(MATRIX_TARGETS, *map(itertools.cycle, lists), strict=False))
-
-
-def check(tilewright, target, *problems, config=None):
-    options = ["--config", config] if config else []
-    results = tilewright.json("check", *problems, "--device", f"emu:{target}", *options)
-    assert len(results) == len(problems)
-    for result in results:
-        assert (result["ok"], result["tier"]) == (True, "matrix"), result
-        assert result["bank_conflict_ratio"] <= 1.1, result
-    return results
 
 
 def assert_read_once(tilewright, target, dtype, problems):
