@@ -69,22 +69,6 @@ struct RopeArgs {
   constexpr bool has_position(int position) const { return position >= 0 && position < table_rows; }
 };
 
-struct SampleArgs {
-  View logits;
-  const float* temperatures;
-  const int32* top_k;
-  const float* top_p;
-  const int64* seeds;
-  const int32* positions;
-  int32* tokens;
-  float* logprobs;
-  int rows, vocab;
-};
-
-// After the reduction's slots, a histogram of one byte.
-constexpr int kSampleBins = 256;
-constexpr int kSampleSharedBytes = kReductionBytes + kSampleBins * 4;
-
 constexpr int kMostRoutedExperts = 1024;
 constexpr int kMostRoutedChoices = 64;
 constexpr int kMostRoutedGroups = 64;

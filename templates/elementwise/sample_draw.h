@@ -1,7 +1,7 @@
 #pragma once
 
 #include "templates/common/types.h"
-#include "templates/elementwise/args.h"
+#include "templates/elementwise/sample_args.h"
 
 // How a token is drawn, for host and device; each supplies the passes over a row of logits.
 //
@@ -76,51 +76,66 @@ struct Entrant {
   }
 };
 
-struct Draw {
-  int token;
-  float logprob;
-};
-
-constexpr float kToBase2 = 1.4426950408889634F;
 constexpr Cut possible_tokens() { return {-kLargestFloat, true}; }
 
-// Top-p keeps a token if those above it hold less than p of the mass. If it drops the winner, it drops all that are no
-// better, and the rest race again with the same times. That halves their mass on average, and needs no sort.
+// Turns a row's logits into log-probabilities.
+struct LogSoftmax {
+  float top;
+  float log_total;
+
+  constexpr float operator()(float logit) const { return possible_tokens().keeps(top) ? logit - top - log_total : top; }
+};
+
+// Below, Logits is a row in which NaN reads as -inf and +inf as kLargestFloat. It has:
+//
+//   float at(int id)                        -inf outside the row
+//   float top()
+//   int first_with(float logit)             the lowest id
+//   float kth_largest(int k)
+//   float mass(Cut, Weighting)              the sum of the weights
+//   int race(Cut, Weighting, Noise)         the winner's id
+//   float natural_log(float)
+
 template <class Logits>
-constexpr int race_within_top_p(const Logits& logits, Cut kept, float top_p, Weighting weighting, Noise noise) {
+constexpr LogSoftmax log_softmax_of(const Logits& logits) {
+  const float top = logits.top();
+  if (!possible_tokens().keeps(top)) return {top, 0};
+  return {top, logits.natural_log(logits.mass(possible_tokens(), {top, kToBase2}))};
+}
+
+// Top-p keeps a token if those above it hold less than p of the mass that top-k `kept`. If it drops the winner, it
+// drops all that are no better, and the rest race again with the same times. That halves their mass on average, and
+// needs no sort.
+template <class Logits>
+constexpr int race_within_top_p(const Logits& logits, Cut kept, Cut field, float top_p, Weighting weighting,
+                                Noise noise) {
   float total = 0;
-  for (Cut field = kept;;) {
+  for (;;) {
     const int winner = logits.race(field, weighting, noise);
+    if (!(top_p < 1)) return winner;
     field = {logits.at(winner), false};
-    if (!(top_p < 1) || !field.keeps(weighting.top)) return winner;
+    if (!field.keeps(weighting.top)) return winner;
     if (total == 0) total = logits.mass(kept, weighting);
     if (logits.mass(field, weighting) < top_p * total) return winner;
   }
 }
 
-// Logits is a row in which NaN reads as -inf and +inf as kLargestFloat. It has:
-//
-//   float at(int id)
-//   Entrant largest()                       the lowest id among equals
-//   float kth_largest(int k)
-//   float mass(Cut, Weighting)              the sum of the weights
-//   int race(Cut, Weighting, Noise)         the winner's id
-//   float natural_log(float)
+// `top` is the largest of `logits`, which have had their biases and penalties.
 template <class Logits>
-constexpr Draw draw_token(const Logits& logits, const SampleArgs& args, int64 row) {
-  const Entrant best = logits.largest();
-  if (!possible_tokens().keeps(best.score)) return {0, best.score};
+constexpr int draw_token(const Logits& logits, float top, const SampleArgs& args, int64 row) {
+  if (!possible_tokens().keeps(top)) return 0;
+  if (args.is_greedy(row)) return logits.first_with(top);
 
-  int token = best.id;
-  if (const float temperature = args.temperatures[row]; temperature > 0) {
-    // Within these limits no weight is 0 * inf.
-    const Weighting weighting{best.score, min(max(kToBase2 / temperature, 1e-30F), 1e30F)};
-    const int top_k = args.top_k[row];
-    const Cut kept = top_k > 0 && top_k < args.vocab ? Cut{logits.kth_largest(top_k), true} : possible_tokens();
-    token = race_within_top_p(logits, kept, args.top_p[row], weighting, Noise(args.seeds[row], args.positions[row]));
+  const Weighting weighting{top, args.sharpness(row)};
+  Cut kept = possible_tokens();
+  if (args.has_top_k(row)) kept.logit = max(kept.logit, logits.kth_largest(args.top_k[row]));
+  Cut field = kept;
+  if (const float min_p = args.min_p == nullptr ? 0 : args.min_p[row]; min_p > 0) {
+    const float below_top = min(logits.natural_log(min_p), 0.0F) * kToBase2 / weighting.sharpness;
+    field.logit = max(field.logit, top + below_top);
   }
-  const float total = logits.mass(possible_tokens(), {best.score, kToBase2});
-  return {token, logits.at(token) - best.score - logits.natural_log(total)};
+  return race_within_top_p(logits, kept, field, args.top_p[row], weighting,
+                           Noise(args.seeds[row], args.positions[row]));
 }
 
 }  // namespace tw

@@ -1,45 +1,73 @@
 #include "ops/sample/reference.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <numeric>
+#include <optional>
+#include <utility>
 #include <vector>
 
+#include "ops/elementwise/small_op.h"
 #include "ops/sample/operands.h"
 #include "templates/elementwise/sample_draw.h"
 
 namespace tilewright::sample {
 namespace {
 
+using elementwise::wrong_element;
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// What FP32 may get wrong: of top-p's sums and the scores of a race, relatively, and of a log-probability.
+// What FP32 may get wrong: of top-p's sums, min-p's limit and the scores of a race, relatively, and of a
+// log-probability.
 constexpr double kSlack = 1e-4;
 
-struct Settings {
-  double temperature;
-  int top_k;
-  double top_p;
-};
+double cleaned(double logit) { return std::isnan(logit) ? -kInfinity : std::min<double>(logit, tw::kLargestFloat); }
 
-// One row in float64, with a full sort.
-class Row {
- public:
-  Row(const TestCase& inputs, int64_t row)
-      : logits_(inputs[kLogits].extent(1)),
-        settings_{inputs[kTemperatures].get(row), static_cast<int>(inputs[kTopK].integer(row)), inputs[kTopP].get(row)},
-        noise_(inputs[kSeeds].integer(row), static_cast<int>(inputs[kPositions].integer(row))) {
-    for (size_t id = 0; id < logits_.size(); ++id) {
-      const double logit = inputs[kLogits].get(row, id);
-      logits_[id] = std::isnan(logit) ? -kInfinity : std::min<double>(logit, tw::kLargestFloat);
-    }
-    best_ = std::ranges::max_element(logits_) - logits_.begin();
+std::vector<double> given_logits(const TestCase& inputs, int64_t row) {
+  std::vector<double> logits = inputs[kLogits].row(row);
+  std::ranges::transform(logits, logits.begin(), cleaned);
+  return logits;
+}
+
+std::optional<int64_t> slot_of(const TestCase& inputs, int64_t row) {
+  const int64_t slot = inputs[kSlots].present() ? inputs[kSlots].integer(row) : -1;
+  return slot >= 0 && slot < inputs[kCounts].extent(0) ? std::optional(slot) : std::nullopt;
+}
+
+// Each step is rounded to FP32, since ties among the results decide what greedy and top-k take.
+std::vector<double> adjusted(std::vector<double> logits, const TestCase& inputs, int64_t row) {
+  const std::optional<int64_t> slot = slot_of(inputs, row);
+  if (!slot) return logits;
+  const auto rounded = [](double value) { return double{static_cast<float>(value)}; };
+  const std::vector<double> penalties = inputs[kPenalties].row(row);
+  const double repetition = penalties[kRepetition];
+  for (int64_t id = 0; id < std::ssize(logits); ++id) {
+    const double count = inputs[kCounts].get(*slot, id);
+    double logit = rounded(logits[id] + inputs[kBiases].get(*slot, id));
+    if (count != 0) logit = cleaned(rounded(logit * (logit > 0 ? rounded(1 / repetition) : repetition)));
+    if (count > 0) logit -= rounded(cleaned(rounded(count * penalties[kFrequency])) + penalties[kPresence]);
+    logits[id] = cleaned(rounded(logit));
   }
+  return logits;
+}
+
+// One row's draw in float64, with a full sort.
+class Draw {
+ public:
+  Draw(std::vector<double> logits, const TestCase& inputs, int64_t row)
+      : logits_(std::move(logits)),
+        temperature_(inputs[kTemperatures].get(row)),
+        top_k_(inputs[kTopK].integer(row)),
+        top_p_(inputs[kTopP].get(row)),
+        min_p_(inputs[kMinP].present() ? inputs[kMinP].get(row) : 0),
+        noise_(inputs[kSeeds].integer(row), static_cast<int>(inputs[kPositions].integer(row))),
+        best_(std::ranges::max_element(logits_) - logits_.begin()) {}
 
   // `token` itself, if rounding can explain it.
   int64_t expected_token(int64_t token) const {
-    if (!(settings_.temperature > 0) || top() == -kInfinity) return best_;
+    if (!(temperature_ > 0) || top() == -kInfinity) return best_;
     std::vector<double> descending = logits_;
     std::ranges::sort(descending, std::greater());
     const int64_t winner = race(least_kept(descending, 1 - kSlack));
@@ -49,35 +77,28 @@ class Row {
     return close ? token : race(least_kept(descending, 1));
   }
 
-  double logprob(int64_t token) const {
-    if (top() == -kInfinity) return -kInfinity;
-    double total = 0;
-    for (const double logit : logits_) total += std::exp(logit - top());
-    return logits_[token] - top() - std::log(total);
-  }
-
  private:
   double top() const { return logits_[best_]; }
-  double weight(double logit) const {
-    return logit == -kInfinity ? 0 : std::exp((logit - top()) / settings_.temperature);
-  }
+  double weight(double logit) const { return logit == -kInfinity ? 0 : std::exp((logit - top()) / temperature_); }
   double score(int64_t id) const { return weight(logits_[id]) / -std::log1p(-double{noise_.uniform(id)}); }
 
-  // The smallest logit that top-k and then top-p keep, with p multiplied by `stretch`. Equal logits stay together.
+  // The smallest logit that top-k, top-p and min-p keep, with the last two widened by `stretch`. Equal logits stay
+  // together.
   double least_kept(std::span<const double> descending, double stretch) const {
-    if (settings_.top_k > 0 && settings_.top_k < std::ssize(descending)) {
-      const auto end = std::ranges::upper_bound(descending, descending[settings_.top_k - 1], std::greater());
-      descending = {descending.begin(), end};
+    if (top_k_ > 0 && top_k_ < std::ssize(descending)) {
+      descending = {descending.begin(), std::ranges::upper_bound(descending, descending[top_k_ - 1], std::greater())};
     }
-    if (!(settings_.top_p < 1)) return descending.back();
     double total = 0;
     for (const double logit : descending) total += weight(logit);
     double mass = 0;
+    double least = top();
     for (const double logit : descending) {
+      if (weight(logit) * stretch < min_p_) break;
+      least = logit;
       mass += weight(logit);
-      if (mass >= settings_.top_p * stretch * total) return logit;
+      if (top_p_ < 1 && mass >= top_p_ * stretch * total) break;
     }
-    return descending.back();
+    return least;
   }
 
   int64_t race(double least) const {
@@ -92,60 +113,87 @@ class Row {
   }
 
   std::vector<double> logits_;
-  Settings settings_;
+  double temperature_;
+  int64_t top_k_;
+  double top_p_, min_p_;
   tw::Noise noise_;
-  int64_t best_ = 0;
+  int64_t best_;
 };
 
-void fill_logits(HostTensor& logits, int64_t row, Random& random, bool tied) {
-  const int64_t vocab = logits.extent(1);
-  // Exponentials overflow unless the largest logit is subtracted first.
-  const double centre = row % 3 == 0 ? 0 : random.uniform(-120, 120);
-  for (int64_t id = 0; id < vocab; ++id) logits.set(centre + 2 * random.normal(), row, id);
-  for (int64_t i = 0; i < vocab / 16; ++i) {
-    logits.set(i % 2 == 0 ? -kInfinity : std::numeric_limits<double>::quiet_NaN(), row, random.below(vocab));
+std::vector<double> log_softmax(std::vector<double> logits) {
+  const double top = std::ranges::max(logits);
+  if (top == -kInfinity) return logits;
+  double total = 0;
+  for (const double logit : logits) total += std::exp(logit - top);
+  const double log_total = std::log(total);
+  for (double& logit : logits) logit = logit - top - log_total;
+  return logits;
+}
+
+// FP32 has only -inf for the lowest.
+Verdict judge_logprob(std::string_view operand, int64_t row, double actual, std::span<const double> all,
+                      int64_t token) {
+  const double exact = token >= 0 && token < std::ssize(all) ? all[token] : -kInfinity;
+  const double error =
+      actual == static_cast<float>(exact) ? 0 : std::abs(actual - exact) / std::max(1.0, std::abs(exact));
+  if (error <= kSlack) return {.error = error};
+  return {error, fmt::format("row {} of {} is {:.7g}, not {:.7g}", row, operand, actual, exact)};
+}
+
+Verdict judge_top(const TestCase& after, int64_t row, std::span<const double> logits,
+                  std::span<const double> logprobs) {
+  const int64_t width = after[kTopTokens].extent(1);
+  const int64_t count = std::clamp<int64_t>(after[kTopCounts].integer(row), 0, std::min(width, std::ssize(logits)));
+  std::vector<int64_t> ids(logits.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::partial_sort(ids, ids.begin() + count, {}, [&](int64_t id) { return std::pair(-logits[id], id); });
+  Verdict verdict;
+  for (int64_t place = 0; place < width; ++place) {
+    const int64_t expected = place < count && logits[ids[place]] > -kInfinity ? ids[place] : -1;
+    const double actual = after[kTopTokens].get(row, place);
+    if (actual != expected) return wrong_element("top_tokens", row, place, actual, expected);
+    verdict &= judge_logprob("top_logprobs", row, after[kTopLogprobs].get(row, place), logprobs, expected);
   }
-  for (int i = 0; tied && i < 3; ++i) logits.set(centre + 8, row, random.below(vocab));
+  return verdict;
+}
+
+Verdict judge_counts(const TestCase& before, const TestCase& after) {
+  HostTensor expected = before[kCounts];
+  for (int64_t row = 0; row < before[kLogits].extent(0); ++row) {
+    const int64_t token = after[kTokens].integer(row);
+    const std::optional<int64_t> slot = slot_of(before, row);
+    if (!slot || token < 0 || token >= expected.extent(1)) continue;
+    expected.set(std::clamp<double>(expected.get(*slot, token) + 1, 1, INT32_MAX), *slot, token);
+  }
+  if (expected.storage() == after[kCounts].storage()) return {};
+  return {.failure = "counts has not grown by exactly the tokens that were drawn"};
+}
+
+Verdict judge_row(const TestCase& before, const TestCase& after, int64_t row) {
+  const std::vector<double> logits = given_logits(before, row);
+  const int64_t token = after[kTokens].integer(row);
+  if (before[kTemperatures].present()) {
+    const int64_t expected = Draw(adjusted(logits, before, row), before, row).expected_token(token);
+    if (token != expected) return {.failure = fmt::format("row {} of tokens is {}, not {}", row, token, expected)};
+  }
+  const std::vector<double> logprobs = log_softmax(logits);
+  Verdict verdict = judge_logprob("logprobs", row, after[kLogprobs].get(row), logprobs, token);
+  if (before[kTopCounts].present()) verdict &= judge_top(after, row, logits, logprobs);
+  return verdict;
 }
 
 }  // namespace
-
-TestCase make_inputs(const Signature& signature, uint64_t seed) {
-  // The filters are tight and the temperatures high, so that ignoring one changes most draws.
-  constexpr std::array<Settings, 7> kSettings{
-      {{1.5, 40, 0.4}, {0, 0, 1}, {1, 0, 1}, {3, 5, 1}, {2, 0, 0.1}, {0.5, -1, 2}, {8, 1100, 1}}};
-  TestCase inputs(signature, signature.bounds);
-  Random random(seed);
-  for (int64_t row = 0; row < signature.bounds[kRows]; ++row) {
-    const Settings& settings = kSettings[row % kSettings.size()];
-    fill_logits(inputs[kLogits], row, random, settings.temperature == 0);
-    inputs[kTemperatures].set(settings.temperature, row);
-    inputs[kTopK].set(settings.top_k, row);
-    inputs[kTopP].set(settings.top_p, row);
-    inputs[kSeeds].set(random.uniform(-0x1p62, 0x1p62), row);
-    inputs[kPositions].set(random.below(100000), row);
-  }
-  return inputs;
-}
 
 Verdict judge_outputs(const TestCase& before, const TestCase& after, Scrutiny scrutiny) {
   constexpr double kCostOfLogit = 500;
   const int64_t rows = before[kLogits].extent(0);
   Verdict verdict;
   for (int64_t row = 0; row < rows && verdict.ok(); ++row) {
-    if (!is_scrutinised(scrutiny, row, rows, kCostOfLogit * before[kLogits].extent(1))) continue;
-    const Row reference(before, row);
-    const int64_t token = after[kTokens].integer(row);
-    const int64_t expected = reference.expected_token(token);
-    if (token != expected) return {.failure = fmt::format("row {} of tokens is {}, not {}", row, token, expected)};
-
-    const double actual = after[kLogprobs].get(row);
-    const double logprob = reference.logprob(token);
-    const double error = actual == logprob ? 0 : std::abs(actual - logprob) / std::max(1.0, std::abs(logprob));
-    verdict &= {.error = error};
-    if (!(error <= kSlack))
-      verdict.failure = fmt::format("row {} of logprobs is {:.7g}, not {:.7g}", row, actual, logprob);
+    if (is_scrutinised(scrutiny, row, rows, kCostOfLogit * before[kLogits].extent(1))) {
+      verdict &= judge_row(before, after, row);
+    }
   }
+  if (before[kCounts].present()) verdict &= judge_counts(before, after);
   return verdict;
 }
 

@@ -4,7 +4,6 @@
 
 namespace tilewright::sample {
 
-TestCase make_inputs(const Signature& signature, uint64_t seed);
 // The error is the largest of a log-probability.
 Verdict judge_outputs(const TestCase& before, const TestCase& after, Scrutiny scrutiny);
 

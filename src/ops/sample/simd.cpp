@@ -1,4 +1,4 @@
-#include "ops/elementwise/simd.h"
+#include "ops/sample/simd.h"
 
 #include <algorithm>
 #include <array>
@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <span>
 
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/targets.h"
@@ -52,6 +53,10 @@ HWY_INLINE Floats weights(Floats logits, tw::Weighting weighting) {
   return exp(hn::Mul(hn::Sub(logits, splat(weighting.top)), splat(weighting.sharpness * kLn2)));
 }
 
+HWY_INLINE Floats cleaned(Floats logits) {
+  return hn::IfThenElse(hn::Eq(logits, logits), hn::Min(logits, splat(tw::kLargestFloat)), splat(-kInfinity));
+}
+
 HWY_INLINE auto kept_by(tw::Cut cut, Floats logits) {
   return cut.inclusive ? hn::Ge(logits, splat(cut.logit)) : hn::Gt(logits, splat(cut.logit));
 }
@@ -60,20 +65,41 @@ HWY_INLINE auto kept_by(tw::Cut cut, Floats logits) {
 template <DType kType>
 class VectorLogits {
  public:
-  VectorLogits(const tw::SampleArgs& args, int64_t row) : logits_(args.logits.at<Element>(row)), vocab_(args.vocab) {}
+  VectorLogits(const tw::SampleArgs& args, int64_t row, const tw::Adjustment& adjustment = {})
+      : logits_(args.logits.at<Element>(row)), vocab_(args.vocab), adjustment_(adjustment) {}
 
-  float at(int id) const { return hn::GetLane(from(id)); }
+  float at(int id) const { return id >= 0 && id < vocab_ ? hn::GetLane(from(id)) : -kInfinity; }
   float natural_log(float x) const { return std::log(x); }
 
-  tw::Entrant largest() const {
-    tw::Entrant leader{-kInfinity, 0};
+  float top() const {
+    Floats tops = splat(-kInfinity);
+    for (int first = 0; first < vocab_; first += kLanes) tops = hn::Max(tops, from(first));
+    return max_of(tops);
+  }
+
+  int first_with(float logit) const {
+    for (int first = 0; first < vocab_; first += kLanes) {
+      const intptr_t lane = hn::FindFirstTrue(kFloats, hn::Eq(from(first), splat(logit)));
+      if (HWY_UNLIKELY(lane >= 0)) return first + static_cast<int>(lane);
+    }
+    return 0;
+  }
+
+  // Sorts the largest logits into `leaders`, which start as -inf.
+  void rank(std::span<tw::Entrant> leaders) const {
     for (int first = 0; first < vocab_; first += kLanes) {
       const Floats logits = from(first);
-      if (HWY_LIKELY(hn::AllFalse(kFloats, hn::Gt(logits, splat(leader.score))))) continue;
-      const float top = max_of(logits);
-      leader = {top, first + static_cast<int>(hn::FindFirstTrue(kFloats, hn::Eq(logits, splat(top))))};
+      if (HWY_LIKELY(hn::AllFalse(kFloats, hn::Gt(logits, splat(leaders.back().score))))) continue;
+      int id = first;
+      for (const float logit : lanes_of(logits)) {
+        const auto place = std::ranges::upper_bound(leaders, logit, std::greater(), &tw::Entrant::score);
+        if (place != leaders.end()) {
+          std::shift_right(place, leaders.end(), 1);
+          *place = {logit, id};
+        }
+        ++id;
+      }
     }
-    return leader;
   }
 
   // Finds the key a byte at a time, from a histogram of the logits that agree with it so far.
@@ -141,10 +167,23 @@ class VectorLogits {
   // Lanes past the end are -inf.
   HWY_INLINE Floats from(int first) const {
     const int count = vocab_ - first;
-    const Floats logits = load_first<kType>(logits_ + first, count);
-    auto valid = hn::Eq(logits, logits);
-    if (HWY_UNLIKELY(count < kLanes)) valid = hn::And(valid, hn::FirstN(kFloats, count));
-    return hn::IfThenElse(valid, hn::Min(logits, splat(tw::kLargestFloat)), splat(-kInfinity));
+    Floats logits = cleaned(load_first<kType>(logits_ + first, count));
+    if (adjustment_.applies()) logits = adjusted(logits, first, count);
+    return HWY_LIKELY(count >= kLanes) ? logits : hn::IfThenElse(hn::FirstN(kFloats, count), logits, splat(-kInfinity));
+  }
+
+  // The steps of `adjusted` in sample_run.h.
+  HWY_INLINE Floats adjusted(Floats logits, int first, int count) const {
+    logits = hn::Add(logits, load_first<DType::fp32>(adjustment_.biases + first, count));
+    const auto counts = hn::BitCast(kInts, load_first<DType::fp32>(adjustment_.counts + first, count));
+    const auto unseen = hn::RebindMask(kFloats, hn::Eq(counts, hn::Zero(kInts)));
+    if (hn::AllTrue(kFloats, unseen)) return cleaned(logits);
+    const Floats factor =
+        hn::IfThenElse(hn::Gt(logits, splat(0)), splat(adjustment_.inverse_repetition), splat(adjustment_.repetition));
+    logits = hn::IfThenElse(unseen, logits, cleaned(hn::Mul(logits, factor)));
+    const Floats times = hn::ConvertTo(kFloats, counts);
+    const Floats penalty = hn::Add(cleaned(hn::Mul(times, splat(adjustment_.frequency))), splat(adjustment_.presence));
+    return cleaned(hn::Sub(logits, hn::IfThenElseZero(hn::Gt(times, splat(0)), penalty)));
   }
 
   // Deals the logits into groups. The k-th largest of the groups' maxima leaves few more than k logits above it.
@@ -163,14 +202,37 @@ class VectorLogits {
 
   const Element* logits_;
   int vocab_;
+  tw::Adjustment adjustment_;
 };
+
+template <DType kType>
+void list_top(const VectorLogits<kType>& logits, tw::LogSoftmax log_softmax, const tw::SampleArgs& args, int64_t row) {
+  std::array<tw::Entrant, tw::kMostTopTokens> leaders;
+  leaders.fill({-kInfinity, -1});
+  if (const int count = args.top_count(row); count > 0) logits.rank(std::span(leaders).first(count));
+  for (int i = 0; i < args.top; ++i) args.set_top(row, i, leaders[i].id, log_softmax(leaders[i].score));
+}
+
+template <DType kType>
+void sample_row_of(const tw::SampleArgs& args, int64_t row) {
+  const VectorLogits<kType> given(args, row);
+  const tw::LogSoftmax log_softmax = tw::log_softmax_of(given);
+  if (args.draws()) {
+    const tw::Adjustment adjustment = args.adjustment(row);
+    const VectorLogits<kType> logits(args, row, adjustment);
+    args.tokens[row] = tw::draw_token(logits, adjustment.applies() ? logits.top() : log_softmax.top, args, row);
+    adjustment.count(args.tokens[row]);
+  }
+  args.logprobs[row] = log_softmax(given.at(args.tokens[row]));
+  list_top(given, log_softmax, args, row);
+}
 
 }  // namespace
 
-tw::Draw draw_of(const tw::SampleArgs& args, DType type, int64_t row) {
-  if (type == DType::bf16) return tw::draw_token(VectorLogits<DType::bf16>(args, row), args, row);
-  if (type == DType::fp16) return tw::draw_token(VectorLogits<DType::fp16>(args, row), args, row);
-  return tw::draw_token(VectorLogits<DType::fp32>(args, row), args, row);
+void sample_row(const tw::SampleArgs& args, DType type, int64_t row) {
+  if (type == DType::bf16) return sample_row_of<DType::bf16>(args, row);
+  if (type == DType::fp16) return sample_row_of<DType::fp16>(args, row);
+  sample_row_of<DType::fp32>(args, row);
 }
 
 }  // namespace tilewright::cpu::HWY_NAMESPACE
@@ -179,14 +241,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tilewright::cpu {
 
-HWY_EXPORT(draw_of);
+HWY_EXPORT(sample_row);
 
 void sample(const tw::SampleArgs& args, DType type, int threads) {
-  parallel_tasks(threads, args.rows, int64_t{16} * args.rows * args.vocab, [&](int64_t row, int /*worker*/) {
-    const tw::Draw draw = HWY_DYNAMIC_DISPATCH(draw_of)(args, type, row);
-    args.tokens[row] = draw.token;
-    args.logprobs[row] = draw.logprob;
-  });
+  parallel_tasks(threads, args.rows, int64_t{16} * args.rows * args.vocab,
+                 [&](int64_t row, int /*worker*/) { HWY_DYNAMIC_DISPATCH(sample_row)(args, type, row); });
 }
 
 }  // namespace tilewright::cpu
