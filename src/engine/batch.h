@@ -8,6 +8,8 @@
 
 namespace tilewright {
 
+constexpr int32_t kNoSlot = -1;
+
 // One sequence's share of a step: a chunk of its prompt, or its latest token.
 struct BatchItem {
   RequestId request = 0;
@@ -17,6 +19,16 @@ struct BatchItem {
   bool samples = false;            // the last of these tokens is the last one known, so the next one is drawn
   Sampling sampling;
   bool starts = false;  // its first step, or the first after a preemption: all before first_position is a prefix hit
+
+  // A sequence that has biases or penalties keeps them in a slot on the device, below the limit on sequences. The slot
+  // is filled when the item starts, from the next three.
+  int32_t slot = kNoSlot;
+  std::span<const TokenId> prompt, output;
+  std::span<const LogitBias> logit_bias;
+
+  // The prompt's tokens to score. The first of them follows tokens[first_scoring].
+  std::span<const TokenId> scored;
+  int64_t first_scoring = 0;
 
   int64_t end_position() const { return first_position + std::ssize(tokens); }
 };

@@ -22,7 +22,9 @@ StepResult Engine::step() {
   for (const BatchItem& item : batch) {
     if (item.starts) result.started.push_back({item.request, item.first_position});
   }
-  result.outputs = scheduler_.commit(runner_.run(batch));
+  const std::vector<SampledToken> tokens = runner_.run(batch);
+  result.prompt_scores = runner_.score_prompts(batch);
+  result.outputs = scheduler_.commit(tokens);
   return result;
 }
 

@@ -15,6 +15,7 @@ struct Start {
 struct StepResult {
   std::vector<Start> started;   // the requests that had their first step; again after a preemption
   std::vector<Output> outputs;  // none, if the step held only the inner chunk of a prompt
+  std::vector<PromptScores> prompt_scores;
 };
 
 // Generates tokens for many requests at once. Its owner drives it from one thread, a step at a time, and may add and

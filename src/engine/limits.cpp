@@ -32,6 +32,7 @@ EngineLimits EngineLimits::resolved(int64_t model_context) const {
   if (cache_pages == 0) limits.cache_pages = std::min(limits.sequences * pages_for(limits.context), most_pages);
   limits.context = std::min(limits.context, limits.cache_pages * page);
   limits.step_tokens = std::min(step_tokens, limits.sequences * limits.context);
+  limits.logit_rows = std::clamp(logit_rows, limits.sequences, limits.step_tokens);
   return limits;
 }
 

@@ -15,6 +15,7 @@ struct EngineLimits {
   int64_t page = 16;            // tokens
   bool caches_prefixes = true;  // full pages are shared between sequences, and outlive them
   bool deterministic = false;   // a sequence's bits depend on neither the batch, nor chunks, nor what the cache held
+  int64_t logit_rows = 0;       // computed at once, when a prompt is scored; never fewer than `sequences`
 
   int64_t pages_for(int64_t tokens) const { return ceil_div(tokens, page); }
 

@@ -11,8 +11,8 @@ PagePool::PagePool(const EngineLimits& limits)
   std::iota(empty_.rbegin(), empty_.rend(), 0);
 }
 
-std::optional<int64_t> PagePool::start(Pages& pages, std::span<const TokenId> tokens) {
-  Pages prefix = find_prefix(tokens.first(tokens.size() - 1));
+std::optional<int64_t> PagePool::start(Pages& pages, std::span<const TokenId> tokens, int64_t reusable) {
+  Pages prefix = find_prefix(tokens.first(reusable));
   const int64_t held = std::ranges::count_if(prefix, [this](int32_t number) { return pages_[number].holders > 0; });
   if (limits_.pages_for(std::ssize(tokens)) - held > available()) return std::nullopt;
   const int64_t found_tokens = std::ssize(prefix) * limits_.page;

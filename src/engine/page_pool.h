@@ -29,8 +29,8 @@ class PagePool {
   int64_t available() const { return std::ssize(empty_) + std::ssize(kept_); }
 
   // Gives a sequence that has no pages enough for `tokens`, or none. Returns how many of the tokens they already hold,
-  // which never includes the last: the next token is drawn from computing it.
-  std::optional<int64_t> start(Pages& pages, std::span<const TokenId> tokens);
+  // which is at most `reusable`: the logits of the others are needed.
+  std::optional<int64_t> start(Pages& pages, std::span<const TokenId> tokens, int64_t reusable);
   // To enough for this many tokens, or not at all.
   bool grow(Pages& pages, int64_t tokens);
   // Says that `pages` now hold `tokens`, of which they held the first `earlier` before. A page that has become the twin

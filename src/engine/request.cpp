@@ -1,26 +1,28 @@
 #include "engine/request.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
 
 namespace tilewright {
+namespace {
 
-void check_request(const Request& request, int64_t vocabulary, int64_t context) {
-  constexpr ErrorKind kInvalid = ErrorKind::invalid_input;
-  if (request.prompt.empty()) fail(kInvalid, "the prompt has no tokens");
-  if (std::ssize(request.prompt) >= context) {
-    fail(kInvalid, "the prompt has {} tokens, which leaves no room for output in a context of {}",
-         request.prompt.size(), context);
-  }
-  for (const TokenId id : request.prompt) {
-    if (id < 0 || id >= vocabulary) {
-      fail(kInvalid, "the prompt has the token id {}, but the model's ids go from 0 to {}", id, vocabulary - 1);
-    }
-  }
-  if (request.max_tokens < 1) fail(kInvalid, "max_tokens is {}; expected 1 or more", request.max_tokens);
+constexpr ErrorKind kInvalid = ErrorKind::invalid_input;
 
-  const Sampling& sampling = request.sampling;
+void check_id(std::string_view holder, TokenId id, int64_t vocabulary) {
+  if (id < 0 || id >= vocabulary) {
+    fail(kInvalid, "{} has the token id {}, but the model's ids go from 0 to {}", holder, id, vocabulary - 1);
+  }
+}
+
+void check_range(std::string_view name, float value, float least, float most) {
+  if (std::isnan(value) || value < least || value > most) {
+    fail(kInvalid, "{} is {}; expected {} to {}", name, value, least, most);
+  }
+}
+
+void check_sampling(const Sampling& sampling) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     fail(kInvalid, "temperature is {}; expected 0 or more", sampling.temperature);
   }
@@ -28,6 +30,41 @@ void check_request(const Request& request, int64_t vocabulary, int64_t context) 
   if (std::isnan(sampling.top_p) || sampling.top_p <= 0 || sampling.top_p > 1) {
     fail(kInvalid, "top_p is {}; expected more than 0 and at most 1", sampling.top_p);
   }
+  check_range("min_p", sampling.min_p, 0, 1);
+  if (!std::isfinite(sampling.repetition_penalty) || sampling.repetition_penalty <= 0) {
+    fail(kInvalid, "repetition_penalty is {}; expected a finite number above 0, where 1 is no penalty",
+         sampling.repetition_penalty);
+  }
+  check_range("presence_penalty", sampling.presence_penalty, -kLargestPenalty, kLargestPenalty);
+  check_range("frequency_penalty", sampling.frequency_penalty, -kLargestPenalty, kLargestPenalty);
+  if (sampling.top_logprobs < 0 || sampling.top_logprobs > kMostTopLogprobs) {
+    fail(kInvalid, "top_logprobs is {}; expected 0 to {}", sampling.top_logprobs, kMostTopLogprobs);
+  }
+}
+
+void check_biases(std::vector<LogitBias> biases, int64_t vocabulary) {
+  for (const auto& [id, bias] : biases) {
+    check_id("logit_bias", id, vocabulary);
+    check_range(fmt::format("the logit_bias of token {}", id), bias, -kLargestBias, kLargestBias);
+  }
+  std::ranges::sort(biases, {}, &LogitBias::id);
+  if (const auto twice = std::ranges::adjacent_find(biases, {}, &LogitBias::id); twice != biases.end()) {
+    fail(kInvalid, "logit_bias has the token id {} twice", twice->id);
+  }
+}
+
+}  // namespace
+
+void check_request(const Request& request, int64_t vocabulary, int64_t context) {
+  if (request.prompt.empty()) fail(kInvalid, "the prompt has no tokens");
+  if (std::ssize(request.prompt) >= context) {
+    fail(kInvalid, "the prompt has {} tokens, which leaves no room for output in a context of {}",
+         request.prompt.size(), context);
+  }
+  for (const TokenId id : request.prompt) check_id("the prompt", id, vocabulary);
+  if (request.max_tokens < 1) fail(kInvalid, "max_tokens is {}; expected 1 or more", request.max_tokens);
+  check_sampling(request.sampling);
+  check_biases(request.logit_bias, vocabulary);
 }
 
 }  // namespace tilewright

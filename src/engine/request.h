@@ -9,11 +9,30 @@
 
 namespace tilewright {
 
+// The most alternatives that can be listed beside a token.
+constexpr int32_t kMostTopLogprobs = 20;
+// A bias lies within this of zero, and so does a presence or frequency penalty, as in OpenAI's API.
+constexpr float kLargestBias = 100;
+constexpr float kLargestPenalty = 2;
+
+// After a request's biases, the penalties apply, then the temperature, and then the filters in their order here.
 struct Sampling {
   float temperature = 0;  // 0 is greedy
   int32_t top_k = 0;      // 0 keeps all
   float top_p = 1;
-  int64_t seed = 0;  // a draw depends on this and on its position, not on the rest of the batch
+  float min_p = 0;
+  int64_t seed = 0;              // a draw depends on this and on its position, not on the rest of the batch
+  float repetition_penalty = 1;  // for the tokens of the prompt and of the output
+  float presence_penalty = 0;    // this and the next, for those of the output alone
+  float frequency_penalty = 0;
+  int32_t top_logprobs = 0;  // how many of the likeliest tokens to list beside each one
+
+  bool has_penalties() const { return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0; }
+};
+
+struct LogitBias {
+  TokenId id = 0;
+  float bias = 0;
 };
 
 struct Request {
@@ -21,6 +40,9 @@ struct Request {
   int64_t max_tokens = 128;  // the end of the context stops it sooner
   Sampling sampling;
   bool ignore_eos = false;
+  std::vector<LogitBias> logit_bias;
+  // Scores each token of the prompt but the first. That takes its logits, so the prefix cache cannot serve the prompt.
+  bool prompt_logprobs = false;
 };
 
 // Throws `invalid_input`, naming what is wrong.
@@ -33,9 +55,22 @@ enum class Finish { stop, length };
 
 constexpr std::string_view name_of(Finish finish) { return finish == Finish::stop ? "stop" : "length"; }
 
+struct Alternative {
+  TokenId id = 0;
+  float logprob = 0;
+};
+
+// Log-probabilities are under the model's own distribution, before biases, penalties, temperature and filters.
 struct SampledToken {
   TokenId id = 0;
-  float logprob = 0;  // under the model's own distribution, before temperature, top-k and top-p
+  float logprob = 0;
+  std::vector<Alternative> top;  // the likeliest first
+};
+
+// The next tokens of a prompt, from its second on. Each comes once, and before the request's first output.
+struct PromptScores {
+  RequestId request = 0;
+  std::vector<SampledToken> tokens;
 };
 
 struct Output {

@@ -4,9 +4,10 @@
 #include <vector>
 
 #include "engine/batch.h"
-#include "engine/layers/basic.h"
 #include "engine/models/model.h"
 #include "engine/resources.h"
+#include "engine/sampling/prompt_scorer.h"
+#include "engine/sampling/sampler.h"
 
 namespace tilewright {
 
@@ -17,6 +18,7 @@ struct Pipeline {
   Blueprint blueprint;
   std::unique_ptr<Model> model;
   Sampler sampler;
+  PromptScorer scorer;
   StepUploader uploader;
 };
 
@@ -33,6 +35,10 @@ class Runner {
   std::vector<SampledToken> run(const Batch& batch);
   // What the last batch's tokens were drawn from: fp32 [items that sample, vocabulary], on the device.
   const Tensor& logits() const { return logits_; }
+  // Scores the prompts' tokens in the batch that has just run. If there are any, that waits, and overwrites logits().
+  std::vector<PromptScores> score_prompts(const Batch& batch) const {
+    return pipeline_.scorer(batch, *pipeline_.model, queue());
+  }
 
  private:
   Pipeline pipeline_;

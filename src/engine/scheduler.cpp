@@ -16,7 +16,10 @@ RequestId Scheduler::add(Request request) {
                       .tokens = std::move(request.prompt),
                       .longest = prompt_tokens + std::min(request.max_tokens, limits_.context - prompt_tokens),
                       .sampling = request.sampling,
-                      .ignore_eos = request.ignore_eos});
+                      .ignore_eos = request.ignore_eos,
+                      .prompt_tokens = prompt_tokens,
+                      .logit_bias = std::move(request.logit_bias),
+                      .unscored = request.prompt_logprobs ? prompt_tokens - 1 : 0});
   return next_id_++;
 }
 
@@ -47,14 +50,35 @@ void Scheduler::admit() {
   for (const Sequence& sequence : running_) tokens += sequence.uncached();
   while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences) {
     Sequence& next = waiting_.front();
-    const std::optional<int64_t> cached = pool_.start(next.pages, next.tokens);
+    const std::optional<int64_t> cached = pool_.start(next.pages, next.tokens, next.first_needed());
     if (!cached) return;
     next.cached = *cached;
     next.starts = true;
+    if (next.sampling.has_penalties() || !next.logit_bias.empty()) next.slot = free_slot();
     tokens += next.uncached();
     running_.push_back(std::move(next));
     waiting_.pop_front();
   }
+}
+
+// The lowest, so that a host commits memory only for as many as are in use at once.
+int32_t Scheduler::free_slot() const {
+  std::vector<bool> taken(limits_.sequences);
+  for (const Sequence& sequence : running_) {
+    if (sequence.slot != kNoSlot) taken[sequence.slot] = true;
+  }
+  return static_cast<int32_t>(std::find(taken.begin(), taken.end(), false) - taken.begin());
+}
+
+void Scheduler::add_sampling(const Sequence& sequence, BatchItem& item) {
+  item.slot = sequence.slot;
+  item.prompt = std::span(sequence.tokens).first(sequence.prompt_tokens);
+  item.output = std::span(sequence.tokens).subspan(sequence.prompt_tokens);
+  item.logit_bias = sequence.logit_bias;
+  const int64_t count = std::min(sequence.unscored, item.end_position() - sequence.first_needed());
+  if (count <= 0) return;
+  item.scored = item.prompt.last(sequence.unscored).first(count);
+  item.first_scoring = sequence.first_needed() - item.first_position;
 }
 
 const Batch& Scheduler::schedule() {
@@ -72,6 +96,7 @@ const Batch& Scheduler::schedule() {
                       .samples = count == sequence.uncached(),
                       .sampling = sequence.sampling,
                       .starts = sequence.starts});
+    add_sampling(sequence, batch_.back());
   }
   return batch_;
 }
@@ -94,6 +119,7 @@ std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
     Sequence& sequence = running_[i];
     sequence.cached = batch_[i].end_position();
     sequence.starts = false;
+    sequence.unscored -= std::ssize(batch_[i].scored);
     pool_.publish(sequence.pages, std::span(sequence.tokens).first(sequence.cached), batch_[i].first_position);
     if (!batch_[i].samples) continue;
     const SampledToken& token = sampled[outputs.size()];

@@ -46,12 +46,20 @@ class Scheduler {
     int64_t cached = 0;
     PagePool::Pages pages;
     bool starts = true;  // it has had no step since it was admitted
+    int64_t prompt_tokens = 0;
+    std::vector<LogitBias> logit_bias;
+    int32_t slot = kNoSlot;  // while it runs
+    int64_t unscored = 0;    // the last so many tokens of the prompt have yet to be scored
 
     int64_t uncached() const { return std::ssize(tokens) - cached; }
+    // The position whose logits are needed next. The prefix cache can serve only what comes before.
+    int64_t first_needed() const { return (unscored > 0 ? prompt_tokens - unscored : std::ssize(tokens)) - 1; }
   };
 
   void grow_or_preempt();
   void admit();
+  int32_t free_slot() const;
+  static void add_sampling(const Sequence& sequence, BatchItem& item);
   std::optional<Finish> finish_of(const Sequence& sequence) const;
 
   EngineLimits limits_;

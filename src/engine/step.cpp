@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ops/sample/operands.h"
+
 namespace tilewright {
 namespace {
 
@@ -44,8 +46,12 @@ Layout lay_out(const StepSizes& sizes, std::byte* base) {
                  .temperatures = next(DType::fp32, {sizes.sampled}),
                  .top_k = next(DType::int32, {sizes.sampled}),
                  .top_p = next(DType::fp32, {sizes.sampled}),
+                 .min_p = next(DType::fp32, {sizes.sampled}),
                  .seeds = next(DType::int64, {sizes.sampled}),
                  .draw_positions = next(DType::int32, {sizes.sampled}),
+                 .sampling_slots = next(DType::int32, {sizes.sampled}),
+                 .top_counts = next(DType::int32, {sizes.sampled}),
+                 .penalties = next(DType::fp32, {sizes.sampled, sample::kPenaltyKinds}),
                  .token_counts = next(DType::int32, {sizes.token_counts})};
   // Last, so that its growing width moves nothing else.
   layout.step.block_table = next(DType::int32, {sizes.sequences, sizes.table_width});
@@ -78,6 +84,12 @@ void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t ro
   put<float>(host.top_p, draw, item.sampling.top_p);
   put<int64_t>(host.seeds, draw, item.sampling.seed);
   put<int32_t>(host.draw_positions, draw, item.end_position());
+  put<float>(host.min_p, draw, item.sampling.min_p);
+  put<int32_t>(host.sampling_slots, draw, item.slot);
+  put<int32_t>(host.top_counts, draw, item.sampling.top_logprobs);
+  put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kRepetition, item.sampling.repetition_penalty);
+  put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kPresence, item.sampling.presence_penalty);
+  put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kFrequency, item.sampling.frequency_penalty);
 }
 
 }  // namespace

@@ -23,7 +23,8 @@ struct Step {
   Tensor kv_lens;                      // [sequences]
   Tensor block_table;                  // [sequences, the most pages that one of them uses]
   // [sampled]: the rows whose logits are needed, and how to draw from them.
-  Tensor sampled_rows, temperatures, top_k, top_p, seeds, draw_positions;
+  Tensor sampled_rows, temperatures, top_k, top_p, min_p, seeds, draw_positions, sampling_slots, top_counts;
+  Tensor penalties;          // [sampled, 3]
   Tensor token_counts;       // the step's count of tokens, as many times as the model asked
   bool reads_cache = false;  // whether any sequence has tokens from an earlier step
 };

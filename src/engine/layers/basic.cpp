@@ -1,11 +1,9 @@
 #include "engine/layers/basic.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "ops/embedding/operands.h"
 #include "ops/rmsnorm/operands.h"
-#include "ops/sample/operands.h"
 
 namespace tilewright {
 namespace {
@@ -73,9 +71,9 @@ void RmsNorm::operator()(const Queue& queue, const Tensor& x) const {
 LogitsHead::LogitsHead(Blueprint& blueprint, const std::string& module, int64_t vocabulary, int64_t hidden)
     : gather_(gather_rows(blueprint, hidden)),
       projection_(blueprint, {head_source(blueprint.all_ranks(), module, vocabulary, hidden)},
-                  {blueprint.limits().sequences * blueprint.parallelism().attention_groups(), DType::fp32}),
+                  {blueprint.limits().logit_rows * blueprint.parallelism().attention_groups(), DType::fp32}),
       gathered_(blueprint.scratch("sampled rows", blueprint.dtype(), {blueprint.limits().sequences, hidden})),
-      logits_(blueprint.scratch("logits", DType::fp32, {blueprint.limits().sequences, vocabulary})) {}
+      logits_(blueprint.scratch("logits", DType::fp32, {blueprint.limits().logit_rows, vocabulary})) {}
 
 Tensor LogitsHead::operator()(const Step& step, const Tensor& x) const {
   Tensor rows = x;
@@ -83,32 +81,13 @@ Tensor LogitsHead::operator()(const Step& step, const Tensor& x) const {
     rows = gathered_.slice(0, 0, step.sampled());
     gather_.launch(step.queue, {{embedding::kIds, step.sampled_rows}, {embedding::kTable, x}, {embedding::kOut, rows}});
   }
-  const Tensor logits = logits_.slice(0, 0, step.sampled());
-  projection_(step.queue, rows, logits);
-  return logits;
+  return (*this)(step.queue, rows);
 }
 
-Sampler::Sampler(Blueprint& blueprint, int64_t vocabulary)
-    : sample_(blueprint.operation(fmt::format("sample:rows={},vocab={}", blueprint.limits().sequences, vocabulary))),
-      results_(blueprint.scratch("sampled tokens", DType::int32, {2 * blueprint.limits().sequences})) {}
-
-std::vector<SampledToken> Sampler::operator()(const Step& step, const Tensor& logits) const {
-  using namespace sample;
-  const int64_t rows = step.sampled();
-  if (rows == 0) return {};
-  sample_.launch(step.queue, {{kLogits, logits},
-                              {kTemperatures, step.temperatures},
-                              {kTopK, step.top_k},
-                              {kTopP, step.top_p},
-                              {kSeeds, step.seeds},
-                              {kPositions, step.draw_positions},
-                              {kTokens, results_.slice(0, 0, rows)},
-                              {kLogprobs, Tensor::dense(results_.address(rows), DType::fp32, {rows})}});
-  std::vector<int32_t> words(2 * rows);
-  step.queue.device->copy_to_host(words.data(), results_.data, words.size() * sizeof(int32_t), step.queue.stream);
-  std::vector<SampledToken> tokens(rows);
-  for (int64_t row = 0; row < rows; ++row) tokens[row] = {words[row], std::bit_cast<float>(words[rows + row])};
-  return tokens;
+Tensor LogitsHead::operator()(const Queue& queue, const Tensor& rows) const {
+  const Tensor logits = logits_.slice(0, 0, rows.shape[0]);
+  projection_(queue, rows, logits);
+  return logits;
 }
 
 }  // namespace tilewright

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "engine/blueprint.h"
 #include "engine/layers/linear.h"
@@ -17,6 +16,7 @@ class Embedding {
 
   // The step's x, which the other layers then replace in turn.
   Tensor operator()(const Step& step) const;
+  const Tensor& x() const { return x_; }
 
  private:
   const Operation& gather_;
@@ -62,24 +62,14 @@ class LogitsHead {
 
   // fp32 [step.sampled(), vocabulary]. The other rows of x cost nothing.
   Tensor operator()(const Step& step, const Tensor& x) const;
+  // Those of all `rows`, which are at most the limits' logit_rows, in the same memory.
+  Tensor operator()(const Queue& queue, const Tensor& rows) const;
 
  private:
   const Operation& gather_;
   Linear projection_;
   const Tensor& gathered_;
   const Tensor& logits_;
-};
-
-class Sampler {
- public:
-  Sampler(Blueprint& blueprint, int64_t vocabulary);
-
-  // Waits for the step, and brings back a token for each row of `logits`.
-  std::vector<SampledToken> operator()(const Step& step, const Tensor& logits) const;
-
- private:
-  const Operation& sample_;
-  const Tensor& results_;  // the tokens, then their log-probabilities, so that one copy fetches both
 };
 
 }  // namespace tilewright

@@ -46,6 +46,10 @@ class Decoder final : public Model {
     return head_(step, x);
   }
 
+  Tensor logits_of(const Queue& queue, int64_t first_row, int64_t rows) const override {
+    return head_(queue, embedding_.x().slice(0, first_row, rows));
+  }
+
  private:
   Embedding embedding_;
   std::vector<Block> blocks_;

@@ -1,0 +1,53 @@
+#include "engine/sampling/prompt_scorer.h"
+
+#include <algorithm>
+
+#include "ops/sample/operands.h"
+
+namespace tilewright {
+
+PromptScorer::PromptScorer(Blueprint& blueprint, int64_t vocabulary)
+    : logit_rows_(blueprint.limits().logit_rows),
+      score_(blueprint.operation(
+          fmt::format("sample:rows={},vocab={},top={},draw=0,spread=1", logit_rows_, vocabulary, kMostTopLogprobs))),
+      top_counts_(blueprint.scratch("top counts", DType::int32, {logit_rows_})),
+      results_(blueprint, "scored tokens", blueprint.limits().step_tokens) {}
+
+std::vector<PromptScores> PromptScorer::operator()(const Batch& batch, const Model& model, const Queue& queue) const {
+  std::vector<PromptScores> scores;
+  int64_t row = 0;
+  for (const BatchItem& item : batch) {
+    if (!item.scored.empty()) scores.push_back(score(item, row, model, queue));
+    row += std::ssize(item.tokens);
+  }
+  return scores;
+}
+
+PromptScores PromptScorer::score(const BatchItem& item, int64_t first_row, const Model& model,
+                                 const Queue& queue) const {
+  using namespace sample;
+  const int64_t count = std::ssize(item.scored);
+  const int32_t top = item.sampling.top_logprobs;
+  const std::vector<int32_t> top_counts(logit_rows_, top);
+  queue.device->copy_to_device(top_counts_.data, top_counts.data(), top_counts_.extent_bytes(), queue.stream);
+  queue.device->copy_to_device(results_.tokens(count).data, item.scored.data(), item.scored.size_bytes(), queue.stream);
+
+  for (int64_t first = 0; first < count; first += logit_rows_) {
+    const int64_t rows = std::min(logit_rows_, count - first);
+    const auto part = [&](const Tensor& all) { return all.slice(0, first, rows); };
+    score_.launch(queue, {{kLogits, model.logits_of(queue, first_row + item.first_scoring + first, rows)},
+                          {kTopCounts, top_counts_.slice(0, 0, rows)},
+                          {kTokens, part(results_.tokens(count))},
+                          {kLogprobs, part(results_.logprobs(count))},
+                          {kTopTokens, part(results_.top_tokens(count))},
+                          {kTopLogprobs, part(results_.top_logprobs(count))}});
+  }
+
+  std::vector<int32_t> words(results_.words_for(count, top > 0));
+  queue.device->copy_to_host(words.data(), results_.words().data, words.size() * sizeof(int32_t), queue.stream);
+  PromptScores scores{.request = item.request};
+  for (int64_t row = 0; row < count; ++row) scores.tokens.push_back(results_.read(words, row, top));
+  return scores;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,81 @@
+#include "engine/sampling/sampler.h"
+
+#include <algorithm>
+
+#include "ops/sample/operands.h"
+
+namespace tilewright {
+namespace {
+
+std::vector<int32_t> counts_of(const BatchItem& item, int64_t vocabulary) {
+  std::vector<int32_t> counts(vocabulary);
+  for (const TokenId id : item.prompt) counts.at(id) = sample::kOnlyInPrompt;
+  for (const TokenId id : item.output) counts.at(id) = std::max(counts.at(id), 0) + 1;
+  return counts;
+}
+
+std::vector<float> biases_of(const BatchItem& item, int64_t vocabulary) {
+  std::vector<float> biases(vocabulary);
+  for (const auto& [id, bias] : item.logit_bias) biases.at(id) = bias;
+  return biases;
+}
+
+template <class T>
+void set_row(const Tensor& table, int64_t row, const std::vector<T>& values, const Queue& queue) {
+  queue.device->copy_to_device(table.address(row), values.data(), values.size() * sizeof(T), queue.stream);
+}
+
+}  // namespace
+
+Sampler::Sampler(Blueprint& blueprint, int64_t vocabulary)
+    : sample_(blueprint.operation(fmt::format("sample:rows={},vocab={},min_p=1,penalties=1,top={},spread=1",
+                                              blueprint.limits().sequences, vocabulary, kMostTopLogprobs))),
+      biases_(blueprint.scratch("logit biases", DType::fp32, {blueprint.limits().sequences, vocabulary})),
+      counts_(blueprint.scratch("counts of tokens", DType::int32, {blueprint.limits().sequences, vocabulary})),
+      results_(blueprint, "sampled tokens", blueprint.limits().sequences) {}
+
+void Sampler::fill_slots(const Batch& batch, const Queue& queue) const {
+  for (const BatchItem& item : batch) {
+    if (!item.starts || item.slot == kNoSlot) continue;
+    set_row(biases_, item.slot, biases_of(item, biases_.shape[1]), queue);
+    set_row(counts_, item.slot, counts_of(item, counts_.shape[1]), queue);
+  }
+}
+
+void Sampler::launch(const Step& step, const Tensor& logits) const {
+  using namespace sample;
+  const int64_t rows = step.sampled();
+  sample_.launch(step.queue, {{kLogits, logits},
+                              {kTemperatures, step.temperatures},
+                              {kTopK, step.top_k},
+                              {kTopP, step.top_p},
+                              {kMinP, step.min_p},
+                              {kSeeds, step.seeds},
+                              {kPositions, step.draw_positions},
+                              {kPenalties, step.penalties},
+                              {kSlots, step.sampling_slots},
+                              {kBiases, biases_},
+                              {kCounts, counts_},
+                              {kTopCounts, step.top_counts},
+                              {kTokens, results_.tokens(rows)},
+                              {kLogprobs, results_.logprobs(rows)},
+                              {kTopTokens, results_.top_tokens(rows)},
+                              {kTopLogprobs, results_.top_logprobs(rows)}});
+}
+
+int64_t Sampler::result_words(const Batch& batch) const {
+  const int64_t rows = std::ranges::count(batch, true, &BatchItem::samples);
+  const auto lists_top = [](const BatchItem& item) { return item.sampling.top_logprobs > 0; };
+  return rows == 0 ? 0 : results_.words_for(rows, std::ranges::any_of(batch, lists_top));
+}
+
+std::vector<SampledToken> Sampler::read(const Batch& batch, std::span<const int32_t> words) const {
+  std::vector<SampledToken> tokens;
+  tokens.reserve(batch.size());
+  for (const BatchItem& item : batch) {
+    if (item.samples) tokens.push_back(results_.read(words, std::ssize(tokens), item.sampling.top_logprobs));
+  }
+  return tokens;
+}
+
+}  // namespace tilewright

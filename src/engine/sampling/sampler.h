@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/sampling/token_results.h"
+#include "engine/step.h"
+
+namespace tilewright {
+
+// Draws a step's tokens. A sequence with biases or penalties has a slot: a bias and a count for every token of the
+// vocabulary. Each draw counts its own token there, so the host need not have seen it, and no step's cost grows with
+// the history.
+class Sampler {
+ public:
+  Sampler(Blueprint& blueprint, int64_t vocabulary);
+
+  // Comes before a batch's launch. It copies from the host only for the items that start and have a slot.
+  void fill_slots(const Batch& batch, const Queue& queue) const;
+  // The same launches and buffers whatever the requests ask for, so it can be captured.
+  void launch(const Step& step, const Tensor& logits) const;
+
+  // int32. It begins with the tokens that were drawn, one for each item that samples.
+  const Tensor& results() const { return results_.words(); }
+  // How many words of results() the batch needs on the host; none if it draws nothing.
+  int64_t result_words(const Batch& batch) const;
+  // A token for each item that samples, from a copy of those words. It reads none of the batch's spans.
+  std::vector<SampledToken> read(const Batch& batch, std::span<const int32_t> words) const;
+
+ private:
+  const Operation& sample_;
+  const Tensor& biases_;
+  const Tensor& counts_;
+  TokenResults results_;
+};
+
+}  // namespace tilewright
