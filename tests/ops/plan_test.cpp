@@ -2,7 +2,6 @@
 
 #include <functional>
 
-#include "backends/host_device.h"
 #include "backends/open_device.h"
 #include "ops/attention/operands.h"
 #include "ops/gemm/operands.h"
@@ -78,52 +77,18 @@ TEST(Plan, ServesEverySizeWithinItsBoundsFromOneWorkspace) {
   }
 }
 
-// Keeps launches with their arguments frozen, as a captured graph does.
-class CapturingDevice final : public HostDevice {
- public:
-  const DeviceInfo& info() const override { return emu_->info(); }
-  double time_us(Stream stream, const std::function<void()>& enqueue) override {
-    return emu_->time_us(stream, enqueue);
-  }
-  Function load(std::string_view code, std::string_view entry, int threads, int shared_bytes) override {
-    return emu_->load(code, entry, threads, shared_bytes);
-  }
-  bool checks_accesses() const override { return true; }
-  void limit_accesses(std::span<const Region> regions) override { regions_.assign(regions.begin(), regions.end()); }
-
-  void launch(const Function& function, int64_t blocks, const void* args, size_t bytes, Stream) override {
-    const auto* first = static_cast<const std::byte*>(args);
-    auto run = [=, this, frozen = std::vector(first, first + bytes), regions = regions_] {
-      emu_->limit_accesses(regions);
-      emu_->launch(function, blocks, frozen.data(), frozen.size(), nullptr);
-    };
-    graph != nullptr ? graph->push_back(run) : run();
-  }
-
-  std::vector<std::function<void()>>* graph = nullptr;
-
- private:
-  std::unique_ptr<Device> emu_ = open_device("emu:sm_89");
-  std::vector<Region> regions_;
-};
-
 TEST(Plan, ACapturedLaunchReplaysWithOtherLengthsAfterOtherPlansWereMade) {
-  auto owned = std::make_unique<CapturingDevice>();
-  CapturingDevice& device = *owned;
-  Runtime runtime(std::move(owned), std::make_shared<Jit>(), std::make_shared<ConfigDatabase>());
+  Runtime runtime("emu:sm_89");
   const Plan plan = prepare(runtime, parse_problem("decode:heads=5,kv_heads=1,head_dim=32,kv_lens=3x600"));
   TestCase inputs = inputs_of(plan);
   HostCall host(plan, inputs);
-  std::vector<std::function<void()>> graph;
-  device.graph = &graph;
-  plan.launch(host.call);
-  device.graph = nullptr;
+  const auto graph = runtime.device().capture(nullptr, [&] { plan.launch(host.call); });
   prepare(runtime, parse_problem("decode:heads=10,kv_heads=2,head_dim=32,kv_lens=9"));
 
   for (const std::array<int, 3> lengths : {std::array{600, 1, 0}, {0, 257, 599}}) {
     for (int i = 0; i < 3; ++i)
       inputs[attention::kKvLens].set(host.views[attention::kKvLens].as<int>()[i] = lengths[i], i);
-    for (const auto& launch : graph) launch();
+    graph->replay(nullptr);
     EXPECT_EQ(op_of(plan.problem()).judge(plan.problem(), inputs, host.state(), {}).failure, "");
   }
 }

@@ -51,6 +51,9 @@ struct CudaApi : GpuCalls {
   X(device_count, cuDeviceGetCount)                           \
   X(allocate, cuMemAlloc_v2)                                  \
   X(release, cuMemFree_v2)                                    \
+  X(memory_info, cuMemGetInfo_v2)                             \
+  X(allocate_pinned, cuMemHostAlloc)                          \
+  X(release_pinned, cuMemFreeHost)                            \
   X(copy_to_device, cuMemcpyHtoDAsync_v2)                     \
   X(copy_to_host, cuMemcpyDtoHAsync_v2)                       \
   X(copy_within_device, cuMemcpyDtoDAsync_v2)                 \
@@ -59,6 +62,13 @@ struct CudaApi : GpuCalls {
   X(destroy_stream, cuStreamDestroy_v2)                       \
   X(synchronize_stream, cuStreamSynchronize)                  \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode) \
+  X(begin_capture, cuStreamBeginCapture_v2)                   \
+  X(end_capture, cuStreamEndCapture)                          \
+  X(destroy_graph, cuGraphDestroy)                            \
+  X(instantiate_graph, cuGraphInstantiateWithFlags)           \
+  X(upload_executable, cuGraphUpload)                         \
+  X(launch_executable, cuGraphLaunch)                         \
+  X(destroy_executable, cuGraphExecDestroy)                   \
   X(load_module, cuModuleLoadData)                            \
   X(unload_module, cuModuleUnload)                            \
   X(get_function, cuModuleGetFunction)                        \

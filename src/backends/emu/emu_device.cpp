@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "backends/emu/graph.h"
 #include "backends/emu/grid.h"
 #include "backends/emu/hooks.h"
 #include "backends/emu/hopper/tma.h"
@@ -55,15 +56,34 @@ class EmuDevice final : public HostDevice {
     const auto& object = *static_cast<const emu::KernelObject*>(function.handle);
     check_launch(object, blocks, args_bytes);
     if (blocks == 0) return;
-    // A driver takes the arguments from any address, but the kernel's code counts on their alignment.
-    alignas(128) std::array<std::byte, kMaxArgsBytes> aligned_args;
-    std::memcpy(aligned_args.data(), args, args_bytes);
-    const emu::RegionMap regions = regions_of_this_thread();
-    emu::GlobalRaces races;
-    const emu::Launch launch{info_.target, object, aligned_args.data(), function.shared_bytes, regions, races};
-    EmuCounts counts;
-    if (const auto report = emu::run_grid(launch, blocks, counts)) raise(object, *report);
-    add(counts);
+    const auto* first = static_cast<const std::byte*>(args);
+    emu::run_or_capture([this, function, blocks, frozen = std::vector(first, first + args_bytes),
+                         regions = regions_of_this_thread()] { run(function, blocks, frozen, regions); });
+  }
+
+  void copy_to_device(void* to, const void* from, size_t bytes, Stream stream) override {
+    require_no_capture("copy from the host");
+    HostDevice::copy_to_device(to, from, bytes, stream);
+  }
+
+  void copy_to_host(void* to, const void* from, size_t bytes, Stream stream) override {
+    require_no_capture("copy to the host");
+    HostDevice::copy_to_host(to, from, bytes, stream);
+  }
+
+  void copy_within_device(void* to, const void* from, size_t bytes, Stream stream) override {
+    emu::run_or_capture([=, this] { HostDevice::copy_within_device(to, from, bytes, stream); });
+  }
+
+  void fill(void* to, uint8_t byte, size_t bytes, Stream stream) override {
+    emu::run_or_capture([=, this] { HostDevice::fill(to, byte, bytes, stream); });
+  }
+
+  void synchronize(Stream) override { require_no_capture("wait for its stream"); }
+
+  std::unique_ptr<Graph> capture(Stream, const std::function<void()>& enqueue) override {
+    require_no_capture("capture");
+    return emu::capture(enqueue);
   }
 
   tw::TensorMap encode(const TensorMapDescription& description) override {
@@ -89,6 +109,22 @@ class EmuDevice final : public HostDevice {
   }
 
  private:
+  void require_no_capture(std::string_view action) const {
+    if (emu::is_capturing()) fail(ErrorKind::device, "{}: a graph's work cannot {}", info_.name, action);
+  }
+
+  void run(const Function& function, int64_t blocks, std::span<const std::byte> args, const emu::RegionMap& regions) {
+    const auto& object = *static_cast<const emu::KernelObject*>(function.handle);
+    // A driver takes the arguments from any address, but the kernel's code counts on their alignment.
+    alignas(128) std::array<std::byte, kMaxArgsBytes> aligned_args;
+    std::memcpy(aligned_args.data(), args.data(), args.size());
+    emu::GlobalRaces races;
+    const emu::Launch launch{info_.target, object, aligned_args.data(), function.shared_bytes, regions, races};
+    EmuCounts counts;
+    if (const auto report = emu::run_grid(launch, blocks, counts)) raise(object, *report);
+    add(counts);
+  }
+
   [[noreturn]] void refuse(std::string_view kernel, std::string_view what) const {
     fail(ErrorKind::device, "{}: kernel {} {}", info_.name, kernel, what);
   }

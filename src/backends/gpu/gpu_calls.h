@@ -10,12 +10,14 @@ namespace tilewright {
 
 // The calls that CUDA's driver API and HIP have in common, down to their arguments. Each returns zero on success.
 struct GpuCalls {
-  using Handle = void*;  // a stream, an event, a module, a function or a context
+  using Handle = void*;  // a stream, an event, a graph, a module, a function or a context
 
   static constexpr int kOutOfMemory = 2;
   static constexpr int kNoDevice = 100;
   static constexpr unsigned kNonBlockingStream = 1;
+  static constexpr int kThreadLocalCapture = 1;
   static constexpr int kRelaxedCapture = 2;
+  static constexpr unsigned kUntimedEvent = 2;
 
   EntryPoint<int(unsigned flags)> init;
   EntryPoint<int(int*)> driver_version;
@@ -23,6 +25,9 @@ struct GpuCalls {
 
   EntryPoint<int(void**, size_t)> allocate;
   EntryPoint<int(void*)> release;
+  EntryPoint<int(size_t* free, size_t* total)> memory_info;
+  EntryPoint<int(void**, size_t, unsigned flags)> allocate_pinned;
+  EntryPoint<int(void*)> release_pinned;
   EntryPoint<int(void* to, const void* from, size_t, Handle stream)> copy_to_device;
   EntryPoint<int(void* to, const void* from, size_t, Handle stream)> copy_to_host;
   EntryPoint<int(void* to, const void* from, size_t, Handle stream)> copy_within_device;
@@ -32,6 +37,14 @@ struct GpuCalls {
   EntryPoint<int(Handle)> destroy_stream;
   EntryPoint<int(Handle)> synchronize_stream;
   EntryPoint<int(int* mode)> exchange_capture_mode;
+
+  EntryPoint<int(Handle stream, int mode)> begin_capture;
+  EntryPoint<int(Handle stream, Handle* graph)> end_capture;
+  EntryPoint<int(Handle graph)> destroy_graph;
+  EntryPoint<int(Handle* executable, Handle graph, unsigned long long flags)> instantiate_graph;
+  EntryPoint<int(Handle executable, Handle stream)> upload_executable;
+  EntryPoint<int(Handle executable, Handle stream)> launch_executable;
+  EntryPoint<int(Handle executable)> destroy_executable;
 
   EntryPoint<int(Handle*, const void* code)> load_module;
   EntryPoint<int(Handle)> unload_module;

@@ -63,6 +63,65 @@ void GpuDevice::discard(const EntryPoint<int(void*)>& entry, void* handle) const
   }
 }
 
+// A handle, which `destroy` frees.
+class GpuDevice::Owned {
+ public:
+  Owned(const GpuDevice& device, const EntryPoint<int(void*)>& destroy) : device_(device), destroy_(destroy) {}
+  ~Owned() { device_.discard(destroy_, handle); }
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+
+  void* handle = nullptr;
+
+ private:
+  const GpuDevice& device_;
+  const EntryPoint<int(void*)>& destroy_;
+};
+
+class GpuDevice::GpuEvent final : public Event {
+ public:
+  GpuEvent(const GpuDevice& device, unsigned flags) : device_(device), event_(device, device.calls_->destroy_event) {
+    device.run(device.calls_->create_event, &event_.handle, flags);
+  }
+
+  void* handle() const { return event_.handle; }
+  void record(Stream stream) override { device_.run(device_.calls_->record_event, handle(), stream); }
+  void wait() override { device_.run(device_.calls_->synchronize_event, handle()); }
+
+ private:
+  const GpuDevice& device_;
+  Owned event_;
+};
+
+class GpuDevice::GpuGraph final : public Graph {
+ public:
+  GpuGraph(const GpuDevice& device, Stream stream, const std::function<void()>& enqueue)
+      : device_(device),
+        graph_(device, device.calls_->destroy_graph),
+        executable_(device, device.calls_->destroy_executable) {
+    const GpuCalls& calls = *device.calls_;
+    const Current current(*device.context_);
+    device.run(calls.begin_capture, stream, GpuCalls::kThreadLocalCapture);
+    try {
+      enqueue();
+    } catch (...) {
+      // Or the stream would never run anything again.
+      calls.end_capture.call(stream, &graph_.handle);
+      throw;
+    }
+    device.run(calls.end_capture, stream, &graph_.handle);
+    device.run(calls.instantiate_graph, &executable_.handle, graph_.handle, 0ULL);
+    // Or the first replay would take the time and the memory for it.
+    device.run(calls.upload_executable, executable_.handle, stream);
+  }
+
+  void replay(Stream stream) override { device_.run(device_.calls_->launch_executable, executable_.handle, stream); }
+
+ private:
+  const GpuDevice& device_;
+  Owned graph_, executable_;
+};
+
 void* GpuDevice::allocate(size_t bytes) {
   const Current current(*context_);
   void* memory = nullptr;
@@ -74,17 +133,39 @@ void* GpuDevice::allocate(size_t bytes) {
 
 void GpuDevice::release(void* memory) noexcept { discard(calls_->release, memory); }
 
+int64_t GpuDevice::free_bytes() const {
+  size_t free = 0, total = 0;
+  run(calls_->memory_info, &free, &total);
+  return static_cast<int64_t>(free);
+}
+
+void* GpuDevice::allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  run(calls_->allocate_pinned, &memory, std::max<size_t>(bytes, 1), 0U);
+  return memory;
+}
+
+void GpuDevice::release_pinned(void* memory) noexcept { discard(calls_->release_pinned, memory); }
+
 void GpuDevice::copy_to_device(void* to, const void* from, size_t bytes, Stream stream) {
   if (bytes == 0) return;
-  run(calls_->copy_to_device, to, from, bytes, stream);
+  start_copy_to_device(to, from, bytes, stream);
   // If the host's buffer is pinned, the driver is still reading it.
   synchronize(stream);
 }
 
 void GpuDevice::copy_to_host(void* to, const void* from, size_t bytes, Stream stream) {
   if (bytes == 0) return;
-  run(calls_->copy_to_host, to, from, bytes, stream);
+  start_copy_to_host(to, from, bytes, stream);
   synchronize(stream);
+}
+
+void GpuDevice::start_copy_to_device(void* to, const void* from, size_t bytes, Stream stream) {
+  if (bytes != 0) run(calls_->copy_to_device, to, from, bytes, stream);
+}
+
+void GpuDevice::start_copy_to_host(void* to, const void* from, size_t bytes, Stream stream) {
+  if (bytes != 0) run(calls_->copy_to_host, to, from, bytes, stream);
 }
 
 void GpuDevice::copy_within_device(void* to, const void* from, size_t bytes, Stream stream) {
@@ -104,6 +185,12 @@ Stream GpuDevice::create_stream() {
 void GpuDevice::destroy_stream(Stream stream) noexcept { discard(calls_->destroy_stream, stream); }
 
 void GpuDevice::synchronize(Stream stream) { run(calls_->synchronize_stream, stream); }
+
+std::unique_ptr<Event> GpuDevice::create_event() { return std::make_unique<GpuEvent>(*this, GpuCalls::kUntimedEvent); }
+
+std::unique_ptr<Graph> GpuDevice::capture(Stream stream, const std::function<void()>& enqueue) {
+  return std::make_unique<GpuGraph>(*this, stream, enqueue);
+}
 
 Function GpuDevice::load(std::string_view code, std::string_view entry, int threads, int shared_bytes) {
   const Current current(*context_);
@@ -143,20 +230,13 @@ tw::TensorMap GpuDevice::encode(const TensorMapDescription& description) {
 
 double GpuDevice::time_us(Stream stream, const std::function<void()>& enqueue) {
   const Current current(*context_);
-  const auto destroy = [this](void* event) { discard(calls_->destroy_event, event); };
-  const auto create = [&] {
-    void* event = nullptr;
-    run(calls_->create_event, &event, 0U);
-    return std::unique_ptr<void, decltype(destroy)>(event, destroy);
-  };
-  const auto start = create();
-  const auto end = create();
-  run(calls_->record_event, start.get(), stream);
+  GpuEvent start(*this, 0), end(*this, 0);
+  start.record(stream);
   enqueue();
-  run(calls_->record_event, end.get(), stream);
-  run(calls_->synchronize_event, end.get());
+  end.record(stream);
+  end.wait();
   float milliseconds = 0;
-  run(calls_->elapsed_time, &milliseconds, start.get(), end.get());
+  run(calls_->elapsed_time, &milliseconds, start.handle(), end.handle());
   return 1000.0 * milliseconds;
 }
 

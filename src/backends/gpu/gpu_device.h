@@ -41,16 +41,23 @@ class GpuDevice final : public Device {
 
   void* allocate(size_t bytes) override;
   void release(void* memory) noexcept override;
+  int64_t free_bytes() const override;
+  void* allocate_pinned(size_t bytes) override;
+  void release_pinned(void* memory) noexcept override;
   bool shares_host_memory() const override { return false; }
 
   void copy_to_device(void* to, const void* from, size_t bytes, Stream stream) override;
   void copy_to_host(void* to, const void* from, size_t bytes, Stream stream) override;
+  void start_copy_to_device(void* to, const void* from, size_t bytes, Stream stream) override;
+  void start_copy_to_host(void* to, const void* from, size_t bytes, Stream stream) override;
   void copy_within_device(void* to, const void* from, size_t bytes, Stream stream) override;
   void fill(void* to, uint8_t byte, size_t bytes, Stream stream) override;
 
   Stream create_stream() override;
   void destroy_stream(Stream stream) noexcept override;
   void synchronize(Stream stream) override;
+  std::unique_ptr<Event> create_event() override;
+  std::unique_ptr<Graph> capture(Stream stream, const std::function<void()>& enqueue) override;
 
   Function load(std::string_view code, std::string_view entry, int threads, int shared_bytes) override;
   void launch(const Function& function, int64_t blocks, const void* args, size_t args_bytes, Stream stream) override;
@@ -60,6 +67,10 @@ class GpuDevice final : public Device {
   std::unique_ptr<Scope> allow_slow_calls() override;
 
  private:
+  class Owned;
+  class GpuEvent;
+  class GpuGraph;
+
   struct Module {
     std::string code;  // HIP may read it for as long as the module is loaded
     void* handle = nullptr;

@@ -38,6 +38,9 @@ struct HipApi : GpuCalls {
   X(device_count, hipGetDeviceCount)                           \
   X(allocate, hipMalloc)                                       \
   X(release, hipFree)                                          \
+  X(memory_info, hipMemGetInfo)                                \
+  X(allocate_pinned, hipHostMalloc)                            \
+  X(release_pinned, hipHostFree)                               \
   X(copy_to_device, hipMemcpyHtoDAsync)                        \
   X(copy_to_host, hipMemcpyDtoHAsync)                          \
   X(copy_within_device, hipMemcpyDtoDAsync)                    \
@@ -46,6 +49,13 @@ struct HipApi : GpuCalls {
   X(destroy_stream, hipStreamDestroy)                          \
   X(synchronize_stream, hipStreamSynchronize)                  \
   X(exchange_capture_mode, hipThreadExchangeStreamCaptureMode) \
+  X(begin_capture, hipStreamBeginCapture)                      \
+  X(end_capture, hipStreamEndCapture)                          \
+  X(destroy_graph, hipGraphDestroy)                            \
+  X(instantiate_graph, hipGraphInstantiateWithFlags)           \
+  X(upload_executable, hipGraphUpload)                         \
+  X(launch_executable, hipGraphLaunch)                         \
+  X(destroy_executable, hipGraphExecDestroy)                   \
   X(load_module, hipModuleLoadData)                            \
   X(unload_module, hipModuleUnload)                            \
   X(get_function, hipModuleGetFunction)                        \

@@ -98,6 +98,53 @@ TEST_P(Gpu, CopiesAreDoneWhenTheyReturn) {
   EXPECT_EQ(text, "xcdefxxx");
 }
 
+TEST_P(Gpu, AnEventWaitsOnlyForTheCopiesBeforeIt) {
+  const auto device = open();
+  const OwnedStream stream(*device);
+  const DeviceBuffer memory(*device, 1);
+  const PinnedBuffer host(*device, 3);
+  const auto event = device->create_event();
+  std::memcpy(host.data(), "a--", 3);
+  const std::string_view seen(reinterpret_cast<const char*>(host.data()), 3);
+  device->start_copy_to_device(memory.data(), host.data(), 1, stream.get());
+  device->start_copy_to_host(host.data() + 1, memory.data(), 1, stream.get());
+  event->record(stream.get());
+  device->start_copy_to_host(host.data() + 2, memory.data(), 1, stream.get());
+  EXPECT_EQ(seen, "a--");
+  event->wait();
+  EXPECT_EQ(seen, "aa-");
+}
+
+TEST_P(Gpu, AGraphRunsOnlyWhenItIsReplayed) {
+  const auto device = open();
+  const OwnedStream stream(*device), other(*device);
+  const Function function = device->load(kCode, "kernel", 64, 0);
+  const auto graph = device->capture(
+      stream.get(), [&] { device->launch(function, 3, kArguments.data(), kArguments.size(), stream.get()); });
+  EXPECT_EQ(state_->launches.size(), 0);
+  graph->replay(stream.get());
+  graph->replay(other.get());
+  ASSERT_EQ(state_->launches.size(), 2);
+  EXPECT_EQ(state_->launches[1].arguments, kArguments);
+  EXPECT_EQ(state_->launches[1].stream, other.get());
+}
+
+TEST_P(Gpu, ACaptureThatFailsLeavesItsStreamUsable) {
+  const auto device = open();
+  const OwnedStream stream(*device);
+  EXPECT_EQ(error_of([&] { device->capture(stream.get(), [] { fail(ErrorKind::internal, "refused"); }); }), "refused");
+  const std::string call = pick("cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags");
+  state_->injected[call] = 2;
+  EXPECT_THAT(error_of([&] { device->capture(stream.get(), [] {}); }), HasSubstr(call));
+  device->synchronize(stream.get());
+  EXPECT_EQ(count_of("graph"), 0);
+}
+
+TEST_P(Gpu, SaysHowMuchMemoryIsFree) {
+  state_->free_bytes = 12345;
+  EXPECT_EQ(open()->free_bytes(), 12345);
+}
+
 TEST_P(Gpu, EmptyWorkNeverReachesTheDriver) {
   const auto device = open();
   device->copy_to_device(nullptr, nullptr, 0, nullptr);

@@ -59,7 +59,8 @@ void require_no_capture() { require(!state.capturing || state.capture_mode == 2,
 
 void* create(Object object) {
   object.card = current_card();
-  void* handle = ::operator new(object.kind == "memory" ? object.bytes : 1, std::align_val_t{256});
+  void* handle =
+      ::operator new(object.kind == "memory" || object.kind == "pinned" ? object.bytes : 1, std::align_val_t{256});
   state.objects[handle] = std::move(object);
   return handle;
 }
@@ -91,17 +92,43 @@ std::vector<std::function<void()>>& queue_of(void* stream) {
   return state.queued[stream];
 }
 
-void allocate(void** memory, size_t bytes) {
+Object* capture_of(void* stream) {
+  void* graph = stream == nullptr ? nullptr : find(stream, "stream").graph;
+  return graph == nullptr ? nullptr : &find(graph, "graph");
+}
+
+void enqueue(void* stream, const std::function<void()>& work) {
+  Object* graph = capture_of(stream);
+  if (graph == nullptr) return queue_of(stream).push_back(work);
+  graph->work.emplace_back([work] { enqueue(state.replaying_on, work); });
+}
+
+void run_queue(void* stream, const std::function<bool()>& is_done) {
+  require(capture_of(stream) == nullptr, "a stream that is being captured must not be waited for");
+  for (auto& queue = queue_of(stream); !queue.empty() && !is_done(); queue.erase(queue.begin())) queue.front()();
+}
+
+void record_event(void* event, void* stream) {
+  Object& recorded = find(event, "event");
+  recorded.recorded_at = static_cast<float>(state.launches.size());
+  recorded.stream = stream;
+  recorded.complete = false;
+  enqueue(stream, [event] {
+    if (state.objects.contains(event)) state.objects.at(event).complete = true;
+  });
+}
+
+void allocate(void** memory, size_t bytes, const char* kind) {
   require_no_capture();
   require(bytes != 0, "an allocation must not be empty");
   if (bytes > StandIn::kLargestAllocation) throw Refusal{kOutOfMemory};
-  *memory = create({.kind = "memory", .bytes = bytes});
+  *memory = create({.kind = kind, .bytes = bytes});
 }
 
 void copy(void* to, bool to_device, const void* from, bool from_device, size_t bytes, void* stream) {
   if (to_device) require_memory(to, bytes);
   if (from_device) require_memory(from, bytes);
-  queue_of(stream).emplace_back([=] { std::memcpy(to, from, bytes); });
+  enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
 void get_function(void** function, void* module, const char* name) {
@@ -120,7 +147,9 @@ void launch(StandIn::Launch launch, void** arguments, void** extra) {
   require(arguments != nullptr && extra == nullptr, "the arguments must come in one way");
   queue_of(launch.stream);
   launch.arguments.assign(static_cast<const char*>(arguments[0]), StandIn::kRecordedArgumentBytes);
-  state.launches.push_back(std::move(launch));
+  Object* graph = capture_of(launch.stream);
+  if (graph == nullptr) return state.launches.push_back(std::move(launch));
+  graph->work.emplace_back([launch] { state.launches.emplace_back(launch).stream = state.replaying_on; });
 }
 
 const char* name_of(int status) {
@@ -147,7 +176,15 @@ TW_CALLS(cuInit, hipInit, (unsigned flags), require(flags == 0, "the flags must 
 TW_CALLS(cuDriverGetVersion, hipRuntimeGetVersion, (int* version), *version = state.driver_version)
 TW_CALLS(cuDeviceGetCount, hipGetDeviceCount, (int* count), *count = StandIn::kCards)
 
-TW_CALLS(cuMemAlloc_v2, hipMalloc, (void** memory, size_t bytes), allocate(memory, bytes))
+TW_CALLS(cuMemAlloc_v2, hipMalloc, (void** memory, size_t bytes), allocate(memory, bytes, "memory"))
+TW_CALLS(cuMemGetInfo_v2, hipMemGetInfo, (size_t* free, size_t* total),
+         current_card();
+         *free = state.free_bytes;
+         *total = 2 * state.free_bytes)
+TW_CALLS(cuMemHostAlloc, hipHostMalloc, (void** memory, size_t bytes, unsigned flags),
+         require(flags == 0, "pinned memory must be of the plain kind");
+         allocate(memory, bytes, "pinned"))
+TW_CALLS(cuMemFreeHost, hipHostFree, (void* memory), require_no_capture(); destroy(memory, "pinned"))
 TW_CALLS(cuMemFree_v2, hipFree, (void* memory), require_no_capture(); destroy(memory, "memory"))
 TW_CALLS(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (void* to, const void* from, size_t bytes, void* stream),
          copy(to, true, from, false, bytes, stream))
@@ -157,7 +194,7 @@ TW_CALLS(cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync, (void* to, const void* from, 
          copy(to, true, from, true, bytes, stream))
 TW_CALLS(cuMemsetD8Async, hipMemsetD8Async, (void* to, unsigned char byte, size_t bytes, void* stream),
          require_memory(to, bytes);
-         queue_of(stream).emplace_back([=] { std::memset(to, byte, bytes); }))
+         enqueue(stream, [=] { std::memset(to, byte, bytes); }))
 
 TW_CALLS(cuStreamCreate, hipStreamCreateWithFlags, (void** stream, unsigned flags),
          require(flags == 1, "a stream must not synchronise with the default one");
@@ -165,9 +202,28 @@ TW_CALLS(cuStreamCreate, hipStreamCreateWithFlags, (void** stream, unsigned flag
 TW_CALLS(cuStreamDestroy_v2, hipStreamDestroy, (void* stream), destroy(stream, "stream"))
 TW_CALLS(cuStreamSynchronize, hipStreamSynchronize, (void* stream),
          require_no_capture();
-         for (const auto& work : std::exchange(queue_of(stream), {})) work())
+         run_queue(stream, [] { return false; }))
 TW_CALLS(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode, (int* mode),
          std::swap(*mode, state.capture_mode))
+
+TW_CALLS(cuStreamBeginCapture_v2, hipStreamBeginCapture, (void* stream, int mode),
+         require(mode == 1 && capture_of(stream) == nullptr, "a capture must be its stream's only one, and local");
+         find(stream, "stream").graph = create({.kind = "graph"}))
+TW_CALLS(cuStreamEndCapture, hipStreamEndCapture, (void* stream, void** graph),
+         require(capture_of(stream) != nullptr, "a capture must have begun");
+         *graph = std::exchange(find(stream, "stream").graph, nullptr))
+TW_CALLS(cuGraphDestroy, hipGraphDestroy, (void* graph), destroy(graph, "graph"))
+TW_CALLS(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags,
+         (void** executable, void* graph, unsigned long long flags),
+         require(flags == 0, "an executable must be of the plain kind");
+         *executable = create({.kind = "executable", .work = find(graph, "graph").work}))
+TW_CALLS(cuGraphUpload, hipGraphUpload, (void* executable, void* stream),
+         find(executable, "executable");
+         queue_of(stream))
+TW_CALLS(cuGraphLaunch, hipGraphLaunch, (void* executable, void* stream),
+         state.replaying_on = stream;
+         for (const auto& work : find(executable, "executable").work) work())
+TW_CALLS(cuGraphExecDestroy, hipGraphExecDestroy, (void* executable), destroy(executable, "executable"))
 
 TW_CALLS(cuModuleLoadData, hipModuleLoadData, (void** module, const char* code),
          require_no_capture();
@@ -187,14 +243,14 @@ TW_CALLS(cuLaunchKernel, hipModuleLaunchKernel,
          launch({function, {gx, gy, gz}, {bx, by, bz}, shared, stream}, arguments, extra))
 
 TW_CALLS(cuEventCreate, hipEventCreateWithFlags, (void** event, unsigned flags),
-         require((flags & 2) == 0, "an event must keep time");
-         *event = create({.kind = "event"}))
+         *event = create({.kind = "event", .timed = (flags & 2) == 0}))
 TW_CALLS(cuEventDestroy_v2, hipEventDestroy, (void* event), destroy(event, "event"))
-TW_CALLS(cuEventRecord, hipEventRecord, (void* event, void* stream),
-         queue_of(stream);
-         find(event, "event").recorded_at = static_cast<float>(state.launches.size()))
-TW_CALLS(cuEventSynchronize, hipEventSynchronize, (void* event), find(event, "event").complete = true)
+TW_CALLS(cuEventRecord, hipEventRecord, (void* event, void* stream), record_event(event, stream))
+TW_CALLS(cuEventSynchronize, hipEventSynchronize, (void* event),
+         const Object& awaited = find(event, "event");
+         run_queue(awaited.stream, [&] { return awaited.complete; }))
 TW_CALLS(cuEventElapsedTime, hipEventElapsedTime, (float* milliseconds, void* start, void* end),
+         require(find(start, "event").timed && find(end, "event").timed, "the events must keep time");
          require(find(start, "event").recorded_at >= 0 && find(end, "event").complete, "the events must have happened");
          *milliseconds = find(end, "event").recorded_at - find(start, "event").recorded_at)
 

@@ -11,7 +11,7 @@
 namespace tilewright::test {
 
 // The state of a stand-in for both vendors' drivers, with two cards. It serves one thread at a time. Memory is the
-// host's, copies happen only when their stream is waited for, and kernels are recorded, not run.
+// host's, copies happen only when they are waited for, and kernels are recorded, not run.
 struct StandIn {
   static constexpr int kCards = 2;
   static constexpr size_t kLargestAllocation = size_t{1} << 30;
@@ -19,13 +19,16 @@ struct StandIn {
 
   // Anything that has a handle.
   struct Object {
-    std::string kind;  // "memory", "stream", "module", "function" or "event"
+    std::string kind;  // "memory", "pinned", "stream", "module", "function", "event", "graph" or "executable"
     int card = 0;
     size_t bytes = 0;            // of memory; or the shared memory that a function may use
     const char* code = nullptr;  // of a module
     void* module = nullptr;      // of a function
     float recorded_at = -1;      // of an event
-    bool complete = false;
+    bool complete = false, timed = true;
+    void* stream = nullptr;                   // on which an event was recorded
+    void* graph = nullptr;                    // that a stream is capturing
+    std::vector<std::function<void()>> work;  // of a graph or an executable: each enqueues on `replaying_on`
   };
 
   struct Context {
@@ -56,11 +59,13 @@ struct StandIn {
   std::map<std::string, int> injected;  // the status that a call returns, by its name
   bool capturing = false;               // some stream is being captured, in the global mode
   int driver_version = 12020;
+  size_t free_bytes = size_t{40} << 30;
   std::vector<Context*> context_stack;
   int hip_device = 0;
 
   std::array<Context, kCards> primary_contexts{{{0}, {1}}};
   int capture_mode = 0;
+  void* replaying_on = nullptr;
   std::map<void*, Object> objects;
   std::map<void*, std::vector<std::function<void()>>> queued;  // by stream
   std::vector<Launch> launches;                                // each takes a millisecond

@@ -49,6 +49,8 @@ CUDA_FACTS = """
 static_assert(Api::kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY && Api::kNoDevice == CUDA_ERROR_NO_DEVICE);
 static_assert(Api::kNonBlockingStream == CU_STREAM_NON_BLOCKING);
 static_assert(Api::kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(Api::kThreadLocalCapture == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+static_assert(Api::kUntimedEvent == CU_EVENT_DISABLE_TIMING);
 static_assert(Api::kMultiprocessors == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(Api::kL2Bytes == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 static_assert(Api::kMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
@@ -68,6 +70,8 @@ static_assert(CU_TENSOR_MAP_SWIZZLE_64B == 2 && CU_TENSOR_MAP_SWIZZLE_128B == 3)
 HIP_FACTS = """
 static_assert(Api::kOutOfMemory == hipErrorOutOfMemory && Api::kNoDevice == hipErrorNoDevice);
 static_assert(Api::kNonBlockingStream == hipStreamNonBlocking && Api::kRelaxedCapture == hipStreamCaptureModeRelaxed);
+static_assert(Api::kThreadLocalCapture == hipStreamCaptureModeThreadLocal);
+static_assert(Api::kUntimedEvent == hipEventDisableTiming);
 static_assert(alignof(HipProperties) == alignof(hipDeviceProp_t));
 FIELD(name, name)
 FIELD(memory_bytes, totalGlobalMem)
