@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct BatchItem {
   bool samples = false;            // the last of these tokens is the last one known, so the next one is drawn
   Sampling sampling;
   bool starts = false;  // its first step, or the first after a preemption: all before first_position is a prefix hit
+  // Set if the host doesn't know its one token yet, which is then this one among the draws of the step before.
+  std::optional<int64_t> earlier_draw;
 
   // A sequence that has biases or penalties keeps them in a slot on the device, below the limit on sequences. The slot
   // is filled when the item starts, from the next three.
@@ -35,5 +38,8 @@ struct BatchItem {
 
 // All that passes from the scheduler to the device.
 using Batch = std::vector<BatchItem>;
+
+// One that the device runs, and one that waits behind it.
+constexpr int64_t kMostStepsInFlight = 2;
 
 }  // namespace tilewright

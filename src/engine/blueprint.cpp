@@ -124,4 +124,11 @@ const Tensor& Blueprint::cache(const std::string& name, int64_t heads, int64_t d
   return declare({Role::cache, name, Tensor::dense(nullptr, type, {limits_.cache_pages, limits_.page, heads, dim})});
 }
 
+void Blueprint::resize_caches(int64_t pages) {
+  limits_.cache_pages = pages;
+  for (Memory& memory : memory_) {
+    if (memory.role == Role::cache) memory.tensor.shape[0] = pages;
+  }
+}
+
 }  // namespace tilewright

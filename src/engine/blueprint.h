@@ -120,13 +120,17 @@ class Blueprint {
   const Tensor& activations(const std::string& name, const RankGroup& group, int64_t width);
   // [cache_pages, page, heads, dim].
   const Tensor& cache(const std::string& name, int64_t heads, int64_t dim);
+  // Before the caches have memory. No problem depends on their size.
+  void resize_caches(int64_t pages);
   // Asks that Step::token_counts have at least this many entries.
   void require_token_counts(int64_t entries) { token_counts_ = std::max(token_counts_, entries); }
   // Says that tensors whose names begin so are not needed, and that this is no mistake.
   void pass_over(const std::string& prefix) { passed_over_.push_back(prefix); }
 
   std::deque<Operation>& operations() { return operations_; }
+  const std::deque<Operation>& operations() const { return operations_; }
   std::deque<Memory>& memory() { return memory_; }
+  const std::deque<Memory>& memory() const { return memory_; }
   int64_t token_counts() const { return token_counts_; }
   const std::vector<std::string>& passed_over() const { return passed_over_; }
 

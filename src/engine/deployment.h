@@ -6,6 +6,7 @@
 #include "engine/limits.h"
 #include "engine/parallelism.h"
 #include "engine/precision.h"
+#include "engine/run_options.h"
 
 namespace tilewright {
 
@@ -21,6 +22,7 @@ struct Deployment {
   bool deterministic = false;
   Parallelism parallelism;
   PrecisionOptions precision;
+  RunOptions run;
 };
 
 // What serving meets on such a device: a GPU takes far larger steps than a CPU or the emulator.

@@ -4,11 +4,19 @@
 
 namespace tilewright {
 
-Engine::Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits)
+Engine::Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
+               const RunOptions& options)
     : vocabulary_(config.vocabulary),
       end_tokens_(read_end_tokens(files, config)),
-      runner_(runtime, files, config, limits),
-      scheduler_(runner_.limits(), end_tokens_) {}
+      runner_(runtime, files, config, limits, options),
+      scheduler_(runner_.limits(), end_tokens_) {
+  set_pacing(options.pacing);
+}
+
+void Engine::set_pacing(const Pacing& pacing) {
+  runner_.replay_graphs(pacing.graphs);
+  steps_in_flight_ = pacing.overlap && runner_.is_on_gpu() ? kMostStepsInFlight : 1;
+}
 
 RequestId Engine::add(Request request) {
   check_request(request, vocabulary_, limits().context);
@@ -17,14 +25,16 @@ RequestId Engine::add(Request request) {
 
 StepResult Engine::step() {
   StepResult result;
-  const Batch& batch = scheduler_.schedule();
-  if (batch.empty()) return result;
-  for (const BatchItem& item : batch) {
-    if (item.starts) result.started.push_back({item.request, item.first_position});
+  while (scheduler_.steps_in_flight() < steps_in_flight_) {
+    const Batch& batch = scheduler_.schedule();
+    if (batch.empty()) break;
+    for (const BatchItem& item : batch) {
+      if (item.starts) result.started.push_back({item.request, item.first_position});
+    }
+    runner_.start(batch);
+    for (PromptScores& scores : runner_.score_prompts(batch)) result.prompt_scores.push_back(std::move(scores));
   }
-  const std::vector<SampledToken> tokens = runner_.run(batch);
-  result.prompt_scores = runner_.score_prompts(batch);
-  result.outputs = scheduler_.commit(tokens);
+  if (scheduler_.steps_in_flight() > 0) result.outputs = scheduler_.commit(runner_.finish());
   return result;
 }
 

@@ -13,7 +13,7 @@ struct Start {
 };
 
 struct StepResult {
-  std::vector<Start> started;   // the requests that had their first step; again after a preemption
+  std::vector<Start> started;   // the requests that began their first step; again after a preemption
   std::vector<Output> outputs;  // none, if the step held only the inner chunk of a prompt
   std::vector<PromptScores> prompt_scores;
 };
@@ -22,17 +22,26 @@ struct StepResult {
 // cancel requests between steps. It deals in ids: text is the owner's business.
 class Engine {
  public:
-  // Downloads, loads and compiles all that it will ever need. `runtime` must outlive it.
-  Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits);
+  // Downloads, loads, compiles and captures all that it will ever need. `runtime` must outlive it.
+  Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
+         const RunOptions& options = {});
 
-  // Resolved.
+  // Resolved, with the pages that fit.
   const EngineLimits& limits() const { return runner_.limits(); }
+  const Runner& runner() const { return runner_; }
+  // Those that only the prefix cache keeps count as free.
+  int64_t free_pages() const { return scheduler_.free_pages(); }
+  // Graphs can be turned on only if they were at start-up.
+  void set_pacing(const Pacing& pacing);
 
   // Throws `invalid_input` for a bad request, which affects no other.
   RequestId add(Request request);
+  // Frees its pages at once, and it has no more outputs.
   void cancel(RequestId id) { scheduler_.cancel(id); }
 
   bool idle() const { return scheduler_.idle(); }
+  // Waits for one step. On a GPU the next one is running by then, so the owner's work until the next call is hidden.
+  // Throws only if the device fails, which ends the engine's use.
   StepResult step();
 
  private:
@@ -40,6 +49,7 @@ class Engine {
   std::vector<TokenId> end_tokens_;
   Runner runner_;
   Scheduler scheduler_;
+  int64_t steps_in_flight_ = 1;  // at most
 };
 
 }  // namespace tilewright

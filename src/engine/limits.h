@@ -11,7 +11,7 @@ struct EngineLimits {
   int64_t step_tokens = 512;    // in one step, over all sequences; a longer prompt is prefilled in chunks
   int64_t sequences = 16;       // that run at once
   int64_t context = 4096;       // tokens of one sequence, prompt and output; the model's own limit applies too
-  int64_t cache_pages = 0;      // of the KV cache; zero means enough for every sequence at its longest
+  int64_t cache_pages = 0;      // of the KV cache; zero means enough for every sequence at its longest, if that fits
   int64_t page = 16;            // tokens
   bool caches_prefixes = true;  // full pages are shared between sequences, and outlive them
   bool deterministic = false;   // a sequence's bits depend on neither the batch, nor chunks, nor what the cache held

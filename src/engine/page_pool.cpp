@@ -47,6 +47,15 @@ void PagePool::release(Pages& pages) {
   for (; !pages.empty(); pages.pop_back()) drop(pages.back());
 }
 
+// The first page stays published, to be evicted in its turn, but under a key that no sequence has.
+void PagePool::forget(std::span<const TokenId> tokens) {
+  const Pages prefix = find_prefix(tokens);
+  if (prefix.empty()) return;
+  std::optional<Index::iterator>& entry = pages_[prefix.front()].entry;
+  index_.erase(*entry);
+  entry = index_.emplace(Key{prefix.front(), {}}, prefix.front()).first;
+}
+
 PagePool::Key PagePool::key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const {
   const auto own = tokens.subspan(position * limits_.page, limits_.page);
   return {position == 0 ? kNoPage : pages[position - 1], {own.begin(), own.end()}};

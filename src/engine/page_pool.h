@@ -37,6 +37,8 @@ class PagePool {
   // of a published one is exchanged for it.
   void publish(Pages& pages, std::span<const TokenId> tokens, int64_t earlier);
   void release(Pages& pages);
+  // No later sequence finds the pages that hold a beginning of `tokens`, nor any that follow those.
+  void forget(std::span<const TokenId> tokens);
 
  private:
   static constexpr int32_t kNoPage = -1;

@@ -51,9 +51,13 @@ void check_request(const Request& request, int64_t vocabulary, int64_t context);
 // Counts up from 0, in the order of arrival.
 using RequestId = int64_t;
 
-enum class Finish { stop, length };
+// `error` is for logits that are not finite, and its token means nothing.
+enum class Finish { stop, length, error };
 
-constexpr std::string_view name_of(Finish finish) { return finish == Finish::stop ? "stop" : "length"; }
+constexpr std::string_view name_of(Finish finish) {
+  if (finish == Finish::error) return "error";
+  return finish == Finish::stop ? "stop" : "length";
+}
 
 struct Alternative {
   TokenId id = 0;

@@ -7,6 +7,9 @@
 #include "core/strings.h"
 #include "engine/checkpoint/convert.h"
 #include "engine/checkpoint/weight_reader.h"
+#include "engine/memory_plan.h"
+#include "engine/prepare_all.h"
+#include "engine/random_weights.h"
 
 namespace tilewright {
 namespace {
@@ -19,36 +22,46 @@ bool is_redundant(std::string_view tensor, const Blueprint& blueprint) {
          std::ranges::any_of(blueprint.passed_over(), [&](const auto& prefix) { return tensor.starts_with(prefix); });
 }
 
-std::string gigabytes(double bytes) { return fmt::format("{:.2f} GB", bytes / 1e9); }
-
 }  // namespace
 
-Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files)
-    : device_(runtime.device()), checkpoint_(files), stream_(device_), queue_{&device_, stream_.get()} {
-  check_weights(blueprint);
-  if (blueprint.maps_weights()) map_weights(blueprint);
-  check_fit(blueprint);
-  for (Blueprint::Memory& memory : blueprint.memory()) {
-    if (memory.tensor.data == nullptr) {
-      allocate_and_load(memory);
-    } else {
-      make_resident({memory.tensor.as<char>(), static_cast<size_t>(memory.tensor.extent_bytes())});
-    }
+Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options)
+    : device_(runtime.device()), stream_(device_), queue_{&device_, stream_.get()} {
+  if (!options.random_weights) {
+    checkpoint_.emplace(files);
+    check_weights(blueprint);
+    if (blueprint.maps_weights()) map_weights(blueprint);
   }
-  prepare_operations(runtime, blueprint);
+  // Once to refuse early, and again when the plans have said what workspace they need.
+  fitting_pages(blueprint, options.memory_fraction);
+  prepare_all(runtime, blueprint.operations());
+  for (const Operation& operation : blueprint.operations()) {
+    queue_.workspace_bytes = std::max(queue_.workspace_bytes, operation.plan->workspace_bytes());
+  }
+  blueprint.resize_caches(fitting_pages(blueprint, options.memory_fraction));
+
+  queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
+  RandomWeights random(queue_);
+  for (Blueprint::Memory& memory : blueprint.memory()) {
+    if (memory.tensor.data != nullptr) {
+      make_resident({memory.tensor.as<char>(), static_cast<size_t>(memory.tensor.extent_bytes())});
+      continue;
+    }
+    allocate(memory);
+    if (!memory.sources.empty()) checkpoint_ ? load_weight(memory) : random.fill(memory);
+  }
 }
 
 void Resources::check_weights(Blueprint& blueprint) const {
   std::set<std::string> used;
   for (const Blueprint::Memory& memory : blueprint.memory()) {
     for (const WeightSource& source : memory.sources) {
-      const WeightReader checked(checkpoint_, source);
+      const WeightReader checked(*checkpoint_, source);
       used.insert(source.name);
       if (source.stored_block != 0) used.insert(source.scales_name());
     }
   }
   std::vector<std::string_view> unused;
-  for (const auto& [name, tensor] : checkpoint_.tensors()) {
+  for (const auto& [name, tensor] : checkpoint_->tensors()) {
     if (!used.contains(name) && !is_redundant(name, blueprint)) unused.push_back(name);
   }
   if (!unused.empty()) {
@@ -61,34 +74,20 @@ void Resources::map_weights(Blueprint& blueprint) const {
   for (Blueprint::Memory& memory : blueprint.memory()) {
     // Vectors are too small to matter, and experts are stacked, so both are copied and keep the full alignment.
     if (memory.sources.size() != 1 || memory.tensor.rank != 2) continue;
-    const char* stored = WeightReader(checkpoint_, memory.sources.front()).in_place(memory.tensor.dtype).data();
+    const char* stored = WeightReader(*checkpoint_, memory.sources.front()).in_place(memory.tensor.dtype).data();
     if (reinterpret_cast<uintptr_t>(stored) % Blueprint::kMappedAlignment == 0) {
       memory.tensor.data = const_cast<char*>(stored);
     }
   }
 }
 
-void Resources::check_fit(Blueprint& blueprint) const {
-  std::map<Role, double> bytes;
-  double total = 0;
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
-    if (memory.tensor.data != nullptr) continue;
-    bytes[memory.role] += static_cast<double>(memory.tensor.extent_bytes());
-    total += static_cast<double>(memory.tensor.extent_bytes());
-  }
-  const std::string needs =
-      fmt::format("{} (weights {}, KV cache {}, activations {})", gigabytes(total), gigabytes(bytes[Role::weight]),
-                  gigabytes(bytes[Role::cache]), gigabytes(bytes[Role::scratch] + bytes[Role::table]));
-  const auto available = static_cast<double>(device_.info().memory_bytes);
-  if (total > available) {
-    fail(ErrorKind::out_of_memory, "the model needs {} but {} has {}; fewer tokens or sequences need a smaller cache",
-         needs, device_.info().name, gigabytes(available));
-  }
-  log_at(LogLevel::info, "allocating {} on {}", needs, device_.info().name);
+int64_t Resources::fitting_pages(const Blueprint& blueprint, double fraction) const {
+  return plan_cache_pages(MemoryNeeds::of(blueprint, queue_.workspace_bytes), blueprint.limits(), device_.info(),
+                          device_.free_bytes(), fraction);
 }
 
 // An FP8 weight's scales are declared before it, so they have their memory by now.
-void Resources::allocate_and_load(Blueprint::Memory& memory) {
+void Resources::allocate(Blueprint::Memory& memory) {
   Tensor& tensor = memory.tensor;
   if (is_fp8(tensor.dtype)) tensor.dtype = device_.info().target.fp8_format;
   tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
@@ -96,7 +95,6 @@ void Resources::allocate_and_load(Blueprint::Memory& memory) {
     const std::string values = convert_values(memory.fill(), tensor.dtype);
     device_.copy_to_device(tensor.data, values.data(), values.size(), queue_.stream);
   }
-  if (!memory.sources.empty()) load_weight(memory);
 }
 
 // In pieces, so that the host never holds much of it.
@@ -110,7 +108,7 @@ void Resources::load_weight(const Blueprint::Memory& memory) const {
   auto* values = memory.tensor.as<std::byte>();
   auto* scales = memory.scales == nullptr ? nullptr : memory.scales->as<std::byte>();
   for (const WeightSource& source : memory.sources) {
-    const WeightReader reader(checkpoint_, source);
+    const WeightReader reader(*checkpoint_, source);
     const int64_t piece = round_up(ceil_div(kPieceValues, source.columns.count), std::max<int64_t>(memory.block, 1));
     for (int64_t row = 0; row < source.rows.count; row += piece) {
       const WeightReader::Rows rows =
@@ -119,15 +117,6 @@ void Resources::load_weight(const Blueprint::Memory& memory) const {
       append(scales, rows.scales.data(), rows.scales.size() * sizeof(float));
     }
   }
-}
-
-void Resources::prepare_operations(Runtime& runtime, Blueprint& blueprint) {
-  for (Operation& operation : blueprint.operations()) {
-    log_at(LogLevel::info, "preparing {}", operation.problem.line());
-    operation.plan = prepare(runtime, operation.problem);
-    queue_.workspace_bytes = std::max(queue_.workspace_bytes, operation.plan->workspace_bytes());
-  }
-  queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
 }
 
 }  // namespace tilewright

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/blueprint.h"
 #include "engine/checkpoint/checkpoint.h"
+#include "engine/run_options.h"
 #include "ops/runtime.h"
 
 namespace tilewright {
@@ -12,20 +14,19 @@ namespace tilewright {
 // tensor, the model's size) is refused before anything slow begins.
 class Resources {
  public:
-  Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files);
+  Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options);
 
   const Queue& queue() const { return queue_; }
 
  private:
   void check_weights(Blueprint& blueprint) const;
   void map_weights(Blueprint& blueprint) const;
-  void check_fit(Blueprint& blueprint) const;
-  void allocate_and_load(Blueprint::Memory& memory);
+  int64_t fitting_pages(const Blueprint& blueprint, double fraction) const;
+  void allocate(Blueprint::Memory& memory);
   void load_weight(const Blueprint::Memory& memory) const;
-  void prepare_operations(Runtime& runtime, Blueprint& blueprint);
 
   Device& device_;
-  Checkpoint checkpoint_;
+  std::optional<Checkpoint> checkpoint_;  // none for random weights
   OwnedStream stream_;
   std::vector<DeviceBuffer> buffers_;
   Queue queue_;

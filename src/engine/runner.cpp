@@ -1,5 +1,7 @@
 #include "engine/runner.h"
 
+#include "core/log.h"
+
 namespace tilewright {
 
 Pipeline::Pipeline(const ModelConfig& config, const EngineLimits& limits, const Placement& placement)
@@ -9,19 +11,79 @@ Pipeline::Pipeline(const ModelConfig& config, const EngineLimits& limits, const 
       scorer(blueprint, config.vocabulary),
       uploader(blueprint) {}
 
-Runner::Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits)
-    : pipeline_(config, limits, {runtime.info().platform}), resources_(runtime, pipeline_.blueprint, files) {}
+Runner::Exchange::Exchange(Device& device, const Pipeline& pipeline)
+    : inputs(device, pipeline.uploader.largest_bytes()),
+      results(device, pipeline.sampler.results().extent_bytes()),
+      done(device.create_event()) {}
+
+Runner::Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
+               const RunOptions& options)
+    : pipeline_(config, limits, {runtime.info().platform}),
+      resources_(runtime, pipeline_.blueprint, files, options),
+      exchanges_{Exchange(runtime.device(), pipeline_), Exchange(runtime.device(), pipeline_)} {
+  if (options.pacing.graphs && is_on_gpu()) capture_decode_steps();
+}
+
+// An unfinished step uses memory and graphs that are about to go.
+Runner::~Runner() {
+  try {
+    queue().device->synchronize(queue().stream);
+  } catch (const std::exception& error) {
+    log_at(LogLevel::info, "{}", error.what());
+  }
+}
+
+Tensor Runner::launch(const StepShape& shape) const {
+  const Step step = pipeline_.uploader.on_device(shape, queue());
+  const Tensor logits = pipeline_.model->forward(step);
+  pipeline_.sampler.launch(step, logits);
+  return logits;
+}
+
+void Runner::capture_decode_steps() {
+  // Such a launch waits for the device, which no graph can.
+  if (blueprint().operations().front().plan->validates_indices()) return;
+  for (const StepShape& shape : decode_shapes(limits())) {
+    CapturedStep& step = captured_[shape];
+    step.graph = queue().device->capture(queue().stream, [&] { step.logits = launch(shape); });
+  }
+  log_at(LogLevel::info, "captured {} graphs", captured_.size());
+}
+
+void Runner::start(const Batch& batch) {
+  if (started_ - finished_ == kMostStepsInFlight) fail(ErrorKind::internal, "too many steps are unfinished");
+  Exchange& exchange = exchanges_[started_ % kMostStepsInFlight];
+  const StepShape exact = StepShape::of(batch, limits());
+  // With graphs or without, so that the kernels split their sums alike and give the same bits.
+  const StepShape shape = is_on_gpu() ? exact.padded(limits()) : exact;
+  const Sampler& sampler = pipeline_.sampler;
+  sampler.fill_slots(batch, queue());
+  pipeline_.uploader.upload(batch, shape, exchange.inputs, sampler.results(), queue());
+  if (const auto found = captured_.find(shape); replays_graphs_ && found != captured_.end()) {
+    found->second.graph->replay(queue().stream);
+    logits_ = found->second.logits.slice(0, 0, exact.sampled);
+    ++replays_;
+  } else {
+    logits_ = launch(shape).slice(0, 0, exact.sampled);
+  }
+  queue().device->start_copy_to_host(exchange.results.data(), sampler.results().data, sampler.result_words(batch) * sizeof(int32_t), queue().stream);
+  exchange.done->record(queue().stream);
+  exchange.batch = batch;
+  ++started_;
+}
+
+std::vector<SampledToken> Runner::finish() {
+  if (started_ == finished_) fail(ErrorKind::internal, "no step is unfinished");
+  const Exchange& exchange = exchanges_[finished_++ % kMostStepsInFlight];
+  exchange.done->wait();
+  const std::span words(reinterpret_cast<const int32_t*>(exchange.results.data()),
+                        pipeline_.sampler.result_words(exchange.batch));
+  return pipeline_.sampler.read(exchange.batch, words);
+}
 
 std::vector<SampledToken> Runner::run(const Batch& batch) {
-  const Step step = pipeline_.uploader.upload(batch, queue());
-  pipeline_.sampler.fill_slots(batch, queue());
-  logits_ = pipeline_.model->forward(step);
-  pipeline_.sampler.launch(step, logits_);
-  const Tensor& results = pipeline_.sampler.results();
-  std::vector<int32_t> words(pipeline_.sampler.result_words(batch));
-  if (words.empty()) return {};
-  queue().device->copy_to_host(words.data(), results.data, words.size() * sizeof(int32_t), queue().stream);
-  return pipeline_.sampler.read(batch, words);
+  start(batch);
+  return finish();
 }
 
 }  // namespace tilewright

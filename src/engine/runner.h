@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -22,27 +24,65 @@ struct Pipeline {
   StepUploader uploader;
 };
 
-// A model on a device, which runs the batches that a scheduler makes. Building it does all the loading and compiling.
+// A model on a device, which runs the batches that a scheduler makes. Building it does all the loading, compiling and
+// capturing.
 class Runner {
  public:
-  Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits);
+  Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
+         const RunOptions& options = {});
+  ~Runner();
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
 
-  // Resolved.
-  const EngineLimits& limits() const { return pipeline_.blueprint.limits(); }
+  const Blueprint& blueprint() const { return pipeline_.blueprint; }
+  // Resolved, with the pages that fit.
+  const EngineLimits& limits() const { return blueprint().limits(); }
   const Queue& queue() const { return resources_.queue(); }
+  // Whether steps are the work of a GPU or its emulator, and not of the thread that starts them.
+  bool is_on_gpu() const { return queue().device->info().platform != Platform::cpu; }
 
-  // A token for each item that samples, in order.
+  // Enqueues a step, and waits for nothing. One other may be unfinished.
+  void start(const Batch& batch);
+  // Waits for the oldest unfinished step alone. A token for each of its items that samples, in order.
+  std::vector<SampledToken> finish();
   std::vector<SampledToken> run(const Batch& batch);
-  // What the last batch's tokens were drawn from: fp32 [items that sample, vocabulary], on the device.
+  // What the last step to start draws from: fp32 [items that sample, vocabulary], on the device.
   const Tensor& logits() const { return logits_; }
-  // Scores the prompts' tokens in the batch that has just run. If there are any, that waits, and overwrites logits().
+  // Scores the prompts' tokens in the batch that has just started. If there are any, that waits, and overwrites logits().
   std::vector<PromptScores> score_prompts(const Batch& batch) const {
     return pipeline_.scorer(batch, *pipeline_.model, queue());
   }
 
+  // Chooses whether the graphs that were captured are used.
+  void replay_graphs(bool replays) { replays_graphs_ = replays; }
+  // How many steps replayed one.
+  int64_t replays() const { return replays_; }
+
  private:
+  struct CapturedStep {
+    std::unique_ptr<Graph> graph;
+    Tensor logits;
+  };
+
+  // The host's side of an unfinished step.
+  struct Exchange {
+    Exchange(Device& device, const Pipeline& pipeline);
+
+    PinnedBuffer inputs, results;
+    std::unique_ptr<Event> done;
+    Batch batch;  // whose spans are no longer valid
+  };
+
+  // Returns the logits.
+  Tensor launch(const StepShape& shape) const;
+  void capture_decode_steps();
+
   Pipeline pipeline_;
   Resources resources_;
+  std::map<StepShape, CapturedStep> captured_;
+  std::array<Exchange, kMostStepsInFlight> exchanges_;
+  int64_t started_ = 0, finished_ = 0, replays_ = 0;
+  bool replays_graphs_ = true;
   Tensor logits_;
 };
 

@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/error.h"
@@ -25,10 +26,44 @@ RequestId Scheduler::add(Request request) {
 
 void Scheduler::cancel(RequestId id) {
   std::erase_if(waiting_, [id](const Sequence& sequence) { return sequence.id == id; });
+  std::erase_if(ending_, [id](const Sequence& sequence) { return sequence.id == id; });
   if (const auto found = std::ranges::find(running_, id, &Sequence::id); found != running_.end()) {
     pool_.release(found->pages);
     running_.erase(found);
   }
+}
+
+Scheduler::Sequence* Scheduler::find(RequestId id) {
+  const auto search = [id](auto& sequences) -> Sequence* {
+    const auto found = std::ranges::lower_bound(sequences, id, {}, &Sequence::id);
+    return found != sequences.end() && found->id == id ? &*found : nullptr;
+  };
+  for (Sequence* found : {search(running_), search(ending_), search(waiting_)}) {
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
+// Counts the newest step as done. Those before it are committed, so every token that it computes is known.
+void Scheduler::advance() {
+  int64_t draws = 0;
+  for (const BatchItem& item : batch_) {
+    draws += item.samples ? 1 : 0;
+    Sequence* sequence = find(item.request);
+    if (sequence == nullptr) continue;
+    sequence->cached = item.end_position();
+    sequence->starts = false;
+    sequence->unscored -= std::ssize(item.scored);
+    pool_.publish(sequence->pages, std::span(sequence->tokens).first(sequence->cached), item.first_position);
+    if (!item.samples) continue;
+    sequence->awaited_draw = draws - 1;
+    sequence->tokens.push_back(0);
+    if (std::ssize(sequence->tokens) < sequence->longest) continue;
+    pool_.release(sequence->pages);
+    ending_.push_back(std::move(*sequence));
+    running_.erase(running_.begin() + (sequence - running_.data()));
+  }
+  batch_.clear();
 }
 
 // The cache holds a whole context, so the oldest sequence always gets its page.
@@ -50,6 +85,7 @@ void Scheduler::admit() {
   for (const Sequence& sequence : running_) tokens += sequence.uncached();
   while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences) {
     Sequence& next = waiting_.front();
+    if (next.awaited_draw) return;
     const std::optional<int64_t> cached = pool_.start(next.pages, next.tokens, next.first_needed());
     if (!cached) return;
     next.cached = *cached;
@@ -82,9 +118,11 @@ void Scheduler::add_sampling(const Sequence& sequence, BatchItem& item) {
 }
 
 const Batch& Scheduler::schedule() {
+  if (steps_in_flight() == kMostStepsInFlight) fail(ErrorKind::internal, "too many steps are in flight");
+  advance();
   grow_or_preempt();
   admit();
-  batch_.clear();
+  std::vector<RequestId> drawing;
   int64_t room = limits_.step_tokens;
   for (const Sequence& sequence : running_) {
     const int64_t count = std::min(sequence.uncached(), room);
@@ -95,40 +133,41 @@ const Batch& Scheduler::schedule() {
                       .pages = sequence.pages,
                       .samples = count == sequence.uncached(),
                       .sampling = sequence.sampling,
-                      .starts = sequence.starts});
+                      .starts = sequence.starts,
+                      .earlier_draw = sequence.awaited_draw});
+    if (batch_.back().samples) drawing.push_back(sequence.id);
     add_sampling(sequence, batch_.back());
   }
+  if (!batch_.empty()) in_flight_.push_back(std::move(drawing));
   return batch_;
 }
 
-std::optional<Finish> Scheduler::finish_of(const Sequence& sequence) const {
-  const bool at_end_token = std::ranges::find(end_tokens_, sequence.tokens.back()) != end_tokens_.end();
-  if (at_end_token && !sequence.ignore_eos) return Finish::stop;
+std::optional<Finish> Scheduler::finish_of(const Sequence& sequence, const SampledToken& token) const {
+  if (!std::isfinite(token.logprob)) return Finish::error;
+  if (!sequence.ignore_eos && std::ranges::find(end_tokens_, token.id) != end_tokens_.end()) return Finish::stop;
   if (std::ssize(sequence.tokens) == sequence.longest) return Finish::length;
   return std::nullopt;
 }
 
 std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
-  if (batch_.size() != running_.size() ||
-      std::ssize(sampled) != std::ranges::count(batch_, true, &BatchItem::samples)) {
+  if (in_flight_.empty() || sampled.size() != in_flight_.front().size()) {
     fail(ErrorKind::internal, "the sampled tokens don't belong to the step that was scheduled");
   }
+  if (steps_in_flight() == 1) advance();
   std::vector<Output> outputs;
   outputs.reserve(sampled.size());
-  for (size_t i = 0; i < batch_.size(); ++i) {
-    Sequence& sequence = running_[i];
-    sequence.cached = batch_[i].end_position();
-    sequence.starts = false;
-    sequence.unscored -= std::ssize(batch_[i].scored);
-    pool_.publish(sequence.pages, std::span(sequence.tokens).first(sequence.cached), batch_[i].first_position);
-    if (!batch_[i].samples) continue;
-    const SampledToken& token = sampled[outputs.size()];
-    sequence.tokens.push_back(token.id);
-    outputs.push_back({sequence.id, token, finish_of(sequence)});
-    if (outputs.back().finish) pool_.release(sequence.pages);
+  for (size_t draw = 0; draw < sampled.size(); ++draw) {
+    Sequence* sequence = find(in_flight_.front()[draw]);
+    if (sequence == nullptr) continue;
+    sequence->tokens.back() = sampled[draw].id;
+    sequence->awaited_draw.reset();
+    const Output& output =
+        outputs.emplace_back(Output{sequence->id, sampled[draw], finish_of(*sequence, sampled[draw])});
+    // A NaN spreads to the earlier tokens of its step too, so their pages would fail other requests.
+    if (output.finish == Finish::error) pool_.forget(sequence->tokens);
+    if (output.finish) cancel(output.request);
   }
-  std::erase_if(running_, [](const Sequence& sequence) { return sequence.pages.empty(); });
-  batch_.clear();
+  in_flight_.pop_front();
   return outputs;
 }
 

@@ -10,27 +10,13 @@ namespace {
 
 constexpr int64_t kSectionAlignment = 16;
 
-struct StepSizes {
-  int64_t tokens = 0, sequences = 0, sampled = 0, table_width = 0, token_counts = 0;
-};
-
-StepSizes sizes_of(const Batch& batch, const EngineLimits& limits, int64_t token_counts) {
-  StepSizes sizes{.sequences = std::ssize(batch), .token_counts = token_counts};
-  for (const BatchItem& item : batch) {
-    sizes.tokens += std::ssize(item.tokens);
-    sizes.sampled += item.samples ? 1 : 0;
-    sizes.table_width = std::max(sizes.table_width, limits.pages_for(item.end_position()));
-  }
-  return sizes;
-}
-
 struct Layout {
   Step step;
   int64_t bytes = 0;
 };
 
 // Lays a step's tensors out one after another, from `base`. With no base it only measures them.
-Layout lay_out(const StepSizes& sizes, std::byte* base) {
+Layout lay_out(const StepShape& sizes, int64_t token_counts, std::byte* base) {
   Layout layout;
   const auto next = [&](DType dtype, std::initializer_list<int64_t> shape) {
     const Tensor tensor = Tensor::dense(base == nullptr ? nullptr : base + layout.bytes, dtype, shape);
@@ -52,7 +38,8 @@ Layout lay_out(const StepSizes& sizes, std::byte* base) {
                  .sampling_slots = next(DType::int32, {sizes.sampled}),
                  .top_counts = next(DType::int32, {sizes.sampled}),
                  .penalties = next(DType::fp32, {sizes.sampled, sample::kPenaltyKinds}),
-                 .token_counts = next(DType::int32, {sizes.token_counts})};
+                 .token_counts = next(DType::int32, {token_counts}),
+                 .reads_cache = sizes.reads_cache};
   // Last, so that its growing width moves nothing else.
   layout.step.block_table = next(DType::int32, {sizes.sequences, sizes.table_width});
   return layout;
@@ -60,7 +47,7 @@ Layout lay_out(const StepSizes& sizes, std::byte* base) {
 
 int64_t largest_step_bytes(const EngineLimits& limits, int64_t token_counts) {
   const int64_t pages = limits.pages_for(limits.context);
-  return lay_out({limits.step_tokens, limits.sequences, limits.sequences, pages, token_counts}, nullptr).bytes;
+  return lay_out({limits.step_tokens, limits.sequences, limits.sequences, pages}, token_counts, nullptr).bytes;
 }
 
 template <class T>
@@ -92,6 +79,23 @@ void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t ro
   put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kFrequency, item.sampling.frequency_penalty);
 }
 
+// Sequences keep their order from step to step, so there is one run until some of them leave.
+void copy_earlier_draws(const Batch& batch, const Tensor& drawn, const Step& step) {
+  int64_t row = 0;
+  for (auto first = batch.begin(); first != batch.end();) {
+    if (!first->earlier_draw) {
+      row += std::ssize(first++->tokens);
+      continue;
+    }
+    int64_t count = 1;
+    while (first + count != batch.end() && first[count].earlier_draw == *first->earlier_draw + count) ++count;
+    step.queue.device->copy_within_device(step.token_ids.address(row), drawn.address(*first->earlier_draw),
+                                          count * sizeof(TokenId), step.queue.stream);
+    row += count;
+    first += count;
+  }
+}
+
 }  // namespace
 
 StepUploader::StepUploader(Blueprint& blueprint)
@@ -100,16 +104,21 @@ StepUploader::StepUploader(Blueprint& blueprint)
       packed_(blueprint.scratch("step", DType::int32,
                                 {largest_step_bytes(limits_, token_counts_) / size_of(DType::int32)})) {}
 
-Step StepUploader::upload(const Batch& batch, const Queue& queue) {
-  const StepSizes sizes = sizes_of(batch, limits_, token_counts_);
-  Layout on_device = lay_out(sizes, packed_.as<std::byte>());
-  if (on_device.bytes > packed_.extent_bytes()) fail(ErrorKind::internal, "the batch exceeds the engine's limits");
-  staging_.assign(on_device.bytes, std::byte{});
-  const Step host = lay_out(sizes, staging_.data()).step;
+Step StepUploader::on_device(const StepShape& shape, const Queue& queue) const {
+  Step step = lay_out(shape, token_counts_, packed_.as<std::byte>()).step;
+  step.queue = queue;
+  return step;
+}
+
+void StepUploader::upload(const Batch& batch, const StepShape& shape, const PinnedBuffer& staging, const Tensor& drawn,
+                          const Queue& queue) const {
+  const auto [host, bytes] = lay_out(shape, token_counts_, staging.data());
+  if (bytes > largest_bytes()) fail(ErrorKind::internal, "the batch exceeds the engine's limits");
+  std::memset(staging.data(), 0, bytes);
 
   int64_t row = 0;
   int64_t draw = 0;
-  for (int64_t sequence = 0; sequence < sizes.sequences; ++sequence) {
+  for (int64_t sequence = 0; sequence < std::ssize(batch); ++sequence) {
     const BatchItem& item = batch[sequence];
     pack_tokens(host, item, row, limits_.page);
     row += std::ssize(item.tokens);
@@ -118,12 +127,14 @@ Step StepUploader::upload(const Batch& batch, const Queue& queue) {
     const auto pages = item.pages.first(limits_.pages_for(item.end_position()));
     std::memcpy(host.block_table.address(sequence), pages.data(), pages.size_bytes());
     if (item.samples) pack_draw(host, item, draw++, row - 1);
-    on_device.step.reads_cache |= item.first_position > 0;
   }
-  for (int64_t i = 0; i < token_counts_; ++i) put<int32_t>(host.token_counts, i, sizes.tokens);
-  queue.device->copy_to_device(packed_.data, staging_.data(), staging_.size(), queue.stream);
-  on_device.step.queue = queue;
-  return on_device.step;
+  for (; row < shape.tokens; ++row) {
+    put<int32_t>(host.slots, row, kNoSlot);
+    put<int32_t>(host.sampling_slots, row, kNoSlot);
+  }
+  for (int64_t i = 0; i < token_counts_; ++i) put<int32_t>(host.token_counts, i, shape.tokens);
+  queue.device->start_copy_to_device(packed_.data, staging.data(), bytes, queue.stream);
+  copy_earlier_draws(batch, drawn, on_device(shape, queue));
 }
 
 }  // namespace tilewright

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "engine/batch.h"
 #include "engine/blueprint.h"
+#include "engine/step_shape.h"
 
 namespace tilewright {
 
-// A batch on the device. Its sequences' tokens lie end to end.
+// A batch on the device. Its sequences' tokens lie end to end. Sequences of padding come last: each has one token that
+// is not cached, and attends to nothing.
 struct Step {
   int64_t tokens() const { return token_ids.shape[0]; }
   int64_t sequences() const { return kv_lens.shape[0]; }
@@ -21,7 +22,7 @@ struct Step {
   Tensor token_ids, positions, slots;  // [tokens]
   Tensor q_starts;                     // [sequences + 1]
   Tensor kv_lens;                      // [sequences]
-  Tensor block_table;                  // [sequences, the most pages that one of them uses]
+  Tensor block_table;                  // [sequences, at least the pages that each uses]
   // [sampled]: the rows whose logits are needed, and how to draw from them.
   Tensor sampled_rows, temperatures, top_k, top_p, min_p, seeds, draw_positions, sampling_slots, top_counts;
   Tensor penalties;          // [sampled, 3]
@@ -35,13 +36,17 @@ class StepUploader {
   // Comes after the model's layers, which say what it must hold.
   explicit StepUploader(Blueprint& blueprint);
 
-  Step upload(const Batch& batch, const Queue& queue);
+  int64_t largest_bytes() const { return packed_.extent_bytes(); }
+  // Where a step's tensors lie, which depends on its shape alone.
+  Step on_device(const StepShape& shape, const Queue& queue) const;
+  // Waits for nothing, so `staging` is in use until the step ends. `drawn` holds the tokens of the step before.
+  void upload(const Batch& batch, const StepShape& shape, const PinnedBuffer& staging, const Tensor& drawn,
+              const Queue& queue) const;
 
  private:
   EngineLimits limits_;
   int64_t token_counts_;
   const Tensor& packed_;
-  std::vector<std::byte> staging_;
 };
 
 }  // namespace tilewright

@@ -30,6 +30,7 @@ class Plan {
   const Signature& signature() const { return signature_; }
   const std::vector<PlannedBucket>& buckets() const { return buckets_; }
   size_t workspace_bytes() const { return workspace_bytes_; }
+  bool validates_indices() const { return validates_indices_; }
 
   // Checks the call, then enqueues it. A refused call writes nothing.
   void launch(const Call& call) const;

@@ -2,10 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <random>
 
+#include "engine/step_shape.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
@@ -43,34 +45,29 @@ class Simulation {
         scheduler(limits, std::move(end_tokens)),
         cache_(limits.cache_pages * limits.page) {}
 
-  // Each item's count of tokens.
+  // As Engine::step. Returns each item's count of tokens in the last step that it started.
   std::vector<int64_t> step() {
-    const Batch& batch = scheduler.schedule();
     std::vector<int64_t> counts;
-    std::vector<SampledToken> sampled;
-    for (const BatchItem& item : batch) {
-      EXPECT_FALSE(item.tokens.empty());
-      counts.push_back(std::ssize(item.tokens));
-      if (item.starts) starts[item.request].push_back(item.first_position);
-      write(item);
+    while (scheduler.steps_in_flight() < (overlaps ? 2 : 1)) {
+      const Batch& batch = scheduler.schedule();
+      if (batch.empty()) break;
+      counts = start(batch);
     }
-    for (const BatchItem& item : batch) {
-      const std::vector<TokenId> tokens = read(item);
-      if (item.samples) sampled.push_back({next_token(tokens)});
-    }
-    check_holders(batch);
-    EXPECT_LE(std::ssize(batch), limits.sequences);
-    EXPECT_LE(std::accumulate(counts.begin(), counts.end(), int64_t{0}), limits.step_tokens);
-    for (const Output& output : scheduler.commit(sampled)) {
+    if (in_flight_.empty()) return counts;
+    for (const Output& output : scheduler.commit(in_flight_.front())) {
       EXPECT_FALSE(finishes.contains(output.request));
       answers[output.request].push_back(output.token.id);
       if (output.finish) finishes[output.request] = *output.finish;
     }
+    in_flight_.pop_front();
     return counts;
   }
 
   void finish() {
-    while (!scheduler.idle()) ASSERT_THAT(step(), testing::Not(IsEmpty()));
+    while (!scheduler.idle()) {
+      const bool was_running = !in_flight_.empty();
+      ASSERT_TRUE(!step().empty() || was_running);
+    }
     EXPECT_EQ(scheduler.free_pages(), limits.cache_pages);
   }
 
@@ -87,8 +84,31 @@ class Simulation {
   std::map<RequestId, std::vector<TokenId>> answers;
   std::map<RequestId, Finish> finishes;
   std::map<RequestId, std::vector<int64_t>> starts;  // the cached tokens at each
+  bool overlaps = false;
+  TokenId damaged = -1;  // a sequence that has this token has no finite logits
 
  private:
+  std::vector<int64_t> start(const Batch& batch) {
+    std::vector<int64_t> counts;
+    std::vector<SampledToken> sampled;
+    for (const BatchItem& item : batch) {
+      EXPECT_FALSE(item.tokens.empty());
+      counts.push_back(std::ssize(item.tokens));
+      if (item.starts) starts[item.request].push_back(item.first_position);
+      EXPECT_FALSE(item.starts && item.earlier_draw) << "the sampler needs every token of a sequence that starts";
+      write(item);
+    }
+    for (const BatchItem& item : batch) {
+      const std::vector<TokenId> tokens = read(item);
+      if (item.samples) sampled.push_back({next_token(tokens), std::ranges::count(tokens, damaged) == 0 ? 0 : NAN});
+    }
+    check_holders(batch);
+    EXPECT_LE(std::ssize(batch), limits.sequences);
+    EXPECT_LE(std::accumulate(counts.begin(), counts.end(), int64_t{0}), limits.step_tokens);
+    in_flight_.push_back(sampled);
+    return counts;
+  }
+
   std::vector<TokenId>& slot(const BatchItem& item, int64_t position) {
     EXPECT_LT(position / limits.page, std::ssize(item.pages));
     return cache_.at(item.pages[position / limits.page] * limits.page + position % limits.page);
@@ -98,7 +118,7 @@ class Simulation {
     std::vector<TokenId> prefix;
     if (item.first_position > 0) prefix = slot(item, item.first_position - 1);
     for (int64_t i = 0; i < std::ssize(item.tokens); ++i) {
-      prefix.push_back(item.tokens[i]);
+      prefix.push_back(item.earlier_draw ? in_flight_.back().at(*item.earlier_draw).id : item.tokens[i]);
       slot(item, item.first_position + i) = prefix;
     }
   }
@@ -126,6 +146,7 @@ class Simulation {
   }
 
   std::vector<std::vector<TokenId>> cache_;
+  std::deque<std::vector<SampledToken>> in_flight_;
 };
 
 TEST(Scheduler, PrefillsALongPromptInChunksAndSamplesOnlyAfterTheLast) {
@@ -223,6 +244,77 @@ TEST(Scheduler, GivesEveryRequestItsOwnAnswerUnderRandomLoad) {
   }
 }
 
+TEST(Overlap, StopsFailsCancelsAndPreemptsExactlyUnderRandomLoad) {
+  const std::vector<TokenId> end_tokens = counting(60, 900);
+  std::map<Finish, int> finishes;
+  int preempted = 0;
+  for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+    Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(5)},
+                   end_tokens);
+    run.overlaps = true;
+    run.damaged = kVocabulary - 1;
+    std::map<RequestId, std::vector<TokenId>> expected;
+    for (int arrival = 0; arrival < 20; ++arrival) {
+      std::vector<TokenId> prompt = counting(upto(run.limits.context - 1), upto(3));
+      if (upto(8) == 1) prompt.back() = run.damaged;
+      const int64_t count = upto(run.limits.context - std::ssize(prompt));
+      std::vector<TokenId> answer = continuation(prompt, prompt.back() == run.damaged ? 1 : count);
+      if (const auto end = std::ranges::find_first_of(answer, end_tokens); end != answer.end()) {
+        answer.erase(end + 1, answer.end());
+      }
+      expected[run.scheduler.add({prompt, count})] = answer;
+      for (int steps = upto(4); steps > 1; --steps) run.step();
+      if (upto(5) > 1) continue;
+      const RequestId cancelled = upto(arrival + 1) - 1;
+      run.scheduler.cancel(cancelled);
+      expected[cancelled].resize(run.answers[cancelled].size());
+    }
+    run.finish();
+    for (const auto& [id, answer] : expected) ASSERT_EQ(run.answers[id], answer) << "request " << id;
+    for (const auto& [id, finish] : run.finishes) ++finishes[finish];
+    for (const auto& [id, starts] : run.starts) preempted += starts.size() > 1 ? 1 : 0;
+  }
+  for (const Finish finish : {Finish::stop, Finish::length, Finish::error}) EXPECT_GT(finishes[finish], 100);
+  EXPECT_GT(preempted, 100);
+}
+
+TEST(Overlap, GivesAPlaceAndAPrefixToTheVeryNextStep) {
+  Simulation run({.sequences = 1, .page = 4});
+  run.overlaps = true;
+  for (int i = 0; i < 2; ++i) run.scheduler.add({counting(9), 1});
+  EXPECT_THAT(run.step(), ElementsAre(1));
+  EXPECT_THAT(run.starts[1], ElementsAre(8));
+}
+
+TEST(PrefixCache, ForgetsThePagesOfARequestThatFailed) {
+  Simulation run({.page = 4});
+  run.damaged = 9;
+  run.scheduler.add({counting(9), 5});
+  run.finish();
+  EXPECT_EQ(run.finishes[0], Finish::error);
+  EXPECT_EQ(run.ask(counting(7)), 0);
+  EXPECT_EQ(run.ask(counting(7)), 4);
+}
+
+TEST(StepShape, PadsEveryDecodeStepToOneThatIsCapturedAndNoOtherStep) {
+  const EngineLimits limits = EngineLimits{.sequences = 50, .context = 5000, .page = 48}.resolved(kModelContext);
+  const std::vector<StepShape> captured = decode_shapes(limits);
+  EXPECT_EQ(captured.size(), 10 * 4);
+  for (int64_t sequences = 1; sequences <= limits.sequences; ++sequences) {
+    for (int64_t width = 1; width <= limits.pages_for(limits.context); ++width) {
+      const StepShape padded = StepShape{sequences, sequences, sequences, width, true}.padded(limits);
+      ASSERT_TRUE(std::ranges::binary_search(captured, padded));
+      ASSERT_TRUE(padded.sequences >= sequences && padded.sequences < 2 * sequences && padded.table_width >= width);
+    }
+  }
+  for (const StepShape other : {StepShape{4, 3, 3, 1, true}, {3, 3, 2, 1, true}, {3, 3, 3, 1, false}}) {
+    EXPECT_EQ(other.padded(limits), other);
+  }
+}
+
 TEST(PrefixCache, ServesFullPagesButNeverTheLastToken) {
   Simulation run({.page = 4});
   EXPECT_EQ(run.ask(counting(14)), 0);
@@ -282,6 +374,7 @@ TEST(PrefixCache, NeverServesOtherContentsUnderRandomLoad) {
     std::mt19937 random(seed);
     const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
     Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(4)});
+    run.overlaps = seed % 2 == 0;
     std::map<RequestId, std::vector<TokenId>> expected;
     std::vector<std::vector<TokenId>> histories(1);
     for (int arrival = 0; arrival < 30; ++arrival) {

@@ -20,11 +20,18 @@ bool choice(std::string_view flag, const std::string& given, const Words& yes, c
        join(no, ", "));
 }
 
+Option& declare_off(Options& options, std::string_view flag, bool& value, std::string_view help) {
+  Option& option = options.custom(flag, [&value](const std::string&) { value = false; }, help);
+  option.kind = Option::Kind::flag;
+  return option;
+}
+
 }  // namespace
 
 void DeploymentOptions::declare(Options& options) {
   declare_limits(options);
   declare_modes(options);
+  declare_running(options);
   declare_precision(options);
   declare_parallelism(options);
   declare_ignored(options);
@@ -47,24 +54,33 @@ void DeploymentOptions::declare_limits(Options& options) {
   step.assign = [&asked, assign = step.assign](const std::string& given) {
     trim(given) == "-1" ? void(asked.chunks_prompts = false) : assign(given);
   };
-  options
-      .custom(
-          "--no-enable-chunked-prefill", [&asked](const std::string&) { asked.chunks_prompts = false; },
-          "Make a step large enough for a whole prompt")
-      .kind = Option::Kind::flag;
+  declare_off(options, "--no-enable-chunked-prefill", asked.chunks_prompts,
+              "Make a step large enough for a whole prompt");
   options.integer("--page-size N", asked.page, 1, kLargestSize, "The tokens in a page of the KV cache").aliases = {
       "--block-size"};
 }
 
 void DeploymentOptions::declare_modes(Options& options) {
   Deployment& asked = deployment_;
-  Option& no_prefixes = options.custom(
-      "--no-enable-prefix-caching", [&asked](const std::string&) { asked.caches_prefixes = false; },
-      "Compute every prompt in full, even if it begins like an earlier one");
-  no_prefixes.kind = Option::Kind::flag;
-  no_prefixes.aliases = {"--disable-radix-cache"};
+  declare_off(options, "--no-enable-prefix-caching", asked.caches_prefixes,
+              "Compute every prompt in full, even if it begins like an earlier one")
+      .aliases = {"--disable-radix-cache"};
   options.flag("--deterministic", asked.deterministic, "Give a prompt the same bits however it is batched").aliases = {
       "--enable-deterministic-inference"};
+}
+
+void DeploymentOptions::declare_running(Options& options) {
+  RunOptions& asked = deployment_.run;
+  options.real("--mem-fraction-static F", asked.memory_fraction, 0, 1, "The share of the device's memory to plan for")
+      .aliases = {"--gpu-memory-utilization"};
+  declare_off(options, "--disable-cuda-graph", asked.pacing.graphs, "Launch every kernel of a decode step by itself")
+      .aliases = {"--enforce-eager"};
+  declare_off(options, "--disable-overlap-schedule", asked.pacing.overlap, "Wait for a step before planning the next")
+      .aliases = {"--no-async-scheduling"};
+  const auto set_format = [&asked](const std::string& given) {
+    asked.random_weights = choice("--load-format", given, {"dummy"}, {"auto", "safetensors"});
+  };
+  options.custom("--load-format F", set_format, "dummy takes random weights, and needs only config.json");
 }
 
 void DeploymentOptions::declare_precision(Options& options) {
@@ -110,14 +126,21 @@ void DeploymentOptions::declare_ignored(Options& options) {
     option.hidden = true;
     return option;
   };
-  for (const char* name : {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce", "--disable-cuda-graph",
-                           "--enforce-eager", "--enable-prefix-caching", "--enable-chunked-prefill"}) {
+  for (const char* name : {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce",
+                           "--enable-prefix-caching", "--enable-chunked-prefill"}) {
     ignore(options.custom(name, nullptr, "")).kind = Option::Kind::flag;
   }
   for (const char* usage : {"--max-seq-len-to-capture N", "--host H", "--port P", "--served-model-name NAME"}) {
     ignore(options.custom(usage, nullptr, ""));
   }
-  ignore(options.real("--mem-fraction-static F", memory_fraction_, 0, 1, "")).aliases = {"--gpu-memory-utilization"};
+}
+
+void require_one_device(std::string_view command, const Parallelism& parallelism) {
+  if (parallelism.ranks == 1 && parallelism.data == 1 && parallelism.expert == 1 && parallelism.dense <= 1) return;
+  fail(ErrorKind::unsupported,
+       "{} runs on one device, so it cannot take {}; leave out the parallel flags, or give them to tune, check, "
+       "explain, bench or compile, which work on each rank's kernels",
+       command, parallelism.flags());
 }
 
 }  // namespace tilewright::cli

@@ -18,13 +18,16 @@ class DeploymentOptions {
  private:
   void declare_limits(Options& options);
   void declare_modes(Options& options);
+  void declare_running(Options& options);
   void declare_precision(Options& options);
   void declare_parallelism(Options& options);
   void declare_ignored(Options& options);
 
   Deployment deployment_;
-  double memory_fraction_ = 0;  // checked, and unused
   std::vector<std::string> ignored_;
 };
+
+// For a command that runs the engine. Throws `unsupported` for parallel flags.
+void require_one_device(std::string_view command, const Parallelism& parallelism);
 
 }  // namespace tilewright::cli

@@ -60,14 +60,6 @@ EngineLimits fitted(EngineLimits limits, const std::vector<Prompt>& prompts) {
   return limits;
 }
 
-void require_one_device(const Parallelism& parallelism) {
-  if (parallelism.ranks == 1 && parallelism.data == 1 && parallelism.expert == 1 && parallelism.dense <= 1) return;
-  fail(ErrorKind::unsupported,
-       "generate runs on one device, so it cannot take {}; leave out the parallel flags, or give them to tune, check, "
-       "explain, bench or compile, which work on each rank's kernels",
-       parallelism.flags());
-}
-
 class GenerateCommand final : public Command {
  public:
   std::string_view summary() const override { return "Generates text with a model"; }
@@ -98,7 +90,7 @@ class GenerateCommand final : public Command {
     const bool has_text = std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
     if (chat_ && !has_text) fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
     const Deployment& deployment = deployment_.read();
-    require_one_device(deployment.parallelism);
+    require_one_device("generate", deployment.parallelism);
     Runtime runtime(device_);
 
     // All that the small files can show to be wrong is refused before the weights are fetched.
@@ -117,13 +109,14 @@ class GenerateCommand final : public Command {
       }
     }
 
-    Engine engine(runtime, files, config, fitted(limits, prompts));
+    Engine engine(runtime, files, config, fitted(limits, prompts), deployment.run);
     Transcript transcript(prompts, tokenizer, chat_, json_);
     for (const Prompt& prompt : prompts) engine.add(prompt.request);
     while (!engine.idle()) {
       const auto start = Transcript::Clock::now();
       transcript.record(engine.step(), start);
     }
+    if (transcript.has_failures()) return ExitStatus::failure;
     const bool emulated = runtime.info().platform == Platform::emu;
     print_note(fmt::format("{}: {}{}", runtime.info().name, transcript.speed(),
                            emulated ? " (the emulator's speed, which says nothing of the GPU's)" : ""));

@@ -37,9 +37,14 @@ std::string safe_for_output(std::string_view text) {
 void Transcript::Answer::add(const Output& output, Clock::time_point now) {
   if (ids.empty()) first_token = now;
   last_token = now;
+  finish = output.finish;
+  if (finish == Finish::error) {
+    print_note(fmt::format("{}{}the model's logits are not finite: its weights are damaged, or they overflow its dtype",
+                           prompt->origin, prompt->origin.empty() ? "" : ": "));
+    return;
+  }
   ids.push_back(output.token.id);
   logprobs.push_back(output.token.logprob);
-  finish = output.finish;
   if (!decoder) {
     text += fmt::format("{}{}", text.empty() ? "" : ",", output.token.id);
     return;
@@ -52,9 +57,8 @@ std::optional<double> Transcript::Answer::prefill_speed() const {
   return per_second(prefilled_tokens(), first_token - *started);
 }
 
-// The first token comes out of the prefill.
 std::optional<double> Transcript::Answer::decode_speed() const {
-  return per_second(ids.size() - 1, last_token - first_token);
+  return per_second(decoded_tokens(), last_token - first_token);
 }
 
 Transcript::Transcript(std::span<const Prompt> prompts, const std::optional<Tokenizer>& tokenizer, bool chat, bool json)
@@ -84,7 +88,7 @@ void Transcript::print_what_is_ready() {
     if (!answer.finish) return;
     if (json_) {
       print_json(answer);
-    } else {
+    } else if (!answer.ids.empty() || answers_.size() > 1) {
       print_text("\n");
     }
   }
@@ -110,11 +114,15 @@ void Transcript::print_json(const Answer& answer) {
       .print();
 }
 
+bool Transcript::has_failures() const {
+  return std::ranges::any_of(answers_, [](const Answer& answer) { return answer.finish == Finish::error; });
+}
+
 std::string Transcript::speed() const {
   const Answer& first = answers_.front();
   if (answers_.size() == 1) {
     return fmt::format("{}; {}", describe_speed("prefill", first.prompt->request.prompt.size(), first.prefill_speed()),
-                       describe_speed("decode", first.ids.size() - 1, first.decode_speed()));
+                       describe_speed("decode", first.decoded_tokens(), first.decode_speed()));
   }
   // Prefill and decode share their steps here, so only the whole can be timed.
   size_t prompt_tokens = 0;

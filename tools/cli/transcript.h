@@ -24,6 +24,7 @@ class Transcript {
   void record(const StepResult& step, Clock::time_point start);
   // The whole run's speed, for standard error.
   std::string speed() const;
+  bool has_failures() const;
 
  private:
   struct Answer {
@@ -40,6 +41,8 @@ class Transcript {
 
     void add(const Output& output, Clock::time_point now);
     size_t prefilled_tokens() const { return prompt->request.prompt.size() - cached_tokens; }
+    // The first token comes out of the prefill.
+    size_t decoded_tokens() const { return ids.empty() ? 0 : ids.size() - 1; }
     std::optional<double> prefill_speed() const;
     std::optional<double> decode_speed() const;
   };

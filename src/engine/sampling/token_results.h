@@ -27,7 +27,7 @@ class TokenResults {
 
   // How many words hold the first `rows` rows.
   int64_t words_for(int64_t rows, bool with_top) const { return with_top ? first_top_word(rows) : capacity_ + rows; }
-  // From a copy on the host. Throws if the model gave no finite log-probability.
+  // From a copy on the host. A row with no finite logit has a log-probability of -inf.
   SampledToken read(std::span<const int32_t> copy, int64_t row, int32_t top_count) const;
 
  private:
@@ -37,7 +37,6 @@ class TokenResults {
   }
 
   int64_t capacity_;
-  DType model_dtype_;
   const Tensor& words_;
 };
 

@@ -1,0 +1,85 @@
+#include "engine/prepare_all.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <map>
+#include <thread>
+
+#include "backends/cpu/machine.h"
+#include "core/log.h"
+
+namespace tilewright {
+namespace {
+
+// Begins no task after one has failed, and throws for the first that did.
+void run_tasks(size_t count, size_t threads, const std::function<void(size_t)>& task) {
+  std::vector<std::exception_ptr> errors(count);
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t index = next++; index < count; index = next++) {
+      try {
+        task(index);
+      } catch (...) {
+        errors[index] = std::current_exception();
+        next = count;
+      }
+    }
+  };
+  std::vector<std::jthread> helpers;
+  while (helpers.size() + 1 < std::min(threads, count)) helpers.emplace_back(work);
+  work();
+  helpers.clear();
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
+// Of each bucket's first valid rung, each once.
+std::vector<KernelSource> likely_sources(Runtime& runtime, const std::deque<Operation>& operations) {
+  const DeviceInfo& device = runtime.info();
+  std::map<std::string, KernelSource> by_identity;
+  for (const Operation& operation : operations) {
+    for (const Bucket& bucket : buckets_of(operation.problem, device.target)) {
+      offer_candidates(bucket.problem, device, runtime.configs(), {}, [&](const Candidate& candidate) {
+        if (!candidate.passed_over.empty()) return false;
+        for (const KernelSource& source : candidate.kernel->sources(bucket.problem, candidate.config.params, device)) {
+          by_identity.emplace(identity_of(source), source);
+        }
+        return true;
+      });
+    }
+  }
+  std::vector<KernelSource> sources;
+  sources.reserve(by_identity.size());
+  for (auto& [identity, source] : by_identity) sources.push_back(std::move(source));
+  return sources;
+}
+
+// One plan compiles its buckets in turn, and a model's products all want the same ones at the same time.
+void compile_ahead(Runtime& runtime, const std::deque<Operation>& operations, size_t threads) {
+  const std::vector<KernelSource> sources = likely_sources(runtime, operations);
+  run_tasks(sources.size(), threads, [&](size_t index) {
+    try {
+      runtime.jit().build(sources[index], runtime.info());
+    } catch (const Error& error) {
+      // The ladder meets it again, and knows what to do.
+      log_at(LogLevel::info, "{}", error.what());
+    }
+  });
+}
+
+}  // namespace
+
+void prepare_all(Runtime& runtime, std::deque<Operation>& operations) {
+  // `cpu` compiles nothing, and each of its checks has all the cores already.
+  const size_t threads = runtime.info().platform == Platform::cpu ? 1 : cpu::usable_threads();
+  if (threads > 1) compile_ahead(runtime, operations, threads);
+  run_tasks(operations.size(), threads, [&](size_t index) {
+    Operation& operation = operations[index];
+    log_at(LogLevel::info, "preparing {}", operation.problem.line());
+    operation.plan = prepare(runtime, operation.problem);
+  });
+}
+
+}  // namespace tilewright

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/blueprint.h"
+#include "ops/runtime.h"
+
+namespace tilewright {
+
+// Gives every operation its plan, compiling and checking on all cores. Throws for the first that has none.
+void prepare_all(Runtime& runtime, std::deque<Operation>& operations);
+
+}  // namespace tilewright

@@ -1,0 +1,18 @@
+#pragma once
+
+namespace tilewright {
+
+// How an engine saves the host's time. Neither changes a result, and `cpu` has no use for either.
+struct Pacing {
+  bool graphs = true;   // decode steps replay graphs that were captured at start-up
+  bool overlap = true;  // a step is enqueued while the one before it runs
+};
+
+// The choices that leave a model's problems as they are.
+struct RunOptions {
+  Pacing pacing;
+  double memory_fraction = 0.9;  // of the device's, for weights, activations and the KV cache
+  bool random_weights = false;   // in place of a checkpoint, to measure speed
+};
+
+}  // namespace tilewright

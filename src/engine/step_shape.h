@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/batch.h"
+#include "engine/limits.h"
+
+namespace tilewright {
+
+// All that the host knows of a step when it launches its kernels. Steps of one shape can replay one graph.
+struct StepShape {
+  static StepShape of(const Batch& batch, const EngineLimits& limits);
+
+  // One of decode_shapes() if every sequence is decoding, and otherwise this shape.
+  StepShape padded(const EngineLimits& limits) const;
+
+  auto operator<=>(const StepShape&) const = default;
+
+  int64_t tokens = 0, sequences = 0, sampled = 0;
+  int64_t table_width = 0;   // in pages
+  bool reads_cache = false;  // whether any sequence has tokens from an earlier step
+};
+
+// The few shapes that decode steps are padded up to.
+std::vector<StepShape> decode_shapes(const EngineLimits& limits);
+
+}  // namespace tilewright

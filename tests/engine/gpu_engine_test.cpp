@@ -1,0 +1,124 @@
+// The engine's calls to a GPU's driver. The stand-in runs no kernel, so every token is 0.
+#include <gmock/gmock.h>
+
+#include <cstring>
+
+#include "backends/cuda/cuda_driver.h"
+#include "backends/hip/hip_driver.h"
+#include "core/shared_library.h"
+#include "core/subprocess.h"
+#include "engine/engine.h"
+#include "tests/backends/gpu/stand_in.h"
+#include "tests/support/environment.h"
+
+namespace tilewright {
+namespace {
+
+using test::StandIn;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr std::string_view kConfig = R"({"model_type": "llama", "vocab_size": 64, "hidden_size": 64,
+    "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2})";
+constexpr int kLaunchFailed = 719;
+
+struct PretendingJit final : Jit {
+  PretendingJit() : Jit("") {}
+  std::shared_ptr<const Binary> build(const KernelSource& source, const DeviceInfo&) override {
+    return std::make_shared<Binary>(Binary{.code = "\177ELF" + source.entry, .hash = identity_of(source)});
+  }
+  std::optional<std::string> recall(std::string_view) override { return "passed"; }
+};
+
+class GpuEngine : public testing::TestWithParam<std::string> {
+ protected:
+  GpuEngine() {
+    const auto library = test::build_folder() / "tests/stand-ins" / (is_cuda() ? "libcuda.so.1" : "libamdhip64.so.6");
+    EntryPoint<StandIn*()> get_state;
+    SharedLibrary(library).bind(get_state, "stand_in_state");
+    state_ = get_state.call();
+    *state_ = StandIn();
+    runtime_.emplace((is_cuda() ? load_cuda_driver(library) : load_hip_driver(library))->open(0),
+                     std::make_shared<PretendingJit>(), std::make_shared<ConfigDatabase>());
+    folder_.write("config.json", kConfig);
+  }
+
+  void TearDown() override {
+    state_->injected.clear();
+    runtime_.reset();
+    EXPECT_THAT(state_->misuses, IsEmpty());
+    EXPECT_EQ(state_->objects.size(), 0);
+  }
+
+  static bool is_cuda() { return GetParam() == "cuda"; }
+  void fail_call(const char* cuda, const char* hip) { state_->injected[is_cuda() ? cuda : hip] = kLaunchFailed; }
+
+  std::unique_ptr<Engine> start(const Pacing& pacing = {}) {
+    ModelFiles files(folder_.path());
+    auto engine = std::make_unique<Engine>(*runtime_, files, ModelConfig::read(files),
+                                           EngineLimits{.step_tokens = 8, .sequences = 4, .context = 600},
+                                           RunOptions{.pacing = pacing, .random_weights = true});
+    for (const auto& [handle, object] : state_->objects) {
+      if (object.kind == "memory") std::memset(handle, 0, object.bytes);
+    }
+    return engine;
+  }
+
+  // The stand-in serves one thread.
+  test::ScopedVariable one_thread_{"OMP_NUM_THREADS", "1"};
+  ScratchFolder folder_;
+  StandIn* state_;
+  std::optional<Runtime> runtime_;
+};
+INSTANTIATE_TEST_SUITE_P(Vendors, GpuEngine, testing::Values("cuda", "hip"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(GpuEngine, DecodesWithNoLaunchCaptureAllocationOrWaitForTheStream) {
+  const auto engine = start();
+  for (int i = 1; i <= 3; ++i) engine->add({{1, 2}, 100 * i});
+  fail_call("cuStreamSynchronize", "hipStreamSynchronize");
+  fail_call("cuStreamBeginCapture_v2", "hipStreamBeginCapture");
+  fail_call("cuMemAlloc_v2", "hipMalloc");
+  size_t outputs = engine->step().outputs.size();
+  EXPECT_EQ(engine->runner().replays(), 1) << "the second step is enqueued before the first is awaited";
+  fail_call("cuLaunchKernel", "hipModuleLaunchKernel");
+  while (!engine->idle()) outputs += engine->step().outputs.size();
+  EXPECT_EQ(outputs, 600);
+  EXPECT_EQ(engine->runner().replays(), 299);
+}
+
+TEST_P(GpuEngine, CapturesNothingWhenGraphsAreOff) {
+  fail_call("cuStreamBeginCapture_v2", "hipStreamBeginCapture");
+  const auto engine = start({.graphs = false});
+  engine->add({{1, 2}, 3});
+  while (!engine->idle()) engine->step();
+  EXPECT_EQ(engine->runner().replays(), 0);
+}
+
+TEST_P(GpuEngine, ACancelledRequestHasNoOutputFromTheStepInFlight) {
+  const auto engine = start();
+  const RequestId id = engine->add({{1, 2}, 9});
+  engine->step();
+  engine->cancel(id);
+  EXPECT_EQ(engine->free_pages(), engine->limits().cache_pages);
+  EXPECT_THAT(engine->step().outputs, IsEmpty());
+  EXPECT_TRUE(engine->idle());
+}
+
+TEST_P(GpuEngine, AFaultIsReportedByTheStepThatWaits) {
+  const auto engine = start();
+  engine->add({{1, 2}, 9});
+  fail_call("cuEventSynchronize", "hipEventSynchronize");
+  EXPECT_THAT(test::error_of([&] { engine->step(); }), HasSubstr("EventSynchronize failed"));
+}
+
+TEST_P(GpuEngine, PlansWithinTheMemoryThatOthersLeave) {
+  const int64_t wanted = start()->limits().cache_pages;
+  state_->free_bytes = 100'000;
+  EXPECT_THAT(test::error_of([&] { start(); }), HasSubstr("of which 0.10 MB are free"));
+  state_->free_bytes = size_t{1} << 30;
+  EXPECT_EQ(start()->limits().cache_pages, wanted);
+}
+
+}  // namespace
+}  // namespace tilewright
