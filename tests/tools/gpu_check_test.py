@@ -14,7 +14,7 @@ from tests.support.program import Program
 
 GPU_CHECK = Program(SOURCE_FOLDER / "tools/gpu-check")
 LISTS = sorted((SOURCE_FOLDER / "tools/scripts/gpu_check/problems").glob("*.txt"))
-STAGES = ["probes", "checks", "sanitizer", "tuning", "peers", "benchmarks"]
+STAGES = ["probes", "checks", "sanitizer", "tuning", "peers", "benchmarks", "engine"]
 SANITIZER = 'while [[ $1 == --* ]]; do shift 2; done; exec "$@"'
 HEALTHY_GPU = """
 case $1 in
@@ -22,6 +22,7 @@ case $1 in
   check) if [[ $* == *hopper* ]]; then echo "gemm has no hopper-tier kernel"; exit 2; fi; echo '{"ok":true}' ;;
   tune) echo '{"problem":"'"$2"'","time_us":1.25e1,"default_us":20,"rejected":0}' ;;
   bench) echo '{"time_us":12.5,"roofline_fraction":0.5}' ;;
+  speed) if [[ $* == *--against* ]]; then echo '{"ok":true}'; else echo "decode of 1, graphs  150.0"; fi ;;
 esac
 """
 
@@ -65,6 +66,8 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
     assert (out / "probes.json").stat().st_size > 0
     assert len(list(out.glob("tuned_configs/*/gemm.json"))) == 1
     assert re.search(r"^timed .* of the roofline  rmsnorm:", result.stdout, re.MULTILINE)
+    assert re.search(r"^ +decode of 4, graphs and overlap +same", (out / "report.txt").read_text(), re.MULTILINE)
+    assert re.search(r"^prefill of 19 +\d", result.stdout, re.MULTILINE)
     assert "# Rehearsal on cpu: no figure here is a GPU's" in result.stdout
     assert {file.name for file in out.glob("peers.*")} == {"peers.json", "peers.md", "peers.svg"}
 
@@ -185,6 +188,16 @@ def test_the_peers_get_the_time_and_the_configs_and_their_targets_reach_the_summ
     assert gpu.report.read_text().count("met: ") == 1
 
 
+def test_each_model_is_compiled_for_the_card_and_then_timed(machine):
+    machine.stand_in(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
+    summary = machine.run("tools/gpu-check", "run", "engine").stdout
+    calls = machine.calls(("tilewright compile --target sm_90a-132cu-80gb ", "tilewright speed"))
+    assert [re.search(r"tilewright (\w+) .*models/(\S+)", call).groups() for call in calls] == [
+        (command, model) for model in ("small", "llama-3.1-8b", "qwen3-0.6b") for command in ("compile", "speed")
+    ]
+    assert "llama-3.1-8b, with random weights:\ndecode of 1, graphs  150.0\n" in summary
+
+
 def test_an_archive_holds_the_results_even_of_a_failed_run(gpu, machine):
     for name in ("tar", "gzip"):
         machine.use_real(name)
@@ -202,7 +215,7 @@ def test_with_no_gpu_it_says_how_to_rehearse(machine):
 def test_it_goes_on_after_a_crash_and_reports_what_was_said(gpu):
     steps = gpu(fault='if [[ $* == *matrix* ]]; then echo "illegal address" >&2; kill -SEGV $$; fi', status=1)
     assert {label.split()[0] for outcome, _, label in steps if outcome == "FAILED"} == {"matrix"}
-    assert steps[-1][:2] == ("ok", "benchmarks")
+    assert steps[-1][:2] == ("ok", "engine")
     assert "    illegal address\n" in gpu.report.read_text()
 
 

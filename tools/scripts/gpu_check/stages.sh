@@ -5,6 +5,10 @@ check_seconds=90
 sanitizer_seconds=120
 sanitizer_tools=(memcheck racecheck synccheck)
 benchmark_seconds=60
+model_seconds=120
+model_limits=(--context 1024 --sequences 64 --step-tokens 512)
+small_model_limits=(--context 640 --sequences 16 --step-tokens 256)
+quick_model_limits=(--context 20 --sequences 4 --step-tokens 4)
 # What the tuner may take beyond its budget.
 tuning_overrun_seconds=10
 least_budget=5
@@ -138,4 +142,39 @@ stage_benchmarks() {
       "$program" bench "$problem" --device "$timed_device" --json
     note_figures "timed %10.1f us, %4.2f of the roofline" time_us roofline_fraction
   done < <(problems_of benchmarks)
+}
+
+# Processes compile side by side far better than the engine's own threads can. What fails here fails again in its step.
+compile_model() {
+  local key seconds
+  [[ $device =~ ^(cuda|hip) ]] || return 0
+  key=$(json_field key "$(timeout "$describing_seconds" "$program" devices --json 2>/dev/null | grep -F "\"$device\"")")
+  seconds=$(seconds_left)
+  if ((seconds > 0)); then timeout "$seconds" "$program" compile --target "$key" "$@" &>/dev/null; fi
+}
+
+# time_model NAME DEVICE STEPS LIMITS...; it fails if graphs or overlap change an output.
+time_model() {
+  local model=(--model "$here/scripts/gpu_check/models/$1" "${@:4}")
+  compile_model "${model[@]}"
+  step_proof='^decode of' step "$1 on $2" "$model_seconds" \
+    "$program" speed "${model[@]}" --load-format dummy --steps "$3" --device "$2"
+  if [[ $2 == "$timed_device" ]]; then
+    { echo && echo "$1, with random weights:" && grep -E '^(Started|work|decode|prefill) ' "$step_log"; } >>"$work/figures"
+  fi
+}
+
+stage_engine() {
+  local limits=("${small_model_limits[@]}") small name
+  if [[ -n $quick ]]; then limits=("${quick_model_limits[@]}"); fi
+  small=(--model "$here/scripts/gpu_check/models/small" "${limits[@]}")
+  compile_model "${small[@]}"
+  step_proof=$check_passed step "small against cpu" "$model_seconds" \
+    "$program" speed "${small[@]}" --load-format dummy --device "$device" --against cpu --json
+  if [[ -n $quick ]]; then
+    time_model small "$device" 2 "${limits[@]}"
+    if [[ $timed_device != "$device" ]]; then time_model small "$timed_device" 2 "${limits[@]}"; fi
+  else
+    for name in llama-3.1-8b qwen3-0.6b; do time_model "$name" "$timed_device" 48 "${model_limits[@]}"; done
+  fi
 }

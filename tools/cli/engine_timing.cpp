@@ -1,0 +1,137 @@
+#include "tools/cli/engine_timing.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "engine/memory_plan.h"
+#include "ops/op.h"
+#include "ops/registry.h"
+
+namespace tilewright::cli {
+namespace {
+
+Request random_request(int64_t seed, int64_t vocabulary, int64_t prompt_tokens, int64_t max_tokens) {
+  std::mt19937 random(seed);
+  Request request{.prompt = std::vector<TokenId>(prompt_tokens), .max_tokens = max_tokens, .ignore_eos = true};
+  std::ranges::generate(request.prompt, [&] { return static_cast<TokenId>(random() % vocabulary); });
+  return request;
+}
+
+double microseconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<Output> checked_step(Engine& engine) {
+  std::vector<Output> outputs = engine.step().outputs;
+  if (std::ranges::count(outputs, Finish::error, &Output::finish) != 0) {
+    fail(ErrorKind::device, "the model's logits are not finite");
+  }
+  return outputs;
+}
+
+void drain(Engine& engine) {
+  while (!engine.idle()) checked_step(engine);
+}
+
+double step_bytes(const Runner& runner, int64_t sequences, double cached_tokens) {
+  const Blueprint& blueprint = runner.blueprint();
+  double bytes = cached_tokens * MemoryNeeds::of(blueprint).page / static_cast<double>(blueprint.limits().page);
+  for (const Operation& operation : blueprint.operations()) {
+    const Op& op = op_of(operation.problem);
+    if (op.name() != "gemm" && op.name() != "moe") continue;
+    const Work work = op.work(op.resized(operation.problem, sequences), runner.queue().device->info().target);
+    bytes += work.main_operand_bytes * static_cast<double>(operation.uses);
+  }
+  return bytes;
+}
+
+std::vector<float> logits_row(const Runner& runner, int64_t row) {
+  std::vector<float> values(runner.logits().shape[1]);
+  runner.queue().device->copy_to_host(values.data(), runner.logits().address(row), values.size() * sizeof(float),
+                                      runner.queue().stream);
+  return values;
+}
+
+double relative_distance(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double error = 0, norm = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
+  }
+  return std::isfinite(error / norm) ? std::sqrt(error / norm) : std::numeric_limits<double>::infinity();
+}
+
+}  // namespace
+
+DecodeTiming time_decode(Engine& engine, int64_t vocabulary, const DecodeLoad& load) {
+  std::vector<RequestId> ids(load.sequences);
+  for (int64_t i = 0; i < load.sequences; ++i) {
+    ids[i] = engine.add(random_request(i, vocabulary, load.prompt_tokens, engine.limits().context));
+  }
+  DecodeTiming timing;
+  const auto step_has_all = [&] {
+    const std::vector<Output> outputs = checked_step(engine);
+    for (const Output& output : outputs) timing.outputs.push_back(output);
+    return std::ssize(outputs) == load.sequences;
+  };
+  while (!engine.idle() && !step_has_all()) {
+  }
+
+  const auto tokens_before = static_cast<double>(load.sequences * load.prompt_tokens + std::ssize(timing.outputs));
+  const int64_t replays_before = engine.runner().replays();
+  std::vector<double> times(load.steps);
+  bool all_ran = true;
+  std::ranges::generate(times, [&] { return microseconds_of([&] { all_ran &= step_has_all(); }); });
+  timing.replays = engine.runner().replays() - replays_before;
+  for (const RequestId id : ids) engine.cancel(id);
+  drain(engine);
+  if (!all_ran) {
+    fail(ErrorKind::invalid_input,
+         "{} sequences cannot decode together for {} steps in a context of {} tokens and a cache of {}", load.sequences,
+         load.steps, engine.limits().context, engine.limits().cache_pages * engine.limits().page);
+  }
+  for (Output& output : timing.outputs) output.request -= ids.front();
+  timing.step_us = tuner::estimate(times);
+  timing.bytes =
+      step_bytes(engine.runner(), load.sequences, tokens_before + static_cast<double>(load.sequences * load.steps) / 2);
+  return timing;
+}
+
+tuner::Estimate time_prefill(Engine& engine, int64_t vocabulary, int64_t tokens, int64_t repeats) {
+  std::vector<double> times(repeats);
+  std::ranges::generate(times, [&] {
+    engine.add(random_request(0, vocabulary, tokens, 1));
+    return microseconds_of([&] { drain(engine); });
+  });
+  return tuner::estimate(times);
+}
+
+double logits_distance(Runner& subject, Runner& reference, int64_t vocabulary) {
+  constexpr int64_t kRequests = 3;
+  Scheduler scheduler(std::min(subject.limits(), reference.limits(),
+                               [](const auto& a, const auto& b) { return a.cache_pages < b.cache_pages; }),
+                      {});
+  // Ragged prompts, which end at different steps, so that decode batches of several sizes need padding.
+  const int64_t context = subject.limits().context;
+  for (int64_t i = 1; i <= kRequests; ++i) {
+    scheduler.add(random_request(i, vocabulary, std::max<int64_t>(context * i / (kRequests + 2), 1), 4 + i));
+  }
+  double largest = 0;
+  while (!scheduler.idle()) {
+    const Batch& batch = scheduler.schedule();
+    subject.run(batch);
+    const std::vector<SampledToken> tokens = reference.run(batch);
+    for (int64_t row = 0; row < std::ssize(tokens); ++row) {
+      largest = std::max(largest, relative_distance(logits_row(subject, row), logits_row(reference, row)));
+    }
+    scheduler.commit(tokens);
+  }
+  return largest;
+}
+
+}  // namespace tilewright::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/engine.h"
+#include "tuner/statistics.h"
+
+// Times an engine as its owner sees it, by the clock, on prompts of random tokens. The engine is idle before and after.
+namespace tilewright::cli {
+
+struct DecodeLoad {
+  int64_t sequences, prompt_tokens, steps;
+};
+
+struct DecodeTiming {
+  tuner::Estimate step_us;
+  double bytes = 0;             // that a step must read: the operands of its products, and the cached keys and values
+  int64_t replays = 0;          // timed steps that replayed a graph
+  std::vector<Output> outputs;  // all of them, with requests counted from 0
+};
+
+// Of the steps that follow the last prompt. The same load always has the same prompts.
+DecodeTiming time_decode(Engine& engine, int64_t vocabulary, const DecodeLoad& load);
+// From adding a prompt to its first token, in microseconds.
+tuner::Estimate time_prefill(Engine& engine, int64_t vocabulary, int64_t tokens, int64_t repeats);
+
+// Runs the same steps on both, which have the same limits. Gives the largest relative L2 distance of a row of logits
+// from the reference's, which is infinite if a logit is not finite.
+double logits_distance(Runner& subject, Runner& reference, int64_t vocabulary);
+
+}  // namespace tilewright::cli
