@@ -112,10 +112,12 @@ def test_generate_draws_the_same_answers_however_they_are_batched(tilewright, ch
     def answers(*flags):
         prompts = "".join(json.dumps(sequence["prompt"]) + "\n" for sequence in sequences_for(16))
         drawn = ["--prompts", "-", "--temperature", 1, "--seed", 3, "--max-tokens", 20, "--ignore-eos"]
+        drawn += ["--min-p", 0.05, "--repetition-penalty", 0.8, "--frequency-penalty", 0.5, "--top-logprobs", 3]
         results = tilewright.json(
             "generate", "--model", checkpoint("deepseek v3"), "--device", "cpu", *drawn, *flags, stdin=prompts
         )
-        return [(each["output_ids"], each["logprobs"]) for each in results], results[2]["cached_tokens"]
+        drawn = [(each["output_ids"], each["logprobs"], each["top_logprobs"]) for each in results]
+        return drawn, results[2]["cached_tokens"]
 
     alone, none_cached = answers("--deterministic", "--sequences", 1, "--disable-radix-cache")
     crowded, cached = answers("--enable-deterministic-inference", "--step-tokens", 9)

@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <functional>
-#include <limits>
-#include <random>
 
 #include "core/log.h"
 #include "engine/engine.h"
@@ -11,6 +9,7 @@
 #include "tools/cli/download_meter.h"
 #include "tools/cli/output.h"
 #include "tools/cli/prompts.h"
+#include "tools/cli/request_options.h"
 #include "tools/cli/transcript.h"
 
 namespace tilewright::cli {
@@ -43,6 +42,9 @@ void encode(Prompt& prompt, const Tokenizer& tokenizer, const std::optional<Chat
                                         : tokenizer.encode(*prompt.text, AddSpecialTokens::yes);
 }
 
+// Enough that reading the head's weights is a small part of scoring a prompt.
+constexpr int64_t kScoredRows = 64;
+
 // Every size up to a limit has its kernels compiled and checked, so the limits are no more than these prompts need.
 EngineLimits fitted(EngineLimits limits, const std::vector<Prompt>& prompts) {
   std::vector<int64_t> lengths;
@@ -55,9 +57,17 @@ EngineLimits fitted(EngineLimits limits, const std::vector<Prompt>& prompts) {
   limits.context = lengths.front();
   limits.step_tokens = std::min(limits.step_tokens, prompt_tokens);
   limits.sequences = std::min({limits.sequences, limits.step_tokens, std::ssize(prompts)});
+  const auto is_scored = [](const Prompt& prompt) { return prompt.request.prompt_logprobs; };
+  if (std::ranges::any_of(prompts, is_scored)) limits.logit_rows = kScoredRows;
   limits.cache_pages = 0;
   for (int64_t i = 0; i < limits.sequences; ++i) limits.cache_pages += limits.pages_for(lengths[i]);
   return limits;
+}
+
+void require_json_for_logprobs(const Request& request) {
+  if (request.sampling.top_logprobs == 0 && !request.prompt_logprobs) return;
+  fail(ErrorKind::invalid_input, "only --json prints {}; add it",
+       request.prompt_logprobs ? "prompt_logprobs" : "top_logprobs");
 }
 
 class GenerateCommand final : public Command {
@@ -72,12 +82,7 @@ class GenerateCommand final : public Command {
     options.text("--prompt-ids IDS", ids_, "Token ids to continue, such as 1,2,3; needs no tokenizer");
     options.text("--prompts FILE", file_, R"(JSON Lines, each like {"prompt": "..."}; - is standard input)");
     options.flag("--chat", chat_, "Send each text as a user's message, through the model's chat template");
-    options.integer("--max-tokens N", defaults_.max_tokens, 1, kLargestSize, "The most tokens in an answer");
-    options.flag("--ignore-eos", defaults_.ignore_eos, "Go on past the model's end token");
-    options.real("--temperature T", temperature_, 0, 1000, "0 always takes the likeliest token");
-    options.integer("--top-k K", top_k_, -1, kLargestSize, "Draw from the K likeliest tokens; 0 keeps all");
-    options.real("--top-p P", top_p_, 0, 1, "Draw from the fewest tokens that hold this much probability");
-    options.integer("--seed S", seed_, 0, std::numeric_limits<int64_t>::max(), "Makes the draws repeatable");
+    request_.declare(options);
     deployment_.declare(options);
     options.device(device_);
     options.json(json_);
@@ -103,6 +108,7 @@ class GenerateCommand final : public Command {
       try {
         if (prompt.text) encode(prompt, *tokenizer, chat_template);
         check_request(prompt.request, config.vocabulary, limits.context);
+        if (!json_) require_json_for_logprobs(prompt.request);
       } catch (const Error& error) {
         if (prompt.origin.empty()) throw;
         fail(error.kind(), "{}: {}", prompt.origin, error.what());
@@ -128,11 +134,7 @@ class GenerateCommand final : public Command {
     if (int{text_.has_value()} + int{ids_.has_value()} + int{file_.has_value()} != 1) {
       fail(ErrorKind::invalid_input, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --prompts FILE");
     }
-    Request request = defaults_;
-    request.sampling = {.temperature = static_cast<float>(temperature_),
-                        .top_k = static_cast<int32_t>(top_k_),
-                        .top_p = static_cast<float>(top_p_),
-                        .seed = seed_ >= 0 ? seed_ : int64_t{std::random_device()()}};
+    Request request = request_.read();
     if (file_) return read_prompts(*file_, request);
     if (ids_) request.prompt = parse_token_ids(*ids_);
     return {{.text = text_, .request = request}};
@@ -140,10 +142,7 @@ class GenerateCommand final : public Command {
 
   std::string model_, device_;
   std::optional<std::string> text_, ids_, file_;
-  Request defaults_;
-  double temperature_ = 0, top_p_ = 1;
-  int64_t top_k_ = 0;
-  int64_t seed_ = -1;  // random, unless given
+  RequestOptions request_;
   DeploymentOptions deployment_;
   bool chat_ = false, json_ = false;
 };

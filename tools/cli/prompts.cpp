@@ -13,8 +13,10 @@
 namespace tilewright::cli {
 namespace {
 
-constexpr std::array<std::string_view, 8> kKeys = {"prompt", "prompt_ids", "max_tokens", "temperature",
-                                                   "top_k",  "top_p",      "seed",       "ignore_eos"};
+constexpr std::array<std::string_view, 15> kKeys = {
+    "prompt", "prompt_ids",   "max_tokens",         "ignore_eos",       "temperature",       "top_k",
+    "top_p",  "min_p",        "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias",
+    "seed",   "top_logprobs", "prompt_logprobs"};
 
 JsonValue parse_line(const InputLine& input) {
   try {
@@ -35,19 +37,42 @@ void read_text_or_ids(const JsonValue& value, Prompt& prompt) {
   }
 }
 
+std::vector<LogitBias> read_biases(const JsonValue& object) {
+  if (!object.is_object()) object.refuse(R"(expected token ids with biases, such as {"15": -100})");
+  std::vector<LogitBias> biases;
+  for (const std::string& key : object.keys()) {
+    const auto id = parse_integer(key);
+    if (!id || *id < 0 || *id > kLargestSize) object.refuse(fmt::format("its key {} is no token id", in_quotes(key)));
+    biases.push_back({static_cast<TokenId>(*id), static_cast<float>(object[key].number())});
+  }
+  return biases;
+}
+
+void read_sampling(const JsonValue& line, Sampling& sampling) {
+  const auto read = [&](std::string_view key, float& value) { value = static_cast<float>(line[key].number_or(value)); };
+  read("temperature", sampling.temperature);
+  read("top_p", sampling.top_p);
+  read("min_p", sampling.min_p);
+  read("repetition_penalty", sampling.repetition_penalty);
+  read("presence_penalty", sampling.presence_penalty);
+  read("frequency_penalty", sampling.frequency_penalty);
+  sampling.top_k = static_cast<int32_t>(line["top_k"].integer_or(sampling.top_k, -1, kLargestSize));
+  sampling.seed = line["seed"].integer_or(sampling.seed, 0, std::numeric_limits<int64_t>::max());
+  sampling.top_logprobs =
+      static_cast<int32_t>(line["top_logprobs"].integer_or(sampling.top_logprobs, 0, kMostTopLogprobs));
+}
+
 void read_object(const JsonValue& line, Prompt& prompt) {
   if (line["prompt"] && line["prompt_ids"]) line["prompt_ids"].refuse("a line has it or prompt, but not both");
   if (line["prompt_ids"].is_text()) line["prompt_ids"].refuse("expected a list of token ids");
   read_text_or_ids(line["prompt"].or_else(line["prompt_ids"]), prompt);
 
   Request& request = prompt.request;
-  Sampling& sampling = request.sampling;
   request.max_tokens = line["max_tokens"].integer_or(request.max_tokens, 1, kLargestSize);
   request.ignore_eos = line["ignore_eos"].flag_or(request.ignore_eos);
-  sampling.temperature = static_cast<float>(line["temperature"].number_or(sampling.temperature));
-  sampling.top_k = static_cast<int32_t>(line["top_k"].integer_or(sampling.top_k, -1, kLargestSize));
-  sampling.top_p = static_cast<float>(line["top_p"].number_or(sampling.top_p));
-  sampling.seed = line["seed"].integer_or(sampling.seed, 0, std::numeric_limits<int64_t>::max());
+  request.prompt_logprobs = line["prompt_logprobs"].flag_or(request.prompt_logprobs);
+  if (line["logit_bias"]) request.logit_bias = read_biases(line["logit_bias"]);
+  read_sampling(line, request.sampling);
 
   for (const std::string& key : line.keys()) {
     if (std::ranges::find(kKeys, key) != kKeys.end()) continue;

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "tools/cli/output.h"
-
 namespace tilewright::cli {
 namespace {
 
@@ -34,6 +32,15 @@ std::string safe_for_output(std::string_view text) {
 
 }  // namespace
 
+void Transcript::Scores::add(const SampledToken& token) {
+  logprobs.emplace_back(token.logprob);
+  if (token.top.empty()) return;
+  std::vector<JsonObject> list;
+  list.reserve(token.top.size());
+  for (const auto& [id, logprob] : token.top) list.push_back(JsonObject().add("id", id).add("logprob", logprob));
+  top.emplace_back(std::move(list));
+}
+
 void Transcript::Answer::add(const Output& output, Clock::time_point now) {
   if (ids.empty()) first_token = now;
   last_token = now;
@@ -44,7 +51,7 @@ void Transcript::Answer::add(const Output& output, Clock::time_point now) {
     return;
   }
   ids.push_back(output.token.id);
-  logprobs.push_back(output.token.logprob);
+  scores.add(output.token);
   if (!decoder) {
     text += fmt::format("{}{}", text.empty() ? "" : ",", output.token.id);
     return;
@@ -64,7 +71,8 @@ std::optional<double> Transcript::Answer::decode_speed() const {
 Transcript::Transcript(std::span<const Prompt> prompts, const std::optional<Tokenizer>& tokenizer, bool chat, bool json)
     : json_(json) {
   for (const Prompt& prompt : prompts) {
-    answers_.push_back({.prompt = &prompt});
+    // Nothing comes before a prompt's first token to predict it.
+    answers_.push_back({.prompt = &prompt, .prompt_scores = {{std::nullopt}, {std::nullopt}}});
     if (tokenizer) answers_.back().decoder.emplace(*tokenizer, DecodeOptions{.continues_text = !chat});
   }
 }
@@ -76,6 +84,9 @@ void Transcript::record(const StepResult& step, Clock::time_point start) {
     if (answer.started) continue;
     answer.started = start;
     answer.cached_tokens = cached_tokens;
+  }
+  for (const auto& [request, tokens] : step.prompt_scores) {
+    for (const SampledToken& token : tokens) answers_[request].prompt_scores.add(token);
   }
   for (const Output& output : step.outputs) answers_[output.request].add(output, now);
   print_what_is_ready();
@@ -102,16 +113,21 @@ void Transcript::print_new_text(Answer& answer) const {
 }
 
 void Transcript::print_json(const Answer& answer) {
-  JsonObject()
-      .add("text", answer.decoder ? answer.text : "")
-      .add("prompt_ids", answer.prompt->request.prompt)
+  const Request& request = answer.prompt->request;
+  JsonObject json;
+  json.add("text", answer.decoder ? answer.text : "")
+      .add("prompt_ids", request.prompt)
       .add("output_ids", answer.ids)
-      .add("logprobs", answer.logprobs)
+      .add("logprobs", answer.scores.logprobs)
       .add("finish_reason", name_of(*answer.finish))
       .add("cached_tokens", answer.cached_tokens)
       .add("prefill_tokens_per_s", answer.prefill_speed())
-      .add("decode_tokens_per_s", answer.decode_speed())
-      .print();
+      .add("decode_tokens_per_s", answer.decode_speed());
+  const bool lists_top = request.sampling.top_logprobs > 0;
+  if (lists_top) json.add("top_logprobs", answer.scores.top);
+  if (request.prompt_logprobs) json.add("prompt_logprobs", answer.prompt_scores.logprobs);
+  if (request.prompt_logprobs && lists_top) json.add("prompt_top_logprobs", answer.prompt_scores.top);
+  json.print();
 }
 
 bool Transcript::has_failures() const {

@@ -8,6 +8,7 @@
 
 #include "engine/engine.h"
 #include "text/tokenizer.h"
+#include "tools/cli/output.h"
 #include "tools/cli/prompts.h"
 
 namespace tilewright::cli {
@@ -27,11 +28,19 @@ class Transcript {
   bool has_failures() const;
 
  private:
+  // Of a list of tokens, as JSON has them.
+  struct Scores {
+    std::vector<std::optional<double>> logprobs;
+    std::vector<std::optional<std::vector<JsonObject>>> top;
+
+    void add(const SampledToken& token);
+  };
+
   struct Answer {
     const Prompt* prompt;
     std::optional<StreamDecoder> decoder;
     std::vector<TokenId> ids;
-    std::vector<double> logprobs;
+    Scores scores, prompt_scores;
     std::string text;
     size_t printed_bytes = 0;
     std::optional<Finish> finish;
