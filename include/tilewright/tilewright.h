@@ -300,7 +300,9 @@ typedef struct tw_embedding_args {
 TW_API tw_status tw_embedding(const tw_plan* plan, const tw_embedding_args* args, void* workspace,
                               size_t workspace_bytes, void* stream);
 
-/* Draws a token from each row: temperature first, then top-k, then top-p. */
+/* Draws a token from each row. In order: biases, the repetition penalty, the presence and frequency penalties,
+ * temperature, top-k, top-p and min-p. With draw=0 it reads `tokens` and scores them, and takes no setting of a draw.
+ */
 typedef struct tw_sample_args {
   size_t struct_size;
   const tw_tensor* logits;       /* [rows, vocab] */
@@ -311,6 +313,14 @@ typedef struct tw_sample_args {
   const tw_tensor* positions;    /* int32 [rows]; a draw's randomness depends on its seed and position alone */
   const tw_tensor* tokens;       /* int32 [rows], written */
   const tw_tensor* logprobs;     /* fp32 [rows], written: the token's log-softmax of the logits as given */
+  const tw_tensor* min_p;        /* min_p=1: fp32 [rows]; 0 keeps all */
+  const tw_tensor* penalties;    /* penalties=1: fp32 [rows, 3]: repetition, presence and frequency */
+  const tw_tensor* slots;        /* penalties=1: int32 [rows]; its own row of the next two, or -1 for none */
+  const tw_tensor* biases;       /* penalties=1: fp32 [any length, vocab] */
+  const tw_tensor* counts; /* penalties=1: int32 [the same, vocab], updated: times drawn; -1 if only in the prompt */
+  const tw_tensor* top_counts;   /* top=N: int32 [rows]; how many of the likeliest tokens to list */
+  const tw_tensor* top_tokens;   /* top=N: int32 [rows, N], written: the best first, then -1 */
+  const tw_tensor* top_logprobs; /* top=N: fp32 [rows, N], written */
 } tw_sample_args;
 
 TW_API tw_status tw_sample(const tw_plan* plan, const tw_sample_args* args, void* workspace, size_t workspace_bytes,

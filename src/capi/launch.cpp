@@ -180,7 +180,15 @@ void fill(CallBuilder& call, const tw_sample_args& args) {
             {kSeeds, args.seeds},
             {kPositions, args.positions},
             {kTokens, args.tokens},
-            {kLogprobs, args.logprobs}});
+            {kLogprobs, args.logprobs},
+            {kMinP, args.min_p},
+            {kPenalties, args.penalties},
+            {kSlots, args.slots},
+            {kBiases, args.biases},
+            {kCounts, args.counts},
+            {kTopCounts, args.top_counts},
+            {kTopTokens, args.top_tokens},
+            {kTopLogprobs, args.top_logprobs}});
 }
 
 // `function` is "tw_" and the name of its op.

@@ -72,7 +72,7 @@ struct Entrant {
   int id;
 
   constexpr bool beats(const Entrant& other) const {
-    return score > other.score || (score == other.score && id < other.id);
+    return score == other.score ? id < other.id : score > other.score;
   }
 };
 

@@ -7,15 +7,16 @@
 // What both kernels of `sample` do with a thread's run of logits.
 namespace tw {
 
-TW_DEVICE float cleaned(float logit) { return is_nan(logit) ? -infinity() : float_min(logit, kLargestFloat); }
+// float_max passes over a NaN.
+TW_DEVICE float cleaned(float logit) { return float_min(float_max(logit, -infinity()), kLargestFloat); }
 
 // Every pass must get the same bits. A product is cleaned before it is added, so that no compiler can fuse the two in
 // one pass and not in another.
 TW_DEVICE float adjusted(float logit, float bias, int count, const Adjustment& adjustment) {
   logit += bias;
-  if (count != 0) logit = cleaned(logit * (logit > 0 ? adjustment.inverse_repetition : adjustment.repetition));
-  if (count > 0) logit -= cleaned(static_cast<float>(count) * adjustment.frequency) + adjustment.presence;
-  return cleaned(logit);
+  const float factor = logit > 0 ? adjustment.inverse_repetition : adjustment.repetition;
+  const float penalty = cleaned(static_cast<float>(count) * adjustment.frequency) + adjustment.presence;
+  return cleaned(cleaned(logit * (count != 0 ? factor : 1.0F)) - (count > 0 ? penalty : 0.0F));
 }
 
 // Logits that don't exist are -inf.

@@ -291,5 +291,44 @@ TEST_P(Launch, SampleHasOneChoiceWhenGreedyOrCutByTopKOrTopP) {
   EXPECT_THAT(logprobs.values(), near(each({std::log(0.4)}, 3)));
 }
 
+TEST_P(Launch, SampleAdjustsTheRowsThatHaveASlotAndListsTheLikeliestAsGiven) {
+  // In the second row the logits become 0.69 + 0.5, 0.69, 1.39 / 2 and 0.69, of which min-p keeps the first.
+  const Array logits(TW_FP32, {2, 4}, {std::log(2), std::log(2), std::log(4), std::log(2)});
+  const Array ones(TW_FP32, {2}, {1});
+  const Array zeros(TW_INT32, {2}, {0});
+  const Array seeds(TW_INT64, {2}, {7});
+  const Array min_p(TW_FP32, {2}, {0.9});
+  const Array penalties(TW_FP32, {2, 3}, {2, 0, 0});
+  const Array slots(TW_INT32, {2}, {-1, 0});
+  const Array biases(TW_FP32, {1, 4}, {0.5, 0, 0, 0});
+  const Array counts(TW_INT32, {1, 4}, {0, 0, -1, 0});
+  const Array top_counts(TW_INT32, {2}, {1, 2});
+  const Array tokens(TW_INT32, {2});
+  const Array logprobs(TW_FP32, {2});
+  const Array top_tokens(TW_INT32, {2, 2});
+  const Array top_logprobs(TW_FP32, {2, 2});
+  call("sample:rows=2,vocab=4,min_p=1,penalties=1,top=2,spread=1", tw_sample_args{.logits = logits,
+                                                                                  .temperatures = ones,
+                                                                                  .top_k = zeros,
+                                                                                  .top_p = ones,
+                                                                                  .seeds = seeds,
+                                                                                  .positions = zeros,
+                                                                                  .tokens = tokens,
+                                                                                  .logprobs = logprobs,
+                                                                                  .min_p = min_p,
+                                                                                  .penalties = penalties,
+                                                                                  .slots = slots,
+                                                                                  .biases = biases,
+                                                                                  .counts = counts,
+                                                                                  .top_counts = top_counts,
+                                                                                  .top_tokens = top_tokens,
+                                                                                  .top_logprobs = top_logprobs});
+  EXPECT_THAT(tokens.values(), near({2, 0}));
+  EXPECT_THAT(logprobs.values(), near({std::log(0.4), std::log(0.2)}));
+  EXPECT_THAT(counts.values(), near({1, 0, -1, 0}));
+  EXPECT_THAT(top_tokens.values(), near({2, -1, 2, 0}));
+  EXPECT_NEAR(top_logprobs.values()[3], std::log(0.2), 1e-6);
+}
+
 }  // namespace
 }  // namespace tilewright::api

@@ -28,15 +28,17 @@ constexpr std::array<Settings, kKindsOfRow> kSettings{{{1.5, 40, 0.4},
                                                        {0.5, -1, 2},
                                                        {8, 1100, 1},
                                                        {4, 0, 1, 0.6},
-                                                       {0, 0, 1, 0, {{1.9, 0, 0}}},
-                                                       {0.3, 0, 1, 0, {{1, 2, 0}}},
-                                                       {0.5, 9, 1, 0, {{1, 0, 1.5}}},
+                                                       {0, 0, 1, 0, {{3, 0, 0}}},
+                                                       {0.3, 0, 1, 0, {{1, 12, 0}}},
+                                                       {0.5, 9, 1, 0, {{1, 0, 4}}},
                                                        {3, 0, 0.7, 0.05, {{0.6, -0.7, -0.2}}}}};
+
+constexpr double kLargestCentre = 120;
 
 void fill_logits(HostTensor& logits, int64_t row, Random& random, bool tied) {
   const int64_t vocab = logits.extent(1);
   // Exponentials overflow unless the largest logit is subtracted first.
-  const double centre = row % 3 == 0 || row % kKindsOfRow == 8 ? 0 : random.uniform(-120, 120);
+  const double centre = row % 3 == 0 ? 0 : random.uniform(-kLargestCentre, kLargestCentre);
   for (int64_t id = 0; id < vocab; ++id) logits.set(centre + 2 * random.normal(), row, id);
   for (int64_t i = 0; i < vocab / 16; ++i) {
     using Limits = std::numeric_limits<double>;
@@ -45,20 +47,24 @@ void fill_logits(HostTensor& logits, int64_t row, Random& random, bool tied) {
   for (int i = 0; tied && i < 3; ++i) logits.set(centre + 8, row, random.below(vocab));
 }
 
-// A random half of the tokens have been seen, and so has every token that could win if it had no penalty.
+// Half of the tokens have been seen. One would win if it had no penalty, and another if it had no bias.
 void fill_tables(TestCase& inputs, int64_t row, int64_t slot, Random& random) {
   const int64_t vocab = inputs[kLogits].extent(1);
-  std::vector<double> biased(vocab);
-  double top = -std::numeric_limits<double>::infinity();
+  const auto set = [&](int64_t id, double bias, int64_t count) {
+    inputs[kBiases].set(bias, slot, id);
+    inputs[kCounts].set(static_cast<double>(count), slot, id);
+  };
+  double top = -kLargestCentre;
   for (int64_t id = 0; id < vocab; ++id) {
-    inputs[kBiases].set(random.below(4) == 0 ? 1.5 * random.normal() : 0, slot, id);
-    biased[id] = inputs[kLogits].get(row, id) + inputs[kBiases].get(slot, id);
-    top = std::max(top, biased[id]);
+    const double bias = random.below(4) == 0 ? 0.5 * random.normal() : 0;
+    set(id, bias, random.below(2) == 0 ? 0 : random.below(6) + kOnlyInPrompt);
+    top = std::max(top, inputs[kLogits].get(row, id));
   }
-  for (int64_t id = 0; id < vocab; ++id) {
-    const int64_t count = random.below(2) == 0 ? 0 : random.below(6) + kOnlyInPrompt;
-    inputs[kCounts].set(static_cast<double>(biased[id] > top - 0.5 ? 3 : count), slot, id);
-  }
+  const int64_t repeated = random.below(vocab), banned = random.below(vocab);
+  inputs[kLogits].set(top + 5, row, repeated);
+  set(repeated, 0, 3);
+  inputs[kLogits].set(top + 3, row, banned);
+  set(banned, -100, 0);
 }
 
 void fill_adjustments(TestCase& inputs, Random& random) {

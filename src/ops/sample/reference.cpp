@@ -140,10 +140,10 @@ Verdict judge_logprob(std::string_view operand, int64_t row, double actual, std:
   return {error, fmt::format("row {} of {} is {:.7g}, not {:.7g}", row, operand, actual, exact)};
 }
 
-Verdict judge_top(const TestCase& after, int64_t row, std::span<const double> logits,
+Verdict judge_top(const TestCase& before, const TestCase& after, int64_t row, std::span<const double> logits,
                   std::span<const double> logprobs) {
   const int64_t width = after[kTopTokens].extent(1);
-  const int64_t count = std::clamp<int64_t>(after[kTopCounts].integer(row), 0, std::min(width, std::ssize(logits)));
+  const int64_t count = std::clamp<int64_t>(before[kTopCounts].integer(row), 0, std::min(width, std::ssize(logits)));
   std::vector<int64_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
   std::ranges::partial_sort(ids, ids.begin() + count, {}, [&](int64_t id) { return std::pair(-logits[id], id); });
@@ -178,7 +178,7 @@ Verdict judge_row(const TestCase& before, const TestCase& after, int64_t row) {
   }
   const std::vector<double> logprobs = log_softmax(logits);
   Verdict verdict = judge_logprob("logprobs", row, after[kLogprobs].get(row), logprobs, token);
-  if (before[kTopCounts].present()) verdict &= judge_top(after, row, logits, logprobs);
+  if (before[kTopCounts].present()) verdict &= judge_top(before, after, row, logits, logprobs);
   return verdict;
 }
 

@@ -180,7 +180,7 @@ class VectorLogits {
     if (hn::AllTrue(kFloats, unseen)) return cleaned(logits);
     const Floats factor =
         hn::IfThenElse(hn::Gt(logits, splat(0)), splat(adjustment_.inverse_repetition), splat(adjustment_.repetition));
-    logits = hn::IfThenElse(unseen, logits, cleaned(hn::Mul(logits, factor)));
+    logits = cleaned(hn::IfThenElse(unseen, logits, hn::Mul(logits, factor)));
     const Floats times = hn::ConvertTo(kFloats, counts);
     const Floats penalty = hn::Add(cleaned(hn::Mul(times, splat(adjustment_.frequency))), splat(adjustment_.presence));
     return cleaned(hn::Sub(logits, hn::IfThenElseZero(hn::Gt(times, splat(0)), penalty)));

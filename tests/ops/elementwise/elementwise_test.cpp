@@ -29,7 +29,7 @@ constexpr const char* kRmsNorm = "rmsnorm:tokens=5,hidden=2600,residual=1";
 constexpr const char* kActivation = "activation:tokens=5,inter=2600";
 constexpr const char* kEmbedding = "embedding:tokens=14,hidden=2600";
 constexpr const char* kRope = "rope:tokens=14,heads=9,kv_heads=3,head_dim=64,page=5";
-constexpr const char* kSample = "sample:rows=7,vocab=5000";
+constexpr const char* kSample = "sample:rows=12,vocab=5000,min_p=1,penalties=1,top=5";
 constexpr const char* kQuantize = "quantize:m=5,k=2600";
 constexpr const char* kConvert = "convert_fp8:m=5,k=2608,out_dtype=e4m3fnuz";
 constexpr const char* kScaleAdd = "scale_add:tokens=5,hidden=2600,scale=token";
@@ -50,7 +50,7 @@ constexpr std::array kVariants{
     "rope:tokens=9,heads=70,kv_heads=2,head_dim=96,v_dim=40,rotary_dim=72,pairs=adjacent,page=1,kv_dtype=fp8",
     "rope:tokens=9,heads=0,kv_heads=1,head_dim=13,v_dim=0,rotary_dim=10,dtype=fp16,kv_dtype=e4m3fnuz",
     "rope:tokens=9,heads=4,kv_heads=2,head_dim=64,rotary_dim=0",
-    "sample:rows=14,vocab=4999,dtype=bf16",
+    "sample:rows=14,vocab=4999,dtype=bf16,penalties=1,spread=1",
     "quantize:m=5,k=77,block=32,scales=column,dtype=fp16,out_dtype=e4m3fnuz",
     "quantize:m=133,k=300,weights=1",
     "convert_fp8:m=70,k=131,dtype=e4m3fnuz,out_dtype=e4m3fn,block=64,weights=1,scales=column",
@@ -101,7 +101,9 @@ std::string random_line(Random& random) {
                          2 * random.below(head_dim / 2 + 1), 1 + random.below(17), pick({"halves", "adjacent"}), half,
                          pick({"", ",kv_dtype=fp8"}));
     case 4:
-      return fmt::format("sample:rows={},vocab={},{},dtype={}", rows, size(), layout, pick({"fp32", "bf16", "fp16"}));
+      return fmt::format("sample:rows={},vocab={},{},dtype={},top={},spread={}{}", rows + 3, size(), layout,
+                         pick({"fp32", "bf16", "fp16"}), random.below(33), random.below(2),
+                         pick({"", ",draw=0", ",min_p=1,penalties=1"}));
     case 5: return fmt::format("quantize:{},{}", grid(), half);
     default: return fmt::format("convert_fp8:{},{},dtype={}", grid(), layout, pick({"e4m3fn", "e4m3fnuz"}));
   }
