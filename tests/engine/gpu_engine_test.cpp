@@ -1,7 +1,8 @@
-// The engine's calls to a GPU's driver. The stand-in runs no kernel, so every token is 0.
+// The engine as it runs on a GPU: over stand-in drivers, which run no kernel, and on the emulator.
 #include <gmock/gmock.h>
 
 #include <cstring>
+#include <map>
 
 #include "backends/cuda/cuda_driver.h"
 #include "backends/hip/hip_driver.h"
@@ -118,6 +119,41 @@ TEST_P(GpuEngine, PlansWithinTheMemoryThatOthersLeave) {
   EXPECT_THAT(test::error_of([&] { start(); }), HasSubstr("of which 0.10 MB are free"));
   state_->free_bytes = size_t{1} << 30;
   EXPECT_EQ(start()->limits().cache_pages, wanted);
+}
+
+struct Answers {
+  std::map<RequestId, std::vector<std::pair<TokenId, float>>> tokens;
+  size_t starts = 0;
+};
+
+Answers answers_on_emulator(int64_t cache_pages, const Pacing& pacing) {
+  const ScratchFolder folder;
+  folder.write("config.json", kConfig);
+  ModelFiles files(folder.path());
+  Runtime runtime("emu:sm_80");
+  Engine engine(
+      runtime, files, ModelConfig::read(files),
+      {.step_tokens = 4, .sequences = 3, .context = 12, .cache_pages = cache_pages, .page = 2, .deterministic = true},
+      {.pacing = pacing, .random_weights = true});
+  for (TokenId i = 0; i < 3; ++i) {
+    engine.add({{1, 2, 3 + i}, 6, {.temperature = 1, .seed = i, .frequency_penalty = -2}});
+  }
+  Answers answers;
+  while (!engine.idle()) {
+    const StepResult step = engine.step();
+    answers.starts += step.started.size();
+    for (const auto& [request, token, finish] : step.outputs)
+      answers.tokens[request].emplace_back(token.id, token.logprob);
+  }
+  return answers;
+}
+
+TEST(EmulatedEngine, KeepsEveryBitWhenASequenceIsPreemptedWithItsTokenInFlight) {
+  const Answers plain = answers_on_emulator(0, {.graphs = false, .overlap = false});
+  const Answers preempted = answers_on_emulator(6, {});
+  EXPECT_EQ(plain.starts, 3);
+  EXPECT_GT(preempted.starts, 3);
+  EXPECT_EQ(preempted.tokens, plain.tokens);
 }
 
 }  // namespace

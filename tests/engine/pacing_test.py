@@ -9,6 +9,7 @@ from tests.engine.folders import CONFIG, edit_config, random_tensors, safetensor
 
 PLAIN = ["--disable-cuda-graph", "--disable-overlap-schedule"]
 LIMITS = ["--sequences", 4, "--step-tokens", 4, "--page-size", 4]
+SHORT = [*LIMITS, "--context", 24]
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32, "n_routed_experts": 4, "n_group": 1, "topk_group": 1}
 LATENT = {"q_lora_rank": 32, "kv_lora_rank": 32, "qk_nope_head_dim": 16, "qk_rope_head_dim": 16, "v_head_dim": 16}
 DEEPSEEK = {"architectures": ["DeepseekV3ForCausalLM"], "first_k_dense_replace": 0} | EXPERTS | LATENT
@@ -105,9 +106,9 @@ def test_a_cache_that_is_cut_to_fit_gives_the_same_answers(tilewright, answers, 
     assert cut == answers("cpu", "--deterministic", requests=requests)
 
 
-def speed(tilewright, model, device, *flags, **options):
-    arguments = ["--model", model, "--load-format", "dummy", "--device", device, *LIMITS, "--context", 24]
-    return tilewright.json("speed", *arguments, *flags, **options)
+def speed(tilewright, model, device, *flags, limits=SHORT):
+    arguments = ["--model", model, "--load-format", "dummy", "--device", device]
+    return tilewright.json("speed", *arguments, *limits, *flags)
 
 
 def test_speed_counts_the_bytes_of_the_weights_and_the_cache(tilewright, shapes):
@@ -130,18 +131,25 @@ def test_speed_refuses_more_steps_than_the_context_holds(tilewright, shapes):
 
 
 @pytest.mark.parametrize(
-    ("device", "changes", "flags"),
+    ("device", "changes", "limits"),
     [
-        ("emu:sm_80", {}, []),
-        pytest.param("emu:sm_80", {}, ["--context", 450, "--step-tokens", 64], marks=pytest.mark.long),
-        pytest.param("emu:gfx942", DEEPSEEK, [], marks=pytest.mark.long),
+        ("emu:sm_80", {}, SHORT),
+        pytest.param("emu:sm_80", {}, ["--context", 425, "--step-tokens", 64, "--sequences", 4], marks=pytest.mark.long),
+        pytest.param("emu:gfx942", DEEPSEEK, SHORT, marks=pytest.mark.long),
     ],
 )
-def test_random_weights_give_a_gpu_s_replays_the_logits_of_the_cpu(tilewright, shapes, device, changes, flags):
+def test_random_weights_give_a_gpu_s_replays_the_logits_of_the_cpu(tilewright, shapes, device, changes, limits):
     edit_config(shapes, max_position_embeddings=1000, **changes)
-    [row] = speed(tilewright, shapes, device, "--against", "cpu", *flags)
+    [row] = speed(tilewright, shapes, device, "--against", "cpu", limits=limits)
     assert row["ok"]
     assert row["distance"] < 0.02
+
+
+def test_a_comparison_fails_on_logits_that_are_not_finite(tilewright, model):
+    nans = {"model.norm.weight": ("BF16", [32], b"\xc0\x7f" * 32)}
+    (model / "model.safetensors").write_bytes(safetensors(random_tensors() | nans))
+    result = tilewright("speed", "--model", model, "--device", "cpu", "--against", "cpu", *SHORT, status=1)
+    assert result.stdout.startswith("FAILED")
 
 
 def test_random_fp8_weights_give_finite_logits_through_many_layers(tilewright, shapes):
