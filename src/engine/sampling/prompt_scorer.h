@@ -9,7 +9,7 @@
 namespace tilewright {
 
 // Gives the log-probabilities of prompts' tokens. It computes their logits a few rows at a time, where the step's own
-// were, so its memory doesn't grow with the vocabulary or the prompt.
+// were, so its memory doesn't grow with the prompt.
 class PromptScorer {
  public:
   PromptScorer(Blueprint& blueprint, int64_t vocabulary);

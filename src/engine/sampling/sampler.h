@@ -16,7 +16,7 @@ class Sampler {
  public:
   Sampler(Blueprint& blueprint, int64_t vocabulary);
 
-  // Comes before a batch's launch. It copies from the host only for the items that start and have a slot.
+  // Comes before a batch's launch. It copies, and waits for the stream, only for items that start and have a slot.
   void fill_slots(const Batch& batch, const Queue& queue) const;
   // The same launches and buffers whatever the requests ask for, so it can be captured.
   void launch(const Step& step, const Tensor& logits) const;

@@ -62,7 +62,7 @@ HWY_INLINE auto kept_by(tw::Cut cut, Floats logits) {
 }
 
 // The passes of sample_draw.h. Each skips the vectors that cannot matter, and looks at the few others lane by lane.
-template <DType kType>
+template <DType kType, bool kAdjusted = false>
 class VectorLogits {
  public:
   VectorLogits(const tw::SampleArgs& args, int64_t row, const tw::Adjustment& adjustment = {})
@@ -168,7 +168,7 @@ class VectorLogits {
   HWY_INLINE Floats from(int first) const {
     const int count = vocab_ - first;
     Floats logits = cleaned(load_first<kType>(logits_ + first, count));
-    if (adjustment_.applies()) logits = adjusted(logits, first, count);
+    if constexpr (kAdjusted) logits = adjusted(logits, first, count);
     return HWY_LIKELY(count >= kLanes) ? logits : hn::IfThenElse(hn::FirstN(kFloats, count), logits, splat(-kInfinity));
   }
 
@@ -217,11 +217,12 @@ template <DType kType>
 void sample_row_of(const tw::SampleArgs& args, int64_t row) {
   const VectorLogits<kType> given(args, row);
   const tw::LogSoftmax log_softmax = tw::log_softmax_of(given);
-  if (args.draws()) {
-    const tw::Adjustment adjustment = args.adjustment(row);
-    const VectorLogits<kType> logits(args, row, adjustment);
-    args.tokens[row] = tw::draw_token(logits, adjustment.applies() ? logits.top() : log_softmax.top, args, row);
+  if (const tw::Adjustment adjustment = args.adjustment(row); adjustment.applies()) {
+    const VectorLogits<kType, true> logits(args, row, adjustment);
+    args.tokens[row] = tw::draw_token(logits, logits.top(), args, row);
     adjustment.count(args.tokens[row]);
+  } else if (args.draws()) {
+    args.tokens[row] = tw::draw_token(given, log_softmax.top, args, row);
   }
   args.logprobs[row] = log_softmax(given.at(args.tokens[row]));
   list_top(given, log_softmax, args, row);
