@@ -51,6 +51,7 @@ FAMILIES = {
     "qwen2": ("qwen2", {"head_dim": 28, "sliding_window": 11}),
     "qwen2 with a window": ("qwen2", {"use_sliding_window": True, "sliding_window": 11, "max_window_layers": 1}),
     "qwen3": ("qwen3", {"head_dim": 64, "tie_word_embeddings": True}),
+    "qwen3 with biases": ("qwen3", {"attention_bias": True}),
     "mixtral": ("mixtral", {"num_local_experts": EXPERTS}),
     "qwen3 moe": ("qwen3_moe", QWEN_MOE | {"norm_topk_prob": True}),
     "qwen3 moe with a dense block": ("qwen3_moe", QWEN_MOE | {"mlp_only_layers": [0]}),

@@ -188,6 +188,12 @@ def test_generate_takes_the_flags_for_fp8(tilewright, engine_logits, checkpoint)
     assert answer["logprobs"] == pytest.approx(logits.log_softmax(1).amax(1).tolist(), abs=1e-4)
 
 
+@pytest.mark.parametrize("key", ["attention_bias", "mlp_bias"])
+def test_deepseek_refuses_biases_by_name(tilewright, checkpoint, tmp_path, key):
+    folder = rewrite(checkpoint("deepseek v2"), tmp_path / "biased", {}, **{key: True})
+    assert f"{key} is true" in tilewright("tune", "--model", folder, "--list", status=1).stderr
+
+
 def test_a_damaged_fp8_checkpoint_is_refused_by_name(tilewright, checkpoint, tmp_path):
     def refusal(folder):
         return tilewright("generate", "--model", folder, "--prompt-ids", "1", "--device", "cpu", status=2).stderr

@@ -71,8 +71,8 @@ def test_downloads_every_shard(generate, hub, model):
 
 
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(generate, hub):
-    hub.files["config.json"] = hub.files["config.json"].replace(b"{", b'{"mlp_bias": true, ')
-    assert "mlp_bias" in generate(status=1).stderr
+    hub.files["config.json"] = hub.files["config.json"].replace(b"{", b'{"hidden_act": "relu2", ')
+    assert "hidden_act" in generate(status=1).stderr
     assert "model.safetensors" not in hub.downloads()
 
 

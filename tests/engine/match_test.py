@@ -19,6 +19,8 @@ from tests.engine.oracle import (
 )
 from tests.support.environment import SOURCE_FOLDER
 
+BIASES = {"attention_bias": True, "mlp_bias": True}
+
 
 def write_tiny(folder, dtype=torch.bfloat16, max_shard_size="1GB", **changes):
     torch.manual_seed(0)
@@ -35,6 +37,8 @@ def write_tiny(folder, dtype=torch.bfloat16, max_shard_size="1GB", **changes):
         pytest.param({"tie_word_embeddings": True}, id="tied"),
         pytest.param({"num_key_value_heads": 6, "head_dim": None}, id="plain heads"),
         pytest.param({"num_key_value_heads": 1, "hidden_act": "gelu_pytorch_tanh"}, id="one kv head and gelu"),
+        pytest.param({"attention_bias": True}, id="attention biases"),
+        pytest.param({"mlp_bias": True}, id="mlp biases"),
         pytest.param({"dtype": torch.float16}, id="fp16"),
         pytest.param({"dtype": torch.float32, "max_shard_size": "200KB"}, id="fp32 in shards"),
         pytest.param({"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}, id="theta"),
@@ -84,7 +88,7 @@ def test_the_fixtures_expose_a_mistake(engine_logits, tmp_path, mistake):
 
 @pytest.mark.parametrize("device", ["emu:sm_80", "emu:gfx942"])
 def test_tiny_llama_matches_on_emulated_gpus(engine_logits, tmp_path, device):
-    folder = write_tiny(tmp_path / "tiny", rope_parameters={"rope_type": "llama3", **LLAMA3})
+    folder = write_tiny(tmp_path / "tiny", rope_parameters={"rope_type": "llama3", **LLAMA3}, **BIASES)
     sequences = random_sequences((19, 6), (3, 16))
     limits = {"step_tokens": 8, "sequences": 2, "context": 32}
     Oracle(folder, sequences).assert_matched_by(engine_logits(folder, sequences, device, limits))

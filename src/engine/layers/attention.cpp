@@ -39,7 +39,8 @@ SelfAttention::SelfAttention(Blueprint& blueprint, const std::string& module, co
       project_out_(blueprint,
                    {projection(blueprint, module + ".o_proj", spec.hidden, spec.heads * spec.head_dim)
                         .with_columns(heads_.times(spec.head_dim))},
-                   {blueprint.limits().step_tokens}),
+                   // The ranks' results are summed, so only the first adds the bias.
+                   {.most_rows = blueprint.limits().step_tokens, .bias = spec.out_bias && heads_.first == 0}),
       qkv_(blueprint.activations("qkv", blueprint.this_rank(), (heads_.count + 2 * kv_heads_.count) * spec.head_dim)),
       attended_(blueprint.activations("attended", blueprint.this_rank(), heads_.count * spec.head_dim)) {
   if (spec.query_scales == nullptr) return;

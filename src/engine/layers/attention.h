@@ -18,7 +18,7 @@ struct AttentionSpec {
   int64_t hidden = 0, heads = 0, kv_heads = 0, head_dim = 0;
   Rotation rotation;
   Reach reach;
-  bool qkv_bias = false;
+  bool qkv_bias = false, out_bias = false;
   HeadNorm head_norm = HeadNorm::none;
   float epsilon = 0;                     // of that norm
   const Tensor* query_scales = nullptr;  // fp32 [positions, 1]

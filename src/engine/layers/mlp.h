@@ -12,6 +12,7 @@ namespace tilewright {
 struct MlpShape {
   int64_t hidden, inter;
   JsonValue hidden_act;  // that key of config.json
+  bool bias = false;
 };
 
 // x = down(act(gate(x)) * up(x)). The ranks of `group` split its width.

@@ -61,10 +61,7 @@ class Decoder final : public Model {
 
 std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
                                      const LayerBuilder& feed_forward, const std::string& prefix) {
-  for (const char* feature : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
-    if (config.json[feature].flag_or(false))
-      config.json[feature].refuse("that is not supported", ErrorKind::unsupported);
-  }
+  refuse_if_set(config.json["rope_interleaved"]);
   return std::make_unique<Decoder>(blueprint, config, attention, feed_forward, prefix);
 }
 
@@ -74,11 +71,14 @@ AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
   const int64_t kv_heads = json["num_key_value_heads"].integer_or(heads, 1, heads);
   if (heads % kv_heads != 0) json["num_key_value_heads"].refuse("it must divide num_attention_heads");
   const int64_t head_dim = json["head_dim"].integer_or(config.hidden / heads, 1, kLargestHead);
+  const bool bias = json["attention_bias"].flag_or(false);
   return {.hidden = config.hidden,
           .heads = heads,
           .kv_heads = kv_heads,
           .head_dim = head_dim,
           .rotation = {&rotary_table(blueprint, json, head_dim)},
+          .qkv_bias = bias,
+          .out_bias = bias,
           .epsilon = config.epsilon};
 }
 
@@ -89,13 +89,19 @@ LayerBuilder uniform_attention(Blueprint& blueprint, const AttentionSpec& spec) 
 }
 
 LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config) {
-  return [&blueprint, shape = mlp_shape(config, "intermediate_size")](const std::string& block, int64_t) {
+  MlpShape shape = mlp_shape(config, "intermediate_size");
+  shape.bias = config.json["mlp_bias"].flag_or(false);
+  return [&blueprint, shape](const std::string& block, int64_t) {
     return std::make_unique<GatedMlp>(blueprint, block + ".mlp", shape, blueprint.all_ranks());
   };
 }
 
 MlpShape mlp_shape(const ModelConfig& config, std::string_view width) {
   return {config.hidden, config.json[width].integer(1, kLargestWidth), config.json["hidden_act"]};
+}
+
+void refuse_if_set(const JsonValue& flag) {
+  if (flag.flag_or(false)) flag.refuse("that is not supported in this architecture", ErrorKind::unsupported);
 }
 
 bool lists_block(const JsonValue& list, int64_t index) {

@@ -28,6 +28,8 @@ LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config);
 // `width` is the key of config.json that gives it.
 MlpShape mlp_shape(const ModelConfig& config, std::string_view width);
 
+// For a feature that the family lacks.
+void refuse_if_set(const JsonValue& flag);
 // Whether a list in config.json holds this block's number.
 bool lists_block(const JsonValue& list, int64_t index);
 // This block's entry in a list that has one for each; absent if the list is absent or empty.

@@ -44,6 +44,8 @@ RoutingRule rule_of(const JsonValue& json, const std::string& scoring, bool grou
 
 std::unique_ptr<Model> build(Blueprint& blueprint, const ModelConfig& config, const RoutingRule& rule) {
   const JsonValue& json = config.json;
+  refuse_if_set(json["attention_bias"]);
+  refuse_if_set(json["mlp_bias"]);
   const LatentSpec latent = latent_spec(blueprint, config);
   const auto attention = [&](const std::string& block, int64_t) {
     return std::make_unique<LatentAttention>(blueprint, block + ".self_attn", latent);

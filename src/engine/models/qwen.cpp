@@ -37,7 +37,9 @@ AttentionSpec normed_attention(Blueprint& blueprint, const ModelConfig& config) 
 
 std::unique_ptr<Model> build_qwen2(Blueprint& blueprint, const ModelConfig& config) {
   AttentionSpec spec = usual_attention(blueprint, config);
+  // Whatever attention_bias says.
   spec.qkv_bias = true;
+  spec.out_bias = false;
   return build_dense(blueprint, config, spec);
 }
 
