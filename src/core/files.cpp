@@ -56,20 +56,24 @@ std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& path, size_t most_bytes) {
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) fail_on("read", path, errno);
   std::string contents;
   std::array<char, 1 << 16> piece;
   while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
+    if (contents.size() + count > most_bytes) {
+      fail(ErrorKind::invalid_input, "{} is larger than the limit of {} MiB", printable(path.string()),
+           most_bytes >> 20);
+    }
     contents.append(piece.data(), count);
   }
   if (std::ferror(file.get()) != 0) fail_on("read", path, errno);
   return contents;
 }
 
-std::string read_text_file(const fs::path& path) {
-  std::string text = read_file(path);
+std::string read_text_file(const fs::path& path, size_t most_bytes) {
+  std::string text = read_file(path, most_bytes);
   if (text.starts_with("\xef\xbb\xbf")) {
     text.erase(0, 3);
   } else if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {

@@ -6,10 +6,12 @@
 
 namespace tilewright {
 
-// These throw an `io` error that names the file and the cause.
-std::string read_file(const std::filesystem::path& path);
+constexpr size_t kLargestFile = size_t{1} << 30;
+
+// These throw an `io` error that names the file and the cause, or `invalid_input` if it has more than `most_bytes`.
+std::string read_file(const std::filesystem::path& path, size_t most_bytes = kLargestFile);
 // As read_file, for text that people edit: drops a byte-order mark and reads UTF-16 as UTF-8.
-std::string read_text_file(const std::filesystem::path& path);
+std::string read_text_file(const std::filesystem::path& path, size_t most_bytes = kLargestFile);
 // Creates missing folders. A reader sees the old file or the whole new one, never a part.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);
 // Whether this process may create files in the folder, or else create the folder. It creates nothing.

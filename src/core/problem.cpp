@@ -9,6 +9,9 @@
 namespace tilewright {
 namespace {
 
+// Room for two lists of kLongestList entries.
+constexpr size_t kLongestLine = size_t{16} << 20;
+
 template <class... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
   fail(ErrorKind::invalid_input, format, std::forward<Args>(args)...);
@@ -110,6 +113,9 @@ KeySpec word_key(std::string_view name, std::string_view fallback, std::vector<s
 std::string op_name_of(std::string_view line) { return to_lower(trim(line.substr(0, line.find(':')))); }
 
 Problem Problem::parse(const ProblemSchema& schema, std::string_view line) {
+  if (line.size() > kLongestLine) {
+    reject("the problem line {} is longer than the limit of {} MiB", in_quotes(line), kLongestLine >> 20);
+  }
   Problem problem(schema);
   try {
     const size_t colon = line.find(':');

@@ -8,30 +8,13 @@
 #include <utility>
 
 #include "core/files.h"
+#include "core/json_limits.h"
 #include "core/strings.h"
 
 namespace tilewright {
 namespace {
 
 using Json = nlohmann::json;
-
-bool nests_too_deeply(std::string_view text) {
-  int64_t depth = 0;
-  bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      at += c == '\\' ? 1 : 0;
-    } else if (c == '[' || c == '{') {
-      if (++depth > JsonValue::kDeepestNesting) return true;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    }
-  }
-  return false;
-}
 
 // The parser's message, without its code in front and the raw input behind.
 std::string reason_of(const Json::exception& error, bool single_line) {
@@ -51,6 +34,12 @@ std::optional<int64_t> whole_number(const Json& value) {
   const double real = value.get<double>();
   if (real != std::floor(real) || std::abs(real) > kLargestExact) return std::nullopt;
   return static_cast<int64_t>(real);
+}
+
+// Each item of a list holds a copy of its path.
+std::string shortened(std::string_view key) {
+  constexpr size_t kLongestInFull = 200;
+  return key.size() <= kLongestInFull ? std::string(key) : in_quotes(key);
 }
 
 std::string describe(const Json* value) {
@@ -75,9 +64,7 @@ JsonValue::JsonValue(std::shared_ptr<const Document> document, const Json* value
       path_(std::move(path)) {}
 
 JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
-  if (nests_too_deeply(text)) {
-    fail(ErrorKind::invalid_input, "{}: JSON nested more than {} deep", source, kDeepestNesting);
-  }
+  check_json_limits(text, source);
   try {
     const auto document = std::make_shared<const Document>(text, source);
     return {document, &document->root, ""};
@@ -88,7 +75,7 @@ JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
 }
 
 JsonValue JsonValue::read(const std::filesystem::path& path) {
-  JsonValue root = parse(read_text_file(path), printable(path.string()));
+  JsonValue root = parse(read_text_file(path, kLargestJsonFile), printable(path.string()));
   if (!root.is_object()) root.refuse("expected an object");
   return root;
 }
@@ -111,7 +98,7 @@ JsonValue JsonValue::operator[](std::string_view key) const {
     if (!is_object()) refuse("expected an object");
     if (const auto found = value_->find(std::string(key)); found != value_->end()) member = &*found;
   }
-  return {document_, member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+  return {document_, member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", shortened(key))};
 }
 
 std::vector<std::string> JsonValue::keys() const {

@@ -20,12 +20,10 @@ namespace tilewright {
 // A missing key and a null are both absent.
 class JsonValue {
  public:
-  static constexpr int kDeepestNesting = 64;
-
   // Absent.
   JsonValue() = default;
 
-  // `source` begins each error.
+  // Within the limits of core/json_limits.h. `source` begins each error.
   static JsonValue parse(std::string_view text, const std::string& source);
   // A file that holds an object.
   static JsonValue read(const std::filesystem::path& path);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/strings.h"
 #include "engine/parallelism.h"
@@ -25,7 +26,27 @@ void require_text(const JsonValue& value, const std::string& expected) {
   if (value.text_or(expected) != expected) value.refuse("only " + expected + " is supported", ErrorKind::unsupported);
 }
 
+void require_fp8_method(const JsonValue& quantization) {
+  constexpr std::string_view kReason = "the only supported quantisation is block fp8";
+  const JsonValue method = quantization["quant_method"];
+  if (to_lower(method.text_or("")) == "fp8") return;
+  // Some writers name no method.
+  for (const auto& [key, format] : {std::pair{"load_in_4bit", "bitsandbytes"},
+                                    {"load_in_8bit", "bitsandbytes"},
+                                    {"quant_algo", "ModelOpt"},
+                                    {"bits", "integer"}}) {
+    const JsonValue sign = quantization[key];
+    const bool is_set = sign.is_text() || sign.is_number() || sign.flag_or(false);
+    if (!method && is_set)
+      sign.refuse(fmt::format("that is {} quantisation, and {}", format, kReason), ErrorKind::unsupported);
+  }
+  method.refuse(kReason, ErrorKind::unsupported);
+}
+
 int64_t block_of(const JsonValue& size) {
+  if (!size) {
+    size.refuse("FP8 with per-tensor or per-channel scales is not supported, only block FP8", ErrorKind::unsupported);
+  }
   const std::vector<JsonValue> sides = size.items();
   const auto side = [&](size_t i) { return sides[i].integer(1, INT32_MAX); };
   if (sides.size() != 2 || side(0) != side(1) || side(0) % kSmallestBlock != 0) {
@@ -53,18 +74,17 @@ Precision::Precision(const JsonValue& config, const JsonValue& text, const Preci
     : dtype_(options.dtype ? *options.dtype : dtype_of(config, text)),
       fp8_weights_(options.fp8_weights),
       fp8_cache_(options.fp8_cache) {
-  if (const JsonValue json = config["quantization_config"].or_else(text["quantization_config"]))
-    read_quantization(json);
+  // The second key is that of older compressed-tensors checkpoints.
+  const JsonValue json =
+      config["quantization_config"].or_else(text["quantization_config"]).or_else(config["compression_config"]);
+  if (json) read_quantization(json);
 }
 
 void Precision::read_quantization(const JsonValue& json) {
-  const JsonValue method = json["quant_method"];
-  if (to_lower(method.text_or("")) != "fp8") {
-    method.refuse("the only supported quantisation is block fp8", ErrorKind::unsupported);
-  }
+  require_fp8_method(json);
+  stored_block_ = block_of(json["weight_block_size"]);
   require_text(json["fmt"], "e4m3");
   require_text(json["activation_scheme"], "dynamic");
-  stored_block_ = block_of(json["weight_block_size"]);
   fp8_weights_ = true;
   for (const char* key : {"modules_to_not_convert", "ignored_layers"}) {
     for (const JsonValue& module : json[key].items()) exempt_.insert(module.text());

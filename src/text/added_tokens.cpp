@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/error.h"
+#include "core/strings.h"
+#include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
 namespace tilewright::text {
@@ -15,6 +18,13 @@ bool touches_word(std::string_view before, std::string_view after) {
 }  // namespace
 
 void AddedTokenFinder::add(std::string_view spelling, const AddedToken& token) {
+  if (spelling.size() > kLongestAddedToken) {
+    fail(ErrorKind::unsupported, "the added token {} is past the limit of {} bytes", in_quotes(spelling),
+         kLongestAddedToken);
+  }
+  if (nodes_.size() > kMostAddedPrefixes) {
+    fail(ErrorKind::unsupported, "the added tokens are past the limit of {} distinct prefixes", kMostAddedPrefixes);
+  }
   size_t node = 0;
   for (const char byte : spelling) {
     node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;

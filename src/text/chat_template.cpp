@@ -2,8 +2,10 @@
 
 #include "core/error.h"
 #include "core/files.h"
+#include "core/json_limits.h"
 #include "core/strings.h"
 #include "text/jinja/json.h"
+#include "text/jinja/limits.h"
 #include "text/jinja/template.h"
 #include "text/unicode.h"
 
@@ -26,7 +28,8 @@ Value parse_object(std::string_view json, const std::string& what) {
 }
 
 Value read_optional_object(const fs::path& path) {
-  return is_present(path) ? parse_object(read_text_file(path), path.string()) : Value(jinja::Entries());
+  return is_present(path) ? parse_object(read_text_file(path, kLargestJsonFile), path.string())
+                          : Value(jinja::Entries());
 }
 
 // Undefined unless `object` is a dict that has it.
@@ -71,7 +74,8 @@ std::optional<jinja::Block> template_in_config(const Value& config, const char* 
 }
 
 std::optional<jinja::Block> template_in_file(const fs::path& path) {
-  return is_present(path) ? std::optional(parse_template(read_text_file(path), path)) : std::nullopt;
+  return is_present(path) ? std::optional(parse_template(read_text_file(path, jinja::kMaxSourceBytes), path))
+                          : std::nullopt;
 }
 
 }  // namespace
@@ -86,7 +90,7 @@ struct ChatTemplate::Parts {
     variables["add_generation_prompt"] = options.add_generation_prompt;
     const jinja::Block& program = with_tools && !variables["tools"].is<jinja::None>() ? *with_tools : plain;
     try {
-      return jinja::render(program, std::move(variables));
+      return jinja::render(program, std::move(variables), options.most_steps);
     } catch (const Error& error) {
       fail(error.kind(), "chat template: {}", error.what());
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -18,6 +19,8 @@ struct ChatOptions {
   bool add_generation_prompt = true;
   // A JSON object of further variables, such as {"enable_thinking": false, "tools": [...]}.
   std::string variables = "{}";
+  // Rendering fails past this much work, which bounds its time and its memory.
+  int64_t most_steps = 50'000'000;
 };
 
 // A model's Jinja chat template, rendered as transformers does. It is immutable, cheap to copy and thread-safe.

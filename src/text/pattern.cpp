@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/strings.h"
+#include "text/tokenizer_limits.h"
 
 namespace tilewright::text {
 namespace {
@@ -75,15 +76,22 @@ std::vector<std::string_view> find_regex(const pcre2_code* code, std::string_vie
   return matches;
 }
 
+void check_length(std::string_view source) {
+  if (source.size() <= kLongestPattern) return;
+  fail(ErrorKind::unsupported, "the pattern {} is past the limit of {} bytes", in_quotes(source), kLongestPattern);
+}
+
 }  // namespace
 
 Pattern Pattern::literal(std::string text) {
+  check_length(text);
   Pattern pattern;
   pattern.literal_ = std::move(text);
   return pattern;
 }
 
 Pattern Pattern::regex(std::string_view source) {
+  check_length(source);
   const std::string translated = "(*LF)" + to_pcre2(source);
   constexpr uint32_t kOptions = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
   int error = 0;

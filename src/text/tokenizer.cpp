@@ -5,10 +5,24 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/files.h"
+#include "core/json_limits.h"
+#include "core/strings.h"
 #include "text/tokenizer_file.h"
+#include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
 namespace tilewright {
+namespace {
+
+// Components that each lengthen the text would together do so exponentially.
+void check_growth(std::string_view stage, size_t before, size_t after) {
+  if (after <= text::kMostGrowth * before + text::kLongestReplacement) return;
+  fail(ErrorKind::unsupported, "the tokenizer's {} lengthens the text past the limit of {} times", stage,
+       text::kMostGrowth);
+}
+
+}  // namespace
 
 struct Tokenizer::Pipeline {
   struct Token {
@@ -29,15 +43,22 @@ struct Tokenizer::Pipeline {
 
   std::string normalize(std::string_view raw) const {
     std::string normalized(raw);
-    for (const text::Normalizer& normalizer : file.normalizers) normalized = normalizer(normalized);
+    for (const text::Normalizer& normalizer : file.normalizers) {
+      normalized = normalizer(normalized);
+      check_growth("normalizer", raw.size(), normalized.size());
+    }
     return normalized;
   }
 
   void encode_words(text::Word stretch, std::vector<TokenId>& ids) const {
+    const size_t original_bytes = stretch.text.size();
     std::vector<text::Word> words;
     words.push_back(std::move(stretch));
     for (const text::PreTokenizer& pre_tokenizer : file.pre_tokenizers) {
       for (const text::Word& word : std::exchange(words, {})) pre_tokenizer(word, words);
+      size_t bytes = 0;
+      for (const text::Word& word : words) bytes += word.text.size();
+      check_growth("pre_tokenizer", original_bytes, bytes);
     }
     for (const text::Word& word : words) file.model.encode(word.text, ids);
   }
@@ -64,7 +85,14 @@ struct Tokenizer::Pipeline {
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  return Tokenizer(std::make_shared<const Pipeline>(text::read_tokenizer_file(tokenizer_json)));
+  const std::string name = printable(tokenizer_json.string());
+  const std::string json = read_text_file(tokenizer_json, kLargestJsonFile);
+  check_json_limits(json, name);
+  try {
+    return Tokenizer(std::make_shared<const Pipeline>(text::parse_tokenizer_file(json)));
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", name, error.what());
+  }
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, AddSpecialTokens add_special_tokens) const {
@@ -114,7 +142,10 @@ std::string StreamDecoder::push(TokenId id) {
   if (token == pipeline.tokens.end() || (token->second.special && !keep_special_tokens_)) return "";
 
   std::string bytes = token->second.spelling;
-  for (const auto& step : pipeline.file.decoding.steps) bytes = step(bytes, at_first_token_);
+  for (const auto& step : pipeline.file.decoding.steps) {
+    bytes = step(bytes, at_first_token_);
+    check_growth("decoder", token->second.spelling.size(), bytes.size());
+  }
   at_first_token_ = false;
   for (const char byte : bytes) {
     if (byte == ' ' && spaces_to_strip_ > 0) {

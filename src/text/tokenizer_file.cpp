@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/files.h"
 #include "core/strings.h"
 #include "text/byte_alphabet.h"
+#include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
 namespace tilewright::text {
@@ -31,6 +31,14 @@ const Json& required(const Json& object, const char* key, Json::value_t type) {
 
 const std::string& string_of(const Json& object, const char* key) {
   return required(object, key, Json::value_t::string).get_ref<const std::string&>();
+}
+
+const std::string& replacement_of(const Json& component, const char* key) {
+  const std::string& text = string_of(component, key);
+  if (text.size() > kLongestReplacement) {
+    fail(ErrorKind::unsupported, "the {} {} is past the limit of {} bytes", key, in_quotes(text), kLongestReplacement);
+  }
+  return text;
 }
 
 const Json& array_of(const Json& object, const char* key) { return required(object, key, Json::value_t::array); }
@@ -65,6 +73,9 @@ std::vector<const Json*> components(const Json& file, const char* stage, const c
     const Json& list = array_of(component, list_key);
     for (size_t i = list.size(); i > 0; --i) pending.push_back(&list[i - 1]);
   }
+  if (flat.size() > kMostComponents) {
+    fail(ErrorKind::unsupported, "the {} is past the limit of {} components", stage, kMostComponents);
+  }
   return flat;
 }
 
@@ -81,12 +92,12 @@ Normalizer read_normalizer(const Json& component) {
     return [form](std::string_view text) { return to_normal_form(text, form); };
   }
   if (type == "Prepend") {
-    return [prefix = string_of(component, "prepend")](std::string_view text) {
+    return [prefix = replacement_of(component, "prepend")](std::string_view text) {
       return text.empty() ? std::string() : prefix + std::string(text);
     };
   }
   if (type != "Replace") refuse("normalizer", type);
-  return [pattern = read_pattern(component), content = string_of(component, "content")](std::string_view text) {
+  return [pattern = read_pattern(component), content = replacement_of(component, "content")](std::string_view text) {
     return pattern.replace_all(text, content);
   };
 }
@@ -122,7 +133,7 @@ PreTokenizer read_pre_tokenizer(const Json& component) {
     return byte_level_pre_tokenizer(flag_of(component, "add_prefix_space"), flag_of(component, "use_regex", true));
   }
   if (type != "Metaspace") refuse("pre-tokenizer", type);
-  return metaspace_pre_tokenizer(string_of(component, "replacement"), read_prepend_scheme(component),
+  return metaspace_pre_tokenizer(replacement_of(component, "replacement"), read_prepend_scheme(component),
                                  flag_of(component, "split", true));
 }
 
@@ -184,6 +195,9 @@ void read_post_processor(const Json& component, TokenizerFile& file) {
     const std::string& name = string_of(field(piece, "SpecialToken"), "id");
     const Json& token = required(field(component, "special_tokens"), name.c_str(), Json::value_t::object);
     for (const Json& id : array_of(token, "ids")) (texts == 0 ? before : file.ids_after).push_back(to_id(id, name));
+    if (before.size() + file.ids_before.size() + file.ids_after.size() > kMostSurroundingIds) {
+      fail(ErrorKind::unsupported, "the post_processor is past the limit of {} added ids", kMostSurroundingIds);
+    }
   }
   if (texts != 1)
     fail(ErrorKind::unsupported, "a TemplateProcessing that holds the text {} times is not supported", texts);
@@ -261,15 +275,11 @@ TokenizerFile read_stages(const Json& json) {
 
 }  // namespace
 
-TokenizerFile read_tokenizer_file(const std::filesystem::path& path) {
-  const std::string contents = read_text_file(path);
+TokenizerFile parse_tokenizer_file(std::string_view json) {
   try {
-    return read_stages(Json::parse(contents));
+    return read_stages(Json::parse(json));
   } catch (const Json::exception& error) {
-    fail(ErrorKind::invalid_input, "{} is not valid JSON: {}", printable(path.string()),
-         in_quotes(up_to_invalid_utf8(error.what())));
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", printable(path.string()), error.what());
+    fail(ErrorKind::invalid_input, "not valid JSON: {}", in_quotes(up_to_invalid_utf8(error.what())));
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -34,6 +33,7 @@ struct TokenizerFile {
   Decoding decoding;
 };
 
-TokenizerFile read_tokenizer_file(const std::filesystem::path& path);
+// `json` has passed check_json_limits. Errors don't name the file.
+TokenizerFile parse_tokenizer_file(std::string_view json);
 
 }  // namespace tilewright::text

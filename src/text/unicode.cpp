@@ -115,6 +115,10 @@ std::vector<std::string_view> characters(std::string_view text) {
   return all;
 }
 
+int64_t count_characters(std::string_view text) {
+  return std::ssize(text) - std::ranges::count_if(text, continues_character);
+}
+
 char32_t code_point_of(std::string_view character) {
   utf8proc_int32_t point = 0;
   utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()), character.size(), &point);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,7 @@ std::string to_utf8(char32_t code_point);
 std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
 std::vector<std::string_view> characters(std::string_view text);
+int64_t count_characters(std::string_view text);
 char32_t code_point_of(std::string_view character);
 
 // Unicode's White_Space property.

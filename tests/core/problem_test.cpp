@@ -61,6 +61,12 @@ TEST(Problem, NamesTheCauseOfABadLine) {
   }
 }
 
+TEST(Problem, RefusesALinePast16MiBWithoutRepeatingIt) {
+  const std::string message = error_of([] { parse("demo:width=1,lens=1" + std::string(size_t{16} << 20, ' ')); });
+  EXPECT_THAT(message, HasSubstr("longer than the limit of 16 MiB"));
+  EXPECT_LT(message.size(), 1000);
+}
+
 TEST(Problem, EscapesControlCharactersInErrors) {
   EXPECT_THAT(error_of([] { parse("demo:wi\x1b[2Jdth=1"); }), ::testing::Not(HasSubstr("\x1b")));
 }

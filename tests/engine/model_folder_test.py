@@ -1,6 +1,7 @@
 """What the engine makes of a model's files, sound and unsound."""
 
 import json
+import os
 import struct
 
 import pytest
@@ -70,9 +71,11 @@ def test_a_cut_off_file_is_named(refusal, model, kept):
         (bytes(64), "is not a safetensors file"),
         (struct.pack("<Q", 4) + b'{"a"', "damaged header: not valid JSON"),
         (struct.pack("<Q", 105) + b'{"a":' + b"[" * 100, "nested more than 64 deep"),
+        (struct.pack("<Q", 10**8 + 1) + b"{}", "gives its header 100000001 bytes, and the limit is 100000000"),
+        (struct.pack("<Q", 4) + b"{}\0?", "byte 2 is zero"),
         (safetensors(random_tensors()) + b"more", "but its header accounts for"),
     ],
-    ids=["lfs", "html", "zeros", "json", "deep", "trailing"],
+    ids=["lfs", "html", "zeros", "json", "deep", "long", "zero", "trailing"],
 )
 def test_a_damaged_file_is_named(refusal, model, contents, cause):
     (model / "model.safetensors").write_bytes(contents)
@@ -87,6 +90,8 @@ def test_a_damaged_file_is_named(refusal, model, contents, cause):
         ({"shape": [48, 33]}, "is BF16 [48, 33] but has 3072 bytes"),
         ({"shape": [2**40, 2**40]}, "but has 3072 bytes"),
         ({"shape": [-48, -32]}, "shape[0] is -48"),
+        ({"shape": [1] * 15 + [48, 32]}, "at most 16 sizes"),
+        ({"shape": None}, "shape is missing"),
         ({"data_offsets": [0, 3072]}, "overlaps"),
         ({"data_offsets": [3072, 0]}, "data_offsets[1] is 0"),
         ({"data_offsets": [0]}, "expected a start and an end"),
@@ -98,6 +103,42 @@ def test_a_damaged_header_entry_is_named(refusal, model, change, cause):
     header[UP] |= change
     (model / "model.safetensors").write_bytes(safetensors(random_tensors(), header))
     assert cause in refusal(model)
+
+
+def test_a_long_name_is_not_copied_for_each_item_under_it(refusal, model):
+    header = {"n" * 10**6: {"dtype": "F32", "shape": [1] * 10**5, "data_offsets": [0, 4]}}
+    (model / "model.safetensors").write_bytes(safetensors({}, header))
+    assert "nnn...'.shape is a list; expected a list of at most 16 sizes" in refusal(model)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors.index.json"])
+def test_a_json_file_past_a_limit_is_named(refusal, tmp_path, name):
+    model = write_model(tmp_path / "sharded", shards=2)
+    (model / name).write_text('{"a":' * 65 + "1" + "}" * 65)
+    assert f"{name}: JSON nested more than 64 deep" in refusal(model)
+    (model / name).write_text('{"a": [' + "0," * 4_000_000 + "0]}")
+    assert f"{name}: JSON with more than 4000000 values" in refusal(model)
+    os.truncate(model / name, 64 * 2**20 + 1)
+    assert f"{name} is larger than the limit of 64 MiB" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("index", "cause"),
+    [
+        ({}, "weight_map is missing"),
+        ({"weight_map": {}}, "it lists no tensor"),
+        ({"weight_map": {UP: 1}}, f"weight_map.{UP} is 1; expected a string"),
+    ],
+)
+def test_a_damaged_index_is_named(refusal, tmp_path, index, cause):
+    model = write_model(tmp_path / "sharded", shards=2)
+    (model / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert cause in refusal(model)
+
+
+def test_biases_that_the_config_calls_for_must_be_there(refusal, model):
+    edit_config(model, mlp_bias=True)
+    assert "has no tensor model.layers.0.mlp.gate_proj.bias" in refusal(model)
 
 
 def test_a_missing_tensor_is_named(refusal, model):
@@ -163,9 +204,7 @@ def test_a_model_that_is_no_folder_is_refused(refusal, model):
         ({"architectures": ["MambaForCausalLM"]}, "'MambaForCausalLM'; the supported architectures are Llama"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "'LlamaForSequenceClassification'"),
         ({"architectures": None, "model_type": "gpt2"}, "model_type is 'gpt2'"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quant_method is 'awq'"),
-        ({"attention_bias": True}, "attention_bias is true"),
-        ({"mlp_bias": True}, "mlp_bias is true"),
+        ({"rope_interleaved": True}, "rope_interleaved is true"),
         ({"hidden_act": "relu2"}, "hidden_act is 'relu2'"),
         ({"torch_dtype": "int8"}, "torch_dtype is 'int8'"),
         ({"rope_scaling": {"type": "longrope"}}, "rope_scaling.type is 'longrope'"),

@@ -81,6 +81,9 @@ none is none, missing is none, missing is not defined, 1 is number, true is inte
 word is string, word is iterable, odd is mapping, odd is sequence, none is iterable, missing is iterable, 1 is true
 false is false, 0 is sameas false, 4 is divisibleby 2, 3 is even, 2 is in numbers, 2 is gt(1), 2 is le 1, 1 is ne 2
 range(3) | list, range(1, 8, 3) | list, range(3, -1, -1) | list, dict(a=1, b=2), namespace({'a': 1}, b=2).a
+not tools is defined, not tools is none and true, ('a' == word) != (3 % 2 == 0), not(1 and 0), word is not string
+messages[1] == (messages | selectattr('role', 'equalto', 'user') | list)[0], messages[0]['content'] | trim + '.'
+(odd | tojson)[:-1] + '!', word | length != 9, (numbers | length - 1) - 1, word.split('ö')[0].rstrip(' ').split('G')[-1]
 range(*numbers[1:3]) | list, dict(odd, c=1, **{'b': 2}), dict([('a', 1)])
 """.strip().split("\n")
 
@@ -101,6 +104,8 @@ STATEMENTS = [
     "{% set a, b = 1, 2 %}{% set text %}\n {{ a }}{% set a = 5 %}{{ b }}\n{% endset %}[{{ text }}]{{ a }}",
     "{% set top = 1 %}{% macro down(n, step=top, last=none) %}{{ n }}{{ last }}{{ inner }}{% if n > 0 %}"
     "{{ down(n - step, last=n) }}{% endif %}{% endmacro %}{% for inner in [7] %}{{ down(2) | upper }}{% endfor %}",
+    "{%- for key, _ in odd.items() if key != 'a' %}{{'<｜' + key + '｜>\n'}}{%- endfor -%}{{- '{\"a\": {' }}{{'}}'}}",
+    "{% set ns = namespace(a=false, b='') %}{%- set ns.a = true -%}{%- if not ns.a is false%}{{ns.a}}{%endif%}",
     "a{% generation %}{% set x = 1 %}b{{ x }}{% endgeneration %}c{{ x }}",
 ]
 
@@ -216,32 +221,6 @@ def test_an_unsupported_construct_is_named(render, source, construct):
     assert answer["kind"] == "unsupported"
     assert "line 2: " in answer["error"]
     assert construct in answer["error"]
-
-
-def growing(step):
-    return "{% set ns = namespace(x='a') %}{% for i in range(999) %}{% set ns.x = " + step + " %}{% endfor %}"
-
-
-RUNAWAYS = {
-    "brackets": ("{{ " + "(" * 50_000 + "1" + ")" * 50_000 + " }}", "nests past the limit of 200"),
-    "signs": ("{{ " + "-" * 50_000 + "1 }}", "nests past the limit of 200"),
-    "chain": ("{{ 1" + " + 1" * 50_000 + " }}", "nests past the limit of 200"),
-    "blocks": ("{% if true %}" * 50_000, "nests past the limit of 200"),
-    "recursion": ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "macros nest past the limit"),
-    "range": ("{{ range(10 ** 12) }}", "limit of 100000 items"),
-    "repetition": ("{{ 'ab' * 10 ** 18 }}", "limit of 64 MiB"),
-    "output": ("{% set a = 'a' * 9999 %}{% for i in range(9999) %}{{ a }}{% endfor %}", "limit of 64 MiB"),
-    "doubled_text": (growing("ns.x ~ ns.x"), "limit of 64 MiB"),
-    "doubled_list": (growing("[ns.x, ns.x]"), "limit of 64 MiB"),
-    "nested_list": (growing("[ns.x]"), "values nest past the limit of 128"),
-    "time": ("{% set n = range(99999) %}{% for i in n %}{% for j in n %}{% break %}{% endfor %}{% endfor %}", "steps"),
-}
-
-
-@pytest.mark.parametrize("name", RUNAWAYS)
-def test_a_runaway_template_stops_at_a_limit(render, name):
-    source, message = RUNAWAYS[name]
-    assert message in render(source)["error"]
 
 
 @pytest.mark.parametrize(

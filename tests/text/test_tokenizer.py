@@ -268,5 +268,5 @@ def test_a_cut_off_or_missing_file_is_named(ask, file_of, tmp_path):
     whole = file_of("qwen").read_bytes()
     (tmp_path / "cut.json").write_bytes(whole[: whole.index("Ġ".encode()) + 1])
     cut, missing = ask(*({"tokenizer": tmp_path / name, "encode": "a"} for name in ["cut.json", "missing.json"]))
-    assert "cut.json is not valid JSON" in cut["error"]
+    assert "cut.json: not valid JSON" in cut["error"]
     assert "missing.json" in missing["error"]

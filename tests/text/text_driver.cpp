@@ -50,7 +50,8 @@ Json find(const Json& request) {
 Json render(const Json& request) {
   const auto chat = ChatTemplate::load(request.at("model").get<std::string>());
   if (!chat) return {{"text", nullptr}};
-  const ChatOptions options{request.value("prompt", true), request.value("variables", "{}")};
+  ChatOptions options{request.value("prompt", true), request.value("variables", "{}")};
+  options.most_steps = request.value("steps", options.most_steps);
   const Json& messages = request.at("messages");
   if (messages.is_string()) return {{"text", chat->render_json(bytes_of(messages), options)}};
   std::vector<ChatMessage> plain;

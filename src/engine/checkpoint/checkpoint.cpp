@@ -1,6 +1,8 @@
 #include "engine/checkpoint/checkpoint.h"
 
+#include <array>
 #include <set>
+#include <utility>
 
 #include "core/strings.h"
 #include "engine/json_value.h"
@@ -16,6 +18,7 @@ std::set<std::string> shards_in_index(const std::filesystem::path& index) {
     if (!is_plain_name(shard.text())) shard.refuse("expected the name of a file in the model's folder");
     shards.insert(shard.text());
   }
+  if (shards.empty()) weight_map.refuse("it lists no tensor");
   return shards;
 }
 
@@ -28,6 +31,25 @@ std::set<std::string> shard_names(ModelFiles& files) {
   fail(ErrorKind::invalid_input,
        "{} has neither {} nor {}; weights in other formats, such as .bin and GGUF, are not read", files.name(), single,
        index);
+}
+
+// Some tools leave config.json as it was, but each format stores a tensor of its own beside a module's weight.
+void refuse_if_quantised(const std::map<std::string, StoredTensor>& tensors, const std::string& weight) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kSigns{{
+      {".qweight", "GPTQ or AWQ"},
+      {".weight_packed", "compressed-tensors"},
+      {".weight.absmax", "bitsandbytes"},
+      {".SCB", "bitsandbytes"},
+      {".scales", "MLX"},
+      {".weight_scale", "per-tensor or per-channel scales"},
+  }};
+  const std::string_view module = std::string_view(weight).substr(0, weight.rfind('.'));
+  for (const auto& [suffix, format] : kSigns) {
+    const auto sign = tensors.find(fmt::format("{}{}", module, suffix));
+    if (sign == tensors.end()) continue;
+    fail(ErrorKind::unsupported, "{} has {}, so it is quantised with {}; the only supported quantisation is block fp8",
+         sign->second.file, sign->first, format);
+  }
 }
 
 }  // namespace
@@ -49,6 +71,8 @@ void Checkpoint::add_shard(const std::filesystem::path& path) {
 
 const StoredTensor& Checkpoint::require(const std::string& name, const std::vector<int64_t>& shape, bool fp8) const {
   const auto found = tensors_.find(name);
+  const bool is_plain = found != tensors_.end() && found->second.dtype && !is_fp8(*found->second.dtype);
+  if (!is_plain) refuse_if_quantised(tensors_, name);
   if (found == tensors_.end()) {
     fail(ErrorKind::invalid_input, "{} has no tensor {}, which its config.json calls for", model_, name);
   }

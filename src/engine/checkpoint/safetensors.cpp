@@ -16,6 +16,7 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 
 constexpr size_t kLengthBytes = 8;
 constexpr uint64_t kLongestHeader = 100'000'000;  // the format's own limit
+constexpr size_t kMostDimensions = 16;
 constexpr int64_t kLargestOffset = int64_t{1} << 56;
 
 struct Entry {
@@ -35,8 +36,12 @@ std::string_view header_of(std::string_view contents, const std::string& file) {
   if (contents.size() <= kLengthBytes) fail_cut_off(file, contents.size(), kLengthBytes + 2);
   uint64_t length = 0;
   std::memcpy(&length, contents.data(), kLengthBytes);
-  if (length > kLongestHeader || contents[kLengthBytes] != '{') {
+  if (contents[kLengthBytes] != '{') {
     fail(ErrorKind::invalid_input, "{} is damaged, or is not a safetensors file: it has no header", file);
+  }
+  if (length > kLongestHeader) {
+    fail(ErrorKind::invalid_input, "{} is damaged: it gives its header {} bytes, and the limit is {}", file, length,
+         kLongestHeader);
   }
   if (kLengthBytes + length > contents.size()) fail_cut_off(file, contents.size(), kLengthBytes + length);
   return contents.substr(kLengthBytes, length);
@@ -58,10 +63,20 @@ bool fills_its_bytes(const Entry& entry) {
   return bytes == entry.end - entry.begin;
 }
 
+std::vector<int64_t> read_shape(const JsonValue& json) {
+  const std::vector<JsonValue> extents = json.items();
+  if (!json || extents.size() > kMostDimensions) {
+    json.refuse(fmt::format("expected a list of at most {} sizes", kMostDimensions));
+  }
+  std::vector<int64_t> shape(extents.size());
+  std::ranges::transform(extents, shape.begin(), [](const JsonValue& size) { return size.integer(0, kLargestOffset); });
+  return shape;
+}
+
 Entry read_entry(const JsonValue& json, const std::string& name, const std::string& file) {
   StoredTensor tensor{.name = name, .file = file, .type_name = json["dtype"].text()};
   tensor.dtype = loadable_type(tensor.type_name);
-  for (const JsonValue& extent : json["shape"].items()) tensor.shape.push_back(extent.integer(0, kLargestOffset));
+  tensor.shape = read_shape(json["shape"]);
   const auto offsets = json["data_offsets"].items();
   if (offsets.size() != 2) json["data_offsets"].refuse("expected a start and an end");
   const int64_t begin = offsets[0].integer(0, kLargestOffset);

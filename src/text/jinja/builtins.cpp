@@ -105,6 +105,7 @@ Values Arguments::match(const std::vector<std::string>& parameters) const {
   if (positional.size() > parameters.size()) {
     fail(ErrorKind::unsupported, "{} takes at most {} arguments", in_quotes(callee), parameters.size());
   }
+  spend(parameters.size() * (1 + named.size()));
   Values values = positional;
   for (size_t i = values.size(); i < parameters.size(); ++i) values.emplace_back(Undefined{parameters[i]});
   for (const auto& [name, value] : named) {

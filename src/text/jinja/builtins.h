@@ -13,6 +13,7 @@ struct Arguments {
   // A value for each parameter, Undefined where none is given. Throws for an argument that fits no parameter.
   Values match(const std::vector<std::string>& parameters) const;
   bool gives(size_t position, std::string_view parameter) const;
+  size_t size() const { return positional.size() + named.size(); }
 
   std::string_view callee;
   Values positional;

@@ -6,6 +6,7 @@
 #include "core/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/json.h"
+#include "text/jinja/limits.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/strings.h"
 #include "text/unicode.h"
@@ -27,7 +28,7 @@ Value title(const Value& input, const Arguments&) {
   const std::string string = input.text();
   std::string result;
   bool starts_word = true;
-  for (const std::string_view character : text::characters(string)) {
+  for (const std::string_view character : characters_of(string)) {
     result += starts_word ? text::upper_case(character) : text::lower_case(character);
     starts_word = is_space(character) || character.find_first_of("-({[<") == 0;
   }
@@ -74,12 +75,12 @@ Value with_default(const Value& input, const Arguments& arguments) {
 
 std::optional<double> number_in(const Value& input) {
   if (input.is<Undefined>()) fail(ErrorKind::invalid_input, "expected a number but got {}", input.describe());
-  return input.is<std::string>() ? parse_real(trim(input.string())) : input.as_number();
+  return input.is<std::string>() ? parse_real(trim(input.text())) : input.as_number();
 }
 
 Value to_integer(const Value& input, const Arguments& arguments) {
   const Value otherwise = arguments.match({"default"})[0];
-  const auto exact = input.is<std::string>() ? parse_integer(trim(input.string())) : input.as_integer();
+  const auto exact = input.is<std::string>() ? parse_integer(trim(input.text())) : input.as_integer();
   if (exact) return *exact;
   const auto real = number_in(input);
   if (real && std::abs(*real) < 0x1p63) return static_cast<int64_t>(*real);
@@ -95,6 +96,7 @@ Value to_real(const Value& input, const Arguments& arguments) {
 // Follows a path such as "function.name" or "0".
 Value follow(Value item, const Value& path) {
   if (!path.is<std::string>()) return is_given(path) ? get_item(item, path) : item;
+  spend(path.string().size());
   for (const std::string_view step : split(path.string(), '.')) {
     const auto index = parse_integer(step);
     item = get_item(item, index ? Value(*index) : Value(step));
@@ -104,6 +106,7 @@ Value follow(Value item, const Value& path) {
 
 // The arguments after the one at `position`, which names their callee.
 Arguments passed_on(const Arguments& arguments, size_t position) {
+  spend(2 * arguments.size());
   return {arguments.positional[position].string(),
           Values(arguments.positional.begin() + position + 1, arguments.positional.end()), arguments.named};
 }
@@ -156,7 +159,7 @@ Value join_items(const Value& input, const Arguments& arguments) {
 struct SortKey {
   Value operator()(const Value& item) const {
     const Value key = follow(item, attribute);
-    return key.is<std::string>() && !case_sensitive.truth() ? text::lower_case(key.string()) : key;
+    return key.is<std::string>() && !case_sensitive.truth() ? string_method("lower", key) : key;
   }
 
   Value case_sensitive;

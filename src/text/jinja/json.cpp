@@ -63,6 +63,7 @@ class JsonWriter {
   explicit JsonWriter(const JsonStyle& style) : style_(style) {}
 
   void write(const Value& value) {
+    spend(1);
     if (const auto* string = value.get<std::string>()) return write_string(*string);
     if (const auto* list = value.get<List>()) {
       return write_members("[", list->items, "]", [this](const Value& item) { write(item); });
@@ -85,6 +86,7 @@ class JsonWriter {
   }
 
   void write_string(const std::string& string) {
+    spend(1 + string.size() / 4);
     append(json_, nlohmann::json(string).dump(-1, ' ', style_.ensure_ascii));
   }
 
@@ -114,6 +116,7 @@ class JsonWriter {
   void break_line() {
     if (!style_.indent) return;
     append(json_, "\n");
+    spend(depth_);
     for (int i = 0; i < depth_; ++i) append(json_, *style_.indent);
   }
 
@@ -126,6 +129,9 @@ class JsonWriter {
 
 Value parse_json(std::string_view json, std::string_view what) {
   try {
+    check_size(json.size());
+    // The parser would take it for the end.
+    if (json.find('\0') != std::string_view::npos) fail(ErrorKind::invalid_input, "not valid JSON: it has a zero byte");
     ValueBuilder builder;
     nlohmann::json::sax_parse(json, &builder);
     return builder.result();

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/strings.h"
+#include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 #include "text/pattern.h"
 #include "text/unicode.h"
@@ -101,6 +102,10 @@ class Lexer {
     if (!starts_name(peek())) return read_symbol();
     size_t end = 0;
     while (starts_name(peek(end)) || is_digit(peek(end))) ++end;
+    if (end > kMaxNameBytes) {
+      fail_at_line(ErrorKind::unsupported, line_,
+                   fmt::format("a name is past the limit of {} characters", kMaxNameBytes));
+    }
     emit(Kind::name, take(end));
   }
 
@@ -187,6 +192,9 @@ class Lexer {
 }  // namespace
 
 std::vector<Token> tokenize(std::string_view source) {
+  if (source.size() > kMaxSourceBytes) {
+    fail(ErrorKind::unsupported, "it is larger than the limit of {} MiB", kMaxSourceBytes >> 20);
+  }
   if (const auto offset = text::find_invalid_utf8(source)) {
     fail(ErrorKind::invalid_input, "byte {} is not UTF-8", *offset);
   }

@@ -64,14 +64,19 @@ template <class Sequence>
 Sequence repeated(const Sequence& sequence, int64_t times) {
   Sequence result;
   if (sequence.empty() || times <= 0) return result;
-  check_size(sequence.size() * sizeof(sequence[0]) * std::min<size_t>(times, kMaxBytes + 1));
+  const size_t bytes = sequence.size() * sizeof(sequence[0]) * std::min<size_t>(times, kMaxBytes + 1);
+  check_size(bytes);
+  spend_on_making(bytes);
   result.resize(sequence.size() * times);
   for (auto place = result.begin(); place != result.end();) place = std::ranges::copy(sequence, place).out;
   return result;
 }
 
 bool contains(const Value& container, const Value& item) {
-  if (const auto* text = container.get<std::string>()) return text->find(item.string()) != std::string::npos;
+  if (const auto* text = container.get<std::string>()) {
+    spend_on_search(*text, item.string());
+    return text->find(item.string()) != std::string::npos;
+  }
   if (const auto* dict = container.get<Dict>()) return dict->find(item) != nullptr;
   if (const auto* list = container.get<List>()) return std::ranges::find(list->items, item) != list->items.end();
   if (!container.is<Undefined>()) fail_operands("in", item, container);
@@ -87,6 +92,9 @@ bool is_dict_method(std::string_view name) {
   return name == "items" || name == "keys" || name == "values" || name == "get";
 }
 
+// The name is only for messages, and a list may come to hold many copies of it.
+Value absent(const std::string& name) { return Undefined{name.substr(0, kMaxNameBytes)}; }
+
 Value loop_attribute(const Loop& loop, const std::string& name) {
   const int64_t length = std::ssize(*loop.items);
   if (name == "index") return loop.index + 1;
@@ -100,7 +108,7 @@ Value loop_attribute(const Loop& loop, const std::string& name) {
   if (name == "depth0") return int64_t{0};
   if (name == "previtem" && loop.index > 0) return (*loop.items)[loop.index - 1];
   if (name == "nextitem" && loop.index + 1 < length) return (*loop.items)[loop.index + 1];
-  return Undefined{"loop." + name};
+  return absent("loop." + name);
 }
 
 template <class Item>
@@ -156,6 +164,7 @@ Value apply_binary(std::string_view name, const Value& left, const Value& right)
 }
 
 bool is_less(const Value& left, const Value& right) {
+  spend(1);
   if (left.as_integer() && right.as_integer()) return left.integer() < right.integer();
   if (left.as_number() && right.as_number()) return left.as_number() < right.as_number();
   if (left.is<std::string>() && right.is<std::string>()) return left.string() < right.string();
@@ -182,7 +191,7 @@ Value get_attribute(const Value& object, const std::string& name) {
   }
   if (const Variables* variables = object.as_namespace(); variables && variables->contains(name))
     return variables->at(name);
-  return Undefined{name};
+  return absent(name);
 }
 
 Value get_item(const Value& object, const Value& key) {
@@ -193,7 +202,7 @@ Value get_item(const Value& object, const Value& key) {
   require_defined(object, "an item");
   if (const auto index = key.as_integer()) {
     if (const auto* list = object.get<List>()) return item_at(list->items, *index);
-    if (const auto* string = object.get<std::string>()) return item_at(text::characters(*string), *index);
+    if (const auto* string = object.get<std::string>()) return item_at(characters_of(*string), *index);
   }
   return Undefined{"an item"};
 }
@@ -201,13 +210,14 @@ Value get_item(const Value& object, const Value& key) {
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
   if (const auto* list = object.get<List>()) return {sliced(list->items, start, stop, step), list->kind};
   if (!object.is<std::string>()) fail(ErrorKind::invalid_input, "cannot take a slice of {}", object.describe());
-  return join(sliced(text::characters(object.string()), start, stop, step), "");
+  return join(sliced(characters_of(object.string()), start, stop, step), "");
 }
 
 void set_attribute(const Value& object, const std::string& name, const Value& value) {
   Variables* variables = object.as_namespace();
   if (!variables) fail(ErrorKind::invalid_input, "cannot set {} on {}", in_quotes(name), object.describe());
   Extent().add(value);
+  spend_on_making(name.size());
   (*variables)[name] = value;
 }
 

@@ -16,6 +16,7 @@ struct Scope {
 
   Value find(const std::string& name) const {
     for (const Scope* scope = this; scope; scope = scope->parent) {
+      spend(1);
       if (const auto found = scope->variables.find(name); found != scope->variables.end()) return found->second;
     }
     return find_global(name) ? Value(Function{name}) : Value(Undefined{name});
@@ -30,12 +31,11 @@ struct Scope {
   }
 };
 
-// Copying or scanning this value takes about as long as that many steps.
-int64_t cost_of(const Value& value) {
-  constexpr size_t kBytesPerStep = 256;
-  if (const auto* text = value.get<std::string>()) return text->size() / kBytesPerStep;
-  if (const auto* list = value.get<List>()) return list->items.size() * sizeof(Value) / kBytesPerStep;
-  return 0;
+std::string name_of(const Value& key) {
+  if (key.string().size() > kMaxNameBytes)
+    fail(ErrorKind::unsupported, "a name is past the limit of {} characters", kMaxNameBytes);
+  spend(1);
+  return key.string();
 }
 
 // After an error it is of no use but for line().
@@ -53,11 +53,6 @@ class Renderer {
  private:
   enum class Flow { normal, break_loop, continue_loop };
 
-  void spend(int64_t steps) {
-    steps_ += steps;
-    if (steps_ > kMaxSteps) fail(ErrorKind::unsupported, "rendering is past the limit of {} steps", kMaxSteps);
-  }
-
   void descend() {
     spend(1);
     if (++depth_ > kMaxRenderDepth) fail(ErrorKind::unsupported, "macros nest past the limit of {}", kMaxRenderDepth);
@@ -74,6 +69,7 @@ class Renderer {
   Flow run(const Statement& statement, Scope& scope) {
     using enum Statement::Kind;
     line_ = statement.line;
+    spend(1);
     switch (statement.kind) {
       case output: append(output_, evaluate(statement.expression, scope).text()); break;
       case choice: return run(chosen_block(statement, scope), scope);
@@ -97,7 +93,6 @@ class Renderer {
 
   Flow run_loop(const Statement& loop, const Scope& scope) {
     const auto items = std::make_shared<Values>(evaluate(loop.expression, scope).items());
-    spend(std::ssize(*items));
     if (loop.condition) {
       std::erase_if(*items, [&](const Value& item) {
         Scope inner{&scope};
@@ -161,9 +156,7 @@ class Renderer {
     values.reserve(operands.size());
     for (const Expression& operand : operands) values.push_back(evaluate(operand, scope));
     line_ = expression.line;
-    Value result = combine(expression, std::move(values));
-    if (expression.kind != attribute && expression.kind != subscript) spend(cost_of(result));
-    return result;
+    return combine(expression, std::move(values));
   }
 
   bool evaluate_comparison(std::span<const Expression> chain, const Scope& scope) {
@@ -171,7 +164,6 @@ class Renderer {
     for (const Expression& link : chain.subspan(1)) {
       Value right = evaluate(link.operands[0], scope);
       line_ = link.line;
-      if (link.name.ends_with("in")) spend(cost_of(right));
       if (!compare(link.name, left, right)) return false;
       left = std::move(right);
     }
@@ -215,9 +207,12 @@ class Renderer {
       } else if (keyword == "*") {
         for (Value& item : values[i].items()) arguments.positional.push_back(std::move(item));
       } else if (keyword == "**") {
-        for (const auto& [name, value] : values[i].dict().entries) arguments.named.emplace_back(name.string(), value);
+        for (const auto& [name, value] : values[i].dict().entries) arguments.named.emplace_back(name_of(name), value);
       } else {
         arguments.named.emplace_back(keyword, values[i]);
+      }
+      if (arguments.size() > kMaxArguments) {
+        fail(ErrorKind::unsupported, "a call is past the limit of {} arguments", kMaxArguments);
       }
     }
     return arguments;
@@ -227,12 +222,12 @@ class Renderer {
   std::string output_;
   int line_ = 1;
   int depth_ = 0;
-  int64_t steps_ = 0;
 };
 
 }  // namespace
 
-std::string render(const Block& program, Variables variables) {
+std::string render(const Block& program, Variables variables, int64_t most_steps) {
+  const StepBudget budget(most_steps);
   Renderer renderer(std::move(variables));
   try {
     return renderer.render(program);

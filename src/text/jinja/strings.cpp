@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/error.h"
+#include "text/jinja/limits.h"
 #include "text/unicode.h"
 
 namespace tilewright::jinja {
@@ -15,7 +16,10 @@ using Parts = std::vector<std::string_view>;
 Value strip(std::string_view string, const Arguments& arguments) {
   const Value chars = arguments.match({"chars"})[0];
   const auto strips = [&](std::string_view character) {
-    return is_given(chars) ? chars.string().find(character) != kNowhere : is_space(character);
+    spend(1);
+    if (!is_given(chars)) return is_space(character);
+    spend_on_search(chars.string(), character);
+    return chars.string().find(character) != kNowhere;
   };
   if (arguments.callee != "rstrip") string = text::strip_left(string, strips);
   if (arguments.callee != "lstrip") string = text::strip_right(string, strips);
@@ -29,8 +33,10 @@ size_t limit_of(const Value& count) {
 
 Parts split_at(std::string_view string, std::string_view separator, size_t limit, bool from_right = false) {
   if (separator.empty()) fail(ErrorKind::unsupported, "searching for an empty string is not supported");
+  spend_on_search(string, separator);
   Parts parts;
   while (parts.size() < limit) {
+    spend(1);
     const size_t at = from_right ? string.rfind(separator) : string.find(separator);
     if (at == kNowhere) break;
     const std::string_view before = string.substr(0, at);
@@ -44,6 +50,7 @@ Parts split_at(std::string_view string, std::string_view separator, size_t limit
 }
 
 Parts split_words(std::string_view string, size_t limit) {
+  spend(string.size());
   Parts words;
   while (!(string = text::strip_left(string, is_space)).empty()) {
     const auto in_word = [&](std::string_view character) { return words.size() == limit || !is_space(character); };
@@ -109,8 +116,9 @@ bool has_affix(std::string_view string, const Arguments& arguments) {
 
 int64_t find(std::string_view string, const Arguments& arguments) {
   const std::string part = arguments.match({"sub"})[0].string();
+  spend_on_search(string, part);
   const size_t at = arguments.callee == "find" ? string.find(part) : string.rfind(part);
-  return at == kNowhere ? -1 : std::ssize(text::characters(string.substr(0, at)));
+  return at == kNowhere ? -1 : text::count_characters(string.substr(0, at));
 }
 
 std::string capitalize(std::string_view string) {
@@ -146,6 +154,8 @@ std::optional<Value> call_string_method(std::string_view string, const Arguments
   if (name == "join") return join_items(string, arguments.match({"iterable"})[0].items());
   if (name == "count") return std::ssize(split_at(string, arguments.match({"sub"})[0].string(), kNowhere)) - 1;
 
+  // The rest go through the text a character at a time.
+  spend(string.size());
   std::optional<Value> result;
   if (name == "splitlines") result = split_lines(string);
   if (name == "upper") result = text::upper_case(string);

@@ -12,7 +12,7 @@ namespace tilewright::jinja {
 namespace {
 
 std::string position_key(const Value& key) {
-  if (const auto* text = key.get<std::string>()) return "s" + *text;
+  if (key.is<std::string>()) return "s" + key.text();
   const auto integer = key.as_integer();
   return integer ? fmt::format("i{}", *integer) : "r" + key.describe() + (key.is<Undefined>() ? "" : key.repr());
 }
@@ -37,23 +37,28 @@ std::string escape_in_repr(std::string_view character, char quote) {
 std::string repr_of_string(const std::string& string) {
   const char quote = string.find('\'') != std::string::npos && string.find('"') == std::string::npos ? '"' : '\'';
   std::string repr(1, quote);
-  for (const std::string_view character : text::characters(string)) append(repr, escape_in_repr(character, quote));
+  for (const std::string_view character : characters_of(string)) append(repr, escape_in_repr(character, quote));
   return repr + quote;
+}
+
+std::string enclosed(std::string open, const std::vector<std::string>& parts, std::string_view close) {
+  append(open, join(parts, ", "));
+  return open.append(close);
 }
 
 std::string repr_of_list(const List& list) {
   std::vector<std::string> parts;
   parts.reserve(list.items.size());
   for (const Value& item : list.items) parts.push_back(item.repr());
-  if (list.kind != ListKind::tuple) return "[" + join(parts, ", ") + "]";
-  return "(" + join(parts, ", ") + (parts.size() == 1 ? ",)" : ")");
+  if (list.kind != ListKind::tuple) return enclosed("[", parts, "]");
+  return enclosed("(", parts, parts.size() == 1 ? ",)" : ")");
 }
 
 std::string repr_of_dict(const Dict& dict) {
   std::vector<std::string> parts;
   parts.reserve(dict.entries.size());
   for (const auto& [key, value] : dict.entries) parts.push_back(key.repr() + ": " + value.repr());
-  return "{" + join(parts, ", ") + "}";
+  return enclosed("{", parts, "}");
 }
 
 [[noreturn]] void fail_type(std::string_view expected, const Value& found) {
@@ -68,13 +73,20 @@ void check_size(size_t bytes) {
 
 void append(std::string& text, std::string_view more) {
   check_size(text.size() + more.size());
+  spend_on_making(more.size());
   text += more;
+}
+
+std::vector<std::string_view> characters_of(std::string_view string) {
+  spend(string.size());
+  return text::characters(string);
 }
 
 void Extent::add(const Value& member) {
   if (member.as_namespace() || member.is<Loop>()) {
     fail(ErrorKind::unsupported, "storing {} in a list, dict or namespace is not supported", member.describe());
   }
+  spend_on_making(2 * sizeof(Value));
   Extent inner{.depth = 0};
   if (const auto* text = member.get<std::string>()) inner.bytes = text->size();
   if (const auto* list = member.get<List>()) inner = list->extent;
@@ -92,6 +104,7 @@ const Value* Dict::find(const Value& key) const {
 
 Value::Value(std::string text) {
   check_size(text.size());
+  spend_on_making(sizeof(Value) + text.size());
   data_ = std::make_shared<const std::string>(std::move(text));
 }
 
@@ -137,6 +150,7 @@ std::optional<double> Value::as_number() const {
 
 const std::string& Value::string() const {
   if (!is<std::string>()) fail_type("a string", *this);
+  spend_on_reading(get<std::string>()->size());
   return *get<std::string>();
 }
 
@@ -151,8 +165,10 @@ const Dict& Value::dict() const {
 }
 
 Values Value::items() const {
+  const size_t bytes = length() * sizeof(Value);
+  check_size(bytes);
+  spend_on_making(bytes);
   if (const auto* list = get<List>()) return list->items;
-  check_size(length() * sizeof(Value));
   Values items;
   if (const auto* dict = get<Dict>()) {
     for (const auto& entry : dict->entries) items.push_back(entry.first);
@@ -165,7 +181,10 @@ Values Value::items() const {
 int64_t Value::length() const {
   if (const auto* list = get<List>()) return std::ssize(list->items);
   if (const auto* dict = get<Dict>()) return std::ssize(dict->entries);
-  if (const auto* string = get<std::string>()) return std::ssize(text::characters(*string));
+  if (const auto* string = get<std::string>()) {
+    spend_on_making(string->size());
+    return text::count_characters(*string);
+  }
   if (!is<Undefined>()) fail_type("a list, dict or string", *this);
   return 0;
 }
@@ -179,11 +198,13 @@ bool Value::truth() const {
 }
 
 std::string Value::text() const {
-  if (const auto* text = get<std::string>()) return *text;
-  return is<Undefined>() ? "" : repr();
+  if (!is<std::string>()) return is<Undefined>() ? "" : repr();
+  spend_on_making(string().size());
+  return string();
 }
 
 std::string Value::repr() const {
+  spend(1);
   if (is<Undefined>()) return "Undefined";
   if (is<None>()) return "None";
   if (const auto* flag = get<bool>()) return *flag ? "True" : "False";
@@ -209,6 +230,7 @@ std::string Value::describe() const {
 }
 
 bool operator==(const Value& left, const Value& right) {
+  spend(1);
   if (left.as_integer() && right.as_integer()) return left.as_integer() == right.as_integer();
   if (left.as_number()) return left.as_number() == right.as_number();
   if (left.data_.index() != right.data_.index()) return false;

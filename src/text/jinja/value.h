@@ -126,6 +126,8 @@ struct Dict {
 
 // Throws if a text of this size is past the limit.
 void check_size(size_t bytes);
+// These two count their steps.
 void append(std::string& text, std::string_view more);
+std::vector<std::string_view> characters_of(std::string_view string);
 
 }  // namespace tilewright::jinja
