@@ -12,6 +12,8 @@ cmake_is_recent() {
 
 clang_has_openmp() { CXX=clang++-19 compiles '#include <omp.h>'; }
 
+clang_has_fuzzer() { CXX=clang++-19 compiles '#include <fuzzer/FuzzedDataProvider.h>'; }
+
 has_clang_tidy_headers() { [[ -d $(llvm-config-19 --includedir 2>/dev/null)/clang-tidy ]]; }
 
 has_llvm_headers() { [[ -d $(llvm-config-19 --includedir 2>/dev/null)/llvm/Support ]]; }

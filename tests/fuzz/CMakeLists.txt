@@ -1,0 +1,16 @@
+# The fuzzer is built only on request, by tools/fuzz. The parsers' sources are compiled again for it, with sanitizers,
+# and all else that they call comes from the ordinary libraries.
+set(src ${PROJECT_SOURCE_DIR}/src)
+file(GLOB_RECURSE text CONFIGURE_DEPENDS ${src}/text/*.cpp)
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp mutator.cpp ${text}
+  ${src}/core/files.cpp ${src}/core/json_limits.cpp ${src}/core/problem.cpp ${src}/core/strings.cpp
+  ${src}/engine/checkpoint/checkpoint.cpp ${src}/engine/checkpoint/safetensors.cpp
+  ${src}/engine/json_value.cpp ${src}/engine/precision.cpp)
+target_compile_definitions(fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
+target_link_libraries(fuzzer PRIVATE tilewright_engine tilewright_test_support nlohmann_json::nlohmann_json
+  PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)
+set_target_properties(fuzzer PROPERTIES
+  CXX_COMPILER_LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/with_sanitizers.sh
+  CXX_LINKER_LAUNCHER ${CMAKE_CURRENT_SOURCE_DIR}/with_sanitizers.sh
+  EXPORT_COMPILE_COMMANDS OFF
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

@@ -1,0 +1,159 @@
+// fuzzer --parser=NAME [libFuzzer's arguments]: gives each input to one parser, as the files that a user would have.
+// A parser may refuse an input, but only with a clear error. What it accepts must keep the promises checked here.
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "core/strings.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/model_problems.h"
+#include "ops/registry.h"
+#include "tests/support/environment.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+#include "text/unicode.h"
+
+namespace tilewright {
+namespace {
+
+void require(bool holds, std::string_view promise) {
+  if (holds) return;
+  fmt::print(stderr, "broken promise: {}\n", promise);
+  std::abort();
+}
+
+const std::filesystem::path& folder() {
+  static const test::TemporaryFolder kFolder;
+  return kFolder.path();
+}
+
+std::filesystem::path write(const char* name, std::string_view contents) {
+  const std::filesystem::path path = folder() / name;
+  // Some file systems go to the disk for a file that is overwritten.
+  std::filesystem::remove(path);
+  std::FILE* file = std::fopen(path.c_str(), "wb");
+  require(file != nullptr, "the temporary folder is writable");
+  if (!contents.empty()) std::fwrite(contents.data(), 1, contents.size(), file);
+  std::fclose(file);
+  return path;
+}
+
+// An input may have two parts, with a line of ==== between them.
+std::pair<std::string_view, std::string_view> parts_of(std::string_view input, std::string_view second_if_none = "") {
+  constexpr std::string_view kDivider = "\n====\n";
+  const size_t at = input.find(kDivider);
+  if (at == std::string_view::npos) return {input, second_if_none};
+  return {input.substr(0, at), input.substr(at + kDivider.size())};
+}
+
+std::string safetensors_of(std::string_view header, std::string_view data) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)).append(header).append(data);
+}
+
+// A header and its data, whose length is filled in. Or else a whole file.
+void fuzz_safetensors(std::string_view input) {
+  const auto [header, data] = parts_of(input);
+  const std::string built = safetensors_of(header, data);
+  const std::string_view file = header.size() == input.size() ? input : built;
+  for (const StoredTensor& tensor : parse_safetensors(file, "model.safetensors")) {
+    require(tensor.bytes.data() >= file.data() && tensor.bytes.end() <= file.end(), "a tensor lies within its file");
+    if (!tensor.dtype) continue;
+    double bytes = size_of(*tensor.dtype);
+    for (const int64_t extent : tensor.shape) bytes *= static_cast<double>(extent);
+    require(bytes == static_cast<double>(tensor.bytes.size()), "a tensor has the bytes that its shape calls for");
+  }
+}
+
+// An index, and the header of its second shard.
+void fuzz_index(std::string_view input) {
+  const auto [index, header] = parts_of(input);
+  write("model.safetensors.index.json", index);
+  write("1.safetensors", safetensors_of(R"({"a.weight":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}})", "abcd"));
+  write("2.safetensors", safetensors_of(header, "abcd"));
+  ModelFiles files(folder());
+  const Checkpoint checkpoint(files);
+  for (const char* name : {"a.weight", "b.weight"}) {
+    require(checkpoint.require(name, {1}, false).bytes.starts_with("ab"), "a tensor comes from its shard");
+  }
+}
+
+void fuzz_config(std::string_view input) {
+  write("config.json", input);
+  require(!model_problems(folder(), Platform::cuda).empty(), "a model has problems");
+}
+
+// A tokenizer.json, and a text.
+void fuzz_tokenizer(std::string_view input) {
+  const auto [json, sample] = parts_of(input, "It's a  test\n1234 é🙂");
+  const Tokenizer tokenizer = Tokenizer::load(write("tokenizer.json", json));
+  std::vector<TokenId> ids = tokenizer.encode(text::up_to_invalid_utf8(sample), AddSpecialTokens::yes);
+  // A model may give any ids, in any order.
+  for (const char byte : sample) ids.push_back(byte % 16);
+  for (const bool flag : {false, true}) {
+    require(!text::find_invalid_utf8(tokenizer.decode(ids, {flag, flag})), "decoding gives UTF-8");
+  }
+}
+
+// A template, and its messages. In braces with no tag, the template is a tokenizer_config.json.
+void fuzz_template(std::string_view input) {
+  // Few enough that any work which goes uncounted stands out as a timeout.
+  constexpr int64_t kSteps = 20'000;
+  const auto [source, messages] = parts_of(input, R"([{"role": "user", "content": " Hé\n"}])");
+  const bool is_config = source.starts_with("{\"");
+  std::filesystem::remove(folder() / (is_config ? "chat_template.jinja" : "tokenizer_config.json"));
+  write(is_config ? "tokenizer_config.json" : "chat_template.jinja", source);
+  const auto chat = ChatTemplate::load(folder());
+  if (chat) require(!text::find_invalid_utf8(chat->render_json(messages, {.most_steps = kSteps})), "a prompt is UTF-8");
+}
+
+void fuzz_problem(std::string_view input) {
+  const std::string line = parse_problem(input).line();
+  try {
+    require(parse_problem(line).line() == line, "a problem has one spelling");
+  } catch (const Error& error) {
+    require(false, error.what());
+  }
+}
+
+void check_refusal(const Error& error) {
+  const std::string_view message = error.what();
+  require(error.kind() == ErrorKind::invalid_input || error.kind() == ErrorKind::unsupported, message);
+  const auto drives_terminals = [](unsigned char byte) { return byte < ' ' && byte != '\n'; };
+  require(std::ranges::none_of(message, drives_terminals), "an error has no control characters");
+}
+
+void (*chosen_parser)(std::string_view input) = nullptr;
+
+}  // namespace
+}  // namespace tilewright
+
+// NOLINTBEGIN(readability-identifier-naming, readability-non-const-parameter): libFuzzer fixes both.
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  using namespace tilewright;
+  const std::map<std::string_view, decltype(chosen_parser)> parsers = {
+      {"--parser=config", fuzz_config},     {"--parser=index", fuzz_index},
+      {"--parser=problem", fuzz_problem},   {"--parser=safetensors", fuzz_safetensors},
+      {"--parser=template", fuzz_template}, {"--parser=tokenizer", fuzz_tokenizer}};
+  const auto found = *argc > 1 ? parsers.find((*argv)[1]) : parsers.end();
+  if (found == parsers.end()) {
+    fmt::print(stderr, "usage: fuzzer --parser=NAME [FILE...]; tools/fuzz --help lists the names\n");
+    std::_Exit(2);
+  }
+  chosen_parser = found->second;
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  try {
+    tilewright::chosen_parser({reinterpret_cast<const char*>(data), size});
+  } catch (const tilewright::Error& error) {
+    tilewright::check_refusal(error);
+  }
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming, readability-non-const-parameter)
