@@ -66,7 +66,8 @@ void Runner::start(const Batch& batch) {
   } else {
     logits_ = launch(shape).slice(0, 0, exact.sampled);
   }
-  queue().device->start_copy_to_host(exchange.results.data(), sampler.results().data, sampler.result_words(batch) * sizeof(int32_t), queue().stream);
+  queue().device->start_copy_to_host(exchange.results.data(), sampler.results().data,
+                                     sampler.result_words(batch) * sizeof(int32_t), queue().stream);
   exchange.done->record(queue().stream);
   exchange.batch = batch;
   ++started_;

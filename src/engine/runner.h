@@ -48,7 +48,8 @@ class Runner {
   std::vector<SampledToken> run(const Batch& batch);
   // What the last step to start draws from: fp32 [items that sample, vocabulary], on the device.
   const Tensor& logits() const { return logits_; }
-  // Scores the prompts' tokens in the batch that has just started. If there are any, that waits, and overwrites logits().
+  // Scores the prompts' tokens in the batch that has just started. If there are any, that waits, and overwrites
+  // logits().
   std::vector<PromptScores> score_prompts(const Batch& batch) const {
     return pipeline_.scorer(batch, *pipeline_.model, queue());
   }

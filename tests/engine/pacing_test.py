@@ -113,7 +113,11 @@ def speed(tilewright, model, device, *flags, limits=SHORT):
 
 def test_speed_counts_the_bytes_of_the_weights_and_the_cache(tilewright, shapes):
     single, batch, prefill = speed(tilewright, shapes, "cpu", "--steps", 4)
-    assert [row["work"] for row in (single, batch, prefill)] == ["decode of 1, plain", "decode of 4, plain", "prefill of 23"]
+    assert [row["work"] for row in (single, batch, prefill)] == [
+        "decode of 1, plain",
+        "decode of 4, plain",
+        "prefill of 23",
+    ]
     products = 2 * 32 * (32 + 16 + 16 + 32 + 3 * 48 + 260)
     assert single["bytes"] == products + 64 * (6 + 1 + 2)
     assert batch["tokens_per_s"] == pytest.approx(4e6 / batch["time_us"])
@@ -134,7 +138,9 @@ def test_speed_refuses_more_steps_than_the_context_holds(tilewright, shapes):
     ("device", "changes", "limits"),
     [
         ("emu:sm_80", {}, SHORT),
-        pytest.param("emu:sm_80", {}, ["--context", 425, "--step-tokens", 64, "--sequences", 4], marks=pytest.mark.long),
+        pytest.param(
+            "emu:sm_80", {}, ["--context", 425, "--step-tokens", 64, "--sequences", 4], marks=pytest.mark.long
+        ),
         pytest.param("emu:gfx942", DEEPSEEK, SHORT, marks=pytest.mark.long),
     ],
 )
