@@ -30,7 +30,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 # In the order of their dependencies: each layer includes only from those before it.
 tilewright_add_layers(src/core src/backends src/jit src/configs src/ops src/tuner src/capi)
 if(TILEWRIGHT_ENGINE)
-  tilewright_add_layers(src/text src/engine tools/cli)
+  tilewright_add_layers(src/text src/engine src/server tools/cli)
 endif()
 if(TILEWRIGHT_TESTS)
   enable_testing()

@@ -27,7 +27,7 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeL
 list(TRANSFORM suites REPLACE "/CMakeLists.txt" "")
 list(REMOVE_ITEM suites support)
 if(NOT TILEWRIGHT_ENGINE)
-  list(REMOVE_ITEM suites text engine fuzz)
+  list(REMOVE_ITEM suites text engine server fuzz)
 endif()
 foreach(suite IN LISTS suites)
   add_subdirectory(${suite})

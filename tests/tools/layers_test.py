@@ -20,7 +20,8 @@ BELOW = {
     "src/capi": ["src/ops", "include"],
     "src/text": ["src/core"],
     "src/engine": ["src/ops", "src/text"],
-    "tools/cli": ["src/engine", "src/tuner", "src/capi"],
+    "src/server": ["src/engine"],
+    "tools/cli": ["src/server", "src/tuner", "src/capi"],
     "examples": ["include"],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

@@ -1,0 +1,1 @@
+tilewright_module(server PUBLIC tilewright_engine tilewright_text PRIVATE nlohmann_json::nlohmann_json)
