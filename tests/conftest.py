@@ -1,5 +1,6 @@
 """Fixtures for every Python test. For compilers and oracles, see require_tool and require_module in support/."""
 
+import functools
 import os
 import urllib.request
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import pytest
 
 from tests.support.environment import BUILD_FOLDER, DEV_FOLDER, require_module
 from tests.support.program import Program
+from tests.support.server import Server
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REAL_MODEL_FILES = [
@@ -73,3 +75,9 @@ def real_model() -> Path:
     except OSError as error:
         pytest.skip(f"the hub doesn't answer for {REAL_MODEL}: {error}")
     return Path(hub.snapshot_download(REAL_MODEL, allow_patterns=REAL_MODEL_FILES))
+
+
+@pytest.fixture(scope="session")
+def serve(tilewright: Program) -> Callable[..., Server]:
+    """Starts a server: `with serve(model, *flags) as server`."""
+    return functools.partial(Server, tilewright.path)
