@@ -1,5 +1,6 @@
 #include "engine/runner.h"
 
+#include "backends/cpu/kept_team.h"
 #include "core/log.h"
 
 namespace tilewright {
@@ -64,7 +65,8 @@ void Runner::start(const Batch& batch) {
     logits_ = found->second.logits.slice(0, 0, exact.sampled);
     ++replays_;
   } else {
-    logits_ = launch(shape).slice(0, 0, exact.sampled);
+    cpu::keep_team(is_on_gpu() ? 1 : queue().device->info().compute_units,
+                   [&] { logits_ = launch(shape).slice(0, 0, exact.sampled); });
   }
   queue().device->start_copy_to_host(exchange.results.data(), sampler.results().data,
                                      sampler.result_words(batch) * sizeof(int32_t), queue().stream);

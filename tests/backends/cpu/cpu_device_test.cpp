@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "backends/cpu/kept_team.h"
 #include "backends/cpu/machine.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/scratch.h"
@@ -119,6 +120,44 @@ TEST(Parallel, TasksThatOverlapHaveDifferentWorkers) {
 TEST(Parallel, SmallWorkStaysOnTheCallingThread) {
   const auto caller = std::this_thread::get_id();
   parallel_tasks(4, 100, kLeastParallelWork - 1, [&](int64_t, int) { EXPECT_EQ(std::this_thread::get_id(), caller); });
+}
+
+TEST(KeptTeam, RunsEveryTaskOfManyLoopsOnce) {
+  std::thread([] {
+    std::vector<int> visits(7);
+    keep_team(3, [&] {
+      for (int loop = 1; loop <= 20000; ++loop) {
+        parallel_tasks(3, std::ssize(visits), kLeastParallelWork, [&](int64_t task, int) { ++visits[task]; });
+        ASSERT_THAT(visits, testing::Each(loop));
+      }
+    });
+  }).join();
+}
+
+TEST(KeptTeam, SharesALoopAndKeepsAnInnerOneOnItsThread) {
+  std::thread([] {
+    std::atomic<int> started = 0;
+    std::vector<int> workers(3), inner_sums(3);
+    keep_team(3, [&] {
+      parallel_tasks(3, 3, kLeastParallelWork, [&](int64_t task, int worker) {
+        workers[task] = worker;
+        parallel_tasks(3, 5, kLeastParallelWork, [&](int64_t inner, int) { inner_sums[task] += inner; });
+        ++started;
+        for (int waits = 0; started < 3 && waits < 30000; ++waits) std::this_thread::sleep_for(1ms);
+      });
+    });
+    EXPECT_THAT(workers, testing::UnorderedElementsAre(0, 1, 2));
+    EXPECT_THAT(inner_sums, testing::Each(10));
+  }).join();
+}
+
+TEST(KeptTeam, PassesOnAnErrorAndEnds) {
+  std::thread([] {
+    EXPECT_THROW(keep_team(2, [] { throw std::range_error("a launch was refused"); }), std::range_error);
+    std::atomic<int> tasks = 0;
+    parallel_tasks(2, 9, kLeastParallelWork, [&](int64_t, int) { ++tasks; });
+    EXPECT_EQ(tasks, 9);
+  }).join();
 }
 
 TEST(TeamLedger, RidesOutOneStallButPausesAfterMany) {
