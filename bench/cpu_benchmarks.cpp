@@ -3,9 +3,11 @@
 
 #include <cstring>
 #include <string>
+#include <vector>
 
 #include "backends/cpu/peaks.h"
 #include "core/arithmetic.h"
+#include "ops/attention/operands.h"
 #include "ops/checking/check.h"
 #include "ops/gemm/operands.h"
 #include "ops/op.h"
@@ -26,30 +28,47 @@ void start_a_team(benchmark::State& state) {
 }
 BENCHMARK(start_a_team)->Name("cpu/start_a_team")->UseRealTime();
 
-// One row times many different weights, so that they come from memory as a model's do.
-void stream_weights(benchmark::State& state, const std::string& line) {
+// Launches on many copies of some operands in turn, so that they come from memory as a model's do.
+void stream_operands(benchmark::State& state, const std::string& line, const std::vector<int>& operands,
+                     void (*arrange)(Tensor&)) {
   Runtime runtime("cpu");
   const Problem problem = parse_problem(line);
   const Plan plan = prepare(runtime, problem);
   const DeviceCase inputs(runtime.device(), op_of(problem).make_case(problem, runtime.info().target, 0),
                           plan.workspace_bytes(), nullptr);
   Call call = inputs.call();
-  Tensor weights = call[gemm::kB];
-  const int64_t bytes = weights.extent_bytes(), copies = ceil_div(8 * runtime.info().last_level_cache_bytes, bytes);
+  int64_t bytes = 0;
+  for (const int operand : operands) bytes += call[operand].extent_bytes();
+  const int64_t copies = ceil_div(8 * runtime.info().last_level_cache_bytes, bytes);
   const DeviceBuffer memory(runtime.device(), copies * bytes);
-  for (int64_t i = 0; i < copies; ++i) std::memcpy(memory.data() + i * bytes, weights.data, bytes);
-  call.operands[gemm::kB] = &weights;
+  std::vector<Tensor> tensors;
+  for (std::byte* next = memory.data(); next < memory.data() + memory.bytes(); next += tensors.back().extent_bytes()) {
+    Tensor& copy = tensors.emplace_back(call[operands[tensors.size() % operands.size()]]);
+    copy.data = std::memcpy(next, copy.data, copy.extent_bytes());
+    arrange(copy);
+  }
   const double bandwidth = cpu::measure_read_bandwidth(runtime.info());
 
   for ([[maybe_unused]] auto _ : state) {
-    for (int64_t i = 0; i < copies; ++i) {
-      weights.data = memory.data() + i * bytes;
+    for (auto next = tensors.begin(); next != tensors.end();) {
+      for (const int operand : operands) call.operands[operand] = &*next++;
       plan.launch(call);
     }
   }
   const double read = static_cast<double>(state.iterations() * copies * bytes);
   state.counters["bytes"] = Counter(read, Counter::kIsRate);
   state.counters["bandwidth_fraction"] = Counter(read / bandwidth, Counter::kIsRate);
+}
+
+void stream_weights(benchmark::State& state, const std::string& line) {
+  stream_operands(state, line, {gemm::kB}, [](Tensor&) {});
+}
+
+// A decode step over copies of its KV cache, whose pages hold one head after another as the engine's do.
+void stream_cache(benchmark::State& state, const std::string& line) {
+  stream_operands(state, line, {attention::kK, attention::kV}, [](Tensor& cache) {
+    cache.strides = {cache.strides[0], cache.shape[3], cache.shape[1] * cache.shape[3], 1};
+  });
 }
 
 // The same operands each time.
@@ -70,9 +89,24 @@ void run_problem(benchmark::State& state, const std::string& line) {
 
 // The bf16 shapes are SmolLM2-135M's.
 constexpr const char* kStreamed[] = {
-    "gemm:m=1,n=192,k=576,dtype=bf16",   "gemm:m=1,n=576,k=576,dtype=bf16",   "gemm:m=1,n=1536,k=576,dtype=bf16",
-    "gemm:m=1,n=576,k=1536,dtype=bf16",  "gemm:m=4,n=1536,k=576,dtype=bf16",  "gemm:m=8,n=1536,k=576,dtype=bf16",
-    "gemm:m=16,n=1536,k=576,dtype=bf16", "gemm:m=1,n=2048,k=4096,dtype=fp16", "gemm:m=1,n=2048,k=4096",
+    "gemm:m=1,n=192,k=576,dtype=bf16",
+    "gemm:m=1,n=576,k=576,dtype=bf16",
+    "gemm:m=1,n=1536,k=576,dtype=bf16",
+    "gemm:m=1,n=576,k=1536,dtype=bf16",
+    "gemm:m=4,n=1536,k=576,dtype=bf16",
+    "gemm:m=8,n=1536,k=576,dtype=bf16",
+    "gemm:m=16,n=1536,k=576,dtype=bf16",
+    "gemm:m=1,n=2048,k=4096,dtype=fp16",
+    "gemm:m=1,n=2048,k=4096",
+    "gemm:m=12,n=1536,k=576,dtype=bf16",
+    "gemm:m=16,n=576,k=1536,dtype=bf16",
+    "gemm:m=4,n=2048,k=4096",
+    "gemm:m=8,n=2048,k=4096",
+    "gemm:m=16,n=2048,k=4096",
+};
+constexpr const char* kStreamedCaches[] = {
+    "decode:heads=9,kv_heads=3,head_dim=64,kv_lens=1024",
+    "decode:heads=32,kv_heads=8,head_dim=128,kv_lens=1024",
 };
 constexpr const char* kRepeated[] = {
     "gemm:m=32,n=1536,k=576,dtype=bf16",
@@ -81,11 +115,14 @@ constexpr const char* kRepeated[] = {
     "gemm:m=512,n=576,k=1536,dtype=bf16",
     "gemm:m=512,n=1536,k=576,dtype=bf16,deterministic=1",
     "gemm:m=256,n=2048,k=4096",
+    "moe:tokens=1,experts=32,top_k=8,hidden=2048,inter=768",
+    "moe:tokens=64,experts=32,top_k=8,hidden=2048,inter=768",
     "attention:heads=9,kv_heads=3,head_dim=64,q_lens=512,kv_lens=512",
     "attention:heads=32,kv_heads=8,head_dim=128,q_lens=256,kv_lens=1024",
     "decode:heads=9,kv_heads=3,head_dim=64,kv_lens=128",
     "decode:heads=9,kv_heads=3,head_dim=64,kv_lens=2048",
     "decode:heads=32,kv_heads=8,head_dim=128,kv_lens=4x1024",
+    "decode:heads=32,kv_heads=8,head_dim=128,kv_lens=4x1024,kv_dtype=fp8",
     "decode:heads=16,kv_heads=1,head_dim=576,v_dim=512,v_in_k=1,kv_lens=2048",
 };
 
@@ -94,6 +131,7 @@ constexpr const char* kRepeated[] = {
     benchmark::RegisterBenchmark((prefix + line).c_str(), function, line)->UseRealTime()->Unit(benchmark::kMicrosecond);
   };
   for (const char* line : kStreamed) add("cpu/from_memory/", stream_weights, line);
+  for (const char* line : kStreamedCaches) add("cpu/from_memory/", stream_cache, line);
   for (const char* line : kRepeated) add("cpu/repeated/", run_problem, line);
   return true;
 }();

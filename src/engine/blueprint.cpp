@@ -121,7 +121,10 @@ const Tensor& Blueprint::activations(const std::string& name, const RankGroup& g
 
 const Tensor& Blueprint::cache(const std::string& name, int64_t heads, int64_t dim) {
   const DType type = precision_.has_fp8_cache() ? kFp8 : dtype();
-  return declare({Role::cache, name, Tensor::dense(nullptr, type, {limits_.cache_pages, limits_.page, heads, dim})});
+  Tensor pages = Tensor::dense(nullptr, type, {limits_.cache_pages, limits_.page, heads, dim});
+  // A thread reads one head at a time, and memory serves long runs much faster than scattered keys.
+  if (placement_.platform == Platform::cpu) pages.strides = {pages.strides[0], dim, limits_.page * dim, 1};
+  return declare({Role::cache, name, pages});
 }
 
 void Blueprint::resize_caches(int64_t pages) {

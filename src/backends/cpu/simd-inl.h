@@ -98,8 +98,10 @@ HWY_INLINE Floats decode_fp16(Halves halves) {
 template <DType kType>
 HWY_INLINE auto encode(Floats values) {
   if constexpr (kType == DType::bf16) {
-    const Ints rounded = round_off<16>(hn::Min(magnitude_bits(values), ints(kInfinityBits)));
-    return hn::DemoteTo(kHalves, hn::IfThenElse(is_nan(values), ints(0x7fc0), hn::Or(rounded, sign_at<15>(values))));
+    // Rounding could carry a NaN into infinity or zero. The shift keeps the sign, so a signed narrowing is exact.
+    const Floats safe = hn::IfThenElse(hn::Eq(values, values), values, hn::BitCast(kFloats, ints(0x7fc00000)));
+    const hn::Rebind<int16_t, FloatTag> signed_halves;
+    return hn::BitCast(kHalves, hn::DemoteTo(signed_halves, round_off<16>(hn::BitCast(kInts, safe))));
   } else if constexpr (kType == DType::fp16 && kHasFp16) {
     return hn::BitCast(kHalves, hn::DemoteTo(kFp16s, values));
   } else if constexpr (kType == DType::fp16) {
@@ -219,28 +221,29 @@ inline void narrow(const float* from, int64_t count, DType type, void* to, float
   with_type(type, [&](auto tag) HWY_ATTR { convert<DType::fp32, tag()>(from, count, to, scale); });
 }
 
-// Within 3e-7 of e^x, relatively. It is exactly 1 at 0, zero below -87 and infinite above 88.4; NaN stays NaN.
-HWY_INLINE Floats exp(Floats x) {
-  const Floats lowest = splat(-87), highest = splat(89);
-  const Floats bounded = hn::IfThenElse(hn::Gt(x, highest), highest, hn::IfThenZeroElse(hn::Lt(x, lowest), x));
+// As exp, for x up to 89. What the steps make of a very low x is cleared at the end.
+HWY_INLINE Floats exp_below_overflow(Floats x) {
   // Adding 1.5 * 2^23 rounds to an integer n; with the 127 beside it, the low bits are the exponent field of 2^n.
   const Floats shifter = splat(0x1.8p23f + 127);
-  const Floats shifted = hn::MulAdd(bounded, splat(1.44269504f), shifter);
+  const Floats shifted = hn::MulAdd(x, splat(1.44269504f), shifter);
   const Floats n = hn::Sub(shifted, shifter);
   // ln 2 is in two parts, of which the first multiplies exactly.
-  const Floats rest = hn::MulAdd(n, splat(2.12194440e-4f), hn::MulAdd(n, splat(-0.693359375f), bounded));
-  Floats series = splat(1.0f / 5040);
-#pragma GCC unroll 7
-  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
-    series = hn::MulAdd(series, rest, splat(term));
-  }
+  const Floats rest = hn::MulAdd(n, splat(2.12194440e-4f), hn::MulAdd(n, splat(-0.693359375f), x));
+  // Taking the terms in pairs halves the chain of operations that wait for one another.
+  const auto pair = [&](float even, float odd) HWY_ATTR { return hn::MulAdd(rest, splat(odd), splat(even)); };
+  const Floats square = hn::Mul(rest, rest);
+  const Floats tail = hn::MulAdd(pair(1.0f / 720, 1.0f / 5040), square, pair(1.0f / 24, 1.0f / 120));
+  const Floats series = hn::MulAdd(hn::MulAdd(tail, square, pair(0.5f, 1.0f / 6)), square, hn::Add(rest, splat(1)));
   const Floats power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, lowest), hn::Mul(series, power));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::Mul(series, power));
 }
+
+// Within 3e-7 of e^x, relatively. It is exactly 1 at 0, zero below -87 and infinite above 88.4; NaN stays NaN.
+HWY_INLINE Floats exp(Floats x) { return exp_below_overflow(hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x)); }
 
 // Within 2e-6 of tanh(x), relatively.
 HWY_INLINE Floats tanh(Floats x) {
-  const Floats decay = exp(hn::Mul(hn::Abs(x), splat(-2)));
+  const Floats decay = exp_below_overflow(hn::Mul(hn::Abs(x), splat(-2)));
   const Floats large = hn::CopySign(hn::Div(hn::Sub(splat(1), decay), hn::Add(splat(1), decay)), x);
   // Near zero, 1 - decay cancels.
   const Floats square = hn::Mul(x, x);

@@ -6,6 +6,8 @@
 #define TILEWRIGHT_CPU_TILE_INL_H
 #endif
 
+#include <algorithm>
+
 #include "backends/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -43,21 +45,33 @@ struct ScalarRows {
   int64_t row_stride, step_stride;
 };
 
+// A loop that fetches ahead does a little of it after this many steps: a cache line's worth of 16-bit values.
+constexpr int kStretch = 32;
+
+struct NoFetch {
+  void operator()(int64_t /*step*/) const {}
+};
+
 // sums[i * sums_stride + j] gets the dot product of rows[i] and panel row j, over `steps`, for the panel's first
-// kVectors * kLanes rows.
-template <int kVectors, bool kPairs = false>
+// kVectors * kLanes rows. It calls fetch(step) before each stretch: a burst of prefetches would stall the products.
+template <int kVectors, bool kPairs = false, class Fetch = NoFetch>
 HWY_INLINE void multiply_panel(ScalarRows rows, const float* panel, int64_t steps, float* sums, int64_t sums_stride,
-                               bool accumulate) {
+                               bool accumulate, const Fetch& fetch = {}) {
+  const int64_t stretch = std::is_same_v<Fetch, NoFetch> ? steps : kStretch;
   Floats tile[kTileRows * kVectors];
   const auto place = [&](int i) HWY_ATTR { return sums + i / kVectors * sums_stride + i % kVectors * kLanes; };
 #pragma GCC unroll 24
   for (int i = 0; i < kTileRows * kVectors; ++i) tile[i] = accumulate ? load(place(i)) : hn::Zero(kFloats);
+  for (int64_t step = 0; step < steps; step += stretch) {
+    fetch(step);
+    const float* const end = panel + std::min(stretch, steps - step) * kPanelWidth;
 #pragma GCC unroll 2
-  for (int64_t step = 0; step < steps; ++step, panel += kPanelWidth, rows.data += rows.step_stride) {
+    for (; panel != end; panel += kPanelWidth, rows.data += rows.step_stride) {
 #pragma GCC unroll 24
-    for (int i = 0; i < kTileRows * kVectors; ++i) {
-      const Floats scalar = splat(rows.data[i / kVectors * rows.row_stride]);
-      tile[i] = multiply_add<kPairs>(scalar, load(panel + i % kVectors * kLanes), tile[i]);
+      for (int i = 0; i < kTileRows * kVectors; ++i) {
+        const Floats scalar = splat(rows.data[i / kVectors * rows.row_stride]);
+        tile[i] = multiply_add<kPairs>(scalar, load(panel + i % kVectors * kLanes), tile[i]);
+      }
     }
   }
 #pragma GCC unroll 24
@@ -70,8 +84,8 @@ HWY_INLINE void store_four_sums(Floats a, Floats b, Floats c, Floats d, float* t
   for (const Floats values : {a, b, c, d}) *to++ = sum_of(values);
 }
 
-HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  for (int i = 0; i < 16; ++i) to[i % 4 * to_stride + i / 4] = from[i / 4 * from_stride + i % 4];
+HWY_INLINE void transpose_four_rows(const float* from, int64_t from_stride, float* to, int64_t /*to_stride*/) {
+  for (int row = 0; row < 4; ++row) to[row] = from[row * from_stride];
 }
 
 #else
@@ -95,17 +109,30 @@ HWY_INLINE void store_four_sums(Floats a, Floats b, Floats c, Floats d, float* t
   hn::StoreU(fold_to_four(merge(merge(a, c), merge(b, d))), hn::FixedTag<float, 4>(), to);
 }
 
-// Four by four.
-HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
-  const hn::FixedTag<float, 4> four;
-  const auto row0 = hn::LoadU(four, from), row1 = hn::LoadU(four, from + from_stride);
-  const auto row2 = hn::LoadU(four, from + 2 * from_stride), row3 = hn::LoadU(four, from + 3 * from_stride);
-  const auto even_low = hn::InterleaveLower(four, row0, row2), odd_low = hn::InterleaveLower(four, row1, row3);
-  const auto even_high = hn::InterleaveUpper(four, row0, row2), odd_high = hn::InterleaveUpper(four, row1, row3);
-  hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to);
-  hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to + 3 * to_stride);
+// Stores the vector's groups of four lanes, `stride` apart.
+template <class Vector>
+HWY_INLINE void store_fours(Vector values, float* to, int64_t stride) {
+  constexpr int kCount = hn::MaxLanes(hn::DFromV<Vector>());
+  if constexpr (kCount == 4) {
+    hn::StoreU(values, hn::DFromV<Vector>(), to);
+  } else {
+    const hn::Half<hn::DFromV<Vector> > half;
+    store_fours(hn::LowerHalf(half, values), to, stride);
+    store_fours(hn::UpperHalf(half, values), to + kCount / 8 * stride, stride);
+  }
+}
+
+// Of kLanes columns. Interleaving works within groups of four lanes, so this turns each of those squares.
+HWY_INLINE void transpose_four_rows(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+  const Floats row0 = load(from), row1 = load(from + from_stride);
+  const Floats row2 = load(from + 2 * from_stride), row3 = load(from + 3 * from_stride);
+  const Floats even_low = hn::InterleaveLower(kFloats, row0, row2), odd_low = hn::InterleaveLower(kFloats, row1, row3);
+  const Floats even_high = hn::InterleaveUpper(kFloats, row0, row2);
+  const Floats odd_high = hn::InterleaveUpper(kFloats, row1, row3);
+  store_fours(hn::InterleaveLower(kFloats, even_low, odd_low), to, 4 * to_stride);
+  store_fours(hn::InterleaveUpper(kFloats, even_low, odd_low), to + to_stride, 4 * to_stride);
+  store_fours(hn::InterleaveLower(kFloats, even_high, odd_high), to + 2 * to_stride, 4 * to_stride);
+  store_fours(hn::InterleaveUpper(kFloats, even_high, odd_high), to + 3 * to_stride, 4 * to_stride);
 }
 
 #endif
@@ -113,12 +140,14 @@ HWY_INLINE void transpose_square(const float* from, int64_t from_stride, float* 
 // to[column][row] = from[row][column]
 inline void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
                       int64_t to_stride) {
-  const int64_t square_rows = rows / 4 * 4, square_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; row % 4 == 0 && row < square_rows && column < square_columns; column += 4) {
-      transpose_square(from + row * from_stride + column, from_stride, to + column * to_stride + row, to_stride);
+  const int64_t whole_rows = rows / 4 * 4, whole_columns = columns / kLanes * kLanes;
+  for (int64_t column = 0; column < whole_columns; column += kLanes) {
+    for (int64_t row = 0; row < whole_rows; row += 4) {
+      transpose_four_rows(from + row * from_stride + column, from_stride, to + column * to_stride + row, to_stride);
     }
-    for (int64_t column = row < square_rows ? square_columns : 0; column < columns; ++column) {
+  }
+  for (int64_t row = whole_columns == columns ? whole_rows : 0; row < rows; ++row) {
+    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
       to[column * to_stride + row] = from[row * from_stride + column];
     }
   }

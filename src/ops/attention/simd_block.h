@@ -15,6 +15,9 @@ namespace tilewright::attention::simd {
 constexpr int kRowUnit = 32;
 // Tiles hold a multiple of this many keys, and padded heads of this many elements: whole vectors and register tiles.
 constexpr int kKeyUnit = 48;
+constexpr int kMostTileKeys = 4 * kKeyUnit;
+// Heads are padded to a multiple of this: two vectors of the widest instruction set.
+constexpr int kHeadUnit = 32;
 
 // What all the blocks of one launch share.
 struct Job {
@@ -67,7 +70,7 @@ struct Block {
 // key, the maximum is -inf and the rest zero.
 struct Partials {
   Partials(cpu::Scratch& scratch, const Shape& shape, int rows)
-      : stride(round_up(shape.v_dim, cpu::Scratch::kLineFloats)),
+      : stride(round_up(shape.v_dim, kHeadUnit)),
         maxima(scratch.take<float>(rows)),
         sums(scratch.take<float>(rows)),
         outputs(scratch.take<float>(rows * stride)) {}
@@ -79,14 +82,14 @@ struct Partials {
 // One thread's memory, for blocks of up to `rows` rows.
 struct BlockBuffers {
   BlockBuffers(cpu::Scratch& scratch, const Shape& shape, int rows, int tile_keys)
-      : stride(round_up(std::max(shape.head_dim, shape.v_dim), cpu::Scratch::kLineFloats) + cpu::Scratch::kLineFloats),
+      : stride(round_up(std::max(shape.head_dim, shape.v_dim), kHeadUnit) + cpu::Scratch::kLineFloats),
         queries(scratch.take<float>(rows * stride)),
         tile(scratch.take<float>((tile_keys + kKeyUnit) * stride)),
         scores(scratch.take<float>(rows * (tile_keys + kKeyUnit))),
-        outputs(scratch.take<float>(rows * round_up(shape.v_dim, kKeyUnit))),
+        outputs(scratch.take<float>(rows * std::max<int64_t>(stride, round_up(shape.v_dim, kKeyUnit)))),
         row_facts(scratch.take<float>(4 * rows)) {}
 
-  int64_t stride;  // of queries and tile, with room for a register tile to overhang the head
+  int64_t stride;  // of rows that lie along the head, with room for a register tile to overhang the head
   float* queries;
   float* tile;  // widened keys, and then their values
   float* scores;
@@ -96,7 +99,8 @@ struct BlockBuffers {
 
 // Both fill `partials` from `keys`, which are some of those that the block sees.
 using Attend = void (*)(const Block&, KeyRange keys, const BlockBuffers&, const Partials& partials);
-// Row by row, with lanes along the head. Tiles lie at fixed positions, so a row's bits depend on nothing but its keys.
+// A few rows at a time, with lanes along the head. Tiles lie at fixed positions, so a row's bits depend on nothing but
+// its keys.
 Attend attend_by_rows();
 // With lanes along the rows, which needs many of them.
 Attend attend_by_panels();

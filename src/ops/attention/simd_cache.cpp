@@ -32,26 +32,32 @@ Sequence read_sequence(const Job& job, const Sizes& sizes, int64_t number) {
           static_cast<int>(std::min(keys.length, kLargestSize)), keys.first};
 }
 
-void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses) {
+void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses,
+                 const std::byte* missing) {
   const Job& job = block.job;
   const int page_size = job.shape.page;
-  const auto address = [&](int64_t page, int64_t place) -> const std::byte* {
-    return page >= 0 && page < cache.shape[0] ? cache.address(page, place, block.kv_head) : nullptr;
-  };
+  const int64_t pages = cache.shape[0];
+  const int64_t page_bytes = cache.strides[0] * size_of(cache.dtype),
+                key_bytes = cache.strides[1] * size_of(cache.dtype);
+  const std::byte* head = cache.address(0, 0, block.kv_head);
   if (job.shape.slots) {
     for (int key = keys.first; key < keys.end; ++key) {
-      const int64_t slot = read_index(job.call[kSlots], block.sequence.first_entry + key);
-      *addresses++ = slot < 0 ? nullptr : address(slot / page_size, slot % page_size);
+      const int64_t slot = read_index(job.call[kSlots], block.sequence.first_entry + key), page = slot / page_size;
+      *addresses++ = slot >= 0 && page < pages ? head + page * page_bytes + slot % page_size * key_bytes : missing;
     }
     return;
   }
   const Tensor& table = job.call[kBlockTable];
-  const int64_t key_bytes = cache.strides[1] * size_of(cache.dtype);
-  for (int key = keys.first; key < keys.end;) {
-    const std::byte* page = address(read_index(table, block.sequence.number * table.strides[0] + key / page_size), 0);
-    for (int place = key % page_size; place < page_size && key < keys.end; ++place, ++key) {
-      *addresses++ = page == nullptr ? nullptr : page + place * key_bytes;
-    }
+  int64_t entry = block.sequence.number * table.strides[0] + keys.first / page_size;
+  for (int left = keys.end - keys.first, place = keys.first % page_size; left > 0; place = 0) {
+    const int64_t page = read_index(table, entry++);
+    const bool exists = page >= 0 && page < pages;
+    const std::byte* first = exists ? head + page * page_bytes + place * key_bytes : missing;
+    const int64_t step = exists ? key_bytes : 0;
+    const int count = std::min(left, page_size - place);
+#pragma GCC unroll 4
+    for (int i = 0; i < count; ++i) *addresses++ = first + i * step;
+    left -= count;
   }
 }
 

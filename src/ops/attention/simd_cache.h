@@ -11,7 +11,8 @@ namespace tilewright::attention::simd {
 // Its lengths are cut to what q and the index hold.
 Sequence read_sequence(const Job& job, const Sizes& sizes, int64_t number);
 
-// Writes the address in `cache` (k or v) of each of `keys`, or null if its page is outside the cache.
-void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses);
+// Writes the address in `cache` (k or v) of each of `keys`, or `missing` if its page is outside the cache.
+void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses,
+                 const std::byte* missing = nullptr);
 
 }  // namespace tilewright::attention::simd

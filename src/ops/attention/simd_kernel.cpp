@@ -76,9 +76,9 @@ class SimdKernel final : public Kernel {
   SimdKernel()
       : Kernel({"attention_simd",
                 Tier::simd,
-                1,
+                2,
                 {{"tile_rows", {kRowUnit, 2 * kRowUnit, 4 * kRowUnit}},
-                 {"tile_keys", {kKeyUnit, 2 * kKeyUnit, 4 * kKeyUnit}},
+                 {"tile_keys", {kKeyUnit, 2 * kKeyUnit, kMostTileKeys}},
                  {"panel_rows", {4, 8, 16, 32}},
                  {"split_keys", {64, 128, 512}}}}) {}
 

@@ -15,6 +15,67 @@ HWY_BEFORE_NAMESPACE();
 namespace tilewright::attention::simd::HWY_NAMESPACE {
 namespace {
 
+// Pads with zeros to a whole vector.
+template <DType kType>
+HWY_INLINE void widen_head(const std::byte* from, int length, float* to) {
+  int i = 0;
+  for (; i + kLanes <= length; i += kLanes) store(load<kType>(from + i * size_of(kType)), to + i);
+  if (i < length) store(load_first<kType>(from + i * size_of(kType), length - i), to + i);
+}
+
+void widen_query(const Block& block, int row, float* to) {
+  const Tensor& q = block.job.call[kQ];
+  const std::byte* from = q.address(block.token(row), block.head(row));
+  with_type(q.dtype, [&](auto type) HWY_ATTR { widen_head<type()>(from, block.job.shape.head_dim, to); });
+}
+
+// Some keys of k or of v.
+struct CachePart {
+  const Tensor& cache;
+  KeyRange keys;
+};
+
+// Widens `part` into consecutive rows of `to`. One head's keys lie scattered, which the hardware cannot predict, so for
+// each of them this fetches one of `next`.
+void widen_part(const Block& block, CachePart part, CachePart next, float* to, int64_t stride) {
+  const int length = static_cast<int>(part.cache.shape[3]);
+  const int64_t next_bytes = next.cache.shape[3] * size_of(next.cache.dtype);
+  for (int done = 0; part.keys.first + done < part.keys.end; done += kKeyUnit) {
+    const auto batch_of = [&](KeyRange keys) { return keys.within({keys.first + done, keys.first + done + kKeyUnit}); };
+    const KeyRange batch = batch_of(part.keys);
+    const std::byte* addresses[kKeyUnit];
+    const std::byte* upcoming[kKeyUnit] = {};
+    locate_keys(block, part.cache, batch, addresses);
+    locate_keys(block, next.cache, batch_of(next.keys), upcoming);
+    with_type(part.cache.dtype, [&](auto type) HWY_ATTR {
+      for (int i = 0; i < batch.end - batch.first; ++i) {
+        for (int64_t at = 0; upcoming[i] != nullptr && at < next_bytes; at += cpu::Scratch::kLineBytes) {
+          __builtin_prefetch(upcoming[i] + at, 0, 2);
+        }
+        if (addresses[i] != nullptr) {
+          widen_head<type()>(addresses[i], length, to + (done + i) * stride);
+        } else {
+          std::fill_n(to + (done + i) * stride, round_up(length, kLanes), 0.0f);
+        }
+      }
+    });
+  }
+}
+
+// For one tile of the keys `all`: widens its keys into `to`, calls weigh(), replaces them with its values and calls
+// accumulate().
+template <class Weigh, class Accumulate>
+HWY_INLINE void pass_tile(const Block& block, KeyRange all, KeyRange tile, float* to, int64_t stride,
+                          const Weigh& weigh, const Accumulate& accumulate) {
+  const Job& job = block.job;
+  const CachePart keys{job.call[kK], tile}, next{job.call[kK], all.within({tile.end, tile.end + job.tile_keys})};
+  const CachePart values{job.call[job.shape.v_in_k ? kK : kV], tile};
+  widen_part(block, keys, job.shape.v_in_k ? next : values, to, stride);
+  weigh();
+  if (!job.shape.v_in_k) widen_part(block, values, next, to, stride);
+  accumulate();
+}
+
 // kPanelWidth rows of a block, from `first_row`. Lanes past the block's end repeat its last row.
 class Panel {
  public:
@@ -74,7 +135,8 @@ class Panel {
 
  private:
   const Shape& shape() const { return block_.job.shape; }
-  KeyRange seen_of(KeyRange keys) const { return block_.visible(first_row_, first_row_ + rows_ - 1).within(keys); }
+  int last_row() const { return first_row_ + rows_ - 1; }
+  KeyRange seen_of(KeyRange keys) const { return block_.visible(first_row_, last_row()).within(keys); }
 
   // Turns one vector of rows' products into weights, and brings their earlier sums to the new maxima.
   void update_softmax(KeyRange keys, int lane) const {
@@ -84,15 +146,20 @@ class Panel {
     float* scores = first;
     const Floats previous = load(partials_.maxima + first_row_ + lane);
     Floats maxima = previous;
+    const ScoreRule rule(block_.job);
+    const KeyRange unmasked = block_.visible(first_row_, first_row_).within(block_.visible(last_row(), last_row()));
     for (int key = keys.first; key < keys.end; ++key, scores += kPanelWidth) {
-      const Floats masked = scores_of(block_.job, load(scores), hn::Set(kInts, key), rows);
+      const Ints number = hn::Set(kInts, key);
+      const Floats masked = key >= unmasked.first && key < unmasked.end
+                                ? rule.scores(load(scores), number, rows)
+                                : rule.masked_scores(load(scores), number, rows);
       store(masked, scores);
       maxima = hn::Max(maxima, masked);
     }
-    const Floats offset = finite_or_zero(maxima), rescale = exp(hn::Sub(previous, offset));
+    const Floats offset = finite_or_zero(maxima), rescale = exp_below_overflow(hn::Sub(previous, offset));
     Floats sums = hn::Mul(load(partials_.sums + first_row_ + lane), rescale);
     for (float* score = first; score < scores; score += kPanelWidth) {
-      const Floats weights = exp(hn::Sub(load(score), offset));
+      const Floats weights = exp_below_overflow(hn::Sub(load(score), offset));
       store(weights, score);
       sums = hn::Add(sums, weights);
     }

@@ -12,7 +12,7 @@ namespace simd {
 ProductKernel::ProductKernel(std::string_view name)
     : Kernel({name,
               Tier::simd,
-              1,
+              2,
               {{"stream_rows", {6, 12, 24, 48}},
                {"stream_kib", {256, 1024, 4096}},
                {"tile_m", {32, 64, 128, 256}},
@@ -30,7 +30,7 @@ Params ProductKernel::default_params(const Problem& problem, const DeviceInfo& d
       ceil_div(kTasksPerThread * device.compute_units, ceil_div(std::max<int64_t>(shape.m, 1), kTileM));
   int64_t tile_n = 192;
   while (tile_n > 24 && ceil_div(shape.n, tile_n) < wanted_across) tile_n /= 2;
-  return {{"stream_rows", 24},
+  return {{"stream_rows", 12},
           {"stream_kib", 1024},
           {"tile_m", kTileM},
           {"tile_n", tile_n},

@@ -58,7 +58,7 @@ int64_t Multiplier::stream_columns(const Product& slab) const {
 void Multiplier::multiply_slab(const Product& slab, void* workspace) const {
   const int64_t m = slab.m, n = slab.n(), k = slab.k();
   const bool streams = m <= stream_rows_;
-  const Form form = streams ? stream_form(slab.a.dtype) : panel_form();
+  const Form form = streams ? stream_form(slab.a.dtype) : panel_form(slab.a.dtype);
   const int64_t columns = streams ? stream_columns(slab) : tiling_.n;
   cpu::Scratch scratch(workspace);
   const Buffers buffers(scratch, tiling_, m, k, threads_);

@@ -54,20 +54,20 @@ inline Tensor matrix_of(const Call& call, int operand, int64_t expert = 0) {
 class RowScales {
  public:
   RowScales(const Product& product, const Tensor& scales, int64_t row)
-      : first_(scales.as<float>() + row * scales.strides[0]),
-        stride_(scales.strides[1]),
-        shift_(std::countr_zero(static_cast<unsigned>(product.block))) {}
+      : first_(scales.as<float>() + row * scales.strides[0]), stride_(scales.strides[1]), shift_(shift_of(product)) {}
 
   static RowScales of_a(const Product& product, int64_t row) {
     return {product, product.a_scales, product.a_rows(row)};
   }
   static RowScales of_b(const Product& product, int64_t row) {
-    return {product, product.b_scales, product.scaled() ? row / product.block : 0};
+    return {product, product.b_scales, row >> shift_of(product)};
   }
 
   float at(int64_t column) const { return first_[(column >> shift_) * stride_]; }
 
  private:
+  static int shift_of(const Product& product) { return std::countr_zero(static_cast<unsigned>(product.block)); }
+
   const float* first_;
   int64_t stride_;
   int shift_;
@@ -106,6 +106,6 @@ struct Form {
 // For few rows: dot products along k, with b widened in registers as it streams from memory.
 Form stream_form(DType type);
 // For many rows: outer products of panels of a with a few widened rows of b.
-Form panel_form();
+Form panel_form(DType type);
 
 }  // namespace tilewright::gemm::simd

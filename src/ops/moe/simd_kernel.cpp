@@ -1,6 +1,7 @@
 #include "ops/moe/simd_kernel.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/parallel.h"
 #include "ops/gemm/simd_experts.h"
@@ -14,6 +15,9 @@ namespace {
 
 using namespace gemm::simd;
 
+// Tokens go in batches whose scratch is about this large. A larger one would give each expert more rows.
+constexpr int64_t kBatchBytes = 64 << 20;
+
 class SimdLauncher final : public Launcher {
  public:
   SimdLauncher(const Shape& shape, const Params& params, const DeviceInfo& device)
@@ -21,12 +25,42 @@ class SimdLauncher final : public Launcher {
 
   size_t workspace_bytes(const Sizes& bounds) const override {
     cpu::Scratch memory;
-    lay_out(memory, bounds[kTokens]);
+    lay_out(memory, std::min(bounds[kTokens], most_batch_tokens()));
     return memory.bytes();
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    const int64_t tokens = sizes[kTokens];
+    const int64_t batch_tokens = ceil_div(sizes[kTokens], ceil_div(sizes[kTokens], most_batch_tokens()));
+    for (int64_t first = 0; first < sizes[kTokens]; first += batch_tokens) {
+      const int64_t tokens = std::min(batch_tokens, sizes[kTokens] - first);
+      std::array<Tensor, kMaxOperands> rows;
+      Call batch = call;
+      for (const int operand : {kX, kLogits, kExpertIds, kExpertWeights, kOut}) {
+        if (call.operands[operand] == nullptr) continue;
+        rows[operand] = call[operand].slice(0, first, tokens);
+        batch.operands[operand] = &rows[operand];
+      }
+      run_batch(batch, tokens);
+    }
+  }
+
+ private:
+  struct Workspace {
+    Scratch scratch;
+    ExpertRows pairs;
+    void* for_products;
+  };
+
+  struct Input {
+    const Tensor &values, &scales;
+    int pairs_per_row;
+  };
+
+  int64_t most_batch_tokens() const {
+    return ceil_div(kBatchBytes, static_cast<int64_t>(Scratch(shape_, 1, nullptr).bytes));
+  }
+
+  void run_batch(const Call& call, int64_t tokens) const {
     cpu::Scratch memory(call.workspace);
     const Workspace workspace = lay_out(memory, tokens);
     const Scratch& scratch = workspace.scratch;
@@ -49,18 +83,6 @@ class SimdLauncher final : public Launcher {
     for_each_row(tokens, int64_t{shape_.hidden} * shape_.top_k,
                  [&](int64_t token) { simd::combine(shape_, call, scratch, token); });
   }
-
- private:
-  struct Workspace {
-    Scratch scratch;
-    ExpertRows pairs;
-    void* for_products;
-  };
-
-  struct Input {
-    const Tensor &values, &scales;
-    int pairs_per_row;
-  };
 
   Workspace lay_out(cpu::Scratch& memory, int64_t tokens) const {
     // Given routing may send all of a token's pairs to one expert.

@@ -64,6 +64,14 @@ TEST(MoeSimd, PassesItsSelfChecksAndTakesEachParameterValue) {
   cpu.expect_correct_with_each_value(line + ",dtype=bf16", moe::simd_kernel());
 }
 
+TEST(MoeSimd, TakesManyTokensInBatchesWithinABoundedWorkspace) {
+  Cpu cpu;
+  // A pair has 8 KiB of results, and most pairs go to experts elsewhere, which costs no arithmetic.
+  const std::string shape = "experts=64,local_experts=2,top_k=32,hidden=2048,inter=4,dtype=bf16";
+  cpu.expect_correct("moe:tokens=301," + shape);
+  EXPECT_LT(cpu.plan("moe:tokens=10000," + shape).workspace_bytes(), 80 << 20);
+}
+
 TEST(MoeSimd, RoutesTiedAndNonFiniteLogits) {
   Cpu cpu;
   const std::string line = "moe:tokens=3,experts=5,top_k=3,hidden=16,inter=16,dtype=bf16";

@@ -86,6 +86,27 @@ TEST(GemmSimd, ANanWeightSpoilsOnlyItsColumn) {
   }
 }
 
+TEST(GemmSimd, WidensEveryFp8CodeExactlyAndKeepsNansInEitherForm) {
+  test::for_each_instruction_set([] {
+    Cpu cpu;
+    for (const DType type : {DType::e4m3fn, DType::e4m3fnuz}) {
+      for (const int m : {2, 30}) {
+        const std::string line = fmt::format("gemm:m={},n=256,k=131,dtype={},out_dtype=fp32", m, name_of(type));
+        TestCase inputs = cpu.inputs(line);
+        for (const int operand : {kA, kAScales, kBScales}) inputs[operand].fill([] { return 1.0; });
+        inputs[kA].set(std::nan(""), 1, 77);
+        inputs[kB].fill([] { return 0.0; });
+        for (int code = 0; code < 256; ++code) inputs[kB].set(load_value(type, &code), code, code % 131);
+        const TestCase outputs = cpu.run(line, inputs);
+        for (int code = 0; code < 256; ++code) {
+          ASSERT_THAT(outputs[kOut].get(0, code), testing::NanSensitiveDoubleEq(load_value(type, &code))) << line;
+          ASSERT_TRUE(std::isnan(outputs[kOut].get(1, code))) << line;
+        }
+      }
+    }
+  });
+}
+
 void copy_row(const HostTensor& from, int64_t row, HostTensor& to) {
   for (int64_t i = 0; from.present() && i < from.extent(1); ++i) to.set(from.get(row, i), 0, i);
 }
