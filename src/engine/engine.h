@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/runner.h"
@@ -37,7 +38,7 @@ class Engine {
   // Throws `invalid_input` for a bad request, which affects no other.
   RequestId add(Request request);
   // Frees its pages at once, and it has no more outputs.
-  void cancel(RequestId id) { scheduler_.cancel(id); }
+  void cancel(RequestId id);
 
   bool idle() const { return scheduler_.idle(); }
   // Waits for one step. On a GPU the next one is running by then, so the owner's work until the next call is hidden.
@@ -45,10 +46,13 @@ class Engine {
   StepResult step();
 
  private:
+  void give_back_idle_pages();
+
   int64_t vocabulary_;
   std::vector<TokenId> end_tokens_;
   Runner runner_;
   Scheduler scheduler_;
+  std::optional<int64_t> most_idle_pages_;
   int64_t steps_in_flight_ = 1;  // at most
 };
 

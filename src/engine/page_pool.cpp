@@ -1,15 +1,15 @@
 #include "engine/page_pool.h"
 
 #include <algorithm>
-#include <numeric>
+#include <set>
 
 namespace tilewright {
 
 PagePool::PagePool(const EngineLimits& limits)
-    : limits_(limits), pages_(limits.cache_pages), empty_(limits.cache_pages) {
-  // Low pages go out first and are reused first, so that a host commits memory only for those that hold something.
-  std::iota(empty_.rbegin(), empty_.rend(), 0);
-}
+    : limits_(limits),
+      pages_(limits.cache_pages),
+      unused_{{static_cast<int32_t>(limits.cache_pages), 0}},
+      unused_pages_(limits.cache_pages) {}
 
 std::optional<int64_t> PagePool::start(Pages& pages, std::span<const TokenId> tokens, int64_t reusable) {
   Pages prefix = find_prefix(tokens.first(reusable));
@@ -56,6 +56,18 @@ void PagePool::forget(std::span<const TokenId> tokens) {
   entry = index_.emplace(Key{prefix.front(), {}}, prefix.front()).first;
 }
 
+std::vector<Range> PagePool::trim(int64_t most_idle) {
+  std::set<int32_t> trimmed;
+  while (idle() > most_idle) add_unused(*trimmed.insert(take_idle()).first);
+  std::vector<Range> runs;
+  for (auto next = trimmed.begin(); next != trimmed.end();) {
+    const auto [end, first] = *unused_.upper_bound(*next);
+    runs.push_back({first, end - first});
+    next = trimmed.lower_bound(end);
+  }
+  return runs;
+}
+
 PagePool::Key PagePool::key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const {
   const auto own = tokens.subspan(position * limits_.page, limits_.page);
   return {position == 0 ? kNoPage : pages[position - 1], {own.begin(), own.end()}};
@@ -71,7 +83,14 @@ PagePool::Pages PagePool::find_prefix(std::span<const TokenId> tokens) const {
   return prefix;
 }
 
+// An empty page has its memory already, and a kept one may yet be found.
 int32_t PagePool::take() {
+  const int32_t number = empty_.empty() && unused_pages_ > 0 ? take_unused() : take_idle();
+  pages_[number].holders = 1;
+  return number;
+}
+
+int32_t PagePool::take_idle() {
   const int32_t number = empty_.empty() ? kept_.front() : empty_.back();
   Page& page = pages_[number];
   if (page.entry) {
@@ -80,8 +99,26 @@ int32_t PagePool::take() {
   } else {
     empty_.pop_back();
   }
-  page = {.holders = 1};
+  page = {};
   return number;
+}
+
+// The lowest, so that pages in use lie together, and share few of the system's pages with unused ones.
+int32_t PagePool::take_unused() {
+  const auto run = unused_.begin();
+  const int32_t number = run->second++;
+  if (run->second == run->first) unused_.erase(run);
+  --unused_pages_;
+  return number;
+}
+
+void PagePool::add_unused(int32_t number) {
+  const auto before = unused_.extract(number);
+  const int32_t first = before.empty() ? number : before.mapped();
+  const auto after = unused_.upper_bound(number);
+  const bool joins = after != unused_.end() && after->second == number + 1;
+  unused_[joins ? after->first : number + 1] = first;
+  ++unused_pages_;
 }
 
 void PagePool::share(int32_t number) {

@@ -10,6 +10,7 @@
 
 #include "engine/limits.h"
 #include "engine/request.h"
+#include "engine/weight_source.h"
 
 namespace tilewright {
 
@@ -26,7 +27,7 @@ class PagePool {
   PagePool& operator=(const PagePool&) = delete;
 
   // Those that no sequence holds, whether or not they keep their contents.
-  int64_t available() const { return std::ssize(empty_) + std::ssize(kept_); }
+  int64_t available() const { return unused_pages_ + idle(); }
 
   // Gives a sequence that has no pages enough for `tokens`, or none. Returns how many of the tokens they already hold,
   // which is at most `reusable`: the logits of the others are needed.
@@ -39,6 +40,9 @@ class PagePool {
   void release(Pages& pages);
   // No later sequence finds the pages that hold a beginning of `tokens`, nor any that follow those.
   void forget(std::span<const TokenId> tokens);
+  // Leaves at most `most_idle` pages that have been written and that no sequence holds, and evicts if it must. Returns
+  // the runs of unused pages that the others have joined, whose memory is not needed until they are handed out again.
+  std::vector<Range> trim(int64_t most_idle);
 
  private:
   static constexpr int32_t kNoPage = -1;
@@ -57,14 +61,21 @@ class PagePool {
 
   Key key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const;
   Pages find_prefix(std::span<const TokenId> tokens) const;
+  int64_t idle() const { return std::ssize(empty_) + std::ssize(kept_); }
   int32_t take();
+  int32_t take_idle();
+  int32_t take_unused();
+  void add_unused(int32_t number);
   void share(int32_t number);
   void drop(int32_t number);
 
   EngineLimits limits_;
   std::vector<Page> pages_;
-  std::vector<int32_t> empty_;
-  std::list<int32_t> kept_;  // the least recently used first
+  // Runs of pages that were never written, or not since a trim: for each one's end, its first page.
+  std::map<int32_t, int32_t> unused_;
+  int64_t unused_pages_;
+  std::vector<int32_t> empty_;  // written, but of no more use
+  std::list<int32_t> kept_;     // the least recently used first
   Index index_;
 };
 

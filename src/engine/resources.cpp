@@ -7,6 +7,7 @@
 #include "core/strings.h"
 #include "engine/checkpoint/convert.h"
 #include "engine/checkpoint/weight_reader.h"
+#include "engine/host_memory.h"
 #include "engine/memory_plan.h"
 #include "engine/prepare_all.h"
 #include "engine/random_weights.h"
@@ -41,14 +42,18 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, 
 
   queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
   RandomWeights random(queue_);
+  std::vector<std::string_view> mapped;
   for (Blueprint::Memory& memory : blueprint.memory()) {
     if (memory.tensor.data != nullptr) {
-      make_resident({memory.tensor.as<char>(), static_cast<size_t>(memory.tensor.extent_bytes())});
+      mapped.emplace_back(memory.tensor.as<char>(), memory.tensor.extent_bytes());
       continue;
     }
     allocate(memory);
     if (!memory.sources.empty()) checkpoint_ ? load_weight(memory) : random.fill(memory);
   }
+  if (device_.info().platform == Platform::cpu) settle_host_memory(blueprint);
+  // Last, since copying a weight drops its neighbours in the file.
+  std::ranges::for_each(mapped, make_resident);
 }
 
 void Resources::check_weights(Blueprint& blueprint) const {
@@ -91,6 +96,7 @@ void Resources::allocate(Blueprint::Memory& memory) {
   Tensor& tensor = memory.tensor;
   if (is_fp8(tensor.dtype)) tensor.dtype = device_.info().target.fp8_format;
   tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
+  if (memory.role == Role::weight && device_.info().platform == Platform::cpu) prefer_huge_pages(tensor);
   if (memory.role == Role::table) {
     const std::string values = convert_values(memory.fill(), tensor.dtype);
     device_.copy_to_device(tensor.data, values.data(), values.size(), queue_.stream);

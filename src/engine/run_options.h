@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace tilewright {
 
 // How an engine saves the host's time. Neither changes a result, and `cpu` has no use for either.
@@ -13,6 +15,8 @@ struct RunOptions {
   Pacing pacing;
   double memory_fraction = 0.9;  // of the device's, for weights, activations and the KV cache
   bool random_weights = false;   // in place of a checkpoint, to measure speed
+  // On `cpu`, the most memory of KV pages that no sequence holds, such as kept prefixes; negative for the default.
+  int64_t idle_cache_mb = -1;
 };
 
 }  // namespace tilewright

@@ -36,6 +36,8 @@ class Scheduler {
   int64_t steps_in_flight() const { return std::ssize(in_flight_); }
   // Those that only the prefix cache keeps count as free.
   int64_t free_pages() const { return pool_.available(); }
+  // As PagePool::trim. No step may be in flight.
+  std::vector<Range> trim_pages(int64_t most_idle) { return pool_.trim(most_idle); }
 
   // The next step, which lasts until the next call that changes anything. If it is empty it needs no `commit`, and
   // there is nothing else to do but commit. At most one other may be in flight.

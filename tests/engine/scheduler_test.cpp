@@ -60,6 +60,7 @@ class Simulation {
       if (output.finish) finishes[output.request] = *output.finish;
     }
     in_flight_.pop_front();
+    if (most_idle_pages) trim();
     return counts;
   }
 
@@ -85,7 +86,8 @@ class Simulation {
   std::map<RequestId, Finish> finishes;
   std::map<RequestId, std::vector<int64_t>> starts;  // the cached tokens at each
   bool overlaps = false;
-  TokenId damaged = -1;  // a sequence that has this token has no finite logits
+  std::optional<int64_t> most_idle_pages;  // as on `cpu`, which never overlaps
+  TokenId damaged = -1;                    // a sequence that has this token has no finite logits
 
  private:
   std::vector<int64_t> start(const Batch& batch) {
@@ -107,6 +109,16 @@ class Simulation {
     EXPECT_LE(std::accumulate(counts.begin(), counts.end(), int64_t{0}), limits.step_tokens);
     in_flight_.push_back(sampled);
     return counts;
+  }
+
+  // Pages that are given back lose their contents, and those that keep any are held or within the limit.
+  void trim() {
+    for (const Range pages : scheduler.trim_pages(*most_idle_pages)) {
+      std::fill_n(cache_.begin() + pages.first * limits.page, pages.count * limits.page, std::vector<TokenId>());
+    }
+    int64_t written = 0;
+    for (int64_t page = 0; page < limits.cache_pages; ++page) written += cache_[page * limits.page].empty() ? 0 : 1;
+    EXPECT_LE(written, limits.cache_pages - scheduler.free_pages() + *most_idle_pages);
   }
 
   std::vector<TokenId>& slot(const BatchItem& item, int64_t position) {
@@ -358,6 +370,15 @@ TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
   EXPECT_EQ(run.ask(counting(9, 50)), 4);
 }
 
+TEST(PrefixCache, KeepsTheBeginningOfTheNewestPrefixWithinALimitOnIdlePages) {
+  Simulation run({.page = 4});
+  run.most_idle_pages = 3;
+  run.ask(counting(9, 100));
+  run.ask(counting(21));
+  EXPECT_EQ(run.ask(counting(21)), 12);
+  EXPECT_EQ(run.ask(counting(9, 100)), 0);
+}
+
 TEST(PrefixCache, GivesAPreemptedSequenceThePagesThatSurvive) {
   Simulation run({.cache_pages = 6, .page = 4});
   run.scheduler.add({counting(8), 7});
@@ -375,6 +396,7 @@ TEST(PrefixCache, NeverServesOtherContentsUnderRandomLoad) {
     const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
     Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(4)});
     run.overlaps = seed % 2 == 0;
+    if (seed % 4 == 1) run.most_idle_pages = seed / 4 % 5;
     std::map<RequestId, std::vector<TokenId>> expected;
     std::vector<std::vector<TokenId>> histories(1);
     for (int arrival = 0; arrival < 30; ++arrival) {

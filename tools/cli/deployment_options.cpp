@@ -73,6 +73,8 @@ void DeploymentOptions::declare_running(Options& options) {
   RunOptions& asked = deployment_.run;
   options.real("--mem-fraction-static F", asked.memory_fraction, 0, 1, "The share of the device's memory to plan for")
       .aliases = {"--gpu-memory-utilization"};
+  options.integer("--idle-cache-mb N", asked.idle_cache_mb, 0, kLargestSize,
+                  "On cpu, the most memory that cached prefixes keep while no sequence uses them");
   declare_off(options, "--disable-cuda-graph", asked.pacing.graphs, "Launch every kernel of a decode step by itself")
       .aliases = {"--enforce-eager"};
   declare_off(options, "--disable-overlap-schedule", asked.pacing.overlap, "Wait for a step before planning the next")

@@ -3,16 +3,22 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/arithmetic.h"
 #include "engine/open_file.h"
 
 namespace tilewright {
 namespace {
 
-size_t page_bytes() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+int64_t page_bytes() { return sysconf(_SC_PAGESIZE); }
 
-void advise(std::string_view mapped, int advice) {
-  const size_t lead = reinterpret_cast<uintptr_t>(mapped.data()) % page_bytes();
-  madvise(const_cast<char*>(mapped.data()) - lead, mapped.size() + lead, advice);
+// Reading one byte may map any of its neighbours that share its page table, which covers this many bytes. A file has
+// whole such spans of addresses to itself.
+int64_t span_bytes() { return page_bytes() * (page_bytes() / static_cast<int64_t>(sizeof(void*))); }
+
+// For all the units that `mapped` touches.
+void advise(std::string_view mapped, int64_t unit, int advice) {
+  const int64_t lead = reinterpret_cast<intptr_t>(mapped.data()) % unit;
+  madvise(const_cast<char*>(mapped.data()) - lead, round_up(std::ssize(mapped) + lead, unit), advice);
 }
 
 }  // namespace
@@ -21,22 +27,24 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   const OpenFile file(path, OpenFile::Mode::read);
   const auto size = static_cast<size_t>(file.size());
   if (size == 0) return;
-  const void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (address == MAP_FAILED) file.fail_to("map");
-  bytes_ = {static_cast<const char*>(address), size};
+  const size_t reserved_bytes = size + 2 * span_bytes();
+  void* const reserved = mmap(nullptr, reserved_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (reserved == MAP_FAILED) file.fail_to("map");
+  reservation_ = {reserved, Unmapper{reserved_bytes}};
+  auto* const start = reinterpret_cast<char*>(round_up(reinterpret_cast<intptr_t>(reserved), span_bytes()));
+  if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.descriptor(), 0) == MAP_FAILED) file.fail_to("map");
+  bytes_ = {start, size};
 }
 
-MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
-}
+void MappedFile::Unmapper::operator()(void* start) const { munmap(start, bytes); }
 
 void make_resident(std::string_view mapped) {
-  advise(mapped, MADV_WILLNEED);
+  advise(mapped, page_bytes(), MADV_WILLNEED);
   const volatile char* bytes = mapped.data();
   const size_t stride = page_bytes();
   for (size_t at = 0; at < mapped.size(); at += stride) static_cast<void>(bytes[at]);
 }
 
-void drop_from_memory(std::string_view mapped) { advise(mapped, MADV_DONTNEED); }
+void drop_from_memory(std::string_view mapped) { advise(mapped, span_bytes(), MADV_DONTNEED); }
 
 }  // namespace tilewright

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string_view>
 
 namespace tilewright {
@@ -9,18 +10,22 @@ namespace tilewright {
 class MappedFile {
  public:
   explicit MappedFile(const std::filesystem::path& path);
-  ~MappedFile();
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
 
   std::string_view bytes() const { return bytes_; }
 
  private:
+  struct Unmapper {
+    size_t bytes;
+    void operator()(void* start) const;
+  };
+
+  std::unique_ptr<void, Unmapper> reservation_{nullptr, Unmapper{0}};
   std::string_view bytes_;
 };
 
 // Both take part of a MappedFile, and change only when its pages are read from the disk.
 void make_resident(std::string_view mapped);
+// Also drops the neighbours that reading `mapped` may have brought in.
 void drop_from_memory(std::string_view mapped);
 
 }  // namespace tilewright

@@ -1,5 +1,6 @@
 #include "engine/checkpoint/weight_reader.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/arithmetic.h"
@@ -12,14 +13,20 @@ namespace {
 
 tw::View dense_view(void* data, int64_t columns) { return {data, {columns, 1}}; }
 
+// to[row][column] = from[column][row]
 template <class Element>
-void copy_transposed(std::string_view from, int64_t stored_columns, int64_t rows, int64_t columns, char* to) {
+void copy_transposed(const char* from, int64_t from_stride, int64_t rows, int64_t columns, char* to,
+                     int64_t to_stride) {
   for (int64_t column = 0; column < columns; ++column) {
     for (int64_t row = 0; row < rows; ++row) {
-      std::memcpy(to + (row * columns + column) * sizeof(Element),
-                  &from[(column * stored_columns + row) * sizeof(Element)], sizeof(Element));
+      std::memcpy(to + (row * to_stride + column) * sizeof(Element),
+                  from + (column * from_stride + row) * sizeof(Element), sizeof(Element));
     }
   }
+}
+
+void copy_rows(std::string_view from, int64_t stride, int64_t rows, int64_t row_bytes, char* to) {
+  for (int64_t row = 0; row < rows; ++row) std::memcpy(to + row * row_bytes, &from[row * stride], row_bytes);
 }
 
 }  // namespace
@@ -51,22 +58,24 @@ std::string WeightReader::gather(const WeightSource& part) const {
   const int64_t element = size_of(*stored_.dtype);
   const int64_t stride = stored.stored_columns();
   const int64_t first = (stored.matrix * stored.stored_rows() + stored.rows.first) * stride + stored.columns.first;
-  const std::string_view from =
-      stored_.bytes.substr(first * element, ((stored.rows.count - 1) * stride + stored.columns.count) * element);
-  const int64_t row_bytes = part.columns.count * element;
-  std::string values(part.rows.count * row_bytes, '\0');
-  if (part.transposed) {
-    const auto copy = element == 1   ? copy_transposed<uint8_t>
-                      : element == 2 ? copy_transposed<uint16_t>
-                                     : copy_transposed<uint32_t>;
-    copy(from, stride, part.rows.count, part.columns.count, values.data());
-  } else {
-    for (int64_t row = 0; row < part.rows.count; ++row) {
-      std::memcpy(&values[row * row_bytes], &from[row * stride * element], row_bytes);
+  const auto transpose = element == 1   ? copy_transposed<uint8_t>
+                         : element == 2 ? copy_transposed<uint16_t>
+                                        : copy_transposed<uint32_t>;
+  std::string values(part.rows.count * part.columns.count * element, '\0');
+  // A few columns bring in the whole of their rows, so this goes in bands, and the host never holds much of the file.
+  constexpr int64_t kBandBytes = 8 << 20;
+  const int64_t band = ceil_div(kBandBytes, stride * element), width = stored.columns.count;
+  for (int64_t row = 0; row < stored.rows.count; row += band) {
+    const int64_t rows = std::min(band, stored.rows.count - row);
+    const std::string_view from =
+        stored_.bytes.substr((first + row * stride) * element, ((rows - 1) * stride + width) * element);
+    if (part.transposed) {
+      transpose(from.data(), stride, width, rows, &values[row * element], stored.rows.count);
+    } else {
+      copy_rows(from, stride * element, rows, width * element, &values[row * width * element]);
     }
+    drop_from_memory(from);
   }
-  // So that the host never holds much of the file.
-  drop_from_memory(from);
   return values;
 }
 
@@ -88,6 +97,7 @@ std::string WeightReader::dequantised(const WeightSource& part, DType dtype) con
       values[i] = static_cast<float>(load_value(*stored_.dtype, &codes[i])) * scale_at(part, row, column);
     }
   }
+  drop_from_memory(scales_->bytes);
   return convert_values(values, dtype);
 }
 
@@ -98,6 +108,7 @@ WeightReader::Rows WeightReader::recoded(const WeightSource& part, DType dtype, 
       rows.scales.push_back(scale_at(part, row, column));
     }
   }
+  drop_from_memory(scales_->bytes);
   if (stored_.dtype == dtype) return rows;
   const tw::View codes = dense_view(rows.values.data(), part.columns.count);
   const tw::View scales = dense_view(rows.scales.data(), ceil_div(part.columns.count, block));
