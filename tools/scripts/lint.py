@@ -18,6 +18,8 @@ TEMPLATE_UNIT = ROOT / "tools/scripts/template_unit.cpp"
 # Only the vendors' compilers know the builtins in these.
 VENDOR_HEADERS = ("cuda.h", "cuda_hopper.h", "cuda_wgmma.h", "hip.h", "gpu_memory.h")
 VENDOR_PRIMITIVES = {ROOT / "templates/primitives" / name for name in VENDOR_HEADERS}
+# This needs llama.cpp's headers, which only its benchmark fetches.
+LLAMA_SIDE = ROOT / "bench/llama_cpp/plugin/llama_side.cpp"
 PLUGIN_CHECK = "--checks=tilewright-skip-system-headers"
 # A kernel is a single translation unit, and on the emulator it defines the functions that the compiler calls.
 TEMPLATE_CHECKS = "--checks=-misc-definitions-in-headers,-bugprone-reserved-identifier"
@@ -123,7 +125,7 @@ def tidy_jobs(files: list[Path], headers_too: bool) -> list[Job]:
     headers = [
         file for file in with_suffix(files, ".h", ".hpp") if headers_too or file.is_relative_to(ROOT / "templates")
     ]
-    sources = list({*with_suffix(files, ".c", ".cpp"), *headers} - {TEMPLATE_UNIT, *VENDOR_PRIMITIVES})
+    sources = list({*with_suffix(files, ".c", ".cpp"), *headers} - {TEMPLATE_UNIT, LLAMA_SIDE, *VENDOR_PRIMITIVES})
     if not sources:
         return []
     if not (BUILD / "compile_commands.json").exists():

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string_view>
+
+#include "bench/llama_cpp/our_side.h"
+#include "core/shared_library.h"
+#include "tuner/statistics.h"
+
+namespace tilewright::beside {
+
+// A sample is `steps` tokens of each stream, after those of the earlier samples. With no steps, it is the prompt.
+struct Workload {
+  std::string_view name;
+  int streams, prompt_tokens, steps;
+  double target;  // the least speed, as a multiple of llama.cpp's
+};
+
+constexpr std::array<Workload, 4> kWorkloads{{
+    {"decode", 1, 32, 16, 1.0},
+    {"long-decode", 1, 1024, 16, 1.0},
+    {"prefill", 1, 512, 0, 1.1},
+    {"streams", 16, 32, 8, 1.2},
+}};
+
+struct Options {
+  std::string model;
+  std::filesystem::path plugin;
+  std::filesystem::path converted;  // holds f16.gguf and bf16.gguf
+  std::vector<Workload> workloads{kWorkloads.begin(), kWorkloads.end()};
+  int pairs = tuner::kFewestSamples;
+  bool cpu_time = false;
+};
+
+// Each check prints its findings, and returns whether they meet their target.
+class Comparison {
+ public:
+  explicit Comparison(const Options& options);
+
+  // Must come first: it reads the process's peak, to which llama.cpp would add.
+  bool check_memory();
+  bool check_logits();
+  bool check_speed(const Workload& workload);
+
+ private:
+  std::vector<LlamaSettings> llama_variants(int streams, int context) const;
+  std::unique_ptr<LlamaSide> open_llama(const LlamaSettings& settings) const;
+  LlamaSettings fastest_llama(const Workload& workload) const;
+  int context_of(const Workload& workload) const;
+  // Starts the workload on `side`, and warms it up.
+  tuner::Sampler sampler(Side& side, const Workload& workload) const;
+
+  const Options& options_;
+  OurModel model_;
+  EntryPoint<OpenLlamaSide> open_llama_;
+};
+
+}  // namespace tilewright::beside

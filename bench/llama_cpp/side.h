@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+// What the two engines have in common. llama.cpp's side is a plugin, so that nothing else needs its headers.
+namespace tilewright::beside {
+
+using Tokens = std::vector<int32_t>;
+
+// A model, loaded for some number of streams.
+class Side {
+ public:
+  virtual ~Side() = default;
+  // Forgets earlier streams, and computes each prompt up to the logits of its last token. `steps` may follow.
+  virtual void start(std::span<const Tokens> prompts, int steps) = 0;
+  // Computes one more token of every stream.
+  virtual void step() = 0;
+};
+
+struct LlamaSettings {
+  std::string gguf;
+  bool flash_attention = false;
+  bool unified_cache = false;
+  int streams = 1;
+  int context = 0;  // of one stream
+  int threads = 1;
+};
+
+class LlamaSide : public Side {
+ public:
+  // For one stream: the logits after `prompt`, and then after each of `forced`, row after row.
+  virtual std::vector<float> logits(const Tokens& prompt, const Tokens& forced) = 0;
+};
+
+// The plugin's one function. The caller owns the result.
+using OpenLlamaSide = LlamaSide*(const LlamaSettings&);
+constexpr const char* kOpenLlamaSide = "open_llama_side";
+
+}  // namespace tilewright::beside
