@@ -14,6 +14,10 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
   if (step_tokens != 0) limits.step_tokens = ceil_div(step_tokens, groups);
   const int64_t default_context = std::max(defaults.context, step_tokens != 0 ? limits.step_tokens : 0);
   limits.context = std::min(context != 0 ? context : default_context, model_context);
+  if (cache_tokens != 0) {
+    limits.cache_pages = limits.pages_for(cache_tokens);
+    limits.context = std::min(limits.context, limits.cache_pages * limits.page);
+  }
   if (chunks_prompts || limits.step_tokens >= limits.context) return limits;
   if (step_tokens != 0 && context != 0) {
     fail(ErrorKind::invalid_input,

@@ -16,7 +16,7 @@ struct Deployment {
   // defaults in full. Throws `invalid_input` if a step must hold a whole prompt and cannot.
   EngineLimits group_limits(const EngineLimits& defaults, int64_t model_context) const;
 
-  int64_t step_tokens = 0, sequences = 0, context = 0, page = 0;
+  int64_t step_tokens = 0, sequences = 0, context = 0, page = 0, cache_tokens = 0;
   bool chunks_prompts = true;
   bool caches_prefixes = true;
   bool deterministic = false;

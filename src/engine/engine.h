@@ -32,6 +32,12 @@ class Engine {
   const Runner& runner() const { return runner_; }
   // Those that only the prefix cache keeps count as free.
   int64_t free_pages() const { return scheduler_.free_pages(); }
+  // The requests that are not waiting for their turn.
+  int64_t running() const { return scheduler_.running(); }
+  // Since start-up.
+  int64_t preemptions() const { return scheduler_.preemptions(); }
+  // Drops the prefixes that no running request shares.
+  void flush_cache() { scheduler_.flush_cache(); }
   // Graphs can be turned on only if they were at start-up.
   void set_pacing(const Pacing& pacing);
 

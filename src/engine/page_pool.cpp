@@ -68,6 +68,13 @@ std::vector<Range> PagePool::trim(int64_t most_idle) {
   return runs;
 }
 
+void PagePool::evict_all() {
+  for (; !kept_.empty(); kept_.pop_front()) {
+    index_.erase(*std::exchange(pages_[kept_.front()], {}).entry);
+    empty_.push_back(kept_.front());
+  }
+}
+
 PagePool::Key PagePool::key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const {
   const auto own = tokens.subspan(position * limits_.page, limits_.page);
   return {position == 0 ? kNoPage : pages[position - 1], {own.begin(), own.end()}};

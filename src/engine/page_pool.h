@@ -43,6 +43,8 @@ class PagePool {
   // Leaves at most `most_idle` pages that have been written and that no sequence holds, and evicts if it must. Returns
   // the runs of unused pages that the others have joined, whose memory is not needed until they are handed out again.
   std::vector<Range> trim(int64_t most_idle);
+  // Empties every page that no sequence holds.
+  void evict_all();
 
  private:
   static constexpr int32_t kNoPage = -1;

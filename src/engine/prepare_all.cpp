@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <map>
+#include <mutex>
 #include <thread>
 
 #include "backends/cpu/machine.h"
@@ -13,13 +14,19 @@ namespace tilewright {
 namespace {
 
 // Begins no task after one has failed, and throws for the first that did.
-void run_tasks(size_t count, size_t threads, const std::function<void(size_t)>& task) {
+void run_tasks(std::string_view stage, size_t count, size_t threads, const StartupProgress& progress,
+               const std::function<void(size_t)>& task) {
+  std::mutex reporting;
+  int64_t done = 0;
+  progress(stage, done, count);
   std::vector<std::exception_ptr> errors(count);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t index = next++; index < count; index = next++) {
       try {
         task(index);
+        const std::lock_guard lock(reporting);
+        progress(stage, ++done, count);
       } catch (...) {
         errors[index] = std::current_exception();
         next = count;
@@ -57,9 +64,10 @@ std::vector<KernelSource> likely_sources(Runtime& runtime, const std::deque<Oper
 }
 
 // One plan compiles its buckets in turn, and a model's products all want the same ones at the same time.
-void compile_ahead(Runtime& runtime, const std::deque<Operation>& operations, size_t threads) {
+void compile_ahead(Runtime& runtime, const std::deque<Operation>& operations, size_t threads,
+                   const StartupProgress& progress) {
   const std::vector<KernelSource> sources = likely_sources(runtime, operations);
-  run_tasks(sources.size(), threads, [&](size_t index) {
+  run_tasks("compiling kernels", sources.size(), threads, progress, [&](size_t index) {
     try {
       runtime.jit().build(sources[index], runtime.info());
     } catch (const Error& error) {
@@ -71,11 +79,11 @@ void compile_ahead(Runtime& runtime, const std::deque<Operation>& operations, si
 
 }  // namespace
 
-void prepare_all(Runtime& runtime, std::deque<Operation>& operations) {
+void prepare_all(Runtime& runtime, std::deque<Operation>& operations, const StartupProgress& progress) {
   // `cpu` compiles nothing, and each of its checks has all the cores already.
   const size_t threads = runtime.info().platform == Platform::cpu ? 1 : cpu::usable_threads();
-  if (threads > 1) compile_ahead(runtime, operations, threads);
-  run_tasks(operations.size(), threads, [&](size_t index) {
+  if (threads > 1) compile_ahead(runtime, operations, threads, progress);
+  run_tasks("preparing operations", operations.size(), threads, progress, [&](size_t index) {
     Operation& operation = operations[index];
     log_at(LogLevel::info, "preparing {}", operation.problem.line());
     operation.plan = prepare(runtime, operation.problem);

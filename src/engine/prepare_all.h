@@ -3,11 +3,12 @@
 #include <deque>
 
 #include "engine/blueprint.h"
+#include "engine/run_options.h"
 #include "ops/runtime.h"
 
 namespace tilewright {
 
 // Gives every operation its plan, compiling and checking on all cores. Throws for the first that has none.
-void prepare_all(Runtime& runtime, std::deque<Operation>& operations);
+void prepare_all(Runtime& runtime, std::deque<Operation>& operations, const StartupProgress& progress);
 
 }  // namespace tilewright

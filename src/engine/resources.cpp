@@ -34,7 +34,7 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, 
   }
   // Once to refuse early, and again when the plans have said what workspace they need.
   fitting_pages(blueprint, options.memory_fraction);
-  prepare_all(runtime, blueprint.operations());
+  prepare_all(runtime, blueprint.operations(), options.progress);
   for (const Operation& operation : blueprint.operations()) {
     queue_.workspace_bytes = std::max(queue_.workspace_bytes, operation.plan->workspace_bytes());
   }
@@ -43,7 +43,9 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, 
   queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
   RandomWeights random(queue_);
   std::vector<std::string_view> mapped;
+  int64_t loaded = 0;
   for (Blueprint::Memory& memory : blueprint.memory()) {
+    options.progress("loading tensors", ++loaded, std::ssize(blueprint.memory()));
     if (memory.tensor.data != nullptr) {
       mapped.emplace_back(memory.tensor.as<char>(), memory.tensor.extent_bytes());
       continue;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string_view>
 
 namespace tilewright {
 
@@ -10,6 +12,9 @@ struct Pacing {
   bool overlap = true;  // a step is enqueued while the one before it runs
 };
 
+// Told how far a stage of start-up, such as "compiling kernels", has come: from any thread, but one at a time.
+using StartupProgress = std::function<void(std::string_view stage, int64_t done, int64_t total)>;
+
 // The choices that leave a model's problems as they are.
 struct RunOptions {
   Pacing pacing;
@@ -17,6 +22,7 @@ struct RunOptions {
   bool random_weights = false;   // in place of a checkpoint, to measure speed
   // On `cpu`, the most memory of KV pages that no sequence holds, such as kept prefixes; negative for the default.
   int64_t idle_cache_mb = -1;
+  StartupProgress progress = [](std::string_view, int64_t, int64_t) {};
 };
 
 }  // namespace tilewright

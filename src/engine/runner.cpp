@@ -22,7 +22,7 @@ Runner::Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, c
     : pipeline_(config, limits, {runtime.info().platform}),
       resources_(runtime, pipeline_.blueprint, files, options),
       exchanges_{Exchange(runtime.device(), pipeline_), Exchange(runtime.device(), pipeline_)} {
-  if (options.pacing.graphs && is_on_gpu()) capture_decode_steps();
+  if (options.pacing.graphs && is_on_gpu()) capture_decode_steps(options.progress);
 }
 
 // An unfinished step uses memory and graphs that are about to go.
@@ -41,12 +41,14 @@ Tensor Runner::launch(const StepShape& shape) const {
   return logits;
 }
 
-void Runner::capture_decode_steps() {
+void Runner::capture_decode_steps(const StartupProgress& progress) {
   // Such a launch waits for the device, which no graph can.
   if (blueprint().operations().front().plan->validates_indices()) return;
-  for (const StepShape& shape : decode_shapes(limits())) {
+  const std::vector<StepShape> shapes = decode_shapes(limits());
+  for (const StepShape& shape : shapes) {
     CapturedStep& step = captured_[shape];
     step.graph = queue().device->capture(queue().stream, [&] { step.logits = launch(shape); });
+    progress("capturing graphs", std::ssize(captured_), std::ssize(shapes));
   }
   log_at(LogLevel::info, "captured {} graphs", captured_.size());
 }

@@ -76,7 +76,7 @@ class Runner {
 
   // Returns the logits.
   Tensor launch(const StepShape& shape) const;
-  void capture_decode_steps();
+  void capture_decode_steps(const StartupProgress& progress);
 
   Pipeline pipeline_;
   Resources resources_;

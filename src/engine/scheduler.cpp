@@ -76,6 +76,7 @@ void Scheduler::grow_or_preempt() {
     pool_.release(running_.back().pages);
     waiting_.push_front(std::move(running_.back()));
     running_.pop_back();
+    ++preemptions_;
   }
 }
 

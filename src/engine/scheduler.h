@@ -38,6 +38,10 @@ class Scheduler {
   int64_t free_pages() const { return pool_.available(); }
   // As PagePool::trim. No step may be in flight.
   std::vector<Range> trim_pages(int64_t most_idle) { return pool_.trim(most_idle); }
+  int64_t running() const { return std::ssize(running_) + std::ssize(ending_); }
+  int64_t preemptions() const { return preemptions_; }
+  // Drops the prefixes that no running sequence shares.
+  void flush_cache() { pool_.evict_all(); }
 
   // The next step, which lasts until the next call that changes anything. If it is empty it needs no `commit`, and
   // there is nothing else to do but commit. At most one other may be in flight.
@@ -84,6 +88,7 @@ class Scheduler {
   std::vector<Sequence> ending_;                  // they await their last token, and hold no pages
   std::deque<std::vector<RequestId>> in_flight_;  // for each step, whose tokens it draws
   RequestId next_id_ = 0;
+  int64_t preemptions_ = 0;
   Batch batch_;  // the newest step, until it is counted as done
 };
 
