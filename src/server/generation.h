@@ -52,7 +52,7 @@ class GenerationService {
   virtual const ServedModel& model() const = 0;
   // Admits all of `requests` or none. Throws `invalid_input` if check_request does or there are more than
   // `most_requests`, HttpError 429 if the queue lacks room, and 503 if the engine has stopped. `wake` is called
-  // whenever `take` has something new.
+  // when `take` has new tokens.
   virtual std::unique_ptr<Generation> submit(std::vector<Request> requests, Wake wake) = 0;
   // Empties the prefix cache before any later submission starts. Returns false, and does nothing, while requests are
   // running or waiting.

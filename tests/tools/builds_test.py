@@ -23,7 +23,7 @@ def compilations_in(folders):
 
 # The test below builds the other layers with g++ 11.
 @pytest.mark.parametrize(
-    ("compiler", "folders"), [("g++-11", ["src/text", "src/engine", "tools"]), ("clang++-19", ["src", "tools"])]
+    ("compiler", "folders"), [("g++-11", ["src/text", "src/engine", "src/server", "tools"]), ("clang++-19", ["src", "tools"])]
 )
 def test_the_product_compiles_with(compiler, folders):
     program = Program(require_tool(compiler))
@@ -47,4 +47,4 @@ def test_the_library_preset_builds_without_the_packages_of_the_engine_or_the_tes
     cmake("--build", tmp_path, "--parallel", CORES)
     needed = Program(require_tool("readelf"))("--dynamic", tmp_path / "lib/libtilewright.so").stdout
     assert "libstdc++" in needed
-    assert [name for name in ("curl", "pcre2", "utf8proc") if name in needed] == []
+    assert [name for name in ("curl", "pcre2", "utf8proc", "prometheus") if name in needed] == []

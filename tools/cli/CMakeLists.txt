@@ -10,7 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilewright_cli ${sources})
 set_target_properties(tilewright_cli PROPERTIES OUTPUT_NAME tilewright)
 target_include_directories(tilewright_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_link_libraries(tilewright_cli PRIVATE tilewright_tuner tilewright_text tilewright_engine
+target_link_libraries(tilewright_cli PRIVATE tilewright_tuner tilewright_server
   CLI11::CLI11 nlohmann_json::nlohmann_json)
 # CLI11 is slow to compile with optimisation, and runs once.
 set_property(SOURCE parser.cpp PROPERTY COMPILE_OPTIONS -O0)

@@ -58,6 +58,8 @@ void DeploymentOptions::declare_limits(Options& options) {
               "Make a step large enough for a whole prompt");
   options.integer("--page-size N", asked.page, 1, kLargestSize, "The tokens in a page of the KV cache").aliases = {
       "--block-size"};
+  options.integer("--cache-tokens N", asked.cache_tokens, 1, kLargestSize, "The most tokens in the KV cache")
+      .aliases = {"--max-total-tokens"};
 }
 
 void DeploymentOptions::declare_modes(Options& options) {
@@ -128,13 +130,30 @@ void DeploymentOptions::declare_ignored(Options& options) {
     option.hidden = true;
     return option;
   };
-  for (const char* name : {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce",
-                           "--enable-prefix-caching", "--enable-chunked-prefill"}) {
+  for (const char* name :
+       {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce", "--enable-prefix-caching",
+        "--enable-chunked-prefill", "--enable-metrics", "--disable-log-requests"}) {
     ignore(options.custom(name, nullptr, "")).kind = Option::Kind::flag;
   }
-  for (const char* usage : {"--max-seq-len-to-capture N", "--host H", "--port P", "--served-model-name NAME"}) {
-    ignore(options.custom(usage, nullptr, ""));
+  for (const std::string name : {"--max-seq-len-to-capture", "--host", "--port", "--served-model-name", "--api-key",
+                                 "--max-queued-requests", "--max-body-bytes", "--idle-timeout"}) {
+    // `serve` has declared its own.
+    if (std::ranges::count(options.all(), name, &Option::name) == 0) ignore(options.custom(name + " X", nullptr, ""));
   }
+}
+
+std::string problem_flags(const Deployment& deployment, const EngineLimits& limits) {
+  std::string flags = fmt::format("--context {}", limits.context);
+  if (deployment.sequences != 0) flags += fmt::format(" --sequences {}", limits.sequences);
+  if (deployment.step_tokens != 0 || !deployment.chunks_prompts) {
+    flags += fmt::format(" --step-tokens {}", limits.step_tokens);
+  }
+  if (deployment.page != 0) flags += fmt::format(" --page-size {}", limits.page);
+  const PrecisionOptions& precision = deployment.precision;
+  if (precision.dtype) flags += *precision.dtype == DType::fp16 ? " --dtype float16" : " --dtype bfloat16";
+  if (precision.fp8_weights) flags += " --quantization fp8";
+  if (precision.fp8_cache) flags += " --kv-cache-dtype fp8";
+  return deployment.deterministic ? flags + " --deterministic" : flags;
 }
 
 void require_one_device(std::string_view command, const Parallelism& parallelism) {

@@ -27,6 +27,9 @@ class DeploymentOptions {
   std::vector<std::string> ignored_;
 };
 
+// The flags that give `tune` and its like the problems of an engine on one device, which has these limits.
+std::string problem_flags(const Deployment& deployment, const EngineLimits& limits);
+
 // For a command that runs the engine. Throws `unsupported` for parallel flags.
 void require_one_device(std::string_view command, const Parallelism& parallelism);
 

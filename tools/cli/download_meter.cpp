@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 
 namespace tilewright::cli {
@@ -18,6 +19,17 @@ DownloadProgress download_meter() {
     if (line == shown || (small && percent == 0)) return;
     shown = line;
     std::fputs((line + (terminal && percent < 100 ? "\r" : "\n")).c_str(), stderr);
+  };
+}
+
+StartupProgress startup_meter() {
+  using Clock = std::chrono::steady_clock;
+  const bool terminal = isatty(STDERR_FILENO) != 0;
+  return [terminal, next = Clock::time_point()](std::string_view stage, int64_t done, int64_t total) mutable {
+    if (done < total && Clock::now() < next) return;
+    next = done < total ? Clock::now() + std::chrono::milliseconds(terminal ? 100 : 2000) : Clock::time_point();
+    std::fputs(fmt::format("{}: {} of {}{}", stage, done, total, terminal && done < total ? "\r" : "\n").c_str(),
+               stderr);
   };
 }
 

@@ -59,8 +59,9 @@ EngineLimits fitted(EngineLimits limits, const std::vector<Prompt>& prompts) {
   limits.sequences = std::min({limits.sequences, limits.step_tokens, std::ssize(prompts)});
   const auto is_scored = [](const Prompt& prompt) { return prompt.request.prompt_logprobs; };
   if (std::ranges::any_of(prompts, is_scored)) limits.logit_rows = kScoredRows;
-  limits.cache_pages = 0;
-  for (int64_t i = 0; i < limits.sequences; ++i) limits.cache_pages += limits.pages_for(lengths[i]);
+  int64_t pages = 0;
+  for (int64_t i = 0; i < limits.sequences; ++i) pages += limits.pages_for(lengths[i]);
+  if (limits.cache_pages == 0 || pages < limits.cache_pages) limits.cache_pages = pages;
   return limits;
 }
 
