@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "core/environment.h"
+#include "core/log.h"
+#include "server/server.h"
+#include "tools/cli/command.h"
+#include "tools/cli/deployment_options.h"
+#include "tools/cli/download_meter.h"
+#include "tools/cli/output.h"
+
+namespace tilewright::cli {
+namespace {
+
+// Tables, graphs and the least KV cache all grow with the context, and some models allow millions of tokens.
+constexpr int64_t kLargestDefaultContext = 32768;
+constexpr int kStatusAfterSignal = 128;
+
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-:").find(c) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  return printable("'" + join(split(text, '\''), R"('"'"')") + "'");
+}
+
+// A model can be served as token ids without the one, and for completions without the other.
+void load_text_files(ModelFiles& files, server::ServedModel& served) {
+  const char* lost = "only token ids are served";
+  try {
+    const auto path = files.find_optional("tokenizer.json");
+    if (!path) fail(ErrorKind::invalid_input, "{} has no tokenizer.json", files.name());
+    served.tokenizer = Tokenizer::load(*path);
+    lost = "chats are not served";
+    files.find_optional("chat_template.jinja");
+    files.find_optional("tokenizer_config.json");
+    served.chat_template = ChatTemplate::load(files.folder());
+  } catch (const Error& error) {
+    log_at(LogLevel::warning, "{}: {}", lost, error.what());
+  }
+}
+
+class ServeCommand final : public Command {
+ public:
+  std::string_view summary() const override { return "Serves a model over HTTP, to OpenAI's and SGLang's clients"; }
+
+  void declare(Options& options) override {
+    options.text("--model M", model_, "A folder, or a name on the Hugging Face hub").aliases = {"--model-path"};
+    options.text("MODEL", bare_model_, "The same, as vLLM takes it");
+    options.text("--served-model-name NAME", name_, "What clients call the model (default: as --model says)");
+    options.text("--host H", http_.host, "The address to listen on (default 127.0.0.1)");
+    options.integer("--port P", http_.port, 0, 65535, "The port to listen on; 0 takes a free one");
+    options.text("--api-key KEY", api_key_, "Require this bearer token (default: TILEWRIGHT_API_KEY)");
+    options.integer("--max-queued-requests N", queue_, 0, 1 << 20, "The sequences that may wait for their turn");
+    options.integer("--max-body-bytes N", http_.largest_body, 1, kLargestSize, "The largest body of a request");
+    options.real("--idle-timeout S", http_.idle_seconds, 0.01, 1e6, "The seconds to wait for a client");
+    deployment_.declare(options);
+    options.device(device_);
+    options.example("--model HuggingFaceTB/SmolLM2-135M-Instruct");
+    options.example("--model-path ./my-model --host 0.0.0.0 --api-key KEY --max-running-requests 128");
+  }
+
+  ExitStatus run() override {
+    check_flags();
+    asked_ = deployment_.read();
+    require_one_device("serve", asked_.parallelism);
+    // A log that nobody reads any more must not end the server.
+    std::signal(SIGPIPE, SIG_IGN);
+    server_.emplace(http_, server::ServerHooks{.load = [this] { return load(); },
+                                               .on_ready = [this](const auto& model) { announce(model); },
+                                               .on_signal = [this](int number) { stop(number); }});
+    print_note(fmt::format("Listening on {} while {} loads", server_->http().url(), printable(*model_)));
+    if (http_.api_key.empty() && !server_->http().is_on_loopback()) {
+      log_at(LogLevel::warning, "there is no --api-key, so anyone who can reach this address can use the model");
+    }
+    server_->run();
+    return ExitStatus::success;
+  }
+
+ private:
+  void check_flags() {
+    if (model_.has_value() == bare_model_.has_value()) fail(ErrorKind::invalid_input, "name one model, with --model M");
+    if (!model_) model_ = bare_model_;
+    if (trim(http_.host).empty()) fail(ErrorKind::invalid_input, "--host is empty; 0.0.0.0 means every address");
+    if (!api_key_) api_key_ = environment_variable("TILEWRIGHT_API_KEY");
+    if (!api_key_) return;
+    http_.api_key = trim(*api_key_);
+    // As from a shell variable that was never set, which must not leave the server open.
+    if (http_.api_key.empty()) fail(ErrorKind::invalid_input, "the API key is empty");
+  }
+
+  server::LoadedModel load() {
+    runtime_.emplace(device_);
+    print_note(describe_device(runtime_->info()));
+    ModelFiles files(*model_, download_meter());
+    const ModelConfig config = ModelConfig::read(files, asked_.precision);
+    EngineLimits defaults = serving_limits(runtime_->info().platform);
+    // Without chunks, one step would have to hold it all.
+    if (asked_.chunks_prompts) defaults.context = kLargestDefaultContext;
+    const EngineLimits limits = asked_.group_limits(defaults, config.context);
+
+    server::LoadedModel model{{.name = name_.value_or(*model_), .path = *model_, .vocabulary = config.vocabulary}};
+    load_text_files(files, model.served);
+    asked_.run.progress = startup_meter();
+    model.engine = std::make_unique<Engine>(*runtime_, files, config, limits, asked_.run);
+    model.served.context = model.engine->limits().context;
+    model.served.most_requests = model.engine->limits().sequences + queue_;
+    return model;
+  }
+
+  void announce(const server::LoadedModel& model) const {
+    const EngineLimits& limits = model.engine->limits();
+    const std::vector<server::KernelChoice> kernels = server::list_kernels(*model.engine);
+    std::string line = fmt::format("{} kernels: {}.", kernels.size(), server::count_by_rung(kernels));
+    const bool is_tuned = std::ranges::all_of(kernels, [](const auto& kernel) { return kernel.rung == Rung::exact; });
+    if (!is_tuned && !asked_.deterministic) {
+      line += fmt::format(" To tune the rest: tilewright tune --model {} --device {} {}", shell_word(*model_),
+                          runtime_->info().name, problem_flags(asked_, limits));
+    }
+    print_note(line);
+    print_note(fmt::format("Ready on {} with a context of {} tokens, {} sequences at once and a cache of {} tokens",
+                           server_->http().url(), limits.context, limits.sequences, limits.cache_pages * limits.page));
+  }
+
+  // Loading cannot be interrupted, and has no requests to finish.
+  void stop(int signal) {
+    if (!server_->is_ready()) std::_Exit(EXIT_SUCCESS);
+    if (std::exchange(is_stopping_, true)) std::_Exit(kStatusAfterSignal + signal);
+    print_note("Stopping after the requests in flight; a second signal stops at once");
+    server_->drain();
+  }
+
+  std::optional<std::string> model_, bare_model_, name_, api_key_;
+  std::string device_;
+  int64_t queue_ = 1024;
+  server::HttpOptions http_;
+  DeploymentOptions deployment_;
+
+  Deployment asked_;
+  std::optional<Runtime> runtime_;
+  std::optional<server::Server> server_;
+  bool is_stopping_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> serve_command() { return std::make_unique<ServeCommand>(); }
+
+}  // namespace tilewright::cli
