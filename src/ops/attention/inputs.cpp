@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "core/arithmetic.h"
 #include "ops/attention/operands.h"
@@ -34,16 +35,35 @@ double draw_scale(HostTensor& scale, Random& random) {
   return scale.get(0);
 }
 
-void fill_slot(HostTensor& cache, int64_t page, int64_t slot, double scale, Random& random) {
-  if (!cache.present()) return;
-  for (int64_t head = 0; head < cache.extent(2); ++head) {
-    for (int64_t i = 0; i < cache.extent(3); ++i) cache.set(random.normal() / scale, page, slot, head, i);
+// Fills the slots in use of the keys or of the values, which may be absent.
+class CacheFiller {
+ public:
+  CacheFiller(HostTensor& cache, HostTensor& scale, Random& random)
+      : cache_(cache), random_(random), scale_(draw_scale(scale, random)) {
+    if (cache.present() && NormalPool::pays_for(cache.elements())) pool_.emplace(cache.dtype(), 1 / scale_, random);
   }
-}
+
+  void fill(int64_t page, int64_t slot) {
+    if (!cache_.present()) return;
+    for (int64_t head = 0; head < cache_.extent(2); ++head) {
+      if (pool_) {
+        cache_.fill_row(*pool_, random_, page, slot, head);
+      } else {
+        for (int64_t i = 0; i < cache_.extent(3); ++i) cache_.set(random_.normal() / scale_, page, slot, head, i);
+      }
+    }
+  }
+
+ private:
+  HostTensor& cache_;
+  Random& random_;
+  double scale_;
+  std::optional<NormalPool> pool_;
+};
 
 void fill_cache(const Shape& shape, TestCase& inputs, Random& random) {
-  const double k_scale = draw_scale(inputs[kKScale], random);
-  const double v_scale = draw_scale(inputs[kVScale], random);
+  CacheFiller keys(inputs[kK], inputs[kKScale], random);
+  CacheFiller values(inputs[kV], inputs[kVScale], random);
   const std::vector<int64_t> pages = random.permutation(inputs[kK].extent(0));
   auto next_page = pages.begin();
   for (int64_t sequence = 0; sequence < shape.sequences(); ++sequence) {
@@ -59,8 +79,8 @@ void fill_cache(const Shape& shape, TestCase& inputs, Random& random) {
         inputs[kBlockTable].set(page, sequence, key / shape.page);
       }
       if (key < first_seen) continue;
-      fill_slot(inputs[kK], page, slot, k_scale, random);
-      fill_slot(inputs[kV], page, slot, v_scale, random);
+      keys.fill(page, slot);
+      values.fill(page, slot);
     }
     next_page += ceil_div(length, shape.page);
   }

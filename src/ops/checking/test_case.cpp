@@ -82,6 +82,20 @@ std::vector<int64_t> Random::permutation(int64_t count) {
   return numbers;
 }
 
+NormalPool::NormalPool(DType type, double deviation, Random& random)
+    : element_bytes_(size_of(type)), values_((kValues + kPieceValues) * element_bytes_) {
+  for (size_t at = 0; at < values_.size(); at += element_bytes_) {
+    store_value(type, &values_[at], deviation * random.normal());
+  }
+}
+
+void NormalPool::draw(std::byte* to, int64_t elements, Random& random) const {
+  for (int64_t done = 0; done < elements; done += kPieceValues) {
+    std::memcpy(to + done * element_bytes_, &values_[random.below(kValues) * element_bytes_],
+                std::min(kPieceValues, elements - done) * element_bytes_);
+  }
+}
+
 HostTensor::HostTensor(const OperandSpec& spec, const Sizes& sizes) {
   layout_.dtype = spec.dtype;
   layout_.rank = static_cast<int>(spec.dims.size());
@@ -132,19 +146,9 @@ void HostTensor::fill(const std::function<double()>& next_value) {
 }
 
 void HostTensor::fill_normal(Random& random, double deviation) {
-  constexpr int64_t kPoolValues = 1 << 20;
-  constexpr int64_t kPieceValues = 4096;
-  if (layout_.elements() <= 4 * kPoolValues) return fill([&] { return deviation * random.normal(); });
-  // Drawing each of a model's weights would take seconds. Pieces from random places in a pool are as unlike.
-  const int element = size_of(dtype());
-  std::vector<std::byte> pool((kPoolValues + kPieceValues) * element);
-  for (size_t at = 0; at < pool.size(); at += element) store_value(dtype(), &pool[at], deviation * random.normal());
-  for_each_run(view_in(storage_.data()), [&](std::byte* run, int64_t length) {
-    for (int64_t done = 0; done < length; done += kPieceValues) {
-      std::memcpy(run + done * element, &pool[random.below(kPoolValues) * element],
-                  std::min(kPieceValues, length - done) * element);
-    }
-  });
+  if (!NormalPool::pays_for(elements())) return fill([&] { return deviation * random.normal(); });
+  const NormalPool pool(dtype(), deviation, random);
+  for_each_run(view_in(storage_.data()), [&](std::byte* run, int64_t length) { pool.draw(run, length, random); });
 }
 
 Tensor HostTensor::view_in(std::byte* copy) const {

@@ -27,6 +27,23 @@ class Random {
   uint64_t state_;
 };
 
+// Normal values for a large tensor. Drawing each of a model's weights would take seconds, and pieces from random places
+// in a pool are as unlike.
+class NormalPool {
+ public:
+  static bool pays_for(int64_t elements) { return elements > 4 * kValues; }
+
+  NormalPool(DType type, double deviation, Random& random);
+  void draw(std::byte* to, int64_t elements, Random& random) const;
+
+ private:
+  static constexpr int64_t kValues = 1 << 20;
+  static constexpr int64_t kPieceValues = 4096;
+
+  int element_bytes_;
+  std::vector<std::byte> values_;
+};
+
 // A tensor in host memory, with guards before and after it. Everything starts as NaN (or -1, in an integer type).
 class HostTensor {
  public:
@@ -37,6 +54,7 @@ class HostTensor {
   bool present() const { return !storage_.empty(); }
   int rank() const { return layout_.rank; }
   int64_t extent(int dim) const { return layout_.shape[dim]; }
+  int64_t elements() const { return layout_.elements(); }
   DType dtype() const { return layout_.dtype; }
 
   double get(int64_t i0, int64_t i1 = 0, int64_t i2 = 0, int64_t i3 = 0) const {
@@ -51,6 +69,10 @@ class HostTensor {
   }
   void fill(const std::function<double()>& next_value);
   void fill_normal(Random& random, double deviation);
+  // The last dimension, which must be dense, at the given place in those before it.
+  void fill_row(const NormalPool& pool, Random& random, int64_t i0, int64_t i1, int64_t i2) {
+    pool.draw(storage_.data() + offset_of(i0, i1, i2, 0), extent(rank() - 1), random);
+  }
 
   // Guards included.
   std::vector<std::byte>& storage() { return storage_; }
