@@ -13,9 +13,17 @@ namespace {
 constexpr int64_t kOperandAlignment = 256;
 // Far above the resolution of any timer, and short enough to slip between a busy machine's interruptions.
 constexpr double kShortestSampleUs = 300;
+// Beyond this, the host's part in a launch's time is a few per cent at most.
+constexpr double kLongestReplayedUs = 1000;
 constexpr double kMostLaunchesPerSample = 256;
 
 size_t room_for(const HostTensor& tensor) { return round_up(std::ssize(tensor.storage()), kOperandAlignment); }
+
+// A timer may read zero for an empty problem, and times are divided by.
+double time_of_one(double total_us, int launches) {
+  constexpr double kNanosecond = 1e-3;
+  return std::max(total_us / launches, kNanosecond);
+}
 
 size_t count_copies(const DeviceInfo& device, double touched_bytes, double copy_bytes) {
   constexpr double kMostCopies = 1 << 14;
@@ -64,30 +72,45 @@ void Workload::load(const Problem& problem, const TestCase& inputs) {
   device_.synchronize(stream_.get());
 }
 
+void Workload::enqueue(const Plan& plan, int launches) {
+  for (int launch = 0; launch < launches; ++launch) {
+    Call& call = calls_[next_call_++ % calls_.size()];
+    call.workspace = workspace_.data();
+    call.workspace_bytes = workspace_.bytes();
+    plan.launch(call);
+  }
+}
+
 double Workload::time_launches(const Plan& plan, int launches) {
-  const double total_us = device_.time_us(stream_.get(), [&] {
-    for (int launch = 0; launch < launches; ++launch) {
-      Call& call = calls_[next_call_++ % calls_.size()];
-      call.workspace = workspace_.data();
-      call.workspace_bytes = workspace_.bytes();
-      plan.launch(call);
-    }
-  });
-  // A timer may read zero for an empty problem, and times are divided by.
-  constexpr double kNanosecond = 1e-3;
-  return std::max(total_us / launches, kNanosecond);
+  return time_of_one(device_.time_us(stream_.get(), [&] { enqueue(plan, launches); }), launches);
+}
+
+// A host takes as long to launch a small kernel as a GPU does to run it, which would hide the differences between
+// configs. A replay goes round all the copies of the operands, so that the next one finds none of its own in the cache.
+double Workload::time_replay(const Plan& plan, int least_launches, Batch& batch) {
+  if (!batch.graph || batch.workspace_bytes != workspace_.bytes()) {
+    batch.launches =
+        static_cast<int>(std::min<double>(round_up(least_launches, std::ssize(calls_)), kMostLaunchesPerSample));
+    batch.workspace_bytes = workspace_.bytes();
+    batch.graph = device_.capture(stream_.get(), [&] { enqueue(plan, batch.launches); });
+  }
+  // The device is busy with this one while the host starts the next.
+  batch.graph->replay(stream_.get());
+  return time_of_one(device_.time_us(stream_.get(), [&] { batch.graph->replay(stream_.get()); }), batch.launches);
 }
 
 Sampler Workload::cold_sampler(const Plan& plan) {
   reserve(workspace_, plan.workspace_bytes());
   // The fastest launch so far sizes the batch, since the first pays for cold code and sleeping threads.
-  return [this, &plan, fastest_us = 0.0]() mutable {
+  return [this, &plan, fastest_us = 0.0, batch = std::make_shared<Batch>()]() mutable {
+    const bool on_cpu = device_.info().platform == Platform::cpu;
     if (fastest_us == 0) {
       fastest_us = time_launches(plan, 1);
-      if (fastest_us >= kShortestSampleUs) return fastest_us;
+      if (fastest_us >= (on_cpu ? kShortestSampleUs : kLongestReplayedUs)) return fastest_us;
     }
-    const double launches = std::min(std::ceil(kShortestSampleUs / fastest_us), kMostLaunchesPerSample);
-    const double time_us = time_launches(plan, static_cast<int>(launches));
+    const auto launches = static_cast<int>(std::min(std::ceil(kShortestSampleUs / fastest_us), kMostLaunchesPerSample));
+    const bool replays = !on_cpu && fastest_us < kLongestReplayedUs;
+    const double time_us = replays ? time_replay(plan, launches, *batch) : time_launches(plan, launches);
     fastest_us = std::min(fastest_us, time_us);
     return time_us;
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "backends/device.h"
@@ -25,7 +26,16 @@ class Workload {
   size_t copies() const { return calls_.size(); }
 
  private:
+  // A batch of launches, captured for the workspace that there was then.
+  struct Batch {
+    std::unique_ptr<Graph> graph;
+    int launches = 0;
+    size_t workspace_bytes = 0;
+  };
+
+  void enqueue(const Plan& plan, int launches);
   double time_launches(const Plan& plan, int launches);
+  double time_replay(const Plan& plan, int least_launches, Batch& batch);
   void reserve(DeviceBuffer& buffer, size_t bytes);
 
   Device& device_;
