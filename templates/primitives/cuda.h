@@ -15,6 +15,7 @@
 #define TW_KERNEL(entry, ...)                                                                                    \
   extern "C" __global__ void TW_CLUSTER __launch_bounds__(tw::kBlockThreads, tw::kResidentBlocksOf<__VA_ARGS__>) \
       entry(const __grid_constant__ __VA_ARGS__::Args args) {                                                    \
+    if constexpr (!tw::AwaitsEarlierKernel<__VA_ARGS__>) tw::await_earlier_kernel();                             \
     __VA_ARGS__::run(args);                                                                                      \
   }
 
@@ -30,6 +31,18 @@ using FourWords = uint4;
 #include "templates/primitives/gpu_memory.h"
 
 namespace tw {
+
+// From sm_90 on, a kernel may start before the stream's previous one has ended, and until this returns it must not
+// touch global memory. The next kernel may then start in its turn. TW_KERNEL calls this first, unless the template has
+// a member kAwaitsEarlierKernel.
+TW_DEVICE void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+template <class Kernel>
+concept AwaitsEarlierKernel = Kernel::kAwaitsEarlierKernel;
 
 TW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TW_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "backends/gpu/gpu_calls.h"
@@ -20,6 +21,20 @@ struct CudaApi : GpuCalls {
   static constexpr int kNoInterleave = 0;
   static constexpr int kPromoteTo128Bytes = 2;
   static constexpr int kFillWithZeros = 0;
+  // An attribute of a launch.
+  static constexpr int kMayStartEarly = 6;
+
+  struct alignas(8) LaunchAttribute {
+    int id;
+    alignas(8) std::array<int, 16> value;
+  };
+  struct LaunchConfig {
+    std::array<unsigned, 3> grid, block;
+    unsigned shared_bytes;
+    Handle stream;
+    const LaunchAttribute* attributes;
+    unsigned attribute_count;
+  };
 
   EntryPoint<int(int status, const char**)> get_error_name;
   EntryPoint<int(int* device, int ordinal)> get_device;
@@ -33,7 +48,8 @@ struct CudaApi : GpuCalls {
   EntryPoint<int(Handle)> push_context;
   EntryPoint<int(Handle*)> pop_context;
   EntryPoint<int(Handle function, int attribute, int value)> set_function_attribute;
-  // Null in drivers before CUDA 12.0.
+  // These are null in drivers before CUDA 12.0.
+  EntryPoint<int(const LaunchConfig*, Handle function, void** arguments, void** extra)> launch_with_attributes;
   EntryPoint<int(Handle map, int type, uint32_t rank, void* base, const uint64_t* sizes, const uint64_t* strides,
                  const uint32_t* box, const uint32_t* steps, int interleave, int swizzle, int promotion, int fill)>
       encode_tensor_map;
@@ -91,6 +107,7 @@ struct CudaApi : GpuCalls {
   X(pop_context, cuCtxPopCurrent_v2)                          \
   X(set_function_attribute, cuFuncSetAttribute)
 
-#define TW_OPTIONAL_CUDA_ENTRY_POINTS(X) X(encode_tensor_map, cuTensorMapEncodeTiled)
+#define TW_OPTIONAL_CUDA_ENTRY_POINTS(X) \
+  X(encode_tensor_map, cuTensorMapEncodeTiled) X(launch_with_attributes, cuLaunchKernelEx)
 
 }  // namespace tilewright

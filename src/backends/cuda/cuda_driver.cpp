@@ -8,16 +8,33 @@
 
 #include "backends/cuda/cuda_api.h"
 #include "backends/gpu/gpu_device.h"
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
 
 namespace tilewright {
 namespace {
 
+// From sm_90 on, every kernel waits for the one before it by itself; see TW_KERNEL in templates/primitives/cuda.h.
+bool starts_early(const CudaApi& api, std::string_view name, int device) {
+  constexpr int kFirstMajor = 9;
+  // Earlier drivers can't capture such a launch in a graph.
+  constexpr int kFirstDriver = 12030;
+  int major = 0;
+  int driver = 0;
+  api.check(name, api.device_attribute, &major, CudaApi::kMajor, device);
+  api.check(name, api.driver_version, &driver);
+  return major >= kFirstMajor && driver >= kFirstDriver && api.launch_with_attributes.call != nullptr &&
+         environment_variable("TILEWRIGHT_EARLY_LAUNCH") != "0";
+}
+
 class CudaContext : public GpuContext {
  public:
   CudaContext(std::shared_ptr<const CudaApi> api, std::string name, int device)
-      : api_(std::move(api)), name_(std::move(name)), device_(device) {
+      : api_(std::move(api)),
+        name_(std::move(name)),
+        device_(device),
+        starts_early_(starts_early(*api_, name_, device)) {
     int callers_device = -1;
     api_->check(name_, api_->current_context, &context_);
     if (context_ != nullptr) api_->check(name_, api_->current_device, &callers_device);
@@ -51,6 +68,19 @@ class CudaContext : public GpuContext {
 
   int64_t most_blocks(int) const override { return std::numeric_limits<int32_t>::max(); }
 
+  bool launch_early(const Function& function, unsigned blocks, void** arguments, Stream stream) const override {
+    if (!starts_early_) return false;
+    static constexpr CudaApi::LaunchAttribute kEarly{CudaApi::kMayStartEarly, {1}};
+    const CudaApi::LaunchConfig config{.grid = {blocks, 1, 1},
+                                       .block = {static_cast<unsigned>(function.threads), 1, 1},
+                                       .shared_bytes = static_cast<unsigned>(function.shared_bytes),
+                                       .stream = stream,
+                                       .attributes = &kEarly,
+                                       .attribute_count = 1};
+    api_->check(name_, api_->launch_with_attributes, &config, function.handle, arguments, nullptr);
+    return true;
+  }
+
   std::optional<tw::TensorMap> encode(const TensorMapDescription& description) const override {
     if (api_->encode_tensor_map.call == nullptr) return std::nullopt;
     constexpr int kMost = TensorMapDescription::kMostDimensions;
@@ -77,6 +107,7 @@ class CudaContext : public GpuContext {
   std::shared_ptr<const CudaApi> api_;
   std::string name_;
   int device_;
+  bool starts_early_;
   void* context_ = nullptr;
   bool retained_ = false;
 };

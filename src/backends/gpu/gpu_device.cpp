@@ -217,8 +217,11 @@ void GpuDevice::launch(const Function& function, int64_t blocks, const void* arg
   }
   // The driver copies the struct before it returns, and takes its size from the binary.
   void* argument = const_cast<void*>(args);
-  run(calls_->launch, function.handle, static_cast<unsigned>(blocks), 1U, 1U, static_cast<unsigned>(function.threads),
-      1U, 1U, static_cast<unsigned>(function.shared_bytes), stream, &argument, nullptr);
+  const auto grid = static_cast<unsigned>(blocks);
+  const Current current(*context_);
+  if (context_->launch_early(function, grid, &argument, stream)) return;
+  calls_->check(info_.name, calls_->launch, function.handle, grid, 1U, 1U, static_cast<unsigned>(function.threads), 1U,
+                1U, static_cast<unsigned>(function.shared_bytes), stream, &argument, nullptr);
 }
 
 tw::TensorMap GpuDevice::encode(const TensorMapDescription& description) {

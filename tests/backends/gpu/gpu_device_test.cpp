@@ -319,6 +319,29 @@ TEST_F(Cuda, PassesATensorMapInTheDriversTerms) {
   EXPECT_THAT(error_of([&] { open()->encode(description); }), HasSubstr("cuda:1 has no tensor maps"));
 }
 
+TEST_F(Cuda, StartsKernelsEarlyOnlyWhereTheyWaitForThemselves) {
+  const auto starts_early = [&](int card, int driver_version) {
+    state_->driver_version = driver_version;
+    const auto device = driver()->open(card);
+    const OwnedStream stream(*device);
+    device->launch(device->load(kCode, "kernel", 64, 1024), 3, kArguments.data(), kArguments.size(), stream.get());
+    const StandIn::Launch& launch = state_->launches.back();
+    EXPECT_THAT(launch.grid, ElementsAre(3, 1, 1));
+    EXPECT_THAT(launch.block, ElementsAre(64, 1, 1));
+    EXPECT_EQ(launch.shared_bytes, 1024);
+    EXPECT_EQ(launch.stream, stream.get());
+    EXPECT_EQ(launch.arguments, kArguments);
+    return launch.early;
+  };
+  constexpr int kHopper = 0;
+  constexpr int kAmpere = 1;
+  EXPECT_TRUE(starts_early(kHopper, 12030));
+  EXPECT_FALSE(starts_early(kHopper, 12020));
+  EXPECT_FALSE(starts_early(kAmpere, 12030));
+  const test::ScopedVariable off("TILEWRIGHT_EARLY_LAUNCH", "0");
+  EXPECT_FALSE(starts_early(kHopper, 12030));
+}
+
 TEST_F(Cuda, DescribesCardsWithoutAContext) {
   state_->injected = {{"cuDevicePrimaryCtxRetain", 1}};
   const DeviceInfo h100 = driver()->describe(0);

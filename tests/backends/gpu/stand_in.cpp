@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "backends/cuda/cuda_api.h"
 #include "backends/hip/hip_api.h"
 
 // The numbers here are written from the vendors' headers, not taken from the declarations under test.
@@ -280,6 +281,10 @@ TW_CALL(cuCtxPopCurrent_v2, (void**), current_card(); state.context_stack.pop_ba
 TW_CALL(cuFuncSetAttribute, (void* function, int attribute, int value),
         require(attribute == 8 && value <= 232448, "the attribute must be a size of shared memory that the card has");
         find(function, "function").bytes = value)
+TW_CALL(cuLaunchKernelEx, (const tilewright::CudaApi::LaunchConfig* config, void* function, void** arguments, void** extra),
+        require(config->attribute_count == 1 && config->attributes->id == 6, "the one attribute must be the early start");
+        launch({function, config->grid, config->block, config->shared_bytes, config->stream, {},
+                config->attributes->value[0] == 1}, arguments, extra))
 TW_CALL(cuTensorMapEncodeTiled,
         (StandIn::TensorMap* map, int type, unsigned rank, void* base, const uint64_t* sizes, const uint64_t* strides,
          const uint32_t* box, const uint32_t* steps, int interleave, int swizzle, int, int fill),

@@ -43,6 +43,7 @@ struct StandIn {
     unsigned shared_bytes;
     void* stream;
     std::string arguments;
+    bool early = false;
   };
 
   // What its cuTensorMapEncodeTiled puts in a map.

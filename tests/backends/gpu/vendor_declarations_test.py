@@ -58,6 +58,14 @@ static_assert(Api::kMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(Api::kMostSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(Api::kDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 TW_OPTIONAL_CUDA_ENTRY_POINTS(CHECK)
+static_assert(Api::kMayStartEarly == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+static_assert(sizeof(Api::LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(Api::LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
+static_assert(offsetof(Api::LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(Api::LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(Api::LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(Api::LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(Api::LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 static_assert(sizeof(tw::TensorMap) == sizeof(CUtensorMap) && alignof(tw::TensorMap) >= alignof(CUtensorMap));
 static_assert(Api::kNoInterleave == CU_TENSOR_MAP_INTERLEAVE_NONE);
 static_assert(Api::kPromoteTo128Bytes == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
