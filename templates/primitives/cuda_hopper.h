@@ -19,8 +19,9 @@ TW_DEVICE uint32 clock_ns() {
   return now;
 }
 
-// Ends the launch with a device fault.
-TW_DEVICE void trap() { asm volatile("trap;"); }
+// Ends the launch with a device fault. PTX's `trap` gives the same instruction, but as a way out of the kernel it can
+// make ptxas keep a warpgroup to the registers that it had before setmaxnreg, and spill.
+TW_DEVICE void trap() { asm volatile("brkpt;"); }
 
 // Sets how many registers each thread of the warpgroup has: a multiple of 8, from 24 to 256. The whole warpgroup must
 // reach it. Growing waits until other warpgroups of the block have given up enough.
@@ -67,6 +68,11 @@ TW_DEVICE void mbarrier_arrive_expecting(uint64* barrier, int bytes) {
                : "memory");
 }
 
+// One arrival, which is made when all of this thread's earlier cp_async have completed.
+TW_DEVICE void mbarrier_arrive_after_copies(uint64* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
 // Arrives at the same place in block `rank` of the cluster, which must not have ended. It says that this thread has
 // finished reading, and passes on none of its writes to another block.
 TW_DEVICE void mbarrier_arrive_in(uint64* barrier, int rank) {
@@ -107,6 +113,31 @@ TW_DEVICE void tma_multicast(void* shared_to, const TensorMap& map, uint64* barr
       " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(shared_to)),
       "l"(&map), "r"(shared_address(barrier)), "r"(x), "r"(y), "r"(z), "r"(w), "h"(blocks)
       : "memory");
+}
+
+// Starts to copy a box the other way, leaving out what is outside the tensor.
+TW_DEVICE void tma_store(const void* shared_from, const TensorMap& map, int x, int y, int z, int w) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(
+                   shared_address(shared_from)),
+               "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
+}
+
+TW_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all of this thread's groups but the last `Pending` have read their shared memory. What they write is
+// there when the launch has ended.
+template <int Pending>
+TW_DEVICE void tma_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// Hints, which have no effect on results. The first fetches a map, and the second brings a box into the L2 cache.
+TW_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+TW_DEVICE void prefetch_box(const TensorMap& map, int x, int y, int z, int w) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(x), "r"(y), "r"(z),
+               "r"(w)
+               : "memory");
 }
 
 }  // namespace tw

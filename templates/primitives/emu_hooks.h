@@ -42,8 +42,13 @@ struct HopperHooks {
   void (*mbarrier_init)(const void* barrier, int arrivals);
   void (*fence_mbarrier_init)();
   void (*mbarrier_arrive)(const void* barrier, int rank, int expected_bytes);
+  void (*mbarrier_arrive_after_copies)(const void* barrier);
   void (*mbarrier_wait)(const void* barrier, int parity);
   void (*tma_load)(const void* shared_to, const void* map, const void* barrier, Quad corner, uint32 blocks);
+  void (*tma_store)(const void* shared_from, const void* map, Quad corner);
+  void (*tma_store_commit)();
+  void (*tma_store_wait)(int pending);
+  void (*prefetch)(const void* map);
 
   void (*wgmma_fence)();
   void (*wgmma_commit)();

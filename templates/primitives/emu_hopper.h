@@ -18,6 +18,9 @@ TW_DEVICE Quad corner(uint32 x, uint32 y, uint32 z, uint32 w) { return Quad{x, y
 
 }  // namespace emu
 
+// Launches never overlap here.
+TW_DEVICE void await_earlier_kernel() {}
+
 TW_DEVICE uint32 shuffle(uint32 value, int source) { return TW_HOOK(shuffle)(value, source); }
 TW_DEVICE void wave_barrier() { TW_HOOK(wave_barrier)(); }
 TW_DEVICE uint32 clock_ns() { return TW_HOOK(clock_ns)(); }
@@ -43,6 +46,7 @@ TW_DEVICE void mbarrier_arrive_expecting(uint64* barrier, int bytes) {
   TW_HOOK(mbarrier_arrive)(barrier, cluster_rank(), bytes);
 }
 TW_DEVICE void mbarrier_arrive_in(uint64* barrier, int rank) { TW_HOOK(mbarrier_arrive)(barrier, rank, 0); }
+TW_DEVICE void mbarrier_arrive_after_copies(uint64* barrier) { TW_HOOK(mbarrier_arrive_after_copies)(barrier); }
 
 // It waits for as long as that takes. If that is for ever, the library reports a deadlock.
 TW_DEVICE bool mbarrier_try_wait(uint64* barrier, int parity) {
@@ -58,6 +62,20 @@ TW_DEVICE void tma_multicast(void* shared_to, const TensorMap& map, uint64* barr
 TW_DEVICE void tma_load(void* shared_to, const TensorMap& map, uint64* barrier, int x, int y, int z, int w) {
   tma_multicast(shared_to, map, barrier, x, y, z, w, 1 << cluster_rank());
 }
+
+TW_DEVICE void tma_store(const void* shared_from, const TensorMap& map, int x, int y, int z, int w) {
+  TW_HOOK(tma_store)(shared_from, &map, emu::corner(x, y, z, w));
+}
+TW_DEVICE void tma_store_commit() { TW_HOOK(tma_store_commit)(); }
+
+template <int Pending>
+TW_DEVICE void tma_store_wait() {
+  static_assert(Pending >= 0);
+  TW_HOOK(tma_store_wait)(Pending);
+}
+
+TW_DEVICE void prefetch_map(const TensorMap& map) { TW_HOOK(prefetch)(&map); }
+TW_DEVICE void prefetch_box(const TensorMap& map, int, int, int, int) { TW_HOOK(prefetch)(&map); }
 
 TW_DEVICE void wgmma_fence() { TW_HOOK(wgmma_fence)(); }
 TW_DEVICE void wgmma_commit() { TW_HOOK(wgmma_commit)(); }

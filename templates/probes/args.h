@@ -21,7 +21,7 @@ constexpr int kHopperProbeSharedBytes = kHopperProbeTileBytes + 16;
 constexpr int kTmaProbeRows = 16;     // of a box
 constexpr int kWgmmaProbeWords = 16;  // of each operand, for a thread
 
-// The map is of the inputs.
+// The map is of the inputs, or of the outputs if the probe stores.
 struct TmaProbeArgs {
   ProbeArgs words;
   TensorMap map;

@@ -86,6 +86,18 @@ struct MbarrierProbe : Probe<Spec, MbarrierProbe<Spec>> {
   }
 };
 
+// Each thread copies a word, which another reads once the phase has ended.
+template <class Spec>
+struct CopyArrivalProbe : Probe<Spec, CopyArrivalProbe<Spec>> {
+  static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    uint64* barrier = probe_mbarriers(1, kBlockThreads);
+    cp_async<4>(probe_slot(thread_index()), in, 4);
+    mbarrier_arrive_after_copies(barrier);
+    probe_wait(barrier, 0);
+    out[0] = probe_word(thread_index() + 33);
+  }
+};
+
 // Copies two boxes that overhang the tensor, and gives shared memory as it lies. In a cluster, each block copies one of
 // them for both. They land three rows into the swizzle's pattern, which goes by the address.
 template <class Spec>
@@ -98,6 +110,8 @@ struct TmaProbe {
     char* tile = shared_memory() + 3 * 128;
     uint64* barrier = probe_mbarriers(1, 1);
     if (thread_index() == 0) {
+      prefetch_map(args.map);
+      prefetch_box(args.map, kFirst, -1, 0, 0);
       mbarrier_arrive_expecting(barrier, 2 * kBoxBytes);
       if constexpr (kClusterBlocks > 1) {
         const int box = cluster_rank();
@@ -110,6 +124,29 @@ struct TmaProbe {
     uint32* out = args.words.outputs + block_index() * kBlockThreads * Spec::kOutputs;
     for (int i = thread_index(); i < 2 * kBoxBytes / 4; i += kBlockThreads) out[i] = reinterpret_cast<uint32*>(tile)[i];
     if constexpr (kClusterBlocks > 1) cluster_barrier();
+  }
+};
+
+// Stores its inputs, as they lie in shared memory, in two boxes that overhang the tensor's far ends.
+template <class Spec>
+struct TmaStoreProbe {
+  using Args = TmaProbeArgs;
+  static constexpr bool kAwaitsEarlierKernel = true;
+
+  static TW_DEVICE void run(const Args& args) {
+    constexpr int kBoxBytes = Spec::kRowBytes * kTmaProbeRows;
+    await_earlier_kernel();
+    for (int i = thread_index(); i < 2 * kBoxBytes / 4; i += kBlockThreads) {
+      reinterpret_cast<uint32*>(shared_memory())[i] = args.words.inputs[i];
+    }
+    fence_proxy_async();
+    block_barrier();
+    if (thread_index() != 0) return;
+    for (int box = 0; box < 2; ++box) {
+      tma_store(shared_memory() + box * kBoxBytes, args.map, 64 - Spec::kRowBytes / 2, 1, 2 * box, box);
+      tma_store_commit();
+    }
+    tma_store_wait<0>();
   }
 };
 

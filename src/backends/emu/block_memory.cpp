@@ -110,6 +110,11 @@ void BlockMemory::wait_for_copies(int thread, int pending_groups) {
   in_flight.erase(in_flight.begin(), copy);
 }
 
+void BlockMemory::report_copies(int thread, Moment done) {
+  for (const Copy& copy : copies_[thread].in_flight) ordered_.report_copy(copy.offset, done);
+  copies_[thread].in_flight.clear();
+}
+
 void BlockMemory::complete_copy(const Copy& copy, int thread) {
   if (clocks_ != nullptr) return ordered_.complete_copy(first_fiber_ + thread, copy.offset);
   shared_.complete_copy(copy.offset, copy.bytes, thread);

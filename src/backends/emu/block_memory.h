@@ -51,6 +51,8 @@ class BlockMemory {
   void start_copy(int thread, void* to, const void* from, int bytes, int source_bytes, Site site);
   void commit_copies(int thread) { ++copies_[thread].groups; }
   void wait_for_copies(int thread, int pending_groups);
+  // All of the thread's copies are done at `done`.
+  void report_copies(int thread, Moment done);
 
  private:
   struct Copy {

@@ -40,6 +40,7 @@ void Cluster::begin_hopper_state() {
   const int threads = launch_->object.kernel().threads;
   clocks_.begin(size(), threads);
   mbarriers_.begin(size(), threads);
+  stores_.begin();
   warpgroups_.begin(launch_->object.kernel(), fibers_);
   arguments_.resize(static_cast<size_t>(size()) * threads);
   at_barrier_.clear();
@@ -61,6 +62,7 @@ std::optional<Report> Cluster::explain_end() const {
   if (!launch_->object.kernel().is_hopper) return std::nullopt;
   auto report = warpgroups_.find_unfinished();
   if (!report) report = mbarriers_.find_unfinished();
+  if (!report) report = stores_.find_unfinished();
   if (report) report->block += first_block_;
   return report;
 }

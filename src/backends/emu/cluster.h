@@ -7,6 +7,7 @@
 
 #include "backends/emu/block.h"
 #include "backends/emu/hopper/mbarriers.h"
+#include "backends/emu/hopper/tma.h"
 #include "backends/emu/hopper/warpgroups.h"
 
 namespace tilewright::emu {
@@ -27,6 +28,7 @@ class Cluster {
 
   Clocks& clocks() { return clocks_; }
   Mbarriers& mbarriers() { return mbarriers_; }
+  TmaStores& stores() { return stores_; }
   Warpgroups& warpgroups() { return warpgroups_; }
 
   void note_arguments(const void* args) { arguments_[fibers_.current()] = static_cast<const char*>(args); }
@@ -51,6 +53,7 @@ class Cluster {
 
   Clocks clocks_;
   Mbarriers mbarriers_{clocks_};
+  TmaStores stores_{clocks_};
   Warpgroups warpgroups_{clocks_};
   std::vector<const char*> arguments_;  // by fiber
   std::vector<int> at_barrier_;         // a fiber of each wave

@@ -129,8 +129,15 @@ class Catalogue {
     add("mbarrier", "MbarrierProbe", {3, 3}, any_bits());
     add("mbarrier.cluster", "MbarrierProbe", {3, 3, 4}, any_bits());
     probes.back().source.cluster_blocks = 2;
+    add("mbarrier_arrive_after_copies", "CopyArrivalProbe", {1, 1}, any_bits());
     for (const int swizzle : kSwizzles) add_tma_probe(fmt::format("tma_load.swizzle{}", swizzle), swizzle, 1);
     add_tma_probe("tma_multicast", 128, 2);
+    for (const int swizzle : {32, 64, 128}) {
+      add(fmt::format("tma_store.swizzle{}", swizzle), "TmaStoreProbe", {8, 16, 1}, any_bits())
+          .integer("kRowBytes", swizzle);
+      probes.back().tensor_map = overhung_tensor(swizzle, swizzle);
+      probes.back().maps_outputs = true;
+    }
     add_wgmma_probes();
   }
 
@@ -138,12 +145,16 @@ class Catalogue {
     const int row_bytes = swizzle == 0 ? 48 : swizzle;
     add(std::move(name), "TmaProbe", {16, 8, blocks}, any_bits()).integer("kRowBytes", row_bytes);
     probes.back().source.cluster_blocks = blocks;
-    probes.back().tensor_map = {.element_bytes = 2,
-                                .rank = 4,
-                                .sizes = {60, 6, 3, 2},
-                                .strides = {0, 128, 1024, 4096},
-                                .box = {row_bytes / 2, tw::kTmaProbeRows / 2, 2, 1},
-                                .swizzle_bytes = swizzle};
+    probes.back().tensor_map = overhung_tensor(row_bytes, swizzle);
+  }
+
+  static TensorMapDescription overhung_tensor(int row_bytes, int swizzle) {
+    return {.element_bytes = 2,
+            .rank = 4,
+            .sizes = {60, 6, 3, 2},
+            .strides = {0, 128, 1024, 4096},
+            .box = {row_bytes / 2, tw::kTmaProbeRows / 2, 2, 1},
+            .swizzle_bytes = swizzle};
   }
 
   void add_wgmma_probes() {

@@ -57,7 +57,7 @@ ProbeWords PrimitiveProbe::run(Device& device, Jit& jit, const ProbeWords& input
   device.limit_accesses(std::array{Region{"inputs", tensor_of(from)}, Region{"outputs", tensor_of(to), true}});
   tw::TmaProbeArgs args{{tensor_of(from).as<uint32_t>(), tensor_of(to).as<uint32_t>()}};
   if (auto description = tensor_map) {
-    description->base = from.data();
+    description->base = maps_outputs ? to.data() : from.data();
     args.map = device.encode(*description);
   }
   device.launch(function, blocks, &args, tensor_map ? sizeof args : sizeof args.words, nullptr);

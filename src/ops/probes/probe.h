@@ -34,7 +34,8 @@ struct PrimitiveProbe {
   int output_words = 0;
   ProbeDraw draw;
   ProbeTolerance tolerance;
-  std::optional<TensorMapDescription> tensor_map;  // of the inputs, for a probe that takes one; it has no base yet
+  std::optional<TensorMapDescription> tensor_map;  // for a probe that takes one; it has no base yet
+  bool maps_outputs = false;                       // and not the inputs
 
   size_t input_count() const { return static_cast<size_t>(blocks) * source.threads * input_words; }
   size_t output_count() const { return static_cast<size_t>(blocks) * source.threads * output_words; }

@@ -154,6 +154,57 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
   EXPECT_THAT(kernel.report(17), Mentions("no wgmma_fence", "at planted:25"));
 }
 
+TEST_P(EmuHopper, HoldsTmaStoresToTheirRules) {
+  auto kernel = plant(R"(
+    for (int lap = 0; lap < 2; ++lap) {
+      if (thread == 0) n == 1 ? tma_store_wait<1>() : tma_store_wait<0>();
+      if (n != 2) block_barrier();
+      shared[thread] = 100 * lap + thread;
+      if (n != 3) fence_proxy_async();
+      block_barrier();
+      if (thread != 0) continue;
+      tma_store(shared, args.map, 0, n == 4 ? -1 : 8 * lap, 0, 0);
+      if (n != 5) tma_store_commit();
+    }
+    if (thread == 0 && n != 6) tma_store_wait<0>();)",
+                      hopper_shape(64, 256));
+  std::ranges::fill(kernel.out, -1);
+  kernel.map = kernel.device().encode({kernel.out.data(), 4, 4, {8, 11, 1, 1}, {0, 32}, {8, 8, 1, 1}});
+  kernel.run();
+  for (int i = 0; i < 88; ++i) EXPECT_EQ(kernel.out[i], i < 64 ? i : 100 + i - 64) << i;
+  EXPECT_EQ(kernel.out[88], kernel.out.back());
+
+  for (const int n : {1, 5}) EXPECT_THAT(kernel.report(n), Mentions("a race with a TMA store")) << n;
+  // Either of the two may come first.
+  EXPECT_THAT(kernel.report(2), Mentions("a race with", "TMA store"));
+  EXPECT_THAT(kernel.report(3), Mentions("starts a TMA store that reads", "made no fence_proxy_async"));
+  EXPECT_THAT(kernel.report(4), Mentions("negative coordinate"));
+  EXPECT_THAT(kernel.report(6), Mentions("may read shared memory after its block has ended"));
+}
+
+TEST_P(EmuHopper, ShowsCopiesToThoseWhoSeeTheirPhaseEnd) {
+  auto kernel = plant(R"(
+    auto* const barrier = reinterpret_cast<uint64*>(shared + 128);
+    if (thread == 0) mbarrier_init(barrier, 32);
+    block_barrier();
+    if (thread < 32) {
+      if (n == 1) mbarrier_arrive_after_copies(barrier);
+      cp_async<4>(shared + thread, in + thread, 4);
+      shared[32 + thread] = 0;
+      if (n != 1) mbarrier_arrive_after_copies(barrier);
+    }
+    if (n != 2 || thread != 5) mbarrier_try_wait(barrier, 0);
+    out[thread] = shared[n == 3 ? 32 + thread % 32 : thread % 32];)",
+                      hopper_shape(64, 520));
+  std::iota(kernel.in.begin(), kernel.in.end(), 0);
+  kernel.run();
+  for (int i = 0; i < 64; ++i) EXPECT_EQ(kernel.out[i], i % 32);
+
+  EXPECT_THAT(kernel.report(1), Mentions("has waited for its cp_async"));
+  EXPECT_THAT(kernel.report(2), Mentions("before it has seen the end of the phase of the cp_async"));
+  EXPECT_THAT(kernel.report(3), Mentions("a race with a write"));
+}
+
 TEST_P(EmuHopper, HoldsTmaToItsRules) {
   auto kernel = plant(R"(
     auto* const barrier = reinterpret_cast<uint64*>(shared + 512);

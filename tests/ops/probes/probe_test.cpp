@@ -85,7 +85,7 @@ TEST(Probes, ThoseOfHopperRunCleanlyAndGiveVariedOutputs) {
     EXPECT_GE(std::set(outputs.begin(), outputs.end()).size(), 64) << probe.name;
     results.insert(outputs);
   }
-  EXPECT_EQ(results.size(), 28);
+  EXPECT_EQ(results.size(), 32);
 }
 
 TEST(Probes, AllowOnlyTheStatedTolerance) {

@@ -8,9 +8,10 @@
 
 namespace tilewright::emu {
 
-// A time in the life of an agent, which is one of three things:
+// A time in the life of an agent, which is one of four things:
 // - a thread, numbered as its fiber, whose tick rises each time that it tells others what it has done;
 // - the wgmmas of a wave, whose tick is the number of their group;
+// - the TMA stores of a thread, likewise;
 // - an mbarrier, whose tick is the count of phases that have ended. TMA's writes belong to it.
 struct Moment {
   int agent = 0;

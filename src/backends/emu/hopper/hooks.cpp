@@ -13,6 +13,7 @@ using tw::uint32;
 using tw::uint64;
 
 Mbarriers& mbarriers() { return Cluster::current().mbarriers(); }
+TmaStores& stores() { return Cluster::current().stores(); }
 Warpgroups& warpgroups() { return Cluster::current().warpgroups(); }
 
 void touch_local(const void* start, uint64 bytes, bool writes, Site site) {
@@ -88,6 +89,12 @@ void mbarrier_arrive(const void* barrier, int rank, int expected_bytes) {
   });
 }
 
+void mbarrier_arrive_after_copies(const void* barrier) {
+  guarded(TW_CALLER, [&](Block& block, Site site) {
+    mbarriers().arrive_after_copies(block, offset_of_mbarrier(block, barrier), site);
+  });
+}
+
 void mbarrier_wait(const void* barrier, int parity) {
   guarded(TW_CALLER,
           [&](Block& block, Site site) { mbarriers().wait(block, offset_of_mbarrier(block, barrier), parity, site); });
@@ -95,9 +102,28 @@ void mbarrier_wait(const void* barrier, int parity) {
 
 void tma_load(const void* shared_to, const void* map, const void* barrier, Quad corner, uint32 blocks) {
   guarded(TW_CALLER, [&](Block& block, Site site) {
-    start_tma_load(block, {shared_to, map, offset_of_mbarrier(block, barrier),
-                           std::bit_cast<std::array<int32_t, 4>>(corner), blocks, site});
+    start_tma_load(block,
+                   {shared_to, map, offset_of_mbarrier(block, barrier), std::bit_cast<Corner>(corner), blocks, site});
   });
+}
+
+void tma_store(const void* shared_from, const void* map, Quad corner) {
+  guarded(TW_CALLER, [&](Block& block, Site site) {
+    block.note_access();
+    stores().start(block, shared_from, map, std::bit_cast<Corner>(corner), site);
+  });
+}
+
+void tma_store_commit() {
+  guarded(TW_CALLER, [](Block& block, Site) { stores().commit(block.fiber()); });
+}
+
+void tma_store_wait(int pending) {
+  guarded(TW_CALLER, [&](Block& block, Site) { stores().wait(block.fiber(), pending); });
+}
+
+void prefetch(const void* map) {
+  guarded(TW_CALLER, [&](Block&, Site) { check_tensor_map(map); });
 }
 
 void wgmma_fence() {
@@ -139,8 +165,13 @@ tw::emu::HopperHooks hopper_hooks() {
       .mbarrier_init = mbarrier_init,
       .fence_mbarrier_init = fence_mbarrier_init,
       .mbarrier_arrive = mbarrier_arrive,
+      .mbarrier_arrive_after_copies = mbarrier_arrive_after_copies,
       .mbarrier_wait = mbarrier_wait,
       .tma_load = tma_load,
+      .tma_store = tma_store,
+      .tma_store_commit = tma_store_commit,
+      .tma_store_wait = tma_store_wait,
+      .prefetch = prefetch,
       .wgmma_fence = wgmma_fence,
       .wgmma_commit = wgmma_commit,
       .wgmma_wait = wgmma_wait,

@@ -69,6 +69,15 @@ bool Mbarriers::knows_end_of(int fiber, const Barrier& barrier, int32_t phase) c
          std::ranges::all_of(past.arrivals, [&](Moment arrival) { return clocks_.knows(fiber, arrival); });
 }
 
+void Mbarriers::check_arrival_is_due(const Block& block, const Barrier& barrier) const {
+  const int32_t last = barrier.ended - 1;
+  const bool last_had_copies = last >= 0 && barrier.phases[last % barrier.phases.size()].has_copies;
+  if (barrier.pending == 0 || (last_had_copies && !knows_end_of(block.fiber(), barrier, last))) {
+    fault("arrives at {} once too often: a phase that has had its {} arrivals may still be waiting for bytes",
+          name_at(barrier.place, block), barrier.arrivals);
+  }
+}
+
 void Mbarriers::arrive(Block& block, Place place, int expected_bytes, Site site) {
   const int fiber = block.fiber();
   const bool is_remote = place.rank != block.rank();
@@ -77,12 +86,7 @@ void Mbarriers::arrive(Block& block, Place place, int expected_bytes, Site site)
     fault("tells {} to expect {} bytes, but it counts 0 to {}", name_at(barrier.place, block), expected_bytes,
           kLargestCount);
   }
-  const int32_t last = barrier.ended - 1;
-  const bool last_had_copies = last >= 0 && barrier.phases[last % barrier.phases.size()].has_copies;
-  if (barrier.pending == 0 || (last_had_copies && !knows_end_of(fiber, barrier, last))) {
-    fault("arrives at {} once too often: a phase that has had its {} arrivals may still be waiting for bytes",
-          name_at(barrier.place, block), barrier.arrivals);
-  }
+  check_arrival_is_due(block, barrier);
   if (is_remote) remote_arrivals_[{place.rank, fiber}] = {clocks_.now(fiber), site};
   barrier.phases[barrier.ended % barrier.phases.size()].arrivals.push_back(clocks_.now(fiber));
   clocks_.release(fiber, barrier.collected);
@@ -92,6 +96,21 @@ void Mbarriers::arrive(Block& block, Place place, int expected_bytes, Site site)
 }
 
 // Those who see the phase end see the copy's bytes, and nothing else that its thread did.
+Moment Mbarriers::add_copy(const Block& block, Barrier& barrier, Site site) const {
+  barrier.phases[barrier.ended % barrier.phases.size()].has_copies = true;
+  barrier.last_copy = {clocks_.now(block.fiber()), site};
+  barrier.last_copy_phase = barrier.ended;
+  return {barrier.agent, barrier.ended + 1};
+}
+
+void Mbarriers::arrive_after_copies(Block& block, uint32_t offset, Site site) {
+  Barrier& barrier = find(block, {block.rank(), offset}, false);
+  check_arrival_is_due(block, barrier);
+  block.memory().report_copies(block.thread(), add_copy(block, barrier, site));
+  --barrier.pending;
+  end_phase_if_due(block, barrier);
+}
+
 Moment Mbarriers::deliver(Block& block, Place place, int bytes, Site site) {
   Barrier& barrier = find(block, place, true);
   if (!knows_end_of(block.fiber(), barrier, barrier.ended - 1)) {
@@ -100,10 +119,7 @@ Moment Mbarriers::deliver(Block& block, Place place, int bytes, Site site) {
         "ended",
         name_at(barrier.place, block), barrier.ended - 1);
   }
-  const Moment done{barrier.agent, barrier.ended + 1};
-  barrier.phases[barrier.ended % barrier.phases.size()].has_copies = true;
-  barrier.last_copy = {clocks_.now(block.fiber()), site};
-  barrier.last_copy_phase = barrier.ended;
+  const Moment done = add_copy(block, barrier, site);
   barrier.bytes -= bytes;
   end_phase_if_due(block, barrier);
   return done;

@@ -31,6 +31,7 @@ class Mbarriers {
   void init(Block& block, uint32_t offset, int arrivals, Site site);
   void fence_inits(Block& block);
   void arrive(Block& block, Place place, int expected_bytes, Site site);
+  void arrive_after_copies(Block& block, uint32_t offset, Site site);
   // Counts the bytes of a TMA copy, and returns when they can be used.
   Moment deliver(Block& block, Place place, int bytes, Site site);
   void wait(Block& block, uint32_t offset, int parity, Site site);
@@ -72,6 +73,9 @@ class Mbarriers {
 
   Barrier& find(Block& block, Place place, bool needs_fence);
   bool knows_end_of(int fiber, const Barrier& barrier, int32_t phase) const;
+  void check_arrival_is_due(const Block& block, const Barrier& barrier) const;
+  // Returns when the copy can be used.
+  Moment add_copy(const Block& block, Barrier& barrier, Site site) const;
   void end_phase_if_due(Block& block, Barrier& barrier);
   void check_none_can_miss(const Barrier& barrier) const;
   Report report(const Deed& deed, std::string what) const;

@@ -78,9 +78,19 @@ void OrderedMemory::access(int fiber, uint32_t offset, int bytes, Access access,
 }
 
 // Nothing can have touched the bytes since the copy started, so its event is still theirs.
-void OrderedMemory::complete_copy(int fiber, uint32_t offset) {
+OrderedMemory::Event& OrderedMemory::copy_at(uint32_t offset) {
   const Id whole = chunks_[offset / kChunkBytes].write;
-  Event& copy = events_[whole == kSplit ? split_bytes_[offset].write : whole];
+  return events_[whole == kSplit ? split_bytes_[offset].write : whole];
+}
+
+void OrderedMemory::report_copy(uint32_t offset, Moment done) {
+  Event& copy = copy_at(offset);
+  copy.kind = Kind::reported_copy;
+  copy.moment = done;
+}
+
+void OrderedMemory::complete_copy(int fiber, uint32_t offset) {
+  Event& copy = copy_at(offset);
   copy.kind = Kind::write;
   copy.fences = static_cast<uint32_t>(fences_[fiber - first_fiber_].size());
   copy.moment = clocks_->now(fiber);
@@ -114,8 +124,9 @@ void OrderedMemory::write(const Actor& actor, std::span<const uint32_t> offsets,
 
 // Reads commute with reads, and atomics with atomics, so both go on the list.
 void OrderedMemory::read(const Actor& actor, Site site) {
-  const uint8_t conflicts =
-      actor.kind == Kind::atomic ? bit_of(Kind::read) | bit_of(Kind::wgmma) : bit_of(Kind::atomic);
+  const uint8_t conflicts = actor.kind == Kind::atomic
+                                ? bit_of(Kind::read) | bit_of(Kind::wgmma) | bit_of(Kind::tma_store)
+                                : bit_of(Kind::atomic);
   auto change = remembering<Cell>([&](Cell cell) {
     if (cell.write == 0) fault("{}, which is uninitialised", describe(actor));
     if (!knows(actor.fiber, events_[cell.write])) refuse(actor, events_[cell.write]);
@@ -152,7 +163,16 @@ void OrderedMemory::read_by_wgmma(int first_fiber, int waves, std::span<const ui
                     .agents = static_cast<uint8_t>(waves),
                     .moment = {clocks_->wgmma_agent(first_fiber), group},
                     .site = site};
-  Actor actor{first_fiber, 0, kChunkBytes, Kind::wgmma};
+  read_asynchronously({first_fiber, 0, kChunkBytes, Kind::wgmma}, chunks, event);
+}
+
+void OrderedMemory::read_by_tma(int fiber, std::span<const uint32_t> chunks, Moment done, Site site) {
+  lanes_.assign(1, &clocks_->heard_by(fiber));
+  read_asynchronously({fiber, 0, kChunkBytes, Kind::tma_store}, chunks,
+                      {.kind = Kind::tma_store, .moment = done, .site = site});
+}
+
+void OrderedMemory::read_asynchronously(Actor actor, std::span<const uint32_t> chunks, const Event& event) {
   auto extend = remembering<Id>([&](Id reads) {
     if ((events_[reads].kinds_in_list & bit_of(Kind::atomic)) != 0) {
       fault("{}, which an atomic has changed; the emulator can't follow that", describe(actor));
@@ -170,7 +190,7 @@ void OrderedMemory::read_by_wgmma(int first_fiber, int waves, std::span<const ui
   }
 }
 
-// wgmma sees a thread's write only through that thread's next fence.
+// wgmma and TMA see a thread's write only through that thread's next fence.
 void OrderedMemory::check_visible(const Actor& actor, const Event& write, std::span<const Clock* const> lanes) const {
   const auto all_have = [&](Moment moment) {
     return std::ranges::all_of(lanes, [&](const Clock* heard) { return heard->has(moment); });
@@ -181,6 +201,9 @@ void OrderedMemory::check_visible(const Actor& actor, const Event& write, std::s
   }
   if (!all_have(write.moment)) refuse(actor, write);
   if (write.kind == Kind::tma) return;
+  if (write.kind == Kind::reported_copy) {
+    throw Fault{describe(actor) + ", but no fence_proxy_async can have followed the cp_async to them", write.site};
+  }
   throw Fault{fmt::format("{}, but {} made no fence_proxy_async between its write and the barrier", describe(actor),
                           name_of(write.moment.agent)),
               write.site};
@@ -193,8 +216,10 @@ std::string OrderedMemory::describe(const Actor& actor) {
     case Kind::atomic: return fmt::format("{} {}", emu::describe(Access::atomic, actor.bytes), place);
     case Kind::wgmma: return "starts a wgmma that reads " + place;
     case Kind::tma: return "starts a TMA copy that writes " + place;
+    case Kind::tma_store: return "starts a TMA store that reads " + place;
     case Kind::mbarrier: return "initialises an mbarrier " + place;
     case Kind::write:
+    case Kind::reported_copy:
     case Kind::cp_async: break;
   }
   return fmt::format("{} {}", emu::describe(Access::write, actor.bytes), place);
@@ -216,6 +241,8 @@ void OrderedMemory::refuse(const Actor& actor, const Event& other) const {
       case Kind::cp_async:
         return fmt::format("{} before {} has waited for its cp_async to them", action, name_of(other.moment.agent));
       case Kind::tma: return action + " before it has seen the end of the phase of the TMA copy to them";
+      case Kind::reported_copy: return action + " before it has seen the end of the phase of the cp_async to them";
+      case Kind::tma_store: return action + ": a race with a TMA store that is not known to have read them";
       case Kind::mbarrier: return action + ", where an mbarrier lies";
       case Kind::wgmma: break;
     }

@@ -26,19 +26,23 @@ class OrderedMemory {
   // An ordinary access, or the start of a cp_async. It lies within one chunk.
   void access(int fiber, uint32_t offset, int bytes, Access access, Site site);
   void complete_copy(int fiber, uint32_t offset);
+  // The copy is done at `done`, the end of a phase that waits for it.
+  void report_copy(uint32_t offset, Moment done);
   void fence_proxy(int fiber) { fences_[fiber - first_fiber_].push_back(clocks_->now(fiber).tick); }
 
   // From then on, only the primitives of mbarriers may touch its bytes.
   void place_mbarrier(int fiber, uint32_t offset, Site site);
   // The thread, which may be of another block, starts a copy that is done at `done`.
   void write_by_tma(int fiber, std::span<const uint32_t> chunks, Moment done, Site site);
+  // The thread starts a store that has read the chunks at `done`.
+  void read_by_tma(int fiber, std::span<const uint32_t> chunks, Moment done, Site site);
   // Some waves, from that of `first_fiber` on, read until they have waited for `group`.
   void read_by_wgmma(int first_fiber, int waves, std::span<const uint32_t> chunks, int32_t group, Site site);
 
   size_t bytes() const { return bytes_; }
 
  private:
-  enum class Kind : uint8_t { read, atomic, wgmma, write, cp_async, tma, mbarrier };
+  enum class Kind : uint8_t { read, atomic, wgmma, tma_store, write, cp_async, reported_copy, tma, mbarrier };
 
   // An index into events_. Zero is none.
   using Id = uint32_t;
@@ -46,7 +50,7 @@ class OrderedMemory {
   struct Event {
     Kind kind = Kind::read;
     uint8_t agents = 1;         // consecutive ones, all of which must have reached the tick
-    uint8_t kinds_in_list = 0;  // a bit for each, from here on
+    uint8_t kinds_in_list = 0;  // a bit for each kind of read, from here on
     Id earlier = 0;             // reads form lists, whose tails are shared
     Id cleared_by = 0;          // the last write that was found to come after the list from here on
     uint32_t fences = 0;        // that the writer had made
@@ -81,6 +85,9 @@ class OrderedMemory {
 
   void write(const Actor& actor, std::span<const uint32_t> offsets, const Event& event);
   void read(const Actor& actor, Site site);
+  // By wgmma or TMA, for the threads whose clocks are in lanes_.
+  void read_asynchronously(Actor actor, std::span<const uint32_t> chunks, const Event& event);
+  Event& copy_at(uint32_t offset);
   Id with_read(Id reads, Event event);
   void check_visible(const Actor& actor, const Event& write, std::span<const Clock* const> lanes) const;
 
