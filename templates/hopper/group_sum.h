@@ -19,7 +19,7 @@ struct GroupSum {
 
   float values[Columns / 2] = {};
 
-  static TW_DEVICE int row(int i) { return wave_index() % kGroupWaves * 16 + lane_index() / kRowLanes + 8 * i; }
+  static TW_DEVICE int row(int i) { return wave_index() % kGroupWaves * kWaveRows + lane_index() / kRowLanes + 8 * i; }
   static TW_DEVICE int column(int run) { return run * kRun + lane_index() % kRowLanes * 2; }
   TW_DEVICE float* pair(int i, int run) { return &values[4 * run + 2 * i]; }
   TW_DEVICE const float* pair(int i, int run) const { return &values[4 * run + 2 * i]; }
@@ -36,6 +36,11 @@ struct GroupSum {
       visit(pair(i, run)[0], column(run));
       visit(pair(i, run)[1], column(run) + 1);
     }
+  }
+
+  template <class T>
+  TW_DEVICE uint32 rounded(int i, int run) const {
+    return convert_pair<T>(pair(i, run)[0], pair(i, run)[1]);
   }
 
   // Rounds 16 columns, from column 16 * index on, to the left operand of another product.
@@ -56,11 +61,6 @@ struct GroupSum {
   }
 
  private:
-  template <class T>
-  TW_DEVICE uint32 rounded(int i, int run) const {
-    return convert_pair<T>(pair(i, run)[0], pair(i, run)[1]);
-  }
-
   // Transposes four runs among a row's four lanes.
   template <class T>
   TW_DEVICE Words<16> traded_run(int i, int first) const {

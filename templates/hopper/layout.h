@@ -9,6 +9,7 @@ namespace tw {
 constexpr int kGroupWaves = 4;
 constexpr int kGroupThreads = 128;
 constexpr int kGroupRows = 64;
+constexpr int kWaveRows = kGroupRows / kGroupWaves;
 constexpr int kMostGroupColumns = 256;
 
 constexpr int hopper_threads(int computing_groups) { return (1 + computing_groups) * kGroupThreads; }

@@ -6,7 +6,8 @@
 namespace tw {
 
 // Runs a block whose first warpgroup copies while the others compute. One thread calls `init_barriers()`; then each
-// copying wave calls `copy(wave)`, and each computing wave `compute(group)`, both counted from zero.
+// copying wave calls `copy(wave)`, and each computing wave `compute(group)`, both counted from zero. Only
+// those two come after the stream's previous kernel, so only they may touch global memory.
 template <int CopyRegisters, class Init, class Copy, class Compute>
 TW_DEVICE void run_roles(const Init& init_barriers, const Copy& copy, const Compute& compute) {
   constexpr bool kSharesRegisters = kBlockThreads == hopper_threads(2);
@@ -17,6 +18,8 @@ TW_DEVICE void run_roles(const Init& init_barriers, const Copy& copy, const Comp
     fence_mbarrier_init();
   }
   kClusterBlocks > 1 ? cluster_barrier() : block_barrier();
+
+  await_earlier_kernel();
 
   // The shuffle shows the compiler that a wave's lanes agree, so that it keeps descriptors in uniform registers.
   const int wave = static_cast<int>(shuffle(static_cast<uint32>(wave_index()), 0));

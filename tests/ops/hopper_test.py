@@ -16,7 +16,7 @@ MLA = "kv_heads=1,head_dim=576,v_dim=512,v_in_k=1"
 
 def product(tile_m, tile_n, **others):
     """Complete, since the defaults that would fill it in belong to another tile."""
-    params = {"swap": 0, "stages": 3, "cluster_m": 1, "cluster_n": 1, "blocks_per_unit": 0} | others
+    params = {"swap": 0, "stages": 3, "out_slots": 0, "cluster_m": 1, "cluster_n": 1, "blocks_per_unit": 0} | others
     return {"tile_m": tile_m, "tile_n": tile_n} | params
 
 
@@ -28,6 +28,13 @@ def check(tilewright, problem, params, **options):
 FORMS = {
     "fp8_cluster_shares_a": ("gemm:m=300,n=280,k=400", product(256, 128, cluster_n=2)),
     "fp8_cluster_shares_b": ("gemm:m=200,n=300,k=272,scales=column", product(128, 144, cluster_m=2, stages=5)),
+    "stored_by_tma": ("gemm:m=300,n=280,k=144", product(256, 128, stages=2, out_slots=2)),
+    "stored_in_narrow_boxes": ("gemm:m=260,n=200,k=72,dtype=fp16", product(256, 48, stages=2, out_slots=1)),
+    "unaligned_rows_of_out": ("gemm:m=70,n=99,k=144", product(64, 96, stages=2, out_slots=1)),
+    "masked_rows_stored_by_tma": (
+        "grouped_gemm:rows=100/0/16,max_rows=128,n=104,k=144,layout=masked",
+        product(128, 96, stages=2, out_slots=1),
+    ),
     "fp8_small_blocks": ("gemm:m=70,n=100,k=176,block=32,out_dtype=fp32", product(64, 48, stages=2)),
     "fp8_swapped_and_split": ("gemm:m=20,n=300,k=1040,block=64", product(32, 256, swap=1, blocks_per_unit=1, stages=2)),
     "bf16_widest": ("gemm:m=140,n=530,k=200,dtype=bf16", product(128, 256, cluster_m=2)),
@@ -51,7 +58,7 @@ FORMS = {
         "decode:heads=3,kv_heads=1,head_dim=64,v_dim=328,sinks=1,lse=1,kv_lens=300/0/33",
         {"tile_rows": 64, "tile_keys": 64, "stages": 2, "overlap": 0},
     ),
-    "mla": (f"decode:heads=70,{MLA},page=64,kv_lens=200", {"tile_keys": 32, "stages": 4}),
+    "mla": (f"decode:heads=70,{MLA},page=64,kv_lens=200", {"tile_keys": 32, "stages": 4, "prefetch": 1}),
 }
 
 
@@ -94,6 +101,7 @@ def test_a_cluster_reads_the_operand_that_it_shares_once(tilewright):
         ("gemm:m=9,n=64,k=128", product(16, 192, swap=1), "with swap, tile_n is 192; expected 64, 128 or 256"),
         ("gemm:m=9,n=64,k=128", product(128, 256), "a thread would hold 258 values"),
         ("gemm:m=9,n=64,k=100", product(64, 64, cluster_m=2), "a cluster can share only an operand that TMA loads"),
+        ("gemm:m=9,n=64,k=128,out_dtype=fp32", product(64, 64, out_slots=1), "slots of outputs are for 16-bit rows"),
         ("decode:heads=1,kv_heads=1,head_dim=576,kv_lens=9", {"stages": 2}, "576 values would need 3 warpgroups"),
         ("decode:heads=1,kv_heads=1,head_dim=64,index=slots,kv_lens=9", {"tma": 1}, "TMA needs a block table"),
     ],
@@ -111,7 +119,7 @@ def test_a_config_that_cannot_work_is_refused_with_its_cause(tilewright, problem
 )
 def test_it_is_chosen_only_from_an_entry_that_verified_the_very_config(tilewright, config_folder, change, tier):
     problem = "gemm:m=1,n=64,k=128"
-    entry = {"problem": problem, "kernel": "gemm_hopper", "revision": 1, "time_us": 1, "default_us": 2}
+    entry = {"problem": problem, "kernel": "gemm_hopper", "revision": 2, "time_us": 1, "default_us": 2}
     if change is not None:
         entry |= {"params": product(8, 64, swap=1)} | change
         (config_folder / KEY).mkdir()
@@ -125,8 +133,9 @@ def test_it_is_chosen_only_from_an_entry_that_verified_the_very_config(tilewrigh
     ("form", "edit", "report"),
     [
         ("gathered_rows", "/if constexpr (ForWgmma) fence_proxy_async/d", "made no fence_proxy_async"),
-        ("fp8_small_blocks", "/^    slots.wait_until_free();/d", "once too often"),
-        ("fp8_small_blocks", "/^  wave_barrier();/d", "a race with a write"),
+        ("fp8_small_blocks", "/^    slots.wait_until_free();/d", "the end of the phase of the cp_async"),
+        ("fp8_small_blocks", "/^  wave_barrier();/d", "a race with a read"),
+        ("stored_in_narrow_boxes", "/tma_store_wait<Spec::kOutSlots - 1>/d", "a race with a TMA store"),
         ("fp16_split", "s/wgmma_wait<1>/wgmma_wait<2>/", "a race with a wgmma"),
         ("bf16_widest", "/if constexpr (kClusterBlocks > 1) cluster_barrier/d", "a block that may have ended"),
         ("values_in_keys_overlapped", "/queries_.release/d", "is in a deadlock"),

@@ -53,7 +53,8 @@ class HopperTiling final : public Tiling {
   std::vector<ParameterSpec> parameters() const override {
     return {{"tile_rows", {64, 128}}, {"tile_keys", {32, 64, 96, 128}},
             {"stages", {2, 3, 4}},    {"overlap", {tw::kNoOverlap, tw::kOverlapSoftmax, tw::kOverlapInTurns}},
-            {"tma", {0, 1}},          {"persistent", {0, 1}}};
+            {"tma", {0, 1}},          {"persistent", {0, 1}},
+            {"prefetch", {0, 1}}};
   }
 
   Params default_params(const Shape& shape, int64_t rows, const Target& target) const override {
@@ -61,8 +62,13 @@ class HopperTiling final : public Tiling {
     if (rows <= tw::kGroupRows || layout.groups() > kMostGroups || layout.shared_bytes() > target.shared_bytes) {
       layout = largest_layout(shape, tw::kGroupRows, target);
     }
-    return {{"tile_rows", layout.tile_rows},      {"tile_keys", layout.tile_keys},     {"stages", layout.stages},
-            {"overlap", default_overlap(layout)}, {"tma", may_use_tma(shape) ? 1 : 0}, {"persistent", 1}};
+    return {{"tile_rows", layout.tile_rows},
+            {"tile_keys", layout.tile_keys},
+            {"stages", layout.stages},
+            {"overlap", default_overlap(layout)},
+            {"tma", may_use_tma(shape) ? 1 : 0},
+            {"persistent", 1},
+            {"prefetch", 0}};
   }
 
   std::optional<std::string> why_unfit(const Shape& shape, const Params& params, const Target&) const override {
@@ -83,6 +89,7 @@ class HopperTiling final : public Tiling {
     if (params.at("tma") != 0 && !may_use_tma(shape)) {
       return "TMA needs a block table, a 16-bit cache and an alignment of 16";
     }
+    if (params.at("prefetch") > params.at("tma")) return "only TMA prefetches";
     return std::nullopt;
   }
 
@@ -90,7 +97,7 @@ class HopperTiling final : public Tiling {
     const Layout layout = layout_of(shape, params);
     spec.integer("kTileRows", layout.tile_rows).integer("kTileKeys", layout.tile_keys);
     spec.integer("kStages", layout.stages).integer("kOverlap", params.at("overlap"));
-    spec.flag("kTma", may_use_tma(shape));
+    spec.flag("kTma", may_use_tma(shape)).flag("kPrefetch", params.at("prefetch") != 0);
     return {"attention_hopper",
             "templates/attention/hopper/kernel.h",
             "AttentionHopper",

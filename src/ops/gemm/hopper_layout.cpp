@@ -39,7 +39,10 @@ HopperOperands::HopperOperands(const Workload& workload)
 }
 
 HopperLayout HopperLayout::deepest(const Workload& workload, int tile_m, int tile_n, const Target& target) {
-  HopperLayout layout = with_tile(workload, tile_m, tile_n, tile_m < tw::kGroupRows, 0);
+  constexpr int kLeastStagesWithSlots = 3;
+  HopperLayout layout = with_tile(workload, tile_m, tile_n, tile_m < tw::kGroupRows, kLeastStagesWithSlots);
+  if (layout.can_store_boxes(workload)) layout.out_slots = layout.runs_each();
+  if (layout.shared_bytes() > target.shared_bytes) layout.out_slots = 0;
   for (const int stages : kStages) {
     layout.stages = stages;
     if (layout.shared_bytes() <= target.shared_bytes) break;
@@ -50,6 +53,7 @@ HopperLayout HopperLayout::deepest(const Workload& workload, int tile_m, int til
 HopperLayout HopperLayout::from(const Workload& workload, const Params& params) {
   HopperLayout layout = with_tile(workload, integer(params, "tile_m"), integer(params, "tile_n"),
                                   params.at("swap") != 0, integer(params, "stages"));
+  layout.out_slots = integer(params, "out_slots");
   layout.cluster_m = integer(params, "cluster_m");
   layout.cluster_n = integer(params, "cluster_n");
   layout.blocks_per_unit = SplitRule::blocks_per_unit(workload.shape, params);
@@ -63,19 +67,17 @@ std::vector<ParameterSpec> HopperLayout::parameters() {
           {"tile_n", widths},
           {"swap", {0, 1}},
           {"stages", {kStages.rbegin(), kStages.rend()}},
+          {"out_slots", {0, 1, 2}},
           {"cluster_m", {1, 2}},
           {"cluster_n", {1, 2}},
           SplitRule::parameter()};
 }
 
 Params HopperLayout::params() const {
-  return {{"tile_m", tile_m},
-          {"tile_n", tile_n},
-          {"swap", swap ? 1 : 0},
-          {"stages", stages},
-          {"cluster_m", cluster_m},
-          {"cluster_n", cluster_n},
-          {"blocks_per_unit", blocks_per_unit}};
+  return {{"tile_m", tile_m},       {"tile_n", tile_n},
+          {"swap", swap ? 1 : 0},   {"stages", stages},
+          {"out_slots", out_slots}, {"cluster_m", cluster_m},
+          {"cluster_n", cluster_n}, {"blocks_per_unit", blocks_per_unit}};
 }
 
 // FP8's step is a whole number of any other type's.
@@ -91,6 +93,10 @@ GpuTiling::Tile HopperLayout::cluster_tile(const Params& params) {
       .cluster_tile();
 }
 
+bool HopperLayout::can_store_boxes(const Workload& workload) const {
+  return !swap && workload.grouping != tw::kSortedGroups && size_of(workload.shape.out_dtype) == 2;
+}
+
 std::optional<std::string> HopperLayout::why_unfit(const Workload& workload) const {
   const HopperOperands operands(workload);
   if (left_rows() != groups() * runs_each() * tw::kGroupRows || runs_each() == 0) {
@@ -100,6 +106,10 @@ std::optional<std::string> HopperLayout::why_unfit(const Workload& workload) con
   if (swap && tile_m > tw::kGroupRows) return fmt::format("with swap, tile_m is at most {}", tw::kGroupRows);
   if (const int most = most_data_registers(*this, operands); data_registers(*this) > most) {
     return fmt::format("a thread would hold {} values; the limit is {}", data_registers(*this), most);
+  }
+  if (out_slots > runs_each()) return fmt::format("a wave has only {} runs of outputs to put in slots", runs_each());
+  if (out_slots > 0 && !can_store_boxes(workload)) {
+    return "slots of outputs are for 16-bit rows that lie in order, without swap";
   }
   if (cluster_blocks() > 2) return "a cluster has at most two blocks";
   if ((cluster_m > 1 && operands.gathers_b) || (cluster_n > 1 && operands.gathers_a)) {

@@ -22,7 +22,7 @@ struct HopperOperands {
 
 // A config of the hopper tier's GEMM.
 struct HopperLayout : tw::HopperGemmLayout {
-  // Has `stages` as deep as shared memory allows.
+  // Has slots for all of its outputs, and then `stages` as deep as shared memory allows.
   static HopperLayout deepest(const Workload& workload, int tile_m, int tile_n, const Target& target);
   static HopperLayout from(const Workload& workload, const Params& params);
   static std::vector<ParameterSpec> parameters();
@@ -31,6 +31,7 @@ struct HopperLayout : tw::HopperGemmLayout {
   Params params() const;
   GpuTiling::Tile cluster_tile() const;
   int cluster_blocks() const { return cluster_m * cluster_n; }
+  bool can_store_boxes(const Workload& workload) const;
   std::optional<std::string> why_unfit(const Workload& workload) const;
 
   int cluster_m = 1, cluster_n = 1;

@@ -25,9 +25,15 @@ double step_cycles(const HopperLayout& layout, double busy_share) {
   return std::max({multiplying, one_group, loaded / bytes_per_cycle});
 }
 
+double store_cycles(const HopperLayout& layout) {
+  constexpr double kStoredPerCycle = 16;
+  constexpr double kSlottedPerCycle = kSharedBytesPerCycle / 2;
+  const double slotted = static_cast<double>(layout.out_slots) / std::max(layout.runs_each(), 1);
+  return layout.tile_m * layout.tile_n * (slotted / kSlottedPerCycle + (1 - slotted) / kStoredPerCycle);
+}
+
 double estimated_cycles(const HopperLayout& layout, const Workload& workload, int compute_units) {
   constexpr double kMemoryBytesPerCycle = 1700;
-  constexpr double kStoredPerCycle = 16;
   constexpr double kClusterCycles = 500;
   constexpr double kLaunchCycles = 4000;
   const Shape& shape = workload.shape;
@@ -37,8 +43,8 @@ double estimated_cycles(const HopperLayout& layout, const Workload& workload, in
   const int64_t blocks = experts * workload.products * ceil_div(workload.typical_rows(), tile.rows) *
                          ceil_div(shape.n, tile.columns) * cut.count * layout.cluster_blocks();
   const double busy_share = std::min(static_cast<double>(blocks) / compute_units, 1.0);
-  const double tile_cycles = static_cast<double>(ceil_div(cut.length, layout.step)) * step_cycles(layout, busy_share) +
-                             layout.tile_m * layout.tile_n / kStoredPerCycle;
+  const double tile_cycles =
+      static_cast<double>(ceil_div(cut.length, layout.step)) * step_cycles(layout, busy_share) + store_cycles(layout);
   const double weight_bytes = static_cast<double>(experts * workload.products) * static_cast<double>(shape.n) *
                               static_cast<double>(shape.k) * size_of(shape.dtype);
   // A compute unit keeps only so many bytes in flight, so memory is saturated only when most of them are busy.
@@ -75,10 +81,22 @@ void for_each_default(const Workload& workload, const Target& target, const Visi
   }
 }
 
+// No alignment is promised for `out`. Without it, the threads store.
+void add_out_map(const GpuTiling::Loaded& kernel, const HopperLayout& layout, tw::HopperGemmArgs& args) {
+  const tw::GemmArgs& gemm = args.gemm;
+  TensorMapDescription map =
+      panel_map(gemm.out.data, kernel.workload.shape.out_dtype, gemm.n,
+                {{gemm.m, gemm.out.row_stride, tw::kWaveRows}, {gemm.experts, gemm.out.group_stride}});
+  map.box[0] = layout.out_box_columns();
+  map.swizzle_bytes = map.box[0] * map.element_bytes;
+  args.stores_boxes = gemm.splits.count == 1 && why_unencodable(map) == nullptr;
+  if (args.stores_boxes) args.out = kernel.device.encode(map);
+}
+
 class HopperTiling final : public GpuTiling {
  public:
   Kernel::Description describe(std::string_view kernel_name) const override {
-    return {kernel_name, Tier::hopper, 1, HopperLayout::parameters()};
+    return {kernel_name, Tier::hopper, 2, HopperLayout::parameters()};
   }
 
   Params default_params(const Workload& workload, const DeviceInfo& device) const override {
@@ -112,7 +130,7 @@ class HopperTiling final : public GpuTiling {
     spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).flag("kSwap", layout.swap);
     spec.integer("kClusterM", layout.cluster_m).integer("kClusterN", layout.cluster_n);
     spec.integer("kStages", layout.stages).integer("kCopyRegisters", operands.copy_registers());
-    spec.flag("kSplits", layout.blocks_per_unit > 0);
+    spec.integer("kOutSlots", layout.out_slots).flag("kSplits", layout.blocks_per_unit > 0);
     return {.entry = "gemm_hopper",
             .header = "templates/gemm/hopper/kernel.h",
             .class_name = "GemmHopper",
@@ -143,6 +161,7 @@ class HopperTiling final : public GpuTiling {
       args.b = map(gemm.b, gemm.n, layout.tile_n / layout.cluster_m);
       if (gemm.products() > 1) args.second_b = map(gemm.second.b, gemm.n, layout.tile_n / layout.cluster_m);
     }
+    if (layout.out_slots > 0) add_out_map(kernel, layout, args);
     kernel.device.launch(kernel.function, int64_t{args.clusters} * blocks, &args, sizeof args, stream);
   }
 };

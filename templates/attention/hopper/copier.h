@@ -26,6 +26,13 @@ class AttentionCopier {
     });
   }
 
+  // It needs nothing that the previous kernel wrote.
+  static TW_DEVICE void prefetch(const HopperAttentionArgs& args) {
+    if (thread_index() != kWaveSize || args.box_keys == 0) return;
+    prefetch_map(args.k);
+    if constexpr (!Spec::kVInK) prefetch_map(args.v);
+  }
+
  private:
   using T = typename Spec::In;
   using Stages = AttentionStages<Spec>;
@@ -72,6 +79,12 @@ class AttentionCopier {
     const int key = lane_index() * box_keys;
     const bool has_box = key < Spec::kTileKeys;
     const KeyPlace place = tile.place(first + (has_box ? key : 0));
+    if (Spec::kPrefetch && has_box) {
+      TW_UNROLL
+      for (int panel = 0; panel < Panels; ++panel) {
+        prefetch_box(map, panel * HopperAttentionLayout::kPanelColumns, tile.kv_head(), place.slot, place.page);
+      }
+    }
     ring.wait_until_free();
     if (lane_index() == 0) mbarrier_arrive_expecting(ring.full_barrier(), Panels * kKeyPanelBytes);
     wave_barrier();

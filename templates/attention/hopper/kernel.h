@@ -13,9 +13,11 @@ template <class Spec>
 class AttentionHopper {
  public:
   using Args = HopperAttentionArgs;
+  static constexpr bool kAwaitsEarlierKernel = true;
 
   static TW_DEVICE void run(const Args& args) {
     constexpr int kCopyRegisters = 56;
+    AttentionCopier<Spec>::prefetch(args);
     run_roles<kCopyRegisters>([] { Stages::init_barriers(); },
                               [&](int wave) { AttentionCopier<Spec>::run(args, wave); },
                               [&](int group) {

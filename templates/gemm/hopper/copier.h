@@ -5,8 +5,8 @@
 
 namespace tw {
 
-// The copying waves. Each slot is always filled by the same wave, which can therefore wait for its scales, and for the
-// rows that it gathers, without holding up other slots.
+// The copying waves. Each slot is always filled by the same wave, which can therefore wait for the rows that it
+// gathers without holding up other slots.
 template <class Spec>
 class GemmCopier {
  public:
@@ -18,6 +18,19 @@ class GemmCopier {
         if (slots.slot() % kGroupWaves == wave) copier.fill(slots, k);
       }
     });
+  }
+
+  // Starts memory on the first weights while the previous kernel ends. What that one still writes reaches L2 anyway.
+  static TW_DEVICE void prefetch(const HopperGemmArgs& args) {
+    if (thread_index() != kWaveSize) return;
+    if constexpr (!Spec::kGathersA) prefetch_map(args.a);
+    if constexpr (!Spec::kGathersB) prefetch_map(args.b);
+    if constexpr (!Spec::kGathersB && Spec::kGrouping == kOneGroup) {
+      const Tile tile(args.gemm, block_index() / kClusterBlocks);
+      const int end = min(tile.end_k, tile.first_k + Spec::kStages * Stages::kStep);
+      const int own = Spec::kClusterM > 1 ? cluster_rank() * Spec::kTileN / 2 : Stages::first_column();
+      for (int k = tile.first_k; k < end; k += Stages::kStep) prefetch_box(args.b, k, tile.first_column + own, 0, 0);
+    }
   }
 
  private:
@@ -53,7 +66,9 @@ class GemmCopier {
       TW_ROLLED
       for (int span = 0; span < Stages::kSpans; ++span) copy_scales(slots.slot(), span, k);
     }
-    if constexpr (Stages::kUsesThreads) {
+    if constexpr (Stages::kArrivesLater) {
+      mbarrier_arrive_after_copies(slots.full_barrier());
+    } else if constexpr (Stages::kUsesThreads) {
       finish_copies<Spec::kGathersA || Spec::kGathersB>();
       slots.publish();
     }

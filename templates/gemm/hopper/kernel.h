@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/gemm/hopper/box_store.h"
 #include "templates/gemm/hopper/copier.h"
 #include "templates/hopper/group_sum.h"
 #include "templates/hopper/roles.h"
@@ -12,8 +13,10 @@ template <class Spec>
 class GemmHopper {
  public:
   using Args = HopperGemmArgs;
+  static constexpr bool kAwaitsEarlierKernel = true;
 
   static TW_DEVICE void run(const Args& args) {
+    GemmCopier<Spec>::prefetch(args);
     run_roles<Spec::kCopyRegisters>([] { Stages::init_barriers(); },
                                     [&](int wave) { GemmCopier<Spec>::run(args, wave); },
                                     [&](int group) { compute(args, group); });
@@ -41,10 +44,11 @@ class GemmHopper {
       }
       if (Spec::kSplits && tile.is_split()) {
         store<fp32>(sums, tile, args.gemm.n, group);
-      } else {
+      } else if (!store_boxes(sums, tile, args, group)) {
         store<typename Spec::Out>(sums, tile, args.gemm.n, group);
       }
     });
+    if constexpr (Spec::kOutSlots > 0) BoxStore<Spec>::finish();
   }
 
   // Starts the product over `Bytes` of each row, from `first_byte` on.
@@ -141,6 +145,23 @@ class GemmHopper {
     float left_[Sum::kRows];
     float right_[kRight];
   };
+
+  // A map ends where the matrix does, but not where a masked expert's rows do.
+  static TW_DEVICE bool store_boxes(const Sums& sums, const Tile& tile, const Args& args, int group) {
+    if constexpr (Spec::kOutSlots == 0) {
+      return false;
+    } else {
+      const int first_row = Stages::first_row() + first_left_row(group, 0) + wave_index() % kGroupWaves * kWaveRows;
+      const int end_row = first_row + (kRuns - 1) * kGroupRows + kWaveRows;
+      if (!args.stores_boxes || (Spec::kGrouping != kOneGroup && end_row > tile.rows)) return false;
+      TW_UNROLL
+      for (int run = 0; run < kRuns; ++run) {
+        BoxStore<Spec>::start(sums[run], run, args.out, tile.first_column + Stages::first_column(),
+                              tile.first_row + first_row + run * kGroupRows, tile.expert);
+      }
+      return true;
+    }
+  }
 
   template <class Out>
   static TW_DEVICE void store(const Sums& sums, const Tile& tile, int columns, int group) {

@@ -14,20 +14,22 @@ namespace tw {
 template <class Spec>
 struct GemmStages {
   static constexpr int kStep = kPanelRowBytes / kSizeOf<typename Spec::Operand>;
-  static constexpr HopperGemmLayout kLayout{Spec::kTileM,  Spec::kTileN, Spec::kSwap,
-                                            Spec::kStages, kStep,        Spec::kBlock};
+  static constexpr HopperGemmLayout kLayout{Spec::kTileM, Spec::kTileN, Spec::kSwap,    Spec::kStages,
+                                            kStep,        Spec::kBlock, Spec::kOutSlots};
   static constexpr bool kScaled = Spec::kBlock != 0;
   static constexpr int kSpans = kLayout.spans();
   static constexpr int kScaleColumns = kLayout.scale_columns();
   static constexpr bool kUsesTma = !Spec::kGathersA || !Spec::kGathersB;
   static constexpr bool kUsesThreads = kScaled || Spec::kGathersA || Spec::kGathersB;
+  // Only wgmma needs a fence after a copy, so a wave that copies nothing but scales never waits for them.
+  static constexpr bool kArrivesLater = kScaled && !Spec::kGathersA && !Spec::kGathersB;
 
   using Tile = OutputTile<Spec::kGrouping, Spec::kTileM * Spec::kClusterM, Spec::kTileN * Spec::kClusterN>;
   using Slots = Ring<kLayout.ring_offset(), Spec::kStages>;
 
   static TW_DEVICE void init_barriers() {
     constexpr int kReleases = kClusterBlocks * kLayout.groups() * kGroupWaves;
-    Slots::init((kUsesTma ? 1 : 0) + (kUsesThreads ? 1 : 0), kReleases);
+    Slots::init((kUsesTma ? 1 : 0) + (kArrivesLater ? kWaveSize : kUsesThreads ? 1 : 0), kReleases);
   }
 
   // Where this block's part of the cluster's tile starts. It may lie wholly outside the matrix.
@@ -36,6 +38,10 @@ struct GemmStages {
 
   static TW_DEVICE char* a(int slot) { return shared_memory() + slot * panel_bytes(Spec::kTileM + Spec::kTileN); }
   static TW_DEVICE char* b(int slot) { return a(slot) + panel_bytes(Spec::kTileM); }
+  static TW_DEVICE char* out() {
+    constexpr int kOffset = kLayout.out_offset();
+    return shared_memory() + kOffset;
+  }
   static TW_DEVICE float* a_scales(int slot, int span) {
     constexpr int kOffset = kLayout.scales_offset();
     constexpr int kFloats = kLayout.span_floats();
