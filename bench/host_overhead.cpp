@@ -42,6 +42,7 @@ struct IdleContext : GpuContext {
   void leave(int) const noexcept override {}
   void allow_shared_memory(void*, int) const override {}
   int64_t most_blocks(int) const override { return INT32_MAX; }
+  std::optional<tw::TensorMap> encode(const TensorMapDescription&) const override { return tw::TensorMap{}; }
 };
 
 // The idle driver would fail every self-check, so this files a pass first. A warm prepare then reads it from disk.
@@ -114,8 +115,9 @@ void warm_prepare(benchmark::State& state) {
 // Everything from Plan::launch down to the driver's entry point, for all the kernels of one call.
 void launch(benchmark::State& state) {
   const auto runtime = idle_runtime();
-  const Plan plan = prepare(*runtime, parse_problem(kProblems.at(state.range(0))));
-  state.SetLabel(plan.problem().line());
+  const Tier tier = state.range(1) != 0 ? Tier::hopper : Tier::matrix;
+  const Plan plan = prepare(*runtime, parse_problem(kProblems.at(state.range(0))), {.tier = tier});
+  state.SetLabel(fmt::format("{} {}", name_of(tier), plan.problem().line()));
 
   // Nothing reads the tensors, so they need an address but no memory.
   alignas(256) static std::byte address;
@@ -154,7 +156,10 @@ BENCHMARK(reporting_errors<warm_prepare>)
     ->Name("warm_prepare")
     ->DenseRange(0, kLastProblem)
     ->Unit(benchmark::kMillisecond);
-BENCHMARK(reporting_errors<launch>)->Name("launch")->DenseRange(0, kLastProblem)->Unit(benchmark::kNanosecond);
+BENCHMARK(reporting_errors<launch>)
+    ->Name("launch")
+    ->ArgsProduct({benchmark::CreateDenseRange(0, kLastProblem, 1), {0, 1}})
+    ->Unit(benchmark::kNanosecond);
 
 }  // namespace
 }  // namespace tilewright

@@ -32,10 +32,9 @@ TensorMapDescription panel_map(const void* base, DType dtype, int64_t row_length
   return map;
 }
 
-int persistent_clusters(int64_t work_items, int cluster_blocks, const Params& params, const DeviceInfo& device) {
+int64_t resident_clusters(int cluster_blocks, const Params& params, const DeviceInfo& device) {
   const auto limit = params.find(kMostClusters);
-  const int64_t most = limit != params.end() ? limit->second : std::max(device.compute_units / cluster_blocks, 1);
-  return static_cast<int>(std::min(work_items, most));
+  return limit != params.end() ? limit->second : std::max(device.compute_units / cluster_blocks, 1);
 }
 
 void crowd_persistent_kernel(Params& params) { params[kMostClusters] = 2; }

@@ -23,8 +23,8 @@ struct MapDimension {
 TensorMapDescription panel_map(const void* base, DType dtype, int64_t row_length,
                                std::initializer_list<MapDimension> outer);
 
-// How many clusters a persistent kernel starts for its work: no more than run at once.
-int persistent_clusters(int64_t work_items, int cluster_blocks, const Params& params, const DeviceInfo& device);
+// The most clusters that a persistent kernel starts: as many as run at once.
+int64_t resident_clusters(int cluster_blocks, const Params& params, const DeviceInfo& device);
 
 // Gives a self-check so few clusters that each serves several work items. Other tiers ignore it.
 void crowd_persistent_kernel(Params& params);

@@ -57,14 +57,14 @@ std::vector<KernelSource> decode_sources(const Tiling& tiling, const Shape& shap
        Spec(index).type("Out", shape.out_dtype).integer("kVDim", shape.v_dim), tw::kMergeSplitsThreads}};
 }
 
-DecodePass decode_pass(const Tiling& tiling, const Params& params, int64_t q_len, const DeviceInfo& device,
+DecodePass decode_pass(const Tiling& tiling, const Shape& shape, const Params& params, int64_t q_len, Device& device,
                        std::span<const Function> functions) {
   const bool splits = functions.size() > 1;
-  return {.main = {&tiling, params, functions[0]},
+  return {.main = {tiling, shape, params, device, functions[0]},
           .plan = splits ? functions[1] : Function{},
           .merge = splits ? functions[2] : Function{},
           .q_len = static_cast<int>(q_len),
-          .wanted_blocks = splits ? params.at("blocks_per_unit") * device.compute_units : 0,
+          .wanted_blocks = splits ? params.at("blocks_per_unit") * device.info().compute_units : 0,
           .split_keys = static_cast<int>(params.at("split_keys")),
           .always_plans = params.contains(kAlwaysPlans)};
 }
@@ -114,7 +114,7 @@ class DecodeKernel final : public Kernel {
                                  std::span<const Function> functions) const override {
     const Shape shape(problem, device.info().target);
     return make_gpu_launcher(device, shape, {},
-                             decode_pass(tiling_, params, shape.decode_q_len, device.info(), functions));
+                             decode_pass(tiling_, shape, params, shape.decode_q_len, device, functions));
   }
 
  private:
@@ -216,11 +216,11 @@ class UnifiedKernel final : public Kernel {
     const Shape shape(problem, info.target);
     std::optional<DecodePass> decode;
     if (tokens_apart(params) != 0) {
-      decode = decode_pass(decode_tiling_, apart_params(shape, params, info.target), tokens_apart(params), info,
-                           functions.subspan(1));
+      decode = decode_pass(decode_tiling_, shape, apart_params(shape, params, info.target), tokens_apart(params),
+                           device, functions.subspan(1));
       decode->always_plans = params.contains(kAlwaysPlans);
     }
-    return make_gpu_launcher(device, shape, Pass{&tiling_, params, functions[0]}, decode);
+    return make_gpu_launcher(device, shape, Pass(tiling_, shape, params, device, functions[0]), decode);
   }
 
  private:

@@ -15,8 +15,6 @@ tw::CacheView cache_view(const Tensor& tensor) {
   return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element, tensor.strides[2] * element};
 }
 
-int tile_rows_of(const Pass& pass) { return static_cast<int>(pass.params.at("tile_rows")); }
-
 class GpuLauncher final : public Launcher {
  public:
   GpuLauncher(Device& device, Shape shape, std::optional<Pass> ragged, std::optional<DecodePass> decode)
@@ -24,8 +22,6 @@ class GpuLauncher final : public Launcher {
         shape_(std::move(shape)),
         ragged_(std::move(ragged)),
         decode_(std::move(decode)),
-        ragged_rows_(ragged_ ? tile_rows_of(*ragged_) : 0),
-        decode_rows_(decode_ ? tile_rows_of(decode_->main) : 0),
         page_(tw::Divisor::of(shape_.page)),
         group_(tw::Divisor::of(shape_.group())) {}
 
@@ -48,7 +44,7 @@ class GpuLauncher final : public Launcher {
 
  private:
   int decode_row_tiles(int q_len) const {
-    return static_cast<int>(ceil_div(int64_t{q_len} * shape_.group(), decode_rows_));
+    return static_cast<int>(ceil_div(int64_t{q_len} * shape_.group(), decode_->main.tile_rows));
   }
   SplitPolicy policy(int q_len) const {
     return {decode_->wanted_blocks, int64_t{shape_.kv_heads} * decode_row_tiles(q_len), decode_->split_keys,
@@ -70,14 +66,10 @@ class GpuLauncher final : public Launcher {
     return keys;
   }
 
-  void launch_main(const Pass& pass, const tw::AttentionArgs& args, int64_t tiles, const Call& call) const {
-    pass.tiling->launch({device_, pass.attend, shape_, pass.params, call, args, tiles * args.kv_heads});
-  }
-
   void launch_ragged(tw::AttentionArgs& args, const Call& call) const {
     args.schedule = decode_ ? tw::kRaggedExceptShort : tw::kRagged;
-    args.row_tiles = tw::first_ragged_tile(args.batch.sequences, args.batch.tokens, shape_.group(), ragged_rows_);
-    launch_main(*ragged_, args, args.row_tiles, call);
+    args.row_tiles = tw::first_ragged_tile(args.batch.sequences, args.batch.tokens, shape_.group(), ragged_->tile_rows);
+    ragged_->launch(args, int64_t{args.row_tiles} * args.kv_heads, call.stream);
   }
 
   void launch_decode(tw::AttentionArgs& args, const Call& call) const {
@@ -96,7 +88,7 @@ class GpuLauncher final : public Launcher {
                    .values = values,
                    .lses = values + rows * shape_.v_dim};
     if (choice.shares != 0) device_.launch(decode_->plan, 1, &args, sizeof args, call.stream);
-    launch_main(decode_->main, args, choice.pieces * args.row_tiles, call);
+    decode_->main.launch(args, choice.pieces * args.row_tiles * args.kv_heads, call.stream);
     if (rows == 0) return;
     const int waves = tw::kMergeSplitsThreads / device_.info().target.wave_size;
     device_.launch(decode_->merge, choice.partial * ceil_div(int64_t{q_len} * shape_.heads, waves), &args, sizeof args,
@@ -136,7 +128,6 @@ class GpuLauncher final : public Launcher {
   Shape shape_;
   std::optional<Pass> ragged_;
   std::optional<DecodePass> decode_;
-  int ragged_rows_, decode_rows_;
   tw::Divisor page_, group_;
 };
 

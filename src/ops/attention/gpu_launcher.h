@@ -9,9 +9,11 @@ namespace tilewright::attention {
 
 // A tiling's kernel, loaded.
 struct Pass {
-  const Tiling* tiling;
-  Params params;
-  Function attend;
+  Pass(const Tiling& tiling, const Shape& shape, const Params& params, Device& device, Function function)
+      : launch(tiling.bind(shape, params, device, function)), tile_rows(static_cast<int>(params.at("tile_rows"))) {}
+
+  MainLaunch launch;
+  int tile_rows;
 };
 
 // Serves the sequences of a `decode`, or the short ones of an `attention`.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "ops/attention/tiling.h"
@@ -45,6 +46,38 @@ tw::Overlap default_overlap(const Layout& layout) {
   // It also holds scores and weights at once, which beside the widest sums spills some of two warpgroups' registers.
   return data_registers(layout) < kMostDataRegisters ? tw::kOverlapInTurns : tw::kNoOverlap;
 }
+
+struct HopperLaunch {
+  void operator()(const tw::AttentionArgs& attention, int64_t work_items, Stream stream) const {
+    tw::HopperAttentionArgs args{.attention = attention,
+                                 .work_items = static_cast<int>(work_items),
+                                 .blocks = static_cast<int>(std::min(work_items, most_blocks))};
+    if (box_keys != 0) add_maps(args);
+    device.launch(function, args.blocks, &args, sizeof args, stream);
+  }
+
+  // Keys are gathered if no map can describe the cache, as when it has no pages.
+  void add_maps(tw::HopperAttentionArgs& args) const {
+    const auto describe = [&](const tw::CacheView& cache, int values) {
+      return panel_map(cache.data, shape.kv_dtype, values,
+                       {{shape.kv_heads, cache.head_stride},
+                        {shape.page, cache.slot_stride, box_keys},
+                        {args.attention.pages, cache.page_stride}});
+    };
+    const TensorMapDescription k = describe(args.attention.k, shape.head_dim);
+    const TensorMapDescription v = describe(args.attention.v, shape.v_dim);
+    if (why_unencodable(k) != nullptr || why_unencodable(v) != nullptr) return;
+    args.box_keys = box_keys;
+    args.k = device.encode(k);
+    if (!shape.v_in_k) args.v = device.encode(v);
+  }
+
+  Device& device;
+  Function function;
+  Shape shape;
+  int box_keys;
+  int64_t most_blocks;
+};
 
 class HopperTiling final : public Tiling {
  public:
@@ -112,33 +145,15 @@ class HopperTiling final : public Tiling {
 
   int resident_blocks(const Shape&, const Params&, const Target&) const override { return 1; }
 
-  void launch(const MainLaunch& main) const override {
-    tw::HopperAttentionArgs args{.attention = main.args, .work_items = static_cast<int>(main.work_items)};
-    args.blocks = main.params.at("persistent") != 0
-                      ? persistent_clusters(main.work_items, 1, main.params, main.device.info())
-                      : args.work_items;
-    if (main.params.at("tma") != 0) add_maps(main, args);
-    main.device.launch(main.function, args.blocks, &args, sizeof args, main.call.stream);
-  }
-
- private:
-  // Keys are gathered if a box would break the swizzle, or if no map can describe the cache, as when it has no pages.
-  static void add_maps(const MainLaunch& main, tw::HopperAttentionArgs& args) {
-    const Shape& shape = main.shape;
-    const int keys = std::gcd(shape.page, static_cast<int>(main.params.at("tile_keys")));
-    if (keys % tw::kSwizzleRows != 0) return;
-    const auto describe = [&](const tw::CacheView& cache, int values) {
-      return panel_map(cache.data, shape.kv_dtype, values,
-                       {{shape.kv_heads, cache.head_stride},
-                        {shape.page, cache.slot_stride, keys},
-                        {main.args.pages, cache.page_stride}});
-    };
-    const TensorMapDescription k = describe(main.args.k, shape.head_dim);
-    const TensorMapDescription v = describe(main.args.v, shape.v_dim);
-    if (why_unencodable(k) != nullptr || why_unencodable(v) != nullptr) return;
-    args.box_keys = keys;
-    args.k = main.device.encode(k);
-    if (!shape.v_in_k) args.v = main.device.encode(v);
+  MainLaunch bind(const Shape& shape, const Params& params, Device& device, Function function) const override {
+    // Keys are gathered if a box would break the swizzle.
+    const int keys = std::gcd(shape.page, static_cast<int>(params.at("tile_keys")));
+    return HopperLaunch{
+        .device = device,
+        .function = function,
+        .shape = shape,
+        .box_keys = params.at("tma") != 0 && keys % tw::kSwizzleRows == 0 ? keys : 0,
+        .most_blocks = params.at("persistent") != 0 ? resident_clusters(1, params, device.info()) : INT64_MAX};
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,16 +14,9 @@ namespace tilewright::attention {
 // So many (token, head) pairs for each KV head take one tile, which reads the cache once.
 constexpr int64_t kFewRows = 64;
 
-// One launch of a tiling's kernel.
-struct MainLaunch {
-  Device& device;
-  const Function& function;
-  const Shape& shape;
-  const Params& params;
-  const Call& call;
-  const tw::AttentionArgs& args;
-  int64_t work_items;  // some may turn out empty
-};
+// Starts a tiling's kernel, which must serve each work item once, by making a QueryTile of it. Some may turn out empty.
+// Allocates nothing and never synchronises.
+using MainLaunch = std::function<void(const tw::AttentionArgs& args, int64_t work_items, Stream stream)>;
 
 // An attention template with its parameters and their defaults. It serves prefill and decode alike.
 class Tiling {
@@ -45,10 +39,11 @@ class Tiling {
   virtual int resident_blocks(const Shape& shape, const Params& params, const Target& target) const = 0;
   // See Kernel::estimated_cost.
   virtual std::optional<double> estimated_cost(const Shape&, const Params&, const Target&) const { return {}; }
-  // Starts the kernel, which must serve each work item once, by making a QueryTile of it. Unless a tiling says
-  // otherwise, each item is a block. Allocates nothing and never synchronises.
-  virtual void launch(const MainLaunch& main) const {
-    main.device.launch(main.function, main.work_items, &main.args, sizeof main.args, main.call.stream);
+  // By default, each work item is a block.
+  virtual MainLaunch bind(const Shape&, const Params&, Device& device, Function function) const {
+    return [&device, function](const tw::AttentionArgs& args, int64_t work_items, Stream stream) {
+      device.launch(function, work_items, &args, sizeof args, stream);
+    };
   }
 };
 

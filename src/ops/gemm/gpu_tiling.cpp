@@ -2,8 +2,10 @@
 
 namespace tilewright::gemm {
 
-void GpuTiling::launch(const Loaded& kernel, const tw::GemmArgs& args, Stream stream) const {
-  kernel.device.launch(kernel.function, args.work_count(), &args, sizeof args, stream);
+GpuTiling::Launch GpuTiling::bind(const Workload&, const Params&, Device& device, Function function) const {
+  return [&device, function](const tw::GemmArgs& args, Stream stream) {
+    device.launch(function, args.work_count(), &args, sizeof args, stream);
+  };
 }
 
 Spec GpuTiling::common_spec(const Workload& workload) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,14 +21,9 @@ class GpuTiling {
     int stages;
   };
 
-  // The main kernel, loaded. `moe` launches it with two pairs of N and K, so sizes come from the arguments.
-  struct Loaded {
-    Device& device;
-    Function function;
-    Workload workload;
-    Params params;
-    Tile tile;
-  };
+  // Starts the main kernel. `args` is complete, the number of experts included. `moe` has two pairs of N and K, so
+  // sizes come from there. Allocates nothing and never synchronises.
+  using Launch = std::function<void(const tw::GemmArgs& args, Stream stream)>;
 
   virtual ~GpuTiling() = default;
 
@@ -40,8 +36,8 @@ class GpuTiling {
 
   // If not, a SecondProduct gets a launch of its own.
   virtual bool takes_second_product() const { return false; }
-  // `args` is complete, the number of experts included. By default, there is a block for each piece of work.
-  virtual void launch(const Loaded& kernel, const tw::GemmArgs& args, Stream stream) const;
+  // By default, there is a block for each piece of work.
+  virtual Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const;
 
  protected:
   // The constants that every GEMM template takes.

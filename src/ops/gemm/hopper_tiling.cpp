@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/gemm/hopper_launch.h"
 #include "ops/gemm/hopper_layout.h"
 #include "ops/gemm/split_rule.h"
-#include "ops/hopper_launch.h"
 #include "ops/unit_rates.h"
 
 namespace tilewright::gemm {
@@ -81,18 +81,6 @@ void for_each_default(const Workload& workload, const Target& target, const Visi
   }
 }
 
-// No alignment is promised for `out`. Without it, the threads store.
-void add_out_map(const GpuTiling::Loaded& kernel, const HopperLayout& layout, tw::HopperGemmArgs& args) {
-  const tw::GemmArgs& gemm = args.gemm;
-  TensorMapDescription map =
-      panel_map(gemm.out.data, kernel.workload.shape.out_dtype, gemm.n,
-                {{gemm.m, gemm.out.row_stride, tw::kWaveRows}, {gemm.experts, gemm.out.group_stride}});
-  map.box[0] = layout.out_box_columns();
-  map.swizzle_bytes = map.box[0] * map.element_bytes;
-  args.stores_boxes = gemm.splits.count == 1 && why_unencodable(map) == nullptr;
-  if (args.stores_boxes) args.out = kernel.device.encode(map);
-}
-
 class HopperTiling final : public GpuTiling {
  public:
   Kernel::Description describe(std::string_view kernel_name) const override {
@@ -144,25 +132,8 @@ class HopperTiling final : public GpuTiling {
 
   bool takes_second_product() const override { return true; }
 
-  void launch(const Loaded& kernel, const tw::GemmArgs& gemm, Stream stream) const override {
-    const HopperLayout layout = HopperLayout::from(kernel.workload, kernel.params);
-    const HopperOperands operands(kernel.workload);
-    const int blocks = layout.cluster_blocks();
-    tw::HopperGemmArgs args{
-        .gemm = gemm, .clusters = persistent_clusters(gemm.work_count(), blocks, kernel.params, kernel.device.info())};
-    if (args.clusters == 0) return;
-    const auto map = [&](const tw::MatrixView& matrix, int rows, int box_rows) {
-      return kernel.device.encode(
-          panel_map(matrix.data, operands.type, gemm.k,
-                    {{rows, matrix.row_stride, box_rows}, {gemm.experts, matrix.group_stride}}));
-    };
-    if (!operands.gathers_a) args.a = map(gemm.a, gemm.m, layout.tile_m / layout.cluster_n);
-    if (!operands.gathers_b) {
-      args.b = map(gemm.b, gemm.n, layout.tile_n / layout.cluster_m);
-      if (gemm.products() > 1) args.second_b = map(gemm.second.b, gemm.n, layout.tile_n / layout.cluster_m);
-    }
-    if (layout.out_slots > 0) add_out_map(kernel, layout, args);
-    kernel.device.launch(kernel.function, int64_t{args.clusters} * blocks, &args, sizeof args, stream);
+  Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const override {
+    return hopper_launch(workload, params, device, function);
   }
 };
 

@@ -37,17 +37,18 @@ std::vector<KernelSource> Product::sources(const GpuTiling& tiling, const Worklo
 Product::Product(const GpuTiling& tiling, const Workload& workload, const Params& params, Device& device,
                  std::span<const Function>& functions)
     : tiling_(tiling),
-      main_{device, take_first(functions), workload, params, tiling.tile(params, device.info().target)},
-      splits_(workload.shape, main_.tile, SplitRule::blocks_per_unit(workload.shape, params),
-              device.info().compute_units),
+      device_(device),
+      workload_(workload),
+      tile_(tiling.tile(params, device.info().target)),
+      launch_main_(tiling.bind(workload, params, device, take_first(functions))),
+      splits_(workload.shape, tile_, SplitRule::blocks_per_unit(workload.shape, params), device.info().compute_units),
       chiplets_(chiplets_of(device.info())) {
   if (workload.grouping == tw::kSortedGroups) sort_ = take_first(functions);
   if (SplitRule::blocks_per_unit(workload.shape, params) > 0) add_splits_ = take_first(functions);
 }
 
 size_t Product::workspace_bytes(int64_t rows) const {
-  const Workload& own = main_.workload;
-  return workspace_bytes(rows, own.shape.n, own.shape.k, own.products);
+  return workspace_bytes(rows, workload_.shape.n, workload_.shape.k, workload_.products);
 }
 
 size_t Product::workspace_bytes(int64_t rows, int64_t n, int64_t k, int products) const {
@@ -62,10 +63,10 @@ void Product::sort(const Tensor& ids, int first_expert, void* workspace, Stream 
                               .rows = static_cast<int>(ids.elements()),
                               .ids_per_run = static_cast<int>(ids.shape[ids.rank - 1]),
                               .first_expert = first_expert,
-                              .experts = main_.workload.experts,
-                              .tile_rows = main_.tile.rows,
+                              .experts = workload_.experts,
+                              .tile_rows = tile_.rows,
                               .row_tiles = static_cast<int>(row_tiles(ids.elements()))};
-  main_.device.launch(sort_, 1, &args, sizeof args, stream);
+  device_.launch(sort_, 1, &args, sizeof args, stream);
 }
 
 void Product::multiply(tw::GemmArgs args, void* workspace, Stream stream) const {
@@ -83,23 +84,23 @@ void Product::launch(tw::GemmArgs args, void* workspace, Stream stream) const {
   const Workload workload = resized(args.m, args.n, args.k, args.products());
   if (workload.grouping == tw::kSortedGroups) args.sorted = sorted_rows(args.m, workspace);
   args.experts = workload.experts;
-  args.row_tiles = static_cast<int>(workload.row_tiles(main_.tile.rows));
-  args.column_tiles = static_cast<int>(ceil_div(args.n, main_.tile.columns));
+  args.row_tiles = static_cast<int>(workload.row_tiles(tile_.rows));
+  args.column_tiles = static_cast<int>(ceil_div(args.n, tile_.columns));
   args.chiplets = chiplets_;
   const SplitRule::Cut cut = splits_.cut(workload);
   args.splits = {cut.count, cut.length};
-  if (cut.count == 1) return tiling_.launch(main_, args, stream);
+  if (cut.count == 1) return launch_main_(args, stream);
 
   args.splits.second_offset = static_cast<int>(SplitRule::row_bytes(args.n));
   const int64_t pitch = workload.products * SplitRule::row_bytes(args.n);
   args.splits.partials = {static_cast<char*>(workspace) + sorted_bytes(args.m), workload.all_rows() * pitch, pitch};
-  tiling_.launch(main_, args, stream);
-  main_.device.launch(add_splits_, workload.all_rows() * workload.products * tw::add_splits_blocks_per_row(args.n),
-                      &args, sizeof args, stream);
+  launch_main_(args, stream);
+  device_.launch(add_splits_, workload.all_rows() * workload.products * tw::add_splits_blocks_per_row(args.n), &args,
+                 sizeof args, stream);
 }
 
 Workload Product::resized(int64_t rows, int64_t n, int64_t k, int products) const {
-  Workload workload = main_.workload;
+  Workload workload = workload_;
   workload.rows = rows;
   workload.shape.n = n;
   workload.shape.k = k;
@@ -108,13 +109,13 @@ Workload Product::resized(int64_t rows, int64_t n, int64_t k, int products) cons
 }
 
 int64_t Product::row_tiles(int64_t rows) const {
-  Workload workload = main_.workload;
+  Workload workload = workload_;
   workload.rows = rows;
-  return workload.row_tiles(main_.tile.rows);
+  return workload.row_tiles(tile_.rows);
 }
 
 size_t Product::sorted_bytes(int64_t rows) const {
-  if (main_.workload.grouping != tw::kSortedGroups) return 0;
+  if (workload_.grouping != tw::kSortedGroups) return 0;
   return row_tiles(rows) * sizeof(tw::RowTile) + round_up((rows + 1) * size_of(DType::int32), kWorkspaceAlignment);
 }
 

@@ -38,7 +38,10 @@ class Product {
   void launch(tw::GemmArgs args, void* workspace, Stream stream) const;
 
   const GpuTiling& tiling_;
-  GpuTiling::Loaded main_;
+  Device& device_;
+  Workload workload_;
+  GpuTiling::Tile tile_;
+  GpuTiling::Launch launch_main_;
   SplitRule splits_;
   Function sort_{}, add_splits_{};
   int chiplets_;
