@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(tilewright_shared SHARED ${sources})
 add_library(tilewright::tilewright ALIAS tilewright_shared)
-target_include_directories(tilewright_shared PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(tilewright_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tilewright_shared PRIVATE tilewright_ops)
 
 # Hidden visibility alone would still export the standard library's templates. With nodelete, a dlclose cannot take
@@ -10,4 +10,4 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(tilewright_shared PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 # The API only grows, so the soname doesn't follow the project's version.
 set_target_properties(tilewright_shared PROPERTIES
-  OUTPUT_NAME tilewright VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+  OUTPUT_NAME tilewright EXPORT_NAME tilewright VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
