@@ -1,6 +1,7 @@
 #include "core/json_limits.h"
 
 #include "core/error.h"
+#include "core/strings.h"
 
 namespace tilewright {
 namespace {
@@ -43,6 +44,15 @@ void check_json_limits(std::string_view json, std::string_view source) {
   if (values > kMostJsonValues) {
     fail(ErrorKind::invalid_input, "{}: JSON with more than {} values", source, kMostJsonValues);
   }
+}
+
+std::string json_error_reason(std::string_view message, std::string_view json) {
+  const bool single_line = json.find('\n') == std::string_view::npos;
+  message = message.substr(0, message.find("; last read"));
+  for (const std::string_view prefix : {"] ", "parse error at ", single_line ? "line 1, " : ""}) {
+    if (const size_t at = message.find(prefix); at != std::string_view::npos) message.remove_prefix(at + prefix.size());
+  }
+  return printable(message);
 }
 
 }  // namespace tilewright

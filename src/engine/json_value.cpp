@@ -16,16 +16,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// The parser's message, without its code in front and the raw input behind.
-std::string reason_of(const Json::exception& error, bool single_line) {
-  std::string_view message = error.what();
-  message = message.substr(0, message.find("; last read"));
-  for (const std::string_view prefix : {"] ", "parse error at ", single_line ? "line 1, " : ""}) {
-    if (const size_t at = message.find(prefix); at != std::string_view::npos) message.remove_prefix(at + prefix.size());
-  }
-  return printable(message);
-}
-
 std::optional<int64_t> whole_number(const Json& value) {
   constexpr double kLargestExact = 0x1p53;
   if (value.is_number_unsigned() && value.get<uint64_t>() > std::numeric_limits<int64_t>::max()) return std::nullopt;
@@ -69,8 +59,7 @@ JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
     const auto document = std::make_shared<const Document>(text, source);
     return {document, &document->root, ""};
   } catch (const Json::exception& error) {
-    const bool single_line = text.find('\n') == std::string_view::npos;
-    fail(ErrorKind::invalid_input, "{}: not valid JSON: {}", source, reason_of(error, single_line));
+    fail(ErrorKind::invalid_input, "{}: not valid JSON: {}", source, json_error_reason(error.what(), text));
   }
 }
 

@@ -48,6 +48,7 @@ void add_special_tokens(const Value& config, jinja::Variables& variables) {
 
 jinja::Block parse_template(std::string_view source, const fs::path& origin) {
   try {
+    if (source.empty()) fail(ErrorKind::invalid_input, "it is empty");
     return jinja::parse(source);
   } catch (const Error& error) {
     fail(error.kind(), "the chat template in {}: {}", printable(origin.string()), error.what());

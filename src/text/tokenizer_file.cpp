@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json_limits.h"
 #include "core/strings.h"
 #include "text/byte_alphabet.h"
 #include "text/tokenizer_limits.h"
@@ -24,7 +25,9 @@ const Json& field(const Json& object, const char* key) {
 const Json& required(const Json& object, const char* key, Json::value_t type) {
   const Json& value = field(object, key);
   if (value.type() != type) {
-    fail(ErrorKind::invalid_input, "{} is missing or is not a JSON {}", in_quotes(key), Json(type).type_name());
+    const auto* component = field(object, "type").get_ptr<const std::string*>();
+    fail(ErrorKind::invalid_input, "{}{} is missing or is not a JSON {}",
+         component ? "in " + in_quotes(*component) + ", " : "", in_quotes(key), Json(type).type_name());
   }
   return value;
 }
@@ -66,6 +69,8 @@ std::vector<const Json*> components(const Json& file, const char* stage, const c
     const Json& component = *pending.back();
     pending.pop_back();
     if (component.is_null()) continue;
+    if (!field(component, "type").is_string())
+      fail(ErrorKind::invalid_input, "a component of the {} has no type", stage);
     if (string_of(component, "type") != "Sequence") {
       flat.push_back(&component);
       continue;
@@ -279,7 +284,7 @@ TokenizerFile parse_tokenizer_file(std::string_view json) {
   try {
     return read_stages(Json::parse(json));
   } catch (const Json::exception& error) {
-    fail(ErrorKind::invalid_input, "not valid JSON: {}", in_quotes(up_to_invalid_utf8(error.what())));
+    fail(ErrorKind::invalid_input, "not valid JSON: {}", json_error_reason(error.what(), json));
   }
 }
 

@@ -221,6 +221,7 @@ def test_an_unsupported_feature_is_named(refusal, model, changes, cause):
     [
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"hidden_size": "32"}, "hidden_size is '32'; expected an integer"),
+        ({"hidden_size": 1}, "hidden_size is 1; with no head_dim"),
         ({"num_hidden_layers": 10**12}, "num_hidden_layers is 1000000000000"),
         ({"num_attention_heads": 3, "num_key_value_heads": 2}, "num_key_value_heads is 2; it must divide"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "rope_scaling.low_freq_factor is missing"),

@@ -32,7 +32,7 @@ const std::filesystem::path& folder() {
 }
 
 std::filesystem::path write(const char* name, std::string_view contents) {
-  const std::filesystem::path path = folder() / name;
+  std::filesystem::path path = folder() / name;
   // Some file systems go to the disk for a file that is overwritten.
   std::filesystem::remove(path);
   std::FILE* file = std::fopen(path.c_str(), "wb");
@@ -120,11 +120,12 @@ void fuzz_problem(std::string_view input) {
   }
 }
 
-void check_refusal(const Error& error) {
+void check_refusal(const Error& error, std::string_view input) {
   const std::string_view message = error.what();
   require(error.kind() == ErrorKind::invalid_input || error.kind() == ErrorKind::unsupported, message);
   const auto drives_terminals = [](unsigned char byte) { return byte < ' ' && byte != '\n'; };
   require(std::ranges::none_of(message, drives_terminals), "an error has no control characters");
+  require(text::find_invalid_utf8(input) || !text::find_invalid_utf8(message), "an error cuts no character in half");
 }
 
 void (*chosen_parser)(std::string_view input) = nullptr;
@@ -149,10 +150,14 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
   try {
-    tilewright::chosen_parser({reinterpret_cast<const char*>(data), size});
+    tilewright::chosen_parser(input);
   } catch (const tilewright::Error& error) {
-    tilewright::check_refusal(error);
+    tilewright::check_refusal(error, input);
+    // Such inputs explore only the JSON library, and would crowd the rest out of the corpus.
+    constexpr int kDoNotKeep = -1;
+    if (std::string_view(error.what()).find("not valid JSON") != std::string_view::npos) return kDoNotKeep;
   }
   return 0;
 }

@@ -135,6 +135,7 @@ BROKEN = [
     "{# a",
     "{{ a ? b }}",
     r"{{ '\u12' }}",
+    r"{{ '\x1é' }}",
 ]
 
 
@@ -246,6 +247,7 @@ def test_the_template_and_its_special_tokens_come_from_the_models_files(ask, tmp
 
     named = [{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "plain"}]
     assert text() is None
+    assert text(chat_template="").endswith("tokenizer_config.json: it is empty")
     assert text(chat_template=named) == "plain"
     assert text('{"tools": []}', chat_template=named) == "tools"
     assert "a template named 'default'" in text(chat_template=named[:1])

@@ -251,6 +251,8 @@ def test_text_that_is_not_utf8_is_refused(ask, file_of, text):
         ({"model": {"merges": [["a", "absent"]]}}, "invalid_input", "a merge needs 'absent'"),
         ({"model": {"merges": ["a b c"]}}, "invalid_input", "merge 0 is not a pair"),
         ({"model": {"unk_token": "absent"}}, "invalid_input", "unk_token needs 'absent'"),
+        ({"decoder": {}}, "invalid_input", "a component of the decoder has no type"),
+        ({"normalizer": {"type": "Prepend"}}, "invalid_input", "in 'Prepend', 'prepend' is missing"),
         ({"added_tokens": [7]}, "invalid_input", "'content' is missing"),
     ],
 )
@@ -268,5 +270,5 @@ def test_a_cut_off_or_missing_file_is_named(ask, file_of, tmp_path):
     whole = file_of("qwen").read_bytes()
     (tmp_path / "cut.json").write_bytes(whole[: whole.index("Ġ".encode()) + 1])
     cut, missing = ask(*({"tokenizer": tmp_path / name, "encode": "a"} for name in ["cut.json", "missing.json"]))
-    assert "cut.json: not valid JSON" in cut["error"]
+    assert "cut.json: not valid JSON: line " in cut["error"]
     assert "missing.json" in missing["error"]

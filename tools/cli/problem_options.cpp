@@ -4,6 +4,7 @@
 
 #include "core/strings.h"
 #include "ops/registry.h"
+#include "text/pattern.h"
 #include "tools/cli/input.h"
 
 namespace tilewright::cli {
@@ -11,11 +12,7 @@ namespace {
 
 // Text from a web page has no-break spaces, and files that were joined have byte-order marks in the middle.
 std::string with_plain_spaces(std::string line) {
-  for (const std::string_view unseen : {"\u00a0", "\ufeff"}) {
-    for (size_t at = line.find(unseen); at != std::string::npos; at = line.find(unseen, at)) {
-      line.replace(at, unseen.size(), 1, ' ');
-    }
-  }
+  for (const char* unseen : {"\u00a0", "\ufeff"}) line = text::Pattern::literal(unseen).replace_all(line, " ");
   return line;
 }
 

@@ -71,6 +71,7 @@ AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
   const int64_t kv_heads = json["num_key_value_heads"].integer_or(heads, 1, heads);
   if (heads % kv_heads != 0) json["num_key_value_heads"].refuse("it must divide num_attention_heads");
   const int64_t head_dim = json["head_dim"].integer_or(config.hidden / heads, 1, kLargestHead);
+  if (head_dim == 0) json["hidden_size"].refuse("with no head_dim, it must be at least num_attention_heads");
   const bool bias = json["attention_bias"].flag_or(false);
   return {.hidden = config.hidden,
           .heads = heads,

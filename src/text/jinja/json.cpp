@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/json_limits.h"
 #include "core/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"
-#include "text/unicode.h"
 
 namespace tilewright::jinja {
 namespace {
@@ -18,6 +18,8 @@ namespace {
 // Builds values from the parser's events, since nlohmann's ordered objects take quadratic time to fill.
 class ValueBuilder {
  public:
+  explicit ValueBuilder(std::string_view json) : json_(json) {}
+
   bool null() { return add(None{}); }
   bool boolean(bool flag) { return add(flag); }
   bool number_integer(int64_t integer) { return add(integer); }
@@ -38,7 +40,7 @@ class ValueBuilder {
   bool end_array() { return add(close()); }
   bool end_object() { return add(dict_of_alternating(close())); }
   bool parse_error(size_t, const std::string&, const std::exception& error) {
-    fail(ErrorKind::invalid_input, "not valid JSON: {}", in_quotes(text::up_to_invalid_utf8(error.what())));
+    fail(ErrorKind::invalid_input, "not valid JSON: {}", json_error_reason(error.what(), json_));
   }
 
   const Value& result() const { return open_.at(0).at(0); }
@@ -55,6 +57,7 @@ class ValueBuilder {
     return members;
   }
 
+  std::string_view json_;
   std::vector<Values> open_{1};
 };
 
@@ -132,7 +135,7 @@ Value parse_json(std::string_view json, std::string_view what) {
     check_size(json.size());
     // The parser would take it for the end.
     if (json.find('\0') != std::string_view::npos) fail(ErrorKind::invalid_input, "not valid JSON: it has a zero byte");
-    ValueBuilder builder;
+    ValueBuilder builder(json);
     nlohmann::json::sax_parse(json, &builder);
     return builder.result();
   } catch (const Error& error) {

@@ -177,7 +177,7 @@ class Lexer {
     const size_t parsed =
         std::from_chars(digits.data(), digits.data() + digits.size(), point, base).ptr - digits.data();
     if (parsed != count || point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff)) {
-      reject("the escape " + in_quotes(digits) + " is not a character");
+      reject("the escape " + in_quotes(text::up_to_invalid_utf8(digits)) + " is not a character");
     }
     return text::to_utf8(point);
   }
