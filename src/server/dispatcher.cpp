@@ -7,8 +7,23 @@
 #include "engine/engine.h"
 
 namespace tilewright::server {
+namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// A token's text on the wire is many times its size here, so a slow reader's backlog is written out in pieces.
+constexpr int64_t kTokensInOneTake = 2048;
+
+Progress take_first(Progress& unread, int64_t tokens) {
+  Progress taken = std::exchange(unread, {.index = unread.index, .cached_tokens = unread.cached_tokens});
+  if (std::ssize(taken.tokens) <= tokens) return taken;
+  std::move(taken.tokens.begin() + tokens, taken.tokens.end(), std::back_inserter(unread.tokens));
+  taken.tokens.resize(tokens);
+  std::swap(taken.finish, unread.finish);
+  return taken;
+}
+
+}  // namespace
 
 struct Dispatcher::Slot {
   Request request;  // until the engine has it
@@ -41,15 +56,18 @@ class Dispatcher::Handle final : public Generation {
   }
 
   std::vector<Progress> take() override {
-    const std::lock_guard lock(dispatcher_.mutex_);
+    std::unique_lock lock(dispatcher_.mutex_);
     if (submission_->has_failed) throw HttpError(500, *dispatcher_.failure_);
     submission_->has_news = false;
     std::vector<Progress> gains;
     for (Slot& slot : submission_->slots) {
-      Progress& unread = slot.unread;
-      if (unread.tokens.empty() && unread.prompt_scores.empty()) continue;
-      gains.push_back(std::exchange(unread, {.index = unread.index, .cached_tokens = unread.cached_tokens}));
+      if (slot.unread.tokens.empty()) continue;
+      gains.push_back(take_first(slot.unread, ceil_div(kTokensInOneTake, std::ssize(submission_->slots))));
+      submission_->has_news |= !slot.unread.tokens.empty();
     }
+    const bool has_more = submission_->has_news;
+    lock.unlock();
+    if (has_more) submission_->wake();
     return gains;
   }
 

@@ -27,7 +27,7 @@ struct ServedModel {
 struct Progress {
   size_t index = 0;           // of the request in its submission
   int64_t cached_tokens = 0;  // of its prompt, as it first started; the same in every Progress
-  // The next tokens of the prompt, from its second on. All of them come before the first output, or with it.
+  // The tokens of the prompt, from its second on. All of them come with the first output.
   std::vector<SampledToken> prompt_scores;
   std::vector<SampledToken> tokens;
   std::optional<Finish> finish;  // the last of `tokens` ended it. For `stop` that is the end token.

@@ -19,6 +19,7 @@ using ErrorCode = boost::system::error_code;
 constexpr size_t kReadBytes = size_t{64} << 10;
 // Tokenising this much takes some milliseconds.
 constexpr size_t kBulkBytes = size_t{64} << 10;
+constexpr size_t kSmallEventBytes = size_t{8} << 10;
 constexpr size_t kLargestBodiesAtOnce = 16;
 constexpr double kLingerSeconds = 5;
 
@@ -175,11 +176,11 @@ void Connection::pull() {
     }
   };
   HttpResponse response = std::exchange(response_, {});
-  if (response.content_type == kEventStream) {
+  if (is_streaming_ && keeps_up_) {
     const Pulled pulled = pull_into(response);
     return on_pulled(std::move(response), pulled);
   }
-  // An event is small, but a whole answer can take long to write out.
+  // An event is usually small, but a whole answer, an echoed prompt or a backlog can take long to write out.
   asio::post(
       site_.workers, [self = shared_from_this(), &io = site_.io, response = std::move(response), pull_into]() mutable {
         Pulled pulled = pull_into(response);
@@ -215,6 +216,7 @@ void Connection::stream(std::string_view piece, bool is_last) {
     if (is_last) output_ += "0\r\n\r\n";
   }
   if (is_last) stage_ = Stage::finishing;
+  keeps_up_ = piece.size() <= kSmallEventBytes;
   flush();
 }
 
@@ -249,6 +251,7 @@ void Connection::flush() {
   while (!error && sent_ < output_.size()) sent_ += socket_.write_some(asio::buffer(output_) + sent_, error);
   if (error == asio::error::would_block) {
     awaits_room_ = true;
+    keeps_up_ = false;
     expire_in(site_.options.idle_seconds);
     return socket_.async_wait(Socket::wait_write, [self = shared_from_this()](ErrorCode) {
       self->awaits_room_ = false;

@@ -102,6 +102,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   HttpResponse response_;  // while it is produced. It has no source while a worker is pulling.
   bool is_woken_ = false, is_streaming_ = false;
+  bool keeps_up_ = false;  // the last piece of the stream was small, and was sent at once
 };
 
 }  // namespace tilewright::server
