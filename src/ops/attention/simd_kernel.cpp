@@ -85,9 +85,11 @@ class SimdKernel final : public Kernel {
   // A deterministic row's bits depend on tile_keys, so that follows from the head alone.
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     const Shape shape(problem, device.target);
+    // A panel takes as long however few of its lanes have rows, so it pays only when it is full.
+    const int panel_rows = device.target.arch == "avx512" ? 32 : device.target.arch == "avx2" ? 16 : 8;
     return {{"tile_rows", shape.is_decode() ? kRowUnit : 4 * kRowUnit},
             {"tile_keys", shape.head_dim <= 64 ? 2 * kKeyUnit : kKeyUnit},
-            {"panel_rows", device.target.arch == "avx512" ? 16 : 8},
+            {"panel_rows", panel_rows},
             {"split_keys", 128}};
   }
 

@@ -13,11 +13,11 @@ namespace {
 
 using test::Cpu;
 
-// Rows one by one, panels, and split keys in both forms.
+// A few rows, panels, and split keys in both forms.
 constexpr std::string_view kBatches[] = {
     "attention:heads=6,kv_heads=2,q_lens=1/3/0/47/2,kv_lens=150/0/9/120/2",
     "decode:heads=3,kv_heads=1,kv_lens=530/0/1",
-    "decode:heads=10,kv_heads=1,q_len=2,kv_lens=400",
+    "decode:heads=17,kv_heads=1,q_len=2,kv_lens=400",
 };
 
 TEST(AttentionSimd, MatchesTheReferenceWithEachFeatureAndInstructionSet) {
@@ -44,7 +44,7 @@ TEST(AttentionSimd, MatchesTheReferenceWithEachParameterValue) {
   Cpu cpu(3);
   cpu.expect_correct_with_each_value("attention:heads=5,kv_heads=1,head_dim=8,q_lens=29/1,kv_lens=230/77",
                                      simd_kernel());
-  cpu.expect_correct_with_each_value("decode:heads=9,kv_heads=1,head_dim=8,kv_lens=1100,sinks=1", simd_kernel());
+  cpu.expect_correct_with_each_value("decode:heads=17,kv_heads=1,head_dim=8,kv_lens=1100,sinks=1", simd_kernel());
 }
 
 TEST(AttentionSimd, PassesItsSelfChecksAtTheLargestHead) {
