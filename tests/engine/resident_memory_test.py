@@ -114,7 +114,8 @@ def test_a_full_step_through_wide_experts_stays_within_the_allowance(tilewright,
 
 def test_the_real_model_and_its_tokenizer_stay_within_the_allowance(tilewright, real_model):
     weights = (real_model / "model.safetensors").stat().st_size
-    assert peak_of(tilewright, "--model", real_model, "--chat", "--prompt", "Hi", "--max-tokens", 4) <= weights + ALLOWANCE
+    peak = peak_of(tilewright, "--model", real_model, "--chat", "--prompt", "Hi", "--max-tokens", 4)
+    assert peak <= weights + ALLOWANCE
 
 
 @pytest.mark.parametrize(("flags", "cached_tokens"), [([], 32), (["--idle-cache-mb", 0], 0)])

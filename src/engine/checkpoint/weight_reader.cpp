@@ -15,12 +15,12 @@ tw::View dense_view(void* data, int64_t columns) { return {data, {columns, 1}}; 
 
 // to[row][column] = from[column][row]
 template <class Element>
-void copy_transposed(const char* from, int64_t from_stride, int64_t rows, int64_t columns, char* to,
+void copy_transposed(std::string_view from, int64_t from_stride, int64_t rows, int64_t columns, char* to,
                      int64_t to_stride) {
   for (int64_t column = 0; column < columns; ++column) {
     for (int64_t row = 0; row < rows; ++row) {
       std::memcpy(to + (row * to_stride + column) * sizeof(Element),
-                  from + (column * from_stride + row) * sizeof(Element), sizeof(Element));
+                  &from[(column * from_stride + row) * sizeof(Element)], sizeof(Element));
     }
   }
 }
@@ -70,7 +70,7 @@ std::string WeightReader::gather(const WeightSource& part) const {
     const std::string_view from =
         stored_.bytes.substr((first + row * stride) * element, ((rows - 1) * stride + width) * element);
     if (part.transposed) {
-      transpose(from.data(), stride, width, rows, &values[row * element], stored.rows.count);
+      transpose(from, stride, width, rows, &values[row * element], stored.rows.count);
     } else {
       copy_rows(from, stride * element, rows, width * element, &values[row * width * element]);
     }
