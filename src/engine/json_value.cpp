@@ -10,6 +10,7 @@
 #include "core/files.h"
 #include "core/json_limits.h"
 #include "core/strings.h"
+#include "engine/field_error.h"
 
 namespace tilewright {
 namespace {
@@ -97,11 +98,18 @@ std::vector<std::string> JsonValue::keys() const {
   return keys;
 }
 
-std::vector<JsonValue> JsonValue::items() const {
-  if (!*this) return {};
+size_t JsonValue::size() const {
   if (!is_list()) refuse("expected a list");
-  std::vector<JsonValue> items;
-  for (const Json& item : *value_) items.push_back({document_, &item, fmt::format("{}[{}]", path_, items.size())});
+  return value_->size();
+}
+
+JsonValue JsonValue::item(size_t index) const {
+  return {document_, index < size() ? &(*value_)[index] : nullptr, fmt::format("{}[{}]", path_, index)};
+}
+
+std::vector<JsonValue> JsonValue::items() const {
+  std::vector<JsonValue> items(*this ? size() : 0);
+  for (size_t i = 0; i < items.size(); ++i) items[i] = item(i);
   return items;
 }
 
@@ -132,9 +140,12 @@ bool JsonValue::flag_or(bool fallback) const {
   return value_->get<bool>();
 }
 
+std::string JsonValue::dump() const { return *this ? value_->dump() : "null"; }
+
 void JsonValue::refuse(std::string_view reason, ErrorKind kind) const {
-  fail(kind, "{}: {} is {}; {}", document_ ? document_->source : "", path_.empty() ? "the JSON" : printable(path_),
-       describe(value_), reason);
+  throw FieldError(kind, path_,
+                   fmt::format("{}: {} is {}; {}", document_ ? document_->source : "",
+                               path_.empty() ? "the JSON" : printable(path_), describe(value_), reason));
 }
 
 }  // namespace tilewright

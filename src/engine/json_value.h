@@ -34,6 +34,9 @@ class JsonValue {
   bool is_text() const;
   bool is_number() const;
 
+  // Like "rope_scaling.factor"; empty for the whole document.
+  const std::string& path() const { return path_; }
+
   // Every key of an absent value is absent.
   JsonValue operator[](std::string_view key) const;
   // For a key with two spellings.
@@ -41,6 +44,9 @@ class JsonValue {
   // This object, with the members of `defaults` (JSON text) whose keys it lacks. A null stays, and so means "none".
   JsonValue with_defaults(std::string_view defaults) const;
   std::vector<std::string> keys() const;
+  // Of a list.
+  size_t size() const;
+  JsonValue item(size_t index) const;
   // None if the value is absent.
   std::vector<JsonValue> items() const;
 
@@ -58,7 +64,10 @@ class JsonValue {
   std::string text_or(const std::string& fallback) const { return *this ? text() : fallback; }
   bool flag_or(bool fallback) const;
 
-  // Throws "<source>: <key> is <value>; <reason>".
+  // As compact JSON, with each object's keys in order.
+  std::string dump() const;
+
+  // Throws a FieldError, "<source>: <key> is <value>; <reason>".
   [[noreturn]] void refuse(std::string_view reason, ErrorKind kind = ErrorKind::invalid_input) const;
 
  private:

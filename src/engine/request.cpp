@@ -3,12 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
+#include "engine/field_error.h"
 
 namespace tilewright {
 namespace {
 
 constexpr ErrorKind kInvalid = ErrorKind::invalid_input;
+
+template <class Value>
+[[noreturn]] void refuse(const std::string& field, Value value, std::string_view expected) {
+  throw FieldError(kInvalid, field, fmt::format("{} is {}; expected {}", field, value, expected));
+}
 
 void check_id(std::string_view holder, TokenId id, int64_t vocabulary) {
   if (id < 0 || id >= vocabulary) {
@@ -16,36 +21,36 @@ void check_id(std::string_view holder, TokenId id, int64_t vocabulary) {
   }
 }
 
-void check_range(std::string_view name, float value, float least, float most) {
-  if (std::isnan(value) || value < least || value > most) {
-    fail(kInvalid, "{} is {}; expected {} to {}", name, value, least, most);
-  }
+void check_range(const std::string& field, float value, float least, float most) {
+  if (std::isnan(value) || value < least || value > most) refuse(field, value, fmt::format("{} to {}", least, most));
 }
 
 void check_sampling(const Sampling& sampling) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
-    fail(kInvalid, "temperature is {}; expected 0 or more", sampling.temperature);
+    refuse("temperature", sampling.temperature, "0 or more");
   }
-  if (sampling.top_k < -1) fail(kInvalid, "top_k is {}; expected a count, or 0 or -1 to keep all", sampling.top_k);
+  if (sampling.top_k < -1) refuse("top_k", sampling.top_k, "a count, or 0 or -1 to keep all");
   if (std::isnan(sampling.top_p) || sampling.top_p <= 0 || sampling.top_p > 1) {
-    fail(kInvalid, "top_p is {}; expected more than 0 and at most 1", sampling.top_p);
+    refuse("top_p", sampling.top_p, "more than 0 and at most 1");
   }
   check_range("min_p", sampling.min_p, 0, 1);
   if (!std::isfinite(sampling.repetition_penalty) || sampling.repetition_penalty <= 0) {
-    fail(kInvalid, "repetition_penalty is {}; expected a finite number above 0, where 1 is no penalty",
-         sampling.repetition_penalty);
+    refuse("repetition_penalty", sampling.repetition_penalty, "a finite number above 0, where 1 is no penalty");
   }
   check_range("presence_penalty", sampling.presence_penalty, -kLargestPenalty, kLargestPenalty);
   check_range("frequency_penalty", sampling.frequency_penalty, -kLargestPenalty, kLargestPenalty);
   if (sampling.top_logprobs < 0 || sampling.top_logprobs > kMostTopLogprobs) {
-    fail(kInvalid, "top_logprobs is {}; expected 0 to {}", sampling.top_logprobs, kMostTopLogprobs);
+    refuse("top_logprobs", sampling.top_logprobs, fmt::format("0 to {}", kMostTopLogprobs));
   }
 }
 
 void check_biases(std::vector<LogitBias> biases, int64_t vocabulary) {
   for (const auto& [id, bias] : biases) {
     check_id("logit_bias", id, vocabulary);
-    check_range(fmt::format("the logit_bias of token {}", id), bias, -kLargestBias, kLargestBias);
+    if (std::abs(bias) <= kLargestBias) continue;
+    throw FieldError(
+        kInvalid, "logit_bias",
+        fmt::format("the logit_bias of token {} is {}; expected {} to {}", id, bias, -kLargestBias, kLargestBias));
   }
   std::ranges::sort(biases, {}, &LogitBias::id);
   if (const auto twice = std::ranges::adjacent_find(biases, {}, &LogitBias::id); twice != biases.end()) {

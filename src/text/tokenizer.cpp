@@ -74,6 +74,15 @@ struct Tokenizer::Pipeline {
     }
   }
 
+  std::string bytes_of(const Token& token, bool starts_text) const {
+    std::string bytes = token.spelling;
+    for (const auto& step : file.decoding.steps) {
+      bytes = step(bytes, starts_text);
+      check_growth("decoder", token.spelling.size(), bytes.size());
+    }
+    return bytes;
+  }
+
   text::TokenizerFile file;
   text::AddedTokenFinder in_raw_text;
   text::AddedTokenFinder in_normalized_text;
@@ -123,6 +132,11 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions option
   return decoded + decoder.finish();
 }
 
+std::string Tokenizer::bytes_of(TokenId id) const {
+  const auto token = pipeline_->tokens.find(id);
+  return token == pipeline_->tokens.end() ? "" : pipeline_->bytes_of(token->second, false);
+}
+
 std::optional<TokenId> Tokenizer::find_token(std::string_view token) const {
   const auto added = pipeline_->added_ids.find(token);
   return added != pipeline_->added_ids.end() ? added->second : pipeline_->file.model.find(token);
@@ -141,11 +155,7 @@ std::string StreamDecoder::push(TokenId id) {
   const auto token = pipeline.tokens.find(id);
   if (token == pipeline.tokens.end() || (token->second.special && !keep_special_tokens_)) return "";
 
-  std::string bytes = token->second.spelling;
-  for (const auto& step : pipeline.file.decoding.steps) {
-    bytes = step(bytes, at_first_token_);
-    check_growth("decoder", token->second.spelling.size(), bytes.size());
-  }
+  const std::string bytes = pipeline.bytes_of(token->second, at_first_token_);
   at_first_token_ = false;
   for (const char byte : bytes) {
     if (byte == ' ' && spaces_to_strip_ > 0) {

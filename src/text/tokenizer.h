@@ -34,6 +34,9 @@ class Tokenizer {
   // Always UTF-8: stray bytes become U+FFFD. An id with no token, as in a padded vocabulary, gives no text.
   std::string decode(std::span<const TokenId> ids, DecodeOptions options = {}) const;
 
+  // What `id` adds to a text, which may be part of a character. A special token is spelled out.
+  std::string bytes_of(TokenId id) const;
+
   // `token` is spelled as in the file.
   std::optional<TokenId> find_token(std::string_view token) const;
   // One more than the largest id.

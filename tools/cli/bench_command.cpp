@@ -26,7 +26,7 @@ void print_json(const Measurement& measured) {
   line.add("roofline_fraction", measured.roofline_fraction()).add("limit", measured.limit());
   line.add("bytes", measured.work.bytes).add("flops", measured.work.flops);
   line.add("tier", name_of(measured.chosen().kernel->tier())).add("source", name_of(measured.chosen().rung));
-  line.add("config", measured.chosen().config.text()).print();
+  print_line(line.add("config", measured.chosen().config.text()));
 }
 
 class BenchCommand final : public Command {

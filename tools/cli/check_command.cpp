@@ -116,7 +116,7 @@ class CheckCommand final : public Command {
       line.add("operand_bytes_ratio", traffic->operand_bytes_ratio);
       line.add("bank_conflict_ratio", traffic->bank_conflict_ratio).add("blocks", traffic->blocks);
     }
-    line.print();
+    print_line(line);
   }
 
   void print_row(const Problem& problem, const Finding& finding) {

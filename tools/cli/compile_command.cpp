@@ -122,7 +122,7 @@ class CompileCommand final : public Command {
     line.add("registers", binary.registers).add("spill_bytes", binary.spill_bytes);
     line.add("shared_bytes", source.shared_bytes).add("seconds", binary.seconds).add("cached", binary.from_cache);
     line.add("entry", source.entry).add("config", candidate.config.text()).add("compiler", binary.compiler);
-    line.add("warnings", binary.warnings).print();
+    print_line(line.add("warnings", binary.warnings));
   }
 
   void print_row(const Job& job, const Binary& binary, const std::optional<std::string>& file) {

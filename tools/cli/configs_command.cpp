@@ -44,7 +44,7 @@ void print_json(const ConfigFile& file, const AuditedEntry& audited) {
   line.add("config", entry.config.text()).add("time_us", entry.time_us).add("default_us", entry.default_us);
   line.add("status", name_of(audited.standing)).add("line", entry.line);
   if (!audited.reason.empty()) line.add("reason", audited.reason);
-  line.print();
+  print_line(line);
 }
 
 void print_entries(const ConfigFile& file, const std::vector<AuditedEntry>& entries) {
@@ -124,7 +124,7 @@ class ConfigsCommand final : public Command {
       if (json_) {
         JsonObject line;
         line.add("file", file.name()).add("into", path.string());
-        line.add("added", counts.added).add("replaced", counts.replaced).add("kept", counts.kept).print();
+        print_line(line.add("added", counts.added).add("replaced", counts.replaced).add("kept", counts.kept));
       } else {
         print_line(fmt::format("{} -> {}: {} added, {} replaced, {} kept", file.name(), printable(path.string()),
                                counts.added, counts.replaced, counts.kept));

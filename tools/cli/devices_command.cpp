@@ -88,13 +88,13 @@ void print_json(const DeviceRow& row) {
     line.add("memory_bytes", info.memory_bytes).add("compiler", row.compiler);
     line.add("why_no_compiler", unless_empty(row.why_no_compiler));
   }
-  line.print();
+  print_line(line);
 }
 
 void print_json(const CompilerRow& row) {
   JsonObject line;
   line.add("compiler", row.label).add("platform", row.kind.devices).add("path", unless_empty(row.location));
-  line.add("targets", row.targets).add("unusable", unless_empty(row.unusable)).print();
+  print_line(line.add("targets", row.targets).add("unusable", unless_empty(row.unusable)));
 }
 
 void print_table(const std::vector<DeviceRow>& rows) {

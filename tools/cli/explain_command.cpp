@@ -22,7 +22,7 @@ void print_json(const PlannedBucket& planned) {
   const Candidate& chosen = planned.chosen();
   JsonObject line;
   line.add("problem", planned.bucket.problem.line()).add("tier", name_of(chosen.kernel->tier()));
-  line.add("source", name_of(chosen.rung)).add("config", chosen.config.text()).add("rungs", rungs).print();
+  print_line(line.add("source", name_of(chosen.rung)).add("config", chosen.config.text()).add("rungs", rungs));
 }
 
 void print_ladder(const PlannedBucket& planned) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <nlohmann/json.hpp>
 #include <system_error>
 #include <utility>
 
@@ -19,13 +18,9 @@ void print_text(std::string_view text) {
 
 void print_line(std::string_view line) { print_text(fmt::format("{}\n", line)); }
 
+void print_line(const JsonObject& object) { print_line(object.text()); }
+
 void print_note(std::string_view line) { std::fputs(fmt::format("{}\n", line).c_str(), stderr); }
-
-std::string JsonObject::spell(std::string_view value) {
-  return nlohmann::json(std::string(value)).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-std::string JsonObject::spell(double value) { return nlohmann::json(value).dump(); }
 
 Table::Table(std::vector<Column> columns) : columns_(std::move(columns)) {
   titles_pending_ = std::ranges::any_of(columns_, [](const Column& column) { return !column.title.empty(); });

@@ -111,7 +111,8 @@ class ProbeCommand final : public Command {
   }
 
   void show(const PrimitiveProbe& probe, const Outcome& outcome) const {
-    if (json_) return JsonObject().add("probe", probe.name).add("ok", outcome.ok).add("error", outcome.error).print();
+    if (json_)
+      return print_line(JsonObject().add("probe", probe.name).add("ok", outcome.ok).add("error", outcome.error));
     const char* uncompared = replayed_ ? "not in the recording" : "recorded";
     const std::string verdict = outcome.error ? "FAILED: " + *outcome.error : outcome.ok ? "ok" : uncompared;
     print_line(fmt::format("{:<28}{}", probe.name, verdict));

@@ -7,7 +7,7 @@
 #include "core/log.h"
 #include "core/problem.h"
 #include "core/strings.h"
-#include "engine/json_value.h"
+#include "engine/request_json.h"
 #include "tools/cli/input.h"
 
 namespace tilewright::cli {
@@ -32,34 +32,7 @@ void read_text_or_ids(const JsonValue& value, Prompt& prompt) {
     return;
   }
   if (!value.is_list()) value.refuse("expected a string, or a list of token ids");
-  for (const JsonValue& id : value.items()) {
-    prompt.request.prompt.push_back(static_cast<TokenId>(id.integer(0, kLargestSize)));
-  }
-}
-
-std::vector<LogitBias> read_biases(const JsonValue& object) {
-  if (!object.is_object()) object.refuse(R"(expected token ids with biases, such as {"15": -100})");
-  std::vector<LogitBias> biases;
-  for (const std::string& key : object.keys()) {
-    const auto id = parse_integer(key);
-    if (!id || *id < 0 || *id > kLargestSize) object.refuse(fmt::format("its key {} is no token id", in_quotes(key)));
-    biases.push_back({static_cast<TokenId>(*id), static_cast<float>(object[key].number())});
-  }
-  return biases;
-}
-
-void read_sampling(const JsonValue& line, Sampling& sampling) {
-  const auto read = [&](std::string_view key, float& value) { value = static_cast<float>(line[key].number_or(value)); };
-  read("temperature", sampling.temperature);
-  read("top_p", sampling.top_p);
-  read("min_p", sampling.min_p);
-  read("repetition_penalty", sampling.repetition_penalty);
-  read("presence_penalty", sampling.presence_penalty);
-  read("frequency_penalty", sampling.frequency_penalty);
-  sampling.top_k = static_cast<int32_t>(line["top_k"].integer_or(sampling.top_k, -1, kLargestSize));
-  sampling.seed = line["seed"].integer_or(sampling.seed, 0, std::numeric_limits<int64_t>::max());
-  sampling.top_logprobs =
-      static_cast<int32_t>(line["top_logprobs"].integer_or(sampling.top_logprobs, 0, kMostTopLogprobs));
+  prompt.request.prompt = read_token_ids(value);
 }
 
 void read_object(const JsonValue& line, Prompt& prompt) {
@@ -69,10 +42,12 @@ void read_object(const JsonValue& line, Prompt& prompt) {
 
   Request& request = prompt.request;
   request.max_tokens = line["max_tokens"].integer_or(request.max_tokens, 1, kLargestSize);
-  request.ignore_eos = line["ignore_eos"].flag_or(request.ignore_eos);
   request.prompt_logprobs = line["prompt_logprobs"].flag_or(request.prompt_logprobs);
-  if (line["logit_bias"]) request.logit_bias = read_biases(line["logit_bias"]);
-  read_sampling(line, request.sampling);
+  read_sampling(line, request);
+  Sampling& sampling = request.sampling;
+  sampling.seed = line["seed"].integer_or(sampling.seed, 0, std::numeric_limits<int64_t>::max());
+  sampling.top_logprobs =
+      static_cast<int32_t>(line["top_logprobs"].integer_or(sampling.top_logprobs, 0, kMostTopLogprobs));
 
   for (const std::string& key : line.keys()) {
     if (std::ranges::find(kKeys, key) != kKeys.end()) continue;

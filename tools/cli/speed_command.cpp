@@ -91,7 +91,7 @@ class SpeedCommand final : public Command {
   ExitStatus report_distance(double distance) const {
     const bool ok = distance <= kLargestDistance;
     if (json_) {
-      JsonObject().add("model", model_).add("against", against_).add("distance", distance).add("ok", ok).print();
+      print_line(JsonObject().add("model", model_).add("against", against_).add("distance", distance).add("ok", ok));
     } else {
       print_line(fmt::format("{}: a row of logits is at most {:.2g} from that on {}; the limit is {}",
                              ok ? "ok" : "FAILED", distance, printable(*against_), kLargestDistance));
@@ -148,7 +148,7 @@ class SpeedCommand final : public Command {
         line.add("interval_us", std::vector{row.time_us.low, row.time_us.high});
         line.add("roofline_fraction", row.roofline_fraction);
       }
-      return line.print();
+      return print_line(line);
     }
     const char* outputs = row.same.value_or(true) ? "same" : "DIFFERENT";
     table_.add({row.work, bandwidth_ ? fmt::format("{:.1f}", rate) : "",

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "engine/request_json.h"
+
 namespace tilewright::cli {
 namespace {
 
@@ -46,8 +48,7 @@ void Transcript::Answer::add(const Output& output, Clock::time_point now) {
   last_token = now;
   finish = output.finish;
   if (finish == Finish::error) {
-    print_note(fmt::format("{}{}the model's logits are not finite: its weights are damaged, or they overflow its dtype",
-                           prompt->origin, prompt->origin.empty() ? "" : ": "));
+    print_note(fmt::format("{}{}{}", prompt->origin, prompt->origin.empty() ? "" : ": ", kLogitsNotFinite));
     return;
   }
   ids.push_back(output.token.id);
@@ -127,7 +128,7 @@ void Transcript::print_json(const Answer& answer) {
   if (lists_top) json.add("top_logprobs", answer.scores.top);
   if (request.prompt_logprobs) json.add("prompt_logprobs", answer.prompt_scores.logprobs);
   if (request.prompt_logprobs && lists_top) json.add("prompt_top_logprobs", answer.prompt_scores.top);
-  json.print();
+  print_line(json);
 }
 
 bool Transcript::has_failures() const {

@@ -84,7 +84,7 @@ class TuneCommand final : public Command {
       for (const Task& task : team.tasks) {
         const std::string line = task.problem.line();
         if (!listed.insert(line).second) continue;
-        json_ ? JsonObject().add("problem", line).add("uses", task.uses).print() : print_line(line);
+        json_ ? print_line(JsonObject().add("problem", line).add("uses", task.uses)) : print_line(line);
       }
     }
     return ExitStatus::success;

@@ -81,7 +81,7 @@ void print_outcome_json(const Outcome& outcome) {
   line.add("time_us", figures.time_us).add("default_us", figures.default_us);
   line.add("candidates", result.candidates).add("rejected", result.rejected.size());
   line.add("roofline_fraction", figures.fraction).add("limit", figures.limit);
-  line.add("device", outcome.device.name).add("already_tuned", outcome.kind == Outcome::Kind::found).print();
+  print_line(line.add("device", outcome.device.name).add("already_tuned", outcome.kind == Outcome::Kind::found));
 }
 
 void print_outcome_table(const std::vector<Outcome>& outcomes) {

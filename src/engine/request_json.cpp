@@ -1,0 +1,54 @@
+#include "engine/request_json.h"
+
+#include <cmath>
+#include <limits>
+
+#include "core/strings.h"
+
+namespace tilewright {
+namespace {
+
+// JSON's numbers reach further than a float.
+float read_float(const JsonValue& value) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  if (std::abs(value.number()) > kLargest) value.refuse("expected a number that fits in a float");
+  return static_cast<float>(value.number());
+}
+
+std::vector<LogitBias> read_biases(const JsonValue& object) {
+  if (!object.is_object()) object.refuse(R"(expected token ids with biases, such as {"15": -100})");
+  std::vector<LogitBias> biases;
+  for (const std::string& key : object.keys()) {
+    const auto id = parse_integer(key);
+    if (!id || *id < 0 || *id > kLargestSize) object.refuse(fmt::format("its key {} is no token id", in_quotes(key)));
+    biases.push_back({static_cast<TokenId>(*id), read_float(object[key])});
+  }
+  return biases;
+}
+
+}  // namespace
+
+std::vector<TokenId> read_token_ids(const JsonValue& list, int64_t largest) {
+  if (!list.is_list()) list.refuse("expected a list of token ids");
+  std::vector<TokenId> ids(list.size());
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<TokenId>(list.item(i).integer(0, largest));
+  return ids;
+}
+
+void read_sampling(const JsonValue& object, Request& request) {
+  const auto read = [&](std::string_view key, float& value) {
+    if (const JsonValue given = object[key]) value = read_float(given);
+  };
+  Sampling& sampling = request.sampling;
+  read("temperature", sampling.temperature);
+  read("top_p", sampling.top_p);
+  read("min_p", sampling.min_p);
+  read("repetition_penalty", sampling.repetition_penalty);
+  read("presence_penalty", sampling.presence_penalty);
+  read("frequency_penalty", sampling.frequency_penalty);
+  sampling.top_k = static_cast<int32_t>(object["top_k"].integer_or(sampling.top_k, -1, kLargestSize));
+  if (object["logit_bias"]) request.logit_bias = read_biases(object["logit_bias"]);
+  request.ignore_eos = object["ignore_eos"].flag_or(request.ignore_eos);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "core/problem.h"
+#include "engine/json_value.h"
+#include "engine/request.h"
+
+// The parts of a request as JSON spells them, in a file of prompts and over HTTP. Types are checked here, and ranges by
+// check_request.
+namespace tilewright {
+
+// What to say of Finish::error.
+constexpr std::string_view kLogitsNotFinite =
+    "the model's logits are not finite: its weights are damaged, or they overflow its dtype";
+
+std::vector<TokenId> read_token_ids(const JsonValue& list, int64_t largest = kLargestSize);
+
+// Reads temperature, top_k, top_p, min_p, the three penalties, logit_bias and ignore_eos from an object. What it leaves
+// out keeps its value in `request`.
+void read_sampling(const JsonValue& object, Request& request);
+
+}  // namespace tilewright
