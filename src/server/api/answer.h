@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/json_object.h"
+#include "server/api/choice.h"
+
+namespace tilewright::server {
+
+// How much of a choice the client already has.
+struct Sent {
+  size_t tokens = 0;
+  size_t text_bytes = 0;
+  bool anything = false;
+};
+
+// How a route spells its answer. The choices are in the order of their questions, and then of their samples.
+class AnswerFormat {
+ public:
+  virtual ~AnswerFormat() = default;
+
+  // When every choice has ended.
+  virtual std::string whole(std::span<const Choice> choices) const = 0;
+  // An event of a stream, for a choice that has grown.
+  virtual JsonObject event(std::span<const Choice> choices, size_t index, const Sent& sent) const = 0;
+  // An event for when every choice has ended.
+  virtual std::optional<JsonObject> last_event(std::span<const Choice> /*choices*/) const { return std::nullopt; }
+  // Whether an event repeats all before it. Tokens that arrive together then share one, where each would have its own.
+  virtual bool is_cumulative() const { return false; }
+};
+
+// Checks the questions against the model's limits, and starts answering them.
+HttpResponse answer(GenerationService& service, std::vector<Question> questions, std::unique_ptr<AnswerFormat> format,
+                    bool streams, const Wake& wake);
+
+// 32 hexadecimal digits that no other call gives.
+std::string new_answer_id();
+
+}  // namespace tilewright::server

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/api/echo.h"
+#include "server/api/prompt.h"
+#include "server/api/settings.h"
+#include "server/api/stop_finder.h"
+
+namespace tilewright::server {
+
+// A prompt, and how to answer it.
+struct Question {
+  Prompt prompt;
+  std::shared_ptr<const Settings> settings;
+  std::optional<Echo> echo;  // if the answer begins with the prompt
+};
+
+struct Ending {
+  Finish reason = Finish::length;
+  // What stopped it.
+  std::optional<std::string> stop_string;
+  std::optional<TokenId> stop_token;
+};
+
+// One answer to a question, as it grows: one sequence of the engine's, with its text.
+class Choice {
+ public:
+  Choice(std::shared_ptr<const Question> question, int64_t sample, const std::optional<Tokenizer>& tokenizer);
+
+  // Takes all but the tokens.
+  void note(const Progress& progress);
+  // `finish` is the engine's, for its last token. Throws HttpError 500 for logits that are not finite.
+  void add(SampledToken token, std::optional<Finish> finish);
+
+  const Prompt& prompt() const { return question_->prompt; }
+  const Settings& settings() const { return *question_->settings; }
+  const std::optional<Echo>& echo() const { return question_->echo; }
+  // Among the answers to its question, from 0.
+  int64_t sample() const { return sample_; }
+  int64_t cached_tokens() const { return cached_tokens_; }
+  // Of the prompt's tokens from the second on, if the settings ask for them. They are complete by the first `add`.
+  const std::vector<SampledToken>& prompt_scores() const { return prompt_scores_; }
+  // With those of a stop string, and the token that ended it.
+  const std::vector<SampledToken>& tokens() const { return tokens_; }
+  // For each token, the number of characters before it.
+  const std::vector<int64_t>& offsets() const { return offsets_; }
+  // It only ever grows, and is whole UTF-8. With no tokenizer it stays empty.
+  const std::string& text() const { return text_; }
+  const std::optional<Ending>& ending() const { return ending_; }
+
+ private:
+  void add_text(const std::string& piece);
+
+  std::shared_ptr<const Question> question_;
+  int64_t sample_;
+  std::optional<StreamDecoder> decoder_;
+  StopFinder stop_finder_;
+  int64_t cached_tokens_ = 0;
+  std::vector<SampledToken> prompt_scores_, tokens_;
+  std::vector<int64_t> offsets_;
+  int64_t characters_ = 0;  // decoded, of which `text_` lacks those that are held back
+  std::string text_;
+  std::optional<Ending> ending_;
+};
+
+}  // namespace tilewright::server

@@ -1,0 +1,147 @@
+#include "server/api/openai_format.h"
+
+#include <chrono>
+
+#include "server/api/logprobs.h"
+
+namespace tilewright::server {
+namespace {
+
+// A prompt counts once, however many samples it has.
+JsonObject usage_of(std::span<const Choice> choices) {
+  int64_t prompt = 0;
+  int64_t cached = 0;
+  int64_t completion = 0;
+  for (const Choice& choice : choices) {
+    completion += std::ssize(choice.tokens());
+    if (choice.sample() != choices.front().sample()) continue;
+    prompt += std::ssize(choice.prompt().ids);
+    cached += choice.cached_tokens();
+  }
+  JsonObject usage;
+  usage.add("prompt_tokens", prompt).add("completion_tokens", completion).add("total_tokens", prompt + completion);
+  return usage.add("prompt_tokens_details", JsonObject().add("cached_tokens", cached));
+}
+
+// The whole answer and a stream's events differ only in how much of each choice they hold.
+class OpenAiFormat : public AnswerFormat {
+ public:
+  struct Kind {
+    std::string_view id_prefix, whole_object, event_object;
+  };
+
+  OpenAiFormat(const ServedModel& model, const OpenAiOptions& options, const Kind& kind)
+      : model_(&model),
+        options_(options),
+        names_(model.tokenizer, options.names_tokens_by_id),
+        kind_(kind),
+        id_(std::string(kind.id_prefix) + new_answer_id()) {}
+
+  std::string whole(std::span<const Choice> choices) const final {
+    std::vector<JsonObject> list;
+    list.reserve(choices.size());
+    for (size_t index = 0; index < choices.size(); ++index) list.push_back(spell(choices[index], index, {}, false));
+    return envelope(kind_.whole_object, list).add("usage", usage_of(choices)).text();
+  }
+
+  JsonObject event(std::span<const Choice> choices, size_t index, const Sent& sent) const final {
+    JsonObject event = envelope(kind_.event_object, {spell(choices[index], index, sent, true)});
+    if (options_.running_usage) return event.add("usage", usage_of(choices.subspan(index, 1)));
+    if (options_.final_usage) event.add("usage", std::nullopt);
+    return event;
+  }
+
+  std::optional<JsonObject> last_event(std::span<const Choice> choices) const final {
+    if (!options_.final_usage) return std::nullopt;
+    return envelope(kind_.event_object, {}).add("usage", usage_of(choices));
+  }
+
+ protected:
+  const OpenAiOptions& options() const { return options_; }
+  const TokenNames& names() const { return names_; }
+
+ private:
+  // Adds the text and the log-probabilities that follow `sent`.
+  virtual void add_content(JsonObject& json, const Choice& choice, const Sent& sent, bool streams) const = 0;
+
+  JsonObject envelope(std::string_view object, const std::vector<JsonObject>& choices) const {
+    JsonObject json;
+    json.add("id", id_).add("object", object).add("created", created_).add("model", model_->name);
+    return json.add("choices", choices);
+  }
+
+  JsonObject spell(const Choice& choice, size_t index, const Sent& sent, bool streams) const {
+    JsonObject json;
+    json.add("index", index);
+    add_content(json, choice, sent, streams);
+    json.add("finish_reason", choice.ending() ? std::optional(name_of(choice.ending()->reason)) : std::nullopt);
+    if (!options_.token_ids) return json;
+    if (!sent.anything) json.add("prompt_token_ids", choice.prompt().ids);
+    return json.add("token_ids", ids_of(std::span(choice.tokens()).subspan(sent.tokens)));
+  }
+
+  const ServedModel* model_;
+  OpenAiOptions options_;
+  TokenNames names_;
+  Kind kind_;
+  std::string id_;
+  int64_t created_ = seconds_since_epoch();
+};
+
+class CompletionFormat final : public OpenAiFormat {
+ public:
+  CompletionFormat(const ServedModel& model, const OpenAiOptions& options)
+      : OpenAiFormat(model, options, {"cmpl-", "text_completion", "text_completion"}) {}
+
+ private:
+  void add_content(JsonObject& json, const Choice& choice, const Sent& sent, bool /*streams*/) const override {
+    const std::optional<Echo>& echo = choice.echo();
+    json.add("text", (echo && !sent.anything ? echo->text : "") + choice.text().substr(sent.text_bytes));
+    json.add("logprobs", options().logprobs ? std::optional(logprobs_of(choice, sent)) : std::nullopt);
+  }
+
+  JsonObject logprobs_of(const Choice& choice, const Sent& sent) const {
+    CompletionLogprobs logprobs(names());
+    const std::optional<Echo>& echo = choice.echo();
+    if (echo && !sent.anything) {
+      logprobs.add_unscored(choice.prompt().ids.front(), 0);
+      const std::vector<SampledToken>& scores = choice.prompt_scores();
+      for (size_t i = 0; i < scores.size(); ++i) logprobs.add(scores[i], echo->offsets[i + 1]);
+    }
+    for (size_t i = sent.tokens; i < choice.tokens().size(); ++i) {
+      logprobs.add(choice.tokens()[i], (echo ? echo->characters : 0) + choice.offsets()[i]);
+    }
+    return logprobs.json();
+  }
+};
+
+class ChatFormat final : public OpenAiFormat {
+ public:
+  ChatFormat(const ServedModel& model, const OpenAiOptions& options)
+      : OpenAiFormat(model, options, {"chatcmpl-", "chat.completion", "chat.completion.chunk"}) {}
+
+ private:
+  // The role comes with the first token, because load generators time the first event.
+  void add_content(JsonObject& json, const Choice& choice, const Sent& sent, bool streams) const override {
+    JsonObject message;
+    if (!sent.anything) message.add("role", "assistant");
+    message.add("content", std::string_view(choice.text()).substr(sent.text_bytes));
+    json.add(streams ? "delta" : "message", message);
+    const auto tokens = std::span(choice.tokens()).subspan(sent.tokens);
+    json.add("logprobs", options().logprobs ? std::optional(chat_logprobs(tokens, names())) : std::nullopt);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<AnswerFormat> completion_format(const ServedModel& model, const OpenAiOptions& options) {
+  return std::make_unique<CompletionFormat>(model, options);
+}
+
+std::unique_ptr<AnswerFormat> chat_format(const ServedModel& model, const OpenAiOptions& options) {
+  return std::make_unique<ChatFormat>(model, options);
+}
+
+int64_t seconds_since_epoch() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
+
+}  // namespace tilewright::server

@@ -1,0 +1,124 @@
+#include <array>
+#include <charconv>
+#include <utility>
+
+#include "core/strings.h"
+#include "server/api/fields.h"
+#include "server/api/handlers.h"
+#include "server/api/openai_format.h"
+
+namespace tilewright::server {
+namespace {
+
+constexpr int64_t kDefaultCompletionTokens = 16;
+
+constexpr auto kSharedFields = std::to_array<std::string_view>(
+    {"model", "max_tokens", "stream", "stream_options", "logprobs", "return_token_ids", "return_tokens_as_token_ids"});
+constexpr auto kCompletionFields = std::to_array<std::string_view>({"prompt", "echo", "add_special_tokens"});
+constexpr auto kChatFields = std::to_array<std::string_view>({"max_completion_tokens", "top_logprobs"});
+constexpr auto kStreamOptions =
+    std::to_array<std::string_view>({"include_usage", "continuous_usage_stats", "include_obfuscation"});
+// These label a request, or tune something that isn't in use.
+constexpr auto kInertFields = std::to_array<std::string_view>(
+    {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
+     "request_id", "rid", "priority", "parallel_tool_calls", "separate_reasoning", "stream_reasoning",
+     "include_reasoning"});
+
+// SGLang's examples call every model "default".
+void check_model_name(std::string_view name, const ServedModel& model) {
+  if (name.empty() || name == model.name || name == model.path || name == "default") return;
+  throw HttpError(
+      404, fmt::format("the model {} does not exist; this server has {}", in_quotes(name), in_quotes(model.name)));
+}
+
+OpenAiOptions read_options(const JsonValue& body, bool logprobs) {
+  const JsonValue stream = body["stream_options"];
+  refuse_other_fields(stream, {kStreamOptions});
+  return {.logprobs = logprobs,
+          .names_tokens_by_id = body["return_tokens_as_token_ids"].flag_or(false),
+          .token_ids = body["return_token_ids"].flag_or(false),
+          .final_usage = stream["include_usage"].flag_or(false),
+          .running_usage = stream["continuous_usage_stats"].flag_or(false)};
+}
+
+JsonObject model_card(const ServedModel& model) {
+  static const int64_t kCreated = seconds_since_epoch();
+  JsonObject card;
+  card.add("id", model.name).add("object", "model").add("created", kCreated).add("owned_by", "tilewright");
+  return card.add("root", model.path).add("parent", std::nullopt).add("max_model_len", model.context);
+}
+
+// OpenAI's client escapes the slash in a model's name.
+std::string percent_decoded(std::string_view text) {
+  constexpr int kHexadecimal = 16;
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view digits = text.substr(at + 1, 2);
+    unsigned char byte = 0;
+    const bool is_escape = text[at] == '%' && digits.size() == 2 &&
+                           std::from_chars(digits.begin(), digits.end(), byte, kHexadecimal).ptr == digits.end();
+    decoded += is_escape ? static_cast<char>(byte) : text[at];
+    if (is_escape) at += digits.size();
+  }
+  return decoded;
+}
+
+}  // namespace
+
+void check_model_field(const JsonValue& body, const ServedModel& model) {
+  check_model_name(body["model"].text_or(""), model);
+}
+
+HttpResponse complete(GenerationService& service, const HttpRequest& request) {
+  const ServedModel& model = service.model();
+  const JsonValue body = parse_body(request);
+  check_model_field(body, model);
+  refuse_other_fields(body, {kSharedFields, kCompletionFields, kSettingsFields, kInertFields});
+  const bool streams = body["stream"].flag_or(false);
+  const bool echoes = body["echo"].flag_or(false);
+  // A client that shares its code with chat may send false for none.
+  const JsonValue top = body["logprobs"].dump() == "false" ? JsonValue() : body["logprobs"];
+  const OpenAiOptions options = read_options(body, static_cast<bool>(top));
+
+  Settings settings = read_settings(body, {"max_tokens", kDefaultCompletionTokens}, model);
+  settings.request.sampling.top_logprobs = read_top_count(top);
+  settings.request.prompt_logprobs = echoes && options.logprobs;
+  const auto shared = std::make_shared<const Settings>(std::move(settings));
+  std::vector<Question> questions;
+  for (Prompt& prompt : read_prompts(body["prompt"], model, read_add_special_tokens(body, true))) {
+    auto echo = echoes ? std::optional(echo_of(prompt, model.tokenizer)) : std::nullopt;
+    questions.push_back({std::move(prompt), shared, std::move(echo)});
+  }
+  return answer(service, std::move(questions), completion_format(model, options), streams, request.wake);
+}
+
+HttpResponse complete_chat(GenerationService& service, const HttpRequest& request) {
+  const ServedModel& model = service.model();
+  const JsonValue body = parse_body(request);
+  check_model_field(body, model);
+  refuse_other_fields(body, {kSharedFields, kChatFields, kChatPromptFields, kSettingsFields, kInertFields});
+  const bool streams = body["stream"].flag_or(false);
+  const OpenAiOptions options = read_options(body, body["logprobs"].flag_or(false));
+
+  Settings settings =
+      read_settings(body, {.name = body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"}, model);
+  settings.decoding.continues_text = false;
+  settings.request.sampling.top_logprobs = read_top_count(body["top_logprobs"]);
+  if (settings.request.sampling.top_logprobs > 0 && !options.logprobs) {
+    body["top_logprobs"].refuse("it needs logprobs to be true");
+  }
+  std::vector<Question> questions{
+      {.prompt = read_chat_prompt(body, model), .settings = std::make_shared<const Settings>(std::move(settings))}};
+  return answer(service, std::move(questions), chat_format(model, options), streams, request.wake);
+}
+
+HttpResponse list_models(GenerationService& service, const HttpRequest& /*request*/) {
+  return {.body = JsonObject().add("object", "list").add("data", std::vector{model_card(service.model())}).text()};
+}
+
+HttpResponse describe_model(GenerationService& service, const HttpRequest& request) {
+  check_model_name(percent_decoded(std::string_view(request.path).substr(kModelPath.size())), service.model());
+  return {.body = model_card(service.model()).text()};
+}
+
+}  // namespace tilewright::server
