@@ -9,11 +9,15 @@ for package in "${@:9}"; do
   touch "$prefix/conda-meta/${package/=/-}-0.json"
   case $package in
     gxx=*) cp "$HOME/bin/c++" "$prefix/bin/g++" && : >"$HOME/lacks" ;;
+    python=*) cp "$HOME/bin/python3" "$prefix/bin/python" ;;
     ninja) cp "$HOME/bin/true" "$prefix/bin/ninja" ;;
   esac
 done
 """
-PIP = 'mkdir -p "$8/nvidia/cuda/lib" "$8/triton/backends/amd/include" && touch "$8/nvidia/cuda/lib/libnvrtc.so.1"'
+PIP = """
+[[ $3 == install ]] || exit 0
+mkdir -p "$8/nvidia/cuda/lib" "$8/triton/backends/amd/include" && touch "$8/nvidia/cuda/lib/libnvrtc.so.1"
+"""
 
 
 def as_root(machine):
@@ -114,10 +118,10 @@ def test_dev_fills_the_dev_folder_once(machine):
         machine.stand_in(program)
     machine.run("tools/setup", "--dev")
     folders = {folder.name for folder in machine.dev.iterdir()}
-    assert folders == {"python", "hip", "hip-headers", "cuda-tools", "nvrtc", "nvrtc12"}
-    installs = machine.calls("micromamba") + machine.calls("python3")
+    assert folders == {"python", "clients", "hip", "hip-headers", "cuda-tools", "nvrtc", "nvrtc12"}
+    installs = machine.calls("micromamba") + machine.calls("python")
     machine.run("tools/setup", "--dev")
-    assert machine.calls("micromamba") + machine.calls("python3") == installs
+    assert machine.calls("micromamba") + machine.calls("python") == installs
 
 
 def test_dev_goes_on_without_an_oracle_except_in_ci(machine):

@@ -3,6 +3,7 @@
 
 python_packages=(transformers=5.17.0 tokenizers=0.23.3 jinja2=3.1.6 ml_dtypes=0.5.4 safetensors=0.8.0
   jsonschema=4.26.0 pytest=9.1.1 pytest-xdist=3.8.0 ruff=0.16.9 mypy=1.20.0)
+client_packages=(openai==3.51.0 'lm-eval[api]==0.4.13' accelerate==1.16.0)
 nvrtc_12=nvidia-cuda-nvrtc-cu12==12.2.140
 nvrtc_13=nvidia-cuda-nvrtc==13.0.88
 triton=triton==3.2.0
@@ -40,6 +41,18 @@ install_python() {
   else
     install_python_without_conda
   fi
+}
+
+# The server's real clients lie apart, since transformers would import their dependencies in every other test. They
+# borrow what python/ has, and change nothing there.
+install_clients() {
+  local stamp=$dev/clients/installed.txt
+  if [[ -f $stamp && $(<"$stamp") == "${client_packages[*]}" ]]; then return; fi
+  # Without it, pip would fetch PyPI's PyTorch and its CUDA libraries.
+  "$dev/python/bin/python" -m pip show --quiet torch || return
+  say "installing from PyPI into $dev/clients: ${client_packages[*]}"
+  "$dev/python/bin/python" -m pip install --quiet --no-warn-script-location --no-input --prefix "$dev/clients" \
+    "${client_packages[@]}" "${python_packages[@]/=/==}" >&2 && echo "${client_packages[*]}" >"$stamp"
 }
 
 # unpack_wheel FOLDER_NAME REQUIREMENT
