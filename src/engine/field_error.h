@@ -20,4 +20,10 @@ class FieldError : public Error {
   std::string field_;
 };
 
+// As `fail`, for `invalid_input`.
+template <class... Args>
+[[noreturn]] void refuse_field(const std::string& field, fmt::format_string<Args...> format, Args&&... args) {
+  throw FieldError(ErrorKind::invalid_input, field, fmt::format(format, std::forward<Args>(args)...));
+}
+
 }  // namespace tilewright

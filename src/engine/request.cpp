@@ -12,7 +12,7 @@ constexpr ErrorKind kInvalid = ErrorKind::invalid_input;
 
 template <class Value>
 [[noreturn]] void refuse(const std::string& field, Value value, std::string_view expected) {
-  throw FieldError(kInvalid, field, fmt::format("{} is {}; expected {}", field, value, expected));
+  refuse_field(field, "{} is {}; expected {}", field, value, expected);
 }
 
 void check_id(std::string_view holder, TokenId id, int64_t vocabulary) {
@@ -48,9 +48,8 @@ void check_biases(std::vector<LogitBias> biases, int64_t vocabulary) {
   for (const auto& [id, bias] : biases) {
     check_id("logit_bias", id, vocabulary);
     if (std::abs(bias) <= kLargestBias) continue;
-    throw FieldError(
-        kInvalid, "logit_bias",
-        fmt::format("the logit_bias of token {} is {}; expected {} to {}", id, bias, -kLargestBias, kLargestBias));
+    refuse_field("logit_bias", "the logit_bias of token {} is {}; expected {} to {}", id, bias, -kLargestBias,
+                 kLargestBias);
   }
   std::ranges::sort(biases, {}, &LogitBias::id);
   if (const auto twice = std::ranges::adjacent_find(biases, {}, &LogitBias::id); twice != biases.end()) {

@@ -14,25 +14,15 @@ namespace {
 // An answer is held in memory, where these could otherwise take gigabytes.
 constexpr int64_t kMostTopEntries = int64_t{1} << 22;
 
-[[noreturn]] void refuse(const std::string& field, const std::string& message) {
-  throw FieldError(ErrorKind::invalid_input, field, message);
-}
-
 // What the engine is asked for. A longer answer than the context holds is refused, as the client may count on its size.
 int64_t tokens_to_draw(const Question& question, int64_t context) {
   const Prompt& prompt = question.prompt;
   const Settings& settings = *question.settings;
   const int64_t room = context - std::ssize(prompt.ids);
-  if (prompt.ids.empty()) refuse(prompt.field, fmt::format("{} has no tokens", prompt.field));
-  if (room < 1) {
-    refuse(prompt.field, fmt::format("{} has {} tokens, but the maximum context length is {}, output included",
-                                     prompt.field, prompt.ids.size(), context));
-  }
-  if (settings.max_tokens > room) {
-    refuse(
-        settings.max_tokens_field,
-        fmt::format("{} is {}, but the maximum context length is {}, and the {} tokens of {} leave room for {}",
-                    settings.max_tokens_field, *settings.max_tokens, context, prompt.ids.size(), prompt.field, room));
+  if (settings.max_tokens && *settings.max_tokens > room) {
+    refuse_field(settings.max_tokens_field,
+                 "{} is {}, but the maximum context length is {}, and the {} tokens of {} leave room for {}",
+                 settings.max_tokens_field, *settings.max_tokens, context, prompt.ids.size(), prompt.field, room);
   }
   return std::max<int64_t>(settings.max_tokens.value_or(room), 1);
 }
@@ -48,11 +38,11 @@ void check_size(std::span<const Question> questions, const ServedModel& model) {
     top_entries += question.settings->samples * scored * request.sampling.top_logprobs;
   }
   if (choices > model.most_requests) {
-    refuse("n", fmt::format("n makes {} choices, and the server holds at most {}", choices, model.most_requests));
+    refuse_field("n", "n makes {} choices, and the server holds at most {}", choices, model.most_requests);
   }
   if (top_entries > kMostTopEntries) {
-    refuse("logprobs", fmt::format("the answer could list {} top logprobs, and the limit is {}; lower {}", top_entries,
-                                   kMostTopEntries, questions.front().settings->max_tokens_field));
+    refuse_field("logprobs", "the answer could list {} top logprobs, and the limit is {}; lower {}", top_entries,
+                 kMostTopEntries, questions.front().settings->max_tokens_field);
   }
 }
 

@@ -33,7 +33,7 @@ class AnswerFormat {
   virtual bool is_cumulative() const { return false; }
 };
 
-// Checks the questions against the model's limits, and starts answering them.
+// Starts answering, unless the answer could pass a limit. Every prompt has passed check_length.
 HttpResponse answer(GenerationService& service, std::vector<Question> questions, std::unique_ptr<AnswerFormat> format,
                     bool streams, const Wake& wake);
 

@@ -8,6 +8,9 @@
 namespace tilewright::server {
 namespace {
 
+// A batch reads its shared fields again for each prompt.
+constexpr size_t kMostFields = 256;
+
 // A field of OpenAI's, vLLM's or SGLang's for something that this server can't do.
 struct Unsupported {
   std::string_view names;     // with spaces between them
@@ -68,7 +71,9 @@ JsonValue parse_body(const HttpRequest& request) {
 
 void refuse_other_fields(const JsonValue& object, std::initializer_list<FieldNames> known) {
   if (!object) return;
-  for (const std::string& key : object.keys()) {
+  const std::vector<std::string> keys = object.keys();
+  if (keys.size() > kMostFields) object.refuse(fmt::format("expected at most {} fields", kMostFields));
+  for (const std::string& key : keys) {
     const auto has_key = [&](FieldNames names) { return std::ranges::find(names, key) != names.end(); };
     const JsonValue value = object[key];
     if (std::ranges::any_of(known, has_key) || is_empty(value)) continue;

@@ -109,6 +109,7 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
   }
   std::vector<Question> questions{
       {.prompt = read_chat_prompt(body, model), .settings = std::make_shared<const Settings>(std::move(settings))}};
+  check_length(questions.front().prompt, model);
   return answer(service, std::move(questions), chat_format(model, options), streams, request.wake);
 }
 

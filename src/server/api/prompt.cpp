@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/field_error.h"
 #include "engine/json_object.h"
 #include "engine/request_json.h"
 #include "server/api/fields.h"
@@ -22,15 +23,6 @@ std::vector<TokenId> encode(std::string_view text, const JsonValue& origin, cons
         fmt::format("its {} bytes pass the limit of {} for a context of {} tokens", text.size(), most, model.context));
   }
   return require_tokenizer(model, origin).encode(text, add_special_tokens);
-}
-
-Prompt read_prompt(const JsonValue& value, const ServedModel& model, AddSpecialTokens add_special_tokens) {
-  if (value.is_text()) {
-    const std::string text = value.text();
-    return {.field = value.path(), .text = text, .ids = encode(text, value, model, add_special_tokens)};
-  }
-  if (!value.is_list()) value.refuse("expected a string, a list of token ids, or a list of either");
-  return {.field = value.path(), .ids = read_model_ids(value, model)};
 }
 
 std::string read_role(const JsonValue& value) {
@@ -93,14 +85,36 @@ bool is_batch(const JsonValue& value) {
   return value.is_list() && (value.item(0).is_text() || value.item(0).is_list());
 }
 
-std::vector<Prompt> read_prompts(const JsonValue& value, const ServedModel& model,
-                                 AddSpecialTokens add_special_tokens) {
-  if (!is_batch(value)) return {read_prompt(value, model, add_special_tokens)};
+std::vector<JsonValue> prompts_in(const JsonValue& value, const ServedModel& model) {
+  if (!is_batch(value)) return {value};
   if (std::cmp_greater(value.size(), model.most_requests)) {
     value.refuse(fmt::format("it has {} prompts, and the server holds at most {}", value.size(), model.most_requests));
   }
+  return value.items();
+}
+
+Prompt read_prompt(const JsonValue& value, const ServedModel& model, AddSpecialTokens add_special_tokens) {
+  if (value.is_text()) {
+    const std::string text = value.text();
+    return {.field = value.path(), .text = text, .ids = encode(text, value, model, add_special_tokens)};
+  }
+  if (!value.is_list()) value.refuse("expected a string, a list of token ids, or a list of either");
+  return {.field = value.path(), .ids = read_model_ids(value, model)};
+}
+
+void check_length(const Prompt& prompt, const ServedModel& model) {
+  if (prompt.ids.empty()) refuse_field(prompt.field, "{} has no tokens", prompt.field);
+  if (std::ssize(prompt.ids) < model.context) return;
+  refuse_field(prompt.field, "{} has {} tokens, but the maximum context length is {}, output included", prompt.field,
+               prompt.ids.size(), model.context);
+}
+
+std::vector<Prompt> read_prompts(const JsonValue& value, const ServedModel& model,
+                                 AddSpecialTokens add_special_tokens) {
   std::vector<Prompt> prompts;
-  for (const JsonValue& item : value.items()) prompts.push_back(read_prompt(item, model, add_special_tokens));
+  for (const JsonValue& item : prompts_in(value, model)) {
+    check_length(prompts.emplace_back(read_prompt(item, model, add_special_tokens)), model);
+  }
   return prompts;
 }
 

@@ -26,7 +26,16 @@ std::vector<TokenId> read_model_ids(const JsonValue& list, const ServedModel& mo
 // Whether `value` is a list of strings or of lists, and so holds a prompt in each item.
 bool is_batch(const JsonValue& value);
 
-// A string, a list of token ids, or a batch of them.
+// The items of a batch, or else `value` itself.
+std::vector<JsonValue> prompts_in(const JsonValue& value, const ServedModel& model);
+
+// A string or a list of token ids, of any number of tokens.
+Prompt read_prompt(const JsonValue& value, const ServedModel& model, AddSpecialTokens add_special_tokens);
+
+// Refuses a prompt that is empty, or leaves no room in the context.
+void check_length(const Prompt& prompt, const ServedModel& model);
+
+// One prompt or a batch. Each is checked before the next is tokenised, so that a refusal is quick.
 std::vector<Prompt> read_prompts(const JsonValue& value, const ServedModel& model, AddSpecialTokens add_special_tokens);
 
 // The fields of a body that read_chat_prompt reads.

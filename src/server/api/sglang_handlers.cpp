@@ -16,7 +16,7 @@ constexpr size_t kLongestId = 256;
 constexpr auto kGenerateFields =
     std::to_array<std::string_view>({"text", "input_ids", "sampling_params", "stream", "rid", "return_logprob",
                                      "logprob_start_len", "top_logprobs_num", "return_text_in_logprobs", "model"});
-constexpr auto kLengthField = std::to_array<std::string_view>({"max_new_tokens"});
+constexpr auto kParamsFields = std::to_array<std::string_view>({"max_new_tokens", "stream_interval"});
 // Every event has its counts in any case.
 constexpr auto kInertFields = std::to_array<std::string_view>({"stream_options", "log_metrics", "priority"});
 
@@ -62,8 +62,8 @@ GenerateOptions read_options(const PromptFields& fields, const Prompt& prompt) {
 }
 
 Settings read_sampling_params(const JsonValue& params, const ServedModel& model) {
-  refuse_other_fields(params, {kSettingsFields, kLengthField});
-  return read_settings(params, {kLengthField.front(), kDefaultNewTokens}, model);
+  refuse_other_fields(params, {kSettingsFields, kParamsFields});
+  return read_settings(params, {"max_new_tokens", kDefaultNewTokens}, model);
 }
 
 }  // namespace

@@ -38,7 +38,11 @@ std::vector<Prompt> read_texts(const JsonValue& body, const ServedModel& model) 
   if (!(is_batch(prompt) ? prompt.item(0) : prompt).is_text()) {
     prompt.refuse("expected a string or a list of strings, or else messages");
   }
-  return read_prompts(prompt, model, read_add_special_tokens(body, true));
+  std::vector<Prompt> prompts;
+  for (const JsonValue& item : prompts_in(prompt, model)) {
+    prompts.push_back(read_prompt(item, model, read_add_special_tokens(body, true)));
+  }
+  return prompts;
 }
 
 }  // namespace

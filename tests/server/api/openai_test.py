@@ -4,7 +4,22 @@ import random
 
 import pytest
 
-from tests.server.api.tiny import BOS, CHAT, COMPLETIONS, CONTEXT, END, HELLO, NAME, ids_of, name_of, only, text_of
+from tests.engine.folders import random_tensors, safetensors
+from tests.server.api.tiny import (
+    BOS,
+    CHAT,
+    COMPLETIONS,
+    CONTEXT,
+    END,
+    HELLO,
+    NAME,
+    VOCABULARY,
+    ids_of,
+    name_of,
+    only,
+    text_of,
+    write_tiny,
+)
 
 SAMPLINGS = [
     {"temperature": 0},
@@ -192,6 +207,20 @@ def test_max_tokens_of_zero_only_scores_the_prompt(server):
     assert answer["usage"]["completion_tokens"] == 0
 
 
+def test_an_impossible_token_gets_a_logprob_that_json_can_hold(serve, tmp_path):
+    """Every hidden state is all ones, and the logits of tokens 0 and 1 are too far apart for a float."""
+    one, huge, minus_huge = b"\x80\x3f", b"\x40\x7f", b"\x40\xff"
+    tensors = {name: (dtype, shape, bytes(len(data))) for name, (dtype, shape, data) in random_tensors().items()}
+    head = (huge.ljust(64, b"\0") + minus_huge).ljust(VOCABULARY * 64, b"\0")
+    for name, data in {"model.embed_tokens": one * VOCABULARY * 32, "model.norm": one * 32, "lm_head": head}.items():
+        tensors[f"{name}.weight"] = (*tensors[f"{name}.weight"][:2], data)
+    folder = write_tiny(tmp_path / "model")
+    (folder / "model.safetensors").write_bytes(safetensors(tensors))
+    with serve(folder, "--device", "cpu") as server:
+        [choice] = choices_of(server, prompt=[5, 1, 0], echo=True, logprobs=0, max_tokens=0)
+    assert choice["logprobs"]["token_logprobs"] == [None, -9999, 0]
+
+
 def test_a_chat_has_openais_form_and_runs_to_the_end_of_the_context(server):
     answer = server.post(CHAT, {"messages": HELLO, **only(ord("x"))})
     message = {"role": "assistant", "content": "x" * (CONTEXT - len("<user>Hello<bot>"))}
@@ -239,6 +268,7 @@ def test_tokenize_and_detokenize_undo_each_other(server):
     batch = server.post("/tokenize", {"prompt": [text, ""], "add_special_tokens": False, "return_token_strs": True})
     assert (batch["tokens"], batch["count"]) == ([ids[1:], []], [4, 0])
     assert batch["token_strs"] == [[name_of(id) for id in ids[1:]], []]
+    assert server.post("/tokenize", {"prompt": "a" * 2 * CONTEXT})["count"] == 2 * CONTEXT + 1
     chat = server.post("/tokenize", {"messages": HELLO, "add_generation_prompt": False})
     assert bytes(chat["tokens"]) == b"<user>Hello"
     assert server.post("/detokenize", {"tokens": ids[1:]}) == {"prompt": text, "text": text}
