@@ -2,17 +2,11 @@ find_package(CLI11 REQUIRED)
 
 # Every NAME_command.cpp is a command: it defines `std::unique_ptr<Command> NAME_command()`, and this lists it.
 file(GLOB command_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_command.cpp)
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/server/api)
-  list(REMOVE_ITEM command_files serve_command.cpp)
-endif()
 list(TRANSFORM command_files REPLACE "(.*)_command.cpp" "TW_COMMAND(\\1)\n" OUTPUT_VARIABLE command_rows)
 string(JOIN "" command_rows ${command_rows})
 file(CONFIGURE OUTPUT generated/command_list.inc CONTENT "${command_rows}")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/server/api)
-  list(FILTER sources EXCLUDE REGEX serve_command)
-endif()
 add_executable(tilewright_cli ${sources})
 set_target_properties(tilewright_cli PROPERTIES OUTPUT_NAME tilewright)
 target_include_directories(tilewright_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -153,7 +153,7 @@ std::string problem_flags(const Deployment& deployment, const EngineLimits& limi
   if (precision.dtype) flags += *precision.dtype == DType::fp16 ? " --dtype float16" : " --dtype bfloat16";
   if (precision.fp8_weights) flags += " --quantization fp8";
   if (precision.fp8_cache) flags += " --kv-cache-dtype fp8";
-  return deployment.deterministic ? flags + " --deterministic" : flags;
+  return flags;
 }
 
 void require_one_device(std::string_view command, const Parallelism& parallelism) {

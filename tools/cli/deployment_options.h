@@ -27,7 +27,7 @@ class DeploymentOptions {
   std::vector<std::string> ignored_;
 };
 
-// The flags that give `tune` and its like the problems of an engine on one device, which has these limits.
+// The flags that give `tune` the problems of an engine on one device, which has these limits and is not deterministic.
 std::string problem_flags(const Deployment& deployment, const EngineLimits& limits);
 
 // For a command that runs the engine. Throws `unsupported` for parallel flags.

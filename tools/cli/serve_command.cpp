@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <cctype>
 #include <csignal>
 #include <cstdlib>
+#include <utility>
 
 #include "core/environment.h"
 #include "core/log.h"

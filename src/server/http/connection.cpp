@@ -5,6 +5,7 @@
 
 #include <array>
 #include <boost/asio/post.hpp>
+#include <utility>
 
 #include "server/http/router.h"
 

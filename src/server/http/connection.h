@@ -1,9 +1,5 @@
 #pragma once
 
-// Boost 1.74's Asio uses <utility> without including it.
-#include <utility>
-
-// clang-format off
 #include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -12,7 +8,6 @@
 #include <memory>
 #include <optional>
 #include <set>
-// clang-format on
 
 #include "server/http/http_server.h"
 #include "server/http/request_reader.h"

@@ -4,14 +4,12 @@
 
 #include <csignal>
 
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
 #include "core/error.h"
 #include "core/log.h"
 #include "core/strings.h"
 #include "server/http/connection.h"
-
-// After connection.h, which includes what Asio forgets to.
-#include <boost/asio/post.hpp>
-#include <boost/asio/signal_set.hpp>
 
 namespace tilewright::server {
 namespace {
