@@ -1,0 +1,143 @@
+#!/usr/bin/env python3
+"""Times `tilewright serve` over loopback, beside `tilewright generate` on the same prompts. Other flags go to both."""
+
+import argparse
+import http.client
+import itertools
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+HOST = "127.0.0.1"
+# Each client sends so many requests, one after another.
+TURNS = 2
+# Every vocabulary has these ids.
+TOKEN_IDS = range(32, 256)
+
+
+@dataclass(frozen=True)
+class Load:
+    program: str
+    flags: list[str]
+    clients: int
+    prompts: list[list[int]]
+    output_tokens: int
+
+
+@dataclass(frozen=True)
+class Served:
+    tokens_per_s: float
+    first_token_s: list[float]
+    between_tokens_s: list[float]
+
+
+def offline_rate(load: Load) -> float:
+    command = [load.program, "generate", *load.flags, "--prompts", "-", "--max-tokens", str(load.output_tokens)]
+    lines = "\n".join(map(json.dumps, load.prompts))
+    result = subprocess.run([*command, "--ignore-eos", "--json"], input=lines, capture_output=True, encoding="utf-8")
+    rate = re.search(r"([\d.]+) tokens/s", result.stderr)
+    if result.returncode != 0 or not rate:
+        sys.exit(f"generate failed:\n{result.stderr}")
+    return float(rate[1])
+
+
+@contextmanager
+def running_server(load: Load) -> Iterator[int]:
+    """Gives its port, once it is ready."""
+    command = [load.program, "serve", *load.flags, "--host", HOST, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:
+        try:
+            log = ""
+            for line in server.stderr or []:
+                log += line
+                if ready := re.match(r"Ready on \S+:(\d+)", line):
+                    yield int(ready[1])
+                    return
+            sys.exit(f"serve failed:\n{log}")
+        finally:
+            server.terminate()
+
+
+def time_request(port: int, prompt: list[int], tokens: int) -> list[float]:
+    """When it was sent, and when each of its tokens came."""
+    body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
+    times = [time.perf_counter()]
+    with closing(http.client.HTTPConnection(HOST, port)) as connection:
+        connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        times += [time.perf_counter() for line in response if line.startswith(b"data: {") and b'"choices"' in line]
+    if len(times) != 1 + tokens:
+        sys.exit(f"a request got status {response.status} and {len(times) - 1} of its {tokens} tokens")
+    return times
+
+
+def serve(load: Load) -> Served:
+    """With a new server, which is then as cold as `generate` is."""
+    with running_server(load) as port, ThreadPoolExecutor(load.clients) as clients:
+        requests = list(clients.map(lambda prompt: time_request(port, prompt, load.output_tokens), load.prompts))
+    seconds = max(times[-1] for times in requests) - min(times[0] for times in requests)
+    return Served(
+        tokens_per_s=len(requests) * load.output_tokens / seconds,
+        first_token_s=[times[1] - times[0] for times in requests],
+        between_tokens_s=[later - earlier for times in requests for earlier, later in itertools.pairwise(times[1:])],
+    )
+
+
+def median_and_99th(seconds: Sequence[float]) -> list[float]:
+    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
+    return [round(1000 * cuts[49], 1), round(1000 * cuts[98], 1)]
+
+
+def compare(load: Load, rounds: int) -> dict[str, object]:
+    offline: list[float] = []
+    served: list[Served] = []
+    for turn in range(2 * rounds):
+        # Offline, served, served, offline, and so on, so that a drift of the machine's speed favours neither.
+        if turn % 4 in (0, 3):
+            offline.append(offline_rate(load))
+        else:
+            served.append(serve(load))
+    ratios = [run.tokens_per_s / rate for run, rate in zip(served, offline, strict=True)]
+    return {
+        "clients": load.clients,
+        "offline_tokens_per_s": round(statistics.median(offline), 1),
+        "served_tokens_per_s": round(statistics.median(run.tokens_per_s for run in served), 1),
+        "ratio": round(statistics.median(ratios), 3),
+        "ratio_range": [round(min(ratios), 3), round(max(ratios), 3)],
+        "first_token_ms": median_and_99th([time for run in served for time in run.first_token_s]),
+        "between_tokens_ms": median_and_99th([time for run in served for time in run.between_tokens_s]),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--program", default=str(Path(__file__).resolve().parents[1] / "build/bin/tilewright"))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--clients", type=int, nargs="+", default=[1, 16], help="how many stream at once")
+    parser.add_argument("--prompt-tokens", type=int, default=32)
+    parser.add_argument("--output-tokens", type=int, default=64)
+    parser.add_argument("--rounds", type=int, default=5)
+    options, other_flags = parser.parse_known_args()
+    if min(*options.clients, options.prompt_tokens, options.output_tokens - 1, options.rounds) < 1:
+        parser.error("every count must be at least 1, and --output-tokens at least 2")
+
+    generator = random.Random(0)
+    context = options.prompt_tokens + options.output_tokens
+    for clients in options.clients:
+        flags = ["--model", options.model, "--sequences", str(clients), "--context", str(context), *other_flags]
+        prompts = [generator.choices(TOKEN_IDS, k=options.prompt_tokens) for _ in range(TURNS * clients)]
+        load = Load(options.program, flags, clients, prompts, options.output_tokens)
+        print(json.dumps(compare(load, options.rounds)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
