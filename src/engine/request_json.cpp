@@ -1,19 +1,9 @@
 #include "engine/request_json.h"
 
-#include <cmath>
-#include <limits>
-
 #include "core/strings.h"
 
 namespace tilewright {
 namespace {
-
-// JSON's numbers reach further than a float.
-float read_float(const JsonValue& value) {
-  constexpr double kLargest = std::numeric_limits<float>::max();
-  if (std::abs(value.number()) > kLargest) value.refuse("expected a number that fits in a float");
-  return static_cast<float>(value.number());
-}
 
 std::vector<LogitBias> read_biases(const JsonValue& object) {
   if (!object.is_object()) object.refuse(R"(expected token ids with biases, such as {"15": -100})");
@@ -21,7 +11,7 @@ std::vector<LogitBias> read_biases(const JsonValue& object) {
   for (const std::string& key : object.keys()) {
     const auto id = parse_integer(key);
     if (!id || *id < 0 || *id > kLargestSize) object.refuse(fmt::format("its key {} is no token id", in_quotes(key)));
-    biases.push_back({static_cast<TokenId>(*id), read_float(object[key])});
+    biases.push_back({static_cast<TokenId>(*id), static_cast<float>(object[key].number())});
   }
   return biases;
 }
@@ -37,7 +27,7 @@ std::vector<TokenId> read_token_ids(const JsonValue& list, int64_t largest) {
 
 void read_sampling(const JsonValue& object, Request& request) {
   const auto read = [&](std::string_view key, float& value) {
-    if (const JsonValue given = object[key]) value = read_float(given);
+    value = static_cast<float>(object[key].number_or(value));
   };
   Sampling& sampling = request.sampling;
   read("temperature", sampling.temperature);
