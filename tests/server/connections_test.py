@@ -4,6 +4,7 @@ import json
 import re
 import select
 import socket
+import time
 
 import pytest
 
@@ -105,7 +106,8 @@ def test_http_1_0_gets_a_stream_without_chunks(server):
 
 def test_head_gets_no_body(server):
     with Client(server, b"HEAD /health HTTP/1.1\r\nConnection: close\r\n\r\n") as client:
-        assert re.fullmatch(rb"HTTP/1.1 200 OK\r\n.*Content-Length: 15.*\r\n\r\n", client.read_until_closed(), re.DOTALL)
+        answer = client.read_until_closed()
+    assert re.fullmatch(rb"HTTP/1.1 200 OK\r\n.*Content-Length: 15.*\r\n\r\n", answer, re.DOTALL)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +207,18 @@ def test_an_idle_connection_is_closed_and_an_unfinished_request_is_told_why(impa
 
 
 def test_a_reader_that_takes_nothing_is_dropped_but_a_client_that_waits_its_turn_is_not(impatient):
+    before = metrics(impatient)[CANCELLED]
     with streaming(impatient, receive_buffer=4096, logprobs=20):
         with Client(impatient, message("/v1/completions", completion(1))) as waiting:
             assert json.loads(waiting.reply().body)["usage"]["completion_tokens"] == 1
-        assert metrics(impatient)[CANCELLED] == 1
+        assert metrics(impatient)[CANCELLED] == before + 1
+
+
+def test_a_reader_that_is_far_behind_but_still_reading_is_kept(impatient):
+    before = metrics(impatient)[CANCELLED]
+    with streaming(impatient, receive_buffer=4096, logprobs=20) as client:
+        for _ in range(80):
+            assert client.response.read(8192)
+            time.sleep(0.05)
+        assert metrics(impatient)[CANCELLED] == before
+    wait_until_idle(impatient)

@@ -1,6 +1,7 @@
 #include "server/http/connection.h"
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
@@ -28,6 +29,12 @@ constexpr double kLingerSeconds = 5;
 void lower_priority() {
   constexpr int kNiceness = 10;
   [[maybe_unused]] static thread_local const int niceness = nice(kNiceness);
+}
+
+// What the kernel holds that the client has not taken.
+int unsent_bytes(Socket& socket) {
+  int bytes = 0;
+  return ioctl(socket.native_handle(), TIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
 HttpResponse handle(const Route& route, const HttpRequest& request) {
@@ -253,6 +260,7 @@ void Connection::flush() {
   if (error == asio::error::would_block) {
     awaits_room_ = true;
     keeps_up_ = false;
+    unsent_ = unsent_bytes(socket_);
     expire_in(site_.options.idle_seconds);
     return socket_.async_wait(Socket::wait_write, [self = shared_from_this()](ErrorCode) {
       self->awaits_room_ = false;
@@ -289,6 +297,10 @@ void Connection::on_expiry() {
   const bool is_reading = stage_ == Stage::head || stage_ == Stage::body;
   // The wait is the server's, not the client's.
   if (!is_reading && !awaits_room_ && stage_ != Stage::lingering) return;
+  // A socket has room again only when much of its buffer is free, and a slow reader may need longer for that.
+  if (const int before = std::exchange(unsent_, unsent_bytes(socket_)); awaits_room_ && unsent_ < before) {
+    return expire_in(site_.options.idle_seconds);
+  }
   if (!is_reading || awaits_room_ || (!reader_->has_begun() && input_.empty())) return close();
   refuse(std::make_exception_ptr(HttpError(
       408,

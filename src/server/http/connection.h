@@ -88,6 +88,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   std::string input_, output_;
   size_t sent_ = 0;  // of output_
+  int unsent_ = 0;   // in the kernel, when the timer was last set for a slow reader
   bool awaits_input_ = false, awaits_room_ = false, input_has_ended_ = false;
 
   std::optional<RequestReader> reader_;

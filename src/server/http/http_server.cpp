@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <tuple>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
@@ -69,7 +70,7 @@ class HttpServer::Listener {
   void drain() {
     if (site.is_draining) return;
     // Whoever has connected may have sent a request already.
-    accept_all();
+    std::ignore = accept_all();
     acceptor_.close();
     site.is_draining = true;
     for (const auto& connection : std::set(site.connections)) connection->close_if_idle();
