@@ -53,6 +53,15 @@ def test_padding_adds_nothing_to_the_penalties_or_the_cache_of_a_real_sequence(a
         assert padded["logprobs"] == pytest.approx(exact["logprobs"], abs=0.05)
 
 
+def test_a_small_cache_changes_no_answer_but_bounds_the_context(answers, tilewright, model):
+    def outputs(*flags):
+        return [(row["output_ids"], row["logprobs"]) for row in answers("cpu", "--deterministic", *flags)]
+
+    assert outputs("--max-total-tokens", 16) == outputs()
+    flags = ["--model", model, "--device", "cpu", "--prompt-ids", "1,2,3", "--page-size", 4, "--cache-tokens", 7]
+    assert len(tilewright.json("generate", *flags)[0]["output_ids"]) == 5
+
+
 def test_an_end_token_stops_a_sequence_that_is_already_in_the_next_step(answers, model):
     whole = answers("emu:sm_80", *PLAIN)
     end = whole[2]["output_ids"][2]

@@ -135,7 +135,8 @@ def test_a_tuned_kernel_shows_its_rung(serve, tilewright, model):
 def test_nothing_is_compiled_after_it_is_ready(serve, model, tmp_path):
     """With an empty cache of binaries, so that any kernel that was left for later would have to be compiled."""
     env = {"TILEWRIGHT_LOG": "info", "TILEWRIGHT_CACHE_DIR": str(tmp_path / "cache")}
-    with serve(model, "--device", "emu:sm_80", "--context", 16, "--sequences", 2, "--step-tokens", 4, env=env) as server:
+    limits = ["--context", 16, "--sequences", 2, "--step-tokens", 4]
+    with serve(model, "--device", "emu:sm_80", *limits, env=env) as server:
         varied = completion(3, prompt=list(range(9)), n=3, temperature=1, top_p=0.5, frequency_penalty=1)
         for body in (completion(2), varied, varied | {"echo": True, "logprobs": 2}):
             server.post("/v1/completions", body)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.folders import write_model
-from tests.server.wire import Client, message, metrics, resident_bytes, wait_until_idle
+from tests.server.wire import Client, completion, message, metrics, resident_bytes, wait_until_idle
 from tests.support.environment import BUILD_FOLDER, require_tool
 from tests.support.program import Program
 from tests.support.server import PATIENCE_SECONDS, Server
@@ -64,7 +64,7 @@ def sglang_request(request, row, stream=True):
     return message("/generate", {"text": request["prompt"], "sampling_params": params, "stream": stream}), finish
 
 
-def leave_at_once(client):
+def reset(client):
     client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
@@ -80,8 +80,9 @@ def make_visits(answers, streams, generator):
     for _ in range(streams // 16):
         whole = sglang_request(*generator.choice(answers), stream=False)
         data, _ = openai_stream(*generator.choice(answers))
-        visits += [whole, (whole[0], leave_at_once), (data, leave_at_once), (data[:-9], leave_at_once)]
-        visits += [(data, Client.begin)] * 2
+        visits += [whole, (whole[0], Client.close), (data, Client.close), (data, reset), (data[:-9], reset)]
+        # It leaves after its first token, with much still to come.
+        visits.append((message("/v1/completions", completion(60, n=2, stream=True)), Client.begin))
     visits += [(MALFORMED[i % len(MALFORMED)], expect_refusal) for i in range(streams // 4)]
     generator.shuffle(visits)
     return visits
@@ -92,9 +93,12 @@ def run_round(server, visits):
         with client:
             finish(client)
 
-    # The server is paused while they connect, so that it finds them all at once however quick its model is.
+    # The server is paused while they connect and the first ones leave, so that a quick model cannot get ahead of them.
     server.process.send_signal(signal.SIGSTOP)
     clients = [Client(server, data[:1000]) for data, _ in visits]
+    for client, (_, finish) in zip(clients, visits, strict=True):
+        if finish is Client.close:
+            client.close()
     server.process.send_signal(signal.SIGCONT)
     for client, (data, _) in zip(clients, visits, strict=True):
         if data[1000:]:
@@ -126,8 +130,9 @@ def stress(server, answers, streams, rounds):
 def test_256_streams_of_a_small_model_complete_and_leave_nothing_behind(serve, tilewright, tmp_path):
     model = write_model(tmp_path / "model")
     with serve(model, *CROWDED) as server:
-        memory = stress(server, expected_answers(tilewright, model, 40), streams=256, rounds=8)
-    assert memory[-1] - memory[2] < 1e6
+        memory = stress(server, expected_answers(tilewright, model, 40), streams=256, rounds=20)
+    # The allocator takes some rounds to reach its peak, and then wavers.
+    assert min(memory[-5:]) - max(memory[5:10]) < 1e6
 
 
 @pytest.mark.long
