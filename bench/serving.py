@@ -2,18 +2,19 @@
 """Times `tilewright serve` over loopback, beside `tilewright generate` on the same prompts. Other flags go to both."""
 
 import argparse
-import http.client
+import bisect
 import itertools
 import json
 import random
 import re
+import selectors
+import socket
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,9 @@ HOST = "127.0.0.1"
 TURNS = 2
 # Every vocabulary has these ids.
 TOKEN_IDS = range(32, 256)
+
+# When a request was sent, with no bytes, and then each piece of its reply with the time that it came.
+Pieces = list[tuple[float, bytes]]
 
 
 @dataclass(frozen=True)
@@ -67,23 +71,48 @@ def running_server(load: Load) -> Iterator[int]:
             server.terminate()
 
 
-def time_request(port: int, prompt: list[int], tokens: int) -> list[float]:
-    """When it was sent, and when each of its tokens came."""
-    body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True}
-    times = [time.perf_counter()]
-    with closing(http.client.HTTPConnection(HOST, port)) as connection:
-        connection.request("POST", "/v1/completions", json.dumps(body), {"Content-Type": "application/json"})
-        response = connection.getresponse()
-        times += [time.perf_counter() for line in response if line.startswith(b"data: {") and b'"choices"' in line]
-    if len(times) != 1 + tokens:
-        sys.exit(f"a request got status {response.status} and {len(times) - 1} of its {tokens} tokens")
-    return times
+def send_request(port: int, prompt: list[int], tokens: int) -> socket.socket:
+    body = json.dumps({"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "stream": True})
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: {HOST}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n"
+    connection = socket.create_connection((HOST, port))
+    connection.sendall((head + body).encode())
+    return connection
+
+
+def token_times(pieces: Pieces, tokens: int) -> list[float]:
+    """When the request was sent, and when each token's event began to arrive."""
+    reply = b"".join(data for _, data in pieces)
+    ends = list(itertools.accumulate(len(data) for _, data in pieces))
+    events = [event.start() for event in re.finditer(rb'^data: \{.*"choices"', reply, re.MULTILINE)]
+    if len(events) != tokens:
+        sys.exit(f"a request got {len(events)} of its {tokens} tokens, and ended with {reply[-500:]!r}")
+    return [pieces[0][0], *(pieces[bisect.bisect(ends, start)][0] for start in events)]
+
+
+def run_clients(port: int, load: Load) -> list[Pieces]:
+    """On one thread, and parsing nothing yet, since on `cpu` the clients' time is taken from the kernels."""
+    requests: list[Pieces] = []
+    with selectors.DefaultSelector() as streams:
+        while len(requests) < len(load.prompts) or streams.get_map():
+            while len(requests) < len(load.prompts) and len(streams.get_map()) < load.clients:
+                prompt = load.prompts[len(requests)]
+                requests.append([(time.perf_counter(), b"")])
+                connection = send_request(port, prompt, load.output_tokens)
+                streams.register(connection, selectors.EVENT_READ, (connection, requests[-1]))
+            for key, _ in streams.select():
+                connection, pieces = key.data
+                if data := connection.recv(1 << 16):
+                    pieces.append((time.perf_counter(), data))
+                else:
+                    streams.unregister(connection)
+                    connection.close()
+    return requests
 
 
 def serve(load: Load) -> Served:
     """With a new server, which is then as cold as `generate` is."""
-    with running_server(load) as port, ThreadPoolExecutor(load.clients) as clients:
-        requests = list(clients.map(lambda prompt: time_request(port, prompt, load.output_tokens), load.prompts))
+    with running_server(load) as port:
+        requests = [token_times(pieces, load.output_tokens) for pieces in run_clients(port, load)]
     seconds = max(times[-1] for times in requests) - min(times[0] for times in requests)
     return Served(
         tokens_per_s=len(requests) * load.output_tokens / seconds,
