@@ -18,6 +18,8 @@ class GemmCopier {
         if (slots.slot() % kGroupWaves == wave) copier.fill(slots, k);
       }
     });
+    // PTX doesn't say what becomes of a copy, or of its arrival, if its thread ends first.
+    if constexpr (Stages::kArrivesLater) finish_copies<false>();
   }
 
   // Starts memory on the first weights while the previous kernel ends. What that one still writes reaches L2 anyway.
