@@ -132,6 +132,8 @@ inline void add_layout(Line& line, const tw_activation_args& args) { line.add_al
 inline void add_layout(Line& line, const tw_scale_add_args& args) { line.add_align({args.x, args.y, args.out}); }
 inline void add_layout(Line&, const tw_route_args&) {}
 inline void add_layout(Line& line, const tw_embedding_args& args) { line.add_align({args.table, args.out}); }
-inline void add_layout(Line& line, const tw_sample_args& args) { line.add_align({args.logits, args.biases, args.counts}); }
+inline void add_layout(Line& line, const tw_sample_args& args) {
+  line.add_align({args.logits, args.biases, args.counts});
+}
 
 }  // namespace tilewright::api::detail
