@@ -14,6 +14,7 @@
 #include "core/strings.h"
 #include "ops/op.h"
 #include "ops/registry.h"
+#include "ops/trial/trial_service.h"
 #include "tuner/statistics.h"
 
 namespace tilewright::peers {
@@ -140,6 +141,7 @@ class Run {
 int main(int count, char** arguments) {
   using namespace tilewright;
   try {
+    enable_trials_in_program(count, arguments);
     benchmark::Initialize(&count, arguments, peers::print_usage);
     const peers::Options options = peers::parse_options({arguments + 1, arguments + count});
     if (!options.serve.empty()) return peers::serve(options.serve, options.device);

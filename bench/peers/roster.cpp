@@ -24,8 +24,8 @@ std::vector<Description> describe_all(const Options& options, const DeviceInfo& 
     all.push_back({name, side, {program, "--serve", name, "--device", device.name}, options.patience});
   };
   add_native("selected", Side::ours);
-  for (const Tier tier : {Tier::hopper, Tier::matrix, Tier::portable, Tier::simd}) {
-    if (device.target.supports(tier)) add_native(std::string(name_of(tier)), Side::ours);
+  for (const TierTraits& tier : all_tiers()) {
+    if (device.target.supports(tier.tier)) add_native(std::string(tier.name), Side::ours);
   }
   add_native("copy", Side::ceiling);
   add_native("cublaslt", Side::peer);

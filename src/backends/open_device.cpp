@@ -115,6 +115,16 @@ std::unique_ptr<Device> open_device(std::string_view name) {
        in_quotes(name));
 }
 
+std::unique_ptr<Device> open_same_device(std::string_view name, std::string_view identity) {
+  const auto card = parse_gpu_name(name);
+  if (!card) return open_device(name);
+  const auto driver = card->gpus.load_driver({});
+  for (int ordinal = 0; ordinal < driver->device_count(); ++ordinal) {
+    if (driver->describe(ordinal).identity() == identity) return driver->open(ordinal);
+  }
+  fail(ErrorKind::unsupported, "{} is not among the visible devices", name);
+}
+
 std::string device_for_rank(std::string_view name, int local_rank) {
   const std::string spelled = to_lower(trim(name));
   const auto dealt = [&](const GpuName& first) { return gpu_after(first, local_rank); };

@@ -12,6 +12,9 @@ namespace tilewright {
 // "cuda:N", "hip:N" (N may be left out), "emu:ARCH" or "cpu". An empty name means the first GPU, or else `cpu`.
 std::unique_ptr<Device> open_device(std::string_view name);
 
+// The device that another process has open under that name. There a GPU may have another number, so `identity` decides.
+std::unique_ptr<Device> open_same_device(std::string_view name, std::string_view identity);
+
 // The name of the device for the `local_rank`-th rank of a machine. GPUs are dealt out in turn, from the one that
 // `name` means, and any other name stays as it is. It opens nothing.
 std::string device_for_rank(std::string_view name, int local_rank);

@@ -35,7 +35,7 @@ const char* why_unencodable(const TensorMapDescription& description) {
 }
 
 void require_encodable(const DeviceInfo& device, const TensorMapDescription& description) {
-  if (!device.target.supports(Tier::hopper)) fail(ErrorKind::unsupported, "{} has no tensor maps", device.name);
+  if (!device.target.has(Feature::tma)) fail(ErrorKind::unsupported, "{} has no tensor maps", device.name);
   if (const char* reason = why_unencodable(description)) {
     fail(ErrorKind::invalid_input, "{}: cannot encode a tensor map: {}", device.name, reason);
   }

@@ -8,6 +8,8 @@ target_link_libraries(tilewright_shared PRIVATE tilewright_ops)
 # the code from under the cpu device's threads.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(tilewright_shared PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+# See trial_entry.cpp.
+target_link_options(tilewright_shared PRIVATE LINKER:--entry=tilewright_trial_entry)
 # The API only grows, so the soname doesn't follow the project's version.
 set_target_properties(tilewright_shared PROPERTIES
   OUTPUT_NAME tilewright EXPORT_NAME tilewright VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})

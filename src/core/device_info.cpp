@@ -1,5 +1,6 @@
 #include "core/device_info.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -34,6 +35,11 @@ int64_t key_field(std::string_view key, std::string_view field, std::string_view
 
 std::string gpu_key(std::string_view arch, int compute_units, int64_t memory_bytes) {
   return fmt::format("{}-{}cu-{}gb", arch, compute_units, nominal_gib(memory_bytes));
+}
+
+int chiplets_of(const DeviceInfo& device) {
+  const int units = device.target.chiplet_units;
+  return units == 0 ? 1 : std::max(device.compute_units / units, 1);
 }
 
 DeviceInfo describe_gpu(std::string_view arch_or_key) {

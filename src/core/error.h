@@ -27,6 +27,12 @@ class Error : public std::runtime_error {
   ErrorKind kind_;
 };
 
+// A kernel broke a rule of the device, as by an illegal address. Unlike other device errors, it would do so again.
+class KernelFault : public Error {
+ public:
+  explicit KernelFault(const std::string& message) : Error(ErrorKind::device, message) {}
+};
+
 template <class... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
   throw Error(kind, fmt::format(format, std::forward<Args>(args)...));

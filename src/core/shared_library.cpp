@@ -32,23 +32,6 @@ Paths paths_in(const std::string& variable) {
   return paths;
 }
 
-Paths folders_of_loaded(const std::vector<std::string>& prefixes) {
-  Paths loaded;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t, void* paths) {
-        static_cast<Paths*>(paths)->emplace_back(library->dlpi_name);
-        return 0;
-      },
-      &loaded);
-  Paths folders;
-  for (const std::string& prefix : prefixes) {
-    for (const fs::path& path : loaded) {
-      if (path.filename().string().starts_with(prefix)) folders.push_back(path.parent_path());
-    }
-  }
-  return folders;
-}
-
 // Installations that belong to this process. Inside Python, the program's own prefix is the interpreter's.
 Paths own_prefixes() {
   Paths prefixes;
@@ -76,7 +59,8 @@ Paths system_folders() {
 }
 
 Paths folders_to_search(const LibrarySearch& search) {
-  Paths folders = folders_of_loaded(search.companions);
+  Paths folders;
+  for (const fs::path& companion : loaded_libraries(search.companions)) folders.push_back(companion.parent_path());
   const auto add_roots = [&](const Paths& roots) {
     for (const fs::path& root : roots) append(folders, {root / "lib64", root / "lib"});
   };
@@ -120,6 +104,23 @@ void* SharedLibrary::address_of(const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) fail(ErrorKind::unsupported, "{} has no function {}", printable(path_.string()), name);
   return address;
+}
+
+Paths loaded_libraries(const std::vector<std::string>& prefixes) {
+  Paths loaded;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* paths) {
+        static_cast<Paths*>(paths)->emplace_back(library->dlpi_name);
+        return 0;
+      },
+      &loaded);
+  Paths matches;
+  for (const std::string& prefix : prefixes) {
+    for (const fs::path& path : loaded) {
+      if (path.filename().string().starts_with(prefix)) matches.push_back(path);
+    }
+  }
+  return matches;
 }
 
 Paths find_libraries(const LibrarySearch& search) {

@@ -32,6 +32,9 @@ class SharedLibrary {
   void* handle_;
 };
 
+// The libraries in this process whose file names start with one of `prefixes`, in the order of those.
+std::vector<std::filesystem::path> loaded_libraries(const std::vector<std::string>& prefixes);
+
 struct LibrarySearch {
   std::vector<std::string> names;       // of the file, best first
   std::vector<std::string> companions;  // a loaded library whose name starts with one of these marks a folder

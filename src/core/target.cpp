@@ -1,83 +1,131 @@
 #include "core/target.h"
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include "core/error.h"
 #include "core/strings.h"
 
+// The only file that knows architectures by name.
 namespace tilewright {
 namespace {
 
+using enum Feature;
+
 constexpr int kKiB = 1024;
-constexpr std::array<std::string_view, 4> kTierNames{"hopper", "matrix", "portable", "simd"};
+constexpr int64_t kMi300InfinityCache = int64_t{256} << 20;
+
+constexpr MatrixUnit kMmaSync{MatrixUnit::Family::mma_sync, "templates/arch/mma_sync.h", 8, 32, 32};
+constexpr MatrixUnit kMfma{MatrixUnit::Family::mfma, "templates/arch/mfma.h", 16, 64, 128};
+
+// Every later NVIDIA card keeps these. It need not keep wgmma, nor FP8 mma.sync at full rate.
+constexpr Features kFromSm80{mma, async_copy};
+constexpr Features kFromSm89 = kFromSm80 | Features{fp8_conversion};
+constexpr Features kFromSm90 = kFromSm89 | Features{dependent_launch, clusters, tma};
+constexpr Features kCdna{mma, accumulator_registers, wave_priority};
+
+struct Card {
+  const char* name;
+  int compute_units, memory_gib;
+};
+
+struct Sm {
+  int shared_kib;  // that a block may use
+  int threads, blocks;
+};
+
+Target gpu(std::string_view arch, Vendor vendor, Features features, Rates rates, Card card) {
+  return {.arch = std::string(arch),
+          .vendor = vendor,
+          .features = features | Features{simt},
+          .rates = rates,
+          .card = card.name,
+          .compute_units = card.compute_units,
+          .memory_gib = card.memory_gib};
+}
+
+Target nvidia(std::string_view arch, Features features, Sm sm, Rates rates, Card card, int register_margin = 32) {
+  Target target = gpu(arch, Vendor::nvidia, features, rates, card);
+  const int reserved = target.has(async_copy) ? kKiB : 0;
+  if (target.has(mma)) target.matrix_unit = kMmaSync;
+  target.wave_size = 32;
+  target.shared_bytes = sm.shared_kib * kKiB;
+  target.unit = {target.shared_bytes + reserved, 65536, sm.threads, sm.blocks, reserved};
+  target.register_margin = register_margin;
+  return target;
+}
+
+Target cdna(std::string_view arch, Features features, Rates rates, Card card, int chiplet_units = 0,
+            int64_t infinity_cache_bytes = 0, DType fp8_format = DType::e4m3fn) {
+  Target target = gpu(arch, Vendor::amd, features, rates, card);
+  if (target.has(mma)) target.matrix_unit = kMfma;
+  target.wave_size = 64;
+  target.shared_bytes = 64 * kKiB;
+  target.unit = {target.shared_bytes, 131072, 2048, 16};
+  target.fp8_format = fp8_format;
+  target.register_margin = 16;
+  target.chiplet_units = chiplet_units;
+  target.infinity_cache_bytes = infinity_cache_bytes;
+  return target;
+}
+
+Target rdna(std::string_view arch, Card card) {
+  Target target = gpu(arch, Vendor::amd, {}, {}, card);
+  target.wave_size = 32;
+  target.shared_bytes = 64 * kKiB;
+  target.unit = {2 * target.shared_bytes, 196608, 2048, 32};
+  return target;
+}
+
+std::vector<Target> table_of_targets() {
+  // On the data-centre cards from sm_90a on, FP8 mma.sync compiles to conversions and FP16 instructions.
+  constexpr Features kFp8Mma{fp8_mma};
+  return {
+      nvidia("sm_75", {}, {64, 1024, 16}, {}, {"T4", 40, 16}),
+      nvidia("sm_80", kFromSm80, {163, 2048, 32}, {1024, 13}, {"A100", 108, 80}),
+      nvidia("sm_86", kFromSm80, {99, 1536, 16}, {512, 5}, {"A10", 72, 24}),
+      nvidia("sm_87", kFromSm80, {163, 1536, 16}, {1024, 10}, {"AGX Orin", 16, 64}),
+      nvidia("sm_89", kFromSm89 | kFp8Mma, {99, 1536, 24}, {512, 2.5}, {"L40S", 142, 48}),
+      nvidia("sm_90a", kFromSm90 | Features{wgmma}, {227, 2048, 32}, {1280, 13, 2048}, {"H100 SXM", 132, 80}),
+      nvidia("sm_100", kFromSm90, {227, 2048, 32}, {1024, 27}, {"B200", 148, 180}, 48),
+      nvidia("sm_103", kFromSm90, {227, 2048, 32}, {1024, 27}, {"B300", 148, 288}, 48),
+      nvidia("sm_110", kFromSm90, {227, 1536, 24}, {1024, 9}, {"AGX Thor", 20, 128}, 48),
+      nvidia("sm_120", kFromSm90 | kFp8Mma, {99, 1536, 24}, {512, 4.5}, {"RTX 5090", 170, 32}),
+      nvidia("sm_121", kFromSm90 | kFp8Mma, {99, 1536, 24}, {512, 2.5}, {"DGX Spark", 48, 128}),
+      cdna("gfx90a", kCdna | Features{flushing_mma}, {512, 9}, {"MI210", 104, 64}),
+      cdna("gfx942", kCdna | kFp8Mma, {1024, 8}, {"MI300X", 304, 192}, 38, kMi300InfinityCache, DType::e4m3fnuz),
+      rdna("gfx1100", {"RX 7900 XTX", 48, 24}),
+      rdna("gfx1201", {"RX 9070 XT", 32, 16}),
+  };
+}
 
 bool made_of(std::string_view text, std::string_view characters) {
   return text.find_first_not_of(characters) == std::string_view::npos;
 }
 
+constexpr Card kUnlistedCard{"unlisted", 64, 16};
+
+Target unlisted_nvidia(std::string_view arch, int64_t version) {
+  if (version < 80) return nvidia(arch, {}, {48, 1024, 16}, {}, kUnlistedCard);
+  const Features features = version >= 90 ? kFromSm90 : version >= 89 ? kFromSm89 : kFromSm80;
+  // The least of the listed cards' limits, the widest of their margins, and middling rates.
+  return nvidia(arch, features, {99, 1536, 16}, {1024, 13}, kUnlistedCard, 48);
+}
+
 std::optional<Target> unlisted_target(std::string_view arch) {
-  Target target{.arch = std::string(arch), .wave_size = 32, .card = "unlisted", .compute_units = 64, .memory_gib = 16};
   if (arch.size() < 5 || arch.size() > 7) return std::nullopt;
   const std::string_view number = arch.substr(3);
-  if (arch.starts_with("sm_") && made_of(number, "0123456789")) {
-    target.vendor = Vendor::nvidia;
-    target.shared_bytes = 48 * kKiB;
-    target.unit = {target.shared_bytes, 65536, 1024, 16};
-    return target;
-  }
-  if (arch.starts_with("gfx") && number.size() >= 3 && made_of(number, "0123456789abcdef")) {
-    target.vendor = Vendor::amd;
-    target.shared_bytes = 64 * kKiB;
-    target.unit = {target.shared_bytes, 65536, 1024, 16};
-    // Three-digit names are GCN and CDNA; RDNA has four, and compiles to waves of 32.
-    if (number.size() == 3) target.wave_size = 64;
-    return target;
-  }
-  return std::nullopt;
+  if (arch.starts_with("sm_") && made_of(number, "0123456789")) return unlisted_nvidia(arch, *parse_integer(number));
+  if (!arch.starts_with("gfx") || number.size() < 3 || !made_of(number, "0123456789abcdef")) return std::nullopt;
+  // Three-digit names are GCN and CDNA, and RDNA has four. Their matrix instructions change with each generation.
+  if (number.size() == 4) return rdna(arch, kUnlistedCard);
+  return cdna(arch, {}, {}, kUnlistedCard, 0, number >= "940" ? kMi300InfinityCache : 0);
 }
 
 }  // namespace
 
-std::string_view name_of(Tier tier) { return kTierNames.at(static_cast<size_t>(tier)); }
-
-Tier parse_tier(std::string_view name) {
-  const auto* found = std::find(kTierNames.begin(), kTierNames.end(), to_lower(name));
-  if (found == kTierNames.end()) {
-    fail(ErrorKind::invalid_input, "unknown tier {}; expected one of {}", in_quotes(name), join(kTierNames, ", "));
-  }
-  return static_cast<Tier>(found - kTierNames.begin());
-}
-
-bool Target::supports(Tier tier) const {
-  switch (tier) {
-    case Tier::hopper: return arch == "sm_90a";
-    case Tier::matrix: return matrix_unit != MatrixUnit::none;
-    case Tier::portable: return vendor != Vendor::host;
-    case Tier::simd: break;
-  }
-  return vendor == Vendor::host;
-}
-
 std::span<const Target> known_targets() {
-  using enum Vendor;
-  using enum MatrixUnit;
-  using enum DType;
-  // On sm_90a and sm_100, FP8 mma.sync compiles to conversions and FP16 instructions, so it doesn't count.
-  static const std::vector<Target> kTargets{
-      {"sm_75", nvidia, none, 32, 64 * kKiB, e4m3fn, false, "T4", 40, 16, {64 * kKiB, 65536, 1024, 16}},
-      {"sm_80", nvidia, mma_sync, 32, 163 * kKiB, e4m3fn, false, "A100", 108, 80, {164 * kKiB, 65536, 2048, 32}},
-      {"sm_86", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, false, "A10", 72, 24, {100 * kKiB, 65536, 1536, 16}},
-      {"sm_89", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, true, "L40S", 142, 48, {100 * kKiB, 65536, 1536, 24}},
-      {"sm_90a", nvidia, mma_sync, 32, 227 * kKiB, e4m3fn, false, "H100 SXM", 132, 80, {228 * kKiB, 65536, 2048, 32}},
-      {"sm_100", nvidia, mma_sync, 32, 227 * kKiB, e4m3fn, false, "B200", 148, 180, {228 * kKiB, 65536, 2048, 32}},
-      {"sm_120", nvidia, mma_sync, 32, 99 * kKiB, e4m3fn, true, "RTX 5090", 170, 32, {100 * kKiB, 65536, 1536, 24}},
-      {"gfx90a", amd, mfma, 64, 64 * kKiB, e4m3fn, false, "MI210", 104, 64, {64 * kKiB, 131072, 2048, 16}},
-      {"gfx942", amd, mfma, 64, 64 * kKiB, e4m3fnuz, true, "MI300X", 304, 192, {64 * kKiB, 131072, 2048, 16}, 38},
-      {"gfx1100", amd, none, 32, 64 * kKiB, e4m3fn, false, "RX 7900 XTX", 96, 24, {64 * kKiB, 98304, 1024, 16}},
-      {"gfx1201", amd, none, 32, 64 * kKiB, e4m3fn, false, "RX 9070 XT", 64, 16, {64 * kKiB, 98304, 1024, 16}},
-  };
+  static const std::vector<Target> kTargets = table_of_targets();
   return kTargets;
 }
 
@@ -86,7 +134,9 @@ std::optional<Target> find_target(std::string_view arch) {
   for (const Target& target : known_targets()) {
     if (target.arch == arch) return target;
   }
-  return unlisted_target(arch);
+  std::optional<Target> unlisted = unlisted_target(arch);
+  if (unlisted) unlisted->is_listed = false;
+  return unlisted;
 }
 
 Target target_named(std::string_view arch) {
@@ -94,6 +144,11 @@ Target target_named(std::string_view arch) {
   std::vector<std::string_view> names;
   for (const Target& target : known_targets()) names.push_back(target.arch);
   fail(ErrorKind::invalid_input, "unknown architecture {}; known ones are {}", in_quotes(arch), join(names, ", "));
+}
+
+Target host_target(std::string_view instruction_set) {
+  const int vector_bytes = instruction_set == "avx512" ? 64 : instruction_set == "avx2" ? 32 : 16;
+  return {.arch = std::string(instruction_set), .features = {host_simd}, .vector_bytes = vector_bytes};
 }
 
 }  // namespace tilewright

@@ -7,50 +7,76 @@
 #include <string_view>
 
 #include "core/dtype.h"
+#include "core/tier.h"
 
 namespace tilewright {
 
 enum class Vendor { nvidia, amd, host };
-enum class MatrixUnit { none, mma_sync, mfma };
-enum class Tier { hopper, matrix, portable, simd };
 
-std::string_view name_of(Tier tier);
-// Throws, listing the tiers, if `name` is not one.
-Tier parse_tier(std::string_view name);
+// A family of matrix instructions, as the matrix tier sees it.
+struct MatrixUnit {
+  // For the emulator and the probes, which deal in single instructions.
+  enum class Family { none, mma_sync, mfma };
 
-// What the blocks that run together on one compute unit have to share.
+  Family family = Family::none;
+  std::string_view header;  // the template that defines its `Mma` and `Loader`
+  int min_rows = 0;         // of the narrower operand
+  int depth_bytes = 0;      // of a row of K that one load of fragments covers
+  int strip_bytes = 0;      // likewise of a row of V, which is loaded transposed
+};
+
+// What the blocks that run together on one SM or CU have to share. On RDNA it is a pair of CUs (a WGP), as HIP counts.
 struct ComputeUnit {
   int shared_bytes = 0;
   int registers = 0;  // of 32 bits
   int threads = 0;
   int blocks = 0;
+  int reserved_shared_bytes = 0;  // that the driver sets aside for each block
+};
+
+// Of one compute unit in one cycle, for the cost models. They are round figures from the vendors' peak rates.
+struct Rates {
+  double mma = 0;           // 16-bit multiply-adds into FP32 on the matrix tier; twice as many with Feature::fp8_mma
+  double memory_bytes = 0;  // its share of the typical card's bandwidth
+  double wgmma = 0;         // as `mma`, on the hopper tier
+  double shared_bytes = 128;
+  double cache_bytes = 32;  // from L2
 };
 
 // What kernels may assume of an architecture.
 struct Target {
   std::string arch;
   Vendor vendor = Vendor::host;
-  MatrixUnit matrix_unit = MatrixUnit::none;
+  Features features;
+  MatrixUnit matrix_unit;
   int wave_size = 1;
   int shared_bytes = 0;  // the most that one block may use
-  // What `fp8` means in a problem line. Cards with no format of their own read the one that checkpoints use.
-  DType fp8_format = DType::e4m3fn;
-  bool has_fp8_mma = false;  // matrix instructions that take fp8_format at full rate
+  ComputeUnit unit;
+  Rates rates;
   // A typical card, whose size `emu` and `compile` assume.
   std::string card;
   int compute_units = 0;
   int memory_gib = 0;
-  ComputeUnit unit;
+  // What `fp8` means in a problem line. Cards with no format of their own read the one that checkpoints use.
+  DType fp8_format = DType::e4m3fn;
+  // How far the compiler was seen to exceed a cost model's estimate of a thread's registers.
+  int register_margin = 0;
   // Compute units that share an L2 cache, where a card has several and deals its blocks out to them in turn.
   int chiplet_units = 0;
+  int64_t infinity_cache_bytes = 0;  // behind L2; HIP doesn't report it
+  int vector_bytes = 0;              // of a processor's SIMD register
+  bool is_listed = true;             // if not, its limits are a guess until a driver gives them
 
-  bool supports(Tier tier) const;
+  bool has(Feature feature) const { return features.contain({feature}); }
+  bool supports(Tier tier) const { return features.contain(traits_of(tier).needs); }
 };
 
 std::span<const Target> known_targets();
-// A row of the table; or, for any other well-formed "sm_NN" or "gfxNNN", limits that every such card meets.
+// A row of the table; or, for any other well-formed "sm_NN" or "gfxNNN", what every such card has.
 std::optional<Target> find_target(std::string_view arch);
 // As find_target, but throws, listing the known architectures.
 Target target_named(std::string_view arch);
+// For `cpu`, from the name of its instruction set.
+Target host_target(std::string_view instruction_set);
 
 }  // namespace tilewright

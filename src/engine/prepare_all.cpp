@@ -89,6 +89,7 @@ void prepare_all(Runtime& runtime, std::deque<Operation>& operations, const Star
   const size_t threads = compiles ? cpu::own_share_of(cpu::usable_threads()) : 1;
   if (compiles && threads * links.machine_ranks > 1) compile_ahead(runtime, operations, threads, progress, links);
   links.wait_for_all_ranks();
+  const auto trials_of_all_plans = runtime.trial_process();
   run_tasks("preparing operations", operations.size(), threads, progress, [&](size_t index) {
     Operation& operation = operations[index];
     log_at(LogLevel::info, "preparing {}", operation.problem.line());

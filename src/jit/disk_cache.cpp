@@ -77,6 +77,10 @@ void DiskCache::import_binary(const Binary& binary) const {
   write_file_atomically(folder_ / binary.cache_name, sealed(serialize(binary)));
 }
 
+fs::path DiskCache::path_of_note(std::string_view key) const {
+  return folder_.empty() ? folder_ : folder_ / note_name(key);
+}
+
 std::optional<std::string> DiskCache::read_note(std::string_view key) const { return read(note_name(key)); }
 
 void DiskCache::write_note(std::string_view key, std::string_view text) const {

@@ -29,6 +29,7 @@ class DiskCache {
   // Likewise, but throws `io` if that fails.
   void import_binary(const Binary& binary) const;
 
+  std::filesystem::path path_of_note(std::string_view key) const;
   std::optional<std::string> read_note(std::string_view key) const;
   void write_note(std::string_view key, std::string_view text) const;
 

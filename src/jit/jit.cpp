@@ -28,9 +28,8 @@ struct Toolchain {
 
 // Everything that `build` depends on within one process, without the cost of expanding the template.
 std::string memory_key(const KernelSource& source, const DeviceInfo& device) {
-  const Target& target = device.target;
-  return fmt::format("{} {} {} {} {} {} {}", static_cast<int>(device.platform), device.driver_version, target.arch,
-                     target.wave_size, target.has_fp8_mma, static_cast<int>(target.matrix_unit), identity_of(source));
+  return fmt::format("{} {} {} {}", static_cast<int>(device.platform), device.driver_version, device.target.arch,
+                     identity_of(source));
 }
 
 // The way from a source that isn't in memory to its binary.
@@ -215,6 +214,8 @@ std::optional<std::string> Jit::recall(std::string_view key) {
   }
   return state_->disk.read_note(key);
 }
+
+std::filesystem::path Jit::file_of(std::string_view key) const { return state_->disk.path_of_note(key); }
 
 void Jit::remember(std::string_view key, std::string_view text) {
   state_->disk.write_note(key, text);

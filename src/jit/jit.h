@@ -38,6 +38,8 @@ class Jit {
   // Small texts, such as self-check verdicts, that are kept beside the binaries.
   virtual std::optional<std::string> recall(std::string_view key);
   void remember(std::string_view key, std::string_view text);
+  // The file that `remember` writes; empty if there is no cache on disk.
+  std::filesystem::path file_of(std::string_view key) const;
 
  private:
   struct State;

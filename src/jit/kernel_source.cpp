@@ -63,7 +63,7 @@ std::string_view hopper_primitives_of(Platform platform) {
 
 // As an expression. NVRTC learned FP8 mma.sync in 12.4; with an older one, kernels widen their operands.
 std::string_view has_fp8_mma(const DeviceInfo& device) {
-  if (!device.target.has_fp8_mma) return "false";
+  if (!device.target.has(Feature::fp8_mma)) return "false";
   return device.platform == Platform::cuda ? "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204" : "true";
 }
 
@@ -101,16 +101,13 @@ std::string translation_unit(const KernelSource& source, const DeviceInfo& devic
       "}}\n",
       target.wave_size, has_fp8_mma(device), source.threads, source.cluster_blocks);
   if (source.cluster_blocks > 1) text += "#define TW_HAS_CLUSTERS\n";
-  const bool is_hopper = source.header.find("hopper") != std::string::npos;
-  if (is_hopper) text += "#define TW_HOPPER\n";
+  const Features needs = traits_of(source.tier).needs;
+  const bool uses_wgmma = needs.contain({Feature::wgmma});
+  if (uses_wgmma) text += "#define TW_HOPPER\n";
   Expander expander(text);
   expander.include(primitives_of(device.platform));
-  if (is_hopper) {
-    expander.include(hopper_primitives_of(device.platform));
-  } else if (source.header.ends_with("matrix.h")) {
-    // Matrix-tier templates name `Mma` and `Loader`, which each architecture's header defines.
-    expander.include(target.matrix_unit == MatrixUnit::mfma ? "templates/arch/mfma.h" : "templates/arch/mma_sync.h");
-  }
+  if (uses_wgmma) expander.include(hopper_primitives_of(device.platform));
+  if (needs.contain({Feature::mma})) expander.include(target.matrix_unit.header);
   expander.include(source.header);
   text += fmt::format("#line 1 \"entry\"\nstruct Spec {{\n{}}};\nTW_KERNEL({}, tw::{}<Spec>)\n", source.spec.members(),
                       source.entry, source.class_name);

@@ -30,7 +30,8 @@ struct KernelSource {
   Spec spec;
   int threads = 0;
   int shared_bytes = 0;
-  int cluster_blocks = 1;  // that run together, on sm_90a; a launch has a multiple of them
+  Tier tier = Tier::portable;  // decides which primitives it gets
+  int cluster_blocks = 1;      // that run together; a launch has a multiple of them
 };
 
 // The text that a compiler gets: the target's constants and primitives, the template with its includes expanded (under

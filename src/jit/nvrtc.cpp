@@ -64,6 +64,10 @@ struct NvrtcLibrary {
   std::vector<int> archs;  // 90 stands for sm_90 and sm_90a
 };
 
+constexpr std::string_view kArchPrefix = "sm_";
+
+std::string arch_option(const std::string& arch) { return "--gpu-architecture=" + arch; }
+
 class Nvrtc : public Compiler {
  public:
   explicit Nvrtc(const fs::path& path) : library_(path), identity_("nvrtc " + library_fingerprint(path)) {}
@@ -82,18 +86,15 @@ class Nvrtc : public Compiler {
       return fmt::format("{} is newer than the driver, which supports CUDA {}; install NVRTC {} or update the driver",
                          label(), version_text(device.driver_version), device.driver_version / 1000);
     }
-    const std::string& arch = device.target.arch;
-    const long number = arch.starts_with("sm_") ? std::strtol(arch.substr(3).c_str(), nullptr, 10) : 0;
-    if (std::ranges::find(library.archs, number) == library.archs.end()) {
-      return fmt::format("{} doesn't know {}", label(), arch);
-    }
+    if (!arch_for(device.target)) return fmt::format("{} doesn't know {}", label(), device.target.arch);
     return std::nullopt;
   }
 
-  Binary compile(const std::string& translation_unit, const Target&,
+  Binary compile(const std::string& translation_unit, const Target& target,
                  const std::vector<std::string>& options) const override {
     const NvrtcLibrary& library = library_.get();
     std::vector<std::string> all_options = options;
+    std::ranges::replace(all_options, arch_option(target.arch), arch_option(arch_for(target).value_or(target.arch)));
     // Its own cache would initialise the driver, and would skip ptxas and its report.
     if (library.version >= kFirstWithOwnCache) all_options.emplace_back("--no-cache");
     RtcOutput output = run_rtc(library.api, label(), translation_unit, all_options);
@@ -106,6 +107,18 @@ class Nvrtc : public Compiler {
   }
 
  private:
+  // A cubin also runs on the later cards of its major version, so one for sm_120 serves an sm_121.
+  std::optional<std::string> arch_for(const Target& target) const {
+    if (target.vendor != Vendor::nvidia) return std::nullopt;
+    const long version = std::strtol(target.arch.substr(kArchPrefix.size()).c_str(), nullptr, 10);
+    const auto& known = library_.get().archs;
+    for (long older = version; older >= version / 10 * 10; --older) {
+      if (std::ranges::find(known, older) == known.end()) continue;
+      return older == version ? target.arch : fmt::format("{}{}", kArchPrefix, older);
+    }
+    return std::nullopt;
+  }
+
   LazyLibrary<NvrtcLibrary> library_;
   std::string identity_;
 };
@@ -132,8 +145,7 @@ Compilers find_nvrtc() {
 
 std::vector<std::string> nvrtc_options(const Target& target) {
   // Headers that the host shares have constexpr functions with no __device__ on them.
-  return {"--gpu-architecture=" + target.arch, "--std=c++20", "--device-as-default-execution-space",
-          "--ptxas-options=-v"};
+  return {arch_option(target.arch), "--std=c++20", "--device-as-default-execution-space", "--ptxas-options=-v"};
 }
 
 }  // namespace tilewright

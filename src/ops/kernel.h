@@ -42,7 +42,7 @@ struct Probe {
 class Kernel {
  public:
   struct Description {
-    std::string_view name;  // in configs, like "gemm_matrix"
+    std::string name;  // in configs, like "gemm_matrix"
     Tier tier;
     int revision;  // raised when the parameters change their meaning or their speed
     std::vector<ParameterSpec> parameters;
@@ -58,8 +58,8 @@ class Kernel {
 
   // The cost model's choice.
   virtual Params default_params(const Problem& problem, const DeviceInfo& device) const = 0;
-  // What the cost model expects a valid config to take, in any unit that is the same for all of this kernel's configs
-  // of one problem. The tuner tries the cheapest first, and passes over those that cost several times as much.
+  // The cycles that the cost model expects a valid config to take. They choose among an op's tiers, so those must count
+  // alike. The tuner tries the cheapest configs first, and skips those that cost several times as much.
   virtual std::optional<double> estimated_cost(const Problem&, const Params&, const DeviceInfo&) const { return {}; }
   // Limits on shared memory and threads are checked for every kernel, from its sources; see why_invalid in ladder.h.
   virtual std::optional<std::string> why_unfit(const Problem&, const Params&, const DeviceInfo&) const { return {}; }
@@ -73,5 +73,10 @@ class Kernel {
  private:
   Description description_;
 };
+
+// Like "gemm_matrix".
+inline std::string kernel_name(std::string_view op, Tier tier) {
+  return std::string(op).append("_").append(name_of(tier));
+}
 
 }  // namespace tilewright

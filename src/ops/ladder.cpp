@@ -21,11 +21,6 @@ class Ladder {
   Candidate tuned(const TunedMatch& match) const {
     Candidate result = candidate(match.rung, match.entry.config);
     result.entry = match.entry;
-    const bool verified = result.config == match.entry.config && result.kernel != nullptr &&
-                          result.kernel->revision() == match.entry.revision;
-    if (result.passed_over.empty() && result.kernel->tier() == Tier::hopper && !verified) {
-      result.passed_over = "stale: the entry verified another revision of this hopper kernel";
-    }
     return result;
   }
 
@@ -46,33 +41,53 @@ class Ladder {
     return false;
   }
 
-  void add_untuned(std::vector<Candidate>& candidates) const {
-    const Kernel* best = first_kernel([&](const Kernel& kernel) {
-      // No process survives a hang, so an untried hopper config is taken only on request.
-      return (kernel.tier() != Tier::hopper || options_.tier == Tier::hopper) && !why_excluded(kernel);
-    });
+  std::vector<Candidate> untuned() const {
+    std::vector<Candidate> candidates = defaults_above_portable();
     const Kernel* portable = first_kernel([](const Kernel& kernel) { return kernel.tier() == Tier::portable; });
     const Kernel* matrix = first_kernel([](const Kernel& kernel) { return kernel.tier() == Tier::matrix; });
-
-    if (best == nullptr) {
-      const std::string tier = options_.tier ? fmt::format("{}-tier ", name_of(*options_.tier)) : "";
-      candidates.push_back(
-          nothing(Rung::cost_model, fmt::format("{} has no {}kernel for {}", op_.name(), tier, device_.target.arch)));
-      return;
-    }
-    if (best == portable && matrix != nullptr) {
-      candidates.push_back(nothing(Rung::cost_model, *why_excluded(*matrix)));
-    } else {
-      candidates.push_back(candidate(Rung::cost_model, {std::string(best->name())}));
-      if (best == portable) return;
-    }
     if (portable != nullptr && !why_excluded(*portable)) {
-      candidates.push_back(candidate(Rung::portable, {std::string(portable->name())}));
+      if (candidates.empty() && matrix != nullptr)
+        candidates.push_back(nothing(Rung::cost_model, *why_excluded(*matrix)));
+      candidates.push_back(
+          candidate(candidates.empty() ? Rung::cost_model : Rung::portable, {std::string(portable->name())}));
     }
+    if (!candidates.empty()) return candidates;
+    const std::string tier = options_.tier ? fmt::format("{}-tier ", name_of(*options_.tier)) : "";
+    return {nothing(Rung::cost_model, fmt::format("{} has no {}kernel for {}", op_.name(), tier, device_.target.arch))};
   }
 
  private:
   static Candidate nothing(Rung rung, std::string reason) { return {.rung = rung, .passed_over = std::move(reason)}; }
+
+  // In the order of the tiers. Each gives way to a later one that the cost model expects to be faster.
+  std::vector<Candidate> defaults_above_portable() const {
+    std::vector<Candidate> defaults;
+    for (const Kernel* kernel : op_.kernels()) {
+      if (kernel->tier() == Tier::portable || why_excluded(*kernel)) continue;
+      // Only the last of these tiers must take every problem.
+      if (!defaults.empty()) defaults.back().failed = false;
+      Candidate latest = candidate(Rung::cost_model, {std::string(kernel->name())});
+      for (Candidate& earlier : defaults) {
+        if (earlier.passed_over.empty() && latest.passed_over.empty()) earlier.passed_over = why_worse(earlier, latest);
+      }
+      defaults.push_back(std::move(latest));
+    }
+    return defaults;
+  }
+
+  // Empty if it isn't.
+  std::string why_worse(const Candidate& own, const Candidate& other) const {
+    if (traits_of(own.kernel->tier()).needs_trial && !op_.is_tunable(problem_)) {
+      return "a deterministic plan's bits must not depend on whether a trial process can start";
+    }
+    // Where both wait for memory, a closer call is noise, and would have a plan's buckets take turns between two tiers.
+    constexpr double kClearWin = 0.97;
+    const auto own_cycles = own.kernel->estimated_cost(problem_, own.config.params, device_);
+    const auto other_cycles = other.kernel->estimated_cost(problem_, other.config.params, device_);
+    if (!own_cycles || !other_cycles || *own_cycles < kClearWin * *other_cycles) return {};
+    return fmt::format("the cost model expects no clear gain: {:.2f} times the {} tier's time",
+                       *own_cycles / *other_cycles, name_of(other.kernel->tier()));
+  }
 
   template <class Predicate>
   const Kernel* first_kernel(const Predicate& wanted) const {
@@ -162,8 +177,7 @@ bool offer_candidates(const Problem& problem, const DeviceInfo& device, ConfigDa
   const Ladder ladder(problem, device, options);
   if (options.config) return take(ladder.requested());
   if (ladder.offer_tuned(configs, take)) return true;
-  std::vector<Candidate> untuned;
-  ladder.add_untuned(untuned);
+  std::vector<Candidate> untuned = ladder.untuned();
   return std::ranges::any_of(untuned, [&](Candidate& candidate) { return take(std::move(candidate)); });
 }
 

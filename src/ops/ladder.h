@@ -21,6 +21,8 @@ struct PlanOptions {
   // Prepare only the bucket of the problem's own size. It then serves every smaller size too.
   bool largest_bucket_only = false;
   bool self_check = true;
+
+  bool names_kernel() const { return tier || config; }
 };
 
 struct Candidate {

@@ -13,9 +13,7 @@ int resident_blocks(const BlockNeeds& block, const Target& target) {
   const int64_t wave_registers = round_up(std::max(block.registers, 1), 8) * target.wave_size;
   const int64_t waves =
       std::min<int64_t>(unit.registers / kQuarters / wave_registers * kQuarters, unit.threads / target.wave_size);
-  // What a single block can't have is what the driver sets aside for each.
-  const int reserved_bytes = unit.shared_bytes - target.shared_bytes;
-  const int by_shared_memory = unit.shared_bytes / std::max(block.shared_bytes + reserved_bytes, 1);
+  const int by_shared_memory = unit.shared_bytes / std::max(block.shared_bytes + unit.reserved_shared_bytes, 1);
   return std::min({static_cast<int>(waves / ceil_div(block.threads, target.wave_size)), by_shared_memory, unit.blocks});
 }
 

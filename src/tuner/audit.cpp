@@ -18,7 +18,7 @@ std::optional<DeviceInfo> describe_cpu(std::string_view key) {
   const auto threads = parse_integer(fields.back().substr(0, fields.back().size() - 1));
   if (!threads || *threads < 1 || *threads > kLargestSize) return std::nullopt;
   return DeviceInfo{.name = "cpu",
-                    .target = {.arch = std::string(fields.front())},
+                    .target = host_target(fields.front()),
                     .key = std::string(key),
                     .compute_units = static_cast<int>(*threads)};
 }

@@ -1,15 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
+
+#include "core/clock.h"
 
 namespace tilewright::tuner {
 
 // Seconds since any fixed moment.
 using Clock = std::function<double()>;
-
-inline double steady_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 }  // namespace tilewright::tuner

@@ -89,6 +89,7 @@ struct AttentionArgs {
   float softmax_scale, softcap;
   Schedule schedule;
   int row_tiles;  // kUniform: of one sequence; otherwise of the batch
+  int chiplets;
 
   constexpr int heads() const { return kv_heads * group.value; }
   // Where a piece leaves one row's results.

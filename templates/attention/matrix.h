@@ -48,8 +48,8 @@ class AttentionMatrix {
   }
 
   static TW_DEVICE int work_item(const Args& args) {
-    if constexpr (Spec::kChiplets == 1) return block_index();
-    return work_item_on_chiplets(args, block_index(), Spec::kChiplets);
+    if constexpr (!Spec::kHasChiplets) return block_index();
+    return work_item_on_chiplets(args, block_index(), args.chiplets);
   }
 
   // Calls `visit(values, chunk)` for each run of four scores, and its place among those of V wave `v_wave`.

@@ -51,6 +51,10 @@ using Choose = typename TypeChoice<First, A, B>::Type;
 template <class T>
 constexpr bool kIsFp8 = kSame<T, e4m3fn> || kSame<T, e4m3fnuz>;
 
+// A kernel that calls await_earlier_kernel itself, after work that needs no global memory.
+template <class Kernel>
+concept AwaitsEarlierKernel = Kernel::kAwaitsEarlierKernel;
+
 template <class T>
 constexpr T min(T a, T b) {
   return b < a ? b : a;

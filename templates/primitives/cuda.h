@@ -41,9 +41,6 @@ TW_DEVICE void await_earlier_kernel() {
 #endif
 }
 
-template <class Kernel>
-concept AwaitsEarlierKernel = Kernel::kAwaitsEarlierKernel;
-
 TW_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 TW_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 // `pointer`, which is into global memory. NVRTC works that out by itself.

@@ -17,11 +17,15 @@
 #define TW_EMU_PURE TW_EMU_UNCHECKED __attribute__((const)) inline
 
 namespace tw {
+
+TW_DEVICE void await_earlier_kernel() { emu::hook<&emu::Hooks::await_earlier_kernel>()(); }
+
 namespace emu {
 
 template <class Body>
 __attribute__((noinline)) static void run_body(const typename Body::Args args) {
   if constexpr (kIsHopper) hopper_hook<&HopperHooks::begin_thread>()(&args);
+  if constexpr (!AwaitsEarlierKernel<Body>) await_earlier_kernel();
   Body::run(args);
 }
 

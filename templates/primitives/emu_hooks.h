@@ -71,6 +71,7 @@ struct Hooks {
   void* (*fill)(void* to, int byte, uint64 bytes);
   void (*refuse)(const char* what, Site site);
 
+  void (*await_earlier_kernel)();
   void (*block_barrier)();
   uint32 (*shuffle_xor)(uint32 value, int mask);
   int (*atomic_add)(int* counter, int amount);

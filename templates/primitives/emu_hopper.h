@@ -18,9 +18,6 @@ TW_DEVICE Quad corner(uint32 x, uint32 y, uint32 z, uint32 w) { return Quad{x, y
 
 }  // namespace emu
 
-// Launches never overlap here.
-TW_DEVICE void await_earlier_kernel() {}
-
 TW_DEVICE uint32 shuffle(uint32 value, int source) { return TW_HOOK(shuffle)(value, source); }
 TW_DEVICE void wave_barrier() { TW_HOOK(wave_barrier)(); }
 TW_DEVICE uint32 clock_ns() { return TW_HOOK(clock_ns)(); }

@@ -181,5 +181,39 @@ TEST_P(GuestOnGpus, ThreadsKeepTheirCurrentDeviceAndLaunchOnTheirOwnStreams) {
   EXPECT_EQ(lasting_threads(), 1);
 }
 
+class GuestOnH100 : public GuestOnGpus {
+ protected:
+  static constexpr const char* kHeavy = "gemm:m=128,n=128,k=256,dtype=bf16";
+
+  // As the stand-in starts, which it does afresh in a trial process.
+  void SetUp() override {
+    state().driver_version = StandIn().driver_version;
+    TW_REQUIRE_TOOL(fs::exists(nvrtc_), "NVRTC 12");
+  }
+
+ private:
+  const fs::path nvrtc_ = test::dev_folder() / "nvrtc12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
+  const test::ScopedVariable compiler_{"TILEWRIGHT_NVRTC", nvrtc_};
+};
+INSTANTIATE_TEST_SUITE_P(Vendors, GuestOnH100, testing::Values("cuda"), [](const auto& test) { return test.param; });
+
+TEST_P(GuestOnH100, AChildTriesTheHopperTierWhileAGraphIsCaptured) {
+  const Device device = open(0);
+  state().capturing = true;
+  // The stand-in runs no kernel, so the child finds the outputs unwritten.
+  EXPECT_THAT(test::error_of([&] { device.prepare(kHeavy, {.tier = "hopper"}); }),
+              testing::HasSubstr("row 0 of out has"));
+  state().capturing = false;
+  EXPECT_THAT(state().launches, testing::IsEmpty());
+  EXPECT_EQ(lasting_threads(), 1);
+}
+
+TEST_P(GuestOnH100, UnderMpsNoChildIsStartedAndNoUntriedKernelRuns) {
+  const test::TemporaryFolder pipes;
+  const test::ScopedVariable place("CUDA_MPS_PIPE_DIRECTORY", pipes.path());
+  write_file_atomically(pipes.path() / "control", "");
+  EXPECT_THAT(test::error_of([&] { open(0).prepare("gemm:m=1,n=4096,k=4096"); }), testing::HasSubstr("under MPS"));
+}
+
 }  // namespace
 }  // namespace tilewright::api

@@ -150,4 +150,4 @@ def test_a_compiler_that_hangs_does_not_outlive_a_tuner_that_is_killed(start_tun
 
 
 def test_a_worker_refuses_to_be_started_by_hand(tilewright):
-    assert "`tilewright tune` starts" in tilewright("--tuner-worker", status=2).stderr
+    assert "only Tilewright itself can start" in tilewright("--tuner-worker", status=2).stderr

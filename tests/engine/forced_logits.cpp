@@ -17,6 +17,7 @@
 #include "engine/ranks/cluster.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
+#include "ops/trial/trial_service.h"
 
 namespace tilewright {
 namespace {
@@ -135,6 +136,7 @@ void run(const JsonValue& job) {
 }  // namespace tilewright
 
 int main(int argc, char** argv) {
+  tilewright::enable_trials_in_program(argc, argv);
   try {
     tilewright::run(tilewright::JsonValue::read(argc == 2 ? argv[1] : "/dev/stdin"));
     return 0;

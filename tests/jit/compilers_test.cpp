@@ -98,6 +98,18 @@ TEST(Nvrtc, MustNotBeOfALaterMajorVersionThanTheDriver) {
   EXPECT_EQ(compiler->why_unsuitable(describe_gpu("sm_120")), "NVRTC 12.2 doesn't know sm_120");
 }
 
+TEST(Nvrtc, ServesACardThatItDoesNotKnowWithACubinOfTheSameMajorVersion) {
+  TW_REQUIRE_TOOL(fs::exists(nvrtc_12()), "NVRTC 12");
+  const auto compiler = nvrtc_at(nvrtc_12());
+  const auto code_for = [&](const char* arch) {
+    const DeviceInfo card = describe_gpu(arch);
+    EXPECT_EQ(compiler->why_unsuitable(card), std::nullopt);
+    return compiler->compile(kSmallKernel, card.target, compiler_options(card)).code;
+  };
+  EXPECT_TRUE(code_for("sm_88") == code_for("sm_87"));
+  EXPECT_FALSE(code_for("sm_88") == code_for("sm_89"));
+}
+
 TEST(CompilerSearch, IdentityFollowsTheContentsNotThePlace) {
   const test::TemporaryFolder folder;
   const std::string contents(1 << 20, 'a');

@@ -11,6 +11,7 @@ from tests.support.environment import DEV_FOLDER, SOURCE_FOLDER, require, requir
 from tests.support.program import Program
 
 MATRIX_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120", "gfx942", "gfx90a"]
+MATRIX_TARGETS += ["sm_87", "sm_103", "sm_110", "sm_121"]
 PORTABLE_TARGETS = ["sm_75", "gfx1100", *MATRIX_TARGETS, "gfx1201"]
 
 # Between them, an op's lines take each branch that its templates decide at compile time. The first has the sizes of a

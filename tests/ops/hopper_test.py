@@ -112,20 +112,15 @@ def test_a_config_that_cannot_work_is_refused_with_its_cause(tilewright, problem
     assert cause in result.stdout + result.stderr
 
 
-@pytest.mark.parametrize(
-    ("change", "tier"),
-    [({}, "hopper"), ({"revision": 99}, "matrix"), ({"params": {"stages": 4}}, "matrix"), (None, "matrix")],
-    ids=["verified", "another_revision", "missing_parameters", "no_entry"],
-)
-def test_it_is_chosen_only_from_an_entry_that_verified_the_very_config(tilewright, config_folder, change, tier):
+@pytest.mark.parametrize("change", [{}, {"revision": 1}, {"params": {"stages": 4}}], ids=["whole", "older", "partial"])
+def test_a_tuned_entry_serves_whatever_its_revision(tilewright, config_folder, change):
     problem = "gemm:m=1,n=64,k=128"
     entry = {"problem": problem, "kernel": "gemm_hopper", "revision": 2, "time_us": 1, "default_us": 2}
-    if change is not None:
-        entry |= {"params": product(8, 64, swap=1)} | change
-        (config_folder / KEY).mkdir()
-        (config_folder / KEY / "gemm.json").write_text(json.dumps({"format": 1, "entries": [entry]}))
+    entry |= {"params": product(8, 64, swap=1)} | change
+    (config_folder / KEY).mkdir()
+    (config_folder / KEY / "gemm.json").write_text(json.dumps({"format": 1, "entries": [entry]}))
     [explained] = tilewright.json("explain", problem, "--device", DEVICE)
-    assert explained["tier"] == tier
+    assert (explained["tier"], explained["source"]) == ("hopper", "exact")
 
 
 # A clean run means something only if the sanitizer notices when one of these lines is taken out or changed.
@@ -136,6 +131,7 @@ def test_it_is_chosen_only_from_an_entry_that_verified_the_very_config(tilewrigh
         ("fp8_small_blocks", "/^    slots.wait_until_free();/d", "the end of the phase of the cp_async"),
         ("fp8_small_blocks", "/^  wave_barrier();/d", "a race with a read"),
         ("stored_in_narrow_boxes", "/tma_store_wait<Spec::kOutSlots - 1>/d", "a race with a TMA store"),
+        ("fp16_split", "/^  await_earlier_kernel();/d", "before await_earlier_kernel"),
         ("fp16_split", "s/wgmma_wait<1>/wgmma_wait<2>/", "a race with a wgmma"),
         ("bf16_widest", "/if constexpr (kClusterBlocks > 1) cluster_barrier/d", "a block that may have ended"),
         ("values_in_keys_overlapped", "/queries_.release/d", "is in a deadlock"),

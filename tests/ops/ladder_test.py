@@ -84,6 +84,15 @@ def test_a_failed_rung_warns_once_and_a_tuning_miss_not_at_all(tilewright, confi
     assert tilewright("explain", PROBLEM, PROBLEM, "--device", DEVICE, env=env).stderr.count("passes over exact") == 1
 
 
+def test_a_card_that_is_left_on_the_portable_tier_gets_one_warning(tilewright):
+    def warnings(*arguments):
+        return [line for line in tilewright("explain", *arguments).stderr.splitlines() if "warning" in line]
+
+    [warning] = warnings(PROBLEM, "gemm:m=1,n=8,k=8", "--device", "emu:sm_75")
+    assert "emu:sm_75 runs on the portable tier" in warning
+    assert warnings(PROBLEM, "--device", "emu:sm_75", "--tier", "portable") == []
+
+
 def test_with_no_rung_left_the_error_gives_each_reason(tilewright, tmp_path):
     compiler = tmp_path / "compiler"
     compiler.write_text(f'#!/bin/sh\n[ -e kernel.cpp ] && echo broken && exit 1\nexec {require_tool("c++")} "$@"\n')

@@ -15,7 +15,9 @@ def assert_pass(tilewright, lines, device, tier=None):
     assert len(results) == len(lines)
     for line, result in zip(lines, results, strict=True):
         best = "portable" if device in PORTABLE or line.startswith(PORTABLE) else "matrix"
-        assert (result["ok"], result["tier"]) == (True, tier or ("simd" if device == "cpu" else best)), line
+        allowed = {best, "hopper"} if (device, best) == ("emu:sm_90a", "matrix") else {best}
+        assert result["ok"], line
+        assert result["tier"] in ({tier} if tier else {"simd"} if device == "cpu" else allowed), line
 
 
 def test_every_hard_shape_passes_on_cpu(tilewright):
@@ -36,10 +38,25 @@ def test_every_hard_shape_passes_on_every_gpu(tilewright, device):
     assert_pass(tilewright, LINES, device)
 
 
+TILED = [line for line in LINES if not line.startswith(PORTABLE)]
+# These rows share their kernels' source with the cards above, within other limits. sm_130 has no row.
+MORE_GPUS = ["emu:sm_87", "emu:sm_103", "emu:sm_110", "emu:sm_121", "emu:sm_130"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("device", MORE_GPUS)
+def test_each_hard_shape_passes_on_one_more_gpu(tilewright, device):
+    assert_pass(tilewright, TILED[MORE_GPUS.index(device) :: len(MORE_GPUS)], device)
+
+
+@pytest.mark.long
+def test_every_hard_shape_passes_on_hoppers_matrix_tier(tilewright):
+    assert_pass(tilewright, TILED, "emu:sm_90a", "matrix")
+
+
 @pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.long) for part in (1, 2))])
 def test_hard_shapes_pass_on_the_hopper_tier(tilewright, part):
-    tiled = [line for line in LINES if not line.startswith(PORTABLE)]
-    assert_pass(tilewright, tiled[part::3], "emu:sm_90a", "hopper")
+    assert_pass(tilewright, TILED[part::3], "emu:sm_90a", "hopper")
 
 
 @pytest.mark.long
@@ -58,7 +75,7 @@ def test_every_hard_shape_passes_on_the_portable_tier_with_waves_of_64(tilewrigh
     ids=["mla_with_one_ranks_heads", "five_heads_to_a_group", "over_sixteen_heads_to_a_group", "fn_experts_on_fnuz"],
 )
 def test_shapes_that_crashed_other_engines_run_on_the_matrix_tier(tilewright, line, device):
-    assert_pass(tilewright, [line], device)
+    assert_pass(tilewright, [line], device, "matrix")
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ using ::testing::Not;
 // A kernel that is never run, with 8 x 8 x 6 configs, of which those that need too much memory are invalid.
 struct PaperKernel final : Kernel {
   explicit PaperKernel(std::string_view name = "paper", std::vector<ParameterSpec> more = {})
-      : Kernel({name, Tier::simd, 1, with_tiles(std::move(more))}) {}
+      : Kernel({std::string(name), Tier::simd, 1, with_tiles(std::move(more))}) {}
 
   static std::vector<ParameterSpec> with_tiles(std::vector<ParameterSpec> more) {
     const std::vector<int64_t> sizes{1, 2, 4, 8, 16, 32, 64, 128};

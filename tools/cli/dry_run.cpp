@@ -43,7 +43,7 @@ std::vector<RankPlan> plan_ranks(const ModelConfig& config, const DeviceInfo& de
 // Of those that have matrix units, since their kernels' workspaces are what a large model meets.
 DeviceInfo card_nearest_in_memory(double gigabytes) {
   const auto distance = [&](const Target& target) {
-    return std::pair(target.matrix_unit == MatrixUnit::none, std::abs(target.memory_gib - gigabytes));
+    return std::pair(!target.supports(Tier::matrix), std::abs(target.memory_gib - gigabytes));
   };
   return describe_gpu(std::ranges::min_element(known_targets(), {}, distance)->arch);
 }

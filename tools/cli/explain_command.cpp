@@ -61,6 +61,7 @@ class ExplainCommand final : public Command {
     std::vector<Problem> problems = problems_.read(runtime.info().platform);
     if (all_buckets_) problems = all_buckets_of(problems, runtime.info().target);
     print_note(describe_device(runtime.info()));
+    const auto trials_of_all_plans = runtime.trial_process();
     return for_each_problem(problems, [&](const Problem& problem) {
       const Plan plan = prepare(runtime, problem, plan_options_);
       json_ ? print_json(plan.buckets().back()) : print_ladder(plan.buckets().back());

@@ -5,6 +5,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/strings.h"
+#include "ops/trial/trial_service.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
 #include "tools/cli/parser.h"
@@ -81,6 +82,7 @@ ExitStatus run(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) {
   try {
+    tilewright::enable_trials_in_program(argc, argv);
     return static_cast<int>(
         tilewright::cli::run(tilewright::cli::users_arguments({argv + std::min(argc, 1), argv + argc})));
   } catch (const std::exception& error) {

@@ -119,14 +119,14 @@ class TuneCommand final : public Command {
       buckets += team.tasks.size();
     }
     defer_interruptions();
-    const double start = tuner::steady_seconds();
+    const double start = steady_seconds();
     TuneProgress progress(buckets, json_);
     tuner.run(tuning_, progress);
     progress.erase_status_line();
 
     const std::vector<std::string> summary = progress.summary(is_interrupted());
     // First, since Ctrl-C also ends whatever reads the table from a pipe.
-    const ExitStatus report_status = write_report({progress.results(), summary, tuner::steady_seconds() - start});
+    const ExitStatus report_status = write_report({progress.results(), summary, steady_seconds() - start});
     if (!json_) print_outcome_table(progress.results());
     print_note(join(summary, " "));
     print_folders(progress.results());

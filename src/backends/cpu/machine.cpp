@@ -34,8 +34,8 @@ std::string first_line(const fs::path& path) {
   return line;
 }
 
-std::optional<std::string> cpuinfo_field(std::string_view name) {
-  std::ifstream file("/proc/cpuinfo");
+std::optional<std::string> proc_field(const fs::path& path, std::string_view name) {
+  std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
     const size_t colon = line.find(':');
     if (colon != std::string::npos && trim(line.substr(0, colon)) == name) {
@@ -107,9 +107,9 @@ bool has_bf16_dot() {
 }
 
 std::string model_name() {
-  if (auto name = cpuinfo_field("model name")) return *name;
+  if (auto name = proc_field("/proc/cpuinfo", "model name")) return *name;
   // Arm processors report a number instead.
-  if (const auto part = cpuinfo_field("CPU part")) return "Arm part " + *part;
+  if (const auto part = proc_field("/proc/cpuinfo", "CPU part")) return "Arm part " + *part;
   return "unknown processor";
 }
 
@@ -136,6 +136,12 @@ int usable_threads() {
 int64_t usable_memory_bytes() {
   const int64_t installed = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   return std::min(installed, read_group_limits().memory_bytes.value_or(installed));
+}
+
+std::optional<int64_t> available_memory_bytes(const fs::path& root) {
+  const std::string field = proc_field(root / "proc/meminfo", "MemAvailable").value_or("");
+  const auto kib = parse_integer(split(field, ' ').front());
+  return kib ? std::optional(*kib * 1024) : std::nullopt;
 }
 
 int64_t last_level_cache_bytes() {

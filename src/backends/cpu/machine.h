@@ -24,6 +24,8 @@ void share_cores_among(int processes);
 // This process's part of `threads`, and at least one.
 int own_share_of(int threads);
 int64_t usable_memory_bytes();
+// What the system could give a process now, the page cache included. `root` is the folder that holds proc/.
+std::optional<int64_t> available_memory_bytes(const std::filesystem::path& root = "/");
 int64_t last_level_cache_bytes();
 
 // The tightest limits of the process's control group and of those above it, in cgroup v1 or v2.

@@ -11,10 +11,17 @@ namespace tilewright {
 struct CudaApi : GpuCalls {
   // Attributes of a device.
   static constexpr int kMultiprocessors = 16;
+  static constexpr int kIntegrated = 18;
   static constexpr int kL2Bytes = 38;
+  static constexpr int kSmThreads = 39;
   static constexpr int kMajor = 75;
   static constexpr int kMinor = 76;
+  static constexpr int kSmSharedBytes = 81;
+  static constexpr int kSmRegisters = 82;
   static constexpr int kMostSharedBytes = 97;
+  static constexpr int kSmBlocks = 106;
+  static constexpr int kReservedSharedBytes = 111;
+  static constexpr int kUsesMps = 133;  // from CUDA 12.3
   // An attribute of a function.
   static constexpr int kDynamicSharedBytes = 8;
   // Settings of a tensor map. Types count up from 0 for 1, 2 and 4 bytes, and swizzles for 0, 32, 64 and 128.
@@ -66,6 +73,7 @@ struct CudaApi : GpuCalls {
   X(driver_version, cuDriverGetVersion)                       \
   X(device_count, cuDeviceGetCount)                           \
   X(device_bus_id, cuDeviceGetPCIBusId)                       \
+  X(device_uuid, cuDeviceGetUuid_v2)                          \
   X(allocate, cuMemAlloc_v2)                                  \
   X(release, cuMemFree_v2)                                    \
   X(memory_info, cuMemGetInfo_v2)                             \

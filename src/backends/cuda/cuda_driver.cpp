@@ -15,26 +15,27 @@
 namespace tilewright {
 namespace {
 
-// From sm_90 on, every kernel waits for the one before it by itself; see TW_KERNEL in templates/primitives/cuda.h.
-bool starts_early(const CudaApi& api, std::string_view name, int device) {
-  constexpr int kFirstMajor = 9;
+// Every kernel then waits for the one before it by itself; see TW_KERNEL in templates/primitives/cuda.h.
+bool starts_early(const CudaApi& api, const DeviceInfo& card) {
   // Earlier drivers can't capture such a launch in a graph.
   constexpr int kFirstDriver = 12030;
-  int major = 0;
-  int driver = 0;
-  api.check(name, api.device_attribute, &major, CudaApi::kMajor, device);
-  api.check(name, api.driver_version, &driver);
-  return major >= kFirstMajor && driver >= kFirstDriver && api.launch_with_attributes.call != nullptr &&
-         environment_variable("TILEWRIGHT_EARLY_LAUNCH") != "0";
+  return card.target.has(Feature::dependent_launch) && card.driver_version >= kFirstDriver &&
+         api.launch_with_attributes.call != nullptr && environment_variable("TILEWRIGHT_EARLY_LAUNCH") != "0";
+}
+
+bool uses_mps(const CudaApi& api, int device) {
+  int answer = 0;
+  if (api.device_attribute.call(&answer, CudaApi::kUsesMps, device) == 0) return answer != 0;
+  // An older driver doesn't say, but it connects to any daemon that has this pipe.
+  const std::filesystem::path pipes = environment_variable("CUDA_MPS_PIPE_DIRECTORY").value_or("/tmp/nvidia-mps");
+  std::error_code unreadable;
+  return exists(pipes / "control", unreadable);
 }
 
 class CudaContext : public GpuContext {
  public:
-  CudaContext(std::shared_ptr<const CudaApi> api, std::string name, int device)
-      : api_(std::move(api)),
-        name_(std::move(name)),
-        device_(device),
-        starts_early_(starts_early(*api_, name_, device)) {
+  CudaContext(std::shared_ptr<const CudaApi> api, const DeviceInfo& card, int device)
+      : api_(std::move(api)), name_(card.name), device_(device), starts_early_(starts_early(*api_, card)) {
     int callers_device = -1;
     api_->check(name_, api_->current_context, &context_);
     if (context_ != nullptr) api_->check(name_, api_->current_device, &callers_device);
@@ -140,12 +141,18 @@ class CudaDriver : public GpuDriver {
                           .memory_bytes = static_cast<int64_t>(memory_bytes),
                           .cache_bytes = attribute(CudaApi::kL2Bytes),
                           .driver_version = version,
-                          .bus_id = api_->bus_id(name, device)});
+                          .bus_id = api_->bus_id(name, device),
+                          .uuid = api_->uuid(name, device),
+                          .unit = ComputeUnit{attribute(CudaApi::kSmSharedBytes), attribute(CudaApi::kSmRegisters),
+                                              attribute(CudaApi::kSmThreads), attribute(CudaApi::kSmBlocks),
+                                              attribute(CudaApi::kReservedSharedBytes)},
+                          .has_unified_memory = attribute(CudaApi::kIntegrated) != 0,
+                          .uses_mps = uses_mps(*api_, device)});
   }
 
   std::unique_ptr<Device> open(int ordinal) const override {
     DeviceInfo info = describe(ordinal);
-    auto context = std::make_unique<CudaContext>(api_, info.name, device_at(info.name, ordinal));
+    auto context = std::make_unique<CudaContext>(api_, info, device_at(info.name, ordinal));
     return std::make_unique<GpuDevice>(std::move(info), api_, std::move(context));
   }
 

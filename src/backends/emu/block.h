@@ -73,7 +73,7 @@ class Block {
     if (!has_op_[static_cast<size_t>(op)]) refuse_primitive(name_of(op));
   }
   void require_sm_80(std::string_view primitive) const {
-    if (target().matrix_unit != MatrixUnit::mma_sync) refuse_primitive(primitive);
+    if (!target().has(Feature::async_copy)) refuse_primitive(primitive);
   }
 
   void barrier(const Meeting& meeting);

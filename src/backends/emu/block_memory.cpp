@@ -19,6 +19,7 @@ void BlockMemory::begin_launch(const Launch& launch, Clocks* clocks, int first_f
 void BlockMemory::begin_block(uint32_t block) {
   block_ = block;
   barriers_ = 0;
+  is_early_.assign(copies_.size(), launch_->target.has(Feature::dependent_launch) ? 1 : 0);
   shared_.begin_block();
   if (clocks_ != nullptr) ordered_.begin_block(*clocks_, launch_->shared_bytes, first_fiber_);
 }
@@ -125,6 +126,10 @@ void BlockMemory::complete_copy(const Copy& copy, int thread) {
 
 void BlockMemory::check_global(int thread, const void* address, size_t bytes, Access access) {
   const RegionMap& regions = launch_->regions;
+  if (is_early_[thread] != 0 && !is_local_or_constant(address, bytes, access)) {
+    fault("{} {} before await_earlier_kernel: a race with the stream's previous kernel", describe(access, bytes),
+          regions.locate(address, bytes));
+  }
   const Footprint* footprint = regions.find(address, bytes);
   if (footprint == nullptr) return check_unlisted(address, bytes, access);
   if (access == Access::read) bytes_read_[footprint - regions.footprints().data()] += static_cast<int64_t>(bytes);
@@ -138,14 +143,19 @@ void BlockMemory::check_global(int thread, const void* address, size_t bytes, Ac
   }
 }
 
+bool BlockMemory::is_local_or_constant(const void* address, size_t bytes, Access access) const {
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  const tw::emu::Kernel& kernel = launch_->object.kernel();
+  const bool is_constant = access == Access::read && at >= reinterpret_cast<uintptr_t>(kernel.image_begin) &&
+                           at + bytes <= reinterpret_cast<uintptr_t>(kernel.image_end);
+  return is_constant || Fibers::is_local(address);
+}
+
 void BlockMemory::check_unlisted(const void* address, size_t bytes, Access access) const {
   constexpr uintptr_t kNeverMapped = 1 << 16;
   const auto at = reinterpret_cast<uintptr_t>(address);
   if (at < kNeverMapped) fault("{} through a null pointer, at offset {}", describe(access, bytes), at);
-  const tw::emu::Kernel& kernel = launch_->object.kernel();
-  const bool is_constant = access == Access::read && at >= reinterpret_cast<uintptr_t>(kernel.image_begin) &&
-                           at + bytes <= reinterpret_cast<uintptr_t>(kernel.image_end);
-  if (is_constant || Fibers::is_local(address) || launch_->regions.footprints().empty()) return;
+  if (is_local_or_constant(address, bytes, access) || launch_->regions.footprints().empty()) return;
   fault("{} outside its tensors, {}", describe(access, bytes), launch_->regions.locate(address, bytes));
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -19,6 +20,10 @@ class BlockMemory {
   void begin_block(uint32_t block);
   void pass_barrier();
   void end_block();
+
+  // With dependent launch, a thread overlaps the stream's previous kernel until it calls this.
+  void await_earlier_kernel(int thread) { is_early_[thread] = 0; }
+  bool has_awaited() const { return std::ranges::find(is_early_, 0) != is_early_.end(); }
 
   char* shared_base() const { return shared_.base(); }
   // By the index of the footprint.
@@ -82,6 +87,7 @@ class BlockMemory {
   }
 
   void complete_copy(const Copy& copy, int thread);
+  bool is_local_or_constant(const void* address, size_t bytes, Access access) const;
   void check_unlisted(const void* address, size_t bytes, Access access) const;
   [[noreturn]] void refuse_misaligned(const void* address, size_t bytes, Access access) const;
 
@@ -94,7 +100,8 @@ class BlockMemory {
   SharedMemory shared_;
   OrderedMemory ordered_;
   BankCounter banks_;
-  std::vector<Copies> copies_;  // by thread
+  std::vector<Copies> copies_;     // by thread
+  std::vector<uint8_t> is_early_;  // by thread
   std::vector<int64_t> bytes_read_;
 };
 

@@ -59,6 +59,11 @@ std::optional<Report> Cluster::explain_end() const {
     blocks_[rank]->list_waiters(waiters);
   }
   if (!waiters.empty()) return report_deadlock(std::move(waiters));
+  for (int rank = 0; rank < size(); ++rank) {
+    if (blocks_[rank]->memory().has_awaited()) continue;
+    return Report{{"ends without await_earlier_kernel, so the stream's next kernel could overtake the previous one"},
+                  first_block_ + rank};
+  }
   if (!launch_->object.kernel().is_hopper) return std::nullopt;
   auto report = warpgroups_.find_unfinished();
   if (!report) report = mbarriers_.find_unfinished();

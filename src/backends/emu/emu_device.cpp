@@ -165,8 +165,8 @@ class EmuDevice final : public HostDevice {
   }
 
   static std::string describe(const emu::KernelObject& object, const emu::Report& report) {
-    std::string text = fmt::format("block {}, thread {} {}\n  at {}", report.block, report.thread, report.fault.what,
-                                   object.trace(report.site));
+    std::string text = fmt::format("block {}, thread {} {}", report.block, report.thread, report.fault.what);
+    if (report.site != nullptr) text += "\n  at " + object.trace(report.site);
     if (report.fault.other_site != nullptr) text += "\n  the other is at " + object.trace(report.fault.other_site);
     return text;
   }
@@ -174,7 +174,7 @@ class EmuDevice final : public HostDevice {
   [[noreturn]] void raise(const emu::KernelObject& object, const emu::Report& report) const {
     std::string text = fmt::format("{}: kernel {}, {}", info_.name, object.name(), describe(object, report));
     for (const emu::Report& other : report.others) text += "\n  meanwhile " + describe(object, other);
-    throw Error(ErrorKind::device, text);
+    throw KernelFault(text);
   }
 
   emu::RegionMap regions_of_this_thread() {

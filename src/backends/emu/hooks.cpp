@@ -57,6 +57,8 @@ void refuse(const char* what, Site site) {
   guarded(site, [&](Block&, Site) { throw Fault{what}; });
 }
 
+void await_earlier_kernel() { Block::current().memory().await_earlier_kernel(Block::current().thread()); }
+
 void block_barrier() {
   static constexpr std::string_view kName = "block_barrier";
   guarded(TW_CALLER, [&](Block& block, Site site) { block.barrier({kName, site}); });
@@ -151,6 +153,7 @@ const tw::emu::Hooks& hooks() {
       .move = [](void* to, const void* from, uint64 bytes) { return std::memmove(to, from, bytes); },
       .fill = [](void* to, int byte, uint64 bytes) { return std::memset(to, byte, bytes); },
       .refuse = refuse,
+      .await_earlier_kernel = await_earlier_kernel,
       .block_barrier = block_barrier,
       .shuffle_xor = shuffle_xor,
       .atomic_add = atomic_add,

@@ -97,21 +97,21 @@ std::string_view name_of(MatrixOp op) {
 }
 
 bool has_matrix_op(const Target& target, MatrixOp op) {
-  const bool has_mma_sync = target.matrix_unit == MatrixUnit::mma_sync;
-  const bool has_mfma = target.matrix_unit == MatrixUnit::mfma;
+  const bool has_mma_sync = target.matrix_unit.family == MatrixUnit::Family::mma_sync;
+  const bool has_mfma = target.matrix_unit.family == MatrixUnit::Family::mfma;
   switch (op) {
     case MatrixOp::mma_bf16:
     case MatrixOp::mma_fp16: return has_mma_sync;
     // Later cards accept it even where it is not native.
-    case MatrixOp::mma_e4m3fn: return has_mma_sync && target.arch != "sm_80" && target.arch != "sm_86";
+    case MatrixOp::mma_e4m3fn: return has_mma_sync && target.has(Feature::fp8_conversion);
     case MatrixOp::mfma_bf16:
     case MatrixOp::mfma_fp16: return has_mfma;
     case MatrixOp::mfma_e4m3fnuz: break;
   }
-  return has_mfma && target.has_fp8_mma && target.fp8_format == DType::e4m3fnuz;
+  return has_mfma && target.has(Feature::fp8_mma) && target.fp8_format == DType::e4m3fnuz;
 }
 
-MatrixRules matrix_rules(const Target& target) { return {.flushes_subnormals = target.arch == "gfx90a"}; }
+MatrixRules matrix_rules(const Target& target) { return {.flushes_subnormals = target.has(Feature::flushing_mma)}; }
 
 void multiply(MatrixOp op, MatrixRules rules, const Registers& a, const Registers& b, Registers& sums) {
   switch (op) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -11,9 +12,14 @@ namespace tilewright {
 // The calls that CUDA's driver API and HIP have in common, down to their arguments. Each returns zero on success.
 struct GpuCalls {
   using Handle = void*;  // a stream, an event, a graph, a module, a function or a context
+  using Uuid = std::array<unsigned char, 16>;
 
   static constexpr int kOutOfMemory = 2;
   static constexpr int kNoDevice = 100;
+  // What a kernel's own faults give: an illegal address, and the run from a stack error to a failed launch.
+  static constexpr int kIllegalAddress = 700;
+  static constexpr int kFirstException = 714;
+  static constexpr int kLaunchFailed = 719;
   static constexpr unsigned kNonBlockingStream = 1;
   static constexpr int kThreadLocalCapture = 1;
   static constexpr int kRelaxedCapture = 2;
@@ -23,6 +29,7 @@ struct GpuCalls {
   EntryPoint<int(int*)> driver_version;
   EntryPoint<int(int*)> device_count;
   EntryPoint<int(char*, int length, int device)> device_bus_id;
+  EntryPoint<int(Uuid*, int device)> device_uuid;
 
   EntryPoint<int(void**, size_t)> allocate;
   EntryPoint<int(void*)> release;
@@ -63,6 +70,8 @@ struct GpuCalls {
   virtual ~GpuCalls() = default;
   // Like "CUDA_ERROR_INVALID_VALUE".
   virtual std::string error_name(int status) const = 0;
+  // After a call has failed, so that the process's other users of the driver don't take the error for their own.
+  virtual void clear_error() const {}
 
   // Throws, naming `device` and the call, unless it succeeds. Allocates only to throw.
   template <class Signature, class... Args>
@@ -75,6 +84,7 @@ struct GpuCalls {
   // Starts the driver, and returns how many devices it has. Throws `unsupported` if there are none.
   int start(std::string_view platform) const;
   std::string bus_id(std::string_view name, int device) const;
+  std::string uuid(std::string_view name, int device) const;
 };
 
 }  // namespace tilewright

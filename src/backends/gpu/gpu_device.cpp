@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backends/cpu/machine.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/strings.h"
@@ -117,7 +118,7 @@ class GpuDevice::GpuGraph final : public Graph {
       enqueue();
     } catch (...) {
       // Or the stream would never run anything again.
-      calls.end_capture.call(stream, &graph_.handle);
+      if (calls.end_capture.call(stream, &graph_.handle) != 0) calls.clear_error();
       throw;
     }
     device.run(calls.end_capture, stream, &graph_.handle);
@@ -147,7 +148,9 @@ void GpuDevice::release(void* memory) noexcept { discard(calls_->release, memory
 int64_t GpuDevice::free_bytes() const {
   size_t free = 0, total = 0;
   run(calls_->memory_info, &free, &total);
-  return static_cast<int64_t>(free);
+  // The driver counts the page cache as used, which a checkpoint that has just been read fills.
+  const int64_t reclaimable = info_.has_unified_memory ? cpu::available_memory_bytes().value_or(0) : 0;
+  return std::max(static_cast<int64_t>(free), std::min(reclaimable, static_cast<int64_t>(total)));
 }
 
 void* GpuDevice::allocate_pinned(size_t bytes) {
@@ -263,6 +266,10 @@ std::unique_ptr<Device::Scope> GpuDevice::make_current() { return std::make_uniq
 DeviceInfo describe_card(std::string name, Platform platform, const GpuFacts& facts) {
   auto target = find_target(facts.arch);
   if (!target) fail(ErrorKind::unsupported, "{}: unknown architecture {}", name, in_quotes(facts.arch));
+  if (!target->is_listed && facts.unit) {
+    target->unit = *facts.unit;
+    target->shared_bytes = facts.shared_bytes;
+  }
   target->shared_bytes = std::min(target->shared_bytes, facts.shared_bytes);
   return {.name = std::move(name),
           .platform = platform,
@@ -271,9 +278,12 @@ DeviceInfo describe_card(std::string name, Platform platform, const GpuFacts& fa
           .key = gpu_key(target->arch, facts.compute_units, facts.memory_bytes),
           .compute_units = facts.compute_units,
           .memory_bytes = facts.memory_bytes,
-          .last_level_cache_bytes = facts.cache_bytes,
+          .last_level_cache_bytes = std::max(facts.cache_bytes, target->infinity_cache_bytes),
           .driver_version = facts.driver_version,
-          .bus_id = facts.bus_id};
+          .bus_id = facts.bus_id,
+          .uuid = facts.uuid,
+          .has_unified_memory = facts.has_unified_memory,
+          .uses_mps = facts.uses_mps};
 }
 
 }  // namespace tilewright

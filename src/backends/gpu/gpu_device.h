@@ -93,7 +93,7 @@ class GpuDevice final : public Device {
   std::list<Module> modules_;
 };
 
-// A card's description, from what its driver reports. The architecture's own limit on shared memory still applies.
+// A card's description, from what its driver reports. A listed architecture's own limits still apply.
 struct GpuFacts {
   std::string arch;
   std::string label;
@@ -103,6 +103,10 @@ struct GpuFacts {
   int64_t cache_bytes = 0;
   int driver_version = 0;
   std::string bus_id;
+  std::string uuid;
+  std::optional<ComputeUnit> unit;
+  bool has_unified_memory = false;
+  bool uses_mps = false;
 };
 DeviceInfo describe_card(std::string name, Platform platform, const GpuFacts& facts);
 

@@ -28,7 +28,10 @@ struct HipApi : GpuCalls {
   EntryPoint<int(HipProperties*, int device)> device_properties;
   EntryPoint<int(int*)> current_device;
   EntryPoint<int(int)> set_device;
+  EntryPoint<int()> take_last_error;
 
+  // From ROCm 7 on, a thread's last error outlasts later calls that succeed, and PyTorch asks for it after each op.
+  void clear_error() const override { take_last_error.call(); }
   std::string error_name(int status) const override { return get_error_name.call(status); }
 };
 
@@ -37,6 +40,8 @@ struct HipApi : GpuCalls {
   X(driver_version, hipRuntimeGetVersion)                      \
   X(device_count, hipGetDeviceCount)                           \
   X(device_bus_id, hipDeviceGetPCIBusId)                       \
+  X(device_uuid, hipDeviceGetUuid)                             \
+  X(take_last_error, hipGetLastError)                          \
   X(allocate, hipMalloc)                                       \
   X(release, hipFree)                                          \
   X(memory_info, hipMemGetInfo)                                \

@@ -23,7 +23,7 @@ class HipContext : public GpuContext {
   }
 
   void leave(int previous) const noexcept override {
-    if (previous != device_) api_->set_device.call(previous);
+    if (previous != device_ && api_->set_device.call(previous) != 0) api_->clear_error();
   }
 
   // All of it is available without asking.
@@ -45,8 +45,6 @@ class HipDriver : public GpuDriver {
   int device_count() const override { return count_; }
 
   DeviceInfo describe(int ordinal) const override {
-    // The MI300 series has an Infinity Cache behind its L2, which HIP doesn't report.
-    constexpr int64_t kInfinityCacheBytes = 256 << 20;
     const std::string name = fmt::format("hip:{}", ordinal);
     HipProperties properties{};
     int version = 0;
@@ -54,16 +52,16 @@ class HipDriver : public GpuDriver {
     api_->check(name, api_->driver_version, &version);
     const std::string arch_and_features = properties.arch.data();
     const std::string arch = arch_and_features.substr(0, arch_and_features.find(':'));
-    const bool has_infinity_cache = arch == "gfx942" || arch == "gfx950";
     return describe_card(name, Platform::hip,
                          {.arch = arch,
                           .label = properties.name.data(),
                           .compute_units = properties.compute_units,
                           .shared_bytes = static_cast<int>(properties.shared_bytes),
                           .memory_bytes = static_cast<int64_t>(properties.memory_bytes),
-                          .cache_bytes = has_infinity_cache ? kInfinityCacheBytes : properties.l2_bytes,
+                          .cache_bytes = properties.l2_bytes,
                           .driver_version = version,
-                          .bus_id = api_->bus_id(name, ordinal)});
+                          .bus_id = api_->bus_id(name, ordinal),
+                          .uuid = api_->uuid(name, ordinal)});
   }
 
   std::unique_ptr<Device> open(int ordinal) const override {

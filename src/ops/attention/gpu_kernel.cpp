@@ -1,25 +1,26 @@
 #include "ops/attention/gpu_kernel.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "core/arithmetic.h"
 #include "ops/attention/gpu_launcher.h"
 #include "ops/attention/simd_kernel.h"
+#include "ops/attention/split_policy.h"
 #include "ops/hopper_launch.h"
 
 namespace tilewright::attention {
 namespace {
 
 constexpr int kRevision = 2;
-constexpr int64_t kDefaultSplitKeys = 128;
 constexpr int64_t kMostTokensApart = 1024;
 // Only probes have this parameter: their batches are too short to be balanced otherwise.
 constexpr const char* kAlwaysPlans = "always_plans";
 
-Kernel::Description describe(std::string_view name, const Tiling& tiling, std::initializer_list<ParameterSpec> more) {
+Kernel::Description describe(std::string_view op, const Tiling& tiling, std::initializer_list<ParameterSpec> more) {
   std::vector<ParameterSpec> parameters = tiling.parameters();
   parameters.insert(parameters.end(), more);
-  return {name, tiling.tier(), kRevision, parameters};
+  return {kernel_name(op, tiling.tier()), tiling.tier(), kRevision, parameters};
 }
 
 // In deterministic mode, prefill and decode take one config whatever their lengths.
@@ -76,8 +77,8 @@ int split_probe_keys(const Tiling& tiling, const Params& params, const Target& t
 
 class DecodeKernel final : public Kernel {
  public:
-  DecodeKernel(std::string_view name, const Tiling& tiling)
-      : Kernel(describe(name, tiling,
+  explicit DecodeKernel(const Tiling& tiling)
+      : Kernel(describe("decode", tiling,
                         {{"blocks_per_unit", {1, 2, 3, 4, 8, 16}}, {"split_keys", {64, 128, 256, 512, 1024}}})),
         tiling_(tiling) {}
 
@@ -146,11 +147,11 @@ int64_t default_tokens_apart(const Shape& shape, const Params& params, const Dev
 
 class UnifiedKernel final : public Kernel {
  public:
-  UnifiedKernel(std::string_view name, const Tiling& tiling, const Tiling& decode_tiling)
-      : Kernel(
-            describe(name, tiling, {{"decode_apart", {0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, kMostTokensApart}}})),
+  explicit UnifiedKernel(const Tiling& tiling)
+      : Kernel(describe("attention", tiling,
+                        {{"decode_apart", {0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, kMostTokensApart}}})),
         tiling_(tiling),
-        decode_tiling_(decode_tiling) {}
+        decode_tiling_(tiling.decode_tiling()) {}
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     const Shape shape(problem, device.target);
@@ -232,21 +233,20 @@ class UnifiedKernel final : public Kernel {
   const Tiling& decode_tiling_;
 };
 
-}  // namespace
-
-std::unique_ptr<Kernel> decode_kernel(std::string_view name, const Tiling& tiling) {
-  return std::make_unique<DecodeKernel>(name, tiling);
-}
-
-std::unique_ptr<Kernel> unified_kernel(std::string_view name, const Tiling& tiling, const Tiling& decode_tiling) {
-  return std::make_unique<UnifiedKernel>(name, tiling, decode_tiling);
-}
-
-std::vector<const Kernel*> with_simd_kernel(std::span<const std::unique_ptr<Kernel>> gpu_kernels) {
+// Call it once for each op.
+template <class OpKernel>
+std::vector<const Kernel*> on_every_tier() {
+  static std::deque<OpKernel> gpu_kernels;
   std::vector<const Kernel*> all;
-  for (const auto& kernel : gpu_kernels) all.push_back(kernel.get());
+  for (const Tiling* tiling : all_tilings()) all.push_back(&gpu_kernels.emplace_back(*tiling));
   all.push_back(&simd_kernel());
   return all;
 }
+
+}  // namespace
+
+std::vector<const Kernel*> decode_kernels() { return on_every_tier<DecodeKernel>(); }
+
+std::vector<const Kernel*> unified_kernels() { return on_every_tier<UnifiedKernel>(); }
 
 }  // namespace tilewright::attention

@@ -121,7 +121,8 @@ class GpuLauncher final : public Launcher {
             .kv_heads = shape_.kv_heads,
             .mask = shape_.mask(),
             .softmax_scale = shape_.softmax_scale(call),
-            .softcap = shape_.softcap};
+            .softcap = shape_.softcap,
+            .chiplets = chiplets_of(device_.info())};
   }
 
   Device& device_;

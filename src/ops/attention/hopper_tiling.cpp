@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/attention/launch_cost.h"
 #include "ops/attention/tiling.h"
+#include "ops/gather_cost.h"
 #include "ops/hopper_launch.h"
 #include "templates/attention/hopper/args.h"
 
@@ -45,6 +47,49 @@ tw::Overlap default_overlap(const Layout& layout) {
   if (layout.row_groups() == 1) return tw::kOverlapSoftmax;
   // It also holds scores and weights at once, which beside the widest sums spills some of two warpgroups' registers.
   return data_registers(layout) < kMostDataRegisters ? tw::kOverlapInTurns : tw::kNoOverlap;
+}
+
+// The keys in a box of TMA; 0 if they are gathered, as when a box would break the swizzle.
+int box_keys_of(const Shape& shape, const Params& params) {
+  const int keys = std::gcd(shape.page, static_cast<int>(params.at("tile_keys")));
+  return params.at("tma") != 0 && keys % tw::kSwizzleRows == 0 ? keys : 0;
+}
+
+double computing_cycles(const Layout& layout, int64_t overlap, const Target& target) {
+  constexpr double kWaitCycles = 200;
+  const double scores = layout.tile_rows * layout.tile_keys;
+  const double multiplying =
+      scores * (layout.q_panels() + layout.v_panels()) * Layout::kPanelColumns / target.rates.wgmma;
+  const double softmax = kSoftmaxInstructions * scores / kLaneInstructionsPerCycle + kWaitCycles;
+  // What overlap leaves of the shorter of the two.
+  const double exposed = overlap == tw::kOverlapInTurns ? 0.4 : overlap == tw::kOverlapSoftmax ? 0.6 : 1;
+  return std::max(multiplying, softmax) + exposed * std::min(multiplying, softmax);
+}
+
+double estimated_cycles(const Shape& shape, const Params& params, const Target& target) {
+  // For the keys, and as many for the values.
+  constexpr int kProducerWaves = 2;
+  const Layout layout = layout_of(shape, params);
+  const double computing = computing_cycles(layout, params.at("overlap"), target);
+  const bool uses_tma = box_keys_of(shape, params) != 0;
+  const bool is_asynchronous = shape.kv_dtype == shape.dtype && shape.align == 16;
+  return launch_cycles(shape, {layout.tile_rows, layout.tile_keys, 1}, target, [&](int, double from_memory) {
+    const double latency = load_latency(from_memory);
+    const double waiting =
+        uses_tma ? latency / (layout.stages - (layout.v_in_k ? 1 : 0.5))
+                 : gather_cycles(layout.tile_keys, layout.k_panels(), is_asynchronous, latency) / kProducerWaves;
+    return overlapped(computing, waiting, loading_cycles(layout.tile_keys * shape.key_bytes(), from_memory, target));
+  });
+}
+
+Params params_of(const Shape& shape, const Layout& layout) {
+  return {{"tile_rows", layout.tile_rows},
+          {"tile_keys", layout.tile_keys},
+          {"stages", layout.stages},
+          {"overlap", default_overlap(layout)},
+          {"tma", may_use_tma(shape) ? 1 : 0},
+          {"persistent", 1},
+          {"prefetch", 0}};
 }
 
 struct HopperLaunch {
@@ -91,17 +136,17 @@ class HopperTiling final : public Tiling {
   }
 
   Params default_params(const Shape& shape, int64_t rows, const Target& target) const override {
-    Layout layout = largest_layout(shape, 2 * tw::kGroupRows, target);
-    if (rows <= tw::kGroupRows || layout.groups() > kMostGroups || layout.shared_bytes() > target.shared_bytes) {
-      layout = largest_layout(shape, tw::kGroupRows, target);
-    }
-    return {{"tile_rows", layout.tile_rows},
-            {"tile_keys", layout.tile_keys},
-            {"stages", layout.stages},
-            {"overlap", default_overlap(layout)},
-            {"tma", may_use_tma(shape) ? 1 : 0},
-            {"persistent", 1},
-            {"prefetch", 0}};
+    Params narrow = params_of(shape, largest_layout(shape, tw::kGroupRows, target));
+    const Layout layout = largest_layout(shape, 2 * tw::kGroupRows, target);
+    if (rows <= tw::kGroupRows || layout.groups() > kMostGroups || layout.shared_bytes() > target.shared_bytes)
+      return narrow;
+    // Two warpgroups are faster for each row, but a small batch of their tiles leaves most of the card idle.
+    Params wide = params_of(shape, layout);
+    return estimated_cycles(shape, wide, target) <= estimated_cycles(shape, narrow, target) ? wide : narrow;
+  }
+
+  std::optional<double> estimated_cost(const Shape& shape, const Params& params, const Target& target) const override {
+    return estimated_cycles(shape, params, target);
   }
 
   std::optional<std::string> why_unfit(const Shape& shape, const Params& params, const Target&) const override {
@@ -136,7 +181,8 @@ class HopperTiling final : public Tiling {
             "AttentionHopper",
             spec,
             tw::hopper_threads(layout.groups()),
-            layout.shared_bytes()};
+            layout.shared_bytes(),
+            Tier::hopper};
   }
 
   int deep_keys(const Params& params, const Target&) const override {
@@ -145,14 +191,15 @@ class HopperTiling final : public Tiling {
 
   int resident_blocks(const Shape&, const Params&, const Target&) const override { return 1; }
 
+  // A tile has at least 64 rows, of which a short sequence fills few.
+  const Tiling& decode_tiling() const override { return matrix_tiling(); }
+
   MainLaunch bind(const Shape& shape, const Params& params, Device& device, Function function) const override {
-    // Keys are gathered if a box would break the swizzle.
-    const int keys = std::gcd(shape.page, static_cast<int>(params.at("tile_keys")));
     return HopperLaunch{
         .device = device,
         .function = function,
         .shape = shape,
-        .box_keys = params.at("tma") != 0 && keys % tw::kSwizzleRows == 0 ? keys : 0,
+        .box_keys = box_keys_of(shape, params),
         .most_blocks = params.at("persistent") != 0 ? resident_clusters(1, params, device.info()) : INT64_MAX};
   }
 };

@@ -1,28 +1,21 @@
 #include "ops/attention/matrix_block.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/arithmetic.h"
+#include "ops/attention/launch_cost.h"
 #include "ops/occupancy.h"
-#include "ops/unit_rates.h"
 
 namespace tilewright::attention {
 namespace {
 
-// Round figures for one compute unit of an A100 or an MI300X, from the vendors' peak rates. They only rank configs.
-constexpr double kLaneInstructionsPerCycle = 96;
-constexpr double kMemoryBytesPerCycle = 13;
-constexpr double kMemoryLatency = 2000;
-constexpr double kCacheLatency = 300;
 constexpr double kBarrierCycles = 60;
-constexpr double kBlockStartCycles = 3000;
 constexpr int kSchedulers = 4;
 
 constexpr int kVectorRegisters = 255;
 
 bool loads_asynchronously(const Shape& shape, const Target& target) {
-  return target.matrix_unit == MatrixUnit::mma_sync && shape.align == tw::kChunkBytes;
+  return target.has(Feature::async_copy) && shape.align == tw::kChunkBytes;
 }
 
 // Each wave of rows would widen FP8 again, so more than two are better served by widening it on its way in.
@@ -31,7 +24,6 @@ bool keeps_fp8(const Shape& shape, const MatrixParams& params, const Target& tar
 }
 
 tw::MatrixAttentionLayout layout_of(const Shape& shape, const MatrixParams& params, const Target& target) {
-  const bool cdna = target.matrix_unit == MatrixUnit::mfma;
   return {.head_dim = shape.head_dim,
           .v_dim = shape.v_dim,
           .v_in_k = shape.v_in_k,
@@ -42,8 +34,8 @@ tw::MatrixAttentionLayout layout_of(const Shape& shape, const MatrixParams& para
           .waves_keys = params.waves_keys,
           .waves_v = params.waves_v,
           .wave_size = target.wave_size,
-          .depth_bytes = cdna ? 64 : 32,
-          .strip_bytes = cdna ? 128 : 32,
+          .depth_bytes = target.matrix_unit.depth_bytes,
+          .strip_bytes = target.matrix_unit.strip_bytes,
           .element_bytes = keeps_fp8(shape, params, target) ? 1 : 2,
           .held_depths = 0};
 }
@@ -56,12 +48,8 @@ MatrixBlock::MatrixBlock(const Shape& shape, const MatrixParams& params, const T
       layout_(layout_of(shape, params, target)),
       staged_(!loads_asynchronously(shape, target) || layout_.element_bytes != size_of(shape.kv_dtype)),
       working_registers_(count_working_registers()) {
-  const int room = most_registers() - spare_registers() - working_registers_;
+  const int room = most_registers() - target_.register_margin - working_registers_;
   layout_.held_depths = std::clamp(room / registers_per_depth(), 0, layout_.depths_each());
-}
-
-int MatrixBlock::key_bytes() const {
-  return (shape_.head_dim + (shape_.v_in_k ? 0 : shape_.v_dim)) * size_of(shape_.kv_dtype);
 }
 
 // All but the queries. The fixed part is what the compilers were seen to need for addresses and operands.
@@ -72,7 +60,7 @@ int MatrixBlock::count_working_registers() const {
   const int rows = layout_.rows_each() * 4 / layout_.wave_size * (shape_.alibi ? 6 : 4);
   const int entries = layout_.copy_passes() * (1 + size_of(shape_.index_dtype) / 4);
   // Narrow loads each take a register until they are joined.
-  const int copies = staged_ ? layout_.tile_keys * key_bytes() / std::min(shape_.align, 4) / threads() : 0;
+  const int copies = staged_ ? layout_.tile_keys * shape_.key_bytes() / std::min(shape_.align, 4) / threads() : 0;
   // ALiBi keeps each key's distance.
   const int distances = shape_.alibi ? layout_.rows_each() * layout_.keys_each() / layout_.wave_size : 0;
   // FP8 that is widened as it is used is held in both forms.
@@ -83,17 +71,11 @@ int MatrixBlock::count_working_registers() const {
 // CDNA has as many registers again, but only the matrix unit can work on them, and copying costs more than they save.
 int MatrixBlock::most_registers() const { return std::min(kVectorRegisters, target_.unit.registers / threads()); }
 
-// Where the estimate is short, the compiler spills. NVIDIA's was seen to stray further from it, most on sm_100.
-int MatrixBlock::spare_registers() const {
-  if (target_.matrix_unit == MatrixUnit::mfma) return 16;
-  return target_.arch == "sm_100" ? 48 : 32;
-}
-
 // The compiler is held to this.
 int MatrixBlock::resident() const {
   constexpr int kMostBlocks = 4;
   const BlockNeeds needs{threads(), layout_.shared_bytes(),
-                         std::min(registers() + spare_registers(), most_registers())};
+                         std::min(registers() + target_.register_margin, most_registers())};
   return std::min(resident_blocks(needs, target_), kMostBlocks);
 }
 
@@ -104,13 +86,14 @@ double MatrixBlock::busy_cycles_per_step(int blocks) const {
   const double k_bytes = block.depths_each() * block.waves_v * block.depth_bytes;
   const double v_bytes = block.strips_each() * block.waves_v * block.strip_bytes;
   const double read_bytes = block.waves_rows * block.tile_keys * (k_bytes + v_bytes);
-  const double multiplying = scores * (k_bytes + v_bytes) / block.element_bytes / kMultipliesPerCycle;
+  const double multiplying = scores * (k_bytes + v_bytes) / block.element_bytes / target_.rates.mma;
   const double own_bytes = block.parked_bytes_each() + block.score_bytes_each() * block.waves_v;
   const double moving =
-      (read_bytes + block.k_bytes() + block.v_bytes() + block.waves() * own_bytes) / kSharedBytesPerCycle;
+      (read_bytes + block.k_bytes() + block.v_bytes() + block.waves() * own_bytes) / target_.rates.shared_bytes;
   const double widening = block.element_bytes == 1 ? 3 * read_bytes : 0;
   const double per_thread = 40 + 40 * block.copy_passes() + 3 * block.rows_each();
-  const double rest = (5 * scores * block.waves_v + widening + per_thread * threads()) / kLaneInstructionsPerCycle;
+  const double rest =
+      (kSoftmaxInstructions * scores * block.waves_v + widening + per_thread * threads()) / kLaneInstructionsPerCycle;
 
   const double waves = static_cast<double>(blocks * block.waves()) / kSchedulers;
   const double longest = std::max({multiplying, moving, rest});
@@ -121,15 +104,11 @@ double MatrixBlock::busy_cycles_per_step(int blocks) const {
 }
 
 double MatrixBlock::cycles_per_step(int blocks, double from_memory) const {
-  const double bytes = layout_.tile_keys * key_bytes();
   const double tiles_in_flight = staged_ ? 1 : layout_.stages - (layout_.v_in_k ? 1 : 0.5);
-  const double latency = kCacheLatency + from_memory * (kMemoryLatency - kCacheLatency);
   // A small batch can't count on more than two blocks.
-  const double waiting = latency / (std::min(blocks, 2) * std::max(tiles_in_flight, 0.25));
-  const double loading = bytes * std::max(from_memory / kMemoryBytesPerCycle, 1 / kCacheBytesPerCycle);
-  // Like the largest of the three, but it still prefers a margin on the others.
-  const auto cube = [](double value) { return value * value * value; };
-  return std::cbrt(cube(busy_cycles_per_step(blocks)) + cube(waiting) + cube(loading));
+  const double waiting = load_latency(from_memory) / (std::min(blocks, 2) * std::max(tiles_in_flight, 0.25));
+  return overlapped(busy_cycles_per_step(blocks), waiting,
+                    loading_cycles(layout_.tile_keys * shape_.key_bytes(), from_memory, target_));
 }
 
 double MatrixBlock::cycles_per_key(double from_memory) const {
@@ -137,36 +116,9 @@ double MatrixBlock::cycles_per_key(double from_memory) const {
 }
 
 double MatrixBlock::launch_cycles() const {
-  const tw::Mask mask = shape_.mask();
-  double blocks = 0;
-  double steps = 0;
-  double most_steps = 0;
-  double steps_from_memory = 0;
-  for (int64_t i = 0; i < shape_.sequences(); ++i) {
-    const auto q_len = static_cast<int>(shape_.q_lens[i]);
-    const auto kv_len = static_cast<int>(shape_.kv_lens[i]);
-    const auto steps_at = [&](int position) {
-      const int whole = std::max(mask.end_key(position, kv_len) - mask.first_key(position), 0) / layout_.tile_keys;
-      return whole + 1.0;
-    };
-    const auto tiles = static_cast<double>(ceil_div(int64_t{q_len} * shape_.group(), layout_.tile_rows));
-    const int last = mask.first_position(q_len, kv_len) + q_len - 1;
-    blocks += tiles * shape_.kv_heads;
-    steps += tiles * shape_.kv_heads * steps_at(last - q_len / 2);
-    steps_from_memory += shape_.kv_heads * steps_at(last);
-    most_steps = std::max(most_steps, steps_at(last));
-  }
-  if (blocks == 0) return kBlockStartCycles;
-  const double from_memory = std::min(steps_from_memory / steps, 1.0);
-  const double units = target_.compute_units;
-  const int full = std::max(resident(), 1);
-  const double starting = std::ceil(blocks / units / full) * kBlockStartCycles;
-  // Decode splits its keys until the card is full.
-  if (shape_.is_decode()) return steps / units * cycles_per_step(full, from_memory) + starting;
-  // The last wave leaves units idle for about half a block, and nothing ends before the longest block does.
-  const auto together = static_cast<int>(std::min<double>(std::ceil(blocks / units), full));
-  const double unit_steps = std::max(steps / units + together * steps / blocks / 2, together * most_steps);
-  return unit_steps * cycles_per_step(together, from_memory) + starting;
+  return attention::launch_cycles(
+      shape_, {layout_.tile_rows, layout_.tile_keys, std::max(resident(), 1)}, target_,
+      [this](int blocks, double from_memory) { return cycles_per_step(blocks, from_memory); });
 }
 
 }  // namespace tilewright::attention

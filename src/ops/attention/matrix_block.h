@@ -26,7 +26,7 @@ class MatrixBlock {
   // Estimated, for one thread.
   int registers() const { return working_registers_ + layout_.held_depths * registers_per_depth(); }
   int most_registers() const;
-  bool might_spill() const { return registers() + spare_registers() > most_registers(); }
+  bool might_spill() const { return registers() + target_.register_margin > most_registers(); }
   // On one compute unit; 0 if the block doesn't fit.
   int resident() const;
 
@@ -37,8 +37,6 @@ class MatrixBlock {
 
  private:
   int registers_per_depth() const { return layout_.query_bytes_per_depth() / 4 / layout_.wave_size; }
-  int spare_registers() const;
-  int key_bytes() const;
   int count_working_registers() const;
   double busy_cycles_per_step(int blocks) const;
   double cycles_per_step(int blocks, double from_memory) const;

@@ -24,12 +24,6 @@ bool fills_every_wave(const MatrixParams& params) {
   return params.tile_rows >= params.waves_rows * kFragment && params.tile_keys >= params.waves_keys * kFragment;
 }
 
-// NVIDIA has an instruction for it from sm_89 on.
-bool widens_by_instruction(const Shape& shape, const Target& target) {
-  const bool ampere = target.arch == "sm_80" || target.arch == "sm_86";
-  return shape.kv_dtype == DType::e4m3fn && target.vendor == Vendor::nvidia && !ampere;
-}
-
 // What a default is chosen from: four or eight waves, of at most 32 rows each.
 std::vector<MatrixParams> candidates(int tile_rows) {
   std::vector<MatrixParams> all;
@@ -118,13 +112,13 @@ class MatrixTiling final : public Tiling {
     spec.integer("kWavesKeys", layout.waves_keys).integer("kWavesV", layout.waves_v);
     spec.integer("kElementBytes", layout.element_bytes).integer("kHeldDepths", layout.held_depths);
     spec.integer("kSharedBytes", layout.shared_bytes())
-        .flag("kWidenByInstruction", widens_by_instruction(shape, target));
+        .flag("kWidenByInstruction", shape.kv_dtype == DType::e4m3fn && target.has(Feature::fp8_conversion));
     // CDNA's compiler keeps sums in the vector registers only if it must leave room for two waves on a scheduler.
-    const int least_blocks = target.matrix_unit == MatrixUnit::mfma ? ceil_div(8, layout.waves()) : 1;
+    const int least_blocks = target.has(Feature::accumulator_registers) ? ceil_div(8, layout.waves()) : 1;
     spec.integer("kResidentBlocks", std::max(block.resident(), least_blocks));
-    spec.integer("kChiplets", target.chiplet_units == 0 ? 1 : ceil_div(target.compute_units, target.chiplet_units));
+    spec.flag("kHasChiplets", target.chiplet_units != 0);
     return {"attention_matrix", "templates/attention/matrix.h", "AttentionMatrix", spec,
-            block.threads(),    layout.shared_bytes()};
+            block.threads(),    layout.shared_bytes(),          Tier::matrix};
   }
 
   int deep_keys(const Params& params, const Target&) const override {

@@ -17,6 +17,8 @@ struct Shape {
   bool is_decode() const { return decode_q_len != 0; }
   int group() const { return heads / kv_heads; }
   int64_t sequences() const { return std::ssize(kv_lens); }
+  // In the cache, for one KV head.
+  int key_bytes() const { return (head_dim + (v_in_k ? 0 : v_dim)) * size_of(kv_dtype); }
   int64_t tokens() const;
   int64_t longest_query() const;
   int64_t longest_kv() const;

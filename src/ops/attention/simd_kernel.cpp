@@ -86,7 +86,7 @@ class SimdKernel final : public Kernel {
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     const Shape shape(problem, device.target);
     // A panel takes as long however few of its lanes have rows, so it pays only when it is full.
-    const int panel_rows = device.target.arch == "avx512" ? 32 : device.target.arch == "avx2" ? 16 : 8;
+    const int panel_rows = 2 * device.target.vector_bytes / size_of(DType::fp32);
     return {{"tile_rows", shape.is_decode() ? kRowUnit : 4 * kRowUnit},
             {"tile_keys", shape.head_dim <= 64 ? 2 * kKeyUnit : kKeyUnit},
             {"panel_rows", panel_rows},

@@ -4,6 +4,8 @@
 
 namespace tilewright::attention {
 
+constexpr int64_t kDefaultSplitKeys = 128;
+
 // How one launch of decode cuts its sequences into pieces; see tw::Splits.
 struct SplitChoice {
   int64_t pieces = 0;

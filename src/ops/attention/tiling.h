@@ -39,6 +39,8 @@ class Tiling {
   virtual int resident_blocks(const Shape& shape, const Params& params, const Target& target) const = 0;
   // See Kernel::estimated_cost.
   virtual std::optional<double> estimated_cost(const Shape&, const Params&, const Target&) const { return {}; }
+  // What `attention` gives the short sequences that it decodes apart.
+  virtual const Tiling& decode_tiling() const { return *this; }
   // By default, each work item is a block.
   virtual MainLaunch bind(const Shape&, const Params&, Device& device, Function function) const {
     return [&device, function](const tw::AttentionArgs& args, int64_t work_items, Stream stream) {
@@ -50,5 +52,7 @@ class Tiling {
 const Tiling& hopper_tiling();
 const Tiling& matrix_tiling();
 const Tiling& portable_tiling();
+// One for each GPU tier, in the order of the tiers.
+inline std::vector<const Tiling*> all_tilings() { return {&hopper_tiling(), &matrix_tiling(), &portable_tiling()}; }
 
 }  // namespace tilewright::attention

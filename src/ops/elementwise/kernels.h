@@ -42,7 +42,7 @@ Problem narrowed(const Problem& problem, std::string_view key);
 template <class Shape>
 class ShapeKernel final : public Kernel {
  public:
-  ShapeKernel(std::string_view name, Tier tier) : Kernel({name, tier, 1, {}}) {}
+  ShapeKernel(std::string_view name, Tier tier) : Kernel({std::string(name), tier, 1, {}}) {}
 
   Params default_params(const Problem&, const DeviceInfo&) const override { return {}; }
 

@@ -16,4 +16,6 @@ Spec GpuTiling::common_spec(const Workload& workload) {
   return spec;
 }
 
+std::vector<const GpuTiling*> all_tilings() { return {&hopper_tiling(), &matrix_tiling(), &portable_tiling()}; }
+
 }  // namespace tilewright::gemm

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ops/gemm/workload.h"
 #include "ops/kernel.h"
@@ -27,7 +28,7 @@ class GpuTiling {
 
   virtual ~GpuTiling() = default;
 
-  virtual Kernel::Description describe(std::string_view kernel_name) const = 0;
+  virtual Kernel::Description describe(std::string_view op) const = 0;
   virtual Params default_params(const Workload& workload, const DeviceInfo& device) const = 0;
   virtual std::optional<double> estimated_cost(const Workload&, const Params&, const DeviceInfo&) const { return {}; }
   virtual std::optional<std::string> why_unfit(const Workload&, const Params&, const Target&) const { return {}; }
@@ -36,6 +37,8 @@ class GpuTiling {
 
   // If not, a SecondProduct gets a launch of its own.
   virtual bool takes_second_product() const { return false; }
+  // Whether rows of `out` that are whole 16-byte chunks take a path of their own, which a self-check must then reach.
+  virtual bool stores_whole_chunks() const { return false; }
   // By default, there is a block for each piece of work.
   virtual Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const;
 
@@ -47,5 +50,7 @@ class GpuTiling {
 const GpuTiling& hopper_tiling();
 const GpuTiling& matrix_tiling();
 const GpuTiling& portable_tiling();
+// One for each GPU tier, in the order of the tiers.
+std::vector<const GpuTiling*> all_tilings();
 
 }  // namespace tilewright::gemm

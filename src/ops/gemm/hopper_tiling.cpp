@@ -1,41 +1,52 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/gather_cost.h"
 #include "ops/gemm/hopper_launch.h"
 #include "ops/gemm/hopper_layout.h"
+#include "ops/gemm/latencies.h"
 #include "ops/gemm/split_rule.h"
-#include "ops/unit_rates.h"
 
 namespace tilewright::gemm {
 namespace {
 
-// The cost model counts cycles, from an H100's published rates. Only the order of its results matters.
+// Of the producer waves, if TMA can't load an operand. Each fills a stage of its own.
+double gathering_cycles(const HopperLayout& layout, const Workload& workload) {
+  const HopperOperands operands(workload);
+  if (!operands.gathers()) return 0;
+  const int rows = (operands.gathers_a ? layout.tile_m : 0) + (operands.gathers_b ? layout.tile_n : 0);
+  // Activations are in L2. Weights are gathered only where they must be converted or aligned.
+  const double latency = operands.gathers_b ? kMemoryLatency : kCacheLatency;
+  return gather_cycles(rows, 1, !operands.gathers_b, latency) / std::min(layout.stages, tw::kGroupWaves);
+}
 
-double step_cycles(const HopperLayout& layout, double busy_share) {
+double step_cycles(const HopperLayout& layout, const Workload& workload, const Rates& rates, double busy_share) {
   constexpr double kLatency = 100;
   const double right = layout.right_rows();
-  // A wgmma takes half a cycle for each column, unless it is so narrow that reading its operands takes longer.
-  const double each = std::max(2 * right, tw::panel_bytes(tw::kGroupRows + layout.right_rows()) / kSharedBytesPerCycle);
+  // A step is 64 values of 16 bits, or twice as many of FP8 at twice the rate. A narrow wgmma waits for its operands.
+  constexpr double kDepth = tw::kPanelRowBytes / 2.0;
+  const double each = std::max(tw::kGroupRows * right * kDepth / rates.wgmma,
+                               tw::panel_bytes(tw::kGroupRows + layout.right_rows()) / rates.shared_bytes);
   const double multiplying = layout.groups() * layout.runs_each() * each;
   // With scales, a warpgroup waits for each product and then adds it, which only a second warpgroup can hide.
   const double one_group = layout.runs_each() * (each + layout.spans() * (kLatency + right));
   // L2 serves a compute unit faster while others are idle.
-  const double bytes_per_cycle = std::min(kCacheBytesPerCycle / busy_share, 64.0);
+  const double bytes_per_cycle = rates.cache_bytes * std::min(1 / busy_share, 2.0);
   const double loaded = tw::panel_bytes(layout.tile_m / layout.cluster_n + layout.tile_n / layout.cluster_m);
-  return std::max({multiplying, one_group, loaded / bytes_per_cycle});
+  return std::max({multiplying, one_group, loaded / bytes_per_cycle, gathering_cycles(layout, workload)});
 }
 
-double store_cycles(const HopperLayout& layout) {
-  constexpr double kStoredPerCycle = 16;
-  constexpr double kSlottedPerCycle = kSharedBytesPerCycle / 2;
+double store_cycles(const HopperLayout& layout, const Rates& rates) {
+  constexpr double kOutputBytes = 2;
   const double slotted = static_cast<double>(layout.out_slots) / std::max(layout.runs_each(), 1);
-  return layout.tile_m * layout.tile_n * (slotted / kSlottedPerCycle + (1 - slotted) / kStoredPerCycle);
+  return layout.tile_m * layout.tile_n * kOutputBytes *
+         (slotted / rates.shared_bytes + (1 - slotted) / rates.cache_bytes);
 }
 
-double estimated_cycles(const HopperLayout& layout, const Workload& workload, int compute_units) {
-  constexpr double kMemoryBytesPerCycle = 1700;
+double estimated_cycles(const HopperLayout& layout, const Workload& workload, const DeviceInfo& device) {
   constexpr double kClusterCycles = 500;
-  constexpr double kLaunchCycles = 4000;
+  const Rates& rates = device.target.rates;
+  const int compute_units = device.compute_units;
   const Shape& shape = workload.shape;
   const GpuTiling::Tile tile = layout.cluster_tile();
   const int64_t experts = shape.deterministic ? 1 : workload.active_experts;
@@ -44,15 +55,16 @@ double estimated_cycles(const HopperLayout& layout, const Workload& workload, in
                          ceil_div(shape.n, tile.columns) * cut.count * layout.cluster_blocks();
   const double busy_share = std::min(static_cast<double>(blocks) / compute_units, 1.0);
   const double tile_cycles =
-      static_cast<double>(ceil_div(cut.length, layout.step)) * step_cycles(layout, busy_share) + store_cycles(layout);
+      static_cast<double>(ceil_div(cut.length, layout.step)) * step_cycles(layout, workload, rates, busy_share) +
+      store_cycles(layout, rates);
   const double weight_bytes = static_cast<double>(experts * workload.products) * static_cast<double>(shape.n) *
                               static_cast<double>(shape.k) * size_of(shape.dtype);
   // A compute unit keeps only so many bytes in flight, so memory is saturated only when most of them are busy.
-  const double streaming = weight_bytes / (kMemoryBytesPerCycle * std::min(busy_share / 0.75, 1.0));
+  const double streaming = weight_bytes / (rates.memory_bytes * compute_units * std::min(busy_share / 0.75, 1.0));
   const double computing = static_cast<double>(ceil_div(blocks, compute_units)) * tile_cycles;
-  // The two overlap, but not wholly.
-  return std::max(computing, streaming) + std::min(computing, streaming) / 8 + (cut.count > 1 ? kLaunchCycles : 0) +
-         (layout.cluster_blocks() > 1 ? kClusterCycles : 0);
+  // The two overlap, but not wholly. A persistent block fills its pipeline only once.
+  return 2 * kMemoryLatency + std::max(computing, streaming) + std::min(computing, streaming) / 8 +
+         adding_cycles(workload, cut.count, device) + (layout.cluster_blocks() > 1 ? kClusterCycles : 0);
 }
 
 // Calls `visit(layout)` for each layout that may be a default, valid or not.
@@ -79,19 +91,26 @@ void for_each_default(const Workload& workload, const Target& target, const Visi
       }
     }
   }
+  if (workload.shape.deterministic) return;
+  // A narrow N has too few tiles to fill the card, unless K is split.
+  for (const auto& [tile_m, tile_n] : {std::pair{64, 64}, {64, 128}, {128, 128}}) {
+    HopperLayout layout = HopperLayout::deepest(workload, tile_m, tile_n, target);
+    layout.blocks_per_unit = 1;
+    visit(layout);
+  }
 }
 
 class HopperTiling final : public GpuTiling {
  public:
-  Kernel::Description describe(std::string_view kernel_name) const override {
-    return {kernel_name, Tier::hopper, 2, HopperLayout::parameters()};
+  Kernel::Description describe(std::string_view op) const override {
+    return {kernel_name(op, Tier::hopper), Tier::hopper, 2, HopperLayout::parameters()};
   }
 
   Params default_params(const Workload& workload, const DeviceInfo& device) const override {
     HopperLayout best{};
     double least = std::numeric_limits<double>::infinity();
     for_each_default(workload, device.target, [&](const HopperLayout& layout) {
-      const double cycles = estimated_cycles(layout, workload, device.compute_units);
+      const double cycles = estimated_cycles(layout, workload, device);
       if (cycles >= least || layout.why_unfit(workload)) return;
       best = layout;
       least = cycles;
@@ -103,7 +122,7 @@ class HopperTiling final : public GpuTiling {
                                        const DeviceInfo& device) const override {
     const HopperLayout layout = HopperLayout::from(workload, params);
     // A short pipeline leaves some of memory's latency exposed.
-    return estimated_cycles(layout, workload, device.compute_units) * (1 + 1.0 / (layout.stages * layout.stages));
+    return estimated_cycles(layout, workload, device) * (1 + 1.0 / (layout.stages * layout.stages));
   }
 
   std::optional<std::string> why_unfit(const Workload& workload, const Params& params, const Target&) const override {
@@ -125,12 +144,14 @@ class HopperTiling final : public GpuTiling {
             .spec = spec,
             .threads = tw::hopper_threads(layout.groups()),
             .shared_bytes = layout.shared_bytes(),
+            .tier = Tier::hopper,
             .cluster_blocks = layout.cluster_blocks()};
   }
 
   Tile tile(const Params& params, const Target&) const override { return HopperLayout::cluster_tile(params); }
 
   bool takes_second_product() const override { return true; }
+  bool stores_whole_chunks() const override { return true; }
 
   Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const override {
     return hopper_launch(workload, params, device, function);

@@ -3,11 +3,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/gemm/latencies.h"
 #include "ops/gemm/matrix_layout.h"
-#include "ops/unit_rates.h"
 
-// The cost model of the matrix tier. Its rates are those that NVIDIA gives for one multiprocessor of an A100, which a
-// compute unit of an MI300X resembles. The latencies are guesses of the right order.
+// The cost model of the matrix tier.
 namespace tilewright::gemm {
 namespace {
 
@@ -15,13 +14,8 @@ using Widening = MatrixLayout::Widening;
 
 // In one cycle.
 constexpr double kVectorOperations = 64;
-constexpr double kMemoryBytes = 12;
 // A unit can take somewhat more than its share of the memory's rate while others idle.
-constexpr double kMostMemoryBytes = 15;
-
-// In cycles.
-constexpr double kMemoryLatency = 1200;
-constexpr double kLaunch = 3000;
+constexpr double kMostMemoryShare = 1.15;
 
 // Routing is uneven, so some experts need a tile more than the mean does.
 double row_tiles_each(const Workload& workload, int tile_rows) {
@@ -32,7 +26,7 @@ double row_tiles_each(const Workload& workload, int tile_rows) {
 
 // How long one step of one block keeps a unit's busiest part at work, and a little for the other parts, which never
 // overlap it perfectly.
-double busy_cycles(const MatrixLayout& layout, const Workload& workload) {
+double busy_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates) {
   const Shape& shape = workload.shape;
   const double depth = layout.tile_k;
   const double outputs = layout.tile_m * layout.tile_n;
@@ -46,15 +40,16 @@ double busy_cycles(const MatrixLayout& layout, const Workload& workload) {
   const bool fp8_rate = shape.scaled() && layout.widening == Widening::none;
   const double loaded_rows = layout.tile_n + std::min<double>(layout.tile_m, workload.typical_rows());
 
-  const std::array parts{outputs * depth / kMultipliesPerCycle / (fp8_rate ? 2 : 1), operations / kVectorOperations,
-                         (operands + copied) * size_of(layout.shared_dtype) / kSharedBytesPerCycle,
-                         loaded_rows * depth * size_of(shape.dtype) / kCacheBytesPerCycle};
+  const std::array parts{outputs * depth / rates.mma / (fp8_rate ? 2 : 1), operations / kVectorOperations,
+                         (operands + copied) * size_of(layout.shared_dtype) / rates.shared_bytes,
+                         loaded_rows * depth * size_of(shape.dtype) / rates.cache_bytes};
   constexpr double kExposed = 0.25;
   return (1 - kExposed) * std::ranges::max(parts) + kExposed * std::reduce(parts.begin(), parts.end());
 }
 
 // Of `together` blocks that share a unit from start to end.
-double round_cycles(const MatrixLayout& layout, const Workload& workload, int64_t steps, int64_t together) {
+double round_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates, int64_t steps,
+                    int64_t together) {
   if (together == 0) return 0;
   const auto blocks = static_cast<double>(together);
   // A unit has four quarters. Each needs a wave, and a second one to cover the stalls of the first.
@@ -64,15 +59,18 @@ double round_cycles(const MatrixLayout& layout, const Workload& workload, int64_
   const double fresh_bytes =
       layout.tile_n * layout.tile_k * size_of(workload.shape.dtype) / row_tiles_each(workload, layout.tile_m);
   const int in_flight = layout.staged ? 1 : layout.stages - 1;
-  const double step = std::max({blocks * busy_cycles(layout, workload) / use, blocks * fresh_bytes / kMostMemoryBytes,
-                                kMemoryLatency / in_flight});
+  const double step =
+      std::max({blocks * busy_cycles(layout, workload, rates) / use,
+                blocks * fresh_bytes / (kMostMemoryShare * rates.memory_bytes), kMemoryLatency / in_flight});
   const double stored_bytes = blocks * layout.tile_m * layout.tile_n * size_of(workload.shape.out_dtype);
-  return 2 * kMemoryLatency + static_cast<double>(steps) * step + stored_bytes / kCacheBytesPerCycle;
+  return 2 * kMemoryLatency + static_cast<double>(steps) * step + stored_bytes / rates.cache_bytes;
 }
 
 }  // namespace
 
-double estimated_cycles(const MatrixLayout& layout, const Workload& workload, int compute_units) {
+double estimated_cycles(const MatrixLayout& layout, const Workload& workload, const DeviceInfo& device) {
+  const Rates& rates = device.target.rates;
+  const int compute_units = device.compute_units;
   const Shape& shape = workload.shape;
   const SplitRule::Cut cut = SplitRule(shape, layout.tile(), layout.blocks_per_unit, compute_units).cut(workload);
   const auto matrices = static_cast<double>(workload.active_experts * workload.products);
@@ -84,20 +82,17 @@ double estimated_cycles(const MatrixLayout& layout, const Workload& workload, in
   const int resident = std::max(layout.resident, 1);
   const int64_t steps = ceil_div(cut.length, layout.tile_k);
   const int64_t full_rounds = each / resident;
-  double cycles = static_cast<double>(full_rounds) * round_cycles(layout, workload, steps, resident) +
-                  round_cycles(layout, workload, steps, each % resident);
+  double cycles = static_cast<double>(full_rounds) * round_cycles(layout, workload, rates, steps, resident) +
+                  round_cycles(layout, workload, rates, steps, each % resident);
   constexpr double kSpillFactor = 3;
   if (layout.resident == 0) cycles *= kSpillFactor;
 
   // Among configs that all wait for memory, the one with the most to spare wins.
   constexpr double kTieBreak = 0.1;
   const double columns = matrices * static_cast<double>(shape.n) / compute_units;
-  cycles = std::max(cycles, columns * static_cast<double>(shape.k * size_of(shape.dtype)) / kMemoryBytes) +
+  cycles = std::max(cycles, columns * static_cast<double>(shape.k * size_of(shape.dtype)) / rates.memory_bytes) +
            kTieBreak * cycles;
-  if (cut.count == 1) return cycles;
-  const double partial_bytes =
-      columns * static_cast<double>(workload.typical_rows() * cut.count * size_of(DType::fp32));
-  return cycles + kLaunch + 2 * partial_bytes / kCacheBytesPerCycle;
+  return cycles + adding_cycles(workload, cut.count, device);
 }
 
 }  // namespace tilewright::gemm

@@ -16,8 +16,8 @@ int stages_bytes(const MatrixParams& params, DType shared_dtype, const Shape& sh
 
 MatrixLayout::Widening widening_of(const MatrixParams& params, const Shape& shape, const Target& target) {
   using enum MatrixLayout::Widening;
-  if (!shape.scaled() || (target.has_fp8_mma && shape.dtype == target.fp8_format)) return none;
-  if (shape.dtype == DType::e4m3fn && (target.arch == "sm_90a" || target.arch == "sm_100")) return by_instruction;
+  if (!shape.scaled() || (target.has(Feature::fp8_mma) && shape.dtype == target.fp8_format)) return none;
+  if (shape.dtype == DType::e4m3fn && target.has(Feature::fp8_conversion)) return by_instruction;
   // More than two stages are of use only to asynchronous copies.
   constexpr int kLeastRows = 64;
   const bool early = params.tile_m >= kLeastRows && params.stages <= 2 &&
@@ -69,18 +69,20 @@ MatrixLayout::MatrixLayout(const MatrixParams& params, const Shape& shape, const
       widening(widening_of(params, shape, target)),
       shared_dtype(widening == Widening::while_copying ? DType::fp16 : shape.dtype),
       threads(waves() * target.wave_size) {
-  const bool cdna = target.matrix_unit == MatrixUnit::mfma;
-  staged = cdna || shape.align < tw::kChunkBytes || shared_dtype != shape.dtype || stages == 1;
+  staged =
+      !target.has(Feature::async_copy) || shape.align < tw::kChunkBytes || shared_dtype != shape.dtype || stages == 1;
   // The schedule is for two slices of 64 bytes, which a shorter block of scales would cut further.
   const bool two_slices =
       tile_k * size_of(shared_dtype) == tw::kBankLineBytes && (!shape.scaled() || 2 * shape.block >= tile_k);
-  alternates = cdna && waves() == 8 && stages == 1 && two_slices && tile_m / waves_m >= 2 * tw::kFragment;
+  alternates = target.has(Feature::wave_priority) && waves() == 8 && stages == 1 && two_slices &&
+               tile_m / waves_m >= 2 * tw::kFragment;
   shared_bytes = stages_bytes(params, shared_dtype, shape, alternates ? threads : 0);
   sums = tile_m * tile_n / threads * (shape.scaled() ? 2 : 1);
   registers = estimated_registers(*this, shape);
-  // NVIDIA's compiler spills rather than take more.
+  // A compiler spills rather than take more, unless there is a second register file.
   constexpr int kMostRegisters = 255;
-  resident = registers > kMostRegisters && !cdna ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
+  const bool spills = registers > kMostRegisters && !target.has(Feature::accumulator_registers);
+  resident = spills ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
 }
 
 }  // namespace tilewright::gemm

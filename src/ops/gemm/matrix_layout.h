@@ -43,7 +43,7 @@ struct MatrixLayout : MatrixParams {
   int resident;   // blocks on a compute unit
 };
 
-// Roughly the cycles that the workload takes. Only the order of the results matters.
-double estimated_cycles(const MatrixLayout& layout, const Workload& workload, int compute_units);
+// Roughly the cycles that the workload takes.
+double estimated_cycles(const MatrixLayout& layout, const Workload& workload, const DeviceInfo& device);
 
 }  // namespace tilewright::gemm

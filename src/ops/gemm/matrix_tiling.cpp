@@ -8,22 +8,20 @@
 namespace tilewright::gemm {
 namespace {
 
-// The rows that mma.sync takes as its narrow operand.
-constexpr int kNarrowRows = 8;
-
 // Few, so that a plan's buckets share their binaries.
 std::vector<MatrixParams> default_tiles(const Workload& workload, const Target& target) {
   const Shape& shape = workload.shape;
-  const bool cdna = target.matrix_unit == MatrixUnit::mfma;
   // Up to 16 rows take one tile, so that b is read once.
-  const int few = !cdna && workload.rows <= kNarrowRows ? kNarrowRows : tw::kFragment;
+  const int min_rows = target.matrix_unit.min_rows;
+  const int few = workload.rows <= min_rows ? min_rows : tw::kFragment;
   std::vector<MatrixParams> tiles{{few, 64, 1, 4}, {few, 32, 1, 2}};
   if (workload.rows <= tw::kFragment) return tiles;
   tiles.push_back({32, 64, 1, 4});
   if (shape.align < tw::kChunkBytes) {
     // Narrow loads take many registers and much code, which larger tiles have no room for.
     tiles.push_back({64, 64, 2, 2});
-  } else if (cdna) {
+  } else if (target.has(Feature::wave_priority)) {
+    // The larger one runs ping-pong.
     tiles.insert(tiles.end(), {{64, 128, 2, 2}, {128, 256, 2, 4}});
   } else {
     tiles.push_back({64, 128, 2, 4});
@@ -40,7 +38,7 @@ int default_step_bytes(const MatrixLayout& layout, const Shape& shape, const Tar
   // Small tiles wait on memory, so they keep more of it in flight: in registers on CDNA, and elsewhere in the stages,
   // if there is room. Widening that much at once would take all of a thread's registers there.
   constexpr int kRoomyBytes = 128 * 1024;
-  const bool has_room = target.matrix_unit == MatrixUnit::mfma ||
+  const bool has_room = !target.has(Feature::async_copy) ||
                         (target.shared_bytes >= kRoomyBytes && layout.widening != MatrixLayout::Widening::in_registers);
   return layout.tile_m <= 32 && has_room ? 2 * tw::kBankLineBytes : tw::kBankLineBytes;
 }
@@ -70,7 +68,7 @@ std::optional<MatrixParams> with_pipeline(MatrixParams tile, const Shape& shape,
 // unit can reach, and copies each one out to scale it. Short blocks of scales and narrow loads need that room.
 int least_resident_blocks(const MatrixLayout& layout, const Shape& shape, const Target& target) {
   const bool modest = shape.scaled() && shape.block >= tw::kBankLineBytes && shape.align == tw::kChunkBytes;
-  return target.matrix_unit == MatrixUnit::mfma && layout.waves() == 4 && layout.resident >= 2 && modest ? 2 : 1;
+  return target.has(Feature::accumulator_registers) && layout.waves() == 4 && layout.resident >= 2 && modest ? 2 : 1;
 }
 
 // A deterministic plan has one config, whatever its rows are.
@@ -82,8 +80,8 @@ Workload without_sizes(const Workload& workload) {
 
 class MatrixTiling final : public GpuTiling {
  public:
-  Kernel::Description describe(std::string_view kernel_name) const override {
-    return {kernel_name,
+  Kernel::Description describe(std::string_view op) const override {
+    return {kernel_name(op, Tier::matrix),
             Tier::matrix,
             2,
             {{"tile_m", {8, 16, 32, 64, 128, 256}},
@@ -104,8 +102,7 @@ class MatrixTiling final : public GpuTiling {
       if (!params) continue;
       for (const int64_t blocks_per_unit : SplitRule::parameter().values) {
         params->blocks_per_unit = shape.deterministic ? 0 : static_cast<int>(blocks_per_unit);
-        choices.emplace_back(estimated_cycles({*params, shape, device.target}, workload, device.compute_units),
-                             *params);
+        choices.emplace_back(estimated_cycles({*params, shape, device.target}, workload, device), *params);
       }
     }
     return std::ranges::min_element(choices, {}, [](const auto& choice) { return choice.first; })->second.params();
@@ -113,19 +110,18 @@ class MatrixTiling final : public GpuTiling {
 
   std::optional<double> estimated_cost(const Workload& workload, const Params& params,
                                        const DeviceInfo& device) const override {
-    return estimated_cycles({MatrixParams::from(params), workload.shape, device.target}, workload,
-                            device.compute_units);
+    return estimated_cycles({MatrixParams::from(params), workload.shape, device.target}, workload, device);
   }
 
   std::optional<std::string> why_unfit(const Workload& workload, const Params& params,
                                        const Target& target) const override {
     const Shape& shape = workload.shape;
     const MatrixLayout layout(MatrixParams::from(params), shape, target);
-    const bool narrow =
-        layout.tile_m == kNarrowRows && layout.waves_m == 1 && target.matrix_unit == MatrixUnit::mma_sync;
+    const int min_rows = target.matrix_unit.min_rows;
+    const bool narrow = layout.tile_m == min_rows && layout.waves_m == 1;
     if ((layout.tile_m < layout.waves_m * tw::kFragment && !narrow) || layout.tile_n < layout.waves_n * tw::kFragment) {
-      return fmt::format("a wave needs at least {0} by {0} outputs, or on NVIDIA all of a tile's {1} rows",
-                         tw::kFragment, kNarrowRows);
+      return fmt::format("a wave needs at least {0} by {0} outputs, or all of a tile's {1} rows", tw::kFragment,
+                         min_rows);
     }
     constexpr int kMostSums = 128;
     if (layout.sums > kMostSums)
@@ -146,7 +142,8 @@ class MatrixTiling final : public GpuTiling {
     spec.type("Shared", layout.shared_dtype).flag("kAlternate", layout.alternates);
     spec.integer("kResidentBlocks", least_resident_blocks(layout, workload.shape, target));
     spec.flag("kWidenByInstruction", layout.widening == MatrixLayout::Widening::by_instruction);
-    return {"gemm_matrix", "templates/gemm/matrix.h", "GemmMatrix", spec, layout.threads, layout.shared_bytes};
+    return {"gemm_matrix",  "templates/gemm/matrix.h", "GemmMatrix", spec,
+            layout.threads, layout.shared_bytes,       Tier::matrix};
   }
 
   Tile tile(const Params& params, const Target&) const override { return MatrixParams::from(params).tile(); }

@@ -17,8 +17,7 @@ class GemmOp final : public Op {
  public:
   GemmOp()
       : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})},
-           {kernel_on<GpuKernel, hopper_tiling>("gemm_hopper"), kernel_on<GpuKernel, matrix_tiling>("gemm_matrix"),
-            kernel_on<GpuKernel, portable_tiling>("gemm_portable"), &simd_kernel()}) {}
+           kernels_of<GpuKernel>("gemm", simd_kernel())) {}
 
   Signature signature(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);

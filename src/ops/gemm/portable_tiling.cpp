@@ -5,9 +5,11 @@ namespace {
 
 class PortableTiling final : public GpuTiling {
  public:
-  Kernel::Description describe(std::string_view kernel_name) const override {
-    return {
-        kernel_name, Tier::portable, 1, {{"rows", {1, 2, 4, 8}}, {"columns", {1, 2, 4, 8}}, {"waves", {1, 2, 4, 8}}}};
+  Kernel::Description describe(std::string_view op) const override {
+    return {kernel_name(op, Tier::portable),
+            Tier::portable,
+            1,
+            {{"rows", {1, 2, 4, 8}}, {"columns", {1, 2, 4, 8}}, {"waves", {1, 2, 4, 8}}}};
   }
 
   Params default_params(const Workload& workload, const DeviceInfo&) const override {

@@ -12,11 +12,6 @@ Function take_first(std::span<const Function>& functions) {
   return first;
 }
 
-int chiplets_of(const DeviceInfo& device) {
-  const int units = device.target.chiplet_units;
-  return units == 0 ? 1 : std::max(device.compute_units / units, 1);
-}
-
 }  // namespace
 
 std::vector<KernelSource> Product::sources(const GpuTiling& tiling, const Workload& workload, const Params& params,

@@ -38,8 +38,7 @@ Probe ProductKernel::probe(const Problem& problem, const Params& params, const D
                         ? 2 * SplitRule(shape, tile, blocks_per_unit, device.compute_units).least_length()
                         : std::max(tile.step * tile.stages, block);
   shape.m = tile.rows + 3;
-  // Rows of out that are whole 16-byte chunks take another path on the hopper tier.
-  const bool whole_chunks = tier() == Tier::hopper && shape.n % 8 == 0;
+  const bool whole_chunks = tiling_.stores_whole_chunks() && shape.n % 8 == 0;
   shape.n = std::max(tile.columns, block) + (whole_chunks ? 24 : 19);
   shape.k = shape.aligned(depth + 21);
   Probe probe{resized(problem, device.target, shape), params};

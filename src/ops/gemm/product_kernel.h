@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <memory>
+#include <vector>
 
 #include "ops/gemm/product.h"
 
@@ -9,7 +11,7 @@ namespace tilewright::gemm {
 // What the GPU kernels of `gemm`, `grouped_gemm` and `moe` share, on every tier.
 class ProductKernel : public Kernel {
  public:
-  ProductKernel(std::string_view name, const GpuTiling& tiling) : Kernel(tiling.describe(name)), tiling_(tiling) {}
+  ProductKernel(std::string_view op, const GpuTiling& tiling) : Kernel(tiling.describe(op)), tiling_(tiling) {}
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const final;
   std::optional<double> estimated_cost(const Problem& problem, const Params& params,
@@ -33,11 +35,14 @@ class ProductKernel : public Kernel {
   const GpuTiling& tiling_;
 };
 
-// An op's kernel on one tier, for its list of kernels.
-template <class OpKernel, const GpuTiling& (*Tiling)()>
-const Kernel* kernel_on(std::string_view name) {
-  static const OpKernel kKernel(name, Tiling());
-  return &kKernel;
+// An op's whole list of kernels. Call it once for each op.
+template <class OpKernel>
+std::vector<const Kernel*> kernels_of(std::string_view op, const Kernel& simd) {
+  static std::deque<OpKernel> gpu_kernels;
+  std::vector<const Kernel*> all;
+  for (const GpuTiling* tiling : all_tilings()) all.push_back(&gpu_kernels.emplace_back(op, *tiling));
+  all.push_back(&simd);
+  return all;
 }
 
 }  // namespace tilewright::gemm

@@ -10,7 +10,7 @@ namespace tilewright::gemm {
 namespace simd {
 
 ProductKernel::ProductKernel(std::string_view name)
-    : Kernel({name,
+    : Kernel({std::string(name),
               Tier::simd,
               2,
               {{"stream_rows", {6, 12, 24, 48}},
@@ -40,9 +40,10 @@ Params ProductKernel::default_params(const Problem& problem, const DeviceInfo& d
 
 std::optional<std::string> ProductKernel::why_unfit(const Problem& problem, const Params& params,
                                                     const DeviceInfo& device) const {
+  constexpr int kAvx512Bytes = 64;
   if (params.at("bf16_pairs") == 0) return std::nullopt;
   if (typical_product(problem, device.target).dtype != DType::bf16) return "bf16_pairs needs bf16 operands";
-  if (device.target.arch == "avx512" && !cpu::has_bf16_dot()) return "bf16_pairs needs AVX512-BF16";
+  if (device.target.vector_bytes == kAvx512Bytes && !cpu::has_bf16_dot()) return "bf16_pairs needs AVX512-BF16";
   return std::nullopt;
 }
 

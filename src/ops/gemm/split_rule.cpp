@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/gemm/latencies.h"
+
 namespace tilewright::gemm {
 namespace {
 
@@ -45,6 +47,14 @@ size_t SplitRule::workspace_bytes(const Workload& bound) const {
   if (most_parts == 1) return 0;
   const int64_t bytes_per_row = most_parts * bound.products * row_bytes(bound.shape.n);
   return std::min(bound.all_rows() * bytes_per_row, kMostPartialBytes);
+}
+
+double adding_cycles(const Workload& workload, int parts, const DeviceInfo& device) {
+  if (parts == 1) return 0;
+  const double partial_bytes =
+      static_cast<double>(workload.active_experts * workload.products * workload.typical_rows()) *
+      static_cast<double>(workload.shape.n * parts * size_of(DType::fp32));
+  return kLaunchCycles + 2 * partial_bytes / device.compute_units / device.target.rates.cache_bytes;
 }
 
 }  // namespace tilewright::gemm

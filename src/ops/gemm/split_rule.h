@@ -37,4 +37,7 @@ class SplitRule {
   int granule_, least_length_;
 };
 
+// For the cost models: what it takes to write the partial sums of so many parts, and to add them in another launch.
+double adding_cycles(const Workload& workload, int parts, const DeviceInfo& device);
+
 }  // namespace tilewright::gemm

@@ -47,9 +47,7 @@ class GroupedGemmOp final : public Op {
       : Op({"grouped_gemm", gemm::with_format_keys({list_key("rows"), size_key("n", 1), size_key("k", 1),
                                                     word_key("layout", "contiguous", {"contiguous", "masked"}),
                                                     size_key("max_rows", 0, "0")})},
-           {gemm::kernel_on<GpuKernel, gemm::hopper_tiling>("grouped_gemm_hopper"),
-            gemm::kernel_on<GpuKernel, gemm::matrix_tiling>("grouped_gemm_matrix"),
-            gemm::kernel_on<GpuKernel, gemm::portable_tiling>("grouped_gemm_portable"), &simd_kernel()}) {}
+           gemm::kernels_of<GpuKernel>("grouped_gemm", simd_kernel())) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});

@@ -27,9 +27,7 @@ class MoeOp final : public Op {
                         size_key("local_experts", 1, "=experts", gemm::kMostExperts),
                         size_key("first_expert", 0, "0", gemm::kMostExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
-           {gemm::kernel_on<GpuKernel, gemm::hopper_tiling>("moe_hopper"),
-            gemm::kernel_on<GpuKernel, gemm::matrix_tiling>("moe_matrix"),
-            gemm::kernel_on<GpuKernel, gemm::portable_tiling>("moe_portable"), &simd_kernel()}) {}
+           gemm::kernels_of<GpuKernel>("moe", simd_kernel())) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});

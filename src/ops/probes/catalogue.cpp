@@ -45,9 +45,10 @@ class Catalogue {
     add_thread_probes(target);
     add_arithmetic_probes();
     header_ = target.vendor == Vendor::nvidia ? "templates/probes/nvidia.h" : "templates/probes/amd.h";
-    if (target.matrix_unit == MatrixUnit::mma_sync) add_sm_80_probes();
-    if (target.supports(Tier::hopper)) add("widen_e4m3fn_pair", "WidenFp8Probe", kUnary, any_bits(), {DType::fp16});
-    if (target.matrix_unit == MatrixUnit::mfma) add("turn_barrier", "TurnProbe", {1, 1}, any_bits());
+    if (target.has(Feature::async_copy)) add_sm_80_probes();
+    if (target.has(Feature::fp8_conversion))
+      add("widen_e4m3fn_pair", "WidenFp8Probe", kUnary, any_bits(), {DType::fp16});
+    if (target.has(Feature::wave_priority)) add("turn_barrier", "TurnProbe", {1, 1}, any_bits());
     add_matrix_probes(target);
     if (target.supports(Tier::hopper)) add_hopper_probes();
   }
@@ -56,7 +57,7 @@ class Catalogue {
 
  private:
   Spec& add(std::string name, const char* class_name, Size size, ProbeDraw draw, ProbeTolerance tolerance = {}) {
-    KernelSource source{"probe", header_, class_name, {}, tw::kProbeThreads, shared_bytes_};
+    KernelSource source{"probe", header_, class_name, {}, tw::kProbeThreads, shared_bytes_, tier_};
     source.spec.integer("kInputs", size.inputs).integer("kOutputs", size.outputs);
     probes.push_back(
         {std::move(name), std::move(source), size.blocks, size.inputs, size.outputs, std::move(draw), tolerance});
@@ -121,6 +122,7 @@ class Catalogue {
 
   void add_hopper_probes() {
     header_ = "templates/probes/hopper.h";
+    tier_ = Tier::hopper;
     shared_bytes_ = tw::kHopperProbeSharedBytes;
     add("shuffle_wave_barrier", "WaveProbe", {2, 2}, any_bits());
     add("clock_ns", "ClockProbe", {1, 1}, any_bits());
@@ -184,6 +186,7 @@ class Catalogue {
   }
 
   int shared_bytes_ = tw::kProbeSharedBytes;
+  Tier tier_ = Tier::portable;
   const char* header_ = nullptr;
 };
 

@@ -30,7 +30,7 @@ std::vector<CompileJob> compile_jobs(const Problem& problem, const Config& confi
   const Kernel& kernel = **std::ranges::find(op_of(problem).kernels(), config.kernel, &Kernel::name);
   std::vector<CompileJob> jobs;
   for (const KernelSource& source : kernel.sources(problem, config.params, device)) {
-    Message request{request::kCompile, problem.line(), config.text(), std::to_string(jobs.size()), cache_folder};
+    WorkerMessage request{request::kCompile, problem.line(), config.text(), std::to_string(jobs.size()), cache_folder};
     for (std::string& field : encode(device)) request.push_back(std::move(field));
     jobs.push_back({fmt::format("{} {} {} {} {} {}", static_cast<int>(device.platform), device.target.arch,
                                 source.entry, source.class_name, source.threads, source.spec.members()),
@@ -97,7 +97,7 @@ const CompileJob* CompilePool::next_job() const {
 }
 
 void CompilePool::work() {
-  Worker worker(options_);
+  Worker worker(options_.process());
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return closing_ || next_job() != nullptr; });

@@ -13,14 +13,14 @@
 #include "core/device_info.h"
 #include "core/problem.h"
 #include "core/subprocess.h"
-#include "tuner/workers/worker.h"
+#include "tuner/workers/worker_options.h"
 
 namespace tilewright::tuner {
 
 // One binary to compile.
 struct CompileJob {
   std::string binary;  // the same for all configs and problems that share it
-  Message request;
+  WorkerMessage request;
 };
 
 // None on the simd tier. The config is valid.

@@ -8,7 +8,7 @@
 namespace tilewright::tuner {
 
 RemoteDevice::RemoteDevice(const std::string& name, const WorkerOptions& options)
-    : options_(options), worker_(options), info_(open(name)) {}
+    : options_(options), worker_(options.process()), info_(open(name)) {}
 
 double RemoteDevice::generous_seconds() const { return 10 * options_.timeout_seconds; }
 
@@ -35,7 +35,7 @@ bool RemoteDevice::is_usable() {
 }
 
 // For a request that runs no candidate: what fails it may be the work of an earlier one.
-Message RemoteDevice::ask_afresh_if_lost(const Message& request) {
+WorkerMessage RemoteDevice::ask_afresh_if_lost(const WorkerMessage& request) {
   for (bool last_chance = false;; last_chance = true) {
     try {
       if (!worker_.is_running()) open(info_.name);
@@ -66,7 +66,7 @@ std::string RemoteDevice::ask(const char* request, const Config& config, double 
 
 std::optional<Roofline::Rates> RemoteDevice::measure_rates(DType multiplied) {
   try {
-    const Message rates = ask_afresh_if_lost({request::kRates, std::string(name_of(multiplied))});
+    const WorkerMessage rates = ask_afresh_if_lost({request::kRates, std::string(name_of(multiplied))});
     return Roofline::Rates{parse_real(rates.at(0)).value_or(0), parse_real(rates.at(1)).value_or(0)};
   } catch (const Error& error) {
     log_at(LogLevel::warning, "cannot measure the roofline of {}: {}", info_.name, error.what());

@@ -7,7 +7,7 @@
 #include "core/device_info.h"
 #include "core/problem.h"
 #include "tuner/roofline.h"
-#include "tuner/workers/worker.h"
+#include "tuner/workers/worker_options.h"
 
 namespace tilewright::tuner {
 
@@ -35,7 +35,7 @@ class RemoteDevice {
   std::optional<Roofline::Bound> bound(const Work& work);
 
  private:
-  Message ask_afresh_if_lost(const Message& request);
+  WorkerMessage ask_afresh_if_lost(const WorkerMessage& request);
   DeviceInfo open(const std::string& name);
   std::optional<Roofline::Rates> measure_rates(DType multiplied);
 

@@ -13,14 +13,16 @@ namespace tilewright::tuner {
 namespace {
 
 template <class... Values>
-Message fields_of(const Values&... values) {
+WorkerMessage fields_of(const Values&... values) {
   return {fmt::format("{}", values)...};
 }
 
 }  // namespace
 
-Message encode(const DeviceInfo& device) {
+WorkerMessage encode(const DeviceInfo& device) {
+  const ComputeUnit& unit = device.target.unit;
   return fields_of(device.name, static_cast<int>(device.platform), device.target.arch, device.target.shared_bytes,
+                   unit.shared_bytes, unit.registers, unit.threads, unit.blocks, unit.reserved_shared_bytes,
                    device.label, device.key, device.compute_units, device.memory_bytes, device.last_level_cache_bytes,
                    device.driver_version);
 }
@@ -31,9 +33,13 @@ DeviceInfo decode_device(std::span<const std::string> fields) {
   device.name = *next++;
   device.platform = static_cast<Platform>(std::stoi(*next++));
   const std::string& arch = *next++;
-  device.target = find_target(arch).value_or(Target{.arch = arch});
-  // A card may have less than its architecture allows.
-  device.target.shared_bytes = std::stoi(*next++);
+  device.target = find_target(arch).value_or(host_target(arch));
+  // A driver's limits may differ from the architecture's.
+  ComputeUnit& unit = device.target.unit;
+  for (int* limit : {&device.target.shared_bytes, &unit.shared_bytes, &unit.registers, &unit.threads, &unit.blocks,
+                     &unit.reserved_shared_bytes}) {
+    *limit = std::stoi(*next++);
+  }
   device.label = *next++;
   device.key = *next++;
   device.compute_units = std::stoi(*next++);
@@ -44,9 +50,10 @@ DeviceInfo decode_device(std::span<const std::string> fields) {
 }
 
 Service::Opened::Opened(const std::string& device_name, const std::string& cache_folder)
-    : runtime(open_device(device_name), std::make_shared<Jit>(cache_folder), std::make_shared<ConfigDatabase>()) {}
+    : runtime(open_device(device_name), std::make_shared<Jit>(cache_folder), std::make_shared<ConfigDatabase>(),
+              Runtime::Process::expendable) {}
 
-Message Service::answer(const Message& request) {
+WorkerMessage Service::answer(const WorkerMessage& request) {
   const std::string& name = request.at(0);
   if (name == request::kOpen) return encode(opened_.emplace(request.at(1), request.at(2)).runtime.info());
   if (name == request::kCompile) {
@@ -65,7 +72,7 @@ Message Service::answer(const Message& request) {
   return answer_about(name, Config::parse(request.at(1)));
 }
 
-Message Service::answer_about(const std::string& name, const Config& config) {
+WorkerMessage Service::answer_about(const std::string& name, const Config& config) {
   LocalTrials& trials = opened_->trials.value();
   if (name == request::kCheck) return {trials.self_check(config)};
   if (name == request::kSample) return fields_of(trials.sample_us(config));
@@ -74,7 +81,7 @@ Message Service::answer_about(const std::string& name, const Config& config) {
 }
 
 // The binary reaches the device's worker through the cache.
-void Service::compile(const Message& request) {
+void Service::compile(const WorkerMessage& request) {
   if (!compiler_) {
     compiler_ = std::make_unique<Jit>(request.at(4));
     // A worker that times a GPU must not wait for a core between two launches.
@@ -90,7 +97,7 @@ void Service::compile(const Message& request) {
 
 void run_worker() {
   Service service;
-  serve([&](const Message& request) { return service.answer(request); });
+  serve_parent([&](const WorkerMessage& request) { return service.answer(request); });
 }
 
 }  // namespace tilewright::tuner

@@ -7,7 +7,7 @@
 #include "ops/runtime.h"
 #include "tuner/local_trials.h"
 #include "tuner/roofline.h"
-#include "tuner/workers/worker.h"
+#include "tuner/workers/worker_options.h"
 
 namespace tilewright::tuner {
 
@@ -23,13 +23,13 @@ constexpr const char* kRates = "rates";    // the type multiplied -> bytes and o
 constexpr const char* kCompile = "compile";
 }  // namespace request
 
-Message encode(const DeviceInfo& device);
+WorkerMessage encode(const DeviceInfo& device);
 DeviceInfo decode_device(std::span<const std::string> fields);
 
 // Answers requests, in a worker.
 class Service {
  public:
-  Message answer(const Message& request);
+  WorkerMessage answer(const WorkerMessage& request);
 
  private:
   struct Opened {
@@ -41,8 +41,8 @@ class Service {
     std::optional<LocalTrials> trials;
   };
 
-  void compile(const Message& request);
-  Message answer_about(const std::string& name, const Config& config);
+  void compile(const WorkerMessage& request);
+  WorkerMessage answer_about(const std::string& name, const Config& config);
 
   std::optional<Opened> opened_;
   std::unique_ptr<Jit> compiler_;

@@ -22,6 +22,7 @@ struct KernelShape {
   int shared_bytes = 1024;
   bool is_hopper = false;
   int cluster_blocks = 1;
+  bool awaits_earlier_kernel = false;  // in its body
 };
 
 inline KernelShape hopper_shape(int threads, int shared_bytes = 1024, int cluster_blocks = 1) {
@@ -82,12 +83,19 @@ class TestKernel {
   }
 
   std::string source_of(std::string_view body, const KernelShape& shape) const {
-    const char* header = shape.is_hopper ? "templates/primitives/emu_hopper.h" : "templates/common/wave.h";
-    const KernelSource source{"planted",           header, "Planted", {}, shape.threads, shape.shared_bytes,
-                              shape.cluster_blocks};
+    KernelSource source{"planted",
+                        "templates/common/wave.h",
+                        "Planted",
+                        {},
+                        shape.threads,
+                        shape.shared_bytes,
+                        shape.is_hopper ? Tier::hopper : Tier::portable,
+                        shape.cluster_blocks};
+    source.spec.flag("kAwaits", shape.awaits_earlier_kernel);
     std::string text = translation_unit(source, device_->info());
     return text.insert(text.rfind("#line 1 \"entry\""), R"(
-      namespace tw { template <class> struct Planted {
+      namespace tw { template <class Spec> struct Planted {
+        static constexpr bool kAwaitsEarlierKernel = Spec::kAwaits;
         struct Args {
           const int* in; int* out; int64 n;
 #ifdef TW_HOPPER

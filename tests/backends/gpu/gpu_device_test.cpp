@@ -5,9 +5,11 @@
 #include <cstring>
 
 #include "backends/cuda/cuda_driver.h"
+#include "backends/gpu/gpu_device.h"
 #include "backends/hip/hip_driver.h"
 #include "backends/open_device.h"
 #include "core/error.h"
+#include "core/files.h"
 #include "core/shared_library.h"
 #include "tests/backends/gpu/stand_in.h"
 #include "tests/support/environment.h"
@@ -366,9 +368,87 @@ TEST_F(Cuda, DescribesCardsWithoutAContext) {
   EXPECT_EQ(h100.target.shared_bytes, 227 << 10);
   EXPECT_EQ(h100.last_level_cache_bytes, 50 << 20);
   EXPECT_EQ(h100.driver_version, 12020);
-  const Target unlisted = driver()->describe(1).target;
-  EXPECT_EQ(unlisted.arch, "sm_87");
-  EXPECT_TRUE(unlisted.supports(Tier::portable));
+  EXPECT_EQ(driver()->describe(1).target.shared_bytes, 163 << 10);
+}
+
+TEST_F(Cuda, ACardThatIsNewerThanTheTableHasTheMatrixTierWithinItsDriversLimits) {
+  state_->attributes = {{75, 14}, {76, 2}, {97, 300 << 10}, {81, 302 << 10}, {111, 2048}, {39, 1024}, {106, 12}};
+  const Target target = driver()->describe(0).target;
+  EXPECT_EQ(target.arch, "sm_142");
+  EXPECT_TRUE(target.supports(Tier::matrix) && target.has(Feature::dependent_launch));
+  EXPECT_FALSE(target.supports(Tier::hopper));
+  EXPECT_EQ(target.shared_bytes, 300 << 10);
+  EXPECT_THAT(target.unit, ::testing::FieldsAre(302 << 10, 65536, 1024, 12, 2048));
+}
+
+TEST_F(Cuda, SlicesOfOneCardAreDevicesOfTheirOwn) {
+  state_->is_one_sliced_card = true;
+  EXPECT_EQ(driver()->describe(1).uuid, "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1");
+  EXPECT_EQ(driver()->describe(0).bus_id, driver()->describe(1).bus_id);
+  EXPECT_NE(driver()->describe(0).identity(), driver()->describe(1).identity());
+}
+
+TEST_F(Cuda, ThePageCacheIsFreeOnlyWhereMemoryIsUnified) {
+  // The stand-in's total is twice what is free, and any machine that runs this has that much to give.
+  state_->free_bytes = 1 << 20;
+  EXPECT_EQ(open()->free_bytes(), 1 << 20);
+  state_->attributes = {{18, 1}};
+  EXPECT_EQ(open()->free_bytes(), 2 << 20);
+}
+
+TEST_F(Cuda, NoticesMpsWithOldAndNewDrivers) {
+  const test::TemporaryFolder pipes;
+  const test::ScopedVariable place("CUDA_MPS_PIPE_DIRECTORY", pipes.path());
+  EXPECT_FALSE(driver()->describe(0).uses_mps);
+  write_file_atomically(pipes.path() / "control", "");
+  EXPECT_TRUE(driver()->describe(0).uses_mps);
+  state_->driver_version = 12030;
+  EXPECT_FALSE(driver()->describe(0).uses_mps);
+  state_->attributes = {{133, 1}};
+  EXPECT_TRUE(driver()->describe(0).uses_mps);
+}
+
+TEST_P(Gpu, OnlyAKernelsOwnErrorIsAFault) {
+  const auto device = open();
+  const auto is_fault = [&](int status) {
+    state_->injected = {{pick("cuStreamSynchronize", "hipStreamSynchronize"), status}};
+    try {
+      device->synchronize(nullptr);
+    } catch (const Error& error) {
+      return dynamic_cast<const KernelFault*>(&error) != nullptr;
+    }
+    return false;
+  };
+  for (const int illegal : {700, 715, 716, 719}) EXPECT_TRUE(is_fault(illegal)) << illegal;
+  for (const int passing : {2, 214, 702, 999}) EXPECT_FALSE(is_fault(passing)) << passing;
+}
+
+TEST_F(Hip, AnErrorThatWasReportedIsNotLeftForTheNextLibrary) {
+  EntryPoint<int()> last_error;
+  EntryPoint<int(int)> set_device;
+  SharedLibrary(library_).bind(last_error, "hipGetLastError");
+  SharedLibrary(library_).bind(set_device, "hipSetDevice");
+  state_->injected = {{"hipSetDevice", 1}};
+  set_device.call(0);
+  ASSERT_EQ(last_error.call(), 1);
+  state_->injected.clear();
+
+  const auto device = open();
+  EXPECT_EQ(kind_of([&] { device->allocate(StandIn::kLargestAllocation + 1); }), ErrorKind::out_of_memory);
+  EXPECT_EQ(kind_of([&] { device->load("no code object", "kernel", 64, 0); }), ErrorKind::device);
+  EXPECT_EQ(last_error.call(), 0);
+}
+
+// HIP reports 48 for the 96 CUs of an RX 7900 XTX, and 228 for the six chiplets of an MI300A.
+TEST(AmdCards, AreCountedAsHipCountsThem) {
+  const auto card = [](const char* arch, int units, int64_t gib) {
+    return describe_card("hip:0", Platform::hip, {.arch = arch, .compute_units = units, .memory_bytes = gib << 30});
+  };
+  EXPECT_EQ(card("gfx1100", 48, 24).key, describe_gpu("gfx1100").key);
+  EXPECT_EQ(card("gfx1201", 32, 16).key, describe_gpu("gfx1201").key);
+  EXPECT_EQ(chiplets_of(card("gfx942", 304, 192)), 8);
+  EXPECT_EQ(chiplets_of(card("gfx942", 228, 128)), 6);
+  EXPECT_EQ(chiplets_of(card("gfx942", 38, 24)), 1);
 }
 
 TEST_F(Cuda, AdoptsTheCallersContextOnTheSameCard) {

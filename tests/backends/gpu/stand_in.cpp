@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <mutex>
 #include <string_view>
 #include <utility>
@@ -26,6 +27,7 @@ constexpr int kNotFound = 500;
 StandIn state;
 std::mutex turn;
 thread_local bool is_cuda = true;
+thread_local int last_error = 0;  // as in ROCm 7, where a success leaves it
 
 struct Refusal {
   int status;
@@ -54,12 +56,12 @@ int answer(const char* name, const Body& body) {
   switch_to_calling_thread();
   is_cuda = std::string_view(name).starts_with("cu");
   const char* failing = std::getenv("TW_STAND_IN_FAILS");
-  if (failing != nullptr && std::string_view(failing) == name) return kInvalidValue;
-  if (const auto found = state.injected.find(name); found != state.injected.end()) return found->second;
+  if (failing != nullptr && std::string_view(failing) == name) return last_error = kInvalidValue;
+  if (const auto found = state.injected.find(name); found != state.injected.end()) return last_error = found->second;
   try {
     body();
   } catch (const Refusal& refusal) {
-    return refusal.status;
+    return last_error = refusal.status;
   }
   return 0;
 }
@@ -183,6 +185,13 @@ void launch(StandIn::Launch launch, void** arguments, void** extra) {
   graph->work.emplace_back([launch] { state.launches.emplace_back(launch).stream = state.replaying_on; });
 }
 
+// Adds it to the file that TW_STAND_IN_HSA_JOURNAL names.
+void note_hsa_setting() {
+  const char* journal = std::getenv("TW_STAND_IN_HSA_JOURNAL");
+  const char* setting = std::getenv("HSA_NO_SCRATCH_RECLAIM");
+  if (journal != nullptr) std::ofstream(journal, std::ios::app) << (setting != nullptr ? setting : "unset") << "\n";
+}
+
 const char* name_of(int status) {
   if (status == kOutOfMemory) return "OUT_OF_MEMORY";
   return status == kInvalidValue ? "INVALID_VALUE" : nullptr;
@@ -203,12 +212,15 @@ const char* name_of(int status) {
 TW_EXPORT StandIn* stand_in_state() { return &state; }
 
 // clang-format off
-TW_CALLS(cuInit, hipInit, (unsigned flags), require(flags == 0, "the flags must be zero"))
+TW_CALLS(cuInit, hipInit, (unsigned flags), require(flags == 0, "the flags must be zero"); note_hsa_setting())
 TW_CALLS(cuDriverGetVersion, hipRuntimeGetVersion, (int* version), *version = state.driver_version)
 TW_CALLS(cuDeviceGetCount, hipGetDeviceCount, (int* count), *count = state.cards)
 TW_CALLS(cuDeviceGetPCIBusId, hipDeviceGetPCIBusId, (char* text, int length, int device),
          require_card(device);
-         std::snprintf(text, length, "0000:%02x:00.0", 0x17 + device))
+         std::snprintf(text, length, "0000:%02x:00.0", 0x17 + (state.is_one_sliced_card ? 0 : device)))
+TW_CALLS(cuDeviceGetUuid_v2, hipDeviceGetUuid, (std::array<unsigned char, 16>* uuid, int device),
+         require_card(device);
+         uuid->fill(0xa0 + device))
 
 TW_CALLS(cuMemAlloc_v2, hipMalloc, (void** memory, size_t bytes), allocate(memory, bytes, "memory"))
 TW_CALLS(cuMemGetInfo_v2, hipMemGetInfo, (size_t* free, size_t* total),
@@ -297,7 +309,7 @@ TW_CALLS(cuStandInIsCapturing, hipStandInIsCapturing, (void* stream, bool* is_ca
 TW_CALLS(cuStandInLaunch, hipStandInLaunch, (void* stream, const std::function<void()>* kernel),
          launch_for_library(stream, *kernel))
 
-// An H100, and a card that is not in the table of targets.
+// An H100, and an sm_87 or what a test says.
 TW_CALL(cuGetErrorName, (int status, const char** name),
         *name = name_of(status);
         if (*name == nullptr) throw Refusal{kInvalidValue})
@@ -305,8 +317,11 @@ TW_CALL(cuDeviceGet, (int* device, int ordinal), require_card(ordinal); *device 
 TW_CALL(cuDeviceGetName, (char* name, int length, int), std::strncpy(name, "Stand-in GPU", length))
 TW_CALL(cuDeviceTotalMem_v2, (size_t* bytes, int), *bytes = size_t{81079} << 20)
 TW_CALL(cuDeviceGetAttribute, (int* value, int attribute, int device),
-        const std::map<int, int> values{{16, 132}, {38, 50 << 20}, {75, 9 - device % 2}, {76, device % 2 * 7},
-                                        {97, 232448}};
+        std::map<int, int> values{{16, 132}, {18, 0}, {38, 50 << 20}, {39, 2048}, {75, 9 - device % 2},
+                                  {76, device % 2 * 7}, {81, 233472}, {82, 65536}, {97, 232448}, {106, 32}, {111, 1024}};
+        for (const auto& [changed, its_value] : state.attributes) values[changed] = its_value;
+        if (attribute == 133 && state.driver_version < 12030) throw Refusal{kInvalidValue};
+        values.emplace(133, 0);
         require(values.contains(attribute), "the attribute must be known");
         *value = values.at(attribute))
 TW_CALL(cuDevicePrimaryCtxRetain, (StandIn::Context** context, int device),
@@ -340,6 +355,7 @@ TW_CALL(cuTensorMapEncodeTiled,
         std::copy_n(box, rank, map->box.begin()))
 
 // An MI300X, and an MI210.
+TW_EXPORT int hipGetLastError() { return std::exchange(last_error, 0); }
 TW_EXPORT const char* hipGetErrorName(int status) { return name_of(status) != nullptr ? name_of(status) : "UNKNOWN"; }
 TW_CALL(hipGetDevice, (int* device), *device = state.hip_device)
 TW_CALL(hipSetDevice, (int device), require_card(device); state.hip_device = device)

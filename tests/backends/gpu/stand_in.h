@@ -67,6 +67,8 @@ struct StandIn {
   std::map<std::string, int> injected;  // the status that a call returns, by its name
   bool capturing = false;               // some stream is being captured, in the global mode
   int cards = 2;                        // of two kinds, in turn
+  bool is_one_sliced_card = false;      // as under MIG
+  std::map<int, int> attributes;        // of every CUDA card, by their numbers in cuda.h
   int driver_version = 12020;
   size_t free_bytes = size_t{40} << 30;
   std::vector<Context*> context_stack;

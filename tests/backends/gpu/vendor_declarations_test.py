@@ -56,6 +56,14 @@ static_assert(Api::kL2Bytes == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 static_assert(Api::kMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(Api::kMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(Api::kMostSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+static_assert(Api::kIntegrated == CU_DEVICE_ATTRIBUTE_INTEGRATED && Api::kUsesMps == CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+static_assert(Api::kSmThreads == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+static_assert(Api::kSmSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+static_assert(Api::kSmRegisters == CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR);
+static_assert(Api::kSmBlocks == CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR);
+static_assert(Api::kReservedSharedBytes == CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK);
+static_assert(Api::kIllegalAddress == CUDA_ERROR_ILLEGAL_ADDRESS && Api::kLaunchFailed == CUDA_ERROR_LAUNCH_FAILED);
+static_assert(Api::kFirstException == CUDA_ERROR_HARDWARE_STACK_ERROR);
 static_assert(Api::kDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 TW_OPTIONAL_CUDA_ENTRY_POINTS(CHECK)
 static_assert(Api::kMayStartEarly == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
@@ -80,6 +88,7 @@ static_assert(Api::kOutOfMemory == hipErrorOutOfMemory && Api::kNoDevice == hipE
 static_assert(Api::kNonBlockingStream == hipStreamNonBlocking && Api::kRelaxedCapture == hipStreamCaptureModeRelaxed);
 static_assert(Api::kThreadLocalCapture == hipStreamCaptureModeThreadLocal);
 static_assert(Api::kUntimedEvent == hipEventDisableTiming);
+static_assert(Api::kIllegalAddress == hipErrorIllegalAddress && Api::kLaunchFailed == hipErrorLaunchFailure);
 static_assert(alignof(HipProperties) == alignof(hipDeviceProp_t));
 FIELD(name, name)
 FIELD(memory_bytes, totalGlobalMem)

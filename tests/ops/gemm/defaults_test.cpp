@@ -106,7 +106,7 @@ TEST(MatrixCost, ChargesForALastWaveOfOneBlock) {
   const Target target = target_named("sm_80");
   const auto cycles = [&](int tiles) {
     const Workload workload = workload_of(fmt::format("m={},n=256,k=4096,dtype=bf16", 128 * tiles), target);
-    return estimated_cycles({{128, 256, 2, 4, 64, 3}, workload.shape, target}, workload, target.compute_units);
+    return estimated_cycles({{128, 256, 2, 4, 64, 3}, workload.shape, target}, workload, describe_gpu(target.arch));
   };
   EXPECT_GT(cycles(target.compute_units + 1), 1.9 * cycles(target.compute_units));
   EXPECT_DOUBLE_EQ(cycles(target.compute_units + 1), cycles(2 * target.compute_units));

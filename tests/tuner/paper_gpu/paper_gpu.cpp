@@ -16,7 +16,7 @@ namespace {
 
 class PaperGpu {
  public:
-  Message answer(const Message& request) {
+  WorkerMessage answer(const WorkerMessage& request) {
     const std::string& name = request.at(0);
     if (name == request::kOpen) device_ = request.at(1);
     const std::string& subject = request.at(name == request::kCompile ? 2 : 1);
@@ -72,5 +72,5 @@ class PaperGpu {
 
 int main() {  // NOLINT(bugprone-exception-escape): the parent reports it
   tilewright::tuner::PaperGpu gpu;
-  tilewright::tuner::serve([&](const tilewright::tuner::Message& request) { return gpu.answer(request); });
+  tilewright::serve_parent([&](const tilewright::WorkerMessage& request) { return gpu.answer(request); });
 }

@@ -1,4 +1,4 @@
-#include "tuner/workers/worker.h"
+#include "core/workers/worker.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -14,14 +14,15 @@
 #include <csignal>
 #include <cstring>
 #include <mutex>
+#include <span>
 #include <thread>
 
+#include "core/clock.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/strings.h"
-#include "tuner/clock.h"
 
-namespace tilewright::tuner {
+namespace tilewright {
 namespace {
 
 // What a worker sends: any number of kLog (level, text), and then kAnswer (fields) or kError (kind, text).
@@ -32,11 +33,11 @@ constexpr const char* kError = "error";
 constexpr const char* kProcessName = "tilewright";
 
 template <class Enum>
-Message tagged(const char* tag, Enum value, const std::string& text) {
+WorkerMessage tagged(const char* tag, Enum value, const std::string& text) {
   return {tag, std::to_string(static_cast<int>(value)), text};
 }
 
-void pass_on_log(const Message& message) {
+void pass_on_log(const WorkerMessage& message) {
   const auto level = static_cast<LogLevel>(std::stoi(message.at(1)));
   // Every worker would warn of the same things.
   level == LogLevel::warning ? warn_once(message.at(2), message.at(2)) : write_log(level, message.at(2));
@@ -54,7 +55,7 @@ std::vector<char*> environment_with(std::string& setting) {
 }
 
 // Returns an error number. The socket becomes the worker's standard input.
-int spawn(const WorkerOptions& options, int socket, pid_t& process) {
+int spawn(const Worker::Options& options, int socket, pid_t& process) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
@@ -62,10 +63,12 @@ int spawn(const WorkerOptions& options, int socket, pid_t& process) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   std::string name = kProcessName;
-  std::string flag(kWorkerFlag);
-  const std::array<char*, 3> words{name.data(), flag.data(), nullptr};
+  std::vector<char*> words{name.data()};
+  for (const std::string& word : std::span(options.command).subspan(1))
+    words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
   std::string scratch = options.scratch_folder.empty() ? "" : "TMPDIR=" + options.scratch_folder.string();
-  const int error_number = posix_spawn(&process, options.program.c_str(), &actions, &attributes, words.data(),
+  const int error_number = posix_spawn(&process, options.command.at(0).c_str(), &actions, &attributes, words.data(),
                                        environment_with(scratch).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
@@ -86,9 +89,10 @@ std::string reap(pid_t process) {
   return fmt::format("exited with status {}", WEXITSTATUS(status));
 }
 
-Message answer_or_error(const std::function<Message(const Message&)>& answer, const Message& request) {
+WorkerMessage answer_or_error(const std::function<WorkerMessage(const WorkerMessage&)>& answer,
+                              const WorkerMessage& request) {
   try {
-    Message reply = answer(request);
+    WorkerMessage reply = answer(request);
     reply.insert(reply.begin(), kAnswer);
     return reply;
   } catch (const Error& error) {
@@ -104,7 +108,7 @@ Message answer_or_error(const std::function<Message(const Message&)>& answer, co
 int become_worker() {
   struct stat input{};
   if (fstat(STDIN_FILENO, &input) != 0 || !S_ISSOCK(input.st_mode) || getpgrp() != getpid()) {
-    fail(ErrorKind::invalid_input, "{} is for the processes that `tilewright tune` starts", kWorkerFlag);
+    fail(ErrorKind::invalid_input, "only Tilewright itself can start a worker");
   }
   // A child that held the socket would hide this process's death from the parent.
   const int socket = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -138,7 +142,7 @@ void Worker::start() {
   }
   if (error_number == 0) return;
   channel_.reset();
-  fail(ErrorKind::io, "cannot start {} as a worker: {}", printable(options_.program.string()),
+  fail(ErrorKind::io, "cannot start {} as a worker: {}", printable(options_.command.at(0)),
        std::generic_category().message(error_number));
 }
 
@@ -149,7 +153,7 @@ std::string Worker::end() {
   return reap(process_);
 }
 
-Message Worker::next_message(double ends, double seconds) {
+WorkerMessage Worker::next_message(double ends, double seconds) {
   while (!options_.should_stop()) {
     if (auto message = channel_->receive(kTickSeconds)) return std::move(*message);
     if (channel_->is_closed()) fail(ErrorKind::device, "its worker {}", end());
@@ -162,26 +166,27 @@ Message Worker::next_message(double ends, double seconds) {
   throw Stopped();
 }
 
-Message Worker::ask(const Message& request, double seconds) {
+WorkerMessage Worker::ask(const WorkerMessage& request, double seconds) {
   if (!is_running()) start();
-  channel_->send(request);
   const double ends = steady_seconds() + seconds;
-  Message message = next_message(ends, seconds);
+  channel_->send(request, seconds);
+  WorkerMessage message = next_message(ends, seconds);
   for (; message.at(0) == kLog; message = next_message(ends, seconds)) pass_on_log(message);
   if (message[0] == kError) throw Error(static_cast<ErrorKind>(std::stoi(message.at(1))), message.at(2));
   message.erase(message.begin());
   return message;
 }
 
-void serve(const std::function<Message(const Message&)>& answer) {
+void serve_parent(const std::function<WorkerMessage(const WorkerMessage&)>& answer) {
   Channel channel(become_worker());
-  // However the parent ends, its end of the socket closes.
-  std::thread([&channel] {
-    channel.wait_until_closed();
+  // However the parent ends, its end of the socket closes, unless it has forked a process that holds a copy.
+  std::thread([&channel, parent = getppid()] {
+    while (!channel.closes_within(kTickSeconds) && getppid() == parent) {
+    }
     end_own_group();
   }).detach();
   std::mutex sending;
-  const auto send = [&](const Message& message) {
+  const auto send = [&](const WorkerMessage& message) {
     const std::lock_guard lock(sending);
     channel.send(message);
   };
@@ -193,4 +198,4 @@ void serve(const std::function<Message(const Message&)>& answer) {
   end_own_group();
 }
 
-}  // namespace tilewright::tuner
+}  // namespace tilewright

@@ -1,4 +1,4 @@
-#include "tuner/workers/channel.h"
+#include "core/workers/channel.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -9,8 +9,10 @@
 #include <cstring>
 #include <string_view>
 
+#include "core/clock.h"
+
 // A field is its length and then its bytes. A message is a field that holds its fields.
-namespace tilewright::tuner {
+namespace tilewright {
 namespace {
 
 void append_field(std::string& bytes, std::string_view field) {
@@ -32,29 +34,33 @@ std::optional<std::string_view> take_field(std::string_view& bytes) {
 
 Channel::~Channel() { close(descriptor_); }
 
-void Channel::send(const Message& message) const {
+void Channel::send(const WorkerMessage& message, double seconds) const {
   std::string fields;
   for (const std::string& field : message) append_field(fields, field);
   std::string bytes;
   append_field(bytes, fields);
-  for (std::string_view left = bytes; !left.empty();) {
-    const ssize_t sent = ::send(descriptor_, left.data(), left.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return;
+  const double ends = steady_seconds() + seconds;
+  for (std::string_view left = bytes; !left.empty() && steady_seconds() < ends;) {
+    constexpr int kTickMilliseconds = 100;
+    pollfd writable{descriptor_, POLLOUT};
+    poll(&writable, 1, kTickMilliseconds);
+    const ssize_t sent = ::send(descriptor_, left.data(), left.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && errno != EINTR && errno != EAGAIN) return;
     if (sent > 0) left.remove_prefix(sent);
   }
 }
 
-std::optional<Message> Channel::take_message() {
+std::optional<WorkerMessage> Channel::take_message() {
   std::string_view rest = received_;
   std::optional<std::string_view> fields = take_field(rest);
   if (!fields) return std::nullopt;
-  Message message;
+  WorkerMessage message;
   while (const auto field = take_field(*fields)) message.emplace_back(*field);
   received_.erase(0, received_.size() - rest.size());
   return message;
 }
 
-std::optional<Message> Channel::receive(double seconds) {
+std::optional<WorkerMessage> Channel::receive(double seconds) {
   while (true) {
     if (auto message = take_message()) return message;
     pollfd readable{descriptor_, POLLIN};
@@ -66,10 +72,9 @@ std::optional<Message> Channel::receive(double seconds) {
   }
 }
 
-void Channel::wait_until_closed() const {
+bool Channel::closes_within(double seconds) const {
   pollfd hung_up{descriptor_, POLLRDHUP};
-  while (poll(&hung_up, 1, -1) <= 0) {
-  }
+  return poll(&hung_up, 1, static_cast<int>(1000 * seconds)) > 0;
 }
 
-}  // namespace tilewright::tuner
+}  // namespace tilewright
