@@ -58,6 +58,7 @@ class CollectivesCommand final : public Command {
   }
 
   ExitStatus run() override {
+    Nccl::set_environment();
     connect();
     int cases = 0, failures = 0;
     for (const int64_t bytes : std::set{kSmallBytes, bytes_}) {

@@ -40,9 +40,9 @@ bool overlap(cpu_set_t a, const cpu_set_t& b) {
   return CPU_COUNT(&a) != 0;
 }
 
-// Equal for ranks that share a device. Each `emu` stands for a card of its own.
-std::string identity_of(const DeviceInfo& device, int rank) {
-  const std::string name = device.bus_id.empty() ? device.name : device.bus_id;
+// Equal for ranks whose `part` of a GPU is the same. Each `emu` stands for a card of its own.
+std::string identity_of(const DeviceInfo& device, const std::string& part, int rank) {
+  const std::string name = part.empty() ? device.name : part;
   return fmt::format("{} {}", machine_name(), device.platform == Platform::emu ? std::to_string(rank) : name);
 }
 
@@ -122,8 +122,10 @@ std::unique_ptr<Links> Cluster::connect(Device& device) {
   if (const std::string first = world_.roll_call(kind).front(); first != kind) {
     fail(ErrorKind::unsupported, "its device is {}, but rank 0 has one of the kind {}", info.name, first);
   }
-  const std::vector<std::string> devices = world_.roll_call(identity_of(info, world_.rank()));
-  const bool is_any_shared = std::set(devices.begin(), devices.end()).size() < devices.size();
+  const std::vector<std::string> devices = world_.roll_call(identity_of(info, info.identity(), world_.rank()));
+  // A MIG slice has memory of its own, but NCCL refuses two ranks on one card.
+  const std::vector<std::string> cards = world_.roll_call(identity_of(info, info.bus_id, world_.rank()));
+  const bool is_any_shared = std::set(cards.begin(), cards.end()).size() < cards.size();
   const bool needs_nccl = !device.shares_host_memory() && parallelism_.ranks > 1;
   const std::optional<Nccl> nccl = needs_nccl ? load_nccl(world_, info, is_any_shared) : std::nullopt;
 

@@ -87,8 +87,12 @@ void NcclApi::raise(std::string_view subject, std::string_view call, int status)
        detail.empty() ? "" : ": ", detail, label, path);
 }
 
-// Otherwise each algorithm takes its buffers when a size first selects it, long after memory has been planned.
-void Nccl::set_environment() { setenv("NCCL_RUNTIME_CONNECT", "0", 0); }
+void Nccl::set_environment() {
+  // Otherwise each algorithm takes its buffers when a size first selects it, long after memory has been planned.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  // On some firmware RCCL refuses to start without this, which HIP reads only once, as it starts.
+  setenv("HSA_NO_SCRATCH_RECLAIM", "1", 0);
+}
 
 Nccl::Nccl(const DeviceInfo& device) : api_(load_best(device)) {}
 

@@ -14,7 +14,7 @@ struct NcclApi;
 // The vendor's library of collectives: NCCL for `cuda`, and RCCL, which has the same interface, for `hip`.
 class Nccl {
  public:
-  // The constructor does this too, but it is safe among other threads only if it has been done before they began.
+  // Call it before any device is opened, and before other threads begin.
   static void set_environment();
 
   // Throws `unsupported` if the library is absent or too old.

@@ -62,7 +62,24 @@ def test_ranks_that_share_cards_pass_tensors_through_the_host(rehearse):
     assert not communicators
 
 
-def test_so_do_ranks_without_nccl(rehearse):
+def test_slices_of_one_card_have_their_own_memory_but_no_nccl(rehearse):
+    rows, errors, communicators = rehearse("cuda", 2, 2, TW_STAND_IN_SLICES=1)
+    assert rows == [("cuda:0", 1, 0), ("cuda:1", 1, 0)]
+    assert "through the host, slowly" in errors
+    assert not communicators
+
+
+@pytest.mark.parametrize(("users", "seen"), [(None, "1"), ("0", "0")])
+def test_hip_starts_with_the_setting_that_rccl_needs(tilewright, model, tmp_path, users, seen):
+    machine = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins", "TW_STAND_IN_HSA_JOURNAL": tmp_path / "journal"}
+    # With no compiler, the ranks end once they have opened their cards.
+    machine |= {"HSA_NO_SCRATCH_RECLAIM": users, "TILEWRIGHT_HIPRTC": tmp_path, "TILEWRIGHT_CACHE_DIR": tmp_path}
+    tilewright("generate", "--model", model, "--prompt-ids", 1, "--tp", 2, "--device", "hip", env=machine, status=1)
+    tilewright("collectives", "--device", "hip", env=machine, status=None)
+    assert set((tmp_path / "journal").read_text().split()) == {seen}
+
+
+def test_ranks_without_nccl_use_the_host_too(rehearse):
     rows, errors, _ = rehearse("cuda", 2, 2, TILEWRIGHT_NCCL="/no/such/libnccl.so")
     assert rows == [("cuda:0", 1, 0), ("cuda:1", 1, 0)]
     assert "through the host, slowly" in errors

@@ -40,6 +40,7 @@ void run(const std::vector<std::string>& arguments) {
   SharedLibrary(arguments[1] == "cuda" ? "libcuda.so.1" : "libamdhip64.so.6").bind(get_state, "stand_in_state");
   StandIn& state = *get_state.call();
   state.cards = std::stoi(arguments[2]);
+  state.is_one_sliced_card = std::getenv("TW_STAND_IN_SLICES") != nullptr;
   const int64_t groups = std::stoi(arguments[4]);
   const RunOptions options{.random_weights = true};
   Cluster cluster({std::stoi(arguments[3]), groups, groups > 1}, nullptr, options.watchdog_seconds,
