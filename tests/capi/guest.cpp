@@ -212,7 +212,7 @@ TEST_P(GuestOnH100, UnderMpsNoChildIsStartedAndNoUntriedKernelRuns) {
   const test::TemporaryFolder pipes;
   const test::ScopedVariable place("CUDA_MPS_PIPE_DIRECTORY", pipes.path());
   write_file_atomically(pipes.path() / "control", "");
-  EXPECT_THAT(test::error_of([&] { open(0).prepare("gemm:m=1,n=4096,k=4096"); }), testing::HasSubstr("under MPS"));
+  EXPECT_THAT(test::error_of([&] { open(0).prepare("gemm:m=1,n=32768,k=512"); }), testing::HasSubstr("under MPS"));
 }
 
 }  // namespace

@@ -213,7 +213,8 @@ def test_hoppers_two_warpgroups_have_registers_for_every_feature(tilewright, tmp
 def test_hoppers_softmax_runs_while_the_product_with_the_values_does(tilewright, tmp_path):
     """ptxas is free to move the wait for that product ahead of the softmax, and says nothing when it does."""
     problem = "attention:heads=128,kv_heads=1,head_dim=128,q_lens=1,kv_lens=9"
-    (binary,) = compile_binaries(tilewright, problem, "sm_90a", "--tier", "hopper", "--out", tmp_path)
+    config = "attention_hopper:tile_rows=128,tile_keys=128,stages=3,overlap=2"
+    (binary,) = compile_binaries(tilewright, problem, "sm_90a", "--config", config, "--out", tmp_path)
     code = disassemble(binary["file"])
     between_waits = re.search(r"DEPBAR.LE gsb0, 0x1 (.*?)DEPBAR.LE gsb0, 0x0 ", code, re.DOTALL)[1]
     assert between_waits.count("MUFU.EX2") >= 64

@@ -33,7 +33,7 @@ std::vector<std::string> kernels_for(const DeviceInfo& card) {
            "grouped_gemm:rows=8x70,n=512,k=896", "moe:tokens=64,experts=32,top_k=8,hidden=2048,inter=768",
            "attention:heads=32,kv_heads=8,head_dim=128,q_lens=2048/1,kv_lens=2048/4000",
            "decode:heads=32,kv_heads=8,head_dim=128,kv_dtype=e4m3fn,kv_lens=8x4000",
-           fmt::format("decode:heads=128,{},kv_lens=8x4000", kMla), "rmsnorm:rows=4,hidden=512"}) {
+           fmt::format("decode:heads=128,{},kv_lens=8x4000", kMla), "rmsnorm:tokens=4,hidden=512"}) {
     for (const Candidate& candidate : ladder_of(line, card)) {
       if (!candidate.passed_over.empty()) continue;
       texts.push_back(candidate.config.text());

@@ -2,7 +2,7 @@
 
 
 def check(tilewright, target, *problems, config=None):
-    options = ["--config", config] if config else []
+    options = ["--config", config] if config else ["--tier", "matrix"]
     results = tilewright.json("check", *problems, "--device", f"emu:{target}", *options)
     assert len(results) == len(problems)
     for result in results:

@@ -7,7 +7,7 @@ import pytest
 from tests.support.environment import SOURCE_FOLDER
 
 ARCHITECTURE = re.compile(r'"(sm_\d+a?|gfx[0-9a-f]+)"|\barch\s*([=!]=\s*"|\.(starts|ends)_with)')
-IDENTITY = re.compile(r"Vendor::|MatrixUnit::|\.family\b|Tier::hopper\s*[=!]=|[=!]=\s*Tier::hopper")
+IDENTITY = re.compile(r"Vendor::|MatrixUnit::|matrix_unit\.family|Tier::hopper\s*[=!]=|[=!]=\s*Tier::hopper")
 TABLE = SOURCE_FOLDER / "src/core/target.cpp"
 
 

@@ -101,7 +101,7 @@ class Searching : public ::testing::Test {
   PaperKernel kernel;
   std::vector<const Kernel*> kernels{&kernel};
   Problem problem = parse_problem("gemm:m=1,n=1,k=1");
-  DeviceInfo device;
+  DeviceInfo device{.target = host_target("generic")};
   SearchSpace space{kernels, problem, device};
   PaperTrials trials;
   Config start = paper(2, 2, 1);

@@ -1,5 +1,6 @@
 """Attention on the matrix tier: what the emulator counts of its defaults, and what the compilers make of them."""
 
+import itertools
 import re
 
 import pytest
@@ -26,7 +27,7 @@ def assert_read_once(tilewright, target, problems):
         assert 1 <= result["operand_bytes_ratio"] <= 1.05, result
 
 
-@pytest.mark.parametrize(("target", "problem"), list(zip(MATRIX_TARGETS, FEW_ROWS, strict=True)))
+@pytest.mark.parametrize(("target", "problem"), list(zip(MATRIX_TARGETS, itertools.cycle(FEW_ROWS))))
 def test_up_to_64_rows_read_the_cache_once(tilewright, target, problem):
     assert_read_once(tilewright, target, [problem])
 
