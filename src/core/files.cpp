@@ -27,33 +27,6 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
        std::generic_category().message(error_number));
 }
 
-void append_utf8(std::string& text, uint32_t code_point) {
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
-  }
-  const int continuations = code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  text += static_cast<char>((0xff80 >> continuations) | (code_point >> (6 * continuations)));
-  for (int i = continuations - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code_point >> (6 * i)) & 0x3f));
-}
-
-std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
-  const auto unit_at = [&](size_t at) -> uint32_t {
-    return static_cast<unsigned char>(bytes[at + !big_endian]) << 8 |
-           static_cast<unsigned char>(bytes[at + big_endian]);
-  };
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code_point = unit_at(at);
-    if ((code_point & 0xfc00) == 0xd800 && at + 3 < bytes.size()) {
-      at += 2;
-      code_point = 0x10000 + ((code_point & 0x3ff) << 10) + (unit_at(at) & 0x3ff);
-    }
-    append_utf8(text, code_point);
-  }
-  return text;
-}
-
 }  // namespace
 
 std::string read_file(const fs::path& path, size_t most_bytes) {
@@ -74,15 +47,10 @@ std::string read_file(const fs::path& path, size_t most_bytes) {
 
 std::string read_text_file(const fs::path& path, size_t most_bytes) {
   std::string text = read_file(path, most_bytes);
-  if (text.starts_with("\xef\xbb\xbf")) {
-    text.erase(0, 3);
-  } else if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    text = utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xfe');
-  }
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   // JSON parsers take a zero byte for the end, and would drop the rest without a word.
   if (const auto zero = std::ranges::find(text, '\0'); zero != text.end()) {
-    fail(ErrorKind::invalid_input,
-         "{}, line {}: it has a zero byte, so it is damaged, or is UTF-16 with no byte-order mark; save it as UTF-8",
+    fail(ErrorKind::invalid_input, "{}, line {}: it has a zero byte, so it is damaged, or is UTF-16; save it as UTF-8",
          printable(path.string()), std::count(text.begin(), zero, '\n') + 1);
   }
   return text;

@@ -10,7 +10,7 @@ constexpr size_t kLargestFile = size_t{1} << 30;
 
 // These throw an `io` error that names the file and the cause, or `invalid_input` if it has more than `most_bytes`.
 std::string read_file(const std::filesystem::path& path, size_t most_bytes = kLargestFile);
-// As read_file, for text that people edit: drops a byte-order mark and reads UTF-16 as UTF-8.
+// As read_file, for UTF-8 text that people edit: drops a byte-order mark, and refuses a zero byte, as UTF-16 has.
 std::string read_text_file(const std::filesystem::path& path, size_t most_bytes = kLargestFile);
 // Creates missing folders. A reader sees the old file or the whole new one, never a part.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);

@@ -4,22 +4,27 @@
 
 #include "core/strings.h"
 #include "ops/registry.h"
-#include "text/pattern.h"
+#include "text/unicode.h"
 #include "tools/cli/input.h"
 
 namespace tilewright::cli {
 namespace {
 
-// Text from a web page has no-break spaces, and files that were joined have byte-order marks in the middle.
-std::string with_plain_spaces(std::string line) {
-  for (const char* unseen : {"\u00a0", "\ufeff"}) line = text::Pattern::literal(unseen).replace_all(line, " ");
-  return line;
+// A parser's message would quote a no-break space from a web page as if it were a plain one.
+void refuse_unless_ascii(std::string_view line) {
+  const auto other = std::ranges::find_if(line, [](unsigned char c) { return c >= 0x80; });
+  if (other == line.end()) return;
+  if (text::find_invalid_utf8(line)) fail(ErrorKind::invalid_input, "it is not UTF-8 text");
+  const char32_t code_point = text::code_point_of(text::first_character({other, line.end()}));
+  fail(ErrorKind::invalid_input, "it has the character U+{:04X}, and a problem line is plain ASCII",
+       static_cast<uint32_t>(code_point));
 }
 
 void read_problem_file(const std::string& file, std::vector<ModelProblem>& problems) {
   for (const InputLine& input : read_input_lines(file)) {
-    const std::string line = with_plain_spaces(input.text.substr(0, input.text.find('#')));
+    const std::string line = input.text.substr(0, input.text.find('#'));
     try {
+      refuse_unless_ascii(line);
       if (!trim(line).empty()) problems.push_back({parse_problem(line)});
     } catch (const Error& error) {
       fail(ErrorKind::invalid_input, "{}: {}", input.origin, error.what());
