@@ -125,11 +125,10 @@ CLEAN = """{
     "edited",
     [
         CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
         CLEAN.replace("\n", " \t\r\n\r\n").encode(),
         CLEAN.replace(GEMM, " GEMM : K = 512, N = 512, M = 16 ").replace("tile_m", "TILE_M").encode(),
     ],
-    ids=["bom", "utf-16", "spaces and crlf", "upper case"],
+    ids=["bom", "spaces and crlf", "upper case"],
 )
 def test_lookup_reads_a_file_edited_by_hand_as_a_clean_one(tilewright, write_configs, cpu_key, edited):
     write_configs(cpu_key).write_bytes(edited)

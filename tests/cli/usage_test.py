@@ -84,14 +84,12 @@ def test_output_that_cannot_be_written_is_a_failure(tilewright):
         f"{GEMM}\n{OTHER}".encode(),
         f"# shapes\n\n  {GEMM}  # the first\n\t\n{OTHER}\n\n".encode(),
         f"{GEMM}\r\n{OTHER}\r\n".encode("utf-8-sig"),
-        f"{GEMM}\r\n{OTHER}\r\n".encode("utf-16"),
         f"{GEMM}\r{OTHER}\r".encode(),
         f"# shapes\r{GEMM}\r{OTHER}\n".encode(),
         f"GEMM : M = 3, K = 64, N = 40,\n{OTHER.upper()}\n".encode(),
-        f"{GEMM}\r\n".encode("utf-8-sig") + f"# joined\r\n{OTHER}".encode("utf-8-sig"),
-        f"{GEMM}\xa0\n\xa0\n{OTHER}".replace(",", ",\xa0").encode(),
+        f"{GEMM} # größer\xa0\n{OTHER}".encode(),
     ],
-    ids=["plain", "comments", "windows", "utf-16", "mac", "mixed-ends", "case-and-spaces", "joined", "pasted"],
+    ids=["plain", "comments", "windows", "mac", "mixed-ends", "case-and-spaces", "accents"],
 )
 def test_a_file_edited_by_hand_reads_as_a_clean_one(tilewright, tmp_path, contents):
     (tmp_path / "problems.txt").write_bytes(contents)
@@ -118,8 +116,22 @@ def test_a_bad_line_is_named_before_anything_runs(tilewright, tmp_path):
         (f"{GEMM}\ngemm:m=1.024,n=8,k=8".encode(), "line 2: gemm: m is '1.024'"),
         (f"{GEMM} {OTHER}".encode(), "line 1: gemm: "),
         (GEMM.encode("utf-16-le"), "line 1: it has a zero byte, so it is damaged, or is UTF-16"),
+        (GEMM.encode("utf-16"), "line 1: it has a zero byte, so it is damaged, or is UTF-16; save it as UTF-8"),
+        (f"{GEMM}\n".encode("utf-8-sig") * 2, "line 2: it has the character U+FEFF"),
+        (GEMM.replace(",", ",\xa0").encode(), "line 1: it has the character U+00A0"),
+        (GEMM.replace(",", ",\xa0").encode("latin-1"), "line 1: it is not UTF-8 text"),
     ],
-    ids=["repeated key", "thousands", "point", "two problems", "utf-16 with no mark"],
+    ids=[
+        "repeated key",
+        "thousands",
+        "point",
+        "two problems",
+        "utf-16 with no mark",
+        "utf-16",
+        "joined",
+        "pasted",
+        "latin-1",
+    ],
 )
 def test_an_ambiguous_file_is_named_with_the_line_and_the_cause(tilewright, tmp_path, contents, cause):
     path = tmp_path / "problems.txt"

@@ -140,7 +140,7 @@ def test_equal_lines_get_draws_of_their_own(answers):
     assert first["output_ids"] != second["output_ids"]
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-8", "\r")])
 def test_a_file_may_come_from_any_editor(answers, tmp_path, encoding, newline):
     path = tmp_path / "prompts.jsonl"
     path.write_text('{"prompt": "é"}\n\n  {"prompt": "b"}  ', encoding=encoding, newline=newline)

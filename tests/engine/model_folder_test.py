@@ -49,11 +49,12 @@ def test_a_tensor_of_another_type_is_converted(answer, model):
     assert answer(model) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_config_may_be_saved_on_windows(answer, model, encoding):
+def test_config_may_be_saved_on_windows_but_not_as_utf16(answer, refusal, model):
     expected = answer(model)
-    (model / "config.json").write_text(json.dumps(CONFIG, indent=2), encoding=encoding, newline="\r\n")
+    (model / "config.json").write_text(json.dumps(CONFIG, indent=2), encoding="utf-8-sig", newline="\r\n")
     assert answer(model) == expected
+    (model / "config.json").write_text(json.dumps(CONFIG), encoding="utf-16")
+    assert "or is UTF-16; save it as UTF-8" in refusal(model)
 
 
 @pytest.mark.parametrize("kept", [0, 5, 100, -1000, -1])
