@@ -1,11 +1,14 @@
 tilewright_module(engine PUBLIC tilewright_ops PRIVATE nlohmann_json::nlohmann_json)
 
-# Only its header: hub/libcurl.cpp loads the library.
+# Only their headers: hub/libcurl.cpp and hub/libcrypto.cpp load the libraries.
 find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 target_include_directories(tilewright_engine SYSTEM PRIVATE
-  $<TARGET_PROPERTY:CURL::libcurl,INTERFACE_INCLUDE_DIRECTORIES>)
+  $<TARGET_PROPERTY:CURL::libcurl,INTERFACE_INCLUDE_DIRECTORIES> ${OPENSSL_INCLUDE_DIR})
 set_property(SOURCE hub/libcurl.cpp PROPERTY
   COMPILE_DEFINITIONS "TILEWRIGHT_BUILT_WITH_LIBCURL=\"$<TARGET_FILE:CURL::libcurl>\"")
+set_property(SOURCE hub/libcrypto.cpp PROPERTY
+  COMPILE_DEFINITIONS "TILEWRIGHT_BUILT_WITH_LIBCRYPTO=\"$<TARGET_FILE:OpenSSL::Crypto>\"")
 
 # MPI is optional, since only a model on several ranks needs it.
 option(TILEWRIGHT_MPI "Use MPI if it is found, so that a model can run on several ranks" ON)

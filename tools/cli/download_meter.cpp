@@ -5,9 +5,12 @@
 #include <chrono>
 #include <cstdio>
 
+#include "engine/hub/hub_settings.h"
+
 namespace tilewright::cli {
 
 DownloadProgress download_meter() {
+  if (is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS")) return {};
   return [terminal = isatty(STDERR_FILENO) != 0, shown = std::string()](std::string_view file, int64_t bytes,
                                                                         int64_t total) mutable {
     constexpr double kMegabyte = 1e6;

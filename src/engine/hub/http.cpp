@@ -1,5 +1,6 @@
 #include "engine/hub/http.h"
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <memory>
@@ -122,13 +123,18 @@ HttpResponse send_request(const HttpRequest& request) {
   const CURLcode result = libcurl().easy_perform(handle.get());
   if (exchange.failure) std::rethrow_exception(exchange.failure);
   if (result != CURLE_OK) {
-    throw NetworkError(
+    throw TransientError(
         fmt::format("{}: {}", origin, printable(detail[0] != '\0' ? detail.data() : libcurl().easy_strerror(result))));
   }
   char* redirect = nullptr;
   libcurl().easy_getinfo(handle.get(), CURLINFO_RESPONSE_CODE, &exchange.response.status);
   libcurl().easy_getinfo(handle.get(), CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) exchange.response.redirect = redirect;
+  if (!exchange.response.header("retry-after").empty()) {
+    curl_off_t seconds = 0;  // libcurl also reads the header's other form, a date
+    libcurl().easy_getinfo(handle.get(), CURLINFO_RETRY_AFTER, &seconds);
+    exchange.response.retry_after = std::max<int64_t>(seconds, 0);
+  }
   return exchange.response;
 }
 

@@ -6,15 +6,15 @@
 #include <utility>
 
 #include "core/environment.h"
-#include "core/log.h"
 #include "core/strings.h"
+#include "engine/hub/backoff.h"
 
 namespace tilewright {
 namespace {
 
 constexpr int kMostRedirects = 10;
-constexpr int kMostFruitlessTries = 3;
 constexpr long kOk = 200, kPartialContent = 206, kUnauthorized = 401, kForbidden = 403, kNotFound = 404;
+constexpr long kRequestTimeout = 408, kTooManyRequests = 429, kFirstServerError = 500;
 
 long seconds_from(const char* variable, double fallback) {
   constexpr double kDay = 86400;
@@ -31,6 +31,16 @@ std::string bare_etag(std::string etag) {
   if (etag.starts_with("W/")) etag.erase(0, 2);
   std::erase(etag, '"');
   return etag;
+}
+
+// The hub's own limiter says it as in `RateLimit: "resolvers";r=0;t=55`.
+std::optional<int64_t> seconds_to_wait(const HttpResponse& response) {
+  if (response.retry_after || response.status != kTooManyRequests) return response.retry_after;
+  const std::string limit = response.header("ratelimit");
+  for (const std::string_view part : split(limit, ';')) {
+    if (trim(part).starts_with("t=")) return parse_integer(trim(part).substr(2));
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -65,80 +75,98 @@ HttpResponse HubClient::send_following_redirects(HttpRequest request) const {
 }
 
 void HubClient::fail_with(const HttpResponse& response) const {
-  std::string advice;
-  if (response.status == kUnauthorized || response.status == kForbidden) {
-    advice = fmt::format(": the name is wrong, or the model is private or gated and {}",
-                         token_.empty() ? "needs HF_TOKEN" : "your token gives no access to it");
+  std::string message = fmt::format("{} answers HTTP {}", origin_, response.status);
+  if (const std::string code = response.header("x-error-code"); !code.empty()) message += " " + in_quotes(code);
+  if (response.status == kRequestTimeout || response.status == kTooManyRequests ||
+      response.status >= kFirstServerError) {
+    throw HubBusy(message, seconds_to_wait(response));
   }
-  throw NetworkError(fmt::format("{} answers HTTP {}{}", origin_, response.status, advice));
+  if (response.status == kUnauthorized || response.status == kForbidden) {
+    message += fmt::format(": the name is wrong, or the model is private or gated and {}",
+                           token_.empty() ? "needs HF_TOKEN" : "your token gives no access to it");
+  }
+  throw NetworkError(message);
 }
 
-RemoteFile HubClient::describe(const std::string& repository, const std::string& revision,
-                               const std::string& name) const {
+RemoteFile HubClient::describe_once(const std::string& repository, const std::string& revision,
+                                    const std::string& name) const {
   RemoteFile file{.url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository, revision, name)};
   const HttpResponse response =
       send_following_redirects({.url = file.url, .patience_seconds = seconds_from("HF_HUB_ETAG_TIMEOUT", 10)});
   file.commit = response.header("x-repo-commit");
-  if (response.status == kNotFound) return file;
+  // A repository or a commit that has gone gets 404 too, which says nothing of the file. A mirror may give no code.
+  const std::string code = response.header("x-error-code");
+  if (response.status == kNotFound && (code.empty() || code == "EntryNotFound")) return file;
   if (response.status != kOk && response.redirect.empty()) fail_with(response);
 
   const bool linked = describes_linked_file(response);
   file.exists = true;
-  file.etag = bare_etag(response.header(linked ? "x-linked-etag" : "etag"));
+  file.etag = bare_etag(response.header(response.header("x-linked-etag").empty() ? "etag" : "x-linked-etag"));
   file.bytes = parse_integer(response.header(linked ? "x-linked-size" : "content-length")).value_or(-1);
   // The first two become file names.
   if (!is_plain_name(file.commit) || !is_plain_name(file.etag) || file.bytes < 0) {
     throw NetworkError(fmt::format("{} gives no valid commit, ETag and size, as a model hub would", origin_));
+  }
+  if (!ContentHash::is_hash(file.etag)) {
+    throw NetworkError(fmt::format("{} gives the ETag {}, which is no SHA-256 or git hash to check a download by",
+                                   origin_, in_quotes(file.etag)));
   }
   // The branch may move before the download starts.
   file.url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository, file.commit, name);
   return file;
 }
 
-void HubClient::download_rest(const RemoteFile& file, OpenFile& partial,
-                              const std::function<void(int64_t)>& report) const {
-  int64_t held = partial.size();
+RemoteFile HubClient::describe(const std::string& repository, const std::string& revision,
+                               const std::string& name) const {
+  for (Backoff backoff;;) {
+    try {
+      return describe_once(repository, revision, name);
+    } catch (const TransientError& error) {
+      backoff.wait_after(error);
+    }
+  }
+}
+
+void HubClient::download_rest(const RemoteFile& file, Draft& draft, const std::function<void(int64_t)>& report) const {
   bool first_piece = true;
   const auto receive = [&](const HttpResponse& response, std::string_view piece) {
     if (std::exchange(first_piece, false)) {
       if (response.status != kPartialContent) {
-        partial.clear();  // this server knows no ranges, and sends it all
-        held = 0;
-      } else if (!response.header("content-range").starts_with(fmt::format("bytes {}-", held))) {
-        throw NetworkError(fmt::format("{} sends another range than the one asked for", origin_));
+        draft.clear();  // this server knows no ranges, and sends it all
+      } else if (!response.header("content-range").starts_with(fmt::format("bytes {}-", draft.size()))) {
+        throw TransientError(fmt::format("{} sends another range than the one asked for", origin_));
       }
     }
-    held += std::ssize(piece);
-    if (held > file.bytes) {
-      partial.clear();
-      fail(ErrorKind::io, "{} sends more than the {} bytes that it announced", origin_, file.bytes);
+    if (draft.size() + std::ssize(piece) > file.bytes) {
+      draft.clear();
+      throw TransientError(fmt::format("{} sends more than the {} bytes that it announced", origin_, file.bytes));
     }
-    partial.append(piece);
-    report(held);
+    draft.append(piece);
+    report(draft.size());
   };
   const HttpResponse response =
       send_following_redirects({.url = file.url,
-                                .first_byte = held,
+                                .first_byte = draft.size(),
                                 .patience_seconds = seconds_from("HF_HUB_DOWNLOAD_TIMEOUT", 30),
                                 .receive = receive});
   if (response.status != kOk && response.status != kPartialContent) fail_with(response);
-  if (held < file.bytes) throw NetworkError(fmt::format("{} sent {} of {} bytes", origin_, held, file.bytes));
+  if (draft.size() < file.bytes) {
+    throw TransientError(fmt::format("{} sent {} of {} bytes", origin_, draft.size(), file.bytes));
+  }
 }
 
-void HubClient::download(const RemoteFile& file, OpenFile& partial, const std::function<void(int64_t)>& report) const {
-  if (partial.size() > file.bytes) partial.clear();
-  int64_t most_held = partial.size();
-  for (int fruitless = 0; partial.size() < file.bytes;) {
+void HubClient::download(const RemoteFile& file, Draft& draft, const std::function<void(int64_t)>& report) const {
+  Backoff backoff;
+  for (int64_t most_held = draft.size(); draft.size() < file.bytes; most_held = std::max(most_held, draft.size())) {
     try {
-      download_rest(file, partial, report);
-    } catch (const NetworkError& error) {
-      fruitless = partial.size() > most_held ? 0 : fruitless + 1;
-      most_held = std::max(most_held, partial.size());
-      if (fruitless == kMostFruitlessTries) {
-        if (partial.size() == 0) throw;
-        throw NetworkError(fmt::format("{}; the next run resumes from byte {}", error.what(), partial.size()));
+      download_rest(file, draft, report);
+    } catch (const TransientError& error) {
+      // Only tries that gain nothing count, so a large file gets through a line that often breaks.
+      if (draft.size() > most_held) {
+        backoff = {};
+      } else {
+        backoff.wait_after(error);
       }
-      log_at(LogLevel::info, "resuming a download: {}", error.what());
     }
   }
 }

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "engine/hub/draft.h"
 #include "engine/hub/http.h"
-#include "engine/open_file.h"
 
 namespace tilewright {
 
@@ -14,7 +14,7 @@ namespace tilewright {
 struct RemoteFile {
   bool exists = false;
   std::string commit;  // may be empty for a file that doesn't exist
-  std::string etag;    // names the contents
+  std::string etag;    // the hash of the contents
   int64_t bytes = 0;
   std::string url;
 };
@@ -27,14 +27,17 @@ class HubClient {
  public:
   explicit HubClient(std::string token);
 
-  // Throws NetworkError if the hub doesn't answer, is out of order or refuses.
+  // These try again while the hub is busy or silent, and throw NetworkError if it stays so, or refuses.
   RemoteFile describe(const std::string& repository, const std::string& revision, const std::string& name) const;
-  // Appends what `partial` lacks, and carries on after a broken connection. Reports the bytes held so far.
-  void download(const RemoteFile& file, OpenFile& partial, const std::function<void(int64_t)>& report) const;
+  // Appends what `draft` lacks. Reports the bytes held so far.
+  void download(const RemoteFile& file, Draft& draft, const std::function<void(int64_t)>& report) const;
+
+  // As `describe`, with one try.
+  RemoteFile describe_once(const std::string& repository, const std::string& revision, const std::string& name) const;
 
  private:
   HttpResponse send_following_redirects(HttpRequest request) const;
-  void download_rest(const RemoteFile& file, OpenFile& partial, const std::function<void(int64_t)>& report) const;
+  void download_rest(const RemoteFile& file, Draft& draft, const std::function<void(int64_t)>& report) const;
   [[noreturn]] void fail_with(const HttpResponse& response) const;
 
   std::string endpoint_;

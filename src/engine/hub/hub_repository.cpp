@@ -3,45 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/environment.h"
 #include "core/files.h"
 #include "core/log.h"
 #include "core/strings.h"
+#include "engine/hub/hub_settings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
 namespace {
-
-// Hugging Face's clients expand the tilde, which a .env file or a container's settings leave in place.
-std::optional<fs::path> path_from(const char* variable) {
-  const auto value = environment_variable(variable);
-  const auto home = environment_variable("HOME");
-  if (value && home && value->starts_with("~/")) return fs::path(*home) / value->substr(2);
-  return value;
-}
-
-fs::path hub_home() {
-  const fs::path cache = xdg_folder("XDG_CACHE_HOME", ".cache");
-  return path_from("HF_HOME").value_or(cache.empty() ? cache : cache / "huggingface");
-}
-
-fs::path hub_cache() {
-  if (auto folder = path_from("HF_HUB_CACHE")) return *folder;
-  if (hub_home().empty()) fail(ErrorKind::io, "there is no home folder for the hub cache; set HF_HOME");
-  return hub_home() / "hub";
-}
-
-std::string read_trimmed(const fs::path& path) { return is_file(path) ? std::string(trim(read_text_file(path))) : ""; }
-
-std::string hub_token() {
-  if (const auto token = environment_variable("HF_TOKEN")) return std::string(trim(*token));
-  return hub_home().empty() ? "" : read_trimmed(hub_home() / "token");
-}
-
-bool told_to_stay_offline() {
-  const std::string value = to_lower(environment_variable("HF_HUB_OFFLINE").value_or(""));
-  return value == "1" || value == "true" || value == "yes" || value == "on";
-}
 
 // The mark only saves a request, so a read-only cache can do without it.
 void leave_mark(const fs::path& mark) {
@@ -52,11 +21,65 @@ void leave_mark(const fs::path& mark) {
   }
 }
 
+// By a rename, so that a process that has just made the same link never finds it missing.
 void link_to_blob(const fs::path& link, const std::string& etag) {
   fs::create_directories(link.parent_path());
-  if (is_file(link)) return;
-  fs::remove(link);  // one whose blob was deleted
-  fs::create_symlink(fs::path("../../blobs") / etag, link);
+  const fs::path fresh = with_unique_suffix(link);
+  fs::create_symlink(fs::path("../../blobs") / etag, fresh);
+  fs::rename(fresh, link);
+}
+
+// The lock only saves a second download, so a file system may do without.
+void lock_if_possible(OpenFile& lock) {
+  try {
+    lock.lock();
+  } catch (const Error& error) {
+    log_at(LogLevel::debug, "{}", error.what());
+  }
+}
+
+bool has_size(const fs::path& path, int64_t bytes) {
+  std::error_code is_absent;
+  return std::cmp_equal(fs::file_size(path, is_absent), bytes);
+}
+
+void remove_all_of(const std::vector<fs::path>& drafts) {
+  std::error_code ignored;
+  for (const fs::path& draft : drafts) fs::remove(draft, ignored);
+}
+
+using Download = std::function<void(Draft&)>;
+
+// The first try may have resumed from a draft that a crash had damaged, so a wrong hash gets a second.
+void complete(Draft& draft, const Download& download, const fs::path& destination) {
+  for (int tries = 0; tries < 2; ++tries) {
+    try {
+      download(draft);
+    } catch (const NetworkError& error) {
+      if (draft.size() == 0) throw;
+      throw NetworkError(fmt::format("{}; the next run resumes from byte {}", error.what(), draft.size()));
+    }
+    if (draft.commit(destination)) return;
+  }
+  throw NetworkError("it arrived damaged twice: its hash is not the one that the hub announced. Nothing of it is kept");
+}
+
+// Where locks don't work, a draft that looks abandoned may be another process's. That one then finds its draft gone,
+// and begins again from ours. Each process removes drafts only as it starts and ends, so they all finish.
+void download_to(const fs::path& destination, const fs::path& blob, int64_t bytes, const Download& download) {
+  for (bool is_first = true; !has_size(destination, bytes); is_first = false) {
+    const std::vector<fs::path> earlier = Draft::all_of(blob);
+    Draft draft(blob, bytes);
+    try {
+      if (!earlier.empty()) draft.resume_from(earlier.front());
+      if (is_first) remove_all_of(earlier);
+      complete(draft, download, destination);
+      break;
+    } catch (const std::exception&) {
+      if (is_file(draft.path())) throw;
+    }
+  }
+  remove_all_of(Draft::all_of(blob));
 }
 
 }  // namespace
@@ -70,8 +93,7 @@ HubRepository::HubRepository(std::string name, DownloadProgress progress)
     : name_(std::move(name)),
       progress_(std::move(progress)),
       folder_(hub_cache() / ("models--" + join(split(name_, '/'), "--"))),
-      commit_(read_trimmed(folder_ / "refs/main")),
-      why_offline_(told_to_stay_offline() ? "HF_HUB_OFFLINE is set" : "") {
+      commit_(read_trimmed(folder_ / "refs/main")) {
   if (!is_plain_name(commit_)) commit_.clear();
 }
 
@@ -80,45 +102,52 @@ bool HubRepository::is_cached(const std::string& file) const { return !commit_.e
 bool HubRepository::fetch(const std::string& file) {
   if (is_cached(file)) return true;
   if (!commit_.empty() && is_file(absence_mark(file))) return false;
-  if (!why_offline_.empty()) throw NetworkError(why_offline_);
+  if (const char* variable = offline_variable()) throw NetworkError(fmt::format("{} is set", variable));
 
-  const HubClient client(hub_token());
-  RemoteFile remote;
-  try {
-    remote = client.describe(name_, commit_.empty() ? "main" : commit_, file);
-  } catch (const NetworkError& error) {
-    why_offline_ = error.what();
-    throw;
-  }
+  const RemoteFile remote = describe(file);
   if (!remote.exists) {
-    // Without the commit, the answer may be no more than a gap in a mirror.
-    if (!commit_.empty() && remote.commit == commit_) leave_mark(absence_mark(file));
+    // Without the commit, the answer may be no more than a gap in a mirror, which other clients must not inherit.
+    if (!commit_.empty()) leave_mark(remote.commit == commit_ ? absence_mark(file) : mirror_mark(file));
     return false;
   }
   if (commit_.empty()) {
     commit_ = remote.commit;
     write_file_atomically(folder_ / "refs/main", commit_);
   }
-  store(client, remote, file);
+  std::error_code ignored;
+  fs::remove(mirror_mark(file), ignored);
+  store(remote, file);
   return true;
 }
 
-void HubRepository::store(const HubClient& client, const RemoteFile& remote, const std::string& file) const {
+// A mirror's "no such file" is checked at each start, and stands while the mirror is down.
+RemoteFile HubRepository::describe(const std::string& file) {
+  if (commit_.empty() || !is_file(mirror_mark(file))) {
+    return HubClient(hub_token()).describe(name_, commit_.empty() ? "main" : commit_, file);
+  }
+  try {
+    if (!is_hub_down_) return HubClient(hub_token()).describe_once(name_, commit_, file);
+  } catch (const NetworkError& error) {
+    log_at(LogLevel::info, "{}; it last said that {} has no {}", error.what(), name_, file);
+    is_hub_down_ = true;
+  }
+  return {};
+}
+
+void HubRepository::store(const RemoteFile& remote, const std::string& file) const {
+  const HubClient client(hub_token());
   OpenFile lock(folder_.parent_path() / ".locks" / folder_.filename() / (remote.etag + ".lock"),
                 OpenFile::Mode::append);
-  lock.lock();
+  lock_if_possible(lock);
   const fs::path blob = folder_ / "blobs" / remote.etag;
+  const bool links = !is_switched_on("HF_HUB_DISABLE_SYMLINKS");
+  const auto report = [&](int64_t bytes) {
+    if (progress_) progress_(file, bytes, remote.bytes);
+  };
   try {
-    if (!is_file(blob)) {
-      const fs::path draft = blob.string() + ".incomplete";
-      OpenFile partial(draft, OpenFile::Mode::append);
-      client.download(remote, partial, [&](int64_t bytes) {
-        if (progress_) progress_(file, bytes, remote.bytes);
-      });
-      partial.flush();
-      fs::rename(draft, blob);
-    }
-    link_to_blob(snapshot() / file, remote.etag);
+    download_to(links ? blob : snapshot() / file, blob, remote.bytes,
+                [&](Draft& draft) { client.download(remote, draft, report); });
+    if (links) link_to_blob(snapshot() / file, remote.etag);
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::io, "cannot store {} in {}: {}", file, printable(folder_.string()), error.code().message());
   }

@@ -15,11 +15,12 @@ using DownloadProgress = std::function<void(std::string_view file, int64_t bytes
 // One model in the cache that Hugging Face's own clients use:
 //
 //   models--OWNER--NAME/refs/main                 the commit
-//                       blobs/ETAG[.incomplete]   the contents
+//                       blobs/ETAG                the contents, beside their drafts
 //                       snapshots/COMMIT/FILE     a link to its blob
 //                       .no_exist/COMMIT/FILE     marks a file that the commit doesn't have
+//                       .not_found/COMMIT/FILE    our own mark, where a mirror said so without naming the commit
 //
-// It stays at the commit that is cached, and asks the hub only about files of which the cache knows nothing.
+// It stays at the commit that is cached, and asks the hub only about files of which the cache is not sure.
 class HubRepository {
  public:
   // "owner/name" or "name".
@@ -35,14 +36,16 @@ class HubRepository {
   bool fetch(const std::string& file);
 
  private:
-  void store(const HubClient& client, const RemoteFile& remote, const std::string& file) const;
+  RemoteFile describe(const std::string& file);
+  void store(const RemoteFile& remote, const std::string& file) const;
   std::filesystem::path absence_mark(const std::string& file) const { return folder_ / ".no_exist" / commit_ / file; }
+  std::filesystem::path mirror_mark(const std::string& file) const { return folder_ / ".not_found" / commit_ / file; }
 
   std::string name_;
   DownloadProgress progress_;
   std::filesystem::path folder_;
   std::string commit_;
-  std::string why_offline_;  // after one failure, nothing waits for the hub again
+  bool is_hub_down_ = false;  // then nothing that an earlier answer covers waits for it again
 };
 
 }  // namespace tilewright
