@@ -1,7 +1,7 @@
 #include "engine/model_files.h"
 
-#include "core/log.h"
 #include "core/strings.h"
+#include "engine/hub/hub_settings.h"
 #include "engine/open_file.h"
 
 namespace tilewright {
@@ -51,11 +51,14 @@ fs::path ModelFiles::require(const std::string& file) {
 }
 
 std::optional<fs::path> ModelFiles::find_optional(const std::string& file) {
+  // A link whose blob was deleted shows that the model has the file.
+  std::error_code ignored;
+  if (offline_variable() != nullptr && !fs::exists(fs::symlink_status(folder() / file, ignored))) return std::nullopt;
   try {
     return find(file);
-  } catch (const NetworkError&) {
-    log_at(LogLevel::info, "{}: {} is not cached and the hub doesn't give it; going on without it", name_, file);
-    return std::nullopt;
+  } catch (const NetworkError& error) {
+    throw NetworkError(fmt::format("{}\n  If the model has no {}, HF_HUB_OFFLINE=1 runs it from the cached files alone",
+                                   error.what(), file));
   }
 }
 

@@ -25,7 +25,7 @@ class ModelFiles {
   std::optional<std::filesystem::path> find(const std::string& file);
   // As `find`, but throws if the model has no such file.
   std::filesystem::path require(const std::string& file);
-  // As `find`, for a file that a model can do without: with no hub, what isn't cached counts as absent.
+  // As `find`, for a file that a model can do without: in offline mode, what isn't cached counts as absent.
   std::optional<std::filesystem::path> find_optional(const std::string& file);
 
  private:
