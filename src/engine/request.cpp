@@ -25,6 +25,21 @@ void check_range(const std::string& field, float value, float least, float most)
   if (std::isnan(value) || value < least || value > most) refuse(field, value, fmt::format("{} to {}", least, most));
 }
 
+void check_biases(std::vector<LogitBias> biases, int64_t vocabulary) {
+  for (const auto& [id, bias] : biases) {
+    check_id("logit_bias", id, vocabulary);
+    if (std::abs(bias) <= kLargestBias) continue;
+    refuse_field("logit_bias", "the logit_bias of token {} is {}; expected {} to {}", id, bias, -kLargestBias,
+                 kLargestBias);
+  }
+  std::ranges::sort(biases, {}, &LogitBias::id);
+  if (const auto twice = std::ranges::adjacent_find(biases, {}, &LogitBias::id); twice != biases.end()) {
+    fail(kInvalid, "logit_bias has the token id {} twice", twice->id);
+  }
+}
+
+}  // namespace
+
 void check_sampling(const Sampling& sampling) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     refuse("temperature", sampling.temperature, "0 or more");
@@ -43,21 +58,6 @@ void check_sampling(const Sampling& sampling) {
     refuse("top_logprobs", sampling.top_logprobs, fmt::format("0 to {}", kMostTopLogprobs));
   }
 }
-
-void check_biases(std::vector<LogitBias> biases, int64_t vocabulary) {
-  for (const auto& [id, bias] : biases) {
-    check_id("logit_bias", id, vocabulary);
-    if (std::abs(bias) <= kLargestBias) continue;
-    refuse_field("logit_bias", "the logit_bias of token {} is {}; expected {} to {}", id, bias, -kLargestBias,
-                 kLargestBias);
-  }
-  std::ranges::sort(biases, {}, &LogitBias::id);
-  if (const auto twice = std::ranges::adjacent_find(biases, {}, &LogitBias::id); twice != biases.end()) {
-    fail(kInvalid, "logit_bias has the token id {} twice", twice->id);
-  }
-}
-
-}  // namespace
 
 void check_request(const Request& request, int64_t vocabulary, int64_t context) {
   if (request.prompt.empty()) fail(kInvalid, "the prompt has no tokens");

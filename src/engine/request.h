@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -43,9 +44,13 @@ struct Request {
   std::vector<LogitBias> logit_bias;
   // Scores each token of the prompt but the first. That takes its logits, so the prefix cache cannot serve the prompt.
   bool prompt_logprobs = false;
+  // Prefixes are shared only among requests that have the same. A hit would otherwise confirm a guess at another's
+  // text.
+  std::string cache_scope;
 };
 
-// Throws `invalid_input`, naming what is wrong.
+// These throw `invalid_input`, naming what is wrong.
+void check_sampling(const Sampling& sampling);
 void check_request(const Request& request, int64_t vocabulary, int64_t context);
 
 // Counts up from 0, in the order of arrival.

@@ -49,13 +49,14 @@ void read(MessageReader& message, StepOutline& outline) {
 }
 
 void write(MessageWriter& message, const Request& request) {
-  const auto& [prompt, max_tokens, sampling, ignore_eos, logit_bias, prompt_logprobs] = request;
+  const auto& [prompt, max_tokens, sampling, ignore_eos, logit_bias, prompt_logprobs, cache_scope] = request;
   message.put_list(prompt).put(max_tokens).put(sampling).put(ignore_eos).put_list(logit_bias).put(prompt_logprobs);
+  message.put_list(cache_scope);
 }
 
 void read(MessageReader& message, Request& request) {
-  request = {message.get_list<TokenId>(), message.get<int64_t>(),        message.get<Sampling>(),
-             message.get<bool>(),         message.get_list<LogitBias>(), message.get<bool>()};
+  request = {message.get_list<TokenId>(),   message.get<int64_t>(), message.get<Sampling>(), message.get<bool>(),
+             message.get_list<LogitBias>(), message.get<bool>(),    message.get_text()};
 }
 
 void write(MessageWriter& message, const std::vector<SampledToken>& tokens) {
