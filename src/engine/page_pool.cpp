@@ -11,8 +11,9 @@ PagePool::PagePool(const EngineLimits& limits)
       unused_{{static_cast<int32_t>(limits.cache_pages), 0}},
       unused_pages_(limits.cache_pages) {}
 
-std::optional<int64_t> PagePool::start(Pages& pages, std::span<const TokenId> tokens, int64_t reusable) {
-  Pages prefix = find_prefix(tokens.first(reusable));
+std::optional<int64_t> PagePool::start(Pages& pages, Contents contents, int64_t reusable) {
+  const std::span tokens = contents.tokens;
+  Pages prefix = find_prefix({contents.scope, tokens.first(reusable)});
   const int64_t held = std::ranges::count_if(prefix, [this](int32_t number) { return pages_[number].holders > 0; });
   if (limits_.pages_for(std::ssize(tokens)) - held > available()) return std::nullopt;
   const int64_t found_tokens = std::ssize(prefix) * limits_.page;
@@ -29,10 +30,10 @@ bool PagePool::grow(Pages& pages, int64_t tokens) {
   return true;
 }
 
-void PagePool::publish(Pages& pages, std::span<const TokenId> tokens, int64_t earlier) {
+void PagePool::publish(Pages& pages, Contents contents, int64_t earlier) {
   if (!limits_.caches_prefixes) return;
-  for (int64_t i = earlier / limits_.page; i < std::ssize(tokens) / limits_.page; ++i) {
-    const auto [entry, is_new] = index_.try_emplace(key_of(pages, tokens, i), pages[i]);
+  for (int64_t i = earlier / limits_.page; i < std::ssize(contents.tokens) / limits_.page; ++i) {
+    const auto [entry, is_new] = index_.try_emplace(key_of(pages, contents, i), pages[i]);
     if (is_new) {
       pages_[pages[i]].entry = entry;
     } else {
@@ -48,12 +49,12 @@ void PagePool::release(Pages& pages) {
 }
 
 // The first page stays published, to be evicted in its turn, but under a key that no sequence has.
-void PagePool::forget(std::span<const TokenId> tokens) {
-  const Pages prefix = find_prefix(tokens);
+void PagePool::forget(Contents contents) {
+  const Pages prefix = find_prefix(contents);
   if (prefix.empty()) return;
   std::optional<Index::iterator>& entry = pages_[prefix.front()].entry;
   index_.erase(*entry);
-  entry = index_.emplace(Key{prefix.front(), {}}, prefix.front()).first;
+  entry = index_.emplace(Key{prefix.front(), {}, {}}, prefix.front()).first;
 }
 
 std::vector<Range> PagePool::trim(int64_t most_idle) {
@@ -75,15 +76,16 @@ void PagePool::evict_all() {
   }
 }
 
-PagePool::Key PagePool::key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const {
-  const auto own = tokens.subspan(position * limits_.page, limits_.page);
-  return {position == 0 ? kNoPage : pages[position - 1], {own.begin(), own.end()}};
+PagePool::Key PagePool::key_of(const Pages& pages, Contents contents, int64_t position) const {
+  const auto own = contents.tokens.subspan(position * limits_.page, limits_.page);
+  if (position == 0) return {kNoPage, std::vector(own.begin(), own.end()), std::string(contents.scope)};
+  return {pages[position - 1], std::vector(own.begin(), own.end()), std::string()};
 }
 
-PagePool::Pages PagePool::find_prefix(std::span<const TokenId> tokens) const {
+PagePool::Pages PagePool::find_prefix(Contents contents) const {
   Pages prefix;
-  while (std::ssize(prefix) < std::ssize(tokens) / limits_.page) {
-    const auto entry = index_.find(key_of(prefix, tokens, std::ssize(prefix)));
+  while (std::ssize(prefix) < std::ssize(contents.tokens) / limits_.page) {
+    const auto entry = index_.find(key_of(prefix, contents, std::ssize(prefix)));
     if (entry == index_.end()) break;
     prefix.push_back(entry->second);
   }

@@ -5,6 +5,9 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -14,12 +17,18 @@
 
 namespace tilewright {
 
-// Hands out the pages of the KV cache. A full page that was published is shared by every sequence that begins with the
-// same tokens, and keeps its contents after the last of them has gone, until it is needed for something else.
+// Hands out the pages of the KV cache. A full page that was published is shared by every sequence of its scope that
+// begins with the same tokens, and keeps its contents after the last of them has gone, until it is needed elsewhere.
 class PagePool {
  public:
   // A sequence's pages, in order.
   using Pages = std::vector<int32_t>;
+
+  // What identifies the contents of a sequence's pages.
+  struct Contents {
+    std::string_view scope;  // as Request::cache_scope
+    std::span<const TokenId> tokens;
+  };
 
   // `limits` are resolved.
   explicit PagePool(const EngineLimits& limits);
@@ -29,17 +38,17 @@ class PagePool {
   // Those that no sequence holds, whether or not they keep their contents.
   int64_t available() const { return unused_pages_ + idle(); }
 
-  // Gives a sequence that has no pages enough for `tokens`, or none. Returns how many of the tokens they already hold,
-  // which is at most `reusable`: the logits of the others are needed.
-  std::optional<int64_t> start(Pages& pages, std::span<const TokenId> tokens, int64_t reusable);
+  // Gives a sequence that has no pages enough for `contents`, or none. Returns how many of the tokens they already
+  // hold, which is at most `reusable`: the logits of the others are needed.
+  std::optional<int64_t> start(Pages& pages, Contents contents, int64_t reusable);
   // To enough for this many tokens, or not at all.
   bool grow(Pages& pages, int64_t tokens);
-  // Says that `pages` now hold `tokens`, of which they held the first `earlier` before. A page that has become the twin
+  // Says that `pages` now hold `contents`, of which they held `earlier` tokens before. A page that has become the twin
   // of a published one is exchanged for it.
-  void publish(Pages& pages, std::span<const TokenId> tokens, int64_t earlier);
+  void publish(Pages& pages, Contents contents, int64_t earlier);
   void release(Pages& pages);
-  // No later sequence finds the pages that hold a beginning of `tokens`, nor any that follow those.
-  void forget(std::span<const TokenId> tokens);
+  // No later sequence finds the pages that hold a beginning of `contents`, nor any that follow those.
+  void forget(Contents contents);
   // Leaves at most `most_idle` pages that have been written and that no sequence holds, and evicts if it must. Returns
   // the runs of unused pages that the others have joined, whose memory is not needed until they are handed out again.
   std::vector<Range> trim(int64_t most_idle);
@@ -49,10 +58,10 @@ class PagePool {
  private:
   static constexpr int32_t kNoPage = -1;
 
-  // The page before, and this one's tokens. Keys are compared whole, so there is no hash to collide. A page's number
+  // The page before, this one's tokens, and for a first page its scope. Keys are compared whole. A page's number
   // can stand for its whole prefix because it is never evicted before the pages that follow it: whoever holds one of
   // those holds it too, and releases it later.
-  using Key = std::pair<int32_t, std::vector<TokenId>>;
+  using Key = std::tuple<int32_t, std::vector<TokenId>, std::string>;
   using Index = std::map<Key, int32_t>;
 
   struct Page {
@@ -61,8 +70,8 @@ class PagePool {
     std::list<int32_t>::iterator place;    // in kept_, if it is published and has no holders
   };
 
-  Key key_of(const Pages& pages, std::span<const TokenId> tokens, int64_t position) const;
-  Pages find_prefix(std::span<const TokenId> tokens) const;
+  Key key_of(const Pages& pages, Contents contents, int64_t position) const;
+  Pages find_prefix(Contents contents) const;
   int64_t idle() const { return std::ssize(empty_) + std::ssize(kept_); }
   int32_t take();
   int32_t take_idle();

@@ -21,7 +21,8 @@ RequestId Scheduler::add(Request request, std::optional<RequestId> id) {
                       .ignore_eos = request.ignore_eos,
                       .prompt_tokens = prompt_tokens,
                       .logit_bias = std::move(request.logit_bias),
-                      .unscored = request.prompt_logprobs ? prompt_tokens - 1 : 0});
+                      .unscored = request.prompt_logprobs ? prompt_tokens - 1 : 0,
+                      .cache_scope = std::move(request.cache_scope)});
   return next_id_++;
 }
 
@@ -55,7 +56,8 @@ void Scheduler::advance() {
     sequence->cached = item.end_position();
     sequence->starts = false;
     sequence->unscored -= std::ssize(item.scored);
-    pool_.publish(sequence->pages, std::span(sequence->tokens).first(sequence->cached), item.first_position);
+    pool_.publish(sequence->pages, {sequence->cache_scope, std::span(sequence->tokens).first(sequence->cached)},
+                  item.first_position);
     if (!item.samples) continue;
     sequence->awaited_draw = draws - 1;
     sequence->tokens.push_back(0);
@@ -88,7 +90,7 @@ void Scheduler::admit() {
   while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences) {
     Sequence& next = waiting_.front();
     if (next.awaited_draw) return;
-    const std::optional<int64_t> cached = pool_.start(next.pages, next.tokens, next.first_needed());
+    const std::optional<int64_t> cached = pool_.start(next.pages, next.contents(), next.first_needed());
     if (!cached) return;
     next.cached = *cached;
     next.starts = true;
@@ -166,7 +168,7 @@ std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
     const Output& output =
         outputs.emplace_back(Output{sequence->id, sampled[draw], finish_of(*sequence, sampled[draw])});
     // A NaN spreads to the earlier tokens of its step too, so their pages would fail other requests.
-    if (output.finish == Finish::error) pool_.forget(sequence->tokens);
+    if (output.finish == Finish::error) pool_.forget(sequence->contents());
     if (output.finish) cancel(output.request);
   }
   in_flight_.pop_front();

@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/batch.h"
@@ -65,9 +66,11 @@ class Scheduler {
     std::vector<LogitBias> logit_bias;
     int32_t slot = kNoSlot;  // while it runs
     int64_t unscored = 0;    // the last so many tokens of the prompt have yet to be scored
+    std::string cache_scope;
     // Set while its last token only holds the place of this draw of the oldest step in flight.
     std::optional<int64_t> awaited_draw;
 
+    PagePool::Contents contents() const { return {cache_scope, tokens}; }
     int64_t uncached() const { return std::ssize(tokens) - cached; }
     // The position whose logits are needed next. The prefix cache can serve only what comes before.
     int64_t first_needed() const { return (unscored > 0 ? prompt_tokens - unscored : std::ssize(tokens)) - 1; }

@@ -73,8 +73,8 @@ class Simulation {
   }
 
   // Runs a request to its end, and returns how many of its tokens were cached.
-  int64_t ask(const std::vector<TokenId>& prompt, int64_t max_tokens = 1) {
-    const RequestId id = scheduler.add({prompt, max_tokens});
+  int64_t ask(const std::vector<TokenId>& prompt, int64_t max_tokens = 1, const std::string& scope = "") {
+    const RequestId id = scheduler.add({.prompt = prompt, .max_tokens = max_tokens, .cache_scope = scope});
     finish();
     EXPECT_EQ(answers[id], continuation(prompt, max_tokens));
     return starts[id].at(0);
@@ -358,6 +358,20 @@ TEST(PrefixCache, ServesAnAnswerToTheNextTurn) {
   for (const TokenId id : continuation(chat, 9)) chat.push_back(id);
   chat.push_back(5);
   EXPECT_EQ(run.ask(chat), 8) << "the answer's last token was never computed";
+}
+
+TEST(PrefixCache, ServesAPrefixOnlyWithinItsScope) {
+  Simulation run({.page = 4});
+  for (const std::string scope : {"ann", "", "bob"}) EXPECT_EQ(run.ask(counting(14), 1, scope), 0);
+  for (const std::string scope : {"ann", "", "bob"}) EXPECT_EQ(run.ask(counting(14), 1, scope), 12);
+}
+
+TEST(PrefixCache, KeepsEqualPagesOfTwoScopesApartWhileTheyRun) {
+  Simulation run({.page = 4});
+  for (const char* scope : {"ann", "bob"})
+    run.scheduler.add({.prompt = counting(9), .max_tokens = 3, .cache_scope = scope});
+  run.step();
+  EXPECT_EQ(run.limits.cache_pages - run.scheduler.free_pages(), 3 + 3) << "the count of free pages would tell";
 }
 
 TEST(PrefixCache, CanBeTurnedOff) {
