@@ -5,6 +5,8 @@
 namespace tilewright {
 namespace {
 
+void read_float(const JsonValue& given, float& value) { value = static_cast<float>(given.number_or(value)); }
+
 std::vector<LogitBias> read_biases(const JsonValue& object) {
   if (!object.is_object()) object.refuse(R"(expected token ids with biases, such as {"15": -100})");
   std::vector<LogitBias> biases;
@@ -25,18 +27,18 @@ std::vector<TokenId> read_token_ids(const JsonValue& list, int64_t largest) {
   return ids;
 }
 
-void read_sampling(const JsonValue& object, Request& request) {
-  const auto read = [&](std::string_view key, float& value) {
-    value = static_cast<float>(object[key].number_or(value));
-  };
-  Sampling& sampling = request.sampling;
-  read("temperature", sampling.temperature);
-  read("top_p", sampling.top_p);
-  read("min_p", sampling.min_p);
-  read("repetition_penalty", sampling.repetition_penalty);
-  read("presence_penalty", sampling.presence_penalty);
-  read("frequency_penalty", sampling.frequency_penalty);
+void read_model_sampling(const JsonValue& object, Sampling& sampling) {
+  read_float(object["temperature"], sampling.temperature);
+  read_float(object["top_p"], sampling.top_p);
+  read_float(object["min_p"], sampling.min_p);
+  read_float(object["repetition_penalty"], sampling.repetition_penalty);
   sampling.top_k = static_cast<int32_t>(object["top_k"].integer_or(sampling.top_k, -1, kLargestSize));
+}
+
+void read_sampling(const JsonValue& object, Request& request) {
+  read_model_sampling(object, request.sampling);
+  read_float(object["presence_penalty"], request.sampling.presence_penalty);
+  read_float(object["frequency_penalty"], request.sampling.frequency_penalty);
   if (object["logit_bias"]) request.logit_bias = read_biases(object["logit_bias"]);
   request.ignore_eos = object["ignore_eos"].flag_or(request.ignore_eos);
 }

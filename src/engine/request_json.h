@@ -16,8 +16,10 @@ constexpr std::string_view kLogitsNotFinite =
 
 std::vector<TokenId> read_token_ids(const JsonValue& list, int64_t largest = kLargestSize);
 
-// Reads temperature, top_k, top_p, min_p, the three penalties, logit_bias and ignore_eos from an object. What it leaves
-// out keeps its value in `request`.
+// Reads what a generation_config.json has too: temperature, top_k, top_p, min_p and repetition_penalty. What `object`
+// leaves out keeps its value.
+void read_model_sampling(const JsonValue& object, Sampling& sampling);
+// Reads those, the other two penalties, logit_bias and ignore_eos.
 void read_sampling(const JsonValue& object, Request& request);
 
 }  // namespace tilewright

@@ -36,6 +36,7 @@ struct Dispatcher::Slot {
 
 struct Dispatcher::Submission {
   Wake wake;
+  Hold hold;
   std::vector<Slot> slots;
   bool has_news = false;  // it was woken, and has not taken since
   bool has_failed = false;
@@ -53,6 +54,7 @@ class Dispatcher::Handle final : public Generation {
     for (size_t index = 0; index < submission_->slots.size(); ++index) {
       dispatcher_.cancel({submission_, index}, "cancelled");
     }
+    submission_->hold = {};
   }
 
   std::vector<Progress> take() override {
@@ -88,13 +90,13 @@ void Dispatcher::open(ServedModel model, const Engine& engine) {
   publish_load(&engine);
 }
 
-std::unique_ptr<Generation> Dispatcher::submit(std::vector<Request> requests, Wake wake) {
+std::unique_ptr<Generation> Dispatcher::submit(std::vector<Request> requests, Wake wake, Hold hold) {
   const int64_t count = std::ssize(requests);
   if (count > model_.most_requests) {
     fail(ErrorKind::invalid_input, "this asks for {} sequences, but the server runs and queues at most {}", count,
          model_.most_requests);
   }
-  const auto submission = std::make_shared<Submission>(Submission{.wake = std::move(wake)});
+  const auto submission = std::make_shared<Submission>(Submission{.wake = std::move(wake), .hold = std::move(hold)});
   for (Request& request : requests) {
     check_request(request, model_.vocabulary, model_.context);
     const int64_t prompt_tokens = std::ssize(request.prompt);
@@ -195,6 +197,7 @@ void Dispatcher::deliver(Output& output, const Job& job) {
   Slot& slot = job.slot();
   const Clock::time_point now = Clock::now();
   metrics_.count_token(!std::exchange(slot.has_output, true), now - std::exchange(slot.last_event, now));
+  job.submission->hold.add(bytes_of_token(output.token.top.size()));
   slot.unread.tokens.push_back(std::move(output.token));
   slot.unread.finish = output.finish;
   if (!output.finish) return;

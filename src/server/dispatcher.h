@@ -29,7 +29,7 @@ class Dispatcher final : public GenerationService {
   void fail_all(const std::string& message);
 
   const ServedModel& model() const override { return model_; }
-  std::unique_ptr<Generation> submit(std::vector<Request> requests, Wake wake) override;
+  std::unique_ptr<Generation> submit(std::vector<Request> requests, Wake wake, Hold hold) override;
   bool flush_cache() override;
 
  private:

@@ -8,6 +8,7 @@
 
 #include "engine/request.h"
 #include "server/http/route.h"
+#include "server/sampling_defaults.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -21,7 +22,14 @@ struct ServedModel {
   int64_t most_requests = 0;  // in one submission: all that can run and wait at once
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
+  Sampling sampling = kPlainSampling;  // where a request is silent
 };
+
+// What an answer keeps for a token with this many alternatives, in lists that grow by doubling.
+constexpr size_t bytes_of_token(size_t alternatives) {
+  return 2 * (sizeof(SampledToken) + sizeof(int64_t)) +
+         (alternatives == 0 ? 0 : kAllocationBytes + alternatives * sizeof(Alternative));
+}
 
 // What one request has gained since it was last asked.
 struct Progress {
@@ -52,8 +60,8 @@ class GenerationService {
   virtual const ServedModel& model() const = 0;
   // Admits all of `requests` or none. Throws `invalid_input` if check_request does or there are more than
   // `most_requests`, HttpError 429 if the queue lacks room, and 503 if the engine has stopped. `wake` is called
-  // when `take` has new tokens.
-  virtual std::unique_ptr<Generation> submit(std::vector<Request> requests, Wake wake) = 0;
+  // when `take` has new tokens. Each output token is added to `hold` as it is drawn, whether or not it is taken.
+  virtual std::unique_ptr<Generation> submit(std::vector<Request> requests, Wake wake, Hold hold) = 0;
   // Empties the prefix cache before any later submission starts. Returns false, and does nothing, while requests are
   // running or waiting.
   virtual bool flush_cache() = 0;

@@ -7,6 +7,7 @@
 
 #include "core/environment.h"
 #include "core/log.h"
+#include "engine/json_value.h"
 #include "server/server.h"
 #include "tools/cli/command.h"
 #include "tools/cli/deployment_options.h"
@@ -44,6 +45,26 @@ void load_text_files(ModelFiles& files, server::ServedModel& served) {
   }
 }
 
+// With commas between its entries, or in JSON, as vLLM takes it.
+void declare_list(Options& options, std::string_view usage, std::vector<std::string>& list, std::string_view help) {
+  const auto add = [&list, flag = std::string(usage.substr(0, usage.find(' ')))](const std::string& given) {
+    if (given.starts_with("[\"") || given.starts_with("[ ") || given == "[]") {
+      for (const JsonValue& entry : JsonValue::parse(given, flag).items()) list.push_back(entry.text());
+    } else {
+      for (const std::string_view entry : split(given, ',')) list.emplace_back(trim(entry));
+    }
+  };
+  options.custom(usage, add, help).kind = Option::Kind::repeated;
+}
+
+// SGLang's two words, or vLLM's.
+bool means_model_defaults(const std::string& source) {
+  if (source == "model" || source == "auto") return true;
+  if (source == "openai" || source == "vllm") return false;
+  fail(ErrorKind::invalid_input, "--sampling-defaults is {}; expected model (or auto) or openai (or vllm)",
+       in_quotes(source));
+}
+
 class ServeCommand final : public Command {
  public:
   std::string_view summary() const override { return "Serves a model over HTTP, to OpenAI's and SGLang's clients"; }
@@ -57,7 +78,16 @@ class ServeCommand final : public Command {
     options.text("--api-key KEY", api_key_, "Require this bearer token (default: TILEWRIGHT_API_KEY)");
     options.integer("--max-queued-requests N", queue_, 0, 1 << 20, "The sequences that may wait for their turn");
     options.integer("--max-body-bytes N", http_.largest_body, 1, kLargestSize, "The largest body of a request");
+    options.integer("--max-answer-bytes N", http_.max_answer_bytes, int64_t{1} << 20, int64_t{1} << 40,
+                    "The memory of all answers that clients have yet to take");
     options.real("--idle-timeout S", http_.idle_seconds, 0.01, 1e6, "The seconds to wait for a client");
+    declare_list(options, "--allowed-origins A,B", http_.allowed_origins, "The web pages that may use the server");
+    declare_list(options, "--allowed-hosts A,B", http_.allowed_hosts, "More names that requests may be addressed to");
+    const auto choose_defaults = [this](const std::string& source) {
+      uses_model_defaults_ = means_model_defaults(source);
+    };
+    options.custom("--sampling-defaults S", choose_defaults, "Where a request is silent: model (the default) or openai")
+        .aliases = {"--generation-config"};
     dry_run_.declare(options);
     deployment_.declare(options);
     options.device(device_);
@@ -116,6 +146,10 @@ class ServeCommand final : public Command {
 
     server::LoadedModel model{{.name = name_.value_or(*model_), .path = *model_, .vocabulary = config.vocabulary}};
     load_text_files(files, model.served);
+    if (uses_model_defaults_) model.served.sampling = server::read_sampling_defaults(files);
+    if (const std::string defaults = server::describe_defaults(model.served.sampling); !defaults.empty()) {
+      print_note("Sampling defaults from generation_config.json: " + defaults);
+    }
     asked_.run.progress = startup_meter();
     model.engine = std::make_unique<Engine>(*runtime_, files, config, limits, asked_.run, lead_.cluster);
     model.served.context = model.engine->limits().context;
@@ -155,6 +189,7 @@ class ServeCommand final : public Command {
   std::optional<std::string> model_, bare_model_, name_, api_key_;
   std::string device_;
   int64_t queue_ = 1024;
+  bool uses_model_defaults_ = true;
   server::HttpOptions http_;
   DryRun dry_run_;
   DeploymentOptions deployment_;

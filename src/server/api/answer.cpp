@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <random>
 #include <utility>
 
@@ -46,36 +47,65 @@ void check_size(std::span<const Question> questions, const ServedModel& model) {
   }
 }
 
+// What a question and its choices keep, but for their output.
+size_t bytes_of_question(const Question& question) {
+  const Settings& settings = *question.settings;
+  const size_t tokens = question.prompt.ids.size();
+  size_t bytes = tokens * sizeof(TokenId) + (question.prompt.text ? question.prompt.text->size() : 0);
+  if (question.echo) bytes += question.echo->text.capacity() + question.echo->offsets.capacity() * sizeof(int64_t);
+  bytes += settings.stop_tokens.size() * sizeof(TokenId) + settings.request.logit_bias.size() * sizeof(LogitBias);
+  for (const std::string& stop : settings.stop_strings) bytes += kAllocationBytes + stop.size();
+  constexpr size_t kBytesOfChoice = 1024;  // with its place in the dispatcher
+  const size_t scored = settings.request.prompt_logprobs ? tokens : 0;
+  return bytes + settings.samples * (kBytesOfChoice + scored * bytes_of_token(settings.request.sampling.top_logprobs));
+}
+
+// An estimate of the memory that it takes to write out what follows `sent`, in any format.
+size_t bytes_to_write(const Choice& choice, const Sent& sent) {
+  constexpr size_t kBytesOfId = 8, kBytesOfScore = 96;
+  const size_t scored = choice.tokens().size() - sent.tokens + (sent.anything ? 0 : choice.prompt_scores().size());
+  size_t bytes = choice.text().size() - sent.text_bytes +
+                 scored * kBytesOfScore * (1 + choice.settings().request.sampling.top_logprobs);
+  if (!sent.anything)
+    bytes += choice.prompt().ids.size() * kBytesOfId + (choice.echo() ? choice.echo()->text.size() : 0);
+  return bytes * kCopiesWhileWriting;
+}
+
+// Text is written a piece at a time, as the client takes it, since it is many times the size of the tokens.
 class AnswerSource final : public BodySource {
  public:
-  AnswerSource(std::vector<Choice> choices, std::unique_ptr<Generation> generation,
-               std::unique_ptr<AnswerFormat> format, bool streams)
+  AnswerSource(std::vector<Choice> choices, Hold hold, std::unique_ptr<Generation> generation,
+               std::unique_ptr<AnswerFormat> format, bool streams, Wake wake)
       : choices_(std::move(choices)),
         sent_(choices_.size()),
         unfinished_(choices_.size()),
+        hold_(std::move(hold)),
         generation_(std::move(generation)),
         format_(std::move(format)),
-        streams_(streams) {}
+        streams_(streams),
+        wake_(std::move(wake)) {}
 
   bool pull(std::string& out) override {
-    for (Progress& progress : generation_->take()) record(progress, out);
-    if (unfinished_ > 0) return false;
-    if (!streams_) {
-      out += format_->whole(choices_);
-      return true;
+    if (backlog_.empty()) std::ranges::move(generation_->take(), std::back_inserter(backlog_));
+    while (!backlog_.empty() && out.size() < kPieceBytes) {
+      if (record(backlog_.front(), out)) backlog_.pop_front();
     }
-    if (const auto event = format_->last_event(choices_)) write_event(event->text(), out);
-    write_event("[DONE]", out);
-    return true;
+    if (unfinished_ == 0 && (streams_ ? end_stream(out) : write_choices(out))) return true;
+    // A wake may have been spent on the backlog, so the pull that clears it is followed by another.
+    if (std::exchange(had_backlog_, !backlog_.empty()) || out.size() >= kPieceBytes) wake_();
+    return false;
   }
 
  private:
   static void write_event(std::string_view data, std::string& out) { out.append("data: ").append(data).append("\n\n"); }
 
-  void record(Progress& progress, std::string& out) {
+  // Returns false if the piece is full first, and leaves the rest in `progress`.
+  bool record(Progress& progress, std::string& out) {
     Choice& choice = choices_[progress.index];
     choice.note(progress);
-    for (size_t i = 0; i < progress.tokens.size() && !choice.ending(); ++i) {
+    const size_t text_bytes = choice.text().capacity();
+    size_t i = 0;
+    for (; i < progress.tokens.size() && !choice.ending() && out.size() < kPieceBytes; ++i) {
       const bool is_last = i + 1 == progress.tokens.size();
       choice.add(std::move(progress.tokens[i]), is_last ? progress.finish : std::nullopt);
       if (streams_ && (is_last || choice.ending() || !format_->is_cumulative())) send(progress.index, out);
@@ -83,30 +113,60 @@ class AnswerSource final : public BodySource {
       --unfinished_;
       if (!progress.finish) generation_->stop(progress.index);
     }
+    hold_.add(choice.text().capacity() - text_bytes);
+    progress.tokens.erase(progress.tokens.begin(), progress.tokens.begin() + static_cast<ptrdiff_t>(i));
+    return progress.tokens.empty() || choice.ending();
   }
 
   void send(size_t index, std::string& out) {
+    Hold writing = hold_.another();
+    writing.reserve(bytes_to_write(choices_[index], format_->is_cumulative() ? Sent() : sent_[index]));
     write_event(format_->event(choices_, index, sent_[index]).text(), out);
     sent_[index] = {choices_[index].tokens().size(), choices_[index].text().size(), true};
+  }
+
+  bool end_stream(std::string& out) const {
+    if (const auto event = format_->last_event(choices_)) write_event(event->text(), out);
+    write_event("[DONE]", out);
+    return true;
+  }
+
+  bool write_choices(std::string& out) {
+    for (; written_ < choices_.size() && out.size() < kPieceBytes; ++written_) {
+      Hold writing = hold_.another();
+      writing.reserve(bytes_to_write(choices_[written_], {}));
+      out.append(written_ == 0 ? format_->opening() : ",").append(format_->whole_choice(choices_, written_).text());
+    }
+    if (written_ < choices_.size()) return false;
+    out += format_->closing(choices_);
+    return true;
   }
 
   std::vector<Choice> choices_;
   std::vector<Sent> sent_;
   size_t unfinished_;
+  size_t written_ = 0;  // choices of a whole answer
+  Hold hold_;
   std::unique_ptr<Generation> generation_;
+  std::deque<Progress> backlog_;  // taken, and not yet recorded
+  bool had_backlog_ = false;
   std::unique_ptr<AnswerFormat> format_;
   bool streams_;
+  Wake wake_;
 };
 
 }  // namespace
 
 HttpResponse answer(GenerationService& service, std::vector<Question> questions, std::unique_ptr<AnswerFormat> format,
-                    bool streams, const Wake& wake) {
+                    bool streams, const HttpRequest& http) {
   const ServedModel& model = service.model();
   check_size(questions, model);
+  Hold hold(http.share);
   std::vector<Choice> choices;
   std::vector<Request> requests;
   for (Question& unshared : questions) {
+    if (unshared.settings->echoes) unshared.echo = echo_of(unshared.prompt, model.tokenizer);
+    hold.reserve(bytes_of_question(unshared));
     const auto question = std::make_shared<const Question>(std::move(unshared));
     Request request = question->settings->request;
     request.prompt = question->prompt.ids;
@@ -117,9 +177,10 @@ HttpResponse answer(GenerationService& service, std::vector<Question> questions,
       request.sampling.seed = static_cast<int64_t>(static_cast<uint64_t>(request.sampling.seed) + 1);
     }
   }
+  auto generation = service.submit(std::move(requests), http.wake, hold.another());
   HttpResponse response{.content_type = std::string(streams ? kEventStream : kJson)};
-  response.source = std::make_unique<AnswerSource>(std::move(choices), service.submit(std::move(requests), wake),
-                                                   std::move(format), streams);
+  response.source = std::make_unique<AnswerSource>(std::move(choices), std::move(hold), std::move(generation),
+                                                   std::move(format), streams, http.wake);
   return response;
 }
 

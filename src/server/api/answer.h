@@ -23,8 +23,10 @@ class AnswerFormat {
  public:
   virtual ~AnswerFormat() = default;
 
-  // When every choice has ended.
-  virtual std::string whole(std::span<const Choice> choices) const = 0;
+  // Once every choice has ended, the whole answer is these three, with commas between its choices.
+  virtual std::string opening() const = 0;
+  virtual JsonObject whole_choice(std::span<const Choice> choices, size_t index) const = 0;
+  virtual std::string closing(std::span<const Choice> choices) const = 0;
   // An event of a stream, for a choice that has grown.
   virtual JsonObject event(std::span<const Choice> choices, size_t index, const Sent& sent) const = 0;
   // An event for when every choice has ended.
@@ -35,7 +37,7 @@ class AnswerFormat {
 
 // Starts answering, unless the answer could pass a limit. Every prompt has passed check_length.
 HttpResponse answer(GenerationService& service, std::vector<Question> questions, std::unique_ptr<AnswerFormat> format,
-                    bool streams, const Wake& wake);
+                    bool streams, const HttpRequest& http);
 
 // 32 hexadecimal digits that no other call gives.
 std::string new_answer_id();

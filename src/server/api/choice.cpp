@@ -13,9 +13,9 @@ Choice::Choice(std::shared_ptr<const Question> question, int64_t sample, const s
   if (tokenizer) decoder_.emplace(*tokenizer, settings().decoding);
 }
 
-void Choice::note(const Progress& progress) {
+void Choice::note(Progress& progress) {
   cached_tokens_ = progress.cached_tokens;
-  prompt_scores_.insert(prompt_scores_.end(), progress.prompt_scores.begin(), progress.prompt_scores.end());
+  if (!progress.prompt_scores.empty()) prompt_scores_ = std::exchange(progress.prompt_scores, {});
 }
 
 void Choice::add(SampledToken token, std::optional<Finish> finish) {

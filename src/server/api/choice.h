@@ -17,7 +17,7 @@ namespace tilewright::server {
 struct Question {
   Prompt prompt;
   std::shared_ptr<const Settings> settings;
-  std::optional<Echo> echo;  // if the answer begins with the prompt
+  std::optional<Echo> echo;  // `answer` fills it in, if the settings ask for one
 };
 
 struct Ending {
@@ -33,7 +33,7 @@ class Choice {
   Choice(std::shared_ptr<const Question> question, int64_t sample, const std::optional<Tokenizer>& tokenizer);
 
   // Takes all but the tokens.
-  void note(const Progress& progress);
+  void note(Progress& progress);
   // `finish` is the engine's, for its last token. Throws HttpError 500 for logits that are not finite.
   void add(SampledToken token, std::optional<Finish> finish);
 

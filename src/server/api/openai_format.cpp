@@ -37,11 +37,17 @@ class OpenAiFormat : public AnswerFormat {
         kind_(kind),
         id_(std::string(kind.id_prefix) + new_answer_id()) {}
 
-  std::string whole(std::span<const Choice> choices) const final {
-    std::vector<JsonObject> list;
-    list.reserve(choices.size());
-    for (size_t index = 0; index < choices.size(); ++index) list.push_back(spell(choices[index], index, {}, false));
-    return envelope(kind_.whole_object, list).add("usage", usage_of(choices)).text();
+  std::string opening() const final {
+    const std::string empty = envelope(kind_.whole_object, {}).text();
+    return empty.substr(0, empty.rfind(']'));
+  }
+
+  JsonObject whole_choice(std::span<const Choice> choices, size_t index) const final {
+    return spell(choices[index], index, {}, false);
+  }
+
+  std::string closing(std::span<const Choice> choices) const final {
+    return R"(],"usage":)" + usage_of(choices).text() + "}";
   }
 
   JsonObject event(std::span<const Choice> choices, size_t index, const Sent& sent) const final {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/strings.h"
+#include "server/api/cache_scope.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
 #include "server/api/openai_format.h"
@@ -20,9 +21,8 @@ constexpr auto kStreamOptions =
     std::to_array<std::string_view>({"include_usage", "continuous_usage_stats", "include_obfuscation"});
 // These label a request, or tune something that isn't in use.
 constexpr auto kInertFields = std::to_array<std::string_view>(
-    {"user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention",
-     "request_id", "rid", "priority", "parallel_tool_calls", "separate_reasoning", "stream_reasoning",
-     "include_reasoning"});
+    {"metadata", "store", "service_tier", "prompt_cache_retention", "request_id", "rid", "priority",
+     "parallel_tool_calls", "separate_reasoning", "stream_reasoning", "include_reasoning"});
 
 // SGLang's examples call every model "default".
 void check_model_name(std::string_view name, const ServedModel& model) {
@@ -73,36 +73,38 @@ HttpResponse complete(GenerationService& service, const HttpRequest& request) {
   const ServedModel& model = service.model();
   const JsonValue body = parse_body(request);
   check_model_field(body, model);
-  refuse_other_fields(body, {kSharedFields, kCompletionFields, kSettingsFields, kInertFields});
+  refuse_other_fields(body, {kSharedFields, kCompletionFields, kSettingsFields, kCacheScopeFields, kInertFields});
   const bool streams = body["stream"].flag_or(false);
-  const bool echoes = body["echo"].flag_or(false);
   // A client that shares its code with chat may send false for none.
   const JsonValue top = body["logprobs"].dump() == "false" ? JsonValue() : body["logprobs"];
   const OpenAiOptions options = read_options(body, static_cast<bool>(top));
 
   Settings settings = read_settings(body, {"max_tokens", kDefaultCompletionTokens}, model);
   settings.request.sampling.top_logprobs = read_top_count(top);
-  settings.request.prompt_logprobs = echoes && options.logprobs;
+  settings.echoes = body["echo"].flag_or(false);
+  settings.request.prompt_logprobs = settings.echoes && options.logprobs;
+  settings.request.cache_scope = cache_scope_of(request, body);
   const auto shared = std::make_shared<const Settings>(std::move(settings));
   std::vector<Question> questions;
   for (Prompt& prompt : read_prompts(body["prompt"], model, read_add_special_tokens(body, true))) {
-    auto echo = echoes ? std::optional(echo_of(prompt, model.tokenizer)) : std::nullopt;
-    questions.push_back({std::move(prompt), shared, std::move(echo)});
+    questions.push_back({.prompt = std::move(prompt), .settings = shared});
   }
-  return answer(service, std::move(questions), completion_format(model, options), streams, request.wake);
+  return answer(service, std::move(questions), completion_format(model, options), streams, request);
 }
 
 HttpResponse complete_chat(GenerationService& service, const HttpRequest& request) {
   const ServedModel& model = service.model();
   const JsonValue body = parse_body(request);
   check_model_field(body, model);
-  refuse_other_fields(body, {kSharedFields, kChatFields, kChatPromptFields, kSettingsFields, kInertFields});
+  refuse_other_fields(
+      body, {kSharedFields, kChatFields, kChatPromptFields, kSettingsFields, kCacheScopeFields, kInertFields});
   const bool streams = body["stream"].flag_or(false);
   const OpenAiOptions options = read_options(body, body["logprobs"].flag_or(false));
 
   Settings settings =
       read_settings(body, {.name = body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"}, model);
   settings.decoding.continues_text = false;
+  settings.request.cache_scope = cache_scope_of(request, body);
   settings.request.sampling.top_logprobs = read_top_count(body["top_logprobs"]);
   if (settings.request.sampling.top_logprobs > 0 && !options.logprobs) {
     body["top_logprobs"].refuse("it needs logprobs to be true");
@@ -110,7 +112,7 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
   std::vector<Question> questions{
       {.prompt = read_chat_prompt(body, model), .settings = std::make_shared<const Settings>(std::move(settings))}};
   check_length(questions.front().prompt, model);
-  return answer(service, std::move(questions), chat_format(model, options), streams, request.wake);
+  return answer(service, std::move(questions), chat_format(model, options), streams, request);
 }
 
 HttpResponse list_models(GenerationService& service, const HttpRequest& /*request*/) {

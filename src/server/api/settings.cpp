@@ -76,7 +76,7 @@ Settings read_settings(const JsonValue& object, const LengthField& length, const
   if (const JsonValue biases = object["logit_bias"]; biases.is_object() && biases.keys().size() > kMostListedTokens) {
     biases.refuse(fmt::format("expected at most {} ids", kMostListedTokens));
   }
-  settings.request.sampling.temperature = 1;
+  settings.request.sampling = model.sampling;
   read_sampling(object, settings.request);
   settings.request.sampling.seed = read_seed(object["seed"].or_else(object["sampling_seed"]));
   settings.samples = object["n"].integer_or(1, 1, kMostSamples);

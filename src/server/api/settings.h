@@ -21,6 +21,7 @@ struct Settings {
   std::vector<std::string> stop_strings;
   std::vector<TokenId> stop_tokens;  // sorted
   bool keeps_stop = false;           // in the text, be it a string or a token
+  bool echoes = false;               // the answer begins with the prompt
   DecodeOptions decoding;
 };
 

@@ -58,12 +58,13 @@ class GenerateFormat final : public AnswerFormat {
   GenerateFormat(const ServedModel& model, std::vector<GenerateOptions> options, bool as_list)
       : names_(model.tokenizer, false), options_(std::move(options)), as_list_(as_list) {}
 
-  std::string whole(std::span<const Choice> choices) const override {
-    std::vector<JsonObject> list;
-    list.reserve(choices.size());
-    for (size_t index = 0; index < choices.size(); ++index) list.push_back(spell(choices[index], options_[index]));
-    return as_list_ ? JsonObject::spell(list) : list.front().text();
+  std::string opening() const override { return as_list_ ? "[" : ""; }
+
+  JsonObject whole_choice(std::span<const Choice> choices, size_t index) const override {
+    return spell(choices[index], options_[index]);
   }
+
+  std::string closing(std::span<const Choice> /*choices*/) const override { return as_list_ ? "]" : ""; }
 
   JsonObject event(std::span<const Choice> choices, size_t index, const Sent& /*sent*/) const override {
     JsonObject event = spell(choices[index], options_[index]);

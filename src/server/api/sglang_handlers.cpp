@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/problem.h"
+#include "server/api/cache_scope.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
 #include "server/api/sglang_format.h"
@@ -72,7 +73,7 @@ HttpResponse generate(GenerationService& service, const HttpRequest& request) {
   const ServedModel& model = service.model();
   const JsonValue body = parse_body(request);
   check_model_field(body, model);
-  refuse_other_fields(body, {kGenerateFields, kInertFields});
+  refuse_other_fields(body, {kGenerateFields, kCacheScopeFields, kInertFields});
   const bool streams = body["stream"].flag_or(false);
   const JsonValue given = prompt_field(body);
   std::vector<Prompt> prompts = read_prompts(given, model, AddSpecialTokens::yes);
@@ -86,13 +87,14 @@ HttpResponse generate(GenerationService& service, const HttpRequest& request) {
     const int32_t top = read_top_count(fields["top_logprobs_num"]);
     settings.request.sampling.top_logprobs = options.logprobs ? top : 0;
     settings.request.prompt_logprobs = options.logprobs && options.first_scored + 1 < prompts[index].ids.size();
+    settings.request.cache_scope = cache_scope_of(request, fields);
     options_of_choices.insert(options_of_choices.end(), settings.samples, options);
     questions.push_back(
         {.prompt = std::move(prompts[index]), .settings = std::make_shared<const Settings>(std::move(settings))});
   }
   const bool as_list = is_batch(given) || options_of_choices.size() > 1;
   auto format = generate_format(model, std::move(options_of_choices), as_list);
-  return answer(service, std::move(questions), std::move(format), streams, request.wake);
+  return answer(service, std::move(questions), std::move(format), streams, request);
 }
 
 HttpResponse model_info(GenerationService& service, const HttpRequest& /*request*/) {

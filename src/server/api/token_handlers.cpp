@@ -1,6 +1,7 @@
 #include <array>
 #include <utility>
 
+#include "server/api/detokenized.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
 #include "server/api/logprobs.h"
@@ -55,7 +56,10 @@ HttpResponse tokenize(GenerationService& service, const HttpRequest& request) {
   std::vector<size_t> counts;
   std::vector<std::vector<TokenId>> ids;
   std::vector<std::vector<std::string>> names;
+  Hold writing(request.share);
   for (Prompt& prompt : read_texts(body, model)) {
+    constexpr size_t kBytesOfId = 8, kBytesOfName = 24;
+    writing.reserve(prompt.ids.size() * (kBytesOfId + (with_names ? kBytesOfName : 0)) * kCopiesWhileWriting);
     counts.push_back(prompt.ids.size());
     if (with_names) names.push_back(names_of(prompt.ids, model));
     ids.push_back(std::move(prompt.ids));
@@ -77,14 +81,9 @@ HttpResponse detokenize(GenerationService& service, const HttpRequest& request) 
   const Tokenizer& tokenizer = require_tokenizer(model, tokens);
   const DecodeOptions options{.keep_special_tokens = !body["skip_special_tokens"].flag_or(false)};
   const bool batch = is_batch(tokens);
-  std::vector<std::string> texts(batch ? tokens.size() : 1);
-  for (size_t i = 0; i < texts.size(); ++i) {
-    texts[i] = tokenizer.decode(read_model_ids(batch ? tokens.item(i) : tokens, model), options);
-  }
-  // vLLM calls it the one, and SGLang the other.
-  JsonObject json;
-  for (const std::string_view name : {"prompt", "text"}) add_one_or_all(json, name, texts, batch);
-  return {.body = json.text()};
+  std::vector<std::vector<TokenId>> lists(batch ? tokens.size() : 1);
+  for (size_t i = 0; i < lists.size(); ++i) lists[i] = read_model_ids(batch ? tokens.item(i) : tokens, model);
+  return {.source = detokenized(std::move(lists), batch, tokenizer, options, request)};
 }
 
 }  // namespace tilewright::server

@@ -23,6 +23,7 @@ constexpr size_t kReadBytes = size_t{64} << 10;
 constexpr size_t kBulkBytes = size_t{64} << 10;
 constexpr size_t kSmallEventBytes = size_t{8} << 10;
 constexpr size_t kLargestBodiesAtOnce = 16;
+constexpr size_t kChunkFramingBytes = 32;
 constexpr double kLingerSeconds = 5;
 
 // So that the kernels of `cpu` keep their cores. On Linux it affects the calling thread alone.
@@ -66,6 +67,7 @@ void Connection::begin_request() {
   reader_.emplace(site_.options.largest_body);
   route_ = nullptr;
   is_streaming_ = false;
+  output_hold_ = {};
   expire_in(site_.options.idle_seconds);
   // Posted, so that a run of pipelined requests neither recurses nor keeps the thread.
   asio::post(site_.io, [self = shared_from_this()] {
@@ -121,6 +123,9 @@ void Connection::parse() {
 
 void Connection::accept_head() {
   head_ = reader_->head();
+  site_.guard.check(head_);
+  // A browser sends it with no key and no body.
+  if (is_preflight(head_) && reader_->is_done()) return respond({.body = "{}"});
   const Match match = match_route(site_.routes, head_.method, head_.path);
   if (!match.route->is_probe) check_api_key(site_.options.api_key, head_.authorization);
   if (match.refusal) std::rethrow_exception(match.refusal);
@@ -137,15 +142,29 @@ void Connection::hold_body_bytes(size_t bytes) { site_.body_bytes += bytes - std
 void Connection::dispatch() {
   stage_ = Stage::handling;
   timer_.expires_at(asio::steady_timer::time_point::max());
-  HttpRequest request{head_.method, head_.path, std::move(reader_->body()), make_wake()};
-  if (route_->is_probe) return on_handled(handle(*route_, request));
+  const auto share = site_.answers.open([weak = weak_from_this(), &io = site_.io] {
+    asio::post(io, [weak] {
+      if (const auto self = weak.lock()) self->on_evicted();
+    });
+  });
+  output_hold_ = Hold(share);
+  HttpRequest request{.method = head_.method,
+                      .path = head_.path,
+                      .body = std::move(reader_->body()),
+                      .credential = std::string(credential_in(head_.authorization)),
+                      .wake = make_wake(),
+                      .share = share};
+  if (route_->is_probe) return on_handled(handle(*route_, request), {});
   const bool is_bulk = request.body.size() >= kBulkBytes;
   // The connection goes back with the response, so that no worker is ever its last owner.
   asio::post(is_bulk ? site_.bulk_workers : site_.workers, [self = shared_from_this(), &io = site_.io, &route = *route_,
                                                             request = std::move(request), is_bulk]() mutable {
     if (is_bulk) lower_priority();
-    asio::post(io, [self = std::move(self), response = handle(route, request)]() mutable {
-      self->on_handled(std::move(response));
+    HttpResponse response = handle(route, request);
+    Hold hold(request.share);
+    hold.resize(response.body.size());
+    asio::post(io, [self = std::move(self), response = std::move(response), hold = std::move(hold)]() mutable {
+      self->on_handled(std::move(response), std::move(hold));
     });
   });
 }
@@ -163,9 +182,31 @@ Wake Connection::make_wake() {
   };
 }
 
-void Connection::on_handled(HttpResponse response) {
+// A client that has left some output untaken can't be told why. Any other is, by the next pull or its handler's return.
+void Connection::on_evicted() {
+  if (!output_hold_.is_evicted()) return;  // that was an earlier request's
+  if (!output_.empty()) return close();
+  if (const auto queued = queued_.lock(); queued && queued->claim()) response_ = std::move(queued->response);
+  is_woken_ = true;
+  pull();
+}
+
+// Gives the refusal, if the answer is evicted. That is small, and is sent uncounted.
+std::exception_ptr Connection::hold_output(size_t bytes) {
+  try {
+    output_hold_.reserve(bytes);
+    return nullptr;
+  } catch (const HttpError&) {
+    output_hold_ = {};
+    return std::current_exception();
+  }
+}
+
+void Connection::on_handled(HttpResponse response, Hold hold) {
   hold_body_bytes(0);
+  hold.resize(0);
   if (stage_ == Stage::closed) return;
+  if (const auto refusal = hold_output(response.body.size())) response = error_response(*route_, refusal);
   if (!response.source) return respond(response);
   stage_ = Stage::producing;
   response_ = std::move(response);
@@ -176,39 +217,56 @@ void Connection::on_handled(HttpResponse response) {
 
 void Connection::pull() {
   if (stage_ != Stage::producing || !response_.source || !output_.empty() || !std::exchange(is_woken_, false)) return;
-  const auto pull_into = [](HttpResponse& response) -> Pulled {
+  const auto pull_into = [](HttpResponse& response, Hold hold) {
+    Pulled pulled{.hold = std::move(hold)};
     try {
-      return {.is_complete = response.source->pull(response.body)};
+      pulled.hold.check();
+      pulled.is_complete = response.source->pull(response.body);
+      pulled.hold.resize(response.body.size());
     } catch (const std::exception&) {
-      return {.error = std::current_exception()};
+      pulled.error = std::current_exception();
     }
+    return pulled;
   };
   HttpResponse response = std::exchange(response_, {});
-  if (is_streaming_ && keeps_up_) {
-    const Pulled pulled = pull_into(response);
-    return on_pulled(std::move(response), pulled);
+  if ((is_streaming_ && keeps_up_) || output_hold_.is_evicted()) {
+    Pulled pulled = pull_into(response, output_hold_.another());
+    return on_pulled(std::move(response), std::move(pulled));
   }
   // An event is usually small, but a whole answer, an echoed prompt or a backlog can take long to write out.
-  asio::post(
-      site_.workers, [self = shared_from_this(), &io = site_.io, response = std::move(response), pull_into]() mutable {
-        Pulled pulled = pull_into(response);
-        asio::post(io, [self = std::move(self), response = std::move(response), pulled = std::move(pulled)]() mutable {
-          self->on_pulled(std::move(response), pulled);
-          self->pull();
-        });
-      });
+  const auto queued = std::make_shared<QueuedPull>();
+  queued->response = std::move(response);
+  queued_ = queued;
+  asio::post(site_.workers,
+             [weak = weak_from_this(), &io = site_.io, queued, hold = output_hold_.another(), pull_into]() mutable {
+               if (!queued->claim()) return;
+               Pulled pulled = pull_into(queued->response, std::move(hold));
+               asio::post(io, [weak, response = std::move(queued->response), pulled = std::move(pulled)]() mutable {
+                 if (const auto self = weak.lock()) {
+                   self->on_pulled(std::move(response), std::move(pulled));
+                   self->pull();
+                 }
+               });
+             });
 }
 
-void Connection::on_pulled(HttpResponse response, const Pulled& pulled) {
+void Connection::on_pulled(HttpResponse response, Pulled pulled) {
   if (stage_ == Stage::closed) return;
+  pulled.hold.resize(0);
+  if (const auto refusal = hold_output(response.body.size())) {
+    pulled.error = refusal;
+    response.body.clear();
+  }
   if (pulled.is_complete || pulled.error) response.source.reset();
+  const bool has_events = response.content_type == kEventStream;
   if (pulled.error) {
     const HttpResponse refusal = error_response(*route_, pulled.error);
-    return is_streaming_ ? stream(fmt::format("{}data: {}\n\n", response.body, refusal.body), true) : respond(refusal);
+    if (!is_streaming_) return respond(refusal);
+    return has_events ? stream(fmt::format("{}data: {}\n\n", response.body, refusal.body), true) : close();
   }
-  if (response.content_type != kEventStream && pulled.is_complete) return respond(response);
+  if (!has_events && !is_streaming_ && pulled.is_complete) return respond(response);
   response_ = std::move(response);
-  if (response_.content_type == kEventStream) stream(std::exchange(response_.body, {}), pulled.is_complete);
+  stream(std::exchange(response_.body, {}), pulled.is_complete);
 }
 
 void Connection::stream(std::string_view piece, bool is_last) {
@@ -220,7 +278,8 @@ void Connection::stream(std::string_view piece, bool is_last) {
   if (!head_.takes_chunks) {
     output_ += piece;
   } else {
-    if (!piece.empty()) output_ += fmt::format("{:x}\r\n{}\r\n", piece.size(), piece);
+    output_.reserve(output_.size() + piece.size() + kChunkFramingBytes);
+    if (!piece.empty()) output_.append(fmt::format("{:x}\r\n", piece.size())).append(piece).append("\r\n");
     if (is_last) output_ += "0\r\n\r\n";
   }
   if (is_last) stage_ = Stage::finishing;
@@ -248,9 +307,10 @@ void Connection::write_head(const HttpResponse& response, std::string_view frami
   if (site_.is_draining) head_.keeps_alive = false;
   const Match match = match_route(site_.routes, head_.method, head_.path);
   site_.events.on_response(match.has_path ? std::string_view(match.route->path) : "", response.status);
-  output_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}{}\r\n", response.status,
-                         reason_phrase(response.status), response.content_type, framing,
-                         headers_for(response.status, *match.route), head_.keeps_alive ? "" : "Connection: close\r\n");
+  output_ +=
+      fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}{}{}\r\n", response.status, reason_phrase(response.status),
+                  response.content_type, framing, headers_for(response.status, *match.route),
+                  site_.guard.cors_headers(head_), head_.keeps_alive ? "" : "Connection: close\r\n");
 }
 
 void Connection::flush() {
@@ -271,6 +331,7 @@ void Connection::flush() {
   }
   if (error) return close();
   std::string().swap(output_);
+  output_hold_.resize(0);
   sent_ = 0;
   if (stage_ == Stage::finishing) end_response();
 }
@@ -310,6 +371,8 @@ void Connection::on_expiry() {
 void Connection::close() {
   if (std::exchange(stage_, Stage::closed) == Stage::closed) return;
   response_ = {};
+  std::string().swap(output_);
+  output_hold_ = {};
   hold_body_bytes(0);
   ErrorCode ignored;
   socket_.close(ignored);

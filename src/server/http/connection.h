@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "server/http/browser_guard.h"
 #include "server/http/http_server.h"
 #include "server/http/request_reader.h"
 
@@ -16,7 +17,7 @@ namespace tilewright::server {
 
 class Connection;
 
-// What a server's connections share. All but `is_open` belongs to the I/O thread.
+// What a server's connections share. All but `is_open` and `answers` belongs to the I/O thread.
 struct Site {
   HttpOptions options;
   Routes routes;
@@ -24,6 +25,8 @@ struct Site {
   std::atomic<bool> is_open = false;
   bool is_draining = false;
   size_t body_bytes = 0;  // of all the requests that are arriving, or are with their handlers
+  AnswerBudget answers{static_cast<size_t>(options.max_answer_bytes)};
+  BrowserGuard guard{options.allowed_origins, options.allowed_hosts};
 
   boost::asio::io_context io{1};
   std::set<std::shared_ptr<Connection>> connections;
@@ -55,6 +58,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct Pulled {
     bool is_complete = false;
     std::exception_ptr error;
+    Hold hold;  // counts the piece on its way to the I/O thread
+  };
+
+  // A pull in the workers' queue. An eviction takes it back, so that its memory doesn't wait for that queue.
+  struct QueuedPull {
+    bool claim() { return !is_claimed.exchange(true); }
+
+    HttpResponse response;
+    std::atomic<bool> is_claimed = false;
   };
 
   void begin_request();
@@ -66,9 +78,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void dispatch();
   Wake make_wake();
-  void on_handled(HttpResponse response);
+  void on_evicted();
+  std::exception_ptr hold_output(size_t bytes);
+  void on_handled(HttpResponse response, Hold hold);
   void pull();
-  void on_pulled(HttpResponse response, const Pulled& pulled);
+  void on_pulled(HttpResponse response, Pulled pulled);
   void stream(std::string_view piece, bool is_last);
 
   void refuse(const std::exception_ptr& error);
@@ -96,7 +110,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const Route* route_ = nullptr;
   size_t body_bytes_ = 0;  // its share of the site's
 
+  Hold output_hold_;       // of the answer's share
   HttpResponse response_;  // while it is produced. It has no source while a worker is pulling.
+  std::weak_ptr<QueuedPull> queued_;
   bool is_woken_ = false, is_streaming_ = false;
   bool keeps_up_ = false;  // the last piece of the stream was small, and was sent at once
 };

@@ -1,5 +1,6 @@
 #include "server/http/http_server.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -29,6 +30,14 @@ void allow_many_connections() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// glibc would soon keep blocks of up to 32 MiB in each thread's own arena once they are freed. What answers had held
+// would then add up over the workers, far beyond their budget.
+void return_large_blocks_to_the_system() {
+  constexpr int kMaxIdleBytesOfArena = 2 << 20;
+  mallopt(M_MMAP_THRESHOLD, kPieceBytes);
+  mallopt(M_TRIM_THRESHOLD, kMaxIdleBytesOfArena);
+}
+
 // IPv4 if the name has both kinds of address, since every client tries that.
 Tcp::endpoint resolve(asio::io_context& io, const HttpOptions& options) {
   ErrorCode error;
@@ -54,7 +63,9 @@ class HttpServer::Listener {
   Listener(const HttpOptions& options, Routes routes, HttpEvents events)
       : site{options, std::move(routes), std::move(events)} {
     allow_many_connections();
+    return_large_blocks_to_the_system();
     endpoint = resolve(site.io, options);
+    if (endpoint.address().is_loopback()) site.guard.check_hosts(options.host);
     try {
       acceptor_ = Tcp::acceptor(site.io, endpoint);
       acceptor_.non_blocking(true);

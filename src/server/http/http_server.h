@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "server/http/route.h"
 
@@ -14,6 +15,8 @@ struct HttpOptions {
   int64_t port = 30000;  // 0 takes any that is free
   std::string api_key;   // if there is one, every route but the probes needs it
   int64_t largest_body = int64_t{16} << 20;
+  int64_t max_answer_bytes = int64_t{512} << 20;  // of all answers together
+  std::vector<std::string> allowed_origins, allowed_hosts;
   // For a connection to begin a request, for that to arrive whole, and for a reader to take any of its answer.
   double idle_seconds = 60;
 };

@@ -83,9 +83,15 @@ RequestHead RequestReader::head() const {
   const auto& request = parser_->get();
   const std::string_view target = view_of(request.target());
   const bool is_http_11 = request.version() >= 11;
+  const auto field = [&](const char* name) { return std::string(view_of(request[name])); };
+  const std::string site = field("Sec-Fetch-Site");
   return {.method = std::string(view_of(request.method_string())),
           .path = percent_decoded(target.substr(0, target.find('?'))),
-          .authorization = std::string(view_of(request[http::field::authorization])),
+          .authorization = field("Authorization"),
+          .host = field("Host"),
+          .origin = request.count("Origin") > 0 ? std::optional(field("Origin")) : std::nullopt,
+          .is_cross_origin = site == "cross-site" || site == "same-site",
+          .requested_headers = field("Access-Control-Request-Headers"),
           .keeps_alive = is_http_11 && parser_->is_header_done() && parser_->keep_alive(),
           .takes_chunks = is_http_11,
           .expects_continue = is_http_11 && boost::beast::iequals(request[http::field::expect], "100-continue")};

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,11 @@ struct RequestHead {
   std::string method;
   std::string path;  // decoded, and without the query
   std::string authorization;
+  std::string host;
+  // These three come from browsers.
+  std::optional<std::string> origin;
+  bool is_cross_origin = false;   // by Sec-Fetch-Site
+  std::string requested_headers;  // of a preflight
   bool keeps_alive = false;
   bool takes_chunks = false;  // HTTP/1.0 doesn't
   bool expects_continue = false;

@@ -7,6 +7,10 @@
 namespace tilewright::server {
 namespace {
 
+constexpr std::string_view kBearer = "bearer ";
+
+bool is_bearer(std::string_view authorization) { return to_lower(authorization.substr(0, kBearer.size())) == kBearer; }
+
 bool has_path(const Route& route, std::string_view path) {
   const std::string_view pattern = route.path;
   return pattern.ends_with('*') ? path.starts_with(pattern.substr(0, pattern.size() - 1)) : path == pattern;
@@ -54,13 +58,16 @@ Match match_route(const Routes& routes, std::string_view method, std::string_vie
           .refusal = std::make_exception_ptr(refusal)};
 }
 
+std::string_view credential_in(std::string_view authorization) {
+  return is_bearer(authorization) ? trim(authorization.substr(kBearer.size())) : authorization;
+}
+
 void check_api_key(std::string_view key, std::string_view authorization) {
-  constexpr std::string_view kScheme = "bearer ";
   if (key.empty()) return;
-  if (to_lower(authorization.substr(0, kScheme.size())) != kScheme) {
+  if (!is_bearer(authorization)) {
     throw HttpError(401, "this server needs an API key, in the header Authorization: Bearer KEY");
   }
-  if (!is_same_secret(trim(authorization.substr(kScheme.size())), key)) throw HttpError(401, "the API key is wrong");
+  if (!is_same_secret(credential_in(authorization), key)) throw HttpError(401, "the API key is wrong");
 }
 
 std::string headers_for(int status, const Route& route) {

@@ -19,6 +19,9 @@ struct Match {
 // `routes` is not empty. HEAD counts as GET.
 Match match_route(const Routes& routes, std::string_view method, std::string_view path);
 
+// The token of a bearer, or else the whole Authorization header.
+std::string_view credential_in(std::string_view authorization);
+
 // Throws HttpError 401 unless `key` is empty, or the Authorization header bears it.
 void check_api_key(std::string_view key, std::string_view authorization);
 

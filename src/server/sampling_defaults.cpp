@@ -1,0 +1,41 @@
+#include "server/sampling_defaults.h"
+
+#include <vector>
+
+#include "core/strings.h"
+#include "engine/field_error.h"
+#include "engine/request_json.h"
+
+namespace tilewright::server {
+
+Sampling read_sampling_defaults(ModelFiles& files) {
+  Sampling sampling = kPlainSampling;
+  const auto path = files.find_optional("generation_config.json");
+  if (!path) return sampling;
+  const JsonValue config = JsonValue::read(*path);
+  try {
+    read_model_sampling(config, sampling);
+    check_sampling(sampling);
+  } catch (const FieldError& error) {
+    fail(ErrorKind::invalid_input,
+         "the sampling defaults in {}'s generation_config.json can't be used: {}\n  --sampling-defaults openai serves "
+         "without them",
+         files.name(), error.what());
+  }
+  return sampling;
+}
+
+std::string describe_defaults(const Sampling& sampling) {
+  std::vector<std::string> parts;
+  const auto note = [&](std::string_view name, auto member) {
+    if (sampling.*member != kPlainSampling.*member) parts.push_back(fmt::format("{} {}", name, sampling.*member));
+  };
+  note("temperature", &Sampling::temperature);
+  note("top_k", &Sampling::top_k);
+  note("top_p", &Sampling::top_p);
+  note("min_p", &Sampling::min_p);
+  note("repetition_penalty", &Sampling::repetition_penalty);
+  return join(parts, ", ");
+}
+
+}  // namespace tilewright::server

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "engine/model_files.h"
+#include "engine/request.h"
+
+namespace tilewright::server {
+
+// As in OpenAI's API.
+constexpr Sampling kPlainSampling{.temperature = 1};
+
+// kPlainSampling, with the five settings that both vLLM and SGLang take from the model's generation_config.json.
+// Throws `invalid_input` for a value that no request could have.
+Sampling read_sampling_defaults(ModelFiles& files);
+
+// Like "temperature 0.6, top_p 0.95". Empty for kPlainSampling.
+std::string describe_defaults(const Sampling& sampling);
+
+}  // namespace tilewright::server
