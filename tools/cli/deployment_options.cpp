@@ -146,7 +146,8 @@ void DeploymentOptions::declare_ignored(Options& options) {
   }
   for (const std::string name :
        {"--max-seq-len-to-capture", "--host", "--port", "--served-model-name", "--api-key", "--max-queued-requests",
-        "--max-body-bytes", "--idle-timeout", "--node-rank", "--dist-init-addr"}) {
+        "--max-body-bytes", "--max-answer-bytes", "--idle-timeout", "--allowed-origins", "--allowed-hosts",
+        "--sampling-defaults", "--generation-config", "--node-rank", "--dist-init-addr"}) {
     // `serve` has declared its own.
     if (std::ranges::count(options.all(), name, &Option::name) == 0) ignore(options.custom(name + " X", nullptr, ""));
   }
