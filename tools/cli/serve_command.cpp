@@ -31,17 +31,16 @@ std::string shell_word(const std::string& text) {
 
 // A model can be served as token ids without the one, and for completions without the other.
 void load_text_files(ModelFiles& files, server::ServedModel& served) {
-  const char* lost = "only token ids are served";
+  const auto path = files.find_optional("tokenizer.json");
+  if (!path) return log_at(LogLevel::warning, "only token ids are served: {} has no tokenizer.json", files.name());
+  for (const char* file : {"chat_template.jinja", "tokenizer_config.json", "special_tokens_map.json"}) {
+    files.find_optional(file);
+  }
+  served.tokenizer = Tokenizer::load(*path);
   try {
-    const auto path = files.find_optional("tokenizer.json");
-    if (!path) fail(ErrorKind::invalid_input, "{} has no tokenizer.json", files.name());
-    served.tokenizer = Tokenizer::load(*path);
-    lost = "chats are not served";
-    files.find_optional("chat_template.jinja");
-    files.find_optional("tokenizer_config.json");
     served.chat_template = ChatTemplate::load(files.folder());
   } catch (const Error& error) {
-    log_at(LogLevel::warning, "{}: {}", lost, error.what());
+    log_at(LogLevel::warning, "chats are not served: {}", error.what());
   }
 }
 
