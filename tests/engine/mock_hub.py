@@ -1,8 +1,11 @@
 """A model hub on loopback. Like the real one, it serves weights from another origin."""
 
+import contextlib
 import hashlib
 import threading
-from dataclasses import dataclass
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +21,7 @@ class Visit:
     file: str
     authorization: str | None
     range: str | None
+    time: float = field(default_factory=time.time)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -40,16 +44,19 @@ class Handler(BaseHTTPRequestHandler):
         file = path.rsplit("/", 1)[1]
         authorization = self.headers["Authorization"]
         hub.visits.append(Visit(self.server.role, self.command, file, authorization, self.headers["Range"]))
-        if self.server.role == "storage":
+        refusals = hub.refusals[self.server.role, self.command, file]
+        if refusals and (refusal := refusals.pop(0)):
+            self.reply(*refusal)
+        elif self.server.role == "storage":
             self.send_weights(hub.files[file])
         elif hub.token and authorization != f"Bearer {hub.token}":
             self.reply(401, {})
         elif path.startswith("/moved/"):
-            self.reply(200, {"ETag": f'W/"{hub.etag(file)}"'}, hub.files[file])
+            self.reply(200, {"ETag": f'W/"{hub.etag(file)}"'}, hub.damaged.get(file, hub.files[file]))
         elif path not in (f"/{REPOSITORY}/resolve/{revision}/{file}" for revision in ("main", COMMIT)):
             self.reply(404, {})
         elif file not in hub.files:
-            self.reply(404, {"X-Repo-Commit": COMMIT})
+            self.reply(404, {} if hub.is_mirror else {"X-Repo-Commit": COMMIT, "X-Error-Code": "EntryNotFound"})
         elif file.endswith(".safetensors"):
             linked = {"X-Linked-ETag": f'"{hub.etag(file)}"', "X-Linked-Size": len(hub.files[file])}
             self.reply(302, {"X-Repo-Commit": COMMIT, "Location": f"{hub.storage.url}/{file}", **linked})
@@ -65,11 +72,21 @@ class Handler(BaseHTTPRequestHandler):
         headers: dict[str, object] = {"Content-Length": len(contents) - first}
         if ranged:
             headers["Content-Range"] = f"bytes {first}-{len(contents) - 1}/{len(contents)}"
-        sent = hub.cuts.pop(0) if hub.cuts else len(contents)
+        with hub.lock:
+            sent = hub.cuts.pop(0) if hub.cuts else len(contents)
+            if hub.flips > 0:
+                hub.flips -= 1
+                contents = contents[:-1] + bytes([contents[-1] ^ 1])
         self.reply(206 if ranged else 200, headers, contents[first : first + sent])
+        if hub.stalls and first + sent < len(contents):
+            hub.resumes.wait()
+            with contextlib.suppress(OSError):
+                self.wfile.write(contents[first + sent :])
 
 
 class Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
     def __init__(self, hub: "MockHub", role: str) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.hub, self.role = hub, role
@@ -83,16 +100,28 @@ class MockHub:
         self.token: str | None = None  # if set, the model is private
         self.knows_ranges = True
         self.cuts: list[int] = []  # the next downloads of weights break off after this many bytes each
+        self.stalls = False  # if set, they only pause there, until `resumes` is set
+        self.resumes = threading.Event()
+        self.flips = 0  # so many of the next downloads of weights have one wrong bit
+        self.damaged: dict[str, bytes] = {}  # what is sent in place of a small file
+        self.is_mirror = False  # then a 404 has no headers
+        # By server, method and file: the status and the headers of the next answers, or None for the usual one.
+        self.refusals: dict[tuple[str, str, str], list[tuple[int, dict[str, object]] | None]] = defaultdict(list)
+        self.lock = threading.Lock()
         self.visits: list[Visit] = []
         self.front, self.storage = Server(self, "hub"), Server(self, "storage")
 
     def etag(self, file: str) -> str:
-        return hashlib.sha256(self.files[file]).hexdigest()
+        contents = self.files[file]
+        if file.endswith(".safetensors"):
+            return hashlib.sha256(contents).hexdigest()
+        return hashlib.sha1(b"blob %d\0%s" % (len(contents), contents)).hexdigest()
 
     def downloads(self) -> set[str]:
         return {visit.file for visit in self.visits if visit.method == "GET"}
 
     def close(self) -> None:
+        self.resumes.set()
         for server in (self.front, self.storage):
             server.shutdown()
             server.server_close()

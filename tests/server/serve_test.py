@@ -59,6 +59,9 @@ def test_a_pasted_launch_command_works(serve, model, pasted):
     [
         (["--api-key", " "], 2, "the API key is empty"),
         (["--host", " "], 2, "--host is empty"),
+        (["--allowed-origins", "example.com"], 2, "expected * or an origin such as"),
+        (["--allowed-hosts", "http://example.com"], 2, "expected * or a name such as"),
+        (["--generation-config", "folder"], 2, "expected model (or auto) or openai (or vllm)"),
         (["--port", 65536], 2, "--port"),
         (["--model", "another"], 2, "name one model"),
         (["--tp", 3], 2, "the nearest valid flags are --tp-size 2"),
@@ -85,6 +88,11 @@ def test_the_default_address_is_loopback_at_port_30000(tilewright, tmp_path):
 def test_a_model_that_fails_to_load_ends_the_server(tilewright, model):
     edit_config(model, hidden_size=64)
     assert "model.embed_tokens.weight" in tilewright("serve", model, "--port", 0, *CPU, status=2).stderr
+
+
+def test_a_tokenizer_that_cannot_be_used_ends_the_server(tilewright, model):
+    (model / "tokenizer.json").write_text("{")
+    assert "tokenizer.json" in tilewright("serve", model, "--port", 0, *CPU, status=2, timeout=120).stderr
 
 
 def test_while_the_model_loads_only_metrics_are_served_and_a_signal_stops_it(serve, tmp_path):
