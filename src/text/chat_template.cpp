@@ -2,11 +2,11 @@
 
 #include "core/error.h"
 #include "core/files.h"
-#include "core/json_limits.h"
 #include "core/strings.h"
 #include "text/jinja/json.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/template.h"
+#include "text/tokenizer_config.h"
 #include "text/unicode.h"
 
 namespace tilewright {
@@ -14,36 +14,13 @@ namespace {
 
 namespace fs = std::filesystem;
 using jinja::Value;
-
-bool is_present(const fs::path& path) {
-  std::error_code error;
-  // A dangling link counts, so that reading it says what is wrong.
-  return fs::exists(fs::symlink_status(path, error));
-}
+using text::is_present;
+using text::member;
 
 Value parse_object(std::string_view json, const std::string& what) {
   Value object = jinja::parse_json(json, what);
   if (!object.is<jinja::Dict>()) fail(ErrorKind::invalid_input, "{}: not a JSON object", printable(what));
   return object;
-}
-
-Value read_optional_object(const fs::path& path) {
-  return is_present(path) ? parse_object(read_text_file(path, kLargestJsonFile), path.string())
-                          : Value(jinja::Entries());
-}
-
-// Undefined unless `object` is a dict that has it.
-Value member(const Value& object, const char* key) {
-  const Value* found = object.is<jinja::Dict>() ? object.dict().find(key) : nullptr;
-  return found ? *found : Value(jinja::Undefined{key});
-}
-
-// bos_token and its like are strings, or objects with a content.
-void add_special_tokens(const Value& config, jinja::Variables& variables) {
-  for (const auto& [key, value] : config.dict().entries) {
-    const Value token = value.is<jinja::Dict>() ? member(value, "content") : value;
-    if (key.string().ends_with("_token") && token.is<std::string>()) variables[key.string()] = token;
-  }
 }
 
 jinja::Block parse_template(std::string_view source, const fs::path& origin) {
@@ -106,7 +83,7 @@ ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::mov
 
 std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
   const fs::path config_path = model_folder / "tokenizer_config.json";
-  const Value config = read_optional_object(config_path);
+  const Value config = text::read_optional_object(config_path);
   Parts parts;
   std::optional<jinja::Block> plain = template_in_file(model_folder / "chat_template.jinja");
   if (plain) {
@@ -117,8 +94,9 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
   }
   if (!plain) return std::nullopt;
   parts.plain = std::move(*plain);
-  add_special_tokens(read_optional_object(model_folder / "special_tokens_map.json"), parts.special_tokens);
-  add_special_tokens(config, parts.special_tokens);
+  for (const auto& [name, token] : text::TokenizerConfig::read(model_folder).named_tokens) {
+    parts.special_tokens[name] = token;
+  }
   return ChatTemplate(std::make_shared<const Parts>(std::move(parts)));
 }
 

@@ -22,6 +22,18 @@ void check_growth(std::string_view stage, size_t before, size_t after) {
        text::kMostGrowth);
 }
 
+template <class Pipeline>
+std::shared_ptr<const Pipeline> read_pipeline(const std::filesystem::path& path, const text::TokenizerConfig& config) {
+  const std::string name = printable(path.string());
+  const std::string json = read_text_file(path, kLargestJsonFile);
+  check_json_limits(json, name);
+  try {
+    return std::make_shared<const Pipeline>(text::parse_tokenizer_file(json, config));
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", name, error.what());
+  }
+}
+
 }  // namespace
 
 struct Tokenizer::Pipeline {
@@ -34,7 +46,9 @@ struct Tokenizer::Pipeline {
     for (const auto& [spelling, id] : file.model.vocabulary()) tokens[id] = {spelling, false};
     for (const text::AddedToken& added : file.added_tokens) {
       const std::string spelling = added.normalized ? normalize(added.content) : added.content;
-      (added.normalized ? in_normalized_text : in_raw_text).add(spelling, added);
+      if (!added.special || !file.splits_special_tokens) {
+        (added.normalized ? in_normalized_text : in_raw_text).add(spelling, added);
+      }
       tokens[added.id] = {spelling, added.special};
       added_ids[added.content] = added.id;
     }
@@ -94,14 +108,11 @@ struct Tokenizer::Pipeline {
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
 Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  const std::string name = printable(tokenizer_json.string());
-  const std::string json = read_text_file(tokenizer_json, kLargestJsonFile);
-  check_json_limits(json, name);
-  try {
-    return Tokenizer(std::make_shared<const Pipeline>(text::parse_tokenizer_file(json)));
-  } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", name, error.what());
-  }
+  return Tokenizer(read_pipeline<Pipeline>(tokenizer_json, {}));
+}
+
+Tokenizer Tokenizer::load_folder(const std::filesystem::path& model_folder) {
+  return Tokenizer(read_pipeline<Pipeline>(model_folder / "tokenizer.json", text::TokenizerConfig::read(model_folder)));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, AddSpecialTokens add_special_tokens) const {
@@ -141,6 +152,8 @@ std::optional<TokenId> Tokenizer::find_token(std::string_view token) const {
   const auto added = pipeline_->added_ids.find(token);
   return added != pipeline_->added_ids.end() ? added->second : pipeline_->file.model.find(token);
 }
+
+std::optional<TokenId> Tokenizer::end_token() const { return pipeline_->file.end_token; }
 
 int64_t Tokenizer::vocabulary_size() const { return pipeline_->size; }
 

@@ -27,6 +27,8 @@ class Tokenizer {
  public:
   // Throws `invalid_input` for a damaged file, and `unsupported` for a component that it names.
   static Tokenizer load(const std::filesystem::path& tokenizer_json);
+  // A model's tokenizer.json with the settings of the files beside it, as transformers' AutoTokenizer reads them.
+  static Tokenizer load_folder(const std::filesystem::path& model_folder);
 
   // Throws `invalid_input` unless `text` is UTF-8. Added tokens in the text, special or not, get their own ids.
   std::vector<TokenId> encode(std::string_view text, AddSpecialTokens add_special_tokens) const;
@@ -39,6 +41,8 @@ class Tokenizer {
 
   // `token` is spelled as in the file.
   std::optional<TokenId> find_token(std::string_view token) const;
+  // The eos_token of those settings.
+  std::optional<TokenId> end_token() const;
   // One more than the largest id.
   int64_t vocabulary_size() const;
 

@@ -1,5 +1,6 @@
 #include "text/tokenizer_file.h"
 
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -7,6 +8,7 @@
 #include "core/json_limits.h"
 #include "core/strings.h"
 #include "text/byte_alphabet.h"
+#include "text/tokenizer_classes.h"
 #include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
@@ -280,9 +282,15 @@ TokenizerFile read_stages(const Json& json) {
 
 }  // namespace
 
-TokenizerFile parse_tokenizer_file(std::string_view json) {
+TokenizerFile parse_tokenizer_file(std::string_view json, const TokenizerConfig& config) {
   try {
-    return read_stages(Json::parse(json));
+    Json stages = Json::parse(json);
+    const auto is_byte_level = [](const Json* decoder) { return string_of(*decoder, "type") == "ByteLevel"; };
+    required(stages, "model", Json::value_t::object);
+    replace_stages(stages, config, std::ranges::any_of(components(stages, "decoder", "decoders"), is_byte_level));
+    TokenizerFile file = read_stages(stages);
+    add_configured_tokens(file, config);
+    return file;
   } catch (const Json::exception& error) {
     fail(ErrorKind::invalid_input, "not valid JSON: {}", json_error_reason(error.what(), json));
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/pre_tokenizers.h"
+#include "text/tokenizer_config.h"
 
 namespace tilewright::text {
 
@@ -31,9 +33,11 @@ struct TokenizerFile {
   std::vector<TokenId> ids_before;  // what the post-processor puts around a text
   std::vector<TokenId> ids_after;
   Decoding decoding;
+  bool splits_special_tokens = false;  // in a text they are then mere characters
+  std::optional<TokenId> end_token;
 };
 
 // `json` has passed check_json_limits. Errors don't name the file.
-TokenizerFile parse_tokenizer_file(std::string_view json);
+TokenizerFile parse_tokenizer_file(std::string_view json, const TokenizerConfig& config);
 
 }  // namespace tilewright::text

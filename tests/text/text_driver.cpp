@@ -15,8 +15,9 @@ using Json = nlohmann::json;
 
 const Tokenizer& tokenizer_of(const Json& request) {
   static std::map<std::string, Tokenizer> loaded;
-  const std::string path = request.at("tokenizer");
-  if (!loaded.contains(path)) loaded.emplace(path, Tokenizer::load(path));
+  const bool is_folder = request.contains("folder");
+  const std::string path = request.at(is_folder ? "folder" : "tokenizer");
+  if (!loaded.contains(path)) loaded.emplace(path, is_folder ? Tokenizer::load_folder(path) : Tokenizer::load(path));
   return loaded.at(path);
 }
 
@@ -44,7 +45,9 @@ Json decode(const Json& request) {
 
 Json find(const Json& request) {
   const auto id = tokenizer_of(request).find_token(bytes_of(request.at("find")));
-  return {{"id", id ? Json(*id) : Json()}, {"size", tokenizer_of(request).vocabulary_size()}};
+  Json answer = {{"id", id ? Json(*id) : Json()}, {"size", tokenizer_of(request).vocabulary_size()}};
+  if (const auto end = tokenizer_of(request).end_token()) answer["end"] = *end;
+  return answer;
 }
 
 Json render(const Json& request) {
