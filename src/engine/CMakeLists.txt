@@ -1,4 +1,4 @@
-tilewright_module(engine PUBLIC tilewright_ops PRIVATE nlohmann_json::nlohmann_json)
+tilewright_module(engine PUBLIC tilewright_ops tilewright_text PRIVATE nlohmann_json::nlohmann_json)
 
 # Only their headers: hub/libcurl.cpp and hub/libcrypto.cpp load the libraries.
 find_package(CURL REQUIRED)

@@ -136,6 +136,14 @@ const Tensor& Blueprint::cache(const std::string& name, int64_t heads, int64_t d
   return declare({Role::cache, name, pages});
 }
 
+const Tensor& Blueprint::cache_scale(const std::vector<std::string>& stored_names) {
+  return declare({.role = Role::table,
+                  .name = stored_names.front(),
+                  .tensor = Tensor::dense(nullptr, DType::fp32, {1}),
+                  .fill = [] { return std::vector<float>{1}; },
+                  .stored_names = stored_names});
+}
+
 void Blueprint::resize_caches(int64_t pages) {
   limits_.cache_pages = pages;
   for (Memory& memory : memory_) {

@@ -76,6 +76,7 @@ class Blueprint {
     TableFiller fill;                   // of a table
     const Tensor* scales = nullptr;     // of an FP8 weight
     int64_t block = 0;
+    std::vector<std::string> stored_names;  // of a cache's scale: the tensors that may hold it
   };
 
   // Every tensor of a well-formed safetensors file is aligned to this many bytes, but only half of them to more.
@@ -127,6 +128,8 @@ class Blueprint {
   const Tensor& activations(const std::string& name, const RankGroup& group, int64_t width);
   // [cache_pages, page, heads, dim].
   const Tensor& cache(const std::string& name, int64_t heads, int64_t dim);
+  // fp32 [1]: the scale of an FP8 cache. It is the first of these tensors that the checkpoint has, or else 1.
+  const Tensor& cache_scale(const std::vector<std::string>& stored_names);
   // Before the caches have memory. No problem depends on their size.
   void resize_caches(int64_t pages);
   // Asks that Step::token_counts have at least this many entries.

@@ -5,6 +5,12 @@
 namespace tilewright {
 
 EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t model_context) const {
+  if (context > model_context) {
+    fail(ErrorKind::invalid_input,
+         "--context (--max-model-len) is {}, but the model's limit is {}; it follows from max_position_embeddings and "
+         "YaRN scaling in config.json, which --hf-overrides can change",
+         context, model_context);
+  }
   const int64_t groups = parallelism.attention_groups();
   EngineLimits limits = defaults;
   limits.caches_prefixes = caches_prefixes;
@@ -17,6 +23,10 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
   if (cache_tokens != 0) {
     limits.cache_pages = limits.pages_for(cache_tokens);
     limits.context = std::min(limits.context, limits.cache_pages * limits.page);
+    if (limits.context < context) {
+      fail(ErrorKind::invalid_input, "--context (--max-model-len) is {}, but --cache-tokens leaves room for only {}",
+           context, limits.context);
+    }
   }
   if (chunks_prompts || limits.step_tokens >= limits.context) return limits;
   if (step_tokens != 0 && context != 0) {

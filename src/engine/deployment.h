@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/device_info.h"
+#include "engine/json_value.h"
 #include "engine/limits.h"
 #include "engine/parallelism.h"
 #include "engine/precision.h"
@@ -13,7 +14,7 @@ namespace tilewright {
 // How a user asks for a model to be run. A limit of zero is left to the defaults.
 struct Deployment {
   // Those of one attention group, not yet resolved. The groups divide the limits that are given, and each has the
-  // defaults in full. Throws `invalid_input` if a step must hold a whole prompt and cannot.
+  // defaults in full. Throws `invalid_input` for a context that the model, the cache or an unchunked step cannot hold.
   EngineLimits group_limits(const EngineLimits& defaults, int64_t model_context) const;
   // As that, with the defaults of `serve`.
   EngineLimits limits_of_serve(Platform platform, int64_t model_context) const;
@@ -22,6 +23,8 @@ struct Deployment {
   bool chunks_prompts = true;
   bool caches_prefixes = true;
   bool deterministic = false;
+  bool skips_tokenizer = false;
+  JsonValue config_overrides;  // an object, or absent
   Parallelism parallelism;
   PrecisionOptions precision;
   RunOptions run;

@@ -57,11 +57,12 @@ void work_as_rank(Cluster& cluster, const std::string& model, const std::string&
   const auto limits = limits_from_rank_0(cluster);
   Runtime runtime(cluster.device_name(device));
   ModelFiles files(model);
-  const ModelConfig config = ModelConfig::read(files, deployment.precision);
   if (cluster.rank_in_replica() == 0) {
-    Replica replica(runtime, files, config, limits, deployment.run, &cluster);
+    Replica replica(runtime, files, ModelConfig::read_with_tokenizer(files, deployment), limits, deployment.run,
+                    &cluster);
     serve_rank_0(replica, cluster.world());
   } else {
+    const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
     Runner runner(runtime, files, config, limits, deployment.run, &cluster);
     follow(runner, cluster);
   }

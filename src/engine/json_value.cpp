@@ -5,12 +5,14 @@
 #include <cmath>
 #include <limits>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "core/files.h"
 #include "core/json_limits.h"
 #include "core/strings.h"
 #include "engine/field_error.h"
+#include "text/python_json.h"
 
 namespace tilewright {
 namespace {
@@ -40,6 +42,16 @@ std::string describe(const Json* value) {
   return value->is_string() ? in_quotes(value->get_ref<const std::string&>()) : value->dump();
 }
 
+void merge(Json& object, const Json& overrides) {
+  for (const auto& [key, value] : overrides.get_ref<const Json::object_t&>()) {
+    if (value.is_object() && object[key].is_object()) {
+      merge(object[key], value);
+    } else {
+      object[key] = value;
+    }
+  }
+}
+
 }  // namespace
 
 struct JsonValue::Document {
@@ -47,6 +59,8 @@ struct JsonValue::Document {
 
   Json root;
   std::string source;
+  std::string advice;
+  std::shared_ptr<std::set<std::string>> read_paths;  // null unless it is tracked
 };
 
 JsonValue::JsonValue(std::shared_ptr<const Document> document, const Json* value, std::string path)
@@ -65,7 +79,7 @@ JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
 }
 
 JsonValue JsonValue::read(const std::filesystem::path& path) {
-  JsonValue root = parse(read_text_file(path, kLargestJsonFile), printable(path.string()));
+  JsonValue root = parse(text::quote_non_finite(read_text_file(path, kLargestJsonFile)), printable(path.string()));
   if (!root.is_object()) root.refuse("expected an object");
   return root;
 }
@@ -79,7 +93,53 @@ JsonValue JsonValue::with_defaults(std::string_view defaults) const {
   if (!is_object()) refuse("expected an object");
   const auto document = std::make_shared<Document>(defaults, document_->source);
   document->root.update(*value_);
+  document->advice = document_->advice;
+  document->read_paths = document_->read_paths;
   return {document, &document->root, path_};
+}
+
+JsonValue JsonValue::or_same(const JsonValue& other) const {
+  if (*this && other && *value_ != *other.value_) refuse(fmt::format("{} disagrees with it", printable(other.path_)));
+  return or_else(other);
+}
+
+JsonValue JsonValue::overridden_by(const JsonValue& overrides) const {
+  if (!overrides.is_object()) overrides.refuse("expected an object");
+  const auto document =
+      std::make_shared<Document>(dump(), fmt::format("{} with {}", document_->source, overrides.document_->source));
+  merge(document->root, *overrides.value_);
+  return {document, &document->root, path_};
+}
+
+JsonValue JsonValue::tracked(std::string advice) const {
+  const auto document = std::make_shared<Document>(dump(), document_->source);
+  document->advice = std::move(advice);
+  document->read_paths = std::make_shared<std::set<std::string>>();
+  return {document, &document->root, path_};
+}
+
+void JsonValue::ignore(std::initializer_list<std::string_view> keys) const {
+  for (const std::string_view key : keys) (*this)[key];
+}
+
+std::vector<UnreadKey> JsonValue::unread_keys() const {
+  std::vector<UnreadKey> unread;
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+    const JsonValue member(document_, &value, path_of(key));
+    if (!document_->read_paths->contains(member.path_)) {
+      if (member) unread.push_back({{key}, member});
+    } else if (member.is_object()) {
+      for (UnreadKey& inner : member.unread_keys()) {
+        inner.keys.insert(inner.keys.begin(), key);
+        unread.push_back(std::move(inner));
+      }
+    }
+  }
+  return unread;
+}
+
+std::string JsonValue::path_of(std::string_view key) const {
+  return fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", shortened(key));
 }
 
 JsonValue JsonValue::operator[](std::string_view key) const {
@@ -88,7 +148,8 @@ JsonValue JsonValue::operator[](std::string_view key) const {
     if (!is_object()) refuse("expected an object");
     if (const auto found = value_->find(std::string(key)); found != value_->end()) member = &*found;
   }
-  return {document_, member, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", shortened(key))};
+  if (member != nullptr && document_->read_paths) document_->read_paths->insert(path_of(key));
+  return {document_, member, path_of(key)};
 }
 
 std::vector<std::string> JsonValue::keys() const {
@@ -144,8 +205,9 @@ std::string JsonValue::dump() const { return *this ? value_->dump() : "null"; }
 
 void JsonValue::refuse(std::string_view reason, ErrorKind kind) const {
   throw FieldError(kind, path_,
-                   fmt::format("{}: {} is {}; {}", document_ ? document_->source : "",
-                               path_.empty() ? "the JSON" : printable(path_), describe(value_), reason));
+                   fmt::format("{}: {} is {}; {}{}", document_ ? document_->source : "",
+                               path_.empty() ? "the JSON" : printable(path_), describe(value_), reason,
+                               document_ ? document_->advice : ""));
 }
 
 }  // namespace tilewright

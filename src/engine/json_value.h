@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -12,6 +13,8 @@
 #include "core/error.h"
 
 namespace tilewright {
+
+struct UnreadKey;
 
 // A value in a JSON document that knows where it came from, so that every error names the file and the key:
 //
@@ -25,7 +28,7 @@ class JsonValue {
 
   // Within the limits of core/json_limits.h. `source` begins each error.
   static JsonValue parse(std::string_view text, const std::string& source);
-  // A file that holds an object.
+  // A file that holds an object. Python's Infinity and NaN are read as strings.
   static JsonValue read(const std::filesystem::path& path);
 
   explicit operator bool() const { return value_ != nullptr; }
@@ -41,8 +44,12 @@ class JsonValue {
   JsonValue operator[](std::string_view key) const;
   // For a key with two spellings.
   JsonValue or_else(const JsonValue& other) const { return *this || !other ? *this : other; }
+  // As that, but refuses two values that differ.
+  JsonValue or_same(const JsonValue& other) const;
   // This object, with the members of `defaults` (JSON text) whose keys it lacks. A null stays, and so means "none".
   JsonValue with_defaults(std::string_view defaults) const;
+  // This object, with the members of `overrides` in place of its own. Where both hold an object, those are merged too.
+  JsonValue overridden_by(const JsonValue& overrides) const;
   std::vector<std::string> keys() const;
   // Of a list.
   size_t size() const;
@@ -64,6 +71,14 @@ class JsonValue {
   std::string text_or(const std::string& fallback) const { return *this ? text() : fallback; }
   bool flag_or(bool fallback) const;
 
+  // A copy of this object that records which keys are asked for, at any depth and through with_defaults. It is for one
+  // thread. `advice` ends each of its errors.
+  JsonValue tracked(std::string advice) const;
+  // Counts these keys as asked for: where they aren't read, they change nothing.
+  void ignore(std::initializer_list<std::string_view> keys) const;
+  // Of a tracked object, and of the objects in it that were asked for. Nulls are left out.
+  std::vector<UnreadKey> unread_keys() const;
+
   // As compact JSON, with each object's keys in order.
   std::string dump() const;
 
@@ -75,9 +90,16 @@ class JsonValue {
 
   JsonValue(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path);
 
+  std::string path_of(std::string_view key) const;
+
   std::shared_ptr<const Document> document_;
   const nlohmann::json* value_ = nullptr;
   std::string path_;
+};
+
+struct UnreadKey {
+  std::vector<std::string> keys;  // from the outermost in
+  JsonValue value;
 };
 
 }  // namespace tilewright

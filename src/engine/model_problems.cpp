@@ -93,7 +93,7 @@ std::vector<ModelProblem> problems_of_all_ranks(const ModelConfig& config, Platf
 
 std::vector<ModelProblem> model_problems(const std::string& model, Platform platform, const Deployment& deployment) {
   ModelFiles files(model);
-  const ModelConfig config = ModelConfig::read(files, deployment.precision);
+  const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
   try {
     return problems_of_all_ranks(config, platform, deployment);
   } catch (const SplitError& error) {

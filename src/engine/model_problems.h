@@ -16,7 +16,7 @@ struct ModelProblem {
 };
 
 // The problems that the ranks of such a deployment prepare, each once. `model` is a folder or a hub name, of which only
-// config.json is read. The sizes are upper bounds: see buckets_of in ops/ladder.h. Where `cpu` reads weights in place
+// the configs are read. The sizes are upper bounds: see buckets_of in ops/ladder.h. Where `cpu` reads weights in place
 // it cannot stack them, and so has other gemm problems than the rest.
 //
 // Parallel flags that don't fit the model are refused with the nearest ones that do.

@@ -80,9 +80,17 @@ Precision::Precision(const JsonValue& config, const JsonValue& text, const Preci
     : dtype_(options.dtype ? *options.dtype : dtype_of(config, text)),
       fp8_weights_(options.fp8_weights),
       fp8_cache_(options.fp8_cache) {
+  // --dtype takes their place.
+  for (const JsonValue& part : {config, text}) part.ignore({"dtype", "torch_dtype"});
+  if (options.cache_dtype.value_or(dtype_) != dtype_) {
+    fail(ErrorKind::unsupported,
+         "--kv-cache-dtype is {} but the model computes in {}, and a 16-bit cache has the model's type; --dtype sets "
+         "both",
+         name_of(*options.cache_dtype), name_of(dtype_));
+  }
   // The second key is that of older compressed-tensors checkpoints.
   const JsonValue json =
-      config["quantization_config"].or_else(text["quantization_config"]).or_else(config["compression_config"]);
+      config["quantization_config"].or_same(text["quantization_config"]).or_same(config["compression_config"]);
   if (json) read_quantization(json);
 }
 
@@ -91,6 +99,8 @@ void Precision::read_quantization(const JsonValue& json) {
   stored_block_ = block_of(json["weight_block_size"]);
   require_text(json["fmt"], "e4m3");
   require_text(json["activation_scheme"], "dynamic");
+  // With ue8m0, the activations' scales are powers of two, which `moe` cannot make.
+  require_text(json["scale_fmt"], "float");
   fp8_weights_ = true;
   for (const char* key : {"modules_to_not_convert", "ignored_layers"}) {
     for (const JsonValue& module : json[key].items()) exempt_.insert(module.text());

@@ -18,6 +18,7 @@ struct PrecisionOptions {
   std::optional<DType> dtype;
   bool fp8_weights = false;  // quantises a 16-bit checkpoint at load
   bool fp8_cache = false;
+  std::optional<DType> cache_dtype;  // if a 16-bit one was named
 };
 
 // The types in which a model is held.

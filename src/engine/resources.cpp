@@ -1,16 +1,16 @@
 #include "engine/resources.h"
 
 #include <algorithm>
-#include <set>
+#include <cmath>
 
-#include "core/log.h"
-#include "core/strings.h"
 #include "engine/checkpoint/convert.h"
+#include "engine/checkpoint/unused_tensors.h"
 #include "engine/checkpoint/weight_reader.h"
 #include "engine/host_memory.h"
 #include "engine/memory_plan.h"
 #include "engine/prepare_all.h"
 #include "engine/random_weights.h"
+#include "engine/ranks/agreement.h"
 #include "engine/ranks/links.h"
 
 namespace tilewright {
@@ -18,10 +18,31 @@ namespace {
 
 using Role = Blueprint::Role;
 
-// Older checkpoints store RoPE's frequencies, and some with tied embeddings store the head as well.
-bool is_redundant(std::string_view tensor, const Blueprint& blueprint) {
-  return tensor.ends_with("rotary_emb.inv_freq") || tensor.ends_with("lm_head.weight") ||
-         std::ranges::any_of(blueprint.passed_over(), [&](const auto& prefix) { return tensor.starts_with(prefix); });
+// Stored scales are for e4m3fn, whose largest value is about twice that of e4m3fnuz.
+float read_cache_scale(const StoredTensor& stored, DType format) {
+  const bool is_one_value = stored.dtype && std::ssize(stored.bytes) == size_of(*stored.dtype);
+  const double scale = is_one_value ? load_value(*stored.dtype, stored.bytes.data()) : 0;
+  if (!std::isfinite(scale) || scale <= 0) {
+    fail(ErrorKind::unsupported, "{}: {} is not one number above 0, as the scale of an FP8 cache must be", stored.file,
+         stored.name);
+  }
+  return static_cast<float>(format == DType::e4m3fnuz ? 2 * scale : scale);
+}
+
+// Enough to tell one training run from another, without reading much.
+std::string sample_of(const Checkpoint& checkpoint) {
+  constexpr int64_t kTensors = 100, kBytes = 1024;
+  // Odd, since weights and their scales alternate.
+  const int64_t stride = std::ssize(checkpoint.tensors()) / kTensors | 1;
+  std::string sample;
+  int64_t index = 0;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    if (index++ % stride != 0) continue;
+    const std::string_view bytes = tensor.bytes.substr(0, kBytes);
+    sample.append(name).append(bytes);
+    drop_from_memory(bytes);
+  }
+  return sample;
 }
 
 }  // namespace
@@ -33,6 +54,7 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, 
   if (!options.random_weights) {
     checkpoint_.emplace(files);
     check_weights(blueprint);
+    if (blueprint.parallelism().processes() > 1) require_same_on_all_ranks(links, sample_of(*checkpoint_), "weights");
     if (blueprint.maps_weights()) map_weights(blueprint);
   }
   // Once to refuse early, and again when the plans have said what workspace they need.
@@ -59,25 +81,20 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, 
   if (device_.info().platform == Platform::cpu) settle_host_memory(blueprint);
   // Last, since copying a weight drops its neighbours in the file.
   std::ranges::for_each(mapped, make_resident);
+  maps_weights_ = !mapped.empty();
+  if (checkpoint_) checkpoint_->require_unchanged();
+}
+
+void Resources::check_mapped_weights() const {
+  if (maps_weights_) checkpoint_->require_unchanged();
 }
 
 void Resources::check_weights(Blueprint& blueprint) const {
-  std::set<std::string> used;
   for (const Blueprint::Memory& memory : blueprint.memory()) {
-    for (const WeightSource& source : memory.sources) {
-      const WeightReader checked(*checkpoint_, source);
-      used.insert(source.name);
-      if (source.stored_block != 0) used.insert(source.scales_name());
-    }
+    for (const WeightSource& source : memory.sources) const WeightReader checked(*checkpoint_, source);
+    if (!memory.stored_names.empty()) table_values(memory);
   }
-  std::vector<std::string_view> unused;
-  for (const auto& [name, tensor] : checkpoint_->tensors()) {
-    if (!used.contains(name) && !is_redundant(name, blueprint)) unused.push_back(name);
-  }
-  if (!unused.empty() && blueprint.all_ranks().rank == 0) {
-    log_at(LogLevel::warning, "config.json has no use for {} of the checkpoint's tensors, such as {}", unused.size(),
-           in_quotes(unused.front()));
-  }
+  if (blueprint.all_ranks().rank == 0) refuse_unused_tensors(*checkpoint_, blueprint);
 }
 
 void Resources::map_weights(Blueprint& blueprint) const {
@@ -99,6 +116,14 @@ int64_t Resources::plan_pages(const Blueprint& blueprint, double fraction) const
       plan_cache_pages(MemoryNeeds::of(blueprint, queue_.workspace_bytes), blueprint.limits(), budget));
 }
 
+std::vector<float> Resources::table_values(const Blueprint::Memory& memory) const {
+  for (const std::string& name : memory.stored_names) {
+    const StoredTensor* stored = checkpoint_ ? checkpoint_->find(name) : nullptr;
+    if (stored != nullptr) return {read_cache_scale(*stored, device_.info().target.fp8_format)};
+  }
+  return memory.fill();
+}
+
 // An FP8 weight's scales are declared before it, so they have their memory by now.
 void Resources::allocate(Blueprint::Memory& memory) {
   Tensor& tensor = memory.tensor;
@@ -106,7 +131,7 @@ void Resources::allocate(Blueprint::Memory& memory) {
   tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
   if (memory.role == Role::weight && device_.info().platform == Platform::cpu) prefer_huge_pages(tensor);
   if (memory.role == Role::table) {
-    const std::string values = convert_values(memory.fill(), tensor.dtype);
+    const std::string values = convert_values(table_values(memory), tensor.dtype);
     device_.copy_to_device(tensor.data, values.data(), values.size(), queue_.stream);
   }
 }

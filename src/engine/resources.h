@@ -17,16 +17,20 @@ class Resources {
   Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options, Links& links);
 
   const Queue& queue() const { return queue_; }
+  // Throws if weights are read in place from a file that has since been overwritten.
+  void check_mapped_weights() const;
 
  private:
   void check_weights(Blueprint& blueprint) const;
   void map_weights(Blueprint& blueprint) const;
   int64_t plan_pages(const Blueprint& blueprint, double fraction) const;
+  std::vector<float> table_values(const Blueprint::Memory& memory) const;
   void allocate(Blueprint::Memory& memory);
   void load_weight(const Blueprint::Memory& memory) const;
 
   Device& device_;
   std::optional<Checkpoint> checkpoint_;  // none for random weights
+  bool maps_weights_ = false;
   OwnedStream stream_;
   std::vector<DeviceBuffer> buffers_;
   Queue queue_;

@@ -5,6 +5,8 @@
 
 #include "backends/cpu/kept_team.h"
 #include "core/log.h"
+#include "engine/models/config_keys.h"
+#include "engine/ranks/agreement.h"
 #include "engine/ranks/cluster.h"
 
 namespace tilewright {
@@ -15,6 +17,21 @@ Placement placement_in(const Cluster* cluster, Platform platform) {
                             : Placement{platform, cluster->parallelism(), cluster->rank_in_replica()};
 }
 
+ModelConfig fitted_to_checkpoint(const ModelConfig& config, ModelFiles& files, const EngineLimits& limits,
+                                 const RunOptions& options) {
+  if (options.random_weights || !config.has_tied_head()) return config;
+  // A fault of config.json is told before the weights are fetched.
+  const Pipeline checked(config, limits, {});
+  return with_stored_head(config, files);
+}
+
+std::unique_ptr<Links> connect(Cluster* cluster, Device& device, const ModelConfig& config) {
+  if (cluster == nullptr) return std::make_unique<Links>();
+  std::unique_ptr<Links> links = cluster->connect(device);
+  require_same_on_all_ranks(*links, config.whole.dump(), "settings in config.json");
+  return links;
+}
+
 }  // namespace
 
 Pipeline::Pipeline(const ModelConfig& config, const EngineLimits& limits, const Placement& placement)
@@ -22,7 +39,9 @@ Pipeline::Pipeline(const ModelConfig& config, const EngineLimits& limits, const 
       model(config.family->build(blueprint, config)),
       sampler(blueprint, config.vocabulary),
       scorer(blueprint, config.vocabulary),
-      uploader(blueprint) {}
+      uploader(blueprint) {
+  refuse_unknown_keys(config.whole);
+}
 
 Runner::Exchange::Exchange(Device& device, const Pipeline& pipeline)
     : inputs(device, pipeline.uploader.largest_bytes()),
@@ -31,8 +50,9 @@ Runner::Exchange::Exchange(Device& device, const Pipeline& pipeline)
 
 Runner::Runner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
                const RunOptions& options, Cluster* cluster)
-    : pipeline_(config, limits, placement_in(cluster, runtime.info().platform)),
-      links_(cluster == nullptr ? std::make_unique<Links>() : cluster->connect(runtime.device())),
+    : pipeline_(fitted_to_checkpoint(config, files, limits, options), limits,
+                placement_in(cluster, runtime.info().platform)),
+      links_(connect(cluster, runtime.device(), config)),
       resources_(runtime, pipeline_.blueprint, files, options, *links_),
       exchanges_{Exchange(runtime.device(), pipeline_), Exchange(runtime.device(), pipeline_)} {
   if (options.pacing.graphs && is_on_gpu() && links_->can_be_captured()) capture_decode_steps(options.progress);
@@ -109,6 +129,7 @@ std::vector<SampledToken> Runner::finish() {
   if (started_ == finished_) fail(ErrorKind::internal, "no step is unfinished");
   const Exchange& exchange = exchanges_[finished_++ % kMostStepsInFlight];
   exchange.done->wait();
+  resources_.check_mapped_weights();
   const std::span words(reinterpret_cast<const int32_t*>(exchange.results.data()),
                         pipeline_.sampler.result_words(exchange.batch));
   return pipeline_.sampler.read(exchange.batch, words);

@@ -80,6 +80,8 @@ def give_clear_routing(model, experts):
             weight.normal_(0, 0.1)
         elif name.endswith("feed_forward.experts.down_proj"):
             weight[..., :experts] = 0
+        elif name.endswith("o_proj.bias"):
+            weight[:experts] = 0
         elif "o_proj" in name or "down_proj" in name:
             weight[..., :experts, :] = 0
 

@@ -147,9 +147,10 @@ def test_a_file_may_come_from_any_editor(answers, tmp_path, encoding, newline):
     assert [bytes(answer["prompt_ids"]).decode() for answer in answers("--prompts", path)] == ["é", "b"]
 
 
-def test_an_unknown_key_gets_one_warning(generate):
-    line = {"prompt": "a", "max_new_tokens": 3}
-    assert generate("--prompts", "-", stdin=json_lines(line, line)).stderr.count("'max_new_tokens' has no effect") == 1
+def test_an_unknown_key_is_refused_and_a_label_is_not(generate):
+    labelled, unknown = {"prompt": "a", "id": 7, "metadata": {"answer": "b"}}, {"prompt": "a", "max_new_tokens": 3}
+    result = generate("--prompts", "-", stdin=json_lines(labelled, unknown), status=2)
+    assert "line 2: max_new_tokens is 3; the known keys are" in result.stderr
 
 
 @pytest.mark.parametrize(

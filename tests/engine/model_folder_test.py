@@ -165,12 +165,6 @@ def test_weights_that_are_not_numbers_give_an_error_and_no_text(refusal, model):
     assert "logits are not finite" in refusal(model, FAILURE)
 
 
-def test_a_tensor_that_goes_unused_gets_a_warning(tilewright, model):
-    bias = {"model.layers.0.self_attn.q_proj.bias": ("BF16", [32], bytes(64))}
-    (model / "model.safetensors").write_bytes(safetensors(random_tensors() | bias))
-    assert "q_proj.bias" in tilewright("generate", "--model", model, *ARGUMENTS).stderr
-
-
 def test_a_missing_or_doubled_shard_is_named(refusal, tmp_path):
     model = write_model(tmp_path / "sharded", shards=2)
     second = model / "model-2-of-2.safetensors"

@@ -12,7 +12,7 @@ LIMITS = ["--sequences", 4, "--step-tokens", 4, "--page-size", 4]
 SHORT = [*LIMITS, "--context", 24]
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 32, "n_routed_experts": 4, "n_group": 1, "topk_group": 1}
 LATENT = {"q_lora_rank": 32, "kv_lora_rank": 32, "qk_nope_head_dim": 16, "qk_rope_head_dim": 16, "v_head_dim": 16}
-DEEPSEEK = {"architectures": ["DeepseekV3ForCausalLM"], "first_k_dense_replace": 0} | EXPERTS | LATENT
+DEEPSEEK = {"architectures": None, "model_type": "deepseek_v3", "first_k_dense_replace": 0} | EXPERTS | LATENT
 REQUESTS = [
     {"prompt_ids": [5], "max_tokens": 9, "temperature": 1, "frequency_penalty": 2, "repetition_penalty": 0.2},
     {"prompt_ids": [7, 8], "max_tokens": 4},

@@ -87,10 +87,13 @@ void fuzz_config(std::string_view input) {
   require(!model_problems(folder(), Platform::cuda).empty(), "a model has problems");
 }
 
-// A tokenizer.json, and a text.
+// A tokenizer.json, a text, and perhaps a tokenizer_config.json.
 void fuzz_tokenizer(std::string_view input) {
-  const auto [json, sample] = parts_of(input, "It's a  test\n1234 é🙂");
-  const Tokenizer tokenizer = Tokenizer::load(write("tokenizer.json", json));
+  const auto [json, rest] = parts_of(input, "It's a  test\n1234 é🙂");
+  const auto [sample, settings] = parts_of(rest, "{}");
+  write("tokenizer.json", json);
+  write("tokenizer_config.json", settings);
+  const Tokenizer tokenizer = Tokenizer::load_folder(folder());
   std::vector<TokenId> ids = tokenizer.encode(text::up_to_invalid_utf8(sample), AddSpecialTokens::yes);
   // A model may give any ids, in any order.
   for (const char byte : sample) ids.push_back(byte % 16);

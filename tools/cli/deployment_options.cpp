@@ -29,6 +29,7 @@ Option& declare_off(Options& options, std::string_view flag, bool& value, std::s
 }  // namespace
 
 void DeploymentOptions::declare(Options& options) {
+  declare_model(options);
   declare_limits(options);
   declare_modes(options);
   declare_running(options);
@@ -37,9 +38,32 @@ void DeploymentOptions::declare(Options& options) {
   declare_ignored(options);
 }
 
-const Deployment& DeploymentOptions::read() const {
+Deployment DeploymentOptions::read() const {
   if (!ignored_.empty()) print_note(fmt::format("These flags change nothing here: {}", join(ignored_, " ")));
-  return deployment_;
+  return asked();
+}
+
+Deployment DeploymentOptions::asked() const {
+  Deployment asked = deployment_;
+  Parallelism& parallelism = asked.parallelism;
+  parallelism.expert_parallel |= shares_experts_;
+  if (!shares_experts_ || parallelism.data == 1 || parallelism.data_attention) return asked;
+  // vLLM's replicas then share one set of experts, which makes them attention groups. Its sizes are those of each.
+  if (parallelism.processes() > kMostRanks) parallelism.check();
+  parallelism.data_attention = true;
+  for (int64_t* size : {&parallelism.ranks, &asked.sequences, &asked.step_tokens}) *size *= parallelism.data;
+  return asked;
+}
+
+void DeploymentOptions::declare_model(Options& options) {
+  Deployment& asked = deployment_;
+  const auto set_overrides = [&asked](const std::string& given) {
+    asked.config_overrides = JsonValue::parse(given, "--hf-overrides");
+    if (!asked.config_overrides.is_object()) asked.config_overrides.refuse("expected an object");
+  };
+  options.custom("--hf-overrides JSON", set_overrides, "An object whose keys replace those of config.json").aliases = {
+      "--json-model-override-args"};
+  options.flag("--skip-tokenizer-init", asked.skips_tokenizer, "Load no tokenizer, and deal in token ids alone");
 }
 
 void DeploymentOptions::declare_limits(Options& options) {
@@ -99,6 +123,8 @@ void DeploymentOptions::declare_precision(Options& options) {
   };
   const auto set_cache = [&asked](const std::string& given) {
     asked.fp8_cache = choice("--kv-cache-dtype", given, {"fp8", "fp8_e4m3"}, {"auto", "bfloat16", "bf16", "float16"});
+    const std::string word = to_lower(trim(given));
+    if (!asked.fp8_cache && word != "auto") asked.cache_dtype = word == "float16" ? DType::fp16 : DType::bf16;
   };
   options.custom("--dtype T", set_dtype, "Compute in bfloat16 or float16 (default: as config.json says)");
   options.custom("--quantization Q", set_weights, "fp8 quantises a 16-bit checkpoint at load").aliases = {"-q"};
@@ -109,8 +135,8 @@ void DeploymentOptions::declare_parallelism(Options& options) {
   Parallelism& asked = deployment_.parallelism;
   options.integer("--tp-size N", asked.ranks, 1, kMostRanks, "The ranks that split the model").aliases = {
       "--tp", "-tp", "--tensor-parallel-size"};
-  options.flag("--enable-ep-moe", asked.expert_parallel, "Give each rank whole experts").aliases = {
-      "--enable-expert-parallel"};
+  options.flag("--enable-ep-moe", asked.expert_parallel, "Give each rank whole experts");
+  options.flag("--enable-expert-parallel", shares_experts_, "The same, over the ranks of all replicas, as in vLLM");
   options.integer("--ep-size N", asked.expert, 1, kMostRanks, "The same, if N is the number of ranks").aliases = {
       "--ep", "--expert-parallel-size"};
   options.integer("--dp-size N", asked.data, 1, kMostRanks, "Replicas of the model").aliases = {"--dp", "-dp",
@@ -165,6 +191,10 @@ std::string problem_flags(const Deployment& deployment, const EngineLimits& limi
   if (precision.dtype) flags += *precision.dtype == DType::fp16 ? " --dtype float16" : " --dtype bfloat16";
   if (precision.fp8_weights) flags += " --quantization fp8";
   if (precision.fp8_cache) flags += " --kv-cache-dtype fp8";
+  if (deployment.config_overrides) {
+    // JSON can spell a quote in a way that the shell leaves alone.
+    flags += " --hf-overrides '" + join(split(deployment.config_overrides.dump(), '\''), "\\u0027") + "'";
+  }
   if (!deployment.parallelism.is_one_device()) flags += " " + deployment.parallelism.flags();
   return flags;
 }

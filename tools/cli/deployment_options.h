@@ -13,11 +13,12 @@ class DeploymentOptions {
  public:
   void declare(Options& options);
   // Also tells the user of the flags that were given and change nothing.
-  const Deployment& read() const;
+  Deployment read() const;
   // Tells nothing, as on a rank that isn't the first.
-  const Deployment& asked() const { return deployment_; }
+  Deployment asked() const;
 
  private:
+  void declare_model(Options& options);
   void declare_limits(Options& options);
   void declare_modes(Options& options);
   void declare_running(Options& options);
@@ -26,6 +27,7 @@ class DeploymentOptions {
   void declare_ignored(Options& options);
 
   Deployment deployment_;
+  bool shares_experts_ = false;  // vLLM's --enable-expert-parallel
   std::vector<std::string> ignored_;
 };
 

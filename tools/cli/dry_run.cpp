@@ -78,7 +78,8 @@ void DryRun::print(const std::string& model, const std::string& device_name, con
   const MemoryBudget budget{gigabytes_ != 0 ? "each device" : device.name, total, total, deployment.run.memory_fraction,
                             gigabytes_ == 0 && device.platform == Platform::cpu ? processes : 1};
   ModelFiles files(model);
-  const std::vector<RankPlan> plans = plan_ranks(ModelConfig::read(files, deployment.precision), device, deployment);
+  const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
+  const std::vector<RankPlan> plans = plan_ranks(config, device, deployment);
 
   const auto pages_of = [&](const RankPlan& plan) { return fitting_pages(plan.needs, plan.limits, budget); };
   const RankPlan& tightest = *std::ranges::min_element(plans, {}, pages_of);

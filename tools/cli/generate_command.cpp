@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "core/log.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
 #include "tools/cli/command.h"
@@ -15,20 +14,6 @@
 
 namespace tilewright::cli {
 namespace {
-
-// Ids need no tokenizer, but their answer is shown as text if there is one that works.
-std::optional<Tokenizer> load_tokenizer(ModelFiles& files, bool needed) {
-  if (needed) {
-    if (const auto path = files.find("tokenizer.json")) return Tokenizer::load(*path);
-    fail(ErrorKind::invalid_input, "{} has no tokenizer.json; --prompt-ids needs none", files.name());
-  }
-  try {
-    if (const auto path = files.find_optional("tokenizer.json")) return Tokenizer::load(*path);
-  } catch (const Error& error) {
-    log_at(LogLevel::warning, "the answer is left as token ids: {}", error.what());
-  }
-  return std::nullopt;
-}
 
 ChatTemplate load_chat_template(ModelFiles& files) {
   files.find_optional("chat_template.jinja");
@@ -104,14 +89,20 @@ class GenerateCommand final : public Command {
     std::vector<Prompt> prompts = gather_prompts();
     const bool has_text = std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
     if (chat_ && !has_text) fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
-    const Deployment& deployment = deployment_.read();
+    const Deployment deployment = deployment_.read();
     Runtime runtime(lead.device);
 
     // All that the small files can show to be wrong is refused before the weights are fetched.
     ModelFiles files(model_, download_meter());
-    const ModelConfig config = ModelConfig::read(files, deployment.precision);
+    const ModelConfig config = ModelConfig::read_with_tokenizer(files, deployment);
     const EngineLimits limits = deployment.group_limits({.context = config.context}, config.context);
-    const std::optional<Tokenizer> tokenizer = load_tokenizer(files, has_text);
+    const std::optional<Tokenizer>& tokenizer = config.tokenizer;
+    if (has_text && !tokenizer) {
+      if (deployment.skips_tokenizer) fail(ErrorKind::invalid_input, "with --skip-tokenizer-init, give token ids");
+      // If it is the hub that is missing, this says so.
+      files.find("tokenizer.json");
+      fail(ErrorKind::invalid_input, "{} has no tokenizer.json; --prompt-ids needs none", files.name());
+    }
     const auto chat_template = chat_ ? std::optional(load_chat_template(files)) : std::nullopt;
     for (Prompt& prompt : prompts) {
       try {

@@ -4,7 +4,6 @@
 #include <array>
 #include <limits>
 
-#include "core/log.h"
 #include "core/problem.h"
 #include "core/strings.h"
 #include "engine/request_json.h"
@@ -13,10 +12,24 @@
 namespace tilewright::cli {
 namespace {
 
-constexpr std::array<std::string_view, 15> kKeys = {
-    "prompt", "prompt_ids",   "max_tokens",         "ignore_eos",       "temperature",       "top_k",
-    "top_p",  "min_p",        "repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias",
-    "seed",   "top_logprobs", "prompt_logprobs"};
+// The last two are for the user's own labels.
+constexpr std::array<std::string_view, 17> kKeys = {"prompt",
+                                                    "prompt_ids",
+                                                    "max_tokens",
+                                                    "ignore_eos",
+                                                    "temperature",
+                                                    "top_k",
+                                                    "top_p",
+                                                    "min_p",
+                                                    "repetition_penalty",
+                                                    "presence_penalty",
+                                                    "frequency_penalty",
+                                                    "logit_bias",
+                                                    "seed",
+                                                    "top_logprobs",
+                                                    "prompt_logprobs",
+                                                    "id",
+                                                    "metadata"};
 
 JsonValue parse_line(const InputLine& input) {
   try {
@@ -50,9 +63,7 @@ void read_object(const JsonValue& line, Prompt& prompt) {
       static_cast<int32_t>(line["top_logprobs"].integer_or(sampling.top_logprobs, 0, kMostTopLogprobs));
 
   for (const std::string& key : line.keys()) {
-    if (std::ranges::find(kKeys, key) != kKeys.end()) continue;
-    warn_once("prompt key " + key, fmt::format("{}: the key {} has no effect; the keys are {}", prompt.origin,
-                                               in_quotes(key), join(kKeys, ", ")));
+    if (std::ranges::find(kKeys, key) == kKeys.end()) line[key].refuse("the known keys are " + join(kKeys, ", "));
   }
 }
 

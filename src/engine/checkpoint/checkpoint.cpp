@@ -1,5 +1,6 @@
 #include "engine/checkpoint/checkpoint.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 #include <utility>
@@ -69,6 +70,15 @@ void Checkpoint::add_shard(const std::filesystem::path& path) {
   }
 }
 
+const StoredTensor* Checkpoint::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
+}
+
+void Checkpoint::require_unchanged() const {
+  for (const MappedFile& shard : shards_) shard.require_unchanged();
+}
+
 const StoredTensor& Checkpoint::require(const std::string& name, const std::vector<int64_t>& shape, bool fp8) const {
   const auto found = tensors_.find(name);
   const bool is_plain = found != tensors_.end() && found->second.dtype && !is_fp8(*found->second.dtype);
@@ -90,6 +100,18 @@ const StoredTensor& Checkpoint::require(const std::string& name, const std::vect
          describe_shape(tensor.shape), describe_shape(shape));
   }
   return tensor;
+}
+
+bool are_identical(const StoredTensor& one, const StoredTensor& other) {
+  if (one.type_name != other.type_name || one.shape != other.shape) return false;
+  // In bands, so that the host never holds much of either.
+  constexpr size_t kBandBytes = 8 << 20;
+  for (size_t at = 0; at < std::min(one.bytes.size(), other.bytes.size()); at += kBandBytes) {
+    const std::array bands{one.bytes.substr(at, kBandBytes), other.bytes.substr(at, kBandBytes)};
+    if (bands[0] != bands[1]) return false;
+    std::ranges::for_each(bands, drop_from_memory);
+  }
+  return one.bytes.size() == other.bytes.size();
 }
 
 }  // namespace tilewright

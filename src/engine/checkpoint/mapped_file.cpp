@@ -1,10 +1,12 @@
 #include "engine/checkpoint/mapped_file.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/arithmetic.h"
-#include "engine/open_file.h"
+#include "core/error.h"
+#include "core/strings.h"
 
 namespace tilewright {
 namespace {
@@ -23,17 +25,29 @@ void advise(std::string_view mapped, int64_t unit, int advice) {
 
 }  // namespace
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  const OpenFile file(path, OpenFile::Mode::read);
-  const auto size = static_cast<size_t>(file.size());
+MappedFile::MappedFile(const std::filesystem::path& path)
+    : path_(path), file_(path, OpenFile::Mode::read), mapped_version_(version()) {
+  const auto size = static_cast<size_t>(mapped_version_.first);
   if (size == 0) return;
   const size_t reserved_bytes = size + 2 * span_bytes();
   void* const reserved = mmap(nullptr, reserved_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (reserved == MAP_FAILED) file.fail_to("map");
+  if (reserved == MAP_FAILED) file_.fail_to("map");
   reservation_ = {reserved, Unmapper{reserved_bytes}};
   auto* const start = reinterpret_cast<char*>(round_up(reinterpret_cast<intptr_t>(reserved), span_bytes()));
-  if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.descriptor(), 0) == MAP_FAILED) file.fail_to("map");
+  if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file_.descriptor(), 0) == MAP_FAILED) file_.fail_to("map");
   bytes_ = {start, size};
+}
+
+std::pair<int64_t, int64_t> MappedFile::version() const {
+  struct stat status{};
+  if (fstat(file_.descriptor(), &status) != 0) file_.fail_to("read");
+  return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+void MappedFile::require_unchanged() const {
+  if (version() == mapped_version_) return;
+  fail(ErrorKind::io, "{} was overwritten while its weights were in use; start again to load the new ones",
+       printable(path_.string()));
 }
 
 void MappedFile::Unmapper::operator()(void* start) const { munmap(start, bytes); }

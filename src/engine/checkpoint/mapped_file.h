@@ -1,8 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string_view>
+#include <utility>
+
+#include "engine/open_file.h"
 
 namespace tilewright {
 
@@ -12,6 +16,8 @@ class MappedFile {
   explicit MappedFile(const std::filesystem::path& path);
 
   std::string_view bytes() const { return bytes_; }
+  // Throws `io` if the file has been written to since it was mapped, which changes those bytes.
+  void require_unchanged() const;
 
  private:
   struct Unmapper {
@@ -19,6 +25,12 @@ class MappedFile {
     void operator()(void* start) const;
   };
 
+  // Its size, and the time of the last write in nanoseconds.
+  std::pair<int64_t, int64_t> version() const;
+
+  std::filesystem::path path_;
+  OpenFile file_;
+  std::pair<int64_t, int64_t> mapped_version_;
   std::unique_ptr<void, Unmapper> reservation_{nullptr, Unmapper{0}};
   std::string_view bytes_;
 };

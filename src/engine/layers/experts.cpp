@@ -86,8 +86,6 @@ void Experts::declare_experts(Blueprint& blueprint, const std::string& module, c
   const bool whole = blueprint.parallelism().splits_experts();
   const Range local = (whole ? group : blueprint.this_rank()).share(rule_.experts, "experts");
   const Range width = (whole ? blueprint.this_rank() : group).share(spec.shape.inter, "columns of an expert");
-  // The other ranks' experts.
-  if (whole) blueprint.pass_over(module + ".experts.");
   std::vector<WeightSource> gates, ups, downs;
   for (int64_t expert = local.first; expert < local.first + local.count; ++expert) {
     const ExpertSources sources = spec.layout(module, expert);

@@ -28,6 +28,14 @@ std::string attention_keys(const Blueprint& blueprint, const PagedShape& shape) 
                      shape.reach.chunk, limits.sequences, limits.context);
 }
 
+// `part` is k or v. The names are those that ModelOpt, llm-compressor, AutoFP8 and vLLM write.
+const Tensor* cache_scale(Blueprint& blueprint, const std::string& module, char part) {
+  if (!blueprint.precision().has_fp8_cache()) return nullptr;
+  return &blueprint.cache_scale({fmt::format("{0}.{1}_proj.{1}_scale", module, part),
+                                 fmt::format("{}.{}_scale", module, part),
+                                 fmt::format("{}.attn.{}_scale", module, part), module + ".kv_scale"});
+}
+
 }  // namespace
 
 std::string longest_chunks(const EngineLimits& limits) {
@@ -50,7 +58,10 @@ PagedAttention::PagedAttention(Blueprint& blueprint, const std::string& module, 
       decode_(blueprint.operation("decode:" + attention_keys(blueprint, shape))),
       keys_(blueprint.cache(module + " keys", shape.kv_heads, shape.latent + shape.head_dim)),
       values_(shape.latent == 0 ? &blueprint.cache(module + " values", shape.kv_heads, shape.head_dim) : nullptr),
-      scale_(blueprint.precision().has_fp8_cache() ? &blueprint.ones(DType::fp32, {1}) : nullptr) {}
+      k_scale_(cache_scale(blueprint, module, 'k')),
+      v_scale_(shape.latent == 0 ? cache_scale(blueprint, module, 'v') : k_scale_) {
+  if (shape.latent != 0) blueprint.pass_over(module + ".v_scale");
+}
 
 void PagedAttention::append(const Step& step, const Tensor& q, const Tensor& k, const Tensor& v) const {
   using namespace rope;
@@ -63,8 +74,8 @@ void PagedAttention::append(const Step& step, const Tensor& q, const Tensor& k, 
                             {kSlots, step.slots},
                             {kKCache, keys_.slice(3, shape_.latent, shape_.head_dim)},
                             {kVCache, values_ != nullptr ? *values_ : keys_.slice(3, 0, shape_.latent)},
-                            {kKScale, scale_},
-                            {kVScale, scale_}});
+                            {kKScale, k_scale_},
+                            {kVScale, v_scale_}});
 }
 
 void PagedAttention::attend(const Step& step, const Tensor& q, const Tensor& out) const {
@@ -79,8 +90,8 @@ void PagedAttention::attend(const Step& step, const Tensor& q, const Tensor& out
                {kQStarts, decodes ? nullptr : &step.q_starts},
                {kKvLens, step.kv_lens},
                {kBlockTable, step.block_table},
-               {kKScale, scale_},
-               {kVScale, values_ != nullptr ? scale_ : nullptr}},
+               {kKScale, k_scale_},
+               {kVScale, values_ != nullptr ? v_scale_ : nullptr}},
               shape_.scale);
 }
 

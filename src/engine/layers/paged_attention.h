@@ -42,7 +42,9 @@ class PagedAttention {
   const Operation& decode_;
   const Tensor& keys_;
   const Tensor* values_;  // null with a latent
-  const Tensor* scale_;   // of an FP8 cache
+  // Of an FP8 cache. A latent is part of its key, and has the same scale.
+  const Tensor* k_scale_;
+  const Tensor* v_scale_;
 };
 
 // As a bound, this list has the most sequences, the longest chunk and the most tokens of a step, all at once.

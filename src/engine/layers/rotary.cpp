@@ -9,8 +9,28 @@ namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-JsonValue scaling_of(const JsonValue& config) { return config["rope_scaling"].or_else(config["rope_parameters"]); }
-JsonValue type_of(const JsonValue& scaling) { return scaling["rope_type"].or_else(scaling["type"]); }
+JsonValue type_of(const JsonValue& scaling) { return scaling["rope_type"].or_same(scaling["type"]); }
+
+// Given both spellings, transformers drops all of rope_parameters, its rope_theta too. That is right only if it adds
+// nothing.
+JsonValue scaling_of(const JsonValue& config) {
+  JsonValue older = config["rope_scaling"], newer = config["rope_parameters"];
+  if (!older || older.keys().empty()) return newer;
+  for (const std::string& key : newer ? newer.keys() : std::vector<std::string>()) {
+    const JsonValue applied = key == "rope_theta"                   ? older[key].or_else(config[key])
+                              : key == "rope_type" || key == "type" ? type_of(older)
+                                                                    : older[key];
+    if (newer[key].or_same(applied) && !applied) newer[key].refuse("rope_scaling is given too; keep one of them");
+  }
+  return older;
+}
+
+double trained_context_of(const JsonValue& config, const JsonValue& scaling) {
+  return config["original_max_position_embeddings"]
+      .or_else(scaling["original_max_position_embeddings"])
+      .or_else(config["max_position_embeddings"])
+      .positive();
+}
 
 double yarn_gain(double factor, double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; }
 
@@ -26,6 +46,8 @@ class Rotary {
     const JsonValue fraction = scaling_["partial_rotary_factor"].or_else(config["partial_rotary_factor"]);
     if (fraction.number_or(1) != 1) fraction.refuse("only 1 is supported", ErrorKind::unsupported);
 
+    config.ignore({"original_max_position_embeddings"});
+    scaling_.ignore({"original_max_position_embeddings"});
     const JsonValue type = type_of(scaling_);
     const std::string name = type.text_or("default");
     if (name == "linear") {
@@ -34,8 +56,10 @@ class Rotary {
       scale_as_llama3();
     } else if (name == "yarn") {
       scale_as_yarn();
-    } else if (name != "default" && name != "dynamic") {
-      // `dynamic` begins to scale only past max_position_embeddings, where the context ends.
+    } else if (name == "dynamic") {
+      // It begins to scale only past max_position_embeddings, where the context ends.
+      scaling_.ignore({"factor"});
+    } else if (name != "default") {
       type.refuse("the supported kinds are default, linear, dynamic, llama3 and yarn", ErrorKind::unsupported);
     }
   }
@@ -54,12 +78,7 @@ class Rotary {
   }
 
  private:
-  double trained_context() const {
-    return config_["original_max_position_embeddings"]
-        .or_else(scaling_["original_max_position_embeddings"])
-        .or_else(config_["max_position_embeddings"])
-        .positive();
-  }
+  double trained_context() const { return trained_context_of(config_, scaling_); }
 
   // `share` is 0 for a pair that is left alone, and 1 for one that is slowed in full.
   static void slow_down(double& frequency, double factor, double share) {
@@ -97,8 +116,10 @@ class Rotary {
     const auto gain = [&](double weight) { return yarn_gain(factor, weight); };
     const double mscale = scaling_["mscale"].number_or(0);
     const double all_dim = scaling_["mscale_all_dim"].number_or(0);
-    magnitude_ =
-        scaling_["attention_factor"].positive_or(mscale != 0 && all_dim != 0 ? gain(mscale) / gain(all_dim) : gain(1));
+    const double usual = mscale != 0 && all_dim != 0 ? gain(mscale) / gain(all_dim) : gain(1);
+    // transformers' key replaces the usual gain. That of YaRN's authors, which vLLM and SGLang read, multiplies it.
+    const JsonValue given = scaling_["attention_factor"];
+    magnitude_ = given ? given.positive() : usual * scaling_["attn_factor"].positive_or(1);
   }
 
   JsonValue config_;
@@ -115,6 +136,13 @@ const Tensor& rotary_table(Blueprint& blueprint, const JsonValue& config, int64_
   const int64_t positions = blueprint.limits().context;
   return blueprint.table("rotary", DType::fp32, {positions, rotary_dim},
                          [rotary = Rotary(config, rotary_dim), positions] { return rotary.table(positions); });
+}
+
+int64_t yarn_context(const JsonValue& config) {
+  const JsonValue scaling = scaling_of(config);
+  if (type_of(scaling).text_or("default") != "yarn" || !scaling["factor"]) return 0;
+  const double tokens = scaling["factor"].positive() * trained_context_of(config, scaling);
+  return static_cast<int64_t>(std::min(tokens, static_cast<double>(kLargestSize)));
 }
 
 double yarn_score_gain(const JsonValue& config) {

@@ -16,6 +16,9 @@ struct Rotation {
 // in the old or the new spelling) asks for.
 const Tensor& rotary_table(Blueprint& blueprint, const JsonValue& config, int64_t rotary_dim);
 
+// The context that YaRN stretches the trained one to, or zero for another kind of scaling.
+int64_t yarn_context(const JsonValue& config);
+
 // What DeepSeek's YaRN multiplies the attention scores by.
 double yarn_score_gain(const JsonValue& config);
 

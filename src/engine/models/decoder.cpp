@@ -15,19 +15,17 @@ struct Block {
   std::unique_ptr<Layer> feed_forward;
 };
 
-std::string head_module(const ModelConfig& config) {
-  return config.json["tie_word_embeddings"].flag_or(false) ? "model.embed_tokens" : "lm_head";
-}
-
 class Decoder final : public Model {
  public:
   Decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
           const LayerBuilder& feed_forward, const std::string& prefix)
-      : embedding_(blueprint, prefix + "model.embed_tokens", config.vocabulary, config.hidden),
+      : embedding_(blueprint, config.embedding_module, config.vocabulary, config.hidden),
         room_(blueprint.activations("x", blueprint.all_ranks(), config.hidden)),
         convert_(blueprint, config.hidden),
         norm_(blueprint, prefix + "model.norm", config.hidden, config.epsilon),
-        head_(blueprint, prefix + head_module(config), config.vocabulary, config.hidden) {
+        head_(blueprint, config.head_module, config.vocabulary, config.hidden) {
+    // with_stored_head has found it to be a copy.
+    if (config.has_tied_head()) blueprint.pass_over(prefix + "lm_head.weight");
     for (int64_t index = 0; index < config.layers; ++index) {
       const std::string block = fmt::format("{}model.layers.{}", prefix, index);
       blocks_.push_back({{blueprint, block + ".input_layernorm", config.hidden, config.epsilon},
@@ -77,9 +75,9 @@ class Decoder final : public Model {
 }  // namespace
 
 std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
-                                     const LayerBuilder& feed_forward, const std::string& prefix) {
-  refuse_if_set(config.json["rope_interleaved"]);
-  return std::make_unique<Decoder>(blueprint, config, attention, feed_forward, prefix);
+                                     const LayerBuilder& feed_forward) {
+  return std::make_unique<Decoder>(blueprint, config, attention, feed_forward,
+                                   std::string(config.family->tensor_prefix));
 }
 
 AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
@@ -100,10 +98,34 @@ AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
           .epsilon = config.epsilon};
 }
 
-LayerBuilder uniform_attention(Blueprint& blueprint, const AttentionSpec& spec) {
-  return [&blueprint, spec](const std::string& block, int64_t) {
+LayerBuilder uniform_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec) {
+  return [&blueprint, &config, spec](const std::string& block, int64_t index) {
+    const std::string expected = spec.reach.window == 0 ? "full_attention" : "sliding_attention";
+    const JsonValue type = entry_for_block(config.json["layer_types"], config, index);
+    if (type.text_or(expected) != expected) {
+      type.refuse("every layer of this model has " + expected, ErrorKind::unsupported);
+    }
     return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", spec);
   };
+}
+
+LayerBuilder alternating_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec,
+                                   int64_t first_sliding) {
+  return [&blueprint, &config, spec, first_sliding](const std::string& block, int64_t index) {
+    const JsonValue type = entry_for_block(config.json["layer_types"], config, index);
+    const bool slides = type ? is_local_layer(type, "sliding_attention") : index >= first_sliding;
+    if (type && slides && spec.reach.window == 0) type.refuse("the model has no sliding_window in use");
+    AttentionSpec own = spec;
+    if (!slides) own.reach.window = 0;
+    return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", own);
+  };
+}
+
+bool is_local_layer(const JsonValue& type, const std::string& local) {
+  if (type.text() != local && type.text() != "full_attention") {
+    type.refuse(fmt::format("only full_attention and {} are supported", local), ErrorKind::unsupported);
+  }
+  return type.text() == local;
 }
 
 LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config) {

@@ -15,14 +15,18 @@ namespace tilewright {
 // `block` is the prefix of the block's tensors, such as model.layers.3.
 using LayerBuilder = std::function<std::unique_ptr<Layer>(const std::string& block, int64_t index)>;
 
-// `prefix` comes before the name of every tensor.
 std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
-                                     const LayerBuilder& feed_forward, const std::string& prefix = "");
+                                     const LayerBuilder& feed_forward);
 
 // Grouped heads that rotate in halves, from the usual keys of config.json.
 AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config);
 // The same attention in every block.
-LayerBuilder uniform_attention(Blueprint& blueprint, const AttentionSpec& spec);
+LayerBuilder uniform_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec);
+// The spec's window applies in the blocks that layer_types names, or without that list, from `first_sliding` on.
+LayerBuilder alternating_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec,
+                                   int64_t first_sliding);
+// Whether an entry of layer_types is `local`. Throws unless it is that or full_attention.
+bool is_local_layer(const JsonValue& type, const std::string& local);
 // A dense MLP of intermediate_size in every block.
 LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config);
 // `width` is the key of config.json that gives it.

@@ -35,6 +35,7 @@ RoutingRule rule_of(const JsonValue& json, const std::string& scoring, bool grou
   rule.sigmoid = scoring == "sigmoid";
   rule.scale = static_cast<float>(json["routed_scaling_factor"].positive());
   rule.renormalize = json["norm_topk_prob"].flag_or(false);
+  json.ignore({"n_group", "topk_group"});
   if (!grouped) return rule;
   rule.groups = json["n_group"].integer(1, rule.experts);
   if (rule.experts % rule.groups != 0) json["n_group"].refuse("it must divide n_routed_experts");
@@ -46,6 +47,8 @@ std::unique_ptr<Model> build(Blueprint& blueprint, const ModelConfig& config, co
   const JsonValue& json = config.json;
   refuse_if_set(json["attention_bias"]);
   refuse_if_set(json["mlp_bias"]);
+  // Latent attention has sizes of its own, and there may be no dense block.
+  json.ignore({"num_key_value_heads", "head_dim", "qk_head_dim", "intermediate_size"});
   const LatentSpec latent = latent_spec(blueprint, config);
   const auto attention = [&](const std::string& block, int64_t) {
     return std::make_unique<LatentAttention>(blueprint, block + ".self_attn", latent);
@@ -65,8 +68,6 @@ std::unique_ptr<Model> build(Blueprint& blueprint, const ModelConfig& config, co
     return std::make_unique<GatedMlp>(blueprint, block + ".mlp", mlp_shape(config, "intermediate_size"),
                                       dense_group(blueprint));
   };
-  // One more block predicts a further token, for speculative decoding.
-  blueprint.pass_over(fmt::format("model.layers.{}.", config.layers));
   return build_decoder(blueprint, config, attention, feed_forward);
 }
 
@@ -78,11 +79,9 @@ std::unique_ptr<Model> build_deepseek_v2(Blueprint& blueprint, const ModelConfig
   if (grouped && method.text() != "group_limited_greedy") {
     method.refuse("this architecture supports only greedy and group_limited_greedy", ErrorKind::unsupported);
   }
-  RoutingRule rule = rule_of(config.json, "softmax", grouped);
-  // Weights are renormalised or scaled, never both.
-  rule.renormalize &= rule.top_k > 1;
-  if (rule.renormalize) rule.scale = 1;
-  return build(blueprint, config, rule);
+  // DeepSeek's code would renormalise and not scale, and transformers' would do the opposite.
+  refuse_if_set(config.json["norm_topk_prob"]);
+  return build(blueprint, config, rule_of(config.json, "softmax", grouped));
 }
 
 std::unique_ptr<Model> build_deepseek_v3(Blueprint& blueprint, const ModelConfig& config) {
@@ -92,6 +91,11 @@ std::unique_ptr<Model> build_deepseek_v3(Blueprint& blueprint, const ModelConfig
   }
   RoutingRule rule = rule_of(config.json, "sigmoid", true);
   rule.has_bias = rule.groups_by_top_two = true;
+  // These blocks predict further tokens, for speculative decoding.
+  const JsonValue drafts = config.json["num_nextn_predict_layers"].or_else(config.json["num_mtp_layers"]);
+  for (int64_t index = 0; index < drafts.integer_or(1, 0, kMostLayers); ++index) {
+    blueprint.pass_over(fmt::format("model.layers.{}.", config.layers + index));
+  }
   return build(blueprint, config, rule);
 }
 

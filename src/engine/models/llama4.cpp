@@ -31,7 +31,7 @@ AttentionSpec attention_of(Blueprint& blueprint, const ModelConfig& config, int6
       listed ? listed.integer(0, 1) == 1 : (index + 1) % json["no_rope_layer_interval"].integer(1, kMostLayers) != 0;
   const JsonValue type = entry_for_block(json["layer_types"], config, index);
   AttentionSpec spec = usual_attention(blueprint, config);
-  if (type ? type.text() == "chunked_attention" : rotates) {
+  if (type ? is_local_layer(type, "chunked_attention") : rotates) {
     spec.reach.chunk = json["attention_chunk_size"].integer_or(0, 1, kLargestSize);
   }
   if (rotates) {
@@ -58,8 +58,13 @@ ExpertLayout fused_experts(const Blueprint& blueprint, const MlpShape& shape, in
   };
 }
 
-std::unique_ptr<Model> build(Blueprint& blueprint, const ModelConfig& config, const std::string& prefix) {
+}  // namespace
+
+std::unique_ptr<Model> build_llama4_text(Blueprint& blueprint, const ModelConfig& config) {
   const JsonValue& json = config.json;
+  // Each is for one kind of block, which the model may lack.
+  json.ignore({"no_rope_layer_interval", "attention_chunk_size", "attn_temperature_tuning", "floor_scale", "attn_scale",
+               "intermediate_size_mlp"});
   if (json["use_qk_norm"].flag_or(false)) require_pure_rotation(json);
   const auto attention = [&](const std::string& block, int64_t index) {
     return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", attention_of(blueprint, config, index));
@@ -80,19 +85,15 @@ std::unique_ptr<Model> build(Blueprint& blueprint, const ModelConfig& config, co
     return std::make_unique<GatedMlp>(blueprint, module, mlp_shape(config, "intermediate_size_mlp"),
                                       dense_group(blueprint));
   };
-  return build_decoder(blueprint, config, attention, feed_forward, prefix);
-}
-
-}  // namespace
-
-std::unique_ptr<Model> build_llama4_text(Blueprint& blueprint, const ModelConfig& config) {
-  return build(blueprint, config, "");
+  return build_decoder(blueprint, config, attention, feed_forward);
 }
 
 std::unique_ptr<Model> build_llama4(Blueprint& blueprint, const ModelConfig& config) {
   blueprint.pass_over("vision_model.");
   blueprint.pass_over("multi_modal_projector.");
-  return build(blueprint, config, "language_model.");
+  // Only the flag in text_config ties the head.
+  config.whole.ignore({"tie_word_embeddings"});
+  return build_llama4_text(blueprint, config);
 }
 
 }  // namespace tilewright

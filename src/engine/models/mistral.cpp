@@ -4,16 +4,17 @@
 namespace tilewright {
 namespace {
 
-LayerBuilder windowed_attention(Blueprint& blueprint, const ModelConfig& config) {
+AttentionSpec windowed_attention(Blueprint& blueprint, const ModelConfig& config) {
   AttentionSpec spec = usual_attention(blueprint, config);
   spec.reach.window = config.json["sliding_window"].integer_or(0, 1, kLargestSize);
-  return uniform_attention(blueprint, spec);
+  return spec;
 }
 
 }  // namespace
 
 std::unique_ptr<Model> build_mistral(Blueprint& blueprint, const ModelConfig& config) {
-  return build_decoder(blueprint, config, windowed_attention(blueprint, config), uniform_mlp(blueprint, config));
+  const LayerBuilder attention = alternating_attention(blueprint, config, windowed_attention(blueprint, config), 0);
+  return build_decoder(blueprint, config, attention, uniform_mlp(blueprint, config));
 }
 
 std::unique_ptr<Model> build_mixtral(Blueprint& blueprint, const ModelConfig& config) {
@@ -24,7 +25,8 @@ std::unique_ptr<Model> build_mixtral(Blueprint& blueprint, const ModelConfig& co
   const auto experts = [&](const std::string& block, int64_t) {
     return std::make_unique<Experts>(blueprint, block + ".block_sparse_moe", spec);
   };
-  return build_decoder(blueprint, config, windowed_attention(blueprint, config), experts);
+  const LayerBuilder attention = uniform_attention(blueprint, config, windowed_attention(blueprint, config));
+  return build_decoder(blueprint, config, attention, experts);
 }
 
 }  // namespace tilewright

@@ -1,48 +1,98 @@
 #include "engine/models/model.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/strings.h"
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/layers/rotary.h"
 
 namespace tilewright {
 namespace {
 
 constexpr std::string_view kLlama4Defaults = R"({
     "rope_theta": 500000, "rms_norm_eps": 1e-5, "max_position_embeddings": 131072, "head_dim": 128,
-    "use_qk_norm": true, "no_rope_layer_interval": 4, "attention_chunk_size": 8192,
-    "attn_temperature_tuning": true, "floor_scale": 8192, "attn_scale": 0.1})";
+    "num_key_value_heads": 8, "num_experts_per_tok": 1, "use_qk_norm": true, "no_rope_layer_interval": 4,
+    "attention_chunk_size": 8192, "attn_temperature_tuning": true, "floor_scale": 8192, "attn_scale": 0.1})";
+constexpr std::string_view kMistralDefaults =
+    R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096})";
+constexpr std::string_view kDeepseekV3Defaults = R"({
+    "max_position_embeddings": 4096, "q_lora_rank": 1536, "n_shared_experts": 1, "first_k_dense_replace": 3,
+    "routed_scaling_factor": 2.5, "norm_topk_prob": true, "n_group": 8, "topk_group": 4})";
 
 constexpr std::array kFamilies = {
     Family{"llama", "LlamaForCausalLM", build_llama},
-    Family{"llama4", "Llama4ForConditionalGeneration", build_llama4, kLlama4Defaults},
+    Family{"llama4", "Llama4ForConditionalGeneration", build_llama4, kLlama4Defaults, "language_model."},
     Family{"llama4_text", "Llama4ForCausalLM", build_llama4_text, kLlama4Defaults},
-    Family{"mistral", "MistralForCausalLM", build_mistral,
-           R"({"max_position_embeddings": 131072, "sliding_window": 4096})"},
+    Family{"mistral", "MistralForCausalLM", build_mistral, kMistralDefaults},
+    Family{"ministral", "MinistralForCausalLM", build_mistral, kMistralDefaults},
     Family{"mixtral", "MixtralForCausalLM", build_mixtral,
-           R"({"max_position_embeddings": 131072, "rope_theta": 1e6, "rms_norm_eps": 1e-5})"},
-    Family{"qwen2", "Qwen2ForCausalLM", build_qwen2, R"({"max_position_embeddings": 32768, "sliding_window": 4096})"},
+           R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "rope_theta": 1e6, "rms_norm_eps": 1e-5,
+               "num_experts_per_tok": 2})"},
+    Family{"qwen2", "Qwen2ForCausalLM", build_qwen2,
+           R"({"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096})"},
     Family{"qwen3", "Qwen3ForCausalLM", build_qwen3,
-           R"({"max_position_embeddings": 32768, "sliding_window": 4096, "head_dim": 128})"},
+           R"({"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096, "head_dim": 128})"},
     Family{"qwen3_moe", "Qwen3MoeForCausalLM", build_qwen3_moe,
-           R"({"max_position_embeddings": 32768, "sliding_window": 4096})"},
+           R"({"max_position_embeddings": 32768, "num_key_value_heads": 4, "sliding_window": 4096})"},
     Family{"deepseek_v2", "DeepseekV2ForCausalLM", build_deepseek_v2,
            R"({"q_lora_rank": 1536, "n_shared_experts": 2, "routed_scaling_factor": 1})"},
-    Family{"deepseek_v3", "DeepseekV3ForCausalLM", build_deepseek_v3,
-           R"({"max_position_embeddings": 4096, "q_lora_rank": 1536, "n_shared_experts": 1, "first_k_dense_replace": 3,
-               "routed_scaling_factor": 2.5, "norm_topk_prob": true, "n_group": 8, "topk_group": 4})"},
+    Family{"deepseek_v3", "DeepseekV3ForCausalLM", build_deepseek_v3, kDeepseekV3Defaults},
+    Family{"kimi_k2", "DeepseekV3ForCausalLM", build_deepseek_v3, kDeepseekV3Defaults},
 };
 
 const Family& family_of(const JsonValue& config) {
   // The architecture comes first, since a classifier has the model_type of its language model.
   const auto architectures = config["architectures"].items();
-  const JsonValue name = architectures.empty() ? config["model_type"] : architectures.front();
+  const JsonValue type = config["model_type"];
+  const JsonValue name = architectures.empty() ? type : architectures.front();
   const std::string wanted = to_lower(name.text());
   std::vector<std::string> supported;
+  const Family* named = nullptr;
   for (const Family& family : kFamilies) {
-    if (wanted == family.model_type || wanted == to_lower(family.architecture)) return family;
     supported.push_back(fmt::format("{} ({})", family.architecture, family.model_type));
+    if (wanted != family.model_type && wanted != to_lower(family.architecture)) continue;
+    if (!type || to_lower(type.text()) == family.model_type) return family;
+    if (named == nullptr) named = &family;
+  }
+  // transformers would build the one, and vLLM the other.
+  if (named != nullptr) {
+    type.refuse(fmt::format("that of {} is {}", named->architecture, named->model_type), ErrorKind::unsupported);
   }
   name.refuse("the supported architectures are " + join(supported, ", "), ErrorKind::unsupported);
+}
+
+// ModelOpt describes its formats in a file of its own, and leaves config.json as it was.
+void refuse_modelopt(ModelFiles& files) {
+  const auto path = files.find_optional("hf_quant_config.json");
+  if (!path) return;
+  const JsonValue json = JsonValue::read(*path);
+  const JsonValue format = json["quantization"].or_else(json)["quant_algo"];
+  if (!format) return;
+  format.refuse("that is ModelOpt quantisation, and the only supported quantisation is block fp8",
+                ErrorKind::unsupported);
+}
+
+std::optional<Tokenizer> load_tokenizer(ModelFiles& files) {
+  constexpr std::string_view kAdvice = "--skip-tokenizer-init runs the model on token ids alone";
+  if (!files.find_optional("tokenizer.json")) {
+    for (const char* other : {"tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json"}) {
+      if (!files.find_optional(other)) continue;
+      fail(ErrorKind::unsupported,
+           "{} has its tokenizer in {}, which is not read; transformers' save_pretrained writes a tokenizer.json, and "
+           "{}",
+           files.name(), other, kAdvice);
+    }
+    return std::nullopt;
+  }
+  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}) {
+    files.find_optional(file);
+  }
+  try {
+    return Tokenizer::load_folder(files.folder());
+  } catch (const Error& error) {
+    fail(error.kind(), "{}; {}", error.what(), kAdvice);
+  }
 }
 
 void add_end_tokens(const JsonValue& config, std::vector<TokenId>& tokens) {
@@ -55,19 +105,44 @@ void add_end_tokens(const JsonValue& config, std::vector<TokenId>& tokens) {
 
 }  // namespace
 
-ModelConfig ModelConfig::read(ModelFiles& files, const PrecisionOptions& options) {
-  const JsonValue whole = JsonValue::read(files.require("config.json"));
+ModelConfig ModelConfig::read(ModelFiles& files, const PrecisionOptions& options, const JsonValue& overrides) {
+  const JsonValue stored = JsonValue::read(files.require("config.json"));
+  const JsonValue whole =
+      (overrides ? stored.overridden_by(overrides) : stored).tracked("; --hf-overrides sets a key in the file's place");
   const Family& family = family_of(whole);
+  refuse_modelopt(files);
   const JsonValue json = whole["text_config"].or_else(whole).with_defaults(family.defaults);
+  json.ignore({"architectures", "model_type"});
+  const std::string embedding = fmt::format("{}model.embed_tokens", family.tensor_prefix);
+  const bool is_tied = json["tie_word_embeddings"].flag_or(false);
   return {.whole = whole,
           .json = json,
           .family = &family,
           .precision = Precision(whole, json, options),
           .vocabulary = json["vocab_size"].integer(1, kLargestWidth),
-          .context = json["max_position_embeddings"].integer_or(2048, 2, kLargestSize),
+          .context = std::max(json["max_position_embeddings"].integer_or(2048, 2, kLargestSize), yarn_context(json)),
           .layers = json["num_hidden_layers"].integer(1, kMostLayers),
           .hidden = json["hidden_size"].integer(1, kLargestWidth),
-          .epsilon = static_cast<float>(json["rms_norm_eps"].positive_or(1e-6))};
+          .epsilon = static_cast<float>(json["rms_norm_eps"].positive_or(1e-6)),
+          .embedding_module = embedding,
+          .head_module = is_tied ? embedding : fmt::format("{}lm_head", family.tensor_prefix)};
+}
+
+ModelConfig ModelConfig::read_with_tokenizer(ModelFiles& files, const Deployment& deployment) {
+  ModelConfig config = read(files, deployment.precision, deployment.config_overrides);
+  if (!deployment.skips_tokenizer) config.tokenizer = load_tokenizer(files);
+  return config;
+}
+
+ModelConfig with_stored_head(ModelConfig config, ModelFiles& files) {
+  const Checkpoint checkpoint(files);
+  const std::string head = fmt::format("{}lm_head", config.family->tensor_prefix);
+  const StoredTensor* stored_head = checkpoint.find(head + ".weight");
+  const StoredTensor* stored_embedding = checkpoint.find(config.embedding_module + ".weight");
+  if (stored_head == nullptr) return config;
+  if (stored_embedding == nullptr) config.embedding_module = head;
+  if (stored_embedding == nullptr || !are_identical(*stored_head, *stored_embedding)) config.head_module = head;
+  return config;
 }
 
 std::vector<TokenId> read_end_tokens(ModelFiles& files, const ModelConfig& config) {
@@ -75,6 +150,7 @@ std::vector<TokenId> read_end_tokens(ModelFiles& files, const ModelConfig& confi
   add_end_tokens(config.whole, tokens);
   add_end_tokens(config.whole["text_config"], tokens);
   if (const auto path = files.find_optional("generation_config.json")) add_end_tokens(JsonValue::read(*path), tokens);
+  if (config.tokenizer && config.tokenizer->end_token()) tokens.push_back(*config.tokenizer->end_token());
   return tokens;
 }
 

@@ -2,14 +2,18 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/blueprint.h"
+#include "engine/deployment.h"
 #include "engine/json_value.h"
 #include "engine/model_files.h"
 #include "engine/step.h"
+#include "text/tokenizer.h"
 
 namespace tilewright {
 
@@ -31,7 +35,8 @@ class Model {
 
 struct ModelConfig;
 
-// Declares the model's needs in `blueprint`, or refuses by name a feature that it lacks.
+// Declares the model's needs in `blueprint`, or refuses by name a feature that it lacks. A key of config.json that it
+// neither reads nor ignores is refused afterwards.
 using FamilyBuilder = std::unique_ptr<Model>(Blueprint& blueprint, const ModelConfig& config);
 
 struct Family {
@@ -40,12 +45,18 @@ struct Family {
   FamilyBuilder* build;
   // JSON: what transformers assumes for the keys that a config.json leaves out.
   std::string_view defaults = "{}";
+  std::string_view tensor_prefix;  // comes before the name of each of the language model's tensors
 };
 
 // What config.json says for every family.
 struct ModelConfig {
-  // Throws `unsupported` for an unknown architecture or quantisation.
-  static ModelConfig read(ModelFiles& files, const PrecisionOptions& options = {});
+  // `overrides` is a JSON object that changes keys of config.json. Throws `unsupported` for an unknown architecture or
+  // quantisation.
+  static ModelConfig read(ModelFiles& files, const PrecisionOptions& options = {}, const JsonValue& overrides = {});
+  // For a model that will answer prompts. Throws if it has a tokenizer that can't be used.
+  static ModelConfig read_with_tokenizer(ModelFiles& files, const Deployment& deployment);
+
+  bool has_tied_head() const { return embedding_module == head_module; }
 
   JsonValue whole;
   JsonValue json;  // the part that describes the language model, with the family's defaults
@@ -53,9 +64,15 @@ struct ModelConfig {
   Precision precision;
   int64_t vocabulary, context, layers, hidden;
   float epsilon;
+  std::string embedding_module, head_module;  // whose weights serve as the embedding and as the LM head
+  std::optional<Tokenizer> tokenizer;
 };
 
-// Those of config.json and of generation_config.json.
+// Where config.json ties the head, the tensors decide, as in transformers: a stored head that differs from the
+// embedding is used, and one that is stored alone serves as both.
+ModelConfig with_stored_head(ModelConfig config, ModelFiles& files);
+
+// Those of config.json, of generation_config.json and of the tokenizer.
 std::vector<TokenId> read_end_tokens(ModelFiles& files, const ModelConfig& config);
 
 // One file for each family, and a row in model.cpp.

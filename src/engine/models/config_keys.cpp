@@ -1,0 +1,81 @@
+#include "engine/models/config_keys.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "core/strings.h"
+#include "engine/json_object.h"
+
+namespace tilewright {
+namespace {
+
+// These change no logit, whatever their value.
+constexpr std::array kHarmless = {
+    // Where a model came from, and how other programs load it.
+    "auto_map", "author", "description", "comment", "notes", "name_or_path", "model_name", "license", "is_llama_config",
+    "for_llm_compressor", "finetuned", "finetuning_task", "task_specific_params", "tokenizer_class", "processor_class",
+    "transformers.js_config", "attn_implementation", "experts_implementation", "cache_implementation", "use_flash_attn",
+    "use_flash_attention", "use_cache", "ep_size", "pretraining_tp", "chunk_size_feed_forward", "torchscript",
+    "use_bfloat16", "is_decoder", "tie_encoder_decoder", "prefix", "attention_softmax_in_fp32", "base_model_tp_plan",
+    "base_model_pp_plan",
+    // Training.
+    "initializer_range", "gradient_checkpointing", "router_jitter_noise", "aux_loss_alpha", "seq_aux", "loss_type",
+    "tf_legacy_loss", "max_sequence_length", "max_seq_len", "max_seq_length", "seq_length", "model_max_length",
+    // What transformers returns beside the logits, and its other heads and encoders.
+    "vision_config", "return_dict", "output_attentions", "output_hidden_states", "output_past", "output_router_logits",
+    "id2label", "label2id", "num_labels", "problem_type",
+    // Older files list the defaults of transformers' generate, whose place is generation_config.json.
+    "max_length", "min_length", "do_sample", "temperature", "top_k", "top_p", "typical_p", "repetition_penalty",
+    "early_stopping", "num_beams", "num_beam_groups", "diversity_penalty", "length_penalty", "no_repeat_ngram_size",
+    "encoder_no_repeat_ngram_size", "num_return_sequences", "output_scores", "return_dict_in_generate",
+    "remove_invalid_values"};
+constexpr std::array kHarmlessStarts = {"_", "unsloth_"};
+constexpr std::array kHarmlessEnds = {"_version",     "_token",       "_token_id", "_token_index", "dropout",
+                                      "dropout_prob", "dropout_rate", "_pdrop",    "_loss_coef"};
+
+// Each of these asks for a feature that no family has, unless it has this value.
+constexpr std::string_view kSwitchedOff = R"({
+    "is_causal": true, "is_encoder_decoder": false, "add_cross_attention": false, "pruned_heads": {},
+    "rope_interleaved": false, "use_mrope": false, "use_sliding_window": false, "bias": false, "use_bias": false,
+    "qkv_bias": false, "mlp_bias": false, "shared_expert_intermediate_size": 0, "factor": 1, "extrapolation_factor": 1,
+    "num_nextn_predict_layers": 0, "dequantize": false, "weight_per_tensor": false, "act_per_tensor": false})";
+
+bool is_harmless(const UnreadKey& unread) {
+  static const JsonValue kOff = JsonValue::parse(kSwitchedOff, "");
+  const std::string& key = unread.keys.back();
+  const JsonValue off = kOff[key];
+  if (off.is_number() && unread.value.is_number()) return off.number() == unread.value.number();
+  if (off) return off.dump() == unread.value.dump();
+  return std::ranges::find(kHarmless, key) != kHarmless.end() ||
+         std::ranges::any_of(kHarmlessStarts, [&](const char* start) { return key.starts_with(start); }) ||
+         std::ranges::any_of(kHarmlessEnds, [&](const char* end) { return key.ends_with(end); });
+}
+
+// Like {"rope_scaling":{"alpha":null}}.
+std::string override_that_removes(const UnreadKey& unread) {
+  std::string json = "null";
+  for (const std::string& key : std::views::reverse(unread.keys)) {
+    json = fmt::format("{{{}:{}}}", JsonObject::spell(key), json);
+  }
+  return json;
+}
+
+}  // namespace
+
+void refuse_unknown_keys(const JsonValue& config) {
+  constexpr size_t kMostNamed = 10, kLongestShown = 200;
+  std::vector<UnreadKey> unknown = config.unread_keys();
+  std::erase_if(unknown, is_harmless);
+  if (unknown.empty()) return;
+  std::string reason = "this architecture doesn't apply that key here, and it may change the model";
+  for (size_t i = 1; i < std::min(unknown.size(), kMostNamed); ++i) {
+    reason += fmt::format("{}{}", i == 1 ? ", as may " : ", ", printable(unknown[i].value.path()));
+  }
+  if (const std::string json = override_that_removes(unknown.front()); json.size() <= kLongestShown) {
+    reason += fmt::format("; if it doesn't, override it with {}", printable(json));
+  }
+  unknown.front().value.refuse(reason, ErrorKind::unsupported);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/json_value.h"
+
+namespace tilewright {
+
+// For a tracked config.json, once a family has read it. Throws `unsupported` for a key that was not read, unless it is
+// known to change no result.
+void refuse_unknown_keys(const JsonValue& config);
+
+}  // namespace tilewright
