@@ -29,18 +29,14 @@ std::string shell_word(const std::string& text) {
   return printable("'" + join(split(text, '\''), R"('"'"')") + "'");
 }
 
-// A model can be served as token ids without the one, and for completions without the other.
-void load_text_files(ModelFiles& files, server::ServedModel& served) {
-  const auto path = files.find_optional("tokenizer.json");
-  if (!path) return log_at(LogLevel::warning, "only token ids are served: {} has no tokenizer.json", files.name());
-  for (const char* file : {"chat_template.jinja", "tokenizer_config.json", "special_tokens_map.json"}) {
-    files.find_optional(file);
-  }
-  served.tokenizer = Tokenizer::load(*path);
+// A model can be served for completions without one.
+std::optional<ChatTemplate> load_chat_template(ModelFiles& files) {
+  files.find_optional("chat_template.jinja");
   try {
-    served.chat_template = ChatTemplate::load(files.folder());
+    return ChatTemplate::load(files.folder());
   } catch (const Error& error) {
     log_at(LogLevel::warning, "chats are not served: {}", error.what());
+    return std::nullopt;
   }
 }
 
@@ -140,11 +136,16 @@ class ServeCommand final : public Command {
     runtime_.emplace(lead_.device);
     print_note(describe_device(runtime_->info()));
     ModelFiles files(*model_, download_meter());
-    const ModelConfig config = ModelConfig::read(files, asked_.precision);
+    const ModelConfig config = ModelConfig::read_with_tokenizer(files, asked_);
     const EngineLimits limits = asked_.limits_of_serve(runtime_->info().platform, config.context);
 
     server::LoadedModel model{{.name = name_.value_or(*model_), .path = *model_, .vocabulary = config.vocabulary}};
-    load_text_files(files, model.served);
+    model.served.tokenizer = config.tokenizer;
+    if (config.tokenizer) {
+      model.served.chat_template = load_chat_template(files);
+    } else if (!asked_.skips_tokenizer) {
+      log_at(LogLevel::warning, "only token ids are served: {} has no tokenizer.json", files.name());
+    }
     if (uses_model_defaults_) model.served.sampling = server::read_sampling_defaults(files);
     if (const std::string defaults = server::describe_defaults(model.served.sampling); !defaults.empty()) {
       print_note("Sampling defaults from generation_config.json: " + defaults);

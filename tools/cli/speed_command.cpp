@@ -70,7 +70,7 @@ class SpeedCommand final : public Command {
     }
     Runtime runtime(device_);
     ModelFiles files(model_, download_meter());
-    const ModelConfig config = ModelConfig::read(files, deployment.precision);
+    const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
     EngineLimits limits = deployment.group_limits(serving_limits(runtime.info().platform), config.context);
     limits.caches_prefixes = false;  // every repeat must compute its prompt
     print_note(describe_device(runtime.info()));
