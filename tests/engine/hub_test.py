@@ -80,14 +80,12 @@ def test_downloads_only_the_files_that_it_needs(generate, hub, model):
     result = generate()
     assert result.stdout == generate(model=model).stdout
     assert "downloading model.safetensors: 100%" in result.stderr
-    assert hub.downloads() == {"config.json", "tokenizer.json", "model.safetensors"}
-    generate("--chat")
     assert hub.downloads() == {"config.json", "tokenizer.json", "model.safetensors", "tokenizer_config.json"}
 
 
 def test_the_problems_of_a_model_need_only_its_config(tilewright, hub):
     assert "gemm:" in tilewright("explain", "--model", REPOSITORY, "--device", "cpu").stdout
-    assert {visit.file for visit in hub.visits} == {"config.json"}
+    assert {visit.file for visit in hub.visits} == {"config.json", "hf_quant_config.json"}
 
 
 def test_downloads_every_shard(generate, hub, model):

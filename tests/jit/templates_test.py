@@ -206,7 +206,9 @@ def test_the_hopper_tier_loads_with_tma_and_multiplies_with_wgmma(tilewright, tm
     ],
 )
 def test_hoppers_two_warpgroups_have_registers_for_every_feature(tilewright, tmp_path, features):
-    problem = f"decode:heads=128,kv_heads=1,kv_lens=9,{features}"
+    problem = f"decode:heads=128,kv_heads=1,kv_lens=512x2048,{features}"
+    binaries = compile_binaries(tilewright, problem, "sm_90a", "--tier", "hopper")
+    assert any("tile_rows=128" in binary["config"] for binary in binaries)
     assert faults_of(tilewright, problem, "hopper", "sm_90a", tmp_path) == []
 
 

@@ -13,7 +13,7 @@ def test_builds_then_tunes_for_the_model_then_chats(machine):
     assert machine.run("tools/quickstart").stdout == "an answer\n"
     build, *_, tune, generate = machine.calls(("cmake --build", "tilewright"))
     assert build.startswith("cmake")
-    assert tune == f"tilewright tune --model {DEFAULT_MODEL} --context 512 --budget 30"
+    assert tune == f"tilewright tune --model {DEFAULT_MODEL} --cache-tokens 512 --budget 30"
     assert generate.startswith(f"tilewright generate --model {DEFAULT_MODEL} --chat --prompt ")
 
 
