@@ -1,6 +1,7 @@
 #include "tuner/roofline.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/peaks.h"
 #include "ops/registry.h"
@@ -63,7 +64,29 @@ Roofline::Bound Roofline::bound(const Work& work) {
 Roofline::Bound Roofline::Rates::bound(const Work& work) const {
   const double memory_seconds = work.bytes / bytes_per_second;
   const double compute_seconds = work.flops == 0 ? 0 : work.flops / flops_per_second;
-  return {std::max(memory_seconds, compute_seconds) * kMicrosecondsPerSecond, memory_seconds >= compute_seconds};
+  const double time_us = std::max(memory_seconds, compute_seconds) * kMicrosecondsPerSecond;
+  return {time_us, memory_seconds >= compute_seconds, work, *this};
+}
+
+double Roofline::Bound::fraction(double launch_us) const {
+  // A launch that set the ceiling gets exactly 1, whichever way its rate was rounded.
+  constexpr double kRounding = 1e-12;
+  return std::abs(time_us - launch_us) <= kRounding * launch_us ? 1 : time_us / launch_us;
+}
+
+void BestRates::observe(const Work& work, double time_us) {
+  if (time_us <= 0) return;
+  bytes_per_second_ = std::max(bytes_per_second_, work.bytes * kMicrosecondsPerSecond / time_us);
+  double& flops = flops_per_second_[work.multiplied];
+  flops = std::max(flops, work.flops * kMicrosecondsPerSecond / time_us);
+}
+
+Roofline::Bound BestRates::raise(const Roofline::Bound& bound) const {
+  const auto seen = flops_per_second_.find(bound.work.multiplied);
+  const double flops = seen == flops_per_second_.end() ? 0 : seen->second;
+  const Roofline::Rates rates{std::max(bound.rates.bytes_per_second, bytes_per_second_),
+                              std::max(bound.rates.flops_per_second, flops)};
+  return rates.bound(bound.work);
 }
 
 }  // namespace tilewright::tuner

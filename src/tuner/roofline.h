@@ -18,15 +18,22 @@ class Roofline {
   // On `cpu`, of the multiply-add units; on a GPU, of this library's own GEMM at a large size.
   double flops_per_second(DType multiplied);
 
-  struct Bound {
-    double time_us = 0;
-    bool by_memory = true;
-  };
+  struct Bound;
   struct Rates {
     double bytes_per_second = 0;
     double flops_per_second = 0;
 
     Bound bound(const Work& work) const;
+  };
+  struct Bound {
+    double time_us = 0;
+    bool by_memory = true;
+    // What those two follow from.
+    Work work;
+    Rates rates;
+
+    // The fraction of the roofline that a launch of this time reaches.
+    double fraction(double launch_us) const;
   };
   // The least time that the work could take.
   Bound bound(const Work& work);
@@ -34,6 +41,18 @@ class Roofline {
  private:
   Runtime& runtime_;
   std::optional<double> bytes_per_second_;
+  std::map<DType, double> flops_per_second_;
+};
+
+// The best rates that the timed work of one run reached on one device. A kernel can beat what Roofline measures, so a
+// bound is raised to these before it is shown.
+class BestRates {
+ public:
+  void observe(const Work& work, double time_us);
+  Roofline::Bound raise(const Roofline::Bound& bound) const;
+
+ private:
+  double bytes_per_second_ = 0;
   std::map<DType, double> flops_per_second_;
 };
 

@@ -1,6 +1,7 @@
 """`tune --report`."""
 
 import json
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -36,13 +37,20 @@ def test_the_page_holds_the_table_and_charts_to_scale_and_needs_nothing_else(til
     for row in rows:
         assert {row["problem"], row["config"]} <= set(page.texts("code"))
         assert f"{row['default_us'] / row['time_us']:.2f}x" in page.texts("td")
-        assert f"{100 * row['roofline_fraction']:.0f}%" in page.texts("td")
 
     assert len(page.texts("svg")) == 2
     (limit,) = [found for tag, found, _ in page.elements if tag == "line" and found["class"] == "limit"]
-    for bar, row in zip(page.bars("after")[-2:], sorted(rows, key=lambda row: row["problem"]), strict=True):
+    fractions = [int(cell[:-1]) / 100 for cell in page.texts("td") if cell.endswith("%")]
+    rows.sort(key=lambda row: row["problem"])
+    for bar, fraction, row in zip(page.bars("after")[-2:], fractions, rows, strict=True):
         whole = float(limit["x1"]) - float(bar["x"])
-        assert float(bar["width"]) / whole == pytest.approx(row["roofline_fraction"], abs=0.01, rel=0.01)
+        assert float(bar["width"]) / whole == pytest.approx(fraction, abs=0.01)
+        # A problem that ended after this one's line may have raised the roofline.
+        assert fraction <= row["roofline_fraction"] + 0.005 <= 1.005
+    assert any(
+        fraction == pytest.approx(row["roofline_fraction"], abs=0.005)
+        for fraction, row in zip(fractions, rows, strict=True)
+    )
 
     assert not any(tag == "script" or {"src", "href"} & set(found) for tag, found, _ in page.elements)
     assert "url(" not in report.read_text()
@@ -60,6 +68,25 @@ def test_reports_on_earlier_results_even_if_their_times_are_unknown(tilewright, 
     cells = Page(tmp_path / "report.html").texts("td")
     assert cells[1:4] == ["25.0 us", "10.0 us", "2.50x"]
     assert cells[9:13] == ["-"] * 4
+
+
+def test_a_result_that_beats_the_measured_rates_raises_the_roofline_of_all(
+    tilewright, config_folder, cpu_key, tmp_path
+):
+    command = ["tune", SHAPE.format(2), "--all-buckets", *ON_CPU]
+    tilewright(*command)
+    path = config_folder / cpu_key / "gemm.json"
+    file = json.loads(path.read_text())
+    file["entries"].sort(key=lambda entry: entry["problem"])
+    # Far beyond any processor. The first has half the second's arithmetic, and 98% of its bytes.
+    for entry, times in zip(file["entries"], [(4e-3, 8e-3), (1e-3, 2e-3)], strict=True):
+        entry["time_us"], entry["default_us"] = times
+    path.write_text(json.dumps(file))
+
+    table = tilewright(*command, "--report", tmp_path / "report.html").stdout
+    assert re.findall(r"\d+%", table) == ["25%", "100%"]
+    assert [cell for cell in Page(tmp_path / "report.html").texts("td") if cell.endswith("%")] == ["25%", "100%"]
+    assert max(row["roofline_fraction"] for row in tilewright.json(*command)) == 1
 
 
 def test_what_a_compiler_says_stays_text(tilewright, tmp_path):

@@ -9,24 +9,24 @@ namespace tilewright::cli {
 namespace {
 
 struct Measurement {
-  const Plan& plan;
-  Work work;
+  Problem problem;
+  Candidate chosen;
   tuner::Estimate time_us;
   tuner::Roofline::Bound bound;
 
-  const Candidate& chosen() const { return plan.buckets().back().chosen(); }
-  double roofline_fraction() const { return bound.time_us / time_us.median; }
+  const Work& work() const { return bound.work; }
+  double roofline_fraction() const { return bound.fraction(time_us.median); }
   const char* limit() const { return bound.by_memory ? "memory" : "compute"; }
 };
 
 void print_json(const Measurement& measured) {
   JsonObject line;
-  line.add("problem", measured.plan.problem().line()).add("time_us", measured.time_us.median);
+  line.add("problem", measured.problem.line()).add("time_us", measured.time_us.median);
   line.add("interval_us", std::vector{measured.time_us.low, measured.time_us.high});
   line.add("roofline_fraction", measured.roofline_fraction()).add("limit", measured.limit());
-  line.add("bytes", measured.work.bytes).add("flops", measured.work.flops);
-  line.add("tier", name_of(measured.chosen().kernel->tier())).add("source", name_of(measured.chosen().rung));
-  print_line(line.add("config", measured.chosen().config.text()));
+  line.add("bytes", measured.work().bytes).add("flops", measured.work().flops);
+  line.add("tier", name_of(measured.chosen.kernel->tier())).add("source", name_of(measured.chosen.rung));
+  print_line(line.add("config", measured.chosen.config.text()));
 }
 
 class BenchCommand final : public Command {
@@ -55,12 +55,24 @@ class BenchCommand final : public Command {
     print_note(describe_device(device));
     tuner::Roofline roofline(runtime);
     tuner::Workload workload(runtime.device());
-    return for_each_problem(problems, [&](const Problem& problem) {
+    tuner::BestRates best;
+    std::vector<Measurement> measurements;
+    const ExitStatus status = for_each_problem(problems, [&](const Problem& problem) {
       const Plan plan = prepare(runtime, problem, plan_options_);
       const Work work = op_of(problem).work(problem, device.target);
-      const Measurement measured{plan, work, tuner::time_plan(workload, plan), roofline.bound(work)};
-      json_ ? print_json(measured) : print_row(measured);
+      const tuner::Estimate time_us = tuner::time_plan(workload, plan);
+      measurements.push_back({plan.problem(), plan.buckets().back().chosen(), time_us, roofline.bound(work)});
+      best.observe(work, time_us.median);
+      if (problems.size() == 1) return;
+      print_note(fmt::format("[{}/{}] {}  {}", measurements.size(), problems.size(), format_time(time_us.median),
+                             problem.line()));
     });
+    // Only now, since any problem may raise the roofline of all.
+    for (Measurement& measured : measurements) {
+      measured.bound = best.raise(measured.bound);
+      json_ ? print_json(measured) : print_row(measured);
+    }
+    return status;
   }
 
  private:
@@ -68,9 +80,9 @@ class BenchCommand final : public Command {
     const auto billions_per_second = [&](double count) {
       return fmt::format("{:.1f}", count / measured.time_us.median / 1e3);
     };
-    table_.add({format_time(measured.time_us.median), billions_per_second(measured.work.bytes),
-                billions_per_second(measured.work.flops), fmt::format("{:.0f}%", 100 * measured.roofline_fraction()),
-                measured.limit(), std::string(name_of(measured.chosen().rung)), measured.plan.problem().line()});
+    table_.add({format_time(measured.time_us.median), billions_per_second(measured.work().bytes),
+                billions_per_second(measured.work().flops), fmt::format("{:.0f}%", 100 * measured.roofline_fraction()),
+                measured.limit(), std::string(name_of(measured.chosen.rung)), measured.problem.line()});
     table_.print();
   }
 

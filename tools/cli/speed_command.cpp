@@ -41,7 +41,8 @@ struct Row {
   std::string work;
   int64_t tokens = 0;  // in `time_us`
   tuner::Estimate time_us;
-  std::optional<double> roofline_fraction;
+  double bytes = 0;  // of a decode step
+  int64_t replays = 0;
   std::optional<bool> same;
 };
 
@@ -107,11 +108,19 @@ class SpeedCommand final : public Command {
     const std::vector<Pacing> pacings = pacings_within(engine.runner().is_on_gpu() ? allowed : Pacing{false, false});
     std::set<int64_t> batch_sizes;
     for (const int64_t size : kBatchSizes) batch_sizes.insert(std::min(size, limits.sequences));
-    bool all_same = true;
-    for (const int64_t size : batch_sizes) {
-      const DecodeLoad load{size, std::clamp<int64_t>(limits.context / 4, 1, kTokensBeforeDecode), steps_};
-      all_same &= time_each_pacing(engine, vocabulary, load, pacings);
+    std::vector<Row> rows;
+    try {
+      for (const int64_t size : batch_sizes) {
+        const DecodeLoad load{size, std::clamp<int64_t>(limits.context / 4, 1, kTokensBeforeDecode), steps_};
+        time_each_pacing(engine, vocabulary, load, pacings, rows);
+      }
+    } catch (...) {
+      // What ran before a fault tells which case had it.
+      print_decodes(rows);
+      throw;
     }
+    print_decodes(rows);
+    const bool all_same = std::ranges::all_of(rows, [](const Row& row) { return row.same.value_or(true); });
     if (bandwidth_) {
       const int64_t tokens = std::min(kPrefillTokens, limits.context - 1);
       const int64_t repeats = std::min<int64_t>(steps_, tuner::kFewestSamples);
@@ -121,42 +130,54 @@ class SpeedCommand final : public Command {
     return all_same ? ExitStatus::success : ExitStatus::failure;
   }
 
-  // Returns whether all gave the outputs of the first.
-  bool time_each_pacing(Engine& engine, int64_t vocabulary, const DecodeLoad& load,
-                        const std::vector<Pacing>& pacings) {
+  // Adds a row for each, which says whether it gave the outputs of the first.
+  static void time_each_pacing(Engine& engine, int64_t vocabulary, const DecodeLoad& load,
+                               const std::vector<Pacing>& pacings, std::vector<Row>& rows) {
     std::vector<Output> plain;
-    bool all_same = true;
     for (const Pacing& pacing : pacings) {
       engine.set_pacing(pacing);
       const DecodeTiming timing = time_decode(engine, vocabulary, load);
       Row row{fmt::format("decode of {}, {}", load.sequences, describe(pacing)), load.sequences, timing.step_us};
-      if (bandwidth_) row.roofline_fraction = timing.bytes / *bandwidth_ * 1e6 / timing.step_us.median;
+      row.bytes = timing.bytes;
+      row.replays = timing.replays;
       if (plain.empty()) {
         plain = timing.outputs;
       } else {
         row.same = std::ranges::equal(timing.outputs, plain, same_output);
-        all_same &= *row.same;
       }
-      print(row, JsonObject().add("bytes", timing.bytes).add("replays", timing.replays));
+      rows.push_back(std::move(row));
     }
-    return all_same;
   }
 
-  void print(const Row& row, JsonObject line = {}) {
+  // Together, since any of them may raise the roofline of all.
+  void print_decodes(const std::vector<Row>& rows) {
+    tuner::BestRates best;
+    for (const Row& row : rows) best.observe({.bytes = row.bytes}, row.time_us.median);
+    for (const Row& row : rows) {
+      std::optional<double> fraction;
+      if (bandwidth_) {
+        const tuner::Roofline::Rates measured{.bytes_per_second = *bandwidth_};
+        fraction = best.raise(measured.bound({.bytes = row.bytes})).fraction(row.time_us.median);
+      }
+      print(row, fraction, JsonObject().add("bytes", row.bytes).add("replays", row.replays));
+    }
+  }
+
+  void print(const Row& row, std::optional<double> roofline_fraction = {}, JsonObject line = {}) {
     const double rate = static_cast<double>(row.tokens) * 1e6 / row.time_us.median;
     if (json_) {
       line.add("model", model_).add("work", row.work).add("same", row.same);
       if (bandwidth_) {
         line.add("tokens_per_s", rate).add("time_us", row.time_us.median);
         line.add("interval_us", std::vector{row.time_us.low, row.time_us.high});
-        line.add("roofline_fraction", row.roofline_fraction);
+        line.add("roofline_fraction", roofline_fraction);
       }
       return print_line(line);
     }
     const char* outputs = row.same.value_or(true) ? "same" : "DIFFERENT";
     table_.add({row.work, bandwidth_ ? fmt::format("{:.1f}", rate) : "",
                 bandwidth_ ? format_time(row.time_us.median) : "",
-                row.roofline_fraction ? fmt::format("{:.2f}", *row.roofline_fraction) : "", row.same ? outputs : ""});
+                roofline_fraction ? fmt::format("{:.2f}", *roofline_fraction) : "", row.same ? outputs : ""});
     table_.print();
   }
 

@@ -86,27 +86,25 @@ std::string ratio_chart(const std::vector<RatioBar>& bars, std::string_view titl
 
 std::string fraction_chart(const std::vector<BarPair>& rows, std::string_view title) {
   constexpr double kWidth = 480, kLeft = 48, kPlotWidth = 376, kRowHeight = 22, kBarHeight = 7, kAxisHeight = 20;
-  double most = 1;
-  for (const BarPair& row : rows) most = std::max({most, row.before, row.after});
-  const double step = tick_step(most);
-  const double scale = kPlotWidth / most;
+  constexpr int kSteps = 5;
   const double bottom = kRowHeight * rows.size();
 
   std::string shapes;
-  for (int tick = 0; tick * step <= most + 1e-9; ++tick) {
-    const double x = kLeft + tick * step * scale;
+  for (int tick = 0; tick <= kSteps; ++tick) {
+    const double x = kLeft + kPlotWidth * tick / kSteps;
     shapes += line("grid", x, 0, x, bottom);
-    shapes += label("middle", x, bottom + kAxisHeight / 2, fmt::format("{:.0f}%", 100 * tick * step));
+    shapes += label("middle", x, bottom + kAxisHeight / 2, fmt::format("{}%", 100 * tick / kSteps));
   }
   for (size_t i = 0; i < rows.size(); ++i) {
     const BarPair& row = rows[i];
     const double middle = (i + 0.5) * kRowHeight;
-    shapes += with_tooltip(row.tooltip, label("end", kLeft - 8, middle, row.label) +
-                                            bar("before", kLeft, middle - kBarHeight, row.before * scale, kBarHeight) +
-                                            bar("after", kLeft, middle, row.after * scale, kBarHeight) +
-                                            label("end", kWidth, middle, row.note));
+    shapes +=
+        with_tooltip(row.tooltip, label("end", kLeft - 8, middle, row.label) +
+                                      bar("before", kLeft, middle - kBarHeight, row.before * kPlotWidth, kBarHeight) +
+                                      bar("after", kLeft, middle, row.after * kPlotWidth, kBarHeight) +
+                                      label("end", kWidth, middle, row.note));
   }
-  shapes += line("limit", kLeft + scale, 0, kLeft + scale, bottom);
+  shapes += line("limit", kLeft + kPlotWidth, 0, kLeft + kPlotWidth, bottom);
   return svg(kWidth, bottom + kAxisHeight, title, shapes);
 }
 

@@ -115,7 +115,7 @@ std::string roofline_section(const std::vector<Family>& families, bool names_dev
   return fmt::format(
       R"(<h2>Fraction of the roofline</h2><p><span class="key before"></span> default &nbsp; )"
       R"(<span class="key after"></span> tuned &nbsp; A row for each size (M, or tokens), with its speed-up. The )"
-      R"(roofline comes from rates that were measured on the device, so a bar can pass it.</p><div class="shapes">{}</div>)",
+      R"(roofline has the best rates that were seen on the device, these problems' included.</p><div class="shapes">{}</div>)",
       figures);
 }
 
@@ -164,7 +164,8 @@ std::string rejections_section(const std::vector<Outcome>& results) {
 
 std::string TuneReport::html() const {
   const std::set<std::string> devices = devices_of(results);
-  const std::vector<Family> families = families_of(results);
+  const std::vector<Outcome> raised = with_raised_rooflines(results);
+  const std::vector<Family> families = families_of(raised);
   std::string page(kHead);
   page += element("h1", "Tuning report");
   page += fmt::format("<p>{}<br>{} Tilewright {}.</p>\n", escape_html(join(devices, "; ")),

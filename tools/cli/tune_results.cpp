@@ -18,6 +18,13 @@ std::optional<double> ratio_of(std::optional<double> above, std::optional<double
   return above && below ? std::optional(*above / *below) : std::nullopt;
 }
 
+void observe(tuner::BestRates& best, const Outcome& outcome) {
+  if (!outcome.bound) return;
+  for (const double time_us : {outcome.result.time_us, outcome.result.default_us}) {
+    best.observe(outcome.bound->work, time_us);
+  }
+}
+
 }  // namespace
 
 Figures::Figures(const Outcome& outcome)
@@ -25,8 +32,8 @@ Figures::Figures(const Outcome& outcome)
       time_us(if_known(outcome.result.time_us)),
       speed_up(ratio_of(default_us, time_us)) {
   if (!outcome.bound) return;
-  default_fraction = ratio_of(outcome.bound->time_us, default_us);
-  fraction = ratio_of(outcome.bound->time_us, time_us);
+  if (default_us) default_fraction = outcome.bound->fraction(*default_us);
+  if (time_us) fraction = outcome.bound->fraction(*time_us);
   limit = outcome.bound->by_memory ? "memory" : "compute";
 }
 
@@ -36,6 +43,15 @@ std::string Figures::as_factor(std::optional<double> factor) { return factor ? f
 
 std::string Figures::as_percent(std::optional<double> fraction) {
   return fraction ? fmt::format("{:.0f}%", 100 * *fraction) : "-";
+}
+
+std::vector<Outcome> with_raised_rooflines(std::vector<Outcome> outcomes) {
+  std::map<std::string, tuner::BestRates> by_device;
+  for (const Outcome& outcome : outcomes) observe(by_device[outcome.device.key], outcome);
+  for (Outcome& outcome : outcomes) {
+    if (outcome.bound) outcome.bound = by_device[outcome.device.key].raise(*outcome.bound);
+  }
+  return outcomes;
 }
 
 std::vector<Family> families_of(const std::vector<Outcome>& outcomes) {
@@ -73,8 +89,15 @@ std::string format_duration(double seconds) {
   return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
 }
 
-void print_outcome_json(const Outcome& outcome) {
-  const Figures figures(outcome);
+void print_outcome_json(const Outcome& outcome, std::span<const Outcome> so_far) {
+  tuner::BestRates best;
+  observe(best, outcome);
+  for (const Outcome& other : so_far) {
+    if (other.device.key == outcome.device.key) observe(best, other);
+  }
+  Outcome raised = outcome;
+  if (outcome.bound) raised.bound = best.raise(*outcome.bound);
+  const Figures figures(raised);
   const tuner::SearchResult& result = outcome.result;
   JsonObject line;
   line.add("problem", outcome.problem.line()).add("config", result.config->text());
@@ -84,7 +107,8 @@ void print_outcome_json(const Outcome& outcome) {
   print_line(line.add("device", outcome.device.name).add("already_tuned", outcome.kind == Outcome::Kind::found));
 }
 
-void print_outcome_table(const std::vector<Outcome>& outcomes) {
+void print_outcome_table(const std::vector<Outcome>& results) {
+  const std::vector<Outcome> outcomes = with_raised_rooflines(results);
   const bool names_devices = std::ranges::any_of(
       outcomes, [&](const Outcome& outcome) { return outcome.device.name != outcomes.front().device.name; });
   std::vector<Table::Column> columns;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ struct Figures {
   static std::string as_percent(std::optional<double> fraction);
 };
 
+// The same outcomes, with each kind of device's roofline raised to the best rates that any of them reached on it.
+std::vector<tuner::Outcome> with_raised_rooflines(std::vector<tuner::Outcome> outcomes);
+
 // The buckets of one problem on one kind of device, smallest first.
 struct Family {
   struct Member {
@@ -46,7 +50,8 @@ std::optional<double> mean_speed_up(const std::vector<tuner::Outcome>& outcomes)
 // Like "45 s", "3 min 20 s" or "2 h 5 min".
 std::string format_duration(double seconds);
 
-void print_outcome_json(const tuner::Outcome& outcome);
-void print_outcome_table(const std::vector<tuner::Outcome>& outcomes);
+// A line is printed as soon as its bucket ends, so its roofline can allow only for the outcomes `so_far`.
+void print_outcome_json(const tuner::Outcome& outcome, std::span<const tuner::Outcome> so_far = {});
+void print_outcome_table(const std::vector<tuner::Outcome>& results);
 
 }  // namespace tilewright::cli
