@@ -18,6 +18,7 @@ The default is rehearsal on cpu, and all the others on a GPU.
   --device D        cuda:N, hip:N or cpu; the default is the first GPU
   --out FOLDER      where the results go (peer-results)
   --contenders A,B  only these, such as selected,hopper,cublaslt
+  --without A,B     all but these
   --seconds N       start no problem after this long
   --patience N      seconds of silence after which a contender has hung (60)
 
@@ -54,6 +55,8 @@ Options parse_options(std::span<char*> arguments) {
       options.out = value();
     } else if (flag == "--contenders") {
       for (const std::string_view name : split(value(), ',')) options.contenders.emplace_back(name);
+    } else if (flag == "--without") {
+      for (const std::string_view name : split(value(), ',')) options.without.emplace_back(name);
     } else if (flag == "--seconds") {
       options.seconds = parse_seconds(flag, value());
     } else if (flag == "--patience") {

@@ -13,6 +13,7 @@ struct Options {
   std::string device;
   std::filesystem::path out = "peer-results";
   std::vector<std::string> contenders;  // all, if empty
+  std::vector<std::string> without;
   std::optional<std::chrono::seconds> seconds;
   std::chrono::seconds patience{60};
   std::vector<std::string> problems;  // lists, files and lines

@@ -55,6 +55,7 @@ Json problem_json(const Entry& entry, const ProblemResult& result, const Target&
   Json json{
       {"problem", entry.problem.line()}, {"lists", entry.lists},      {"flops", work.flops}, {"bytes", work.bytes},
       {"copies", result.copies},         {"outcomes", Json::object()}};
+  json["multiplied"] = name_of(work.multiplied);
   if (!result.not_run.empty()) json["not_run"] = result.not_run;
   for (const Outcome& outcome : result.outcomes)
     json["outcomes"][outcome.name] = outcome_json(outcome, result.outcomes);

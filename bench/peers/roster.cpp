@@ -12,8 +12,8 @@ namespace {
 using Description = Contender::Description;
 
 // python/peers.py has their calls.
-constexpr std::array kPythonPeers{"torch-matmul", "torch-scaled-mm", "torch-flash", "torch-cudnn",
-                                  "flashinfer",   "deepgemm",        "flashmla"};
+constexpr std::array kPythonPeers{"torch-matmul", "torch-scaled-mm", "torch-flash", "torch-cudnn", "flashinfer",
+                                  "deepgemm",     "flashmla",        "vllm-moe",    "sglang-moe"};
 // Peers load gigabytes of libraries, all at once and perhaps from a cold disk.
 constexpr std::chrono::seconds kPeerStart{120};
 
@@ -46,9 +46,11 @@ std::list<Contender> make_roster(const Options& options, const DeviceInfo& devic
   for (const Description& each : describe_all(options, device, scripts)) {
     names.push_back(each.name);
     const bool wanted = options.contenders.empty() || std::ranges::count(options.contenders, each.name) != 0;
-    if (wanted) roster.emplace_back(each, operands);
+    if (wanted && std::ranges::count(options.without, each.name) == 0) roster.emplace_back(each, operands);
   }
-  for (const std::string& name : options.contenders) {
+  std::vector<std::string> named = options.contenders;
+  named.insert(named.end(), options.without.begin(), options.without.end());
+  for (const std::string& name : named) {
     if (std::ranges::count(names, name) != 0) continue;
     fail(ErrorKind::invalid_input, "{} has no contender {}; expected some of {}", device.name, in_quotes(name),
          join(names, ", "));

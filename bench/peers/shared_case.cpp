@@ -31,9 +31,11 @@ TestCase SharedCase::read_outputs() const {
   TestCase outputs(Signature{}, {});
   outputs.operands.resize(inputs_.operands.size());
   for (const Operand& operand : operands_) {
-    if (operand.spec.access == Access::read) continue;
+    const bool is_output = operand.spec.access != Access::read;
+    // `moe` is judged by the routing that it leaves, even one that was given. The large inputs have narrower types.
+    if (!is_output && size_of(operand.layout.dtype) < 4) continue;
     HostTensor& tensor = outputs[operand.position] = inputs_[operand.position];
-    file_.read(operand.storage_offset, tensor.storage());
+    if (is_output) file_.read(operand.storage_offset, tensor.storage());
   }
   return outputs;
 }

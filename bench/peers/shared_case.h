@@ -28,7 +28,7 @@ class SharedCase {
 
   // Fills the file's outputs with NaN again, so that one contender can't pass on another's result.
   void poison_outputs() const;
-  // The outputs alone, as the file has them now.
+  // The outputs, as the file has them now, with the indices and scales but no other input.
   TestCase read_outputs() const;
 
  private:

@@ -19,8 +19,8 @@ namespace peers {
 namespace {
 
 // What matters most comes first, in case time runs out.
-constexpr std::array<std::string_view, 7> kLists{"ceilings",     "targets",       "published", "deepseek-r1",
-                                                 "llama-3.1-8b", "llama-4-scout", "rehearsal"};
+constexpr std::array<std::string_view, 8> kLists{"ceilings",     "targets",       "published", "deepseek-r1",
+                                                 "llama-3.1-8b", "llama-4-scout", "moe",       "rehearsal"};
 // These have separate inputs and outputs, so a launch can be repeated.
 constexpr std::array<std::string_view, 5> kOps{"gemm", "grouped_gemm", "moe", "attention", "decode"};
 

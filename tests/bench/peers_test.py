@@ -33,6 +33,7 @@ def test_every_peer_passes_the_reference_on_the_problems_that_it_is_meant_for(re
         attention,
         attention,
         {"flashinfer": "ok", "flashmla": "ok"},
+        {},  # the engines' kernels are in real_peers_test.py
     ]
     ours = dict.fromkeys(["selected", "simd", "copy"], "ok")
     assert [statuses(problem) for problem in rehearsal["problems"].values()] == [{**ours, **each} for each in peers]
@@ -70,7 +71,7 @@ def test_on_a_gpu_only_the_timed_launches_of_the_fastest_algorithm_count(run_pee
     assert results["contenders"]["cublaslt"]["version"] == "13.1.2"
     table = (results["folder"] / "peers.md").read_text()
     assert "beside its peers on Stand-in GPU" in table
-    assert "| 20.0 GB/s |" in table
+    assert "| Copy, the median | 20.0 GB/s |" in table
 
 
 @pytest.mark.parametrize(
@@ -128,6 +129,12 @@ def test_problems_that_find_no_time_left_are_listed_and_fail_the_run(run_peers, 
     assert results["problems"][BF16]["not_run"] == "the time ran out"
 
 
+def test_contenders_can_be_left_out(run_peers):
+    results = run_peers(BF16, "--without", "simd,copy", env={"TILEWRIGHT_PYTHON": "absent"})
+    assert {"selected", "flashinfer"} <= set(results["contenders"])
+    assert not {"simd", "copy"} & set(results["contenders"])
+
+
 def test_a_file_is_a_list_and_a_problem_runs_once(run_peers, tmp_path):
     moe = "moe:tokens=3,experts=4,top_k=2,hidden=128,inter=128"
     (tmp_path / "mine.txt").write_text(f"# mine\n{BF16}  # again\n\n{moe}\n")
@@ -144,6 +151,7 @@ def test_a_file_is_a_list_and_a_problem_runs_once(run_peers, tmp_path):
     [
         (["--device", "emu:sm_90a"], "gives no timings"),
         (["--contenders", "cublas"], "has no contender 'cublas'"),
+        (["--without", "cublas"], "has no contender 'cublas'"),
         (["--seconds", "9m"], "--seconds is '9m'"),
         (["--out"], "--out needs a value"),
         (["--quickly"], "unknown option '--quickly'"),

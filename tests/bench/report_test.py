@@ -28,7 +28,14 @@ def problem(line, ours_us, flops=1e9, bytes=1e9, **peers_us):
     for name, time in {"selected": ours_us, "hopper": ours_us / 2}.items():
         speedups = {other: figure(theirs / time) for other, theirs in others.items()}
         outcomes[name] = {"status": "ok", "time_us": figure(time), "speedup": speedups}
-    return {"problem": line, "lists": ["targets"], "flops": flops, "bytes": bytes, "outcomes": outcomes}
+    return {
+        "problem": line,
+        "lists": ["targets"],
+        "flops": flops,
+        "bytes": bytes,
+        "multiplied": "bf16",
+        "outcomes": outcomes,
+    }
 
 
 @pytest.fixture
@@ -83,7 +90,7 @@ def test_each_target_has_its_figure_and_its_verdict(report, results):
         ("1.00", "met", "1.00"),
         ("-", "not measured", "-"),
     ]
-    assert "| 2000 GB/s |" in table
+    assert "| Copy, the median | 2000 GB/s |" in table
     assert re.search(r"\*\*Geometric mean\*\*.*\| 1.41 \[1.40, 1.43\] of 30 \|", table)
     assert "0.500, missed" in [text.text for text in chart.iterfind("{*}text")]
 
@@ -103,9 +110,20 @@ def test_a_rehearsal_has_no_figure_for_a_target_even_on_its_problems(report, res
     assert not re.search(r"\b(met|missed)\b", table + ElementTree.tostring(chart.getroot(), encoding="unicode"))
 
 
-def test_the_matrix_rate_is_the_best_contenders(report, results):
-    results["problems"].append({**problem("gemm:big", 4000, flops=1e12, cublaslt=1250), "lists": ["ceilings"]})
-    assert "| `gemm:big` | 800 TFLOP/s | cublaslt |" in report(results)[0]
+def test_a_ceiling_is_the_best_rate_of_any_contender_on_any_problem(report, results):
+    results["problems"] = [
+        {**problem("gemm:big", 4000, flops=1e12, cublaslt=1250), "lists": ["ceilings"]},
+        {**problem("gemm:fp8", 4000, flops=1e12, cublaslt=625), "multiplied": "e4m3fn"},
+    ]
+    table = report(results)[0]
+    assert "| Matrix ceiling, bf16 | 800 TFLOP/s | cublaslt | `gemm:big` |" in table
+    assert "| Memory ceiling | 2000 GB/s | copy |" in table
+
+    results["problems"] += [problem("attention:fast", 2000, flops=0.9e12), problem("decode:fast", 800)]
+    table = report(results)[0]
+    assert "| Matrix ceiling, bf16 | 900 TFLOP/s | hopper | `attention:fast` |" in table
+    assert "| Matrix ceiling, e4m3fn | 1600 TFLOP/s | cublaslt | `gemm:fp8` |" in table
+    assert "| Memory ceiling | 2500 GB/s | hopper | `decode:fast` |" in table
 
 
 def test_a_row_names_the_kernel_and_the_rung_that_lookup_took(report, results):

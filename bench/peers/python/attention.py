@@ -121,12 +121,10 @@ def flashinfer_mla(library: ModuleType, job: Job) -> Call:
     tokens, heads, width = q.shape
     latent = job["out"].shape[2]
     starts, pages, _ = page_lists(job)
+    q_starts = torch.arange(tokens + 1, dtype=torch.int32, device=q.device)
     wrapper = library.mla.BatchMLAPagedAttentionWrapper(flashinfer_workspace(q))
     wrapper.plan(
-        qo_indptr=torch.arange(tokens + 1, dtype=torch.int32, device=q.device),
-        kv_indptr=starts,
-        kv_indices=pages,
-        kv_len_arr=job["kv_lens"],
+        metadata=library.mla.MLAPlanMetadata.csr(q_starts, starts, pages, job["kv_lens"]),
         num_heads=heads,
         head_dim_ckv=latent,
         head_dim_kpe=width - latent,
@@ -138,7 +136,7 @@ def flashinfer_mla(library: ModuleType, job: Job) -> Call:
     )
 
     def run(q: Tensor, cache: Tensor, out: Tensor) -> Tensor:
-        return wrapper.run(q[..., :latent], q[..., latent:], cache[..., :latent], cache[..., latent:], out=out)
+        return wrapper.run(query=q, kv_cache=cache, out=out)
 
     return Call("paged MLA", run, (q, cache.squeeze(2), job["out"]))
 
@@ -152,10 +150,10 @@ def flashmla(library: ModuleType, job: Job) -> list[Call]:
     require(sizes == (64, 576, 512), "it takes page=64, head_dim=576 and v_dim=512")
     kv_heads = cache.shape[2]
     schedule: tuple[Any, Any] = library.get_mla_metadata(lengths, q.shape[1] // kv_heads, kv_heads)
-
     table = job["block_table"]
 
     def run(q: Tensor, cache: Tensor) -> Tensor:
-        return library.flash_mla_with_kvcache(q, cache, table, lengths, sizes[2], *schedule)[0]
+        # Dense decode, and all that runs on Hopper, is among its legacy kernels.
+        return library.flash_mla_with_kvcache(q, cache, table, lengths, sizes[2], *schedule, use_legacy=True)[0]
 
     return [Call("paged MLA", run, (q.unsqueeze(1), cache))]

@@ -24,4 +24,6 @@ PEERS = {
     "flashinfer": Peer("flashinfer", "attention", "flashinfer"),
     "deepgemm": Peer("deep_gemm", "products", "deepgemm"),
     "flashmla": Peer("flash_mla", "attention", "flashmla"),
+    "vllm-moe": Peer("vllm_moe", "experts", "vllm"),
+    "sglang-moe": Peer("sglang_moe", "experts", "sglang"),
 }

@@ -83,7 +83,8 @@ def deepgemm(deep_gemm: ModuleType, job: Job) -> list[Call]:
     multiply = getattr(deep_gemm, name)
 
     def run(out: Tensor, a: Tensor, b: Tensor, *scales: Tensor) -> Tensor:
-        multiply(*(((a, scales[0]), (b, scales[1])) if scales else (a, b)), out, *indices)
+        # DeepSeek's own default. Without it, the dense kernels take N and K at run time, and are slower.
+        multiply(*(((a, scales[0]), (b, scales[1])) if scales else (a, b)), out, *indices, compiled_dims="nk")
         return out
 
     # In any other layout, each call would first transpose the activations' scales.

@@ -9,11 +9,23 @@ from bench.peers.report.targets import TARGETS
 
 WIDTH, MARGIN, ROW = 1240, 20, 20
 PLOT_LEFT, PLOT_RIGHT = 640, 1040
+LEGEND_STEP, LEGEND_COLUMNS = 125, 8
 LONGEST_LABEL = 92
 INK, GRID, STRIPE = "#1f2328", "#c8ccd0", "#f3f4f6"
 MET, MISSED, UNJUDGED = "#007a5a", "#c24e00", "#6e7781"
-# Okabe and Ito's, which stay apart for colour-blind readers.
-PEER_COLOURS = ["#0072b2", "#56b4e9", "#cc79a7", "#e69f00", "#009e73", "#d55e00", "#000000", "#b8a800"]
+# Okabe and Ito's, which stay apart for colour-blind readers, and two for `moe`, whose rows have no others.
+PEER_COLOURS = [
+    "#0072b2",
+    "#56b4e9",
+    "#cc79a7",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#000000",
+    "#b8a800",
+    "#6f42c1",
+    "#8c564b",
+]
 # Each way from 1, in powers of two. A ratio beyond that sits on the edge, and its label has its value.
 OCTAVES = 2
 
@@ -86,8 +98,10 @@ def draw_legend(canvas: Canvas, colours: dict[str, str]) -> None:
     caption = "Selected's speed over that of:" if colours else "No peer was timed beside what lookup selects."
     canvas.text(MARGIN, caption)
     for index, (peer, colour) in enumerate(colours.items()):
-        canvas.dot(230 + 125 * index, canvas.y, colour)
-        canvas.text(240 + 125 * index, peer)
+        column = index % LEGEND_COLUMNS
+        canvas.y += ROW if index and not column else 0
+        canvas.dot(230 + LEGEND_STEP * column, canvas.y, colour)
+        canvas.text(240 + LEGEND_STEP * column, peer)
 
 
 def draw_problem(canvas: Canvas, problem: Problem, colours: dict[str, str]) -> None:

@@ -44,6 +44,7 @@ class Problem:
     bytes: float
     outcomes: dict[str, dict[str, Any]]
     not_run: str
+    multiplied: str  # the type whose matrix rate applies
 
     def time_us(self, contender: str) -> Figure | None:
         found = self.outcomes.get(contender, {}).get("time_us")
@@ -82,7 +83,13 @@ class Results:
             raise ValueError(f"its format is {data['format']}, not {FORMAT}")
         problems = {
             each["problem"]: Problem(
-                each["problem"], each["lists"], each["flops"], each["bytes"], each["outcomes"], each.get("not_run", "")
+                each["problem"],
+                each["lists"],
+                each["flops"],
+                each["bytes"],
+                each["outcomes"],
+                each.get("not_run", ""),
+                each["multiplied"],
             )
             for each in data["problems"]
         }

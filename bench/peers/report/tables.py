@@ -4,8 +4,8 @@ import re
 import statistics
 from collections.abc import Iterable, Sequence
 
-from bench.peers.report.results import SELECTED, Figure, Problem, Results, geometric_mean
-from bench.peers.report.targets import TARGETS
+from bench.peers.report.results import COPY, SELECTED, Figure, Problem, Results, geometric_mean
+from bench.peers.report.targets import TARGETS, Measure
 
 MISSING = "-"
 LEGEND = """Times are medians, in µs. `selected` is what lookup selects, and a tier's column is its untuned default. The
@@ -34,18 +34,36 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
+def best_rate(problems: Iterable[Problem], measure: Measure) -> tuple[float, str, str] | None:
+    """The rate, the contender that reached it, and the problem."""
+    rates = (
+        (rate.median, name, problem.problem)
+        for problem in problems
+        for name in problem.outcomes
+        if (rate := measure(problem, name))
+    )
+    return max(rates, default=None)
+
+
 def ceilings(results: Results) -> str:
+    """Each is the best that the run saw, on whichever problem."""
+
+    def bandwidth(problem: Problem, name: str) -> Figure | None:
+        return problem.copy_bandwidth() if name == COPY else problem.bandwidth(name)
+
+    def teraflops(problem: Problem, name: str) -> Figure | None:
+        return None if name == COPY else problem.teraflops(name)
+
+    problems = results.problems.values()
     rows = []
-    copies = [figure.median for each in results.problems.values() if (figure := each.copy_bandwidth())]
-    if copies:
-        rows.append(["Copy, bytes read and written", f"{number(statistics.median(copies) / 1e9)} GB/s", "copy"])
-    for problem in results.lists().get("ceilings", []):
-        rates = [
-            (rate.median, name) for name in problem.outcomes if name != "copy" and (rate := problem.teraflops(name))
-        ]
-        if rates:
-            rows.append([f"`{problem.problem}`", f"{number(max(rates)[0])} TFLOP/s", max(rates)[1]])
-    return table(["Ceiling", "Measured", "By"], rows)
+    if copies := [figure.median for each in problems if (figure := each.copy_bandwidth())]:
+        rows.append(["Copy, the median", f"{number(statistics.median(copies) / 1e9)} GB/s", COPY, ""])
+    if best := best_rate(problems, bandwidth):
+        rows.append(["Memory ceiling", f"{number(best[0] / 1e9)} GB/s", best[1], f"`{best[2]}`"])
+    for dtype in sorted({each.multiplied for each in problems}):
+        if best := best_rate((each for each in problems if each.multiplied == dtype), teraflops):
+            rows.append([f"Matrix ceiling, {plain(dtype)}", f"{number(best[0])} TFLOP/s", best[1], f"`{best[2]}`"])
+    return table(["Rate", "Measured", "By", "On or beside"], rows)
 
 
 def targets(results: Results) -> str:

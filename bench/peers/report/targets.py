@@ -9,7 +9,7 @@ TARGET_ARCH = "sm_90a"
 R1_WEIGHTS = [(2112, 7168), (24576, 1536), (32768, 512), (7168, 16384), (4096, 7168), (7168, 2048)]
 R1_PRODUCTS = [f"gemm:m={m},n={n},k={k}" for m in (1, 16, 128, 1024, 4096) for n, k in R1_WEIGHTS]
 
-# Of one of our contenders on one problem.
+# Of one contender on one problem.
 Measure = Callable[[Problem, str], Figure | None]
 
 

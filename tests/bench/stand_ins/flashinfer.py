@@ -49,26 +49,30 @@ class BatchPrefillWithPagedKVCacheWrapper(PagedWrapper):
 
 
 class BatchMLAPagedAttentionWrapper(PagedWrapper):
-    def plan(self, *, qo_indptr, kv_indptr, kv_indices, kv_len_arr, causal, sm_scale, **described):
+    def plan(self, *, metadata, causal, sm_scale, **described):
+        qo_indptr, kv_indptr, kv_indices, kv_len_arr = metadata
         require_int32(qo_indptr, kv_indptr, kv_indices, kv_len_arr)
         assert qo_indptr.tolist() == list(range(len(kv_len_arr) + 1))
         self.pages = kv_indices.split(kv_indptr.diff().tolist())
         self.lengths, self.scale, self.causal, self.described = kv_len_arr.tolist(), sm_scale, causal, described
 
-    def run(self, q_nope, q_pe, ckv_cache, kpe_cache, out=None):
-        assert ckv_cache.dim() == 3
+    def run(self, *, query, kv_cache, out=None):
+        assert kv_cache.dim() == 3
         assert self.described == {
-            "num_heads": q_nope.shape[1],
-            "head_dim_ckv": ckv_cache.shape[2],
-            "head_dim_kpe": kpe_cache.shape[2],
-            "page_size": ckv_cache.shape[1],
-            "q_data_type": q_nope.dtype,
-            "kv_data_type": ckv_cache.dtype,
+            "num_heads": query.shape[1],
+            "head_dim_ckv": out.shape[2],
+            "head_dim_kpe": query.shape[2] - out.shape[2],
+            "page_size": kv_cache.shape[1],
+            "q_data_type": query.dtype,
+            "kv_data_type": kv_cache.dtype,
         }
-        q, k = torch.cat([q_nope, q_pe], -1), torch.cat([ckv_cache, kpe_cache], -1)[:, :, None]
+        k = kv_cache[:, :, None]
         for i, (pages, length) in enumerate(zip(self.pages, self.lengths, strict=True)):
-            out[i] = attend(q[i : i + 1], k, ckv_cache[:, :, None], pages, length, self.scale, self.causal)[0]
+            out[i] = attend(query[i : i + 1], k, k[..., : out.shape[2]], pages, length, self.scale, self.causal)[0]
         return out
 
 
-mla = types.SimpleNamespace(BatchMLAPagedAttentionWrapper=BatchMLAPagedAttentionWrapper)
+mla = types.SimpleNamespace(
+    BatchMLAPagedAttentionWrapper=BatchMLAPagedAttentionWrapper,
+    MLAPlanMetadata=types.SimpleNamespace(csr=lambda *lists: lists),
+)
