@@ -7,15 +7,34 @@ import subprocess
 import sys
 import tarfile
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.support.environment import BUILD_FOLDER, SOURCE_FOLDER, require_tool
+from tests.support.environment import BUILD_FOLDER, SOURCE_FOLDER, require_module, require_tool
 from tests.support.program import Program
 
 GPU_CHECK = Program(SOURCE_FOLDER / "tools/gpu-check")
 LISTS = sorted((SOURCE_FOLDER / "tools/scripts/gpu_check/problems").glob("*.txt"))
-STAGES = ["probes", "checks", "sanitizer", "tuning", "peers", "benchmarks", "engine", "ranks"]
+OPENING_STAGES = ["probes", "checks", "untuned"]
+TORCH_STAGES = ["python", "families"]
+LATER_STAGES = ["sanitizer", "tuning", "peers", "moe", "profile", "benchmarks", "engine", "serving", "ranks"]
+# It runs the program, and then prints two launches as Nsight Compute 2025.3 lays them out.
+PROFILER = """
+while [[ $1 != */tilewright ]]; do shift; done; "$@" || exit
+for kernel in "plan (1, 1, 1)" "gemm_hopper(Args) (132, 1, 1)"; do cat <<END
+  ${kernel}x(384, 1, 1), Context 1, Stream 7, Device 0, CC 9.0
+    Section: GPU Speed Of Light Throughput
+    ----------------------- ----------- ------------
+    Metric Name             Metric Unit Metric Value
+    DRAM Throughput                   %        61.92
+    Duration                         us     1,${#kernel}0.42
+    Compute (SM) Throughput           %        22.60
+    Registers Per Thread             register/thread             168
+    Achieved Occupancy                        %        18.75
+END
+done
+"""
 SANITIZER = 'while [[ $1 == --* ]]; do shift 2; done; exec "$@"'
 HEALTHY_GPU = """
 case $1 in
@@ -43,12 +62,12 @@ def packed(tmp_path_factory, tilewright):
     return (folder / "first").rename(folder / "moved elsewhere")
 
 
-@pytest.mark.parametrize("program", ["tilewright", "tilewright_peers"])
+@pytest.mark.parametrize("program", ["bin/tilewright", "bin/tilewright_peers", "python/tilewright/_core.*.so"])
 def test_the_packed_folder_is_small_and_needs_only_the_c_and_cpp_runtimes(packed, program):
     files = list(packed.rglob("*"))
-    assert sum(file.stat().st_size for file in files) < 50e6
+    assert sum(file.stat().st_size for file in files) < 60e6
     assert [file for file in files if file.is_symlink()] == []
-    libraries = re.findall(r"(\S+) => (.*)", Program(require_tool("ldd"))(packed / "bin" / program).stdout)
+    libraries = re.findall(r"(\S+) => (.*)", Program(require_tool("ldd"))(next(packed.glob(program))).stdout)
     outside = {name.split(".")[0] for name, path in libraries if not path.startswith(str(packed))}
     assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libresolv", "libstdc++", "libgcc_s"}
     assert list((packed / "lib/runtime").glob("libstdc++.so*"))
@@ -59,7 +78,9 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
     require_tool("mpiexec")
     machine.stand_in("sanitizer", SANITIZER)
     out = machine.home / "the results"
-    variables = {"TILEWRIGHT_SANITIZER": machine.bin / "sanitizer", "HOME": machine.home}
+    machine.stand_in("profiler", PROFILER)
+    variables = {"TILEWRIGHT_SANITIZER": machine.bin / "sanitizer", "TILEWRIGHT_NCU": machine.bin / "profiler"}
+    variables |= {"HOME": machine.home, "XDG_CACHE_HOME": None}
     # Without its packages, Python still writes the tables, and no time goes to importing PyTorch.
     variables["TILEWRIGHT_PYTHON"] = machine.bin / "python"
     machine.stand_in("python", f'exec {sys.executable} -S "$@"')
@@ -67,7 +88,14 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
 
     steps = outcomes(out / "report.txt")
     steps.remove(("skipped", "ranks", "NCCL and RCCL serve only GPUs"))
-    assert {(outcome, stage) for outcome, stage, _ in steps} == {("ok", stage) for stage in STAGES}
+    assert list(dict.fromkeys(step[:2] for step in steps if step[2] != "unpacking the peers")) == [
+        *(("ok", stage) for stage in OPENING_STAGES),
+        *(("skipped", stage) for stage in TORCH_STAGES),
+        *(("ok", stage) for stage in LATER_STAGES),
+    ]
+    assert "has no module torch" in (out / "report.txt").read_text()
+    assert re.search(r'^{"clients": 2, .*"served_tokens_per_s": \d', result.stdout, re.MULTILINE)
+    assert re.search(r"^\| `moe:.*router=given` \| moe.?_simd, default \| \d", result.stdout, re.MULTILINE)
     assert {label.split()[0] for _, stage, label in steps if stage == "checks"} == {"hopper", "matrix", "portable"}
     assert (out / "probes.json").stat().st_size > 0
     assert len(list(out.glob("tuned_configs/*/gemm.json"))) == 1
@@ -75,7 +103,19 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
     assert re.search(r"^ +decode of 4, graphs and overlap +same", (out / "report.txt").read_text(), re.MULTILINE)
     assert re.search(r"^prefill of 19 +\d", result.stdout, re.MULTILINE)
     assert "# Rehearsal on cpu: no figure here is a GPU's" in result.stdout
-    assert {file.name for file in out.glob("peers.*")} == {"peers.json", "peers.md", "peers.svg"}
+    for folder in (out, out / "untuned", out / "moe"):
+        assert {file.name for file in folder.glob("peers.*")} == {"peers.json", "peers.md", "peers.svg"}
+
+
+@pytest.mark.long
+def test_the_stages_with_pytorch_pass_from_the_packed_folder(packed, tmp_path):
+    require_module("transformers")
+    variables = {"TILEWRIGHT_PYTHON": sys.executable, "PYTHONPATH": None}
+    Program(packed / "gpu-check")("run", *TORCH_STAGES, "--device", "cpu", "--quick", env=variables, cwd=tmp_path)
+    assert sorted(outcomes(tmp_path / "gpu-check-results/report.txt")) == [
+        *(("ok", "families", label) for label in ("llama", "their list")),
+        *(("ok", "python", check) for check in ("graphs", "streams", "torch.compile", "transformers")),
+    ]
 
 
 def test_packed_ranks_use_nothing_of_the_machines_own_mpi(packed, tmp_path):
@@ -143,6 +183,8 @@ def test_pack_refuses_a_folder_that_holds_something_else(tilewright, tmp_path):
 @pytest.fixture
 def gpu(machine):
     """Runs gpu-check --quick over a stand-in program that runs `fault` first."""
+    for name in ("cksum", "nice"):
+        machine.use_real(name)
 
     def run(*arguments, fault="", status=0):
         machine.stand_in(machine.checkout / "build/bin/tilewright", fault + HEALTHY_GPU)
@@ -198,15 +240,119 @@ def test_the_peers_get_the_time_and_the_configs_and_their_targets_reach_the_summ
     peers = machine.checkout / "build/bin/tilewright_peers"
     machine.stand_in(peers, r'printf "%s\n" "met: $TILEWRIGHT_CONFIG_DIR" "## Not timed" "the rest" >"$4/peers.md"')
     gpu("peers", "--seconds", 100)
-    assert re.search(
-        r"--device cuda:1 --out gpu-check-results --seconds [1-7]\d ", machine.calls("tilewright_peers")[0]
-    )
+    (call,) = machine.calls("tilewright_peers --device")
+    assert re.search(r"--device cuda:1 --out gpu-check-results --seconds [1-7]\d ", call)
     assert "met: gpu-check-results/tuned_configs\n" in gpu.report.read_text()
     assert "the rest" not in gpu.report.read_text()
 
     machine.stand_in(peers, "exit 1")
     gpu("peers", status=1)
     assert gpu.report.read_text().count("met: ") == 1
+
+
+def test_the_probes_the_checks_and_the_untuned_targets_come_first_and_get_five_minutes(machine):
+    machine.stand_in(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
+    table = r'printf "%s\n" "configs: $TILEWRIGHT_CONFIG_DIR" >"$4/peers.md"'
+    machine.stand_in(machine.checkout / "build/bin/tilewright_peers", f'mkdir -p "$4"; {table}')
+    summary = machine.run("tools/gpu-check", "run", "moe", "untuned", "checks", "probes").stdout
+
+    commands = [call.split()[1] for call in machine.calls("tilewright") if "devices" not in call]
+    assert list(dict.fromkeys(commands)) == ["probe", "check", "explain", "--device"]
+    untuned, moe = machine.calls("tilewright_peers")
+    # It gets what the first two left of five minutes, less the time for the problem that is then under way.
+    assert 150 < int(re.search(r"--out gpu-check-results/untuned --seconds (\d+) .* targets$", untuned)[1]) < 270
+    assert moe.endswith("--contenders selected,copy,vllm-moe,sglang-moe moe")
+    assert re.search(r"untuned:\nconfigs: \S*/no-configs\n", summary)
+    assert "engines:\nconfigs: gpu-check-results/tuned_configs\n" in summary
+
+
+def test_fetched_peers_are_unpacked_once_and_put_on_the_path(gpu, machine):
+    machine.stand_in("python3", f'exec {sys.executable} "$@"')
+    archive = machine.checkout / "dist/peers/peers.tar.xz"
+    archive.parent.mkdir(parents=True)
+    machine.stand_in(machine.checkout / "build/bin/tilewright_peers", 'cat "$PYTHONPATH/deep_gemm.py"')
+    archive.write_text("cut short")
+    assert [step[0] for step in gpu("moe", status=1)] == ["FAILED", "FAILED"]
+
+    (machine.home / "deep_gemm.py").write_text("the fetched one")
+    with tarfile.open(archive, "w:xz") as files:
+        files.add(machine.home / "deep_gemm.py", "deep_gemm.py")
+    for unpacking in (["unpacking the peers"], []):
+        gpu.report.unlink()
+        assert [step[2] for step in gpu("moe")] == [*unpacking, "moe beside the engines"]
+        assert "the fetched one" in gpu.report.read_text()
+
+
+def test_a_fetch_that_fails_says_why_and_keeps_the_earlier_archive(tmp_path):
+    archive = tmp_path / "peers.tar.xz"
+    archive.write_text("earlier")
+    no_index = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": tmp_path}
+    result = Program(Path(sys.executable))(SOURCE_FOLDER / "bench/peers/fetch.py", archive, env=no_index, status=1)
+    assert "pip could not download sgl-deep-gemm==" in result.stderr
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_flashinfer_is_built_side_by_side_and_left_out_if_that_takes_too_long(gpu, machine):
+    peers = machine.checkout / "build/bin/tilewright_peers"
+    machine.stand_in(
+        peers, 'if [[ $* == *"--contenders flashinfer"* ]]; then echo $$ >>"$HOME/builds"; exec sleep 600; fi'
+    )
+    steps = gpu("peers", "--seconds", 12, status=1)
+    assert [(outcome, label.split(",")[0]) for outcome, _, label in steps] == [
+        ("NOT RUN", "flashinfer"),
+        ("ok", "every contender"),
+    ]
+    assert "--without vllm-moe,sglang-moe,flashinfer " in machine.calls("tilewright_peers --device")[0]
+    builds = [Path("/proc", process) for process in (machine.home / "builds").read_text().split()]
+    assert len(builds) == 3
+    deadline = time.monotonic() + 30
+    while any(build.exists() for build in builds):
+        assert time.monotonic() < deadline, "a build outlived the run"
+        time.sleep(0.05)
+
+
+def test_each_launch_that_is_profiled_gets_a_row_and_the_clocks_are_left_alone(gpu, machine):
+    assert gpu("profile") == [("skipped", "profile", "ncu is not installed")]
+    machine.stand_in(machine.home / "cuda/bin/ncu", PROFILER)
+    gpu("profile")
+    assert "--clock-control none " in machine.calls("ncu")[0]
+    rows = [line.split() for line in gpu.report.read_text().split("== Summary")[-1].splitlines() if " us " in line]
+    assert rows == [
+        [kernel, duration, "us", "61.92", "%", "22.60", "%", "18.75", "%", "168"]
+        for kernel, duration in (("plan", "1,140.42"), ("gemm_hopper", "1,290.42"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("profiler", "outcome"),
+    [
+        ('echo "==ERROR== ERR_NVGPUCTRPERM - The user does not have permission"; exit 1', "skipped"),
+        ('echo "==ERROR== Failed to initialize the profiler: LibraryNotLoaded"; exit 1', "skipped"),
+        ('echo "==WARNING== No kernels were profiled."', "FAILED"),
+    ],
+)
+def test_a_profile_with_no_figures_is_never_ok(gpu, machine, profiler, outcome):
+    machine.stand_in("ncu", profiler)
+    assert [step[0] for step in gpu("profile", status=int(outcome == "FAILED"))] == [outcome]
+
+
+def test_each_family_and_each_check_of_the_package_has_a_process_and_an_outcome(machine):
+    machine.stand_in(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
+    machine.stand_in(
+        "python3",
+        """case $* in
+          *families) printf 'family: %s\\n' llama 'qwen3 moe' ;;
+          *'cuda:1 graphs' | *'family cuda:1 qwen3 moe'*) kill -SEGV $$ ;;
+          *'cuda:1 transformers') echo 'cannot run here: no module'; exit 1 ;;
+          *) echo 'passed on cuda:1' ;;
+        esac""",
+    )
+    machine.run("tools/gpu-check", "run", *TORCH_STAGES, status=1)
+    assert {label: outcome for outcome, _, label in outcomes(machine.home / "gpu-check-results/report.txt")} == {
+        **dict.fromkeys(["streams", "torch.compile", "their list", "llama"], "ok"),
+        **dict.fromkeys(["graphs", "qwen3 moe"], "FAILED"),
+        "transformers": "skipped",
+    }
 
 
 def test_each_model_is_compiled_for_the_card_and_then_timed(machine):
@@ -323,9 +469,10 @@ def test_an_interrupted_run_stops_its_step_and_still_summarises(gpu, machine):
         ([], "name a command"),
         (["run", "tunning"], "unknown stage 'tunning'"),
         (["run", "--seconds", "9m"], "--seconds is '9m'"),
-        (["run", "--seconds", "2000"], "from 1 to 1070"),
+        (["run", "--seconds", "2000"], "from 1 to 1610"),
         (["run", "--out"], "--out needs a value"),
         (["pack", "a", "b"], "one folder"),
+        (["fetch", "flashinfer"], "unknown argument 'flashinfer'"),
     ],
 )
 def test_bad_usage_is_refused(machine, arguments, message):

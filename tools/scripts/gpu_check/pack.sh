@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # gpu-check pack: makes the folder that travels.
 
-most_packed_megabytes=50
+most_packed_megabytes=60
 packed_programs=(tilewright tilewright_peers)
 # The GPU's driver works only with the machine's own C library.
 c_library='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\.so.*)$'
@@ -18,7 +18,7 @@ pack_libraries() {
     elif [[ $name =~ $cpp_runtime ]]; then
       strip --strip-debug -o "$folder/lib/runtime/$name" "$path" || return
     else
-      cp -L "$path" "$folder/lib/$name" && chmod u+w "$folder/lib/$name" || return
+      strip --strip-unneeded -o "$folder/lib/$name" "$path" && chmod u+w "$folder/lib/$name" || return
       patchelf --set-rpath "\$ORIGIN" "$folder/lib/$name" || return
     fi
   done < <(cd "$build/bin" && ldd "${@:2}" | grep -E '^\s*[^/ ]+ => ' | sort -ub -k 1,1)
@@ -27,8 +27,33 @@ pack_libraries() {
 # The latest version of glibc that anything in the folder asks for.
 needed_glibc() { grep -rhaoE 'GLIBC_2\.[0-9]+' "$1/bin" "$1/lib" | sort -uV | tail -n 1 | cut -d _ -f 2; }
 
+python_extension() { compgen -G "$build/python/tilewright/_core.*.so"; }
+
+# The scripts that the Python stages run, with the fixtures that they share with the tests, and the package if it is built.
+pack_python() {
+  local folder=$1/python extension packed
+  mkdir -p "$folder" && (cd "$root" && find bench/serving.py tests/{gpu,engine,python,support} -maxdepth 1 \
+    -name '*.py' ! -name '*_test.py' ! -name conftest.py -exec cp --parents -t "$folder" {} +) || return
+  # Otherwise any installed package of this name would come first.
+  touch "$folder/tests/__init__.py"
+  extension=$(python_extension) || return 0
+  packed=$folder/tilewright/${extension##*/}
+  cp -r "$root/python/tilewright" "$folder" && find "$folder" -name __pycache__ -prune -exec rm -r {} + &&
+    strip -o "$packed" "$extension" && patchelf --force-rpath --set-rpath "\$ORIGIN/../../lib" "$packed"
+}
+
+pack_peers() {
+  local archive
+  archive=$(peers_archive)
+  if [[ -f $archive ]]; then
+    mkdir "$1/peers" && cp "$archive" "$1/peers"
+  else
+    say "no peers are packed; to take them along, first run tools/gpu-check fetch"
+  fi
+}
+
 pack_programs() {
-  local folder=$1 name mpi
+  local folder=$1 name mpi extension
   mkdir -p "$folder/bin" "$folder/scripts" || return
   for name in "${packed_programs[@]}"; do
     strip -o "$folder/bin/$name" "$build/bin/$name" || return
@@ -36,7 +61,9 @@ pack_programs() {
   done
   mapfile -t mpi < <(open_mpi_files)
   if ((${#mpi[@]})); then pack_open_mpi "$folder" "${mpi[@]}" || return; fi
-  pack_libraries "$folder" "${packed_programs[@]}" "${mpi[@]}" &&
+  mapfile -t extension < <(python_extension)
+  pack_libraries "$folder" "${packed_programs[@]}" "${mpi[@]}" "${extension[@]}" &&
+    pack_python "$(cd "$folder" && pwd)" && pack_peers "$folder" &&
     cp "$here/gpu-check" "$root/LICENSE" "$folder" &&
     cp -rL "$here/scripts/common.sh" "$here/scripts/gpu_check" "$folder/scripts" || return
   echo "Packed from $(git -C "$root" describe --always --dirty 2>/dev/null || echo "a copy outside git")" \
@@ -56,7 +83,7 @@ pack_kernels() {
 # Packing again replaces a packed folder, but never anything else.
 make_room() {
   if [[ -f $1/VERSION && -f $1/gpu-check && -d $1/bin ]]; then
-    rm -rf "${1:?}"/{bin,lib,scripts,cache}
+    rm -rf "${1:?}"/{bin,lib,scripts,python,peers,cache}
   elif [[ -e $1 && -n $(ls -A "$1") ]]; then
     refuse_usage "'$1' is neither empty nor an earlier pack"
   fi

@@ -1,11 +1,17 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # gpu-check run: chooses the device, shares the time among the stages, and ends the report with a summary.
 
-all_stages=(probes checks sanitizer tuning peers benchmarks engine ranks)
-declare -A time_share=([probes]=1 [checks]=3 [sanitizer]=3 [tuning]=7 [peers]=5 [benchmarks]=1 [engine]=2 [ranks]=2)
-# Ten seconds short of 9 and 18 minutes, which leaves time for the summary.
+# What a visit must bring back, however short it turns out to be.
+opening_stages=(probes checks untuned)
+# The first three measure no time, and FlashInfer compiles meanwhile.
+later_stages=(python families sanitizer tuning peers moe profile benchmarks engine serving ranks)
+all_stages=("${opening_stages[@]}" "${later_stages[@]}")
+declare -A time_share=([probes]=4 [checks]=4 [untuned]=5 [python]=3 [families]=4 [sanitizer]=3 [tuning]=10 [peers]=8
+  [moe]=4 [profile]=3 [benchmarks]=1 [engine]=3 [serving]=2 [ranks]=3)
+# Ten seconds short of 5, 9 and 27 minutes, which leaves time for the summary.
+opening_seconds=290
 most_seconds_of_a_stage=530
-most_seconds=1070
+most_seconds=1610
 describing_seconds=60
 
 parse_run_arguments() {
@@ -75,7 +81,7 @@ choose_device() {
   device=${device:-$(first_gpu)}
   [[ -n $device ]] || die "there is no usable GPU; $report says why. To rehearse, add --device emu:sm_90a --quick"
 
-  # The emulator gives no timings.
+  # The emulator gives no timings, and PyTorch has no tensors on it.
   timed_device=$device
   if [[ $device == emu:* ]]; then timed_device=cpu; fi
   # Last comes the tier that can hang, so that it takes no time from the others.
@@ -87,20 +93,34 @@ renew_archive() {
   [[ -z $archive ]] || { tar -czf - -C "$out" . >"$work/archive" && mv -T -- "$work/archive" "$archive"; }
 }
 
+# share_time DEADLINE STAGE...
 # A stage gets its share of the time that is left, so what one doesn't use goes to the later ones.
-run_stages() {
+share_time() {
   local shares=0 seconds
-  for stage in "${stages[@]}"; do
-    shares=$((shares + ${time_share[$stage]}))
-    : >"$work/$stage.outcomes"
-  done
-  for stage in "${stages[@]}"; do
-    seconds=$(((total_seconds - SECONDS) * ${time_share[$stage]} / shares))
+  for stage in "${@:2}"; do shares=$((shares + ${time_share[$stage]})); done
+  for stage in "${@:2}"; do
+    seconds=$((($1 - SECONDS) * ${time_share[$stage]} / shares))
     stage_deadline=$((SECONDS + (seconds < most_seconds_of_a_stage ? seconds : most_seconds_of_a_stage)))
     shares=$((shares - ${time_share[$stage]}))
+    if [[ " ${*:2} " == *" peers "* ]]; then start_flashinfer_builds; fi
     "stage_$stage"
     renew_archive
   done
+}
+
+run_stages() {
+  local opening=() later=() deadline=$total_seconds
+  for stage in "${stages[@]}"; do
+    : >"$work/$stage.outcomes"
+    if [[ " ${opening_stages[*]} " == *" $stage "* ]]; then opening+=("$stage"); else later+=("$stage"); fi
+  done
+  if ((${#later[@]})); then
+    deadline=$((total_seconds / 2))
+    # The emulator is slower than a card, and nobody has borrowed it.
+    if [[ $device != emu:* ]] && ((deadline > opening_seconds)); then deadline=$opening_seconds; fi
+  fi
+  share_time "$deadline" "${opening[@]}"
+  share_time "$total_seconds" "${later[@]}"
 }
 
 finish_report() {
@@ -120,7 +140,7 @@ run_command() {
   report=$out/report.txt
   { mkdir -p "$out" && touch "$report"; } || die "cannot write $report"
   work=$(mktemp -d) || exit
-  trap 'rm -rf "$work"' EXIT
+  trap 'stop_flashinfer_builds; rm -rf "$work"' EXIT
   renew_archive || die "cannot write $archive"
   export TILEWRIGHT_CONFIG_DIR=$out/tuned_configs
   # The figures are parsed and printed with a decimal point.

@@ -5,6 +5,7 @@ check_seconds=90
 sanitizer_seconds=120
 sanitizer_tools=(memcheck racecheck synccheck)
 benchmark_seconds=60
+prepare_seconds=30
 model_seconds=120
 model_limits=(--context 1024 --sequences 64 --step-tokens 512)
 small_model_limits=(--context 640 --sequences 16 --step-tokens 256)
@@ -12,9 +13,6 @@ quick_model_limits=(--context 20 --sequences 4 --step-tokens 4)
 # What the tuner may take beyond its budget.
 tuning_overrun_seconds=10
 least_budget=5
-peer_patience_seconds=40
-# For the problem that is under way when the peers' time is up.
-peer_overrun_seconds=20
 # Not every op has a kernel on every tier.
 no_such_kernel='has no [a-z]+-tier kernel'
 is_unfit='"unfit":'
@@ -55,14 +53,14 @@ stage_checks() {
   wait
 }
 
-find_sanitizer() { PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${TILEWRIGHT_SANITIZER:-compute-sanitizer}"; }
+find_cuda_tool() { PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "$1"; }
 
 stage_sanitizer() {
   local sanitizer tool command problems
   if [[ $device != cuda* && -z ${TILEWRIGHT_SANITIZER:-} ]]; then
     record skipped 0 "compute-sanitizer serves only NVIDIA's devices"
     return
-  elif ! sanitizer=$(find_sanitizer); then
+  elif ! sanitizer=$(find_cuda_tool "${TILEWRIGHT_SANITIZER:-compute-sanitizer}"); then
     record skipped 0 "${TILEWRIGHT_SANITIZER:-compute-sanitizer} is not installed"
     return
   fi
@@ -120,21 +118,6 @@ stage_tuning() {
   done
 }
 
-stage_peers() {
-  local seconds=$(($(seconds_left) - peer_overrun_seconds))
-  if [[ ! -x $program_folder/tilewright_peers ]]; then
-    record skipped 0 "tilewright_peers is not built; run tools/setup --dev"
-    return
-  fi
-  touch "$work/peers.started"
-  step "every contender" "$(seconds_left)" "$program_folder/tilewright_peers" --device "$timed_device" --out "$out" \
-    --seconds $((seconds > 1 ? seconds : 1)) --patience "$peer_patience_seconds" ${quick:+rehearsal}
-  # The ceilings and the targets, unless they are an earlier run's.
-  if [[ -f $out/peers.md && ! $out/peers.md -ot $work/peers.started ]]; then
-    { echo && sed '/^## Not timed/,$d' <"$out/peers.md"; } >>"$work/figures"
-  fi
-}
-
 stage_benchmarks() {
   local problem
   while read -r problem; do
@@ -145,18 +128,27 @@ stage_benchmarks() {
 }
 
 # Processes compile side by side far better than the engine's own threads can. What fails here fails again in its step.
-compile_model() {
-  local key seconds
+compile_ahead() {
+  local key
   [[ $device =~ ^(cuda|hip) ]] || return 0
   key=$(json_field key "$(timeout "$describing_seconds" "$program" devices --json 2>/dev/null | grep -F "\"$device\"")")
-  seconds=$(seconds_left)
-  if ((seconds > 0)); then timeout "$seconds" "$program" compile --target "$key" "$@" &>/dev/null; fi
+  within_stage "$model_seconds" "$program" compile --target "$key" "$@"
+}
+
+# prepare_ahead LIST; compiles and self-checks what lookup selects, side by side, so that a timed step finds it cached.
+prepare_ahead() {
+  local problem
+  while read -r problem; do
+    wait_for_a_core
+    within_stage "$prepare_seconds" "$program" explain "$problem" --device "$timed_device" &
+  done < <(problems_of "$1")
+  wait
 }
 
 # time_model NAME DEVICE STEPS LIMITS...; it fails if graphs or overlap change an output.
 time_model() {
   local model=(--model "$here/scripts/gpu_check/models/$1" "${@:4}")
-  compile_model "${model[@]}"
+  compile_ahead "${model[@]}"
   step_proof='^decode of' step "$1 on $2" "$model_seconds" \
     "$program" speed "${model[@]}" --load-format dummy --steps "$3" --device "$2"
   if [[ $2 == "$timed_device" ]]; then
@@ -168,7 +160,7 @@ stage_engine() {
   local limits=("${small_model_limits[@]}") small name
   if [[ -n $quick ]]; then limits=("${quick_model_limits[@]}"); fi
   small=(--model "$here/scripts/gpu_check/models/small" "${limits[@]}")
-  compile_model "${small[@]}"
+  compile_ahead "${small[@]}"
   step_proof=$check_passed step "small against cpu" "$model_seconds" \
     "$program" speed "${small[@]}" --load-format dummy --device "$device" --against cpu --json
   if [[ -n $quick ]]; then

@@ -68,9 +68,18 @@ step() {
   record "$outcome" $((SECONDS - started)) "$label" "$step_log"
 }
 
+# within_stage LIMIT COMMAND...; for work that only prepares a step, and so has no outcome of its own.
+within_stage() {
+  local left
+  left=$(seconds_left)
+  if ((left > 0)); then timeout --kill-after="$grace_seconds" $(($1 < left ? $1 : left)) "${@:2}" </dev/null &>/dev/null; fi
+}
+
+wait_for_a_core() { while (($(jobs -pr | wc -l) >= (jobs < most_jobs ? jobs : most_jobs))); do wait -n; done; }
+
 # For steps that measure no time: they are mostly compiling, which spreads over the cores.
 step_in_parallel() {
-  while (($(jobs -pr | wc -l) >= (jobs < most_jobs ? jobs : most_jobs))); do wait -n; done
+  wait_for_a_core
   step "$@" &
 }
 
