@@ -141,6 +141,7 @@ def test_kernels_packed_for_a_target_need_no_compiler_there(tilewright, tmp_path
     large = tmp_path / "scripts/gpu_check/problems/large.txt"
     rows = Program(tmp_path / "bin/tilewright").json("compile", "--target", "sm_90a", "--file", large, env=variables)
     assert {row["cached"] for row in rows} == {True}
+    assert not (tmp_path / "peers").exists()
 
 
 @pytest.mark.parametrize("problems", LISTS, ids=lambda path: path.stem)

@@ -63,7 +63,7 @@ pack_programs() {
   if ((${#mpi[@]})); then pack_open_mpi "$folder" "${mpi[@]}" || return; fi
   mapfile -t extension < <(python_extension)
   pack_libraries "$folder" "${packed_programs[@]}" "${mpi[@]}" "${extension[@]}" &&
-    pack_python "$(cd "$folder" && pwd)" && pack_peers "$folder" &&
+    pack_python "$(cd "$folder" && pwd)" &&
     cp "$here/gpu-check" "$root/LICENSE" "$folder" &&
     cp -rL "$here/scripts/common.sh" "$here/scripts/gpu_check" "$folder/scripts" || return
   echo "Packed from $(git -C "$root" describe --always --dirty 2>/dev/null || echo "a copy outside git")" \
@@ -112,6 +112,8 @@ pack_command() {
   have patchelf || die "pack needs patchelf; run tools/setup --dev"
 
   { make_room "$folder" && pack_programs "$folder"; } || die "could not pack into $folder"
+  # A machine with no compiler can't run the peers either, and both together would pass the limit.
+  if ((${#targets[@]} == 0)); then pack_peers "$folder" || die "could not pack the peers into $folder"; fi
   for target in "${targets[@]}"; do pack_kernels "$folder" "$target" || die "could not compile for $target"; done
   bytes=$(du -sb "$folder" | cut -f 1)
   ((bytes < most_packed_megabytes * 1000000)) || die "$folder has $bytes bytes, over the limit of $most_packed_megabytes MB"
