@@ -141,6 +141,9 @@ def test_kernels_packed_for_a_target_need_no_compiler_there(tilewright, tmp_path
     large = tmp_path / "scripts/gpu_check/problems/large.txt"
     rows = Program(tmp_path / "bin/tilewright").json("compile", "--target", "sm_90a", "--file", large, env=variables)
     assert {row["cached"] for row in rows} == {True}
+    gemm = next(line for line in large.read_text().splitlines() if line.startswith("gemm:"))
+    for tier in ("hopper", "matrix", "portable"):
+        Program(tmp_path / "bin/tilewright")("compile", "--target", "sm_90a", gemm, "--tier", tier, env=variables)
     assert not (tmp_path / "peers").exists()
 
 

@@ -81,7 +81,7 @@ void TuneProgress::on_outcome(const Outcome& outcome) {
   if (!outcome.result.config) return;
   results_.push_back(outcome);
   if (outcome.kind != Outcome::Kind::found) announce(outcome);
-  if (json_) print_outcome_json(outcome);
+  if (json_) print_outcome_json(outcome, results_);
 }
 
 size_t TuneProgress::count(Outcome::Kind kind) const { return std::ranges::count(results_, kind, &Outcome::kind); }

@@ -51,7 +51,7 @@ std::optional<double> mean_speed_up(const std::vector<tuner::Outcome>& outcomes)
 std::string format_duration(double seconds);
 
 // A line is printed as soon as its bucket ends, so its roofline can allow only for the outcomes `so_far`.
-void print_outcome_json(const tuner::Outcome& outcome, std::span<const tuner::Outcome> so_far = {});
+void print_outcome_json(const tuner::Outcome& outcome, std::span<const tuner::Outcome> so_far);
 void print_outcome_table(const std::vector<tuner::Outcome>& results);
 
 }  // namespace tilewright::cli

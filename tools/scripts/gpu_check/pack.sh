@@ -72,12 +72,12 @@ pack_programs() {
 
 # pack_kernels FOLDER TARGET
 pack_kernels() {
-  local compile=(env "TILEWRIGHT_CACHE_DIR=$1/cache" "$build/bin/tilewright" compile --target "$2" --file -)
+  local tier compile=(env "TILEWRIGHT_CACHE_DIR=$1/cache" "$build/bin/tilewright" compile --target "$2" --file -)
   say "compiling for $2"
   problems_of small edges large benchmarks | "${compile[@]}" >/dev/null &&
     problems_of small edges large | "${compile[@]}" --tier portable >/dev/null || return
-  # This tier serves few targets and not every problem; the checks tell that from a kernel that is missing.
-  problems_of small edges large | "${compile[@]}" --tier hopper &>/dev/null || true
+  # These tiers serve neither every target nor every problem; the checks tell that from a kernel that is missing.
+  for tier in matrix hopper; do problems_of small edges large | "${compile[@]}" --tier "$tier" &>/dev/null || true; done
 }
 
 # Packing again replaces a packed folder, but never anything else.
