@@ -7,7 +7,7 @@ from tests.support.environment import require_module
 torch = require_module("torch")
 compat = require_module("tilewright.compat")
 
-from tests.compat.cases import FP8, HEADS, MLA, Batch, assert_close, decode_batch, extend_batch  # noqa: E402
+from tests.compat.cases import FP8, HEADS, MLA, Batch, assert_close, decode_batch, extend_batch, starts_of  # noqa: E402
 
 SINKS = torch.tensor([2.0, 4.0, 3.0, 5.0], dtype=torch.bfloat16)
 SLOPES = torch.tensor([0.5, 0.25, 0.1, 0.05])
@@ -63,7 +63,7 @@ def test_descales_leave_a_16_bit_cache_alone_as_in_vllm(on_cpu):
     assert_close(batch.out, batch.expected()[0])
 
 
-def test_sglangs_decode_takes_its_eleven_positional_arguments(device):
+def test_sglangs_decode_takes_its_thirteen_positional_arguments(device):
     batch = decode_batch()
     assert compat.decode_attention_fwd(*batch.sglang_decode().values()) is None
     assert_close(batch.out, batch.expected()[0])
@@ -71,7 +71,7 @@ def test_sglangs_decode_takes_its_eleven_positional_arguments(device):
 
 def test_sglangs_decode_scales_an_fp8_cache_with_a_cap_and_sinks(device):
     batch, lse = decode_batch(kv_dtype=FP8), torch.zeros(3, HEADS)
-    compat.decode_attention_fwd(*batch.sglang_decode().values(), 1.5, 0.25, 3.0, SINKS, page_size=8, lse_out=lse)
+    compat.decode_attention_fwd(*batch.sglang_decode(1.5, 0.25).values(), 3.0, SINKS, page_size=8, lse_out=lse)
     expected, expected_lse = batch.expected(1.5, 0.25, cap=3, sinks=SINKS)
     assert_close(batch.out, expected)
     assert_close(lse, expected_lse, 1e-3)
@@ -81,7 +81,7 @@ def test_sglangs_decode_scales_an_fp8_cache_with_a_cap_and_sinks(device):
 @pytest.mark.parametrize(("kv_dtype", "scales"), [(None, (1.0, 1.0)), (FP8, (1.5, 0.25))])
 def test_sglangs_decode_takes_v_as_a_view_of_k(on_cpu, has_mla, kv_dtype, scales):
     batch = decode_batch(**MLA, kv_dtype=kv_dtype)
-    compat.decode_attention_fwd(*batch.sglang_decode().values(), *scales, has_mla=has_mla)
+    compat.decode_attention_fwd(*batch.sglang_decode(*scales).values(), has_mla=has_mla)
     assert_close(batch.out, batch.expected(*scales)[0])
 
 
@@ -150,3 +150,36 @@ def test_the_two_halves_of_extend_merge_into_the_whole(on_cpu):
     compat.extend_attention_fwd(**prefix, lse_extend=lses[0], skip_extend=True, identity_kv_indices=True)
     compat.extend_attention_fwd(**{**batch.extend(), "o_extend": outs[1]}, lse_extend=lses[1], skip_prefix=True)
     assert_close((outs * lses.softmax(0)[..., None]).sum(0), batch.expected(with_new=True)[0])
+
+
+def test_extend_meets_sglangs_tolerance_wherever_the_exact_result_rounded_once_does(on_cpu):
+    """SGLang's test draws these values, and asks for rtol = atol = 1e-3."""
+    torch.manual_seed(0)
+    prefix, new = 3, 40
+    q, k, v = (torch.empty(prefix + new, 16, 128, dtype=torch.bfloat16).normal_(0.1, 0.2) for _ in range(3))
+    out = torch.empty_like(q[prefix:])
+    index = (starts_of([new]), starts_of([prefix]), torch.arange(prefix))
+    compat.extend_attention_fwd(q[prefix:], k[prefix:], v[prefix:], out, k, v, *index, None, True, None, new, 1.0, 1.0)
+    wide = (each.double().transpose(0, 1) for each in (q, k, v))
+    exact = torch.nn.functional.scaled_dot_product_attention(*wide, is_causal=True).transpose(0, 1)[prefix:]
+    assert (out != exact.bfloat16()).float().mean() < 1e-3
+    assert torch.allclose(out.double(), exact, 1e-3, 1e-3) == torch.allclose(exact.bfloat16().double(), exact, 1e-3, 1e-3)
+
+
+def test_a_descale_for_each_head_is_applied_before_the_result_is_rounded(on_cpu):
+    batch = Batch(kv_dtype=FP8)
+    v = torch.rand(3, 2) + 0.5
+    compat.unified_attention(**{**batch.unified(), "v_descale": v})
+    assert (batch.out != batch.expected(1.0, v)[0].bfloat16()).float().mean() < 1e-2
+
+
+@pytest.mark.parametrize("kv_len", [0, 1])
+def test_vllms_padding_is_no_bad_index(device, kv_len):
+    """It pads a batch with lengths of 0, and captures a graph with lengths of 1 whatever the queries are."""
+    batch = Batch()
+    batch.table[1, kv_len:] = -1
+    lengths = torch.tensor([37, kv_len, 50], dtype=torch.int32)
+    compat.unified_attention(**{**batch.unified(), "seqused_k": lengths})
+    real = [0, *range(20, 25)]
+    assert_close(batch.out[real], batch.expected()[0][real])
+    assert batch.out.isfinite().all()

@@ -126,7 +126,7 @@ class Batch:
             "page_size": self.page,
         }
 
-    def sglang_decode(self):
+    def sglang_decode(self, k_scale=1.0, v_scale=1.0):
         return {
             "q": self.q,
             "k_buffer": self.k.flatten(0, 1),
@@ -139,6 +139,8 @@ class Batch:
             "num_kv_splits": torch.full((len(self.q),), 2, dtype=torch.int32),
             "max_kv_splits": 2,
             "sm_scale": SCALE,
+            "k_scale": k_scale,
+            "v_scale": v_scale,
         }
 
     def extend(self):

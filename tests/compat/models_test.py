@@ -96,7 +96,7 @@ def test_decode_gives_zeros_for_padding(engine, model, dtype):
     if engine == "sglang":
         slots = torch.cat([*cache.slots, cache.table[1] * PAGE])
         index = (starts_of(lengths, torch.int64), slots, None, None, None, 8)
-        compat.decode_attention_fwd(q, cache.k, cache.v, out, *index, cache.scale)
+        compat.decode_attention_fwd(q, cache.k, cache.v, out, *index, cache.scale, 1.0, 1.0)
     else:
         index = (torch.empty(q.shape[:2]), cache.table, torch.tensor(lengths), None, 4)
         compat.decode_attention_fwd(q, *cache.pages(), out, *index, cache.scale, PAGE)
@@ -116,7 +116,7 @@ def test_extend_passes_over_padding(model):
     q[7:] = k[7:] = math.nan
     lse = torch.full(q.shape[:2], math.nan)
     index = (starts_of(q_lens), starts_of(prefixes), torch.cat(cache.slots))
-    compat.extend_attention_fwd(q, k, v, out, cache.k, cache.v, *index, None, True, None, 5, lse_extend=lse)
+    compat.extend_attention_fwd(q, k, v, out, cache.k, cache.v, *index, None, True, None, 5, 1.0, 1.0, lse_extend=lse)
     for index, rows in rows_of(q_lens):
         keys, values = (torch.cat([old, new[rows]]) for old, new in zip(cache.of_sequence(index), (k, v), strict=True))
         assert_close(out[rows], attend(q[rows], keys, values, scale=cache.scale)[0])
@@ -129,8 +129,8 @@ def test_attention_takes_a_batch_of_no_sequences():
     k, descale, before = cache.k[:0], torch.ones(()).expand(0, 8), cache.k.clone()
     rest = (0.1, True, (-1, -1), cache.table[:0], 0, None, descale, descale)
     compat.unified_attention(q, *cache.pages(), out, start, 0, none, 0, *rest)
-    compat.decode_attention_fwd(q, cache.k, cache.v, out, start, none, None, None, none, 8, 0.1)
-    compat.extend_attention_fwd(q, k, k, out, cache.k, cache.v, start, start, none, None, True, None, 0)
+    compat.decode_attention_fwd(q, cache.k, cache.v, out, start, none, None, None, none, 8, 0.1, 1.0, 1.0)
+    compat.extend_attention_fwd(q, k, k, out, cache.k, cache.v, start, start, none, None, True, None, 0, 1.0, 1.0)
     torch.testing.assert_close(cache.k, before, equal_nan=True)
 
 
@@ -158,8 +158,9 @@ def test_the_masked_product_ignores_nan_past_its_counts(dtype):
     assert not out[unused].any()
 
 
-def test_experts_ignore_the_weight_of_an_id_of_minus_one():
-    layer = Layer(block=(128, 128), inter=192, experts=9, top_k=8, tokens=3)
+@pytest.mark.parametrize(("block", "inter"), [((128, 128), 192), ((64, 128), 128)])
+def test_experts_ignore_the_weight_of_an_id_of_minus_one(block, inter):
+    layer = Layer(block=block, inter=inter, experts=9, top_k=8, tokens=3)
     layer.ids[0, 2:], layer.ids[2] = -1, -1
     expected = layer.expected()
     layer.weights[layer.ids < 0], layer.x[2] = math.nan, math.nan

@@ -151,14 +151,23 @@ def test_sglangs_experts_scale_the_result_in_place(device):
     assert_close(layer.x, expected)
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-@pytest.mark.parametrize("inter", [128, 192])
-def test_experts_take_the_keywords_of_earlier_releases(on_cpu, inplace, inter):
-    layer = Layer(block=(128, 128), inter=inter)
+@pytest.mark.parametrize(
+    ("block", "inter"), [((128, 128), 128), ((128, 128), 192), ((64, 128), 128), ((128, 64), 128), ((32, 64), 192)]
+)
+def test_experts_quantise_activations_in_groups_of_a_blocks_columns(on_cpu, block, inter):
+    layer = Layer(block=block, inter=inter)
     expected = layer.expected()
-    out = compat.fused_experts(layer.x, layer.w1, layer.w2, layer.weights, layer.ids, inplace, **layer.quantisation())
-    assert (out is layer.x) == inplace
+    out = compat.fused_experts(layer.x, layer.w1, layer.w2, layer.weights, layer.ids, **layer.quantisation())
     assert_close(out, expected, layer.limit)
+    routing = (layer.weights, layer.ids, None)
+    assert compat.fused_experts(layer.x, layer.w1, layer.w2, routing, None, **layer.quantisation()) is layer.x
+    assert torch.equal(layer.x, out)
+
+
+def test_experts_refuse_groups_that_cannot_be_quantised(on_cpu):
+    layer = Layer(block=(128, 256), inter=256)
+    with pytest.raises(NotImplementedError, match="block_shape of 256 columns"):
+        compat.fused_experts(layer.x, layer.w1, layer.w2, layer.weights, layer.ids, **layer.quantisation())
 
 
 @pytest.mark.parametrize("top_k", [1, 3])

@@ -44,8 +44,6 @@ PEERS = [
 ]
 # Defaults that are the peers' own objects, and what stands for them in a drop-in.
 STAND_INS = {"KVQuantMode.NONE": "0", "MoEActivation.SILU": "'silu'", "fp8_dtype": "None"}
-# SGLang requires these. They are optional here, for callers that were written before it had them.
-OPTIONAL = {"k_scale": "1.0", "v_scale": "1.0"}
 # The sites whose kernels are all Triton's, so that the engine can run them too, in the interpreter.
 # SGLang's FP8 decode is too coarse to compare: it rounds the queries and the softmax weights to FP8.
 INTERPRETED = {"vllm": ["attention", "mla", "quantize"], "sglang": ["decode", "extend"]}
@@ -82,7 +80,7 @@ def their_parameters(function):
     assert not any((arguments.posonlyargs, arguments.vararg, arguments.kwarg))
     defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
     for parameter, default in zip(arguments.args + arguments.kwonlyargs, defaults, strict=True):
-        spelled = OPTIONAL.get(parameter.arg) if default is None else ast.unparse(default)
+        spelled = None if default is None else ast.unparse(default)
         yield parameter.arg, parameter in arguments.kwonlyargs, STAND_INS.get(spelled, spelled)
 
 

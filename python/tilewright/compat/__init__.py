@@ -1,18 +1,14 @@
 """Drop-ins for the kernels of vLLM, SGLang and DeepGEMM, on PyTorch tensors. docs/engines.md is the manual.
 
-The modules `vllm`, `sglang` and `deep_gemm` have each peer's exact signatures. Where peers, or their earlier releases,
-give one name to different signatures, the function here takes any of them. An argument that is not supported raises
+The modules `vllm`, `sglang` and `deep_gemm` have each peer's exact signatures. Where the peers give one name to
+different signatures, the function here takes any of them. An argument that is not supported raises
 `tilewright.UnsupportedError`, before anything is written.
 """
 
 from tilewright.compat import deep_gemm, sglang, vllm
-from tilewright.compat._dispatch import (
-    decode_attention_fwd,
-    extend_attention_fwd,
-    fused_experts,
-    per_token_group_quant_fp8,
-)
+from tilewright.compat._dispatch import decode_attention_fwd, fused_experts, per_token_group_quant_fp8
 from tilewright.compat.deep_gemm import m_grouped_fp8_gemm_nt_contiguous, m_grouped_fp8_gemm_nt_masked
+from tilewright.compat.sglang import extend_attention_fwd
 from tilewright.compat.vllm import unified_attention
 from tilewright.compat.vllm import w8a8_triton_block_scaled_mm as w8a8_block_fp8_matmul
 
@@ -24,8 +20,6 @@ __all__ = [
     "fused_experts",
     "m_grouped_fp8_gemm_nt_contiguous",
     "m_grouped_fp8_gemm_nt_masked",
-    "m_grouped_gemm_fp8_fp8_bf16_nt_contiguous",
-    "m_grouped_gemm_fp8_fp8_bf16_nt_masked",
     "per_token_group_quant_fp8",
     "sglang",
     "unified_attention",
@@ -33,8 +27,5 @@ __all__ = [
     "w8a8_block_fp8_matmul",
 ]
 
-# Both engines still call it by this name.
+# Both engines call it by this name.
 fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked
-# DeepGEMM 1's names, whose parameters SGLang's wrappers have kept.
-m_grouped_gemm_fp8_fp8_bf16_nt_contiguous = sglang.grouped_gemm_nt_f8f8bf16_contig
-m_grouped_gemm_fp8_fp8_bf16_nt_masked = sglang.grouped_gemm_nt_f8f8bf16_masked

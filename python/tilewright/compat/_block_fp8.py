@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 
 import tilewright
-from tilewright import ArgumentError, UnsupportedError
+from tilewright import ArgumentError, ArgumentTypeError, UnsupportedError
 from tilewright.compat._arguments import (
     FP8,
     HALF,
@@ -107,6 +107,8 @@ def _as_matrix(tensor: torch.Tensor) -> torch.Tensor:
 
 def scale_layout(column_major: bool, tma_aligned: bool) -> ScaleLayout:
     """Both engines align only columns."""
+    if isinstance(tma_aligned, torch.Tensor):
+        raise ArgumentTypeError("a tensor is in the place of the flag that aligns the scales; give out_q as a keyword")
     if not column_major:
         return "row"
     return "aligned column" if tma_aligned else "column"

@@ -32,6 +32,7 @@ _DECODE_NAMES = {**_OPTION_NAMES, **_CACHE_NAMES, "out": "o", "lse": "lse_out"}
 _EXTEND_NAMES = {**_OPTION_NAMES, "q": "q_extend", "out": "o_extend", "lse": "lse_extend", "q_starts": "qo_indptr"}
 _attend_to_prefix = with_names(tilewright.attention, **_CACHE_NAMES, **_EXTEND_NAMES)
 _attend_to_new = with_names(tilewright.attention, **_EXTEND_NAMES, k="k_extend", v="v_extend", kv_starts="qo_indptr")
+_merge = with_names(tilewright.merge, out="o_extend", lse="lse_extend")
 
 
 def _check_scale(name: str, scale: float) -> None:
@@ -39,6 +40,13 @@ def _check_scale(name: str, scale: float) -> None:
         raise ArgumentTypeError(f"{name} is {type(scale).__name__}; expected a number")
     if not 0 < scale < math.inf:
         raise unsupported(f"{name}={scale}")
+
+
+def _check_cache_scales(k_buffer: torch.Tensor, k_scale: float, v_scale: float) -> None:
+    _check_scale("k_scale", k_scale)
+    _check_scale("v_scale", v_scale)
+    if v_scale != 1 and isinstance(k_buffer, torch.Tensor) and k_buffer.dtype not in FP8:
+        raise unsupported("v_scale for a cache that is not FP8")
 
 
 def _starts(name: str, indptr: torch.Tensor, sequences: int) -> torch.Tensor:
@@ -58,8 +66,6 @@ def _cache_arguments(
 ) -> tuple[torch.Tensor, torch.Tensor | None, int | None, torch.Tensor | None, torch.Tensor | None, float]:
     """The values of `_CACHE_KEYWORDS`."""
     _check_scale("sm_scale", sm_scale)
-    _check_scale("k_scale", k_scale)
-    _check_scale("v_scale", v_scale)
     # A slot's place in a flat cache doesn't depend on the size of a page.
     page_size = page_size if page_size != 1 and getattr(k_buffer, "ndim", 3) == 4 else 1
     k, v = paged("k_buffer", k_buffer, page_size), paged("v_buffer", v_buffer, page_size)
@@ -67,8 +73,6 @@ def _cache_arguments(
     if k.dtype in FP8:
         # The keys borrow the values' scale, as they must where the two are one tensor. The softmax makes up for it.
         shared = constant_scale(v_scale, k)
-    elif v_scale != 1:
-        raise unsupported("v_scale for a cache that is not FP8")
     softmax_scale = sm_scale * k_scale / v_scale
     if v_in_k or is_start_of(v, k):
         return k, None, v.shape[-1], shared, None, softmax_scale
@@ -87,8 +91,8 @@ def decode_attention_fwd(
     num_kv_splits: torch.Tensor,
     max_kv_splits: int,
     sm_scale: float,
-    k_scale: float = 1.0,
-    v_scale: float = 1.0,
+    k_scale: float,
+    v_scale: float,
     logit_cap: float = 0.0,
     sinks: torch.Tensor | None = None,
     xai_temperature_len: int = -1,
@@ -119,6 +123,7 @@ def decode_attention_fwd(
     refuse_if(xai_temperature_len > 0, "xai_temperature_len")
     check_tensor("q", q, (3,), HALF)
     check_tensor("o", o)
+    _check_cache_scales(k_buffer, k_scale, v_scale)
     k, v, v_dim, k_descale, v_descale, softmax_scale = _cache_arguments(
         k_buffer, v_buffer, page_size, sm_scale, k_scale, v_scale, has_mla
     )
@@ -158,8 +163,8 @@ def extend_attention_fwd(
     is_causal: bool,
     mask_indptr: torch.Tensor | None,
     max_len_extend: int,
-    k_scale: float = 1.0,
-    v_scale: float = 1.0,
+    k_scale: float,
+    v_scale: float,
     sm_scale: float | None = None,
     logit_cap: float = 0.0,
     skip_prefix_custom_mask: bool = True,
@@ -194,6 +199,7 @@ def extend_attention_fwd(
         raise ArgumentError("skip_prefix and skip_extend together leave nothing to attend to")
     check_tensor("q_extend", q_extend, (3,), HALF)
     check_tensor("o_extend", o_extend, (3,), WIDE)
+    _check_cache_scales(k_buffer, k_scale, v_scale)
     sm_scale = sm_scale or 1 / math.sqrt(q_extend.shape[-1] or 1)
     sinks = as_float32("sinks", sinks)
     queries: dict[str, Any] = {
@@ -247,13 +253,11 @@ def _attend_to_both(prefix: dict[str, Any], new: dict[str, Any], out: torch.Tens
         check_tensor("lse_extend", lse, dtypes=(torch.float32,))
         check_shape("lse_extend", lse, rows_and_heads, "q_extend")
         check_device("lse_extend", lse, "o_extend", out)
-    # Neither launch writes the rows past the last sequence. These starting values make the merge keep them.
-    prefix_lse = out.new_full(rows_and_heads, -math.inf, dtype=torch.float32)
-    own_lse = torch.zeros_like(prefix_lse)
-    prefix_out = torch.empty_like(out, memory_format=torch.contiguous_format)
-    # The prefix goes first, so that whichever call refuses its arguments, the caller's tensors are as they were.
+    # The parts stay in FP32, so that the result is rounded once. Neither launch writes the rows past the last
+    # sequence, and these starting values make the merge keep them.
+    own_out = out.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    own_lse = out.new_zeros(rows_and_heads, dtype=torch.float32)
+    prefix_out, prefix_lse = torch.empty_like(own_out), torch.full_like(own_lse, -math.inf)
     _attend_to_prefix(**prefix, out=prefix_out, lse=prefix_lse)
-    _attend_to_new(**new, out=out, lse=own_lse)
-    tilewright.merge(out, own_lse, prefix_out, prefix_lse, out=out, lse=own_lse)
-    if lse is not None:
-        lse.copy_(own_lse)
+    _attend_to_new(**new, out=own_out, lse=own_lse)
+    _merge(own_out, own_lse, prefix_out, prefix_lse, out=out, lse=own_lse if lse is None else lse)

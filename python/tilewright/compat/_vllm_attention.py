@@ -128,6 +128,8 @@ def unified_attention(
     if k.dtype in FP8:
         q, k_scale = fold_descales(q, k, out, starts, q_descale, k_descale)
         v_scale, v_ratios = split_descale("v_descale", v_descale, q, k, starts)
+    # A result that is yet to be scaled stays in FP32, so that it is rounded once. The copy keeps the padding's values.
+    attended = out if v_ratios is None else out.to(torch.float32, copy=True)
     try:
         tilewright.attention(
             q,
@@ -145,19 +147,19 @@ def unified_attention(
             alibi=alibi_slopes,
             k_scale=k_scale,
             v_scale=v_scale,
-            out=out,
+            out=attended,
         )
     except REFUSALS as error:
         raise renamed(error, _UNIFIED_NAMES) from None
     if v_ratios is not None:
-        out.mul_(v_ratios)
+        out.copy_(attended.mul_(v_ratios))
 
 
 def _refuse_misplaced(*hints: object) -> None:
-    """Up to vLLM 0.11, these positions held tensors that count. Scratch has more dimensions than any of those."""
+    """The hints are never read, so a tensor for each head in their place would be lost. Scratch has more dimensions."""
     for hint in hints:
         if hint is not None and getattr(hint, "ndim", 3) < 3:
-            raise ArgumentError("give alibi_slopes, output_scale, qq_bias and sinks as keywords; releases differ")
+            raise ArgumentError("a tensor is in the place of a hint; give alibi_slopes, qq_bias and sinks as keywords")
 
 
 def _window_and_chunk(window_size: tuple[int, int] | None, chunk_lookback: int, causal: bool) -> tuple[int, int]:
@@ -180,7 +182,7 @@ def decode_attention_fwd(
     k_buffer: torch.Tensor,
     v_buffer: torch.Tensor,
     o: torch.Tensor,
-    lse: torch.Tensor | None,
+    lse: torch.Tensor,
     req_to_token: torch.Tensor,
     b_seq_len: torch.Tensor,
     attn_logits: torch.Tensor,
@@ -203,7 +205,7 @@ def decode_attention_fwd(
     check_tensor("q", q, (3,), HALF)
     check_tensor("o", o)
     exact_lse = lse
-    if lse is not None and getattr(lse, "dtype", None) is not torch.float32:
+    if getattr(lse, "dtype", None) is not torch.float32:
         check_tensor("lse", lse, (2,), WIDE)
         check_device("lse", lse, "q", q)
         exact_lse = torch.empty_like(lse, dtype=torch.float32)
@@ -232,5 +234,5 @@ def decode_attention_fwd(
         )
     except REFUSALS as error:
         raise renamed(error, _DECODE_NAMES) from None
-    if lse is not None and exact_lse is not lse:
+    if exact_lse is not lse:
         lse.copy_(exact_lse)

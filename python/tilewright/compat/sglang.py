@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tilewright import ArgumentTypeError
 from tilewright.compat import _block_fp8, deep_gemm
 from tilewright.compat._arguments import refuse_given, refuse_if, unsupported, with_names
 from tilewright.compat._experts import Experts, run_experts
@@ -104,6 +105,8 @@ def fused_experts(
     def setting(name: str, default: Any = None) -> Any:
         return getattr(moe_runner_config, name, default)
 
+    if isinstance(moe_runner_config, bool):
+        raise ArgumentTypeError("moe_runner_config is a bool; expected an object with fields such as inplace")
     refuse_given(use_int8_w8a8=use_int8_w8a8, use_int8_w8a16=use_int8_w8a16, use_int4_w4a16=use_int4_w4a16)
     refuse_given(b1=b1, b2=b2, per_channel_quant=per_channel_quant, fuse_swiglu_interleaved=fuse_swiglu_interleaved)
     refuse_given(w1_zp=w1_zp, w2_zp=w2_zp, a1_q=a1_q, a1_scale=a1_scale, a2_scale=a2_scale)
