@@ -185,8 +185,13 @@ class Op::Call {
 
   void read(size_t operand) {
     read_checked(objects_[operand], argument(operand), op_.operands_[operand].written, views_[operand]);
-    if (const Torch* owner = views_[operand].torch; owner != nullptr && needs_gradient(objects_[operand], *owner)) {
+    const Torch* owner = views_[operand].torch;
+    if (owner == nullptr) return;
+    if (needs_gradient(objects_[operand], *owner)) {
       argument(operand).refuse("requires a gradient, but the kernels have none; call them under torch.no_grad()");
+    }
+    if (has_tangent(objects_[operand], *owner)) {
+      argument(operand).refuse("has a tangent, but the kernels have no derivatives; detach it");
     }
   }
 
@@ -203,6 +208,11 @@ class Op::Call {
   bool needs_gradient(nb::handle tensor, const Torch& torch) {
     if (!gradients_enabled_) gradients_enabled_ = torch.is_grad_enabled().is(Py_True);
     return *gradients_enabled_ && nb::getattr(tensor, torch.requires_grad).is(Py_True);
+  }
+
+  bool has_tangent(nb::handle tensor, const Torch& torch) {
+    if (!in_forward_mode_) in_forward_mode_ = torch.is_in_forward_mode();
+    return *in_forward_mode_ && torch.has_tangent(tensor).is(Py_True);
   }
 
   // `source` is a tensor, a function that allocates one, or None.
@@ -230,7 +240,7 @@ class Op::Call {
 
   const Op& op_;
   Launch launch_;
-  std::optional<bool> gradients_enabled_;
+  std::optional<bool> gradients_enabled_, in_forward_mode_;
   std::array<nb::handle, kMaxFields> objects_;
   std::array<nb::object, kMaxFields> allocated_;
   std::array<View, kMaxFields> views_;

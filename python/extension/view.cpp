@@ -36,23 +36,15 @@ struct Producer {
   const Torch* torch = nullptr;
   int (*borrow)(void*, dlpack::Tensor*) = nullptr;
   bool is_wrapper = false;  // such as a DTensor, whose address is made up
+  bool is_immutable = false;
 };
-
-const Torch& torch_functions() {
-  // The import may release the GIL, so it comes before the static's guard.
-  const nb::object module = nb::module_::import_("tilewright._torch");
-  static const Torch* torch = nullptr;
-  if (torch == nullptr) {
-    torch = new Torch{module.attr("describe"), module.attr("current_stream"), module.attr("is_grad_enabled"),
-                      module.attr("increment_versions"), nb::steal(PyUnicode_InternFromString("requires_grad"))};
-  }
-  return *torch;
-}
 
 Producer classify(nb::handle type) {
   Producer producer{.type = nb::borrow(type)};
-  if (!nb::cast<bool>(nb::module_::import_("tilewright._types").attr("is_torch_type")(type))) return producer;
-  producer.torch = &torch_functions();
+  const nb::object types = nb::module_::import_("tilewright._types");
+  producer.is_immutable = nb::cast<bool>(types.attr("is_immutable_type")(type));
+  if (!nb::cast<bool>(types.attr("is_torch_type")(type))) return producer;
+  producer.torch = &Torch::get();
   producer.is_wrapper = nb::cast<bool>(nb::module_::import_("tilewright._torch").attr("is_wrapper")(type));
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
@@ -212,8 +204,11 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
     argument.refuse_type(
         fmt::format("is of type {}, which wraps a tensor; expected that tensor", nb::inst_name(object).c_str()));
   }
-  if (producer.borrow != nullptr) return read_borrowed(object, producer, argument, view);
-  if (producer.torch != nullptr) return read_described(object, *producer.torch, argument, view);
+  if (producer.torch != nullptr) {
+    producer.borrow != nullptr ? read_borrowed(object, producer, argument, view)
+                               : read_described(object, *producer.torch, argument, view);
+    return producer.torch->require_plain_memory(object, view, argument);
+  }
   if (PyCapsule_CheckExact(object.ptr())) {
     view.capsule = nb::borrow(object);
   } else if (nb::hasattr(object, "__dlpack__")) {
@@ -222,6 +217,7 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
     argument.refuse_type(fmt::format("is of type {}; expected a tensor", nb::inst_name(object).c_str()));
   }
   read_capsule(argument, view);
+  view.writable &= !producer.is_immutable;
 }
 
 dlpack::DataType dtype_named(std::string_view name) {

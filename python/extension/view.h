@@ -6,16 +6,12 @@
 
 #include "dlpack.h"
 #include "errors.h"
+#include "torch.h"
 
 namespace tilewright::python {
 
 constexpr int kMaxRank = 4;
 constexpr int kWidestAccess = 16;
-
-// What the extension calls in PyTorch; tilewright._torch supplies it.
-struct Torch {
-  nb::object describe, current_stream, is_grad_enabled, increment_versions, requires_grad;
-};
 
 // A caller's tensor. The caller keeps the object alive.
 struct View {

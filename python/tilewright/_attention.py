@@ -51,7 +51,7 @@ def attention(
         softmax_scale: 1 / sqrt(head_dim) by default.
         causal: whether a query sees only the keys up to its own.
         prefix: whether the queries follow all the keys instead. Attend to their own keys apart, and `merge`.
-        window: if not 0, a query sees only so many keys, its own included.
+        window: if not 0, a query sees only so many keys, its own included. It needs `causal` or `prefix`.
         chunk: if not 0, a query sees only the keys in its own chunk of this length.
         softcap: if not 0, a score becomes softcap * tanh(score / softcap).
         sinks: fp32 [heads], a score that joins each softmax and has no value.
@@ -179,7 +179,7 @@ def write_kv(
     Args:
         k: bf16 or fp16 [tokens, kv_heads, head_dim].
         v: [tokens, kv_heads, v_dim], or None.
-        slots: int32 [tokens], page id * page + position. A token with no such slot, such as -1, is not written.
+        slots: int32 [tokens], page id * page + position. A token with a slot of -1 is not written.
         k_cache: [pages, page, kv_heads, head_dim], of k's type or FP8.
         v_cache: [pages, page, kv_heads, v_dim], or None.
         k_scale: fp32 [1], with an FP8 cache, which receives k / k_scale.

@@ -51,6 +51,7 @@ class Attention(Signature):
     helpers = ("one",)
     bounded: tuple[str, ...] = ("tokens", "sequences", "kv_len")
     takes_softmax_scale = True
+    leaves_rows_alone = True
 
     def complete(self, keys: Keys, views: Views, fp8: str) -> None:
         by_slots = "slots" in views or "kv_starts" in views
@@ -96,6 +97,7 @@ class Decode(Attention):
     operands = tuple(operand for operand in Attention.operands if operand.name != "q_starts")
     options = (*Attention.options, Option("q_len", "int"))
     bounded = ("sequences", "kv_len")
+    leaves_rows_alone = False
 
     def check(self, views: Views, options: Keys, keys: Keys) -> None:
         super().check(views, options, keys)

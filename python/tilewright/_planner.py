@@ -92,7 +92,8 @@ class Op:
 
         is_rows = [dim.key in self.signature.varying for dim in operand.dims]
         shape = [None if varies else extent for varies, extent in zip(is_rows, operand.shape(keys), strict=True)]
-        return _torch.allocator(shape, operand.dtype_in(keys), place, self.signature.is_column_major(operand, keys))
+        column_major = self.signature.is_column_major(operand, keys)
+        return _torch.allocator(shape, operand.dtype_in(keys), place, column_major, self.signature.leaves_rows_alone)
 
 
 def _workspace_allocator(place: str) -> Callable[[int], object]:

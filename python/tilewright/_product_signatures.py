@@ -124,6 +124,7 @@ class GroupedGemm(Gemm):
     rows = "rows"
     varying = ("rows",)
     helpers = ("experts",)
+    leaves_rows_alone = True
 
     def size_keys(self, keys: Keys, bounds: Bounds) -> Keys:
         each, rest = divmod(bounds.tokens, keys["experts"])

@@ -109,9 +109,10 @@ def grouped_gemm(
     workspace: Workspace | None = None,
     stream: int | None = None,
 ) -> T:
-    """`gemm` of each row with the b of its own expert. Rows of out that are not in use are not written.
+    """`gemm` of each row with the b of its own expert.
 
-    Give either `row_experts` or `row_counts`. The other arguments are those of `gemm`.
+    Give either `row_experts` or `row_counts`. The other arguments are those of `gemm`. Rows that are not in use keep
+    their values in an `out` that you pass, and are zeros in one that is allocated.
 
     Args:
         a: [rows, k]. With `row_counts`, a, a_scales and out have a leading [experts].
@@ -171,7 +172,7 @@ def moe(
         expert_ids: int32 [tokens, top_k], -1 for none. With `logits` it is optional, and receives the routing.
         expert_weights: fp32 [tokens, top_k]; likewise.
         experts: how many there are on all ranks. The default is the width of `logits`, or first_expert + local_experts.
-        first_expert: the id of gate[0]. Experts that are not local add nothing.
+        first_expert: the id of gate[0]. Experts that are not local add nothing. An id from `experts` up is an error.
         block: 32, 64 or 128.
         deterministic: whether a row's bits must not depend on the rest of the batch.
         out: [tokens, hidden]; it may be x.

@@ -118,6 +118,8 @@ class Signature:
     helpers: tuple[str, ...] = ()  # the keys that only give extents, and are in no problem line
     bounded: tuple[str, ...] = ("tokens",)  # the fields of Bounds that it has
     takes_softmax_scale = False
+    # If so, an output that is allocated starts as zeros, so that its unused rows show no earlier tensor's values.
+    leaves_rows_alone = False
 
     def complete(self, keys: Keys, views: Views, fp8: str) -> None:
         """Adds the keys that no extent, dtype or option gave, and refuses tensors that don't go together."""

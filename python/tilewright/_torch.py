@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from tilewright._signature import TORCH_NAMES
 
@@ -30,6 +31,10 @@ current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 def is_wrapper(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def has_tangent(tensor: Any) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def describe(tensor: Any) -> tuple[object, ...]:
@@ -61,18 +66,21 @@ def workspace_allocator(place: str) -> Callable[[int], object]:
     return lambda size: empty(size, dtype=dtype, device=device)
 
 
-def allocator(shape: list[int | None], dtype_name: str, place: str, column_major: bool) -> Callable[[int], object]:
+def allocator(
+    shape: list[int | None], dtype_name: str, place: str, column_major: bool, zeroed: bool
+) -> Callable[[int], object]:
     """Allocates from a count of rows, which stands where `shape` has None. Each case is spelled out, for speed."""
-    empty, strided, dtype, device = torch.empty, torch.empty_strided, DTYPES[dtype_name], _device_at(place)
+    dense, strided = torch.zeros if zeroed else torch.empty, torch.empty_strided
+    dtype, device = DTYPES[dtype_name], _device_at(place)
     match shape, column_major:
         case [None, columns], True:
             return lambda rows: strided((rows, columns), (1, rows), dtype=dtype, device=device)
         case [height, _], True:
             return lambda _: strided(shape, (1, height), dtype=dtype, device=device)
         case [None, columns], _:
-            return lambda rows: empty(rows, columns, dtype=dtype, device=device)
+            return lambda rows: dense(rows, columns, dtype=dtype, device=device)
         case [None, heads, columns], _:
-            return lambda rows: empty(rows, heads, columns, dtype=dtype, device=device)
+            return lambda rows: dense(rows, heads, columns, dtype=dtype, device=device)
         case [experts, None, columns], _:
-            return lambda rows: empty(experts, rows, columns, dtype=dtype, device=device)
-    return lambda _: empty(shape, dtype=dtype, device=device)
+            return lambda rows: dense(experts, rows, columns, dtype=dtype, device=device)
+    return lambda _: dense(shape, dtype=dtype, device=device)

@@ -21,3 +21,8 @@ DType = object
 
 def is_torch_type(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_immutable_type(kind: type) -> bool:
+    """These libraries share memory among values that they assume never change, but don't export it as read-only."""
+    return kind.__module__.partition(".")[0] in ("jax", "jaxlib", "tensorflow")

@@ -75,7 +75,7 @@ def _allocate(signature: Signature, operand: Operand, keys: Keys, device: Any) -
     shape, dtype = operand.shape(keys), _torch.DTYPES[operand.dtype_in(keys)]
     if signature.is_column_major(operand, keys):
         return torch.empty_strided(shape, (1, shape[0]), dtype=dtype, device=device)
-    return torch.empty(shape, dtype=dtype, device=device)
+    return (torch.zeros if signature.leaves_rows_alone else torch.empty)(shape, dtype=dtype, device=device)
 
 
 def _schema(signature: Signature) -> str:

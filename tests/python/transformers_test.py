@@ -174,15 +174,16 @@ def test_the_cache_is_not_copied(llama, monkeypatch):
         ]
 
 
-def test_float32_is_rounded_with_a_warning(llama):
+def test_float32_is_refused_unless_autocast_asks_for_16_bits(llama):
     model = copy.deepcopy(llama.exact)
     model.set_attn_implementation("tilewright")
     ids, _ = padded("left")
-    with pytest.warns(UserWarning, match="rounds the torch.float32 queries, keys and values to bfloat16"):
+    with pytest.raises(tilewright.UnsupportedError, match="torch.float32: load the model in bfloat16"):
+        model(ids)
+    with torch.autocast("cpu", torch.bfloat16):
         logits = model(ids).logits
     exact = llama.exact(ids).logits
-    assert logits.dtype == torch.float32
-    assert (logits - exact).norm() < (llama.own(ids).logits - exact).norm()
+    assert (logits - exact).norm() < 2 * (llama.own(ids).logits - exact).norm()
 
 
 def test_what_it_cannot_do_raises(llama):

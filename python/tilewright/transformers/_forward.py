@@ -1,6 +1,5 @@
 """One layer's attention, with the arguments of transformers' AttentionInterface."""
 
-import warnings
 from typing import Any, NoReturn
 
 import torch
@@ -83,8 +82,11 @@ def _attend(
     sinks: torch.Tensor | None,
 ) -> torch.Tensor:
     batch, heads, q_length, head_dim = query.shape
-    # Under autocast, RoPE leaves the queries and keys in float32, but not the values.
-    dtype = value.dtype if value.dtype in _SIXTEEN_BITS else _round_visibly(value.dtype)
+    # Under autocast, RoPE and the cache leave some of the three in float32, which PyTorch's own attention rounds too.
+    device_type = query.device.type
+    dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else value.dtype
+    if dtype not in _SIXTEEN_BITS:
+        raise refuse(f"{dtype}: load the model in bfloat16 or float16, or run it under torch.autocast")
     q = _with_dense_heads(query.to(dtype)).transpose(1, 2).reshape(batch * q_length, heads, head_dim)
     k, v, row_stride = _as_pages(_with_dense_heads(key.to(dtype)), _with_dense_heads(value.to(dtype)))
     sequences = mask.sequences
@@ -94,23 +96,12 @@ def _attend(
         "softmax_scale": scaling,
         "softcap": softcap or 0.0,
         "sinks": None if sinks is None else sinks.float().flatten(),
-        "out_dtype": None if dtype == value.dtype else torch.float32,
     }
     if sequences.q_starts.shape[0] == batch * q_length + 1:
         out = decode(q, k, v, **options)
     else:
         out = attention(q, k, v, sequences.q_starts, causal=sequences.causal, window=sequences.window, **options)
-    return out.view(batch, q_length, heads, value.shape[3]).to(value.dtype)
-
-
-def _round_visibly(dtype: torch.dtype) -> torch.dtype:
-    if not torch.compiler.is_compiling():
-        warnings.warn(
-            f'attn_implementation="tilewright" rounds the {dtype} queries, keys and values to bfloat16; '
-            "load the model in bfloat16 or float16 to avoid the copies",
-            stacklevel=1,
-        )
-    return torch.bfloat16
+    return out.view(batch, q_length, heads, value.shape[3])
 
 
 def _with_dense_heads(tensor: torch.Tensor) -> torch.Tensor:
