@@ -78,6 +78,9 @@ TW_API void tw_device_close(tw_device* device);
 TW_API const char* tw_device_name(const tw_device* device);
 /* What `fp8` means in a problem line: TW_E4M3FN or TW_E4M3FNUZ. */
 TW_API tw_dtype tw_device_fp8_dtype(const tw_device* device);
+/* Gives TW_ERROR_DEVICE, once, if a GPU kernel of this device's plans has met an index or a length out of range. Every
+ * launch does so too. It waits for nothing, so call it after your own wait for a last launch or for a graph. */
+TW_API tw_status tw_device_check_indices(tw_device* device);
 
 /* Plans */
 
@@ -114,6 +117,9 @@ TW_API const tw_bucket* tw_plan_bucket(const tw_plan* plan, size_t index);
  * Each checks its tensors against the plan, then enqueues the work on `stream`: a CUstream, a hipStream_t, or null.
  * It allocates nothing and never synchronises, so it can be captured. A refused call writes nothing. `workspace` is
  * device memory, aligned to 16 bytes, that no other launch is using; its contents don't matter.
+ *
+ * An output may share memory with nothing else, unless its comment says so. `cpu` and `emu` refuse an index or a length
+ * that is out of range. A GPU's kernel touches nothing outside its tensors, and the device's next launch fails instead.
  *
  * A comment that begins with a key gives the problems that have that operand. */
 
@@ -164,7 +170,7 @@ typedef struct tw_rope_args {
   const tw_tensor* v;         /* v_dim>0: [tokens, kv_heads, v_dim] */
   const tw_tensor* positions; /* rotary_dim>0: int32 [tokens], rows of cos_sin */
   const tw_tensor* cos_sin;   /* rotary_dim>0: fp32 [any length, rotary_dim], the cosines and then the sines */
-  const tw_tensor* slots;     /* int32 [tokens]; a token with no such slot, such as -1, is not cached */
+  const tw_tensor* slots;     /* int32 [tokens]; a token with a slot of -1 is not cached */
   const tw_tensor* k_cache;   /* [pages, page, kv_heads, head_dim] */
   const tw_tensor* v_cache;   /* v_dim>0: [pages, page, kv_heads, v_dim] */
   const tw_tensor* k_scale;   /* kv_dtype=fp8: fp32 [1]; the cache holds k / scale */
@@ -297,7 +303,7 @@ TW_API tw_status tw_route(const tw_plan* plan, const tw_route_args* args, void* 
 /* Gathers rows of a table. */
 typedef struct tw_embedding_args {
   size_t struct_size;
-  const tw_tensor* ids;   /* int32 [tokens]; an id outside the table gives zeros */
+  const tw_tensor* ids;   /* int32 [tokens], rows of the table */
   const tw_tensor* table; /* [any length, hidden] */
   const tw_tensor* out;   /* [tokens, hidden] */
 } tw_embedding_args;

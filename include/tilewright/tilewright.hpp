@@ -138,6 +138,7 @@ class Device {
   tw_device* get() const { return device_.get(); }
   std::string name() const { return tw_device_name(get()); }
   tw_dtype fp8_dtype() const { return tw_device_fp8_dtype(get()); }
+  void check_indices() const { check(tw_device_check_indices(get())); }
 
   Plan prepare(const std::string& problem, tw_prepare_options options = {}) const {
     options.struct_size = sizeof(options);

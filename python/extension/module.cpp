@@ -34,6 +34,8 @@ void bind_devices(nb::module_& module) {
       .def_prop_ro(
           "fp8_format",
           [](const Device& self) { return tw_device_fp8_dtype(self.handle) == TW_E4M3FN ? "e4m3fn" : "e4m3fnuz"; })
+      .def("check_indices",
+           [](const Device& self) { check_without_gil([&] { return tw_device_check_indices(self.handle); }); })
       .def("prepare", [](const Device& self, const string& problem) {
         tw_plan* plan = nullptr;
         check_without_gil([&] { return tw_prepare(self.handle, problem.c_str(), nullptr, &plan); });

@@ -17,7 +17,7 @@ with _explaining_missing_libraries():
 
 from tilewright import _logs, _transformers_hook
 from tilewright._attention import attention, decode, merge, rope, write_kv
-from tilewright._devices import devices, fp8_format
+from tilewright._devices import check_indices, devices, fp8_format
 from tilewright._errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -43,6 +43,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "attention",
+    "check_indices",
     "convert_fp8",
     "decode",
     "devices",

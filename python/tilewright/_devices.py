@@ -28,6 +28,15 @@ def fp8_format(device: str | None = None) -> str:
     return (host_device() if device is None else open_device(device)).fp8_format
 
 
+def check_indices() -> None:
+    """Raises DeviceError, once, if a GPU kernel has met an index or a length out of range. Every call does so too.
+
+    It waits for nothing, so use it after your own wait for a last call, or for the replay of a graph.
+    """
+    for device in list(_opened.values()):
+        device.check_indices()
+
+
 def device_for(place: str) -> _core.Device:
     """The device for tensors on "cpu", "cuda:N" or "hip:N"."""
     return host_device() if place == "cpu" else open_device(place)

@@ -22,7 +22,7 @@ class CompileError(Error, RuntimeError):
 
 
 class DeviceError(Error, RuntimeError):
-    """The driver failed, or no kernel passed its self-check."""
+    """The driver failed, no kernel passed its self-check, or an earlier call's GPU kernel met a bad index."""
 
 
 class OutOfMemoryError(Error, MemoryError):

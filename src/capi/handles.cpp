@@ -64,7 +64,8 @@ tw_status tw_list_devices(tw_device_visitor visit, void* user_data) {
 tw_status tw_device_open(const char* name, tw_device** device) {
   return guarded([&] {
     dereference(device, {"tw_device_open", "device"}) = nullptr;
-    *device = new tw_device{std::make_shared<Runtime>(name != nullptr ? name : "")};
+    const auto runtime = std::make_shared<Runtime>(name != nullptr ? name : "");
+    *device = new tw_device{runtime, std::make_shared<BadIndexReport>(runtime->device())};
   });
 }
 
@@ -78,13 +79,20 @@ tw_dtype tw_device_fp8_dtype(const tw_device* device) {
   return device != nullptr ? capi::to_public(device->runtime->info().target.fp8_format) : 0;
 }
 
+tw_status tw_device_check_indices(tw_device* device) {
+  return guarded([&] {
+    const tw_device& opened = dereference(device, {"tw_device_check_indices", "device"});
+    raise_bad_indices(*opened.report->counts(), opened.runtime->device());
+  });
+}
+
 tw_status tw_prepare(tw_device* device, const char* problem, const tw_prepare_options* options, tw_plan** plan) {
   return guarded([&] {
     dereference(plan, {"tw_prepare", "plan"}) = nullptr;
     const std::shared_ptr<Runtime>& runtime = dereference(device, {"tw_prepare", "device"}).runtime;
     const Problem parsed = parse_problem(&dereference(problem, {"tw_prepare", "problem"}));
     std::unique_ptr<tw_plan> handle(
-        new tw_plan{runtime, prepare(*runtime, parsed, read_options(options)), parsed.line()});
+        new tw_plan{runtime, device->report, prepare(*runtime, parsed, read_options(options)), parsed.line()});
     describe_buckets(*handle);
     *plan = handle.release();
   });

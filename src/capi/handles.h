@@ -7,14 +7,17 @@
 #include <string>
 #include <vector>
 
+#include "ops/bad_index_report.h"
 #include "ops/plan.h"
 
 struct tw_device {
   std::shared_ptr<tilewright::Runtime> runtime;
+  std::shared_ptr<tilewright::BadIndexReport> report;
 };
 
 struct tw_plan {
   std::shared_ptr<tilewright::Runtime> runtime;  // so that a plan may outlive its tw_device
+  std::shared_ptr<tilewright::BadIndexReport> report;
   tilewright::Plan plan;
   std::string problem;
   std::vector<tw_bucket> buckets;

@@ -40,13 +40,16 @@ class CallBuilder {
     if (!(std::abs(value) <= std::numeric_limits<float>::max()))
       refuse(name, fmt::format("is {}; expected a finite float", value));
     call_.scalars[position] = static_cast<float>(value);
+    // Zero would mean the default.
+    if (value != 0 && call_.scalars[position] == 0) refuse(name, fmt::format("is {}, too small for a float", value));
   }
 
   [[noreturn]] void refuse(std::string_view name, std::string_view fault) const {
     Argument{function_, name}.refuse(fault);
   }
 
-  void launch(void* workspace, size_t workspace_bytes, Stream stream) {
+  void launch(void* workspace, size_t workspace_bytes, Stream stream, const BadIndexReport& report) {
+    call_.bad_indices = report.counts();
     call_.workspace = workspace;
     call_.workspace_bytes = workspace_bytes;
     call_.stream = stream;
@@ -200,7 +203,7 @@ tw_status launch(std::string_view function, const tw_plan* handle, const Args* a
     CallBuilder call(plan, function);
     if (plan.problem().op() != function.substr(std::strlen("tw_"))) call.refuse("plan", "is for " + handle->problem);
     fill(call, read_struct(args, {function, "args"}));
-    call.launch(workspace, workspace_bytes, stream);
+    call.launch(workspace, workspace_bytes, stream, *handle->report);
   });
 }
 

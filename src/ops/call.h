@@ -6,6 +6,7 @@
 
 #include "backends/device.h"
 #include "core/tensor.h"
+#include "templates/common/bad_index.h"
 
 namespace tilewright {
 
@@ -21,6 +22,7 @@ struct Call {
   void* workspace = nullptr;  // its contents never matter
   size_t workspace_bytes = 0;
   Stream stream = nullptr;
+  tw::BadIndexCounts* bad_indices = nullptr;  // of a BadIndexReport; with none, GPU kernels only keep within bounds
 
   const Tensor& operator[](int operand) const { return *operands[operand]; }
 

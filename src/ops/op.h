@@ -41,7 +41,8 @@ class Op {
   // Calls problem.refuse if its keys contradict one another.
   virtual void validate(const Problem& /*problem*/) const {}
   virtual Signature signature(const Problem& problem, const Target& target) const = 0;
-  // Kernels quietly pass over lengths and indices that are out of range. In validation mode, this refuses them first.
+  // Refuses the lengths and indices that a GPU's kernels would report. It runs within a launch on `cpu`, so it
+  // allocates nothing.
   virtual void validate_indices(const IndexReader& /*reader*/) const {}
 
   // The problem with its first run-time size cut down to `size`; it stands for the bucket that ends there.

@@ -11,6 +11,8 @@
 
 namespace tilewright {
 
+class Op;
+
 struct PlannedBucket {
   Bucket bucket;
   std::vector<Candidate> tried;  // the last one was taken
@@ -30,21 +32,29 @@ class Plan {
   const Signature& signature() const { return signature_; }
   const std::vector<PlannedBucket>& buckets() const { return buckets_; }
   size_t workspace_bytes() const { return workspace_bytes_; }
-  bool validates_indices() const { return validates_indices_; }
+  // Whether a launch copies its indices to the host first, and so waits for its stream.
+  bool validates_indices() const { return index_check_ == IndexCheck::on_copies; }
 
-  // Checks the call, then enqueues it. A refused call writes nothing.
+  // Checks the call, then enqueues it. A refused call writes nothing, and neither does one that finds an earlier
+  // kernel's report in its `bad_indices`.
   void launch(const Call& call) const;
 
  private:
+  enum class IndexCheck { in_place, on_copies, by_kernels };
+
+  static IndexCheck index_check_on(Platform platform);
   void check_workspace(const Call& call) const;
+  Tensor workspace_of(const Call& call) const;
+  void check_indices(const Call& call, const Sizes& sizes) const;
   void limit_accesses(const Call& call) const;
 
   Device* device_;
   Problem problem_;
+  const Op* op_;
   Signature signature_;
   std::vector<PlannedBucket> buckets_;
   size_t workspace_bytes_ = 0;
-  bool validates_indices_;
+  IndexCheck index_check_;
 };
 
 // Does everything slow: for each bucket, climbs down the ladder until a config compiles, loads and passes its

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "ops/overlap.h"
+
 namespace tilewright {
 namespace {
 
@@ -109,6 +111,33 @@ Sizes Signature::measure(const Call& call, const Problem& problem) const {
   Sizes sizes = measurer.sizes();
   if (first_size) sizes[0] = first_size->extent(sizes);
   return sizes;
+}
+
+void Signature::refuse_overlaps(const Call& call, const Tensor& workspace, const Problem& problem) const {
+  std::array<ByteRange, kMaxOperands> ranges;
+  const ByteRange of_workspace = ByteRange::of(workspace);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!operands[i].present) continue;
+    ranges[i] = ByteRange::of(*call.operands[i]);
+    if (of_workspace.meets(ranges[i]) && may_overlap(workspace, *call.operands[i])) {
+      problem.refuse(fmt::format("workspace overlaps {}", operands[i].name));
+    }
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const OperandSpec& spec = operands[i];
+    if (!spec.present || spec.access == Access::read) continue;
+    const Tensor& output = *call.operands[i];
+    if (may_overlap_itself(output)) problem.refuse(fmt::format("{} is written, but overlaps itself", spec.name));
+    for (size_t other = 0; other < operands.size(); ++other) {
+      if (other == i || !ranges[i].meets(ranges[other])) continue;
+      const bool may_be_other = (spec.in_place_of >> other & 1) != 0;
+      if ((may_be_other && coincide(output, *call.operands[other])) || !may_overlap(output, *call.operands[other])) {
+        continue;
+      }
+      problem.refuse(fmt::format("{} is written, but overlaps {}{}", spec.name, operands[other].name,
+                                 may_be_other ? "; in place, the two need one address, stride and element size" : ""));
+    }
+  }
 }
 
 DType dtype_of(const Problem& problem, std::string_view key, const Target& target) {

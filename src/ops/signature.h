@@ -38,11 +38,17 @@ struct OperandSpec {
   int alignment = 0;         // bytes, of the base and the other strides; 0 means one element
   int dense_dim = kLastDim;  // the dimension whose stride must be 1
   bool present = true;       // if not, this problem has no such operand, and passing one is an error
+  unsigned in_place_of = 0;  // a bit for each input that this output may be, element for element
 };
 
 inline OperandSpec only_if(bool present, OperandSpec spec) {
   spec.present = present;
   return spec;
+}
+
+inline OperandSpec may_be(std::initializer_list<int> inputs, OperandSpec output) {
+  for (const int input : inputs) output.in_place_of |= 1U << input;
+  return output;
 }
 
 // The one description of a problem's tensors. Launch checks calls against it, and `check` builds its inputs from it.
@@ -55,6 +61,9 @@ struct Signature {
   // The run-time sizes of a call. Throws, naming the operand, if the call disagrees with the signature or with itself.
   // Allocates only to throw.
   Sizes measure(const Call& call, const Problem& problem) const;
+  // Throws if an output of a measured call, or its workspace, shares memory with anything else. Allocates only to
+  // throw.
+  void refuse_overlaps(const Call& call, const Tensor& workspace, const Problem& problem) const;
 };
 
 // The type that `key` names, where `fp8` is the target's own format.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "templates/attention/mask.h"
+#include "templates/common/bad_index.h"
 #include "templates/common/divisor.h"
 #include "templates/common/types.h"
 
@@ -90,6 +91,7 @@ struct AttentionArgs {
   Schedule schedule;
   int row_tiles;  // kUniform: of one sequence; otherwise of the batch
   int chiplets;
+  BadIndexCounts* bad_indices;
 
   constexpr int heads() const { return kv_heads * group.value; }
   // Where a piece leaves one row's results.

@@ -17,6 +17,12 @@ struct Mask {
   // The first key that any query of a sequence sees.
   constexpr int first_seen(int q_len, int kv_len) const { return first_key(first_position(q_len, kv_len)); }
 
+  // Whether a sequence lacks some of its queries' own keys, where positions count. A length of 0 is padding, and so
+  // is 1, which vLLM gives every sequence while it captures a graph.
+  constexpr bool lacks_keys(int q_len, int kv_len, bool alibi) const {
+    return kv_len > 1 && kv_len < q_len && !prefix && (causal || chunk != 0 || alibi);
+  }
+
   constexpr int first_key(int position) const {
     return max(window == 0 ? 0 : position - window + 1, chunk_start(position));
   }

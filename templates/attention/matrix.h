@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/attention/check_lengths.h"
 #include "templates/attention/kv_stages.h"
 #include "templates/attention/queries.h"
 #include "templates/attention/row_sums.h"
@@ -15,6 +16,7 @@ class AttentionMatrix {
   static constexpr int kResidentBlocks = Spec::kResidentBlocks;
 
   static TW_DEVICE void run(const Args& args) {
+    check_lengths<Spec>(args);
     const Tile tile(args, work_item(args));
     if (tile.empty()) return;
     RowSums<Spec> rows(tile);
@@ -43,7 +45,7 @@ class AttentionMatrix {
       rows.weigh(scores, tile.first_key(step) + Grid::first_key(0), tile.on_edge(step));
       rows.add_values(scores, values);
     }
-    Loader::wait<0>();
+    stages.finish();
     if constexpr (Spec::kWavesKeys > 1) gather_key_waves(rows);
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/attention/check_lengths.h"
 #include "templates/attention/query_tile.h"
 #include "templates/common/memory.h"
 #include "templates/common/wave.h"
@@ -14,6 +15,7 @@ class AttentionPortable {
   using Args = AttentionArgs;
 
   static TW_DEVICE void run(const Args& args) {
+    check_lengths<Spec>(args);
     const Tile tile(args, block_index());
     if (tile.empty()) return;
     load_queries(tile);

@@ -4,6 +4,7 @@
 #include "templates/attention/sequence.h"
 #include "templates/attention/softmax.h"
 #include "templates/attention/splits.h"
+#include "templates/common/report.h"
 #include "templates/common/search.h"
 
 namespace tw {
@@ -50,6 +51,7 @@ class QueryTile {
   TW_DEVICE const char* cache_row(const CacheView& cache, int key) const {
     if (!sees(key)) return nullptr;
     const CacheRow row = cache_row(cache, key, entry(key));
+    if (!row.present) report_bad_entry();
     return row.present ? row.data : nullptr;
   }
 
@@ -57,11 +59,15 @@ class QueryTile {
   TW_DEVICE bool sees(int key) const { return static_cast<uint32>(key - first_key_) < static_cast<uint32>(key_count_); }
   // None for a key that is not seen, or whose page is outside the cache.
   TW_DEVICE KeyPlace place(int key) const {
-    if (!sees(key) || !Keys::is_inside(args_, entry(key))) return KeyPlace::none();
-    return Keys::place(args_, entry(key), key);
+    if (!sees(key)) return KeyPlace::none();
+    if (Keys::is_inside(args_, entry(key))) return Keys::place(args_, entry(key), key);
+    report_bad_entry();
+    return KeyPlace::none();
   }
+  TW_DEVICE void report_bad_entry() const { report(args_.bad_indices, BadIndex::kv_entry); }
 
   // cache_row in two steps with no branch, of which only the first reads memory. The tile must have a step.
+  // The caller reports a key that is seen but not present.
   TW_DEVICE Index entry(int key) const { return keys_.entry(args_, min(key, first_key_ + key_count_ - 1)); }
   TW_DEVICE CacheRow cache_row(const CacheView& cache, int key, Index entry, int byte = 0) const {
     const KeyPlace at = Keys::place(args_, entry, key);

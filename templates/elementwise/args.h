@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/bad_index.h"
 #include "templates/common/types.h"
 
 // The arguments of the small ops, for their templates and their CPU kernels. Each op's operands.h gives the meanings.
@@ -36,11 +37,14 @@ struct ScaleAddArgs {
   const int32* scale_ids;
   int tokens, hidden, scale_rows;
   int heads;  // rows of each token
+  BadIndexCounts* bad_indices;
 
+  constexpr bool has_bad_id(int64 token) const {
+    return scale_ids != nullptr && (scale_ids[token] < 0 || scale_ids[token] >= scale_rows);
+  }
   constexpr float scale_of(int64 token) const {
-    if (scales.data == nullptr) return 1;
-    const int64 row = scale_ids == nullptr ? token : scale_ids[token];
-    return row >= 0 && row < scale_rows ? *scales.at<float>(row) : 1;
+    if (scales.data == nullptr || has_bad_id(token)) return 1;
+    return *scales.at<float>(scale_ids == nullptr ? token : scale_ids[token]);
   }
 };
 
@@ -53,6 +57,7 @@ struct EmbeddingArgs {
   const int32* ids;
   View table, out;
   int tokens, hidden, table_rows;
+  BadIndexCounts* bad_indices;
 };
 
 struct RopeArgs {
@@ -64,6 +69,7 @@ struct RopeArgs {
   int tokens, table_rows, pages, page;
   int heads;  // 0 if q is absent
   int kv_heads, head_dim, v_dim, rotary_dim;
+  BadIndexCounts* bad_indices;
 
   constexpr bool has_slot(int slot) const { return slot >= 0 && slot / page < pages; }
   constexpr bool has_position(int position) const { return position >= 0 && position < table_rows; }
@@ -115,6 +121,11 @@ struct RouterShared {
 };
 
 constexpr uint32 kFractionBits = 0x7fffff;  // of a float
+
+// The code of a block's largest magnitude. That of e4m3fnuz stops short of its maximum, 240, as vLLM's and SGLang's
+// does; both formats then have the same steps.
+template <class Code>
+constexpr float kLargestCode = kSame<Code, e4m3fn> ? 448.0F : 224.0F;
 
 // How a block's largest magnitude becomes its scale.
 struct ScaleRule {

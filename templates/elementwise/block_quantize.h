@@ -6,7 +6,7 @@
 
 // Quantising to block FP8; src/ops/elementwise/block_quantize-inl.h is the host's twin.
 //
-// A block's scale maps its largest finite magnitude to the format's maximum. A value that is not finite becomes a NaN
+// A block's scale maps its largest finite magnitude to kLargestCode. A value that is not finite becomes a NaN
 // code and leaves the scale alone, so it spoils no other row of a weight block.
 namespace tw {
 
@@ -16,7 +16,7 @@ TW_DEVICE float finite_magnitude(float value) { return is_finite(value) ? absolu
 // Never below the smallest normal number, so that an all-zero block divides to zeros.
 template <class Code>
 TW_DEVICE float block_scale(float largest_magnitude, ScaleRule rule) {
-  const float scale = float_max(float_max(largest_magnitude, rule.least_magnitude) / kFp8Maximum<Code>, 0x1p-126F);
+  const float scale = float_max(float_max(largest_magnitude, rule.least_magnitude) / kLargestCode<Code>, 0x1p-126F);
   return rule.power_of_two ? float_from_bits((bits_of(scale) + kFractionBits) & ~kFractionBits) : scale;
 }
 

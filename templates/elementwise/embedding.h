@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/report.h"
 #include "templates/elementwise/args.h"
 #include "templates/elementwise/run.h"
 
@@ -16,7 +17,11 @@ struct Embedding {
       if (count <= 0) return;
       const int id = args.ids[token];
       Run<T> values{};
-      if (id >= 0 && id < args.table_rows) values = load_run<Spec::kAlign>(args.table.at<T>(id) + column, count);
+      if (id >= 0 && id < args.table_rows) {
+        values = load_run<Spec::kAlign>(args.table.at<T>(id) + column, count);
+      } else if (column == 0) {
+        report(args.bad_indices, BadIndex::token_id);
+      }
       store_run<Spec::kAlign>(args.out.at<T>(token) + column, values, count);
     });
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/report.h"
 #include "templates/elementwise/args.h"
 #include "templates/elementwise/run.h"
 
@@ -25,11 +26,16 @@ struct Rope {
           T* values = head < args.heads ? args.q.at<T>(token, head) : args.k.at<T>(token, head - args.heads);
           rotate(values, cos_sin, args.rotary_dim / 2, pair, count);
         });
+      } else if (args.rotary_dim > 0 && thread_index() == 0) {
+        report(args.bad_indices, BadIndex::position);
       }
       // The copy reads what other threads have rotated.
       block_barrier();
       const int slot = args.slots[token];
-      if (!args.has_slot(slot)) return;
+      if (!args.has_slot(slot)) {
+        if (slot != kPaddingIndex && thread_index() == 0) report(args.bad_indices, BadIndex::cache_slot);
+        return;
+      }
       copy_to_cache(args, args.k, args.k_cache, args.k_scale, args.head_dim, token, slot);
       if (args.v_dim > 0) copy_to_cache(args, args.v, args.v_cache, args.v_scale, args.v_dim, token, slot);
     });

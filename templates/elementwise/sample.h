@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/report.h"
 #include "templates/elementwise/sample_row.h"
 
 namespace tw {
@@ -15,12 +16,21 @@ struct Sample {
       const Logits given(args, row, Summarised::as_given);
       const LogSoftmax log_softmax = log_softmax_of(given);
       const int token = args.draws() ? draw(args, row, log_softmax.top) : args.tokens[row];
-      if (thread_index() == 0) args.logprobs[row] = log_softmax(given.at(token));
+      if (thread_index() == 0) {
+        args.logprobs[row] = log_softmax(given.at(token));
+        check_indices(args, row, token);
+      }
       list_top(args, row, given, log_softmax);
     });
   }
 
  private:
+  static TW_DEVICE void check_indices(const Args& args, int64 row, int token) {
+    if (token < 0 || token >= args.vocab) report(args.bad_indices, BadIndex::scored_token);
+    const int slot = args.slots == nullptr ? kPaddingIndex : args.slots[row];
+    if (slot < kPaddingIndex || slot >= args.table_rows) report(args.bad_indices, BadIndex::penalty_slot);
+  }
+
   static TW_DEVICE int draw(const Args& args, int64 row, float given_top) {
     const Logits logits(args, row, Summarised::to_draw);
     const int token = draw_token(logits, logits.adjustment().applies() ? logits.top() : given_top, args, row);

@@ -55,6 +55,7 @@ struct SampleArgs {
   float* logprobs;
   ChunkSummary* summaries;  // [rows, 2, chunks], if the rows are spread over blocks
   int rows, vocab, table_rows, top;
+  BadIndexCounts* bad_indices;
 
   constexpr bool draws() const { return temperatures != nullptr; }
   constexpr bool is_greedy(int64 row) const { return !(temperatures[row] > 0); }

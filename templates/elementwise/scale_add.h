@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/report.h"
 #include "templates/elementwise/args.h"
 #include "templates/elementwise/run.h"
 
@@ -16,6 +17,7 @@ struct ScaleAdd {
     const int runs_per_head = ceil_div(args.hidden, kRunLength);
     for_block_items(args.tokens, [&](int64 token) {
       const float scale = args.scale_of(token);
+      if (args.has_bad_id(token) && thread_index() == 0) report(args.bad_indices, BadIndex::scale_id);
       for (int index = thread_index(); index < args.heads * runs_per_head; index += kBlockThreads) {
         const int head = index / runs_per_head;
         const int column = index % runs_per_head * kRunLength;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/bad_index.h"
 #include "templates/common/tile_layout.h"
 #include "templates/common/types.h"
 
@@ -67,6 +68,7 @@ struct GemmArgs {
   SecondProduct second;  // absent if its pointers are null
   int m, n, k;           // with kMaskedGroups, m is the rows that each expert has room for
   int rows_per_input;    // with kSortedGroups, row r of out comes from row r / rows_per_input of a
+  BadIndexCounts* bad_indices;
 
   // The rest is filled in by gemm::Product.
   int experts;
@@ -87,6 +89,8 @@ struct SortRowsArgs {
   int rows, ids_per_run;
   int first_expert, experts;  // rows with any other id are left out
   int tile_rows, row_tiles;
+  int all_experts;  // on all ranks
+  BadIndexCounts* bad_indices;
 };
 
 constexpr int kSortThreads = 256;

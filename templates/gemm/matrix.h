@@ -12,6 +12,7 @@ class GemmMatrix {
   static constexpr int kResidentBlocks = Spec::kResidentBlocks;
 
   static TW_DEVICE void run(const Args& args) {
+    check_row_counts<Spec::kGrouping>(args, kBlockThreads);
     const TileOf<Spec> tile(args, work_of_block(args));
     if (tile.empty()) return;
     Stages<Spec> stages(args, tile, [](int row) { return Wave::column_of(row); });

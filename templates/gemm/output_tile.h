@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/report.h"
 #include "templates/gemm/args.h"
 
 namespace tw {
@@ -14,6 +15,16 @@ TW_DEVICE int work_of_block(const GemmArgs& args) {
   const int count = min(kRun * args.chiplets, static_cast<int>(args.work_count()) - first);
   const int chiplet = in_round % args.chiplets;
   return first + chiplet * (count / args.chiplets) + min(chiplet, count % args.chiplets) + in_round / args.chiplets;
+}
+
+// Tiles force a count into its range. The first `threads` threads of one block report that.
+template <int Groups>
+TW_DEVICE void check_row_counts(const GemmArgs& args, int threads) {
+  if (Groups != kMaskedGroups || block_index() != 0) return;
+  for (int expert = thread_index(); expert < args.experts; expert += threads) {
+    const int count = args.row_counts[expert];
+    if (count < 0 || count > args.m) report(args.bad_indices, BadIndex::row_count);
+  }
 }
 
 // One piece of work: a part of `out`, a range of K, and where their operands lie. The rows and columns that the methods

@@ -13,6 +13,7 @@ class GemmPortable {
   using Args = GemmArgs;
 
   static TW_DEVICE void run(const Args& args) {
+    check_row_counts<Spec::kGrouping>(args, kBlockThreads);
     const Tile tile(args, work_of_block(args));
     if (tile.empty()) return;
     const int wave_column = wave_index() * kColumns;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/report.h"
 #include "templates/common/wave.h"
 #include "templates/gemm/args.h"
 
@@ -39,7 +40,11 @@ class SortRows {
   static TW_DEVICE void for_each_row(const Args& args, const Visit& visit) {
     for (int row = thread_index(); row < args.rows; row += kBlockThreads) {
       const int id = args.expert_ids[row / args.ids_per_run * args.id_stride + row % args.ids_per_run];
-      if (id >= args.first_expert && id - args.first_expert < args.experts) visit(row, id - args.first_expert);
+      if (id >= args.first_expert && id - args.first_expert < args.experts) {
+        visit(row, id - args.first_expert);
+      } else if (id < kPaddingIndex || id >= args.all_experts) {
+        report(args.bad_indices, BadIndex::expert_id);
+      }
     }
   }
 

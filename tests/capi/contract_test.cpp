@@ -122,6 +122,7 @@ TEST_F(Contract, NullArgumentsAreRefusedOrIgnored) {
   expect_refusal(tw_prepare(device_.get(), kProblem, nullptr, nullptr), "tw_prepare: plan is null");
   expect_refusal(tw_gemm(nullptr, &args_, nullptr, 0, nullptr), "tw_gemm: plan is null");
   expect_refusal(launch(nullptr), "tw_gemm: args is null");
+  expect_refusal(tw_device_check_indices(nullptr), "tw_device_check_indices: device is null");
   tw_device_close(nullptr);
   tw_plan_destroy(nullptr);
   EXPECT_STREQ(tw_device_name(nullptr), "");
@@ -152,6 +153,33 @@ TEST_F(Contract, AWrongTensorIsNamedAndNothingIsWritten) {
   args_.b = nullptr;
   expect_refusal(launch(&args_), "b is missing");
   EXPECT_EQ(out_.values(), each({7}, 6));
+}
+
+TEST_F(Contract, AnOutputThatOverlapsAnInputIsRefused) {
+  tw_tensor a = *args_.a;
+  a.data = args_.out->data;
+  expect_refusal(launch_with_a(a), "gemm: out is written, but overlaps a");
+}
+
+TEST(BadIndex, ThatAKernelMetFailsTheNextCallOnItsDeviceOnce) {
+  // The emulator then leaves indices to the kernels, as a GPU must.
+  const test::ScopedVariable mode("TILEWRIGHT_VALIDATE", "0");
+  const Device device("emu:sm_80");
+  const Plan embedding = device.prepare("embedding:tokens=1,hidden=8");
+  const Plan copy = device.prepare("scale_add:tokens=1,hidden=8,add=0");
+  const Array ids(TW_INT32, {1}, {1}), table(TW_BF16, {1, 8}, {5}), out(TW_BF16, {1, 8});
+  const tw_embedding_args gather{.ids = ids, .table = table, .out = out};
+  const tw_scale_add_args fill{.struct_size = sizeof fill, .x = table, .out = out};
+
+  embedding.launch(gather);
+  expect_refusal(tw_scale_add(copy.get(), &fill, nullptr, 0, nullptr), "ids of embedding", TW_ERROR_DEVICE);
+  EXPECT_EQ(out.values(), each({0}, 8));
+  copy.launch(fill);
+  EXPECT_EQ(out.values(), each({5}, 8));
+
+  embedding.launch(gather);
+  expect_refusal(tw_device_check_indices(device.get()), "ids of embedding", TW_ERROR_DEVICE);
+  device.check_indices();
 }
 
 TEST_F(Contract, APlanServesOnlyItsOwnOp) {

@@ -26,7 +26,7 @@ class Launch : public testing::TestWithParam<const char*> {
 
   Device device_{GetParam()};
   tw_dtype fp8_ = device_.fp8_dtype();
-  double fp8_most_ = fp8_ == TW_E4M3FN ? 448 : 240;
+  double fp8_most_ = fp8_ == TW_E4M3FN ? 448 : 224;
 };
 
 INSTANTIATE_TEST_SUITE_P(On, Launch, testing::Values("cpu", "emu:gfx942"),

@@ -163,7 +163,9 @@ def test_extend_meets_sglangs_tolerance_wherever_the_exact_result_rounded_once_d
     wide = (each.double().transpose(0, 1) for each in (q, k, v))
     exact = torch.nn.functional.scaled_dot_product_attention(*wide, is_causal=True).transpose(0, 1)[prefix:]
     assert (out != exact.bfloat16()).float().mean() < 1e-3
-    assert torch.allclose(out.double(), exact, 1e-3, 1e-3) == torch.allclose(exact.bfloat16().double(), exact, 1e-3, 1e-3)
+    assert torch.allclose(out.double(), exact, 1e-3, 1e-3) == torch.allclose(
+        exact.bfloat16().double(), exact, 1e-3, 1e-3
+    )
 
 
 def test_a_descale_for_each_head_is_applied_before_the_result_is_rounded(on_cpu):

@@ -9,6 +9,8 @@ import torch
 FP8 = torch.float8_e4m3fn
 HEADS, KV_HEADS, HEAD_DIM = 4, 2, 32
 SCALE = 0.3
+# As in both engines.
+LARGEST_CODES = {FP8: 448, torch.float8_e4m3fnuz: 224}
 
 
 def assert_close(actual, expected, limit=8e-3):
@@ -194,7 +196,7 @@ def by_columns(scales):
 
 def quantized(x, group, eps=1e-10, dtype=FP8, powers_of_two=False):
     groups = x.float().unflatten(-1, (-1, group))
-    scales = groups.abs().amax(-1, keepdim=True).clamp(min=eps) / torch.finfo(dtype).max
+    scales = groups.abs().amax(-1, keepdim=True).clamp(min=eps) / LARGEST_CODES[dtype]
     if powers_of_two:
         scales = scales.double().log2().ceil().exp2().float()
     return (groups / scales).flatten(-2).to(dtype), scales.squeeze(-1)

@@ -164,6 +164,14 @@ def test_experts_quantise_activations_in_groups_of_a_blocks_columns(on_cpu, bloc
     assert torch.equal(layer.x, out)
 
 
+@pytest.mark.parametrize("expert_map", [None, torch.arange(5)])
+def test_an_expert_that_does_not_exist_is_refused(on_cpu, expert_map):
+    layer = Layer()
+    layer.ids[1, 2] = 5
+    with pytest.raises(ValueError, match=r"topk_ids\[1\]\[2\] is"):
+        compat.fused_experts(layer.x, layer.w1, layer.w2, layer.weights, layer.ids, expert_map=expert_map)
+
+
 def test_experts_refuse_groups_that_cannot_be_quantised(on_cpu):
     layer = Layer(block=(128, 256), inter=256)
     with pytest.raises(NotImplementedError, match="block_shape of 256 columns"):

@@ -5,8 +5,6 @@
 #include "backends/open_device.h"
 #include "ops/attention/operands.h"
 #include "ops/gemm/operands.h"
-#include "ops/grouped_gemm/operands.h"
-#include "ops/moe/operands.h"
 #include "tests/ops/host_call.h"
 #include "tests/ops/on_device.h"
 #include "tests/support/environment.h"
@@ -91,53 +89,6 @@ TEST(Plan, ACapturedLaunchReplaysWithOtherLengthsAfterOtherPlansWereMade) {
     graph->replay(nullptr);
     EXPECT_EQ(op_of(plan.problem()).judge(plan.problem(), inputs, host.state(), {}).failure, "");
   }
-}
-
-struct BadIndex {
-  const char* problem;
-  int operand;
-  std::array<int, 2> place;
-  int value;
-  const char* cause;
-};
-
-TEST(ValidationMode, NamesABadIndexAndPassesGoodOnes) {
-  using namespace attention;
-  const char* table = "attention:heads=2,kv_heads=1,head_dim=16,q_lens=2/3,kv_lens=20/40";
-  const char* slots = "decode:heads=2,kv_heads=1,head_dim=16,index=slots,index_dtype=int64,kv_lens=20/40";
-  const BadIndex cases[] = {
-      {table, kBlockTable, {1, 2}, 6, "block_table[1][2] is 6; expected 0 to 5"},
-      {table, kKvLens, {0}, 49, "kv_lens[0] is 49; expected 0 to 48"},
-      {table, kKvLens, {1}, 2, "sequence 1 has 3 queries but only 2 keys"},
-      {table, kQStarts, {2}, 1, "q_starts[2] is 1; expected 2 to 5"},
-      {slots, kSlots, {31}, -1, "slots[31] is -1; expected 0 to 95"},
-      {slots, kKvStarts, {2}, 61, "kv_starts[2] is 61; expected 20 to 60"},
-      {"grouped_gemm:rows=2/1,n=8,k=8", grouped_gemm::kRowExperts, {1}, 2, "row_experts[1] is 2; expected -1 to 1"},
-      {"grouped_gemm:rows=2/1,n=8,k=8,layout=masked", grouped_gemm::kRowCounts, {1}, 3, "row_counts[1] is 3"},
-      {"moe:tokens=3,experts=4,top_k=2,hidden=8,inter=8,router=given",
-       moe::kExpertIds,
-       {2, 1},
-       4,
-       "expert_ids[2][1] is 4"},
-  };
-  const test::ScopedVariable mode("TILEWRIGHT_VALIDATE", "1");
-  Runtime runtime("cpu");
-  for (const BadIndex& bad : cases) {
-    const Plan plan = prepare(runtime, parse_problem(bad.problem));
-    TestCase inputs = inputs_of(plan);
-    EXPECT_EQ(check_case(plan, plan.problem(), inputs).failure, "");
-    inputs[bad.operand].set(bad.value, bad.place[0], bad.place[1]);
-    EXPECT_THAT(error_of([&] { run_case(plan, inputs); }), HasSubstr(bad.cause));
-  }
-}
-
-TEST(ValidationMode, AllowsFreedPagesBeforeTheWindow) {
-  const test::ScopedVariable mode("TILEWRIGHT_VALIDATE", "1");
-  Runtime runtime("cpu");
-  const Plan plan = prepare(runtime, parse_problem("decode:heads=2,kv_heads=1,head_dim=16,window=8,kv_lens=40"));
-  TestCase inputs = inputs_of(plan);
-  inputs[attention::kBlockTable].set(-1, 0, 1);
-  EXPECT_EQ(check_case(plan, plan.problem(), inputs).failure, "");
 }
 
 }  // namespace

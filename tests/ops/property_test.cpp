@@ -107,9 +107,10 @@ class Drawer {
       kv_lens.push_back(std::to_string(chance(8) ? 0 : queries + size(330)));
     }
     const int kv_heads = between(1, 2);
+    const bool causal = !chance(4);
     return fmt::format("heads={},kv_heads={},page={},window={},chunk={},causal={:d},sinks={:d},lse={:d},{},kv_lens={}",
-                       group * kv_heads, kv_heads, 1 + size(100), chance(3) ? size(200) : 0, chance(4) ? size(200) : 0,
-                       !chance(4), chance(3), chance(2),
+                       group * kv_heads, kv_heads, 1 + size(100), causal && chance(3) ? size(200) : 0,
+                       chance(4) ? size(200) : 0, causal, chance(3), chance(2),
                        decode ? fmt::format("q_len={}", q_len) : "q_lens=" + join(q_lens, "/"), join(kv_lens, "/"));
   }
 

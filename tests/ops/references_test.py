@@ -62,7 +62,7 @@ def attend(t, sequence, q, causal=1, window=0, chunk=0, softcap=0):
         ("attention:q_lens=9/1/20,page=3,dtype=fp16", {"causal": 0}),
         ("attention:q_lens=9/1/20,sinks=1,alibi=1", {"window": 7, "softcap": 5}),
         ("attention:q_lens=9/1/20,kv_dtype=fp8,v_dim=24", {"chunk": 12}),
-        ("attention:q_lens=9/1/20,alibi=1", {"causal": 0, "window": 7, "chunk": 12}),
+        ("attention:q_lens=9/1/20,alibi=1", {"causal": 0, "chunk": 12}),
         ("decode:q_len=2,v_dim=16,v_in_k=1,index=slots,kv_dtype=e4m3fnuz", {}),
     ],
 )

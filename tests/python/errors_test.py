@@ -131,3 +131,47 @@ def test_a_device_that_cannot_run_host_tensors_is_refused(monkeypatch, name, fau
     monkeypatch.setenv("TILEWRIGHT_DEVICE", name)
     with pytest.raises(ValueError, match=f"TILEWRIGHT_DEVICE is '{name}'.*{fault}"):
         tw.gemm(a, a)
+
+
+def test_a_window_without_a_causal_mask_is_refused():
+    function, arguments = valid_calls()["attention"]
+    with pytest.raises(tw.UnsupportedError, match="a window with causal=0"):
+        function(**arguments, causal=False, window=2)
+
+
+@pytest.mark.parametrize(
+    ("case", "name"),
+    [
+        ("attention", "block_table"),
+        ("attention", "kv_lens"),
+        ("decode", "slots"),
+        ("write_kv", "slots"),
+        ("rope", "positions"),
+        ("grouped_gemm", "row_experts"),
+        ("masked_gemm", "row_counts"),
+    ],
+)
+def test_an_index_out_of_range_is_refused_by_name(case, name):
+    function, arguments = valid_calls()[case]
+    with pytest.raises(tw.ArgumentError, match=rf"^{function.__name__}: {name}(\[0\])+ is 1\d\d\d; expected"):
+        function(**arguments | {name: arguments[name] + 1000})
+
+
+def test_a_kernels_report_of_a_bad_index_reaches_the_next_call(run_python):
+    script = """
+        import numpy as np
+        import pytest
+        import tilewright
+
+        k, cache = np.ones((1, 1, 32), np.float16), np.zeros((1, 4, 1, 32), np.float16)
+        write = lambda slot: tilewright.write_kv(k, None, np.array([slot], np.int32), cache, None)
+        for next_call in (lambda: write(0), tilewright.check_indices):
+            write(4)
+            with pytest.raises(tilewright.DeviceError, match="an earlier launch .* slots of rope"):
+                next_call()
+        write(-1)
+        write(3)
+        print(cache.any((0, 2, 3)).tolist())
+    """
+    printed = run_python(script, TILEWRIGHT_DEVICE="emu:sm_80", TILEWRIGHT_VALIDATE="0")
+    assert printed == "[False, False, False, True]\n"

@@ -124,3 +124,29 @@ def test_the_unused_rows_of_an_allocated_output_are_zeros(monkeypatch):
     assert not tw.grouped_gemm(torch.stack([a, a]), b, row_counts=integers([3, 1]))[1, 1:].any()
     k, v, kv_lens, table = paged_cache([5])
     assert not tw.attention(normal(3, 6, 32), k, v, integers([0, 2]), kv_lens, table, out_dtype=FP32)[2].any()
+
+
+@pytest.mark.parametrize("device", ["cpu", "emu:sm_80"])
+def test_an_output_that_overlaps_an_input_is_refused(monkeypatch, device):
+    monkeypatch.setenv("TILEWRIGHT_DEVICE", device)
+    rows, b = normal(5, 128), normal(64, 64)
+    a, before = rows[:4, :64], rows.clone()
+    for out in (a, rows[1:, :64], rows[:4, 63:127]):
+        with pytest.raises(tw.ArgumentError, match="^gemm: out is written, but overlaps a"):
+            tw.gemm(a, b, out=out)
+    with pytest.raises(tw.ArgumentError, match="out is written, but overlaps itself"):
+        tw.gemm(a, b, out=torch.zeros(67).unfold(0, 64, 1))
+    assert torch.equal(rows, before)
+    assert_product(tw.gemm(a, b, out=rows[:4, 64:]), a, b)
+
+
+def test_slices_of_one_buffer_may_all_be_written():
+    qkv, cache = normal(3, 8, 32), torch.zeros(2, 2, 4, 2, 32, dtype=torch.bfloat16)
+    expected, slots = qkv.clone(), integers([5, 0, 2])
+    expected[:, :6] = torch.cat([-qkv[:, :6, 16:], qkv[:, :6, :16]], 2)
+    quarter_turn = torch.tensor([[0.0] * 16 + [1.0] * 16])
+    tw.rope(*qkv.split([4, 2, 2], 1), integers([0, 0, 0]), quarter_turn, slots, *cache.unbind(1))
+    assert torch.equal(qkv, expected)
+    assert torch.equal(cache[slots // 4, :, slots % 4].flatten(1, 2), expected[:, 4:])
+    with pytest.raises(tw.ArgumentError, match="k_cache is written, but overlaps v_cache"):
+        tw.write_kv(qkv[:, :2], qkv[:, 2:4], slots, cache[:, 0], cache[:, 0])

@@ -38,13 +38,13 @@ def create_stream(card):
 
 def compile_kernels():
     with pytest.raises(tilewright.DeviceError, match="self-check failed"):
-        tilewright.decode(*map(on_card, ARRAYS), out=on_card(ARRAYS[0]))
+        tilewright.decode(*map(on_card, ARRAYS), out=on_card(ARRAYS[0].copy()))
     assert "torch" not in sys.modules
     print(Path("/proc/self/maps").read_text())
 
 
 def launch_with_other_tensors(own_stream, other_stream):
-    tensors, out = [on_card(array) for array in ARRAYS], on_card(ARRAYS[0])
+    tensors, out = [on_card(array) for array in ARRAYS], on_card(ARRAYS[0].copy())
     with pytest.raises(TypeError, match=r"workspace is missing; this call needs \d+ bytes"):
         tilewright.decode(*tensors, out=out)
     (plan,) = tilewright.plans()

@@ -49,7 +49,7 @@ class GatedActivation final : public SmallOp {
     const std::vector<Dim> dims{Dim::varying("tokens", kTokens), Dim::fixed("columns", shape.inter)};
     return {{{"gate", shape.dtype, dims, Access::read, shape.align},
              {"up", shape.dtype, dims, Access::read, shape.align},
-             {"out", shape.dtype, dims, Access::write, shape.align}},
+             may_be({kGate, kUp}, {"out", shape.dtype, dims, Access::write, shape.align})},
             {problem.integer("tokens")}};
   }
 

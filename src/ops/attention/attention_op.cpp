@@ -76,6 +76,11 @@ void AttentionOp::validate(const Problem& problem) const {
   if (const double softcap = problem.real("softcap"); softcap != 0 && softcap < kSmallestSoftcap) {
     problem.refuse(fmt::format("softcap is {}; expected 0, or at least {}", softcap, kSmallestSoftcap));
   }
+  // A window limits only the past, and other libraries' limits both sides. With a prefix there is no other side.
+  if (shape.window != 0 && !shape.causal && !shape.prefix) {
+    problem.refuse("a window with causal=0 is not supported: it would hide earlier keys, but no later ones",
+                   ErrorKind::unsupported);
+  }
   if (shape.q_lens.size() != shape.kv_lens.size()) {
     problem.refuse(fmt::format("q_lens has {} sequences but kv_lens has {}", shape.q_lens.size(), shape.sequences()));
   }

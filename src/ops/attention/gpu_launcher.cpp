@@ -122,7 +122,8 @@ class GpuLauncher final : public Launcher {
             .mask = shape_.mask(),
             .softmax_scale = shape_.softmax_scale(call),
             .softcap = shape_.softcap,
-            .chiplets = chiplets_of(device_.info())};
+            .chiplets = chiplets_of(device_.info()),
+            .bad_indices = call.bad_indices};
   }
 
   Device& device_;

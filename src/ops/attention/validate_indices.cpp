@@ -1,44 +1,56 @@
+#include <algorithm>
+#include <optional>
+
 #include "ops/attention/attention_op.h"
 #include "ops/attention/operands.h"
-#include "ops/attention/shape.h"
 #include "ops/index_values.h"
+#include "templates/attention/mask.h"
 
+// templates/attention/check_lengths.h is the GPU's twin.
 namespace tilewright::attention {
 namespace {
 
-// The entries of an operand that must ascend from 0 to at most `limit`.
-std::vector<int64_t> read_starts(const IndexReader& reader, int operand, int64_t limit) {
-  const auto values = reader.read(operand);
-  std::vector<int64_t> starts;
-  for (int64_t i = 0; i <= reader.sizes[kSequences]; ++i)
-    starts.push_back(values.at(i, i == 0 ? 0 : starts.back(), limit));
-  return starts;
+struct Run {
+  int64_t first, count;
+};
+
+Run run_of(const IndexReader::Values& starts, int64_t sequence, int64_t limit) {
+  const int64_t first = starts.at(sequence, 0, limit);
+  return {first, starts.at(sequence + 1, first, limit) - first};
+}
+
+// A Shape would allocate.
+tw::Mask mask_of(const Problem& problem) {
+  return {problem.flag("causal"), problem.flag("prefix"), static_cast<int>(problem.integer("window")),
+          static_cast<int>(problem.integer("chunk"))};
 }
 
 }  // namespace
 
 void AttentionOp::validate_indices(const IndexReader& reader) const {
-  const Shape shape(reader.problem, Target{});
   const Sizes& sizes = reader.sizes;
-  std::vector<int64_t> q_starts, kv_starts;
-  if (!shape.is_decode()) q_starts = read_starts(reader, kQStarts, sizes[kTokens]);
-  if (shape.slots) kv_starts = read_starts(reader, kKvStarts, sizes[kIndexEntries]);
-  const auto kv_lens = reader.read(shape.slots ? kKvStarts : kKvLens);
-  const auto index = reader.read(shape.slots ? kSlots : kBlockTable);
+  const tw::Mask mask = mask_of(reader.problem);
+  const int64_t page = reader.call[kK].shape[1];
+  const bool by_slots = reader.has(kSlots);
+  std::optional<IndexReader::Values> q_starts;
+  if (reader.has(kQStarts)) q_starts.emplace(reader, kQStarts);
+  const auto lengths = reader.read(by_slots ? kKvStarts : kKvLens);
+  const auto index = reader.read(by_slots ? kSlots : kBlockTable);
 
   for (int64_t i = 0; i < sizes[kSequences]; ++i) {
-    const int64_t q_len = shape.is_decode() ? shape.decode_q_len : q_starts[i + 1] - q_starts[i];
-    const int64_t kv_len =
-        shape.slots ? kv_starts[i + 1] - kv_starts[i] : kv_lens.at(i, 0, sizes[kIndexEntries] * shape.page);
-    validate_lengths(reader.problem, i, q_len, kv_len);
+    const auto q_len =
+        static_cast<int>(q_starts ? run_of(*q_starts, i, sizes[kTokens]).count : sizes[kTokens] / sizes[kSequences]);
+    if (q_len == 0) continue;
+    const Run keys = by_slots ? run_of(lengths, i, sizes[kIndexEntries])
+                              : Run{0, lengths.at(i, 0, std::min(sizes[kIndexEntries] * page, kLargestSize))};
+    const auto kv_len = static_cast<int>(keys.count);
+    if (mask.lacks_keys(q_len, kv_len, reader.has(kAlibi))) validate_lengths(reader.problem, i, q_len, kv_len);
     // Engines free the pages that have left the window.
-    const int first_seen = shape.mask().first_seen(static_cast<int>(q_len), static_cast<int>(kv_len));
-    for (int64_t key = first_seen; key < kv_len && q_len != 0; ++key) {
-      if (shape.slots) {
-        index.at(kv_starts[i] + key, 0, sizes[kPages] * shape.page - 1);
-      } else {
-        index.at(i, key / shape.page, 0, sizes[kPages] - 1);
-      }
+    const int first_seen = mask.first_seen(q_len, kv_len);
+    if (by_slots) {
+      for (int key = first_seen; key < kv_len; ++key) index.at(keys.first + key, 0, sizes[kPages] * page - 1);
+    } else if (first_seen < kv_len) {
+      for (int64_t entry = first_seen / page; entry * page < kv_len; ++entry) index.at(i, entry, 0, sizes[kPages] - 1);
     }
   }
 }

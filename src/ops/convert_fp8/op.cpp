@@ -61,8 +61,8 @@ class ConvertFp8 final : public SmallOp {
     const Shape shape(problem, target);
     return {{{"codes", shape.from, shape.matrix_dims(), Access::read, shape.align},
              shape.scales("scales", Access::read),
-             {"out_codes", shape.to, shape.matrix_dims(), Access::write, shape.align},
-             shape.scales("out_scales", Access::write)},
+             may_be({kCodes}, {"out_codes", shape.to, shape.matrix_dims(), Access::write, shape.align}),
+             may_be({kScales}, shape.scales("out_scales", Access::write))},
             {shape.m}};
   }
 

@@ -11,6 +11,7 @@
 #include <limits>
 
 #include "backends/cpu/simd-inl.h"
+#include "ops/elementwise/largest_code.h"
 #include "templates/elementwise/args.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,7 +32,7 @@ HWY_INLINE float largest_finite_magnitude(const void* from, int64_t count) {
 }
 
 HWY_INLINE float block_scale(DType code_type, float largest_magnitude, tw::ScaleRule rule) {
-  const float ratio = std::max(largest_magnitude, rule.least_magnitude) / static_cast<float>(fp8_maximum(code_type));
+  const float ratio = std::max(largest_magnitude, rule.least_magnitude) / elementwise::largest_code(code_type);
   const float scale = std::max(ratio, std::numeric_limits<float>::min());
   if (!rule.power_of_two) return scale;
   return std::bit_cast<float>((std::bit_cast<uint32_t>(scale) + tw::kFractionBits) & ~tw::kFractionBits);

@@ -1,6 +1,5 @@
 #include "ops/elementwise/small_op.h"
 
-#include <array>
 #include <cmath>
 #include <numeric>
 #include <vector>
@@ -62,13 +61,6 @@ void fill_indices(HostTensor& indices, Random& random, int64_t limit) {
   std::iota(order.rbegin(), order.rend(), 0);
   for (int64_t i = 1; i < limit; ++i) std::swap(order[i], order[1 + random.below(i)]);
   for (int64_t i = 0; i < indices.extent(0); ++i) indices.set(order[i], i);
-
-  const std::array<int64_t, 4> outside{limit, -1, INT32_MAX, INT32_MIN};
-  int64_t place = 2 + random.below(3);
-  for (const int64_t index : outside) {
-    if (place < indices.extent(0)) indices.set(index, place);
-    place += 3;
-  }
 }
 
 Verdict compare_rows(std::string_view operand, const HostTensor& actual, Scrutiny scrutiny,

@@ -33,7 +33,7 @@ double value_in_row(const HostTensor& matrix, int64_t row, int64_t i);
 // Fills a matrix with normal values whose deviation differs from row to row, so that mixing up rows shows.
 void fill_rows(HostTensor& matrix, Random& random, double deviation);
 // Fills a list with distinct indices below `limit`, which is no less than its length, in random order. The first entry
-// is the last index, and a few of the others are out of range.
+// is the last index.
 void fill_indices(HostTensor& indices, Random& random, int64_t limit);
 
 // Compares the rows of a 16-bit matrix with those that `reference` computes.

@@ -1,6 +1,7 @@
 #include "ops/elementwise/simd.h"
 #include "ops/elementwise/small_op.h"
 #include "ops/embedding/operands.h"
+#include "ops/index_values.h"
 
 namespace tilewright::embedding {
 namespace {
@@ -21,7 +22,8 @@ struct Shape {
             .out = view_of(call, kOut),
             .tokens = static_cast<int>(sizes[kTokens]),
             .hidden = hidden,
-            .table_rows = static_cast<int>(sizes[kTableRows])};
+            .table_rows = static_cast<int>(sizes[kTableRows]),
+            .bad_indices = call.bad_indices};
   }
 
   KernelSource source() const {
@@ -53,6 +55,10 @@ class Embedding final : public SmallOp {
              {"table", shape.dtype, {Dim::varying("rows", kTableRows), hidden}, Access::read, shape.align},
              {"out", shape.dtype, {tokens, hidden}, Access::write, shape.align}},
             {problem.integer("tokens"), kLargestSize}};
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    reader.read(kIds).require_all(0, reader.sizes[kTableRows] - 1);
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {

@@ -6,7 +6,7 @@
 namespace tilewright::embedding {
 
 enum Operand {
-  kIds,    // int32 [tokens]; an id outside the table gives zeros
+  kIds,    // int32 [tokens], rows of kTable
   kTable,  // [any length, hidden]
   kOut,    // [tokens, hidden]
 };

@@ -51,7 +51,7 @@ size_t Product::workspace_bytes(int64_t rows, int64_t n, int64_t k, int products
          splits_.workspace_bytes(resized(rows, n, k, tiling_.takes_second_product() ? products : 1));
 }
 
-void Product::sort(const Tensor& ids, int first_expert, void* workspace, Stream stream) const {
+void Product::sort(const Tensor& ids, int first_expert, int all_experts, void* workspace, const Call& call) const {
   const tw::SortRowsArgs args{.expert_ids = ids.as<int>(),
                               .id_stride = ids.strides[0],
                               .sorted = sorted_rows(ids.elements(), workspace),
@@ -60,8 +60,10 @@ void Product::sort(const Tensor& ids, int first_expert, void* workspace, Stream 
                               .first_expert = first_expert,
                               .experts = workload_.experts,
                               .tile_rows = tile_.rows,
-                              .row_tiles = static_cast<int>(row_tiles(ids.elements()))};
-  device_.launch(sort_, 1, &args, sizeof args, stream);
+                              .row_tiles = static_cast<int>(row_tiles(ids.elements())),
+                              .all_experts = all_experts,
+                              .bad_indices = call.bad_indices};
+  device_.launch(sort_, 1, &args, sizeof args, call.stream);
 }
 
 void Product::multiply(tw::GemmArgs args, void* workspace, Stream stream) const {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "ops/call.h"
 #include "ops/gemm/split_rule.h"
 
 namespace tilewright::gemm {
@@ -25,8 +26,9 @@ class Product {
   size_t workspace_bytes(int64_t rows, int64_t n, int64_t k, int products) const;
 
   // With kSortedGroups, this comes first, and serves every later product of these rows in this workspace. `ids` is
-  // [rows], or a matrix whose entries count as the rows. The workload's experts start at id `first_expert`.
-  void sort(const Tensor& ids, int first_expert, void* workspace, Stream stream) const;
+  // [rows], or a matrix whose entries count as the rows. The workload's experts start at id `first_expert`, of
+  // `all_experts`.
+  void sort(const Tensor& ids, int first_expert, int all_experts, void* workspace, const Call& call) const;
   // Fills in what `args` says of experts, sorted rows, tiles and splits.
   void multiply(tw::GemmArgs args, void* workspace, Stream stream) const;
 

@@ -20,8 +20,9 @@ class GpuLauncher final : public Launcher {
     tw::GemmArgs args = gemm::product_args(shape_, call, sizes[kRows]);
     if (masked_) {
       args.row_counts = call.data<int>(kRowCounts);
+      args.bad_indices = call.bad_indices;
     } else {
-      product_.sort(call[kRowExperts], 0, call.workspace, call.stream);
+      product_.sort(call[kRowExperts], 0, static_cast<int>(call[kB].shape[0]), call.workspace, call);
     }
     product_.multiply(args, call.workspace, call.stream);
   }

@@ -80,9 +80,8 @@ class GroupedGemmOp final : public Op {
   }
 
   void validate_indices(const IndexReader& reader) const override {
-    const Shape shape(reader.problem, Target{});
-    if (shape.masked) return reader.read(kRowCounts).require_all(0, reader.sizes[kRows]);
-    reader.read(kRowExperts).require_all(-1, shape.experts() - 1);
+    if (reader.has(kRowCounts)) return reader.read(kRowCounts).require_all(0, reader.sizes[kRows]);
+    reader.read(kRowExperts).require_all(tw::kPaddingIndex, reader.call[kB].shape[0] - 1);
   }
 
   // Shrinks every expert in proportion.

@@ -83,8 +83,8 @@ class MergeOp final : public elementwise::SmallOp {
              {"a_lse", DType::fp32, rows},
              {"b", shape.dtype, values, Access::read, shape.align},
              {"b_lse", DType::fp32, rows},
-             {"out", shape.out_dtype, values, Access::write},
-             {"lse", DType::fp32, rows, Access::write}},
+             may_be({kA, kB}, {"out", shape.out_dtype, values, Access::write}),
+             may_be({kALse, kBLse}, {"lse", DType::fp32, rows, Access::write})},
             {problem.integer("tokens")}};
   }
 

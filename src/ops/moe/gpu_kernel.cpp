@@ -79,7 +79,7 @@ class GpuLauncher final : public Launcher {
     const Scratch scratch(shape_, tokens, call.workspace);
     void* workspace = static_cast<std::byte*>(call.workspace) + scratch.bytes;
     const tw::Routing routing = route(call, tokens);
-    product_.sort(call[kExpertIds], shape_.first_expert, workspace, call.stream);
+    product_.sort(call[kExpertIds], shape_.first_expert, shape_.experts, workspace, call);
 
     const Tensor& x = shape_.up.scaled() ? scratch.x_codes : call[kX];
     if (shape_.up.scaled()) {

@@ -67,13 +67,13 @@ class MoeOp final : public Op {
              gemm::weight_scales_spec("down_scales", shape.down, experts),
              {"expert_ids", DType::int32, {tokens, choices}, routing},
              {"expert_weights", DType::fp32, {tokens, choices}, routing},
-             {"out", shape.x_dtype, {tokens, hidden}, Access::write}},
+             may_be({kX}, {"out", shape.x_dtype, {tokens, hidden}, Access::write})},
             {shape.tokens}};
   }
 
   void validate_indices(const IndexReader& reader) const override {
-    const Shape shape(reader.problem, Target{});
-    if (shape.router == Router::given) reader.read(kExpertIds).require_all(-1, shape.experts - 1);
+    if (reader.has(kLogits)) return;
+    reader.read(kExpertIds).require_all(tw::kPaddingIndex, reader.problem.integer("experts") - 1);
   }
 
   Problem resized(const Problem& problem, int64_t size) const override { return problem.with("tokens", size); }

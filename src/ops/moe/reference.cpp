@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "ops/elementwise/largest_code.h"
 #include "ops/gemm/reference.h"
 #include "ops/moe/operands.h"
 
@@ -48,7 +49,7 @@ Row as_operand(const gemm::Shape& product, Row row) {
     const std::span block = std::span(row).subspan(first, std::min<size_t>(product.block, row.size() - first));
     float largest = 0;
     for (const double value : block) largest = std::max(largest, static_cast<float>(std::abs(value)));
-    const float scale = largest / static_cast<float>(fp8_maximum(product.dtype));
+    const float scale = largest / elementwise::largest_code(product.dtype);
     for (double& value : block)
       value = scale == 0 ? 0 : round_to(product.dtype, static_cast<float>(value) / scale) * scale;
   }

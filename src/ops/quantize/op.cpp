@@ -1,6 +1,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/elementwise/largest_code.h"
 #include "ops/elementwise/scale_grid.h"
 #include "ops/elementwise/simd.h"
 #include "ops/elementwise/small_op.h"
@@ -61,7 +62,7 @@ Verdict judge_block(const ScaleGrid& grid, const HostTensor& x, const TestCase& 
     if (std::isfinite(x.get(row, i))) largest = std::max(largest, std::abs(x.get(row, i)));
   });
   const double scale = after[kScales].get(band, across);
-  double expected = std::max<double>(largest / fp8_maximum(codes.dtype()), std::numeric_limits<float>::min());
+  double expected = std::max<double>(largest / largest_code(codes.dtype()), std::numeric_limits<float>::min());
   if (grid.problem.flag("pow2")) expected = std::exp2(std::ceil(std::log2(expected)));
   Verdict verdict{.error = std::abs(scale - expected) / expected};
   if (!(verdict.error <= 0x1p-22)) return wrong_element("scales", band, across, scale, expected);

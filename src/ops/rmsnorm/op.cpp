@@ -78,7 +78,7 @@ class RmsNorm final : public SmallOp {
     return {{{"x", shape.dtype, rows, Access::read, shape.align},
              {"weight", shape.dtype, {rows.back()}, Access::read, shape.align},
              only_if(shape.residual, {"residual", shape.dtype, rows, Access::update, shape.align}),
-             {"out", shape.dtype, rows, Access::write, shape.align}},
+             may_be({kX}, {"out", shape.dtype, rows, Access::write, shape.align})},
             {problem.integer("tokens")}};
   }
 

@@ -1,5 +1,6 @@
 #include "ops/elementwise/simd.h"
 #include "ops/elementwise/small_op.h"
+#include "ops/index_values.h"
 #include "ops/rope/operands.h"
 #include "ops/rope/reference.h"
 
@@ -53,7 +54,8 @@ struct Shape {
             .kv_heads = kv_heads,
             .head_dim = head_dim,
             .v_dim = v_dim,
-            .rotary_dim = rotary_dim};
+            .rotary_dim = rotary_dim,
+            .bad_indices = call.bad_indices};
   }
 
   KernelSource source() const {
@@ -137,6 +139,11 @@ class Rope final : public SmallOp {
   // A token writes one slot, not a whole page.
   Work work(const Problem& problem, const Target& target) const override {
     return SmallOp::work(problem.with("page", 1), target);
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    if (reader.has(kPositions)) reader.read(kPositions).require_all(0, reader.sizes[kTableRows] - 1);
+    reader.read(kSlots).require_all(tw::kPaddingIndex, reader.sizes[kPages] * reader.call[kKCache].shape[1] - 1);
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {

@@ -11,9 +11,9 @@ enum Operand {
   kQ,          // [tokens, heads, head_dim]; absent if heads or rotary_dim is 0
   kK,          // [tokens, kv_heads, head_dim]
   kV,          // [tokens, kv_heads, v_dim]; absent if v_dim is 0
-  kPositions,  // int32 [tokens], rows of kCosSin; a token whose row doesn't exist is not rotated
+  kPositions,  // int32 [tokens], rows of kCosSin
   kCosSin,  // fp32 [any length, rotary_dim]: each pair's cosine, then each pair's sine. Both absent if rotary_dim is 0
-  kSlots,   // int32 [tokens], page id * page + position in the page; a token with no such slot is not cached
+  kSlots,   // int32 [tokens], page id * page + position in the page; a token with -1 is not cached
   kKCache,  // [pages, page, kv_heads, head_dim]
   kVCache,  // [pages, page, kv_heads, v_dim]; absent if v_dim is 0
   kKScale,  // FP8 cache: fp32 [1]; the cache holds k / scale

@@ -100,6 +100,7 @@ TestCase make_inputs(const Problem& problem, const Signature& signature, uint64_
     fill_indices(inputs[kPositions], random, table_rows);
   }
   fill_indices(inputs[kSlots], random, pages * page);
+  for (int64_t token = 3; token < tokens; token += 9) inputs[kSlots].set(tw::kPaddingIndex, token);
   // Some keys saturate, and some values become subnormal.
   if (inputs[kKScale].present()) inputs[kKScale].set(0.006, 0);
   if (inputs[kVScale].present()) inputs[kVScale].set(3, 0);

@@ -70,10 +70,9 @@ void fill_tables(TestCase& inputs, int64_t row, int64_t slot, Random& random) {
 void fill_adjustments(TestCase& inputs, Random& random) {
   const int64_t rows = inputs[kLogits].extent(0);
   const std::vector<int64_t> slots = random.permutation(rows);
-  const std::array<int64_t, 4> outside{-1, rows, INT32_MAX, INT32_MIN};
   for (int64_t row = 0; row < rows; ++row) {
     const auto& penalties = kSettings[row % kKindsOfRow].penalties;
-    inputs[kSlots].set(static_cast<double>(penalties ? slots[row] : outside[row % outside.size()]), row);
+    inputs[kSlots].set(static_cast<double>(penalties ? slots[row] : tw::kPaddingIndex), row);
     if (!penalties) continue;
     for (int kind = 0; kind < kPenaltyKinds; ++kind) inputs[kPenalties].set((*penalties)[kind], row, kind);
     fill_tables(inputs, row, slots[row], random);
@@ -102,7 +101,7 @@ TestCase make_inputs(const Signature& signature, uint64_t seed) {
     if (inputs[kTemperatures].present()) {
       fill_draw(inputs, row, settings, random);
     } else {
-      inputs[kTokens].set(row % 5 == 3 ? vocab : row % 5 == 4 ? -1 : random.below(vocab), row);
+      inputs[kTokens].set(row % 5 == 3 ? vocab - 1 : row % 5 == 4 ? 0 : random.below(vocab), row);
     }
     if (inputs[kTopCounts].present()) {
       // The second row's list ends inside its tie.

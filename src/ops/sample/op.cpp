@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "ops/elementwise/small_op.h"
+#include "ops/index_values.h"
 #include "ops/sample/inputs.h"
 #include "ops/sample/operands.h"
 #include "ops/sample/reference.h"
@@ -44,7 +45,8 @@ struct Shape {
             .rows = static_cast<int>(sizes[kRows]),
             .vocab = vocab,
             .table_rows = static_cast<int>(sizes[kTableRows]),
-            .top = top};
+            .top = top,
+            .bad_indices = call.bad_indices};
   }
 
   Spec spec() const { return Spec().type("T", dtype).integer("kAlign", align); }
@@ -182,6 +184,11 @@ class Sample final : public SmallOp {
   Work work(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
     return {.bytes = static_cast<double>(problem.integer("rows")) * shape.vocab * size_of(shape.dtype)};
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    if (reader.has(kSlots)) reader.read(kSlots).require_all(tw::kPaddingIndex, reader.sizes[kTableRows] - 1);
+    if (!reader.has(kTemperatures)) reader.read(kTokens).require_all(0, reader.call[kLogits].shape[1] - 1);
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {

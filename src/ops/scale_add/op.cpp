@@ -1,5 +1,6 @@
 #include "ops/elementwise/head_rows.h"
 #include "ops/elementwise/small_op.h"
+#include "ops/index_values.h"
 #include "ops/scale_add/operands.h"
 #include "ops/scale_add/simd.h"
 
@@ -26,7 +27,8 @@ struct Shape : HeadRows {
             .tokens = static_cast<int>(sizes[kTokens]),
             .hidden = hidden,
             .scale_rows = static_cast<int>(sizes[has_table ? kTableRows : kTokens]),
-            .heads = rows_per_token()};
+            .heads = rows_per_token(),
+            .bad_indices = call.bad_indices};
   }
 
   KernelSource source() const {
@@ -73,8 +75,12 @@ class ScaleAdd final : public SmallOp {
              only_if(shape.scales, {"scales", DType::fp32, {scale_rows, Dim::fixed("columns", 1)}}),
              only_if(shape.has_table, {"scale_ids", DType::int32, {rows.front()}}),
              only_if(shape.adds, {"y", shape.dtype, rows, Access::read, shape.align}),
-             {"out", shape.dtype, rows, Access::write, shape.align}},
+             may_be({kX, kY}, {"out", shape.dtype, rows, Access::write, shape.align})},
             {problem.integer("tokens"), kLargestSize}};
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    if (reader.has(kScaleIds)) reader.read(kScaleIds).require_all(0, reader.sizes[kTableRows] - 1);
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {

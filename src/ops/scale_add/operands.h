@@ -11,7 +11,7 @@ namespace tilewright::scale_add {
 enum Operand {
   kX,         // [tokens, hidden]
   kScales,    // scale=token: fp32 [tokens, 1]; scale=table: fp32 [any length, 1]
-  kScaleIds,  // scale=table: int32 [tokens], rows of kScales; a token whose row doesn't exist is not scaled
+  kScaleIds,  // scale=table: int32 [tokens], rows of kScales
   kY,         // add=1: [tokens, hidden]; a stride of 0 between tokens makes it a bias
   kOut,       // [tokens, hidden]; may be x or y
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/attention/check_lengths.h"
 #include "templates/attention/hopper/stages.h"
 #include "templates/hopper/panel.h"
 
@@ -15,6 +16,12 @@ class AttentionCopier {
     if (wave < Stages::kWavesEach) {
       typename Stages::KeyRing ring;
       Stages::for_each_tile(args, [&](const Tile& tile) { copy_cache<false>(args, tile, ring, part); });
+      // These waves are idle while the last tile is computed.
+      constexpr int kThreads = Stages::kWavesEach * kWaveSize;
+      for (int sequence = block_index() * kThreads + thread_index(); sequence < args.attention.batch.sequences;
+           sequence += args.blocks * kThreads) {
+        check_lengths<Spec>(args.attention, sequence);
+      }
       return;
     }
     typename Stages::QueryRing query_ring;

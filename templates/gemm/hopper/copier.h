@@ -20,6 +20,7 @@ class GemmCopier {
     });
     // PTX doesn't say what becomes of a copy, or of its arrival, if its thread ends first.
     if constexpr (Stages::kArrivesLater) finish_copies<false>();
+    check_row_counts<Spec::kGrouping>(args.gemm, kGroupThreads);
   }
 
   // Starts memory on the first weights while the previous kernel ends. What that one still writes reaches L2 anyway.

@@ -219,18 +219,6 @@ TEST_P(SmallOps, MayWriteOverTheirInputs) {
   }
 }
 
-TEST_P(SmallOps, RopeLeavesATokenAloneIfItsPositionAndSlotDoNotExist) {
-  const Plan plan = plan_for(kRope);
-  TestCase inputs = inputs_of(plan);
-  const std::array<int64_t, 3> positions{-1, inputs[rope::kCosSin].extent(0), INT32_MAX};
-  const std::array<int64_t, 3> slots{inputs[rope::kKCache].extent(0) * 5, INT32_MIN, -1};
-  for (int64_t token = 0; token < inputs[rope::kK].extent(0); ++token) {
-    inputs[rope::kPositions].set(positions[token % 3], token);
-    inputs[rope::kSlots].set(slots[token % 3], token);
-  }
-  EXPECT_TRUE(std::ranges::equal(checked_outputs(plan, inputs).operands, inputs.operands, same_bits));
-}
-
 TEST_P(SmallOps, RmsNormKeepsAZeroRowZero) {
   const Plan plan = plan_for("rmsnorm:tokens=3,hidden=131,dtype=fp16");
   TestCase inputs = inputs_of(plan);

@@ -66,14 +66,10 @@ def test_activation_reference_is_torchs(run, act, function):
     assert_reference_is(case, "out", function(gate) * up)
 
 
-def test_embedding_is_torchs_with_zeros_for_ids_outside_the_table(run):
+def test_embedding_is_torchs(run):
     case = run("embedding:tokens=14,hidden=40")
-    ids, table = tensors(case, "ids", "table")
-    inside = (ids >= 0) & (ids < len(table))
-    assert 0 < inside.sum() < len(ids)
     assert case.failure == ""
-    expected = torch.nn.functional.embedding(ids * inside, table) * inside[:, None]
-    np.testing.assert_array_equal(case.after["out"], expected)
+    np.testing.assert_array_equal(case.after["out"], torch.nn.functional.embedding(*tensors(case, "ids", "table")))
 
 
 @pytest.mark.parametrize("pairs", ["halves", "adjacent"])
@@ -124,7 +120,8 @@ def test_quantize_gives_the_bits_of_torch(run, device, dtype, weights):
     assert case.failure == ""
     code_type = getattr(torch, f"float8_{dtype}")
     blocks = x.reshape(-1, 128 if weights else 1, 3, 128)
-    scales = blocks.abs().amax(dim=(1, 3), keepdim=True).double().div(torch.finfo(code_type).max).float()
+    largest_code = {"e4m3fn": 448, "e4m3fnuz": 224}[dtype]  # as in vLLM and SGLang
+    scales = blocks.abs().amax(dim=(1, 3), keepdim=True).double().div(largest_code).float()
     np.testing.assert_array_equal(case.after["scales"], scales[:, 0, :, 0])
     codes = (blocks / scales).to(code_type).view(torch.uint8).reshape(x.shape)
     np.testing.assert_array_equal(case.bits_after["codes"], codes)

@@ -85,21 +85,12 @@ TEST_P(Gemm, ADeterministicRowHasTheSameBitsAloneAndInABatch) {
   EXPECT_EQ(checked_outputs(alone, one)[gemm::kOut].row(0), checked_outputs(batch, all)[gemm::kOut].row(0));
 }
 
-TEST_P(GroupedGemm, TakesRowsInAnyOrderAndSkipsExpertsThatDontExist) {
+TEST_P(GroupedGemm, TakesRowsInAnyOrderAndSkipsPadding) {
   const Plan plan = plan_for("grouped_gemm:rows=20/20/20,n=40,k=160");
   TestCase inputs = inputs_of(plan);
-  inputs[grouped_gemm::kRowExperts].fill([row = 0]() mutable { return row++ % 5 - 1; });
-  inputs[grouped_gemm::kRowExperts].set(INT32_MIN, 7);
+  inputs[grouped_gemm::kRowExperts].fill([row = 0]() mutable { return row++ % 4 - 1; });
   const TestCase outputs = checked_outputs(plan, inputs);
-  for (const int skipped : {0, 4, 7}) EXPECT_THAT(outputs[grouped_gemm::kOut].row(skipped), Each(IsNan()));
-}
-
-TEST_P(GroupedGemm, ForcesMaskedCountsIntoTheirRange) {
-  const Plan plan = plan_for("grouped_gemm:rows=3/3/0,n=40,k=160,layout=masked,max_rows=20");
-  TestCase inputs = inputs_of(plan);
-  inputs[grouped_gemm::kRowCounts].set(INT32_MAX, 0);
-  inputs[grouped_gemm::kRowCounts].set(-4, 1);
-  checked_outputs(plan, inputs);
+  for (const int skipped : {0, 4, 56}) EXPECT_THAT(outputs[grouped_gemm::kOut].row(skipped), Each(IsNan()));
 }
 
 TEST_P(GroupedGemm, ReachesExpertsBeyondFourBillionElements) {
@@ -113,8 +104,7 @@ TEST_P(GroupedGemm, ReachesExpertsBeyondFourBillionElements) {
 TEST_P(Moe, GivesZerosWhenEveryExpertIsAnotherRanksOrPadding) {
   const Plan plan = layer("tokens=3,router=given,local_experts=2,first_expert=4");
   TestCase inputs = inputs_of(plan);
-  inputs[moe::kExpertIds].fill(
-      [ids = std::array{-1, 3, 6, 8, INT32_MAX, INT32_MIN}, i = 0]() mutable { return ids[i++]; });
+  inputs[moe::kExpertIds].fill([ids = std::array{-1, 3, 6, 7, 0, -1}, i = 0]() mutable { return ids[i++]; });
   const TestCase outputs = checked_outputs(plan, inputs);
   for (int token = 0; token < 3; ++token) EXPECT_THAT(outputs[moe::kOut].row(token), Each(0));
 }
