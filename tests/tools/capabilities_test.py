@@ -12,7 +12,9 @@ TABLE = SOURCE_FOLDER / "src/core/target.cpp"
 
 
 def lines_that_match(pattern, *folders):
-    files = [file for folder in folders for file in (SOURCE_FOLDER / folder).rglob("*") if file.suffix in {".h", ".cpp"}]
+    files = [
+        file for folder in folders for file in (SOURCE_FOLDER / folder).rglob("*") if file.suffix in {".h", ".cpp"}
+    ]
     assert files
     return [
         (file, line)
