@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <filesystem>
 #include <set>
 #include <utility>
@@ -120,16 +121,18 @@ void launch(benchmark::State& state) {
   state.SetLabel(fmt::format("{} {}", name_of(tier), plan.problem().line()));
 
   // Nothing reads the tensors, so they need an address but no memory.
-  alignas(256) static std::byte address;
+  uintptr_t last_address = 0;
+  const auto new_address = [&] { return std::bit_cast<void*>(last_address += uintptr_t{1} << 40); };
   constexpr int64_t kUnboundedSize = 4096;
   Sizes sizes = plan.signature().bounds;
   std::ranges::replace(sizes, kLargestSize, kUnboundedSize);
   std::array<Tensor, kMaxOperands> tensors;
-  Call call{.workspace = &address, .workspace_bytes = plan.workspace_bytes()};
+  Call call{.workspace = new_address(), .workspace_bytes = plan.workspace_bytes()};
   for (size_t i = 0; i < plan.signature().operands.size(); ++i) {
     const OperandSpec& spec = plan.signature().operands[i];
     if (!spec.present) continue;
-    Tensor& tensor = tensors[i] = {.data = &address, .dtype = spec.dtype, .rank = static_cast<int>(spec.dims.size())};
+    Tensor& tensor =
+        tensors[i] = {.data = new_address(), .dtype = spec.dtype, .rank = static_cast<int>(spec.dims.size())};
     int64_t stride = 1;
     for (int dim = tensor.rank - 1; dim >= 0; --dim) {
       tensor.shape[dim] = spec.dims[dim].extent(sizes);

@@ -36,6 +36,7 @@ void Operation::launch(const Queue& queue, std::initializer_list<Operand> operan
             .workspace = queue.workspace,
             .workspace_bytes = queue.workspace_bytes,
             .stream = queue.stream};
+  call.bad_indices = queue.bad_indices;
   for (const Operand& operand : operands) call.operands[operand.position] = operand.tensor;
   plan->launch(call);
 }

@@ -27,6 +27,7 @@ struct Queue {
   void* workspace = nullptr;
   size_t workspace_bytes = 0;
   Links* links = nullptr;  // to the other ranks
+  tw::BadIndexCounts* bad_indices = nullptr;
 };
 
 // A problem that a model launches. It has a plan once the model is loaded.

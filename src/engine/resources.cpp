@@ -50,7 +50,7 @@ std::string sample_of(const Checkpoint& checkpoint) {
 Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options, Links& links)
     : device_(runtime.device()),
       stream_(device_),
-      queue_{.device = &device_, .stream = stream_.get(), .links = &links} {
+      queue_{.device = &device_, .stream = stream_.get(), .links = &links, .bad_indices = bad_indices_.counts()} {
   if (!options.random_weights) {
     checkpoint_.emplace(files);
     check_weights(blueprint);

@@ -6,6 +6,7 @@
 #include "engine/blueprint.h"
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/run_options.h"
+#include "ops/bad_index_report.h"
 #include "ops/runtime.h"
 
 namespace tilewright {
@@ -31,6 +32,7 @@ class Resources {
   Device& device_;
   std::optional<Checkpoint> checkpoint_;  // none for random weights
   bool maps_weights_ = false;
+  BadIndexReport bad_indices_{device_};
   OwnedStream stream_;
   std::vector<DeviceBuffer> buffers_;
   Queue queue_;

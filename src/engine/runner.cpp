@@ -129,6 +129,7 @@ std::vector<SampledToken> Runner::finish() {
   if (started_ == finished_) fail(ErrorKind::internal, "no step is unfinished");
   const Exchange& exchange = exchanges_[finished_++ % kMostStepsInFlight];
   exchange.done->wait();
+  raise_bad_indices(*queue().bad_indices, *queue().device);
   resources_.check_mapped_weights();
   const std::span words(reinterpret_cast<const int32_t*>(exchange.results.data()),
                         pipeline_.sampler.result_words(exchange.batch));

@@ -20,8 +20,11 @@ def assert_is_transformers_answer(model, answer):
 
 def test_the_real_model_prefills_on_the_hopper_tier(tilewright, real_model):
     flags = ("--model", real_model, *ON_H100, "--context", 16, "--step-tokens", 16, "--sequences", 1)
+    as_on_a_card = {"TILEWRIGHT_VALIDATE": 0}
     prompt = "The capital of France, and its largest city, is"
-    result = tilewright("generate", *flags, "--prompt", prompt, "--max-tokens", 2, "--temperature", 0, "--json")
+    result = tilewright(
+        "generate", *flags, "--prompt", prompt, "--max-tokens", 2, "--temperature", 0, "--json", env=as_on_a_card
+    )
     answer = json.loads(result.stdout)
     assert "warning" not in result.stderr
     assert len(answer["prompt_ids"]) > 8

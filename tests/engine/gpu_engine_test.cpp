@@ -54,6 +54,16 @@ TEST_P(GpuEngine, AFaultIsReportedByTheStepThatWaits) {
   EXPECT_THAT(test::error_of([&] { engine->step(); }), HasSubstr("EventSynchronize failed"));
 }
 
+TEST_P(GpuEngine, ABadIndexThatAKernelReportsEndsTheStep) {
+  const auto engine = start();
+  engine->add({{1, 2}, 9});
+  for (const auto& [handle, object] : state_->objects) {
+    if (object.kind != "pinned" || object.bytes != sizeof(tw::BadIndexCounts)) continue;
+    static_cast<tw::BadIndexCounts*>(handle)->of[static_cast<int>(tw::BadIndex::position)] = 1;
+  }
+  EXPECT_THAT(test::error_of([&] { engine->step(); }), HasSubstr("out of range in positions of rope"));
+}
+
 TEST_P(GpuEngine, PlansWithinTheMemoryThatOthersLeave) {
   const int64_t wanted = start()->limits().cache_pages;
   state_->free_bytes = 100'000;
@@ -68,6 +78,8 @@ struct Answers {
 };
 
 Answers answers_on_emulator(int64_t cache_pages, const Pacing& pacing) {
+  // As on a GPU, where the kernels must not take the engine's padding for a bad index.
+  const test::ScopedVariable by_kernels("TILEWRIGHT_VALIDATE", "0");
   const ScratchFolder folder;
   folder.write("config.json", test::kSmallLlama);
   ModelFiles files(folder.path());

@@ -128,6 +128,16 @@ def test_amds_tiles_are_loaded_with_no_flat_instruction(tilewright, tmp_path, op
     assert not re.search(r"flat_load_dwordx[24]", code)
 
 
+@pytest.mark.parametrize("tier", ["hopper", "matrix"])
+@pytest.mark.parametrize("op", ["moe", "decode"])
+def test_the_compiler_moves_no_access_ahead_of_the_wait_for_the_previous_kernel(tilewright, tmp_path, op, tier):
+    """The emulator checks the source's order. ACQBULK is griddepcontrol.wait."""
+    problem = f"{op}:{TILED_OPS[op][1]}"
+    for binary in compile_binaries(tilewright, problem, "sm_90a", "--tier", tier, "--out", tmp_path):
+        first = re.search(r"\b(ACQBULK|LDG|STG|ATOMG|UTMALDG|UTMASTG|LD\.E|ST\.E)", disassemble(binary["file"]))
+        assert first[1] == "ACQBULK", binary["entry"]
+
+
 def test_every_op_is_listed():
     assert {file.parent.name for file in SOURCE_FOLDER.glob("src/ops/*/op.cpp")} == set(ALL_OPS)
 
