@@ -146,9 +146,10 @@ Target target_named(std::string_view arch) {
   fail(ErrorKind::invalid_input, "unknown architecture {}; known ones are {}", in_quotes(arch), join(names, ", "));
 }
 
-Target host_target(std::string_view instruction_set) {
+Target host_target(std::string_view instruction_set, bool has_bf16_dot) {
   const int vector_bytes = instruction_set == "avx512" ? 64 : instruction_set == "avx2" ? 32 : 16;
-  return {.arch = std::string(instruction_set), .features = {host_simd}, .vector_bytes = vector_bytes};
+  const Features features = has_bf16_dot ? Features{host_simd, bf16_dot} : Features{host_simd};
+  return {.arch = std::string(instruction_set), .features = features, .vector_bytes = vector_bytes};
 }
 
 }  // namespace tilewright

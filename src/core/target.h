@@ -76,7 +76,7 @@ std::span<const Target> known_targets();
 std::optional<Target> find_target(std::string_view arch);
 // As find_target, but throws, listing the known architectures.
 Target target_named(std::string_view arch);
-// For `cpu`, from the name of its instruction set.
-Target host_target(std::string_view instruction_set);
+// For `cpu`. A device key doesn't say whether its processor has AVX512-BF16, so by default it may.
+Target host_target(std::string_view instruction_set, bool has_bf16_dot = true);
 
 }  // namespace tilewright

@@ -10,6 +10,7 @@ namespace tilewright {
 // What a device can do. Code asks for these, and never for the name of an architecture.
 enum class Feature {
   host_simd,              // kernels are part of the library
+  bf16_dot,               // AVX512-BF16
   simt,                   // waves of threads, from templates that are compiled at run time
   mma,                    // a matrix unit that the matrix tier has an `Mma` for
   fp8_mma,                // it takes the card's own FP8 format at full rate

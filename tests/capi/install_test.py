@@ -57,6 +57,21 @@ def test_the_program_is_installed_too(prefix):
     assert Program(prefix / "bin/tilewright").json("check", "gemm:m=2,n=8,k=128", "--device", "cpu")[0]["ok"]
 
 
+def test_lookup_finds_the_shipped_configs_with_no_file_of_the_checkout(prefix):
+    program = Program(prefix / "bin/tilewright")
+    [cpu] = [row for row in program.json("devices") if row["device"] == "cpu"]
+    rows = program.json("configs", "list")
+    assert rows
+    assert all(row["file"].endswith("(built in)") for row in rows)
+    entries = [
+        row for row in rows if row["file"].startswith(f"tuned_configs/{cpu['arch']}-") and "decode" in row["file"]
+    ]
+    if not entries:
+        pytest.skip(f"no configs are shipped for {cpu['arch']}")
+    [found] = program.json("explain", entries[0]["problem"], "--device", "cpu")
+    assert found["source"] == ("exact" if f"/{cpu['key']}/" in entries[0]["file"] else "same_arch")
+
+
 def test_nothing_installed_points_at_the_checkout_or_the_first_prefix(prefix):
     for path in filter(os.path.isfile, prefix.rglob("*")):
         is_binary = path.read_bytes().startswith(b"\x7fELF")

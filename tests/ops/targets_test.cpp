@@ -63,6 +63,14 @@ TEST(Targets, EveryNvidiaCardFromAmpereOnHasTheMatrixTier) {
   EXPECT_THAT(usable_tiers("gemm:m=512,n=4096,k=4096", describe_gpu("sm_70")), testing::ElementsAre("portable"));
 }
 
+TEST(Targets, AProcessorsConfigIsJudgedByItsOwnFeaturesAndNotTheHosts) {
+  const Problem problem = parse_problem("gemm:m=64,n=64,k=64,dtype=bf16");
+  const TunedEntry entry{.config = Config::parse("gemm_simd:bf16_pairs=1")};
+  EXPECT_EQ(exact_candidate(problem, {.target = host_target("avx512")}, entry).passed_over, "");
+  EXPECT_EQ(exact_candidate(problem, {.target = host_target("avx512", false)}, entry).passed_over,
+            "bf16_pairs needs AVX512-BF16");
+}
+
 TEST(DefaultTier, IsHopperForHeavyWorkWithTheMatrixTierBehindIt) {
   std::vector<std::string> lines;
   for (int m = 128; m <= 16384; m *= 2) {

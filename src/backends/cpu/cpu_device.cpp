@@ -11,7 +11,7 @@ namespace {
 
 DeviceInfo describe_cpu() {
   DeviceInfo info{.name = "cpu", .platform = Platform::cpu};
-  info.target = host_target(cpu::instruction_set());
+  info.target = host_target(cpu::instruction_set(), cpu::has_bf16_dot());
   info.label = cpu::model_name();
   const int threads = cpu::usable_threads();
   info.compute_units = cpu::own_share_of(threads);

@@ -43,7 +43,8 @@ std::optional<std::string> ProductKernel::why_unfit(const Problem& problem, cons
   constexpr int kAvx512Bytes = 64;
   if (params.at("bf16_pairs") == 0) return std::nullopt;
   if (typical_product(problem, device.target).dtype != DType::bf16) return "bf16_pairs needs bf16 operands";
-  if (device.target.vector_bytes == kAvx512Bytes && !cpu::has_bf16_dot()) return "bf16_pairs needs AVX512-BF16";
+  if (device.target.vector_bytes == kAvx512Bytes && !device.target.has(Feature::bf16_dot))
+    return "bf16_pairs needs AVX512-BF16";
   return std::nullopt;
 }
 

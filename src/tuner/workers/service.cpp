@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/machine.h"
 #include "backends/open_device.h"
 #include "core/error.h"
 #include "core/strings.h"
@@ -33,7 +34,7 @@ DeviceInfo decode_device(std::span<const std::string> fields) {
   device.name = *next++;
   device.platform = static_cast<Platform>(std::stoi(*next++));
   const std::string& arch = *next++;
-  device.target = find_target(arch).value_or(host_target(arch));
+  device.target = find_target(arch).value_or(host_target(arch, cpu::has_bf16_dot()));
   // A driver's limits may differ from the architecture's.
   ComputeUnit& unit = device.target.unit;
   for (int* limit : {&device.target.shared_bytes, &unit.shared_bytes, &unit.registers, &unit.threads, &unit.blocks,
