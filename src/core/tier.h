@@ -27,7 +27,8 @@ enum class Feature {
 
 class Features {
  public:
-  constexpr Features(std::initializer_list<Feature> features = {}) {
+  constexpr Features() = default;
+  constexpr Features(std::initializer_list<Feature> features) {
     for (const Feature feature : features) bits_ |= 1U << static_cast<int>(feature);
   }
 
