@@ -135,12 +135,6 @@ class KvStages {
     return {Spec::kVInK ? keys(stage_) : values(stage_)};
   }
 
-  // After the last step.
-  TW_DEVICE void finish() const {
-    Loader::wait<0>();
-    if (met_bad_entry_) tile_.report_bad_entry();
-  }
-
  private:
   static constexpr int kStages = Spec::kStages;
   static constexpr bool kStaged = KeyCopy::kStaged;
@@ -180,9 +174,11 @@ class KvStages {
       rows[pass] = tile_.cache_row(cache, key_ + Copy::own_row(pass), entries_[pass], Copy::own_byte());
     // CDNA's loads return in order, so an entry that followed the copy would make its reader wait for that too.
     if constexpr (EndsTile) {
+      // With a flag that is reported after the main loop, ptxas spills in the widest tiles.
+      bool is_bad = false;
       TW_UNROLL
-      for (int pass = 0; pass < kPasses; ++pass)
-        met_bad_entry_ |= tile_.sees(key_ + Copy::own_row(pass)) != rows[pass].present;
+      for (int pass = 0; pass < kPasses; ++pass) is_bad |= tile_.sees(key_ + Copy::own_row(pass)) != rows[pass].present;
+      if (is_bad) tile_.report_bad_entry();
       key_ += Spec::kTileKeys;
       read_entries();
     }
@@ -201,7 +197,6 @@ class KvStages {
   int key_;  // the first of the tile to fetch next
   int stage_ = kStages - 1;
   typename Tile::Index entries_[kPasses];  // of that tile, read ahead
-  bool met_bad_entry_ = false;             // a predicate, which keeps a branch out of the main loop
   KeyCopy k_;
   ValueCopy v_;
 };

@@ -16,12 +16,13 @@ class AttentionMatrix {
   static constexpr int kResidentBlocks = Spec::kResidentBlocks;
 
   static TW_DEVICE void run(const Args& args) {
-    check_lengths<Spec>(args);
     const Tile tile(args, work_item(args));
-    if (tile.empty()) return;
-    RowSums<Spec> rows(tile);
-    if (tile.steps() > 0) attend(args, tile, rows);
-    if (Grid::key_wave() == 0) rows.store(tile);
+    if (!tile.empty()) {
+      RowSums<Spec> rows(tile);
+      if (tile.steps() > 0) attend(args, tile, rows);
+      if (Grid::key_wave() == 0) rows.store(tile);
+    }
+    check_lengths<Spec>(args);
   }
 
  private:
@@ -45,7 +46,7 @@ class AttentionMatrix {
       rows.weigh(scores, tile.first_key(step) + Grid::first_key(0), tile.on_edge(step));
       rows.add_values(scores, values);
     }
-    stages.finish();
+    Loader::wait<0>();
     if constexpr (Spec::kWavesKeys > 1) gather_key_waves(rows);
   }
 

@@ -65,7 +65,10 @@ int MatrixBlock::count_working_registers() const {
   const int distances = shape_.alibi ? layout_.rows_each() * layout_.keys_each() / layout_.wave_size : 0;
   // FP8 that is widened as it is used is held in both forms.
   const int widened = layout_.element_bytes == 1 ? 8 : 0;
-  return kFixed + sums + rows + entries + copies + distances + widened;
+  // Upcasting it in software beside 64-bit entries was seen to take this many more.
+  const bool by_instruction = shape_.kv_dtype == DType::e4m3fn && target_.has(Feature::fp8_conversion);
+  const int crowding = layout_.element_bytes == 1 && !by_instruction && shape_.index_dtype == DType::int64 ? 48 : 0;
+  return kFixed + sums + rows + entries + copies + distances + widened + crowding;
 }
 
 // CDNA has as many registers again, but only the matrix unit can work on them, and copying costs more than they save.
