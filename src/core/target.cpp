@@ -86,7 +86,7 @@ std::vector<Target> table_of_targets() {
       nvidia("sm_86", kFromSm80, {99, 1536, 16}, {512, 5}, {"A10", 72, 24}),
       nvidia("sm_87", kFromSm80, {163, 1536, 16}, {1024, 10}, {"AGX Orin", 16, 64}),
       nvidia("sm_89", kFromSm89 | kFp8Mma, {99, 1536, 24}, {512, 2.5}, {"L40S", 142, 48}),
-      nvidia("sm_90a", kFromSm90 | Features{wgmma}, {227, 2048, 32}, {1280, 13, 2048}, {"H100 SXM", 132, 80}),
+      nvidia("sm_90a", kFromSm90 | Features{wgmma}, {227, 2048, 32}, {1280, 13, 2048}, {"H100 SXM", 132, 80}, 36),
       nvidia("sm_100", kFromSm90, {227, 2048, 32}, {1024, 27}, {"B200", 148, 180}, 48),
       nvidia("sm_103", kFromSm90, {227, 2048, 32}, {1024, 27}, {"B300", 148, 288}, 48),
       nvidia("sm_110", kFromSm90, {227, 1536, 24}, {1024, 9}, {"AGX Thor", 20, 128}, 48),
