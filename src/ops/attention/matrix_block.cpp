@@ -67,7 +67,7 @@ int MatrixBlock::count_working_registers() const {
   const int widened = layout_.element_bytes == 1 ? 8 : 0;
   // Upcasting it in software beside 64-bit entries was seen to take this many more.
   const bool by_instruction = shape_.kv_dtype == DType::e4m3fn && target_.has(Feature::fp8_conversion);
-  const int crowding = layout_.element_bytes == 1 && !by_instruction && shape_.index_dtype == DType::int64 ? 48 : 0;
+  const int crowding = layout_.element_bytes == 1 && !by_instruction && shape_.index_dtype == DType::int64 ? 64 : 0;
   return kFixed + sums + rows + entries + copies + distances + widened + crowding;
 }
 
