@@ -39,9 +39,10 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
 endif()
 
 # In the order of their dependencies: each layer includes only from those before it.
-tilewright_add_layers(src/core src/backends src/jit src/configs src/ops src/tuner src/capi)
+tilewright_add_layers(src/support src/core src/backends src/jit src/configs src/plan src/ops src/probes
+  src/tuner src/capi)
 if(TILEWRIGHT_ENGINE)
-  tilewright_add_layers(src/text src/engine src/server tools/cli)
+  tilewright_add_layers(src/text src/hub src/engine src/server tools/cli)
 endif()
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(python)

@@ -9,12 +9,12 @@
 #include <numeric>
 #include <random>
 
-#include "core/files.h"
-#include "core/strings.h"
-#include "core/subprocess.h"
-#include "ops/ladder.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/ladder.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/files.h"
+#include "support/strings.h"
+#include "support/subprocess.h"
 
 // Lookup as a plan does it for one bucket: the search of all three rungs, and then the test of validity, up to the
 // first config that passes. All 10,000 entries are of one op, class and architecture, so only their coordinates rule
@@ -29,8 +29,8 @@ constexpr std::string_view kCard = "sm_90a-132cu-80gb";
 using Random = std::mt19937;
 using LineMaker = std::string (*)(Random&);
 
-int between(Random& random, int least, int most) { return least + static_cast<int>(random() % (most - least + 1)); }
-int power(Random& random, int least, int most) { return 1 << between(random, least, most); }
+int between(Random& random, int min, int max) { return min + static_cast<int>(random() % (max - min + 1)); }
+int power(Random& random, int min, int max) { return 1 << between(random, min, max); }
 
 std::string gemm_line(Random& r) {
   return fmt::format("gemm:m={},n={},k={}", power(r, 0, 13), 256 * between(r, 1, 64), 256 * between(r, 1, 64));
@@ -53,7 +53,7 @@ std::string attention_line(Random& r) {
 Candidate varied_config(const Problem& problem, const DeviceInfo& card, Random& random) {
   ConfigDatabase empty({}, {});
   const auto candidates = list_candidates(problem, card, empty, {});
-  Candidate valid = *std::ranges::find(candidates, "", &Candidate::passed_over);
+  Candidate valid = *std::ranges::find(candidates, "", &Candidate::skip_reason);
   for (const ParameterSpec& spec : valid.kernel->parameters()) {
     Params params = valid.config.params;
     params.find(spec.name)->second = spec.values[random() % spec.values.size()];
@@ -116,7 +116,7 @@ void config_lookup(benchmark::State& state, LineMaker make_line) {
     Rung rung = Rung::requested;
     offer_candidates(workload.queries[query % kQueries], workload.card, database, {}, [&](const Candidate& candidate) {
       rung = candidate.rung;
-      return !every_rung && candidate.passed_over.empty();
+      return !every_rung && candidate.skip_reason.empty();
     });
     return rung;
   };

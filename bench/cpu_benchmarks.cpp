@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "backends/cpu/peaks.h"
-#include "core/arithmetic.h"
 #include "ops/attention/operands.h"
-#include "ops/checking/check.h"
 #include "ops/gemm/operands.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/arithmetic.h"
 
 namespace tilewright {
 namespace {

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "backends/cpu/peaks.h"
-#include "core/environment.h"
-#include "engine/checkpoint/checkpoint.h"
 #include "engine/engine.h"
+#include "engine/weights/checkpoint.h"
+#include "support/environment.h"
 
 namespace tilewright {
 namespace {

@@ -4,10 +4,10 @@
 #include <array>
 #include <string>
 
-#include "ops/checking/check.h"
-#include "ops/op.h"
-#include "ops/registry.h"
-#include "ops/sample/operands.h"
+#include "ops/small/sample/operands.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 
 namespace tilewright {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "ops/checking/check.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 
 namespace tilewright {
 namespace {

@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "backends/gpu/gpu_device.h"
-#include "ops/plan.h"
-#include "ops/registry.h"
+#include "plan/plan.h"
+#include "plan/registry.h"
 
 namespace tilewright {
 namespace {
@@ -42,7 +42,7 @@ struct IdleContext : GpuContext {
   int enter() const override { return 0; }
   void leave(int) const noexcept override {}
   void allow_shared_memory(void*, int) const override {}
-  int64_t most_blocks(int) const override { return INT32_MAX; }
+  int64_t max_blocks(int) const override { return INT32_MAX; }
   std::optional<tw::TensorMap> encode(const TensorMapDescription&) const override { return tw::TensorMap{}; }
 };
 

@@ -6,9 +6,9 @@
 #include <limits>
 #include <map>
 
-#include "core/subprocess.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/subprocess.h"
 #include "tuner/local_trials.h"
 #include "tuner/search.h"
 
@@ -148,7 +148,7 @@ Candidate choice_without_shape(const Winner& held_out, const std::vector<Winner>
     configs.store(device.key, winner.problem.op(), {.problem = winner.problem.line(), .config = winner.config});
   }
   const std::vector<Candidate> candidates = list_candidates(held_out.problem, device, configs, {});
-  return *std::ranges::find_if(candidates, [](const Candidate& each) { return each.passed_over.empty(); });
+  return *std::ranges::find_if(candidates, [](const Candidate& each) { return each.skip_reason.empty(); });
 }
 
 void tuner_held_out(benchmark::State& state) {

@@ -9,7 +9,7 @@ endforeach()
 file(WRITE ${OUTPUT} "#include <array>
 #include <span>
 
-#include \"core/embedded_file.h\"
+#include \"support/embedded_file.h\"
 
 namespace tilewright {
 std::span<const EmbeddedFile> ${FUNCTION}() {

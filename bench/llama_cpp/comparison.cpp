@@ -9,7 +9,7 @@
 #include <numeric>
 #include <random>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::beside {
 namespace {
@@ -144,7 +144,7 @@ std::unique_ptr<LlamaSide> Comparison::open_llama(const LlamaSettings& settings)
 // By each one's best sample, which a passing disturbance doesn't move.
 LlamaSettings Comparison::fastest_llama(const Workload& workload) const {
   LlamaSettings fastest;
-  double least_us = std::numeric_limits<double>::infinity();
+  double min_us = std::numeric_limits<double>::infinity();
   for (const LlamaSettings& settings : llama_variants(workload.streams, context_of(workload))) {
     const std::unique_ptr<Side> side = open_llama(settings);
     const tuner::Sampler sample = sampler(*side, workload);
@@ -152,8 +152,8 @@ LlamaSettings Comparison::fastest_llama(const Workload& workload) const {
     for (int i = 1; i < std::min(kTrialSamples, options_.pairs); ++i) best_us = std::min(best_us, sample());
     fmt::print(stderr, "  llama.cpp's {} ({}): {:.1f} tokens/s\n", workload.name, describe(settings),
                tokens_per_s(workload, best_us));
-    if (best_us < least_us) fastest = settings;
-    least_us = std::min(least_us, best_us);
+    if (best_us < min_us) fastest = settings;
+    min_us = std::min(min_us, best_us);
   }
   return fastest;
 }

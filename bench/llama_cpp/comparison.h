@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "bench/llama_cpp/our_side.h"
-#include "core/shared_library.h"
+#include "support/shared_library.h"
 #include "tuner/statistics.h"
 
 namespace tilewright::beside {

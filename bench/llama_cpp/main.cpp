@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include "bench/llama_cpp/comparison.h"
-#include "core/error.h"
-#include "core/strings.h"
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/weights/checkpoint.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright::beside {
 namespace {
@@ -21,7 +21,7 @@ void fetch(const std::string& model) {
 }
 
 Options parse_options(const Arguments& arguments) {
-  constexpr int64_t kMostPairs = 100;
+  constexpr int64_t kMaxPairs = 100;
   if (arguments.size() < 3) fail(ErrorKind::invalid_input, "run this program through bench/llama_cpp/run");
   Options options{arguments[0], arguments[1], arguments[2]};
   for (size_t i = 3; i < arguments.size(); ++i) {
@@ -31,7 +31,7 @@ Options parse_options(const Arguments& arguments) {
       options.cpu_time = true;
     } else if (flag == "--pairs") {
       const int64_t pairs = parse_integer(value()).value_or(0);
-      if (pairs < 1 || pairs > kMostPairs) fail(ErrorKind::invalid_input, "--pairs takes 1 to {}", kMostPairs);
+      if (pairs < 1 || pairs > kMaxPairs) fail(ErrorKind::invalid_input, "--pairs takes 1 to {}", kMaxPairs);
       options.pairs = static_cast<int>(pairs);
     } else if (flag == "--only") {
       const std::string name = value();

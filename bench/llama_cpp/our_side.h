@@ -5,7 +5,7 @@
 
 #include "bench/llama_cpp/side.h"
 #include "engine/models/model.h"
-#include "ops/runtime.h"
+#include "plan/runtime.h"
 
 namespace tilewright::beside {
 

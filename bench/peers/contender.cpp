@@ -9,7 +9,7 @@ namespace {
 using Json = nlohmann::json;
 
 // A hang costs the whole patience, and one kernel is likely to hang on every shape.
-constexpr int kMostLosses = 2;
+constexpr int kMaxLosses = 2;
 
 Json describe(const SharedCase::Operand& operand) {
   const Tensor& layout = operand.layout;
@@ -31,7 +31,7 @@ struct Contender::Reply {
 Contender::Contender(Description description, const MemoryFile& operands)
     : description_(std::move(description)), operands_(operands) {}
 
-bool Contender::has_given_up() { return losses_[op_] >= kMostLosses; }
+bool Contender::has_given_up() { return losses_[op_] >= kMaxLosses; }
 
 void Contender::start_loading(const Problem& problem, const SharedCase& operands, int copies) {
   op_ = problem.op();
@@ -50,7 +50,7 @@ void Contender::start_loading(const Problem& problem, const SharedCase& operands
 Contender::Loaded Contender::finish_loading() {
   if (!description_.absent.empty()) throw Dropped{status::kAbsent, description_.absent};
   if (has_given_up()) {
-    throw Dropped{status::kNotRun, fmt::format("it crashed or hung on {} earlier {} problems", kMostLosses, op_)};
+    throw Dropped{status::kNotRun, fmt::format("it crashed or hung on {} earlier {} problems", kMaxLosses, op_)};
   }
   const Json reply = receive().fields;
   description_.version = reply.at("version");

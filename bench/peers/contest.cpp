@@ -5,8 +5,8 @@
 #include <future>
 
 #include "bench/peers/cold_bytes.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 
 namespace tilewright::peers {
 namespace {
@@ -15,11 +15,11 @@ namespace {
 constexpr double kPeerTolerance = 2e-2;
 
 int count_copies(const DeviceInfo& device, double touched_bytes, double copy_bytes) {
-  constexpr double kMost = 512;
+  constexpr double kMax = 512;
   // Every contender holds its own.
   const double affordable = device.memory_bytes / 32.0 / copy_bytes;
   const double wanted = std::max(std::ceil(cold_bytes(device) / std::max(touched_bytes, 1.0)), 2.0);
-  return static_cast<int>(std::clamp(std::min(wanted, affordable), 1.0, kMost));
+  return static_cast<int>(std::clamp(std::min(wanted, affordable), 1.0, kMax));
 }
 
 bool is_finite(const HostTensor& tensor) {
@@ -36,8 +36,8 @@ bool is_finite(const HostTensor& tensor) {
 }
 
 // Passes on the op's own terms, or else if everything was written and is within `tolerance`.
-Verdict judge(const Problem& problem, const TestCase& inputs, const TestCase& outputs, double tolerance) {
-  Verdict verdict = op_of(problem).judge(problem, inputs, outputs, Scrutiny::sampled_rows);
+Verdict verify(const Problem& problem, const TestCase& inputs, const TestCase& outputs, double tolerance) {
+  Verdict verdict = op_of(problem).verify(problem, inputs, outputs, Coverage::sampled_rows);
   const bool close = !verdict.ok() && verdict.error < tolerance;
   if (close && std::ranges::all_of(outputs.operands, is_finite)) verdict.failure.clear();
   return verdict;
@@ -87,7 +87,7 @@ void Contest::check_all(const Problem& problem, const SharedCase& operands) {
     entrant.attempt([&] {
       operands.poison_outputs();
       entrant.contender.run_once(entrant.pacer->burst().variant);
-      verdicts.emplace_back(&entrant, std::async(std::launch::async, judge, std::cref(problem),
+      verdicts.emplace_back(&entrant, std::async(std::launch::async, verify, std::cref(problem),
                                                  std::cref(operands.inputs()), operands.read_outputs(), tolerance));
     });
   }

@@ -8,7 +8,7 @@
 #include "bench/peers/contender.h"
 #include "bench/peers/pacer.h"
 #include "core/device_info.h"
-#include "ops/checking/test_case.h"
+#include "plan/checking/test_case.h"
 
 namespace tilewright::peers {
 

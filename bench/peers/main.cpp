@@ -9,12 +9,12 @@
 #include "bench/peers/results.h"
 #include "bench/peers/roster.h"
 #include "bench/peers/worker/serve.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/strings.h"
-#include "ops/op.h"
-#include "ops/registry.h"
-#include "ops/trial/trial_service.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "plan/trial/trial_service.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/strings.h"
 #include "tuner/statistics.h"
 
 namespace tilewright::peers {

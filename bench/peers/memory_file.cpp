@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::peers {
 namespace {

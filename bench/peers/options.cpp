@@ -3,8 +3,8 @@
 #include <cstdio>
 
 #include "bench/peers/suite.h"
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright::peers {
 namespace {

@@ -4,15 +4,15 @@
 #include <cmath>
 #include <utility>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::peers {
 namespace {
 
 constexpr double kSampleUs = 1000;
 // With the fills, and a few kernels to a launch, a burst stays within the driver's queue.
-constexpr double kMostTimedLaunches = 64;
-constexpr int kMostFills = 128;
+constexpr double kMaxTimedLaunches = 64;
+constexpr int kMaxFills = 128;
 // Warming up is lost in a launch this long.
 constexpr double kLongLaunchUs = 20e3;
 
@@ -37,7 +37,7 @@ Pacer::Pacer(Timer timer, int variants, bool queued)
 }
 
 void Pacer::size_burst(double launch_us) {
-  burst_.timed_launches = static_cast<int>(std::min(std::ceil(kSampleUs / launch_us), kMostTimedLaunches));
+  burst_.timed_launches = static_cast<int>(std::min(std::ceil(kSampleUs / launch_us), kMaxTimedLaunches));
   // These push what the fills left out of the cache, so that no timed launch pays for writing it back.
   burst_.warm_launches = queued_ && launch_us < kLongLaunchUs ? (burst_.timed_launches + 1) / 2 : 0;
 }
@@ -48,7 +48,7 @@ double Pacer::sample_us() {
     // A timer may read zero for an empty problem, and times are divided by.
     constexpr double kNanosecond = 1e-3;
     if (!queued_ || host_was_ahead(timing)) return std::max(timing.device_us / burst_.timed_launches, kNanosecond);
-    if (burst_.fills < kMostFills) {
+    if (burst_.fills < kMaxFills) {
       burst_.fills *= 2;
     } else if (burst_.timed_launches > 1) {
       burst_.timed_launches /= 2;

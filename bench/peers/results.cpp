@@ -4,9 +4,9 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "core/environment.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/environment.h"
 #include "tuner/statistics.h"
 
 namespace tilewright::peers {

@@ -4,9 +4,9 @@
 
 #include <span>
 
-#include "core/embedded_file.h"
-#include "core/environment.h"
-#include "core/strings.h"
+#include "support/embedded_file.h"
+#include "support/environment.h"
+#include "support/strings.h"
 
 namespace tilewright {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/subprocess.h"
+#include "support/subprocess.h"
 
 namespace tilewright::peers {
 

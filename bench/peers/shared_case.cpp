@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::peers {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "bench/peers/memory_file.h"
-#include "ops/checking/test_case.h"
+#include "plan/checking/test_case.h"
 
 namespace tilewright::peers {
 

@@ -5,11 +5,11 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/embedded_file.h"
-#include "core/files.h"
-#include "core/strings.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/embedded_file.h"
+#include "support/files.h"
+#include "support/strings.h"
 
 namespace tilewright {
 
@@ -48,9 +48,9 @@ void add(std::vector<Entry>& suite, const Problem& problem, const std::string& l
 }
 
 size_t problems_ahead(const DeviceInfo& device) {
-  constexpr unsigned kMost = 6;
+  constexpr unsigned kMax = 6;
   // On `cpu`, the cores are what is being timed.
-  return device.platform == Platform::cpu ? 0 : std::min(std::thread::hardware_concurrency() / 2, kMost);
+  return device.platform == Platform::cpu ? 0 : std::min(std::thread::hardware_concurrency() / 2, kMax);
 }
 
 }  // namespace

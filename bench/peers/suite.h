@@ -9,7 +9,7 @@
 
 #include "core/device_info.h"
 #include "core/problem.h"
-#include "ops/checking/test_case.h"
+#include "plan/checking/test_case.h"
 
 namespace tilewright::peers {
 

@@ -18,8 +18,8 @@
 #include <utility>
 
 #include "bench/peers/protocol.h"
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright::peers {
 namespace {
@@ -107,9 +107,9 @@ std::string WorkerProcess::stop() {
 }
 
 std::string WorkerProcess::last_words() const {
-  constexpr int64_t kMostBytes = 400;
+  constexpr int64_t kMaxBytes = 400;
   const int64_t size = log_.size();
-  std::string tail(std::min(size, kMostBytes), '\0');
+  std::string tail(std::min(size, kMaxBytes), '\0');
   log_.read(size - std::ssize(tail), std::as_writable_bytes(std::span(tail)));
   return trim(tail).empty() ? "" : fmt::format("; its last output: {}", trim(tail));
 }

@@ -67,7 +67,7 @@ void make_route(Route* self, const Plan& plan, const vector<tuple<size_t, int, i
                 const vector<tuple<size_t, nb::object>>& allocated,
                 const vector<tuple<size_t, string, int64_t>>& unwanted, nb::object allocate_workspace) {
   Route route{.plan = plan.handle, .allocate_workspace = std::move(allocate_workspace)};
-  for (const auto& [operand, dim, most] : limits) route.limits.push_back({operand, dim, most});
+  for (const auto& [operand, dim, max] : limits) route.limits.push_back({operand, dim, max});
   for (const auto& [operand, allocate] : allocated) route.allocated.push_back({operand, allocate});
   for (const auto& [operand, dtype, columns] : unwanted) {
     route.unwanted.push_back({operand, dtype_named(dtype), columns});

@@ -90,7 +90,7 @@ class Op::Call {
 
   bool fits(const Route& route) const {
     return std::ranges::all_of(
-        route.limits, [&](const Route::Limit& limit) { return views_[limit.operand].shape[limit.dim] <= limit.most; });
+        route.limits, [&](const Route::Limit& limit) { return views_[limit.operand].shape[limit.dim] <= limit.max; });
   }
 
   nb::object ask_planner(nb::handle options) const {

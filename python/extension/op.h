@@ -32,7 +32,7 @@ struct Route {
   struct Limit {
     size_t operand;
     int dim;
-    int64_t most;
+    int64_t max;
     bool operator==(const Limit&) const = default;
   };
   // An output that the caller left out.

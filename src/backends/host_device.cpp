@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {

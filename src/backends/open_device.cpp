@@ -8,9 +8,9 @@
 #include "backends/cuda/cuda_driver.h"
 #include "backends/emu/emu_device.h"
 #include "backends/hip/hip_driver.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {

@@ -1,7 +1,7 @@
 #include "backends/tensor_map.h"
 
 #include "backends/device.h"
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {
@@ -20,7 +20,7 @@ const char* why_unencodable_dimension(const TensorMapDescription& description, i
 
 const char* why_unencodable(const TensorMapDescription& description) {
   const auto& [base, element_bytes, rank, sizes, strides, box, swizzle_bytes] = description;
-  if (rank < 1 || rank > TensorMapDescription::kMostDimensions) return "the rank must be from 1 to 5";
+  if (rank < 1 || rank > TensorMapDescription::kMaxDimensions) return "the rank must be from 1 to 5";
   if (element_bytes != 1 && element_bytes != 2 && element_bytes != 4) return "an element must have 1, 2 or 4 bytes";
   if (base == nullptr) return "the base must not be null";
   if (reinterpret_cast<uintptr_t>(base) % 16 != 0) return "the base must be aligned to 16 bytes";

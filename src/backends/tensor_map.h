@@ -10,15 +10,15 @@ namespace tilewright {
 
 // What Device::encode makes a tw::TensorMap from. Dimension 0 is the dense one. Copies read zeros outside `sizes`.
 struct TensorMapDescription {
-  static constexpr int kMostDimensions = 5;
+  static constexpr int kMaxDimensions = 5;
 
   const void* base = nullptr;
   int element_bytes = 0;  // 1, 2 or 4
   int rank = 0;
-  std::array<int64_t, kMostDimensions> sizes{};    // in elements
-  std::array<int64_t, kMostDimensions> strides{};  // in bytes; the first is not used
-  std::array<int, kMostDimensions> box{};          // in elements
-  int swizzle_bytes = 0;                           // 0, 32, 64 or 128
+  std::array<int64_t, kMaxDimensions> sizes{};    // in elements
+  std::array<int64_t, kMaxDimensions> strides{};  // in bytes; the first is not used
+  std::array<int, kMaxDimensions> box{};          // in elements
+  int swizzle_bytes = 0;                          // 0, 32, 64 or 128
 };
 
 // The rule of cuTensorMapEncodeTiled that `description` breaks, or null. Allocates nothing.

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <string_view>
 
-#include "core/error.h"
 #include "core/tensor.h"
+#include "support/error.h"
 
 // What every entry point does with its arguments and its errors.
 namespace tilewright::capi {

@@ -2,9 +2,9 @@
 
 #include "backends/open_device.h"
 #include "capi/boundary.h"
-#include "core/environment.h"
-#include "core/log.h"
-#include "ops/registry.h"
+#include "plan/registry.h"
+#include "support/environment.h"
+#include "support/log.h"
 
 using namespace tilewright;
 using capi::dereference;

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "ops/bad_index_report.h"
-#include "ops/plan.h"
+#include "plan/bad_index_report.h"
+#include "plan/plan.h"
 
 struct tw_device {
   std::shared_ptr<tilewright::Runtime> runtime;

@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <span>
 
-#include "core/log.h"
-#include "ops/trial/trial_process.h"
-#include "ops/trial/trial_service.h"
+#include "plan/trial/trial_process.h"
+#include "plan/trial/trial_service.h"
+#include "support/log.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the linker defines it.
 extern "C" __attribute__((visibility("hidden"))) const char __ehdr_start[];

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;

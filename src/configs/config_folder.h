@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "core/embedded_file.h"
-#include "core/environment.h"
-#include "core/error.h"
+#include "support/embedded_file.h"
+#include "support/environment.h"
+#include "support/error.h"
 
 namespace tilewright {
 

@@ -6,11 +6,11 @@
 #include <list>
 #include <map>
 
-#include "configs/folder_lock.h"
-#include "configs/json_text.h"
-#include "core/error.h"
-#include "core/files.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/folder_lock.h"
+#include "support/json/text.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "configs/entry_index.h"
-#include "configs/folder_lock.h"
-#include "core/error.h"
+#include "support/error.h"
+#include "support/folder_lock.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;

@@ -11,7 +11,7 @@
 
 #include "configs/config_format.h"
 #include "core/config.h"
-#include "core/environment.h"
+#include "support/environment.h"
 
 namespace tilewright {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -70,9 +70,9 @@ std::vector<TunedMatch> EntryIndex::search(std::string_view device_key, const Lo
   const std::vector<double> centre = position_of(key);
   std::vector<double> weights(centre.size());
   // With a weight of zero, an entry of another bucket could pass for an exact one.
-  constexpr double kLeastWeight = 1e-9;
+  constexpr double kMinWeight = 1e-9;
   std::ranges::transform(key.coordinates, weights.begin(),
-                         [&](const LookupKey::Coordinate& each) { return std::max(each.weight, kLeastWeight); });
+                         [&](const LookupKey::Coordinate& each) { return std::max(each.weight, kMinWeight); });
 
   const Trees& trees = trees_for(device_key, items);
   OwnShortlists own;

@@ -11,11 +11,11 @@
 #include <system_error>
 #include <utility>
 
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/environment.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {

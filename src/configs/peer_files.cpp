@@ -5,10 +5,10 @@
 #include <optional>
 #include <set>
 
-#include "configs/json_text.h"
-#include "core/error.h"
-#include "core/files.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/json/text.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;

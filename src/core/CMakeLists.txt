@@ -1,8 +1,1 @@
-# The prefix names cache variables and a global target, which a parent project shares.
-pkg_check_modules(TILEWRIGHT_XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-tilewright_module(core PUBLIC fmt::fmt Threads::Threads ${CMAKE_DL_LIBS} PRIVATE PkgConfig::TILEWRIGHT_XXHASH)
-set_property(SOURCE environment.cpp PROPERTY COMPILE_DEFINITIONS TILEWRIGHT_VERSION="${PROJECT_VERSION}")
-# From fmt 12, fmt/core.h declares fmt::format only on request.
-if(NOT fmt_VERSION OR fmt_VERSION VERSION_GREATER_EQUAL 12)
-  target_compile_definitions(tilewright_core PUBLIC FMT_DEPRECATED_HEAVY_CORE)
-endif()
+tilewright_module(core PUBLIC tilewright_support)

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright {
 

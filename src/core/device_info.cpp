@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {

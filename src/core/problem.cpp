@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/strings.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -19,8 +19,8 @@ template <class... Args>
 
 template <class Number>
 Number within_range(const KeySpec& key, Number value) {
-  if (value < static_cast<Number>(key.least)) reject("{} is {}; the least is {}", key.name, value, key.least);
-  if (value > static_cast<Number>(key.most)) reject("{} is {}; the limit is {}", key.name, value, key.most);
+  if (value < static_cast<Number>(key.min)) reject("{} is {}; the minimum is {}", key.name, value, key.min);
+  if (value > static_cast<Number>(key.max)) reject("{} is {}; the limit is {}", key.name, value, key.max);
   return value;
 }
 
@@ -39,14 +39,18 @@ Problem::List parse_list(const KeySpec& key, std::string_view text) {
   return list;
 }
 
-Problem::Value parse_value(const KeySpec& key, std::string_view text) {
-  if (!key.choices.empty() && std::find(key.choices.begin(), key.choices.end(), text) == key.choices.end()) {
+void check_choice(const KeySpec& key, std::string_view text) {
+  if (!key.choices.empty() && std::ranges::find(key.choices, text) == key.choices.end()) {
     reject("{} is {}; expected one of {}", key.name, in_quotes(text), join(key.choices, ", "));
   }
+}
+
+Problem::Value parse_value(const KeySpec& key, std::string_view text) {
+  check_choice(key, text);
   switch (key.kind) {
     case KeyKind::integer:
       if (const auto value = parse_integer(text)) return within_range(key, *value);
-      reject("{} is {}; expected a whole number from {} to {}", key.name, in_quotes(text), key.least, key.most);
+      reject("{} is {}; expected a whole number from {} to {}", key.name, in_quotes(text), key.min, key.max);
     case KeyKind::real:
       if (const auto value = parse_real(text)) return within_range(key, *value);
       reject("{} is {}; expected a number", key.name, in_quotes(text));
@@ -71,33 +75,56 @@ std::string spell(const Problem::List& list) {
   return join(items, "/");
 }
 
-// What the line gives for each of the schema's keys.
-std::vector<std::optional<Problem::Value>> parse_settings(const ProblemSchema& schema, std::string_view settings) {
-  std::vector<std::optional<Problem::Value>> given(schema.keys.size());
+std::string spell(const Problem::Value& value) {
+  return std::visit([](const auto& held) { return spell(held); }, value);
+}
+
+Problem::Value checked_value(const KeySpec& key, const Problem::Value& value) {
+  if (value.index() != static_cast<size_t>(key.kind))
+    fail(ErrorKind::internal, "{} takes another kind of value", key.name);
+  if (!key.choices.empty()) check_choice(key, spell(value));
+  if (const auto* number = std::get_if<int64_t>(&value)) within_range(key, *number);
+  if (const auto* number = std::get_if<double>(&value)) within_range(key, *number);
+  if (const auto* list = std::get_if<Problem::List>(&value)) {
+    if (list->empty() || std::ssize(*list) > kLongestList)
+      reject("{} has {} entries; expected 1 to {}", key.name, list->size(), kLongestList);
+    for (const int64_t entry : *list) within_range(key, entry);
+  }
+  return value;
+}
+
+using Given = std::vector<std::optional<Problem::Value>>;
+
+// The index of a key that has no value yet.
+size_t new_key(const ProblemSchema& schema, const Given& given, std::string_view name) {
+  const size_t index = std::ranges::find(schema.keys, name, &KeySpec::name) - schema.keys.begin();
+  if (index == schema.keys.size()) {
+    std::vector<std::string_view> names(schema.keys.size());
+    std::ranges::transform(schema.keys, names.begin(), &KeySpec::name);
+    reject("unknown key {}; the keys are {}", in_quotes(name), join(names, ", "));
+  }
+  if (given[index]) reject("{} is given twice", name);
+  return index;
+}
+
+Given parse_settings(const ProblemSchema& schema, std::string_view settings) {
+  Given given(schema.keys.size());
   for (const std::string_view setting : split(settings, ',')) {
     if (trim(setting).empty()) continue;
     const size_t equals = setting.find('=');
     if (equals == std::string_view::npos) {
       reject("expected key=value but found {} (lists use '/', as in 6/1/104)", in_quotes(trim(setting)));
     }
-    const std::string_view name = trim(setting.substr(0, equals));
-    const auto key = std::ranges::find(schema.keys, name, &KeySpec::name);
-    if (key == schema.keys.end()) {
-      std::vector<std::string_view> names(schema.keys.size());
-      std::ranges::transform(schema.keys, names.begin(), &KeySpec::name);
-      reject("unknown key {}; the keys are {}", in_quotes(name), join(names, ", "));
-    }
-    auto& slot = given[key - schema.keys.begin()];
-    if (slot) reject("{} is given twice", name);
-    slot = parse_value(*key, trim(setting.substr(equals + 1)));
+    const size_t index = new_key(schema, given, trim(setting.substr(0, equals)));
+    given[index] = parse_value(schema.keys[index], trim(setting.substr(equals + 1)));
   }
   return given;
 }
 
 }  // namespace
 
-KeySpec size_key(std::string_view name, int64_t least, std::string_view fallback, int64_t most) {
-  return {.name = name, .fallback = fallback, .least = least, .most = most};
+KeySpec size_key(std::string_view name, int64_t min, std::string_view fallback, int64_t max) {
+  return {.name = name, .fallback = fallback, .min = min, .max = max};
 }
 
 KeySpec flag_key(std::string_view name, std::string_view fallback) {
@@ -116,19 +143,36 @@ Problem Problem::parse(const ProblemSchema& schema, std::string_view line) {
   if (line.size() > kLongestLine) {
     reject("the problem line {} is longer than the limit of {} MiB", in_quotes(line), kLongestLine >> 20);
   }
-  Problem problem(schema);
   try {
     const size_t colon = line.find(':');
-    auto given = parse_settings(schema, colon == std::string_view::npos ? "" : to_lower(line.substr(colon + 1)));
-    for (size_t i = 0; i < given.size(); ++i) {
-      const KeySpec& key = schema.keys[i];
-      if (!given[i] && key.fallback.empty()) reject("{} is required", key.name);
-      problem.values_.push_back(given[i] ? std::move(*given[i]) : problem.default_of(key));
-    }
+    return {schema, parse_settings(schema, colon == std::string_view::npos ? "" : to_lower(line.substr(colon + 1)))};
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}\n  problem: {}", schema.op, error.what(), printable(trim(line)));
   }
-  return problem;
+}
+
+Problem Problem::make(const ProblemSchema& schema, const Settings& settings) {
+  try {
+    Given given(schema.keys.size());
+    for (const Setting& setting : settings) {
+      const size_t index = new_key(schema, given, setting.key);
+      given[index] = checked_value(schema.keys[index], setting.value);
+    }
+    return {schema, std::move(given)};
+  } catch (const Error& error) {
+    std::vector<std::string> words;
+    words.reserve(settings.size());
+    for (const Setting& setting : settings) words.push_back(fmt::format("{}={}", setting.key, spell(setting.value)));
+    fail(error.kind(), "{0}: {1}\n  problem: {0}:{2}", schema.op, error.what(), printable(join(words, ",")));
+  }
+}
+
+Problem::Problem(const ProblemSchema& schema, std::vector<std::optional<Value>> given) : schema_(&schema) {
+  for (size_t i = 0; i < given.size(); ++i) {
+    const KeySpec& key = schema.keys[i];
+    if (!given[i] && key.fallback.empty()) reject("{} is required", key.name);
+    values_.push_back(given[i] ? std::move(*given[i]) : default_of(key));
+  }
 }
 
 size_t Problem::index_of(std::string_view key) const {
@@ -154,7 +198,7 @@ std::string Problem::line() const {
   for (size_t i = 0; i < values_.size(); ++i) {
     const KeySpec& key = schema_->keys[i];
     if (!key.fallback.empty() && values_[i] == default_of(key)) continue;
-    settings.push_back(fmt::format("{}={}", key.name, std::visit([](const auto& v) { return spell(v); }, values_[i])));
+    settings.push_back(fmt::format("{}={}", key.name, spell(values_[i])));
   }
   return fmt::format("{}:{}", op(), join(settings, ","));
 }

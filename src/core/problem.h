@@ -1,12 +1,15 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
-#include "core/error.h"
+#include "core/dtype.h"
+#include "support/error.h"
 
 namespace tilewright {
 
@@ -14,6 +17,7 @@ namespace tilewright {
 constexpr int64_t kLargestSize = int64_t{1} << 30;
 constexpr int64_t kLongestList = int64_t{1} << 20;
 
+// In the order of Problem::Value's alternatives.
 enum class KeyKind { integer, real, list, word };
 
 // One key of an op's problem lines.
@@ -22,12 +26,12 @@ struct KeySpec {
   KeyKind kind = KeyKind::integer;
   // The default as it would be written, or "=other" to follow an earlier key. A key without one is required.
   std::string_view fallback;
-  int64_t least = 0;
-  int64_t most = kLargestSize;
+  int64_t min = 0;
+  int64_t max = kLargestSize;
   std::vector<std::string_view> choices;  // the only spellings allowed, if any are listed
 };
 
-KeySpec size_key(std::string_view name, int64_t least, std::string_view fallback = {}, int64_t most = kLargestSize);
+KeySpec size_key(std::string_view name, int64_t min, std::string_view fallback = {}, int64_t max = kLargestSize);
 KeySpec flag_key(std::string_view name, std::string_view fallback = "0");
 KeySpec list_key(std::string_view name);
 KeySpec word_key(std::string_view name, std::string_view fallback, std::vector<std::string_view> choices);
@@ -43,6 +47,21 @@ class Problem {
   using List = std::vector<int64_t>;
   using Value = std::variant<int64_t, double, List, std::string>;
 
+  // One key with its value. The key must outlive it.
+  struct Setting {
+    Setting(std::string_view name, std::integral auto number) : key(name), value(static_cast<int64_t>(number)) {}
+    Setting(std::string_view name, double number) : key(name), value(number) {}
+    Setting(std::string_view name, List list) : key(name), value(std::move(list)) {}
+    Setting(std::string_view name, std::string_view word) : key(name), value(std::string(word)) {}
+    Setting(std::string_view name, DType type) : Setting(name, name_of(type)) {}
+
+    std::string_view key;
+    Value value;
+  };
+  using Settings = std::vector<Setting>;
+
+  // The same problem, or the same error, as the line with these settings gives.
+  static Problem make(const ProblemSchema& schema, const Settings& settings);
   // Case and spaces around the separators don't matter. Throws `invalid_input`, naming the key at fault.
   static Problem parse(const ProblemSchema& schema, std::string_view line);
 
@@ -63,7 +82,8 @@ class Problem {
   [[noreturn]] void refuse(std::string_view reason, ErrorKind kind = ErrorKind::invalid_input) const;
 
  private:
-  explicit Problem(const ProblemSchema& schema) : schema_(&schema) {}
+  // `given` has a place for each of the schema's keys.
+  Problem(const ProblemSchema& schema, std::vector<std::optional<Value>> given);
   size_t index_of(std::string_view key) const;
   const Value& value(std::string_view key) const { return values_[index_of(key)]; }
   Value default_of(const KeySpec& key) const;

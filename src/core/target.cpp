@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 // The only file that knows architectures by name.
 namespace tilewright {
@@ -15,8 +15,8 @@ using enum Feature;
 constexpr int kKiB = 1024;
 constexpr int64_t kMi300InfinityCache = int64_t{256} << 20;
 
-constexpr MatrixUnit kMmaSync{MatrixUnit::Family::mma_sync, "templates/arch/mma_sync.h", 8, 32, 32};
-constexpr MatrixUnit kMfma{MatrixUnit::Family::mfma, "templates/arch/mfma.h", 16, 64, 128};
+constexpr MatrixUnit kMmaSync{MatrixUnit::Family::mma_sync, "templates/arch/cuda/mma_sync.h", 8, 32, 32};
+constexpr MatrixUnit kMfma{MatrixUnit::Family::mfma, "templates/arch/hip/mfma.h", 16, 64, 128};
 
 // Every later NVIDIA card keeps these. It need not keep wgmma, nor FP8 mma.sync at full rate.
 constexpr Features kFromSm80{mma, async_copy};

@@ -50,7 +50,7 @@ struct Target {
   Features features;
   MatrixUnit matrix_unit;
   int wave_size = 1;
-  int shared_bytes = 0;  // the most that one block may use
+  int shared_bytes = 0;  // the limit for one block
   ComputeUnit unit;
   Rates rates;
   // A typical card, whose size `emu` and `compile` assume.

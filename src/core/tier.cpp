@@ -3,8 +3,8 @@
 #include <array>
 #include <vector>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {

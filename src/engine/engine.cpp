@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "engine/ranks/cluster.h"
-#include "engine/ranks/message.h"
+#include "engine/distributed/cluster.h"
+#include "engine/distributed/message.h"
 
 namespace tilewright {
 namespace {

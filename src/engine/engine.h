@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "engine/deployment.h"
-#include "engine/ranks/other_replicas.h"
-#include "engine/replica.h"
+#include "engine/config/deployment.h"
+#include "engine/distributed/other_replicas.h"
+#include "engine/run/replica.h"
 
 namespace tilewright {
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/ranks/traffic.h"
-#include "engine/request.h"
+#include "engine/collectives/traffic.h"
+#include "engine/schedule/request.h"
 
 namespace tilewright {
 

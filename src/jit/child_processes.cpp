@@ -16,7 +16,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {

@@ -1,9 +1,9 @@
 #include "jit/compiler.h"
 
-#include "core/error.h"
 #include "jit/hiprtc.h"
 #include "jit/host_compiler.h"
 #include "jit/nvrtc.h"
+#include "support/error.h"
 
 namespace tilewright {
 

@@ -14,9 +14,9 @@ struct Binary {
   std::string hash;      // of `code`; the Jit fills it in
   std::string compiler;  // Compiler::label()
   int registers = 0;
-  int spill_bytes = 0;   // of each thread's values, kept in memory because they didn't fit or stay in registers
-  int least_driver = 0;  // the oldest that can load it, as in DeviceInfo::driver_version
-  double seconds = 0;    // that compiling took, when it happened
+  int spill_bytes = 0;  // of each thread's values, kept in memory because they didn't fit or stay in registers
+  int min_driver = 0;   // the oldest that can load it, as in DeviceInfo::driver_version
+  double seconds = 0;   // that compiling took, when it happened
   bool from_cache = false;
   std::string cache_name;             // its path within a cache; the Jit fills it in
   std::vector<std::string> warnings;  // of lost speed, such as serialised wgmma; one line each

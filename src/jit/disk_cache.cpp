@@ -4,11 +4,11 @@
 
 #include <sstream>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/shared_library.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/shared_library.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
@@ -25,7 +25,7 @@ fs::path note_name(std::string_view key) { return fs::path("notes") / hash_text(
 
 // One line of facts, with a tab before each warning, then the code.
 std::string serialize(const Binary& binary) {
-  std::string facts = fmt::format("{} {} {} {:.6f} {} {}", binary.registers, binary.spill_bytes, binary.least_driver,
+  std::string facts = fmt::format("{} {} {} {:.6f} {} {}", binary.registers, binary.spill_bytes, binary.min_driver,
                                   binary.seconds, binary.hash, printable(binary.compiler));
   for (const std::string& warning : binary.warnings) facts += '\t' + printable(warning);
   return facts + '\n' + binary.code;
@@ -37,7 +37,7 @@ std::optional<Binary> parse(const std::optional<std::string>& payload) {
   Binary binary{.code = payload->substr(line_end + 1), .from_cache = true};
   std::istringstream facts(payload->substr(0, line_end));
   facts.imbue(std::locale::classic());
-  if (!(facts >> binary.registers >> binary.spill_bytes >> binary.least_driver >> binary.seconds >> binary.hash)) {
+  if (!(facts >> binary.registers >> binary.spill_bytes >> binary.min_driver >> binary.seconds >> binary.hash)) {
     return std::nullopt;
   }
   std::getline(facts >> std::ws, binary.compiler, '\t');

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/strings.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;

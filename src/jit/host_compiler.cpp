@@ -2,11 +2,11 @@
 
 #include <chrono>
 
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/files.h"
-#include "core/strings.h"
-#include "core/subprocess.h"
+#include "support/environment.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/strings.h"
+#include "support/subprocess.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
@@ -116,7 +116,7 @@ std::unique_ptr<Compiler> find_host_compiler() {
 std::vector<std::string> host_compiler_options() {
   return {// At -O1 neither compiler merges or vectorises accesses, so they stay as the source wrote them.
           "-std=c++20", "-O1", "-pipe", "-ffp-contract=off", "-fno-strict-aliasing",
-          // See templates/primitives/emu_instrumentation.h.
+          // See templates/arch/emu/instrumentation.h.
           "-fsanitize=thread,bounds,integer-divide-by-zero",
           // Reports find source lines from return addresses.
           "-gdwarf-4", "-g1", "-fno-optimize-sibling-calls",

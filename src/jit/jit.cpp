@@ -7,11 +7,11 @@
 #include <set>
 #include <utility>
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/strings.h"
 #include "jit/child_processes.h"
 #include "jit/disk_cache.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -78,7 +78,7 @@ class Build {
 
  private:
   bool suits_driver(const Binary& binary) const {
-    return device_.driver_version == 0 || binary.least_driver <= device_.driver_version;
+    return device_.driver_version == 0 || binary.min_driver <= device_.driver_version;
   }
 
   Binary left_by_another_compiler(const Toolchain& toolchain) const {

@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/environment.h"
 #include "jit/compiler.h"
 #include "jit/kernel_source.h"
+#include "support/environment.h"
 
 namespace tilewright {
 

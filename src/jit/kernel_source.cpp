@@ -4,9 +4,9 @@
 #include <set>
 #include <span>
 
-#include "core/embedded_file.h"
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/embedded_file.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright {
 
@@ -48,9 +48,9 @@ class Expander {
 
 std::string_view primitives_of(Platform platform) {
   switch (platform) {
-    case Platform::cuda: return "templates/primitives/cuda.h";
-    case Platform::hip: return "templates/primitives/hip.h";
-    case Platform::emu: return "templates/primitives/emu.h";
+    case Platform::cuda: return "templates/arch/cuda/primitives.h";
+    case Platform::hip: return "templates/arch/hip/primitives.h";
+    case Platform::emu: return "templates/arch/emu/primitives.h";
     case Platform::cpu: break;
   }
   fail(ErrorKind::internal, "cpu kernels are not compiled at run time");
@@ -58,7 +58,7 @@ std::string_view primitives_of(Platform platform) {
 
 std::string_view hopper_primitives_of(Platform platform) {
   if (platform == Platform::hip) fail(ErrorKind::unsupported, "Hopper's primitives don't exist on AMD's cards");
-  return platform == Platform::cuda ? "templates/primitives/cuda_hopper.h" : "templates/primitives/emu_hopper.h";
+  return platform == Platform::cuda ? "templates/arch/cuda/hopper.h" : "templates/arch/emu/hopper.h";
 }
 
 // As an expression. NVRTC learned FP8 mma.sync in 12.4; with an older one, kernels widen their operands.

@@ -25,7 +25,7 @@ class Spec {
 // One instance of a template in templates/.
 struct KernelSource {
   std::string entry;       // the symbol, such as "gemm_matrix"
-  std::string header;      // such as "templates/gemm/matrix.h"
+  std::string header;      // such as "templates/gemm/matrix/kernel.h"
   std::string class_name;  // a class template in namespace tw, with `Args` and `static void run(const Args&)`
   Spec spec;
   int threads = 0;

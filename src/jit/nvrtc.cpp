@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/strings.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
@@ -57,7 +57,7 @@ struct NvrtcLibrary {
   }
 
   // A cubin loads on any driver of its compiler's major version, or a later one.
-  int least_driver() const { return version / 1000 * 1000; }
+  int min_driver() const { return version / 1000 * 1000; }
 
   NvrtcApi api;
   int version = 0;
@@ -82,7 +82,7 @@ class Nvrtc : public Compiler {
     if (library_.why_unusable()) return library_.why_unusable();
     const NvrtcLibrary& library = library_.get();
     if (library.version < kFirstWithCxx20) return fmt::format("{} is too old; the kernels need 12.0 or later", label());
-    if (device.driver_version != 0 && device.driver_version < library.least_driver()) {
+    if (device.driver_version != 0 && device.driver_version < library.min_driver()) {
       return fmt::format("{} is newer than the driver, which supports CUDA {}; install NVRTC {} or update the driver",
                          label(), version_text(device.driver_version), device.driver_version / 1000);
     }
@@ -102,7 +102,7 @@ class Nvrtc : public Compiler {
             .compiler = label(),
             .registers = figure_before(output.log, " registers"),
             .spill_bytes = figure_before(output.log, " bytes stack frame"),
-            .least_driver = library.least_driver(),
+            .min_driver = library.min_driver(),
             .warnings = speed_warnings(output.log)};
   }
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/environment.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/environment.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
@@ -12,11 +12,11 @@ namespace {
 
 // A missing instruction is reported once for each use, which unrolling makes hundreds.
 std::string shortened(const std::string& log) {
-  constexpr size_t kMostLines = 20;
+  constexpr size_t kMaxLines = 20;
   log_at(LogLevel::debug, "{}", log);
   auto lines = split(trim(log), '\n');
-  if (lines.size() > kMostLines) {
-    lines.resize(kMostLines);
+  if (lines.size() > kMaxLines) {
+    lines.resize(kMaxLines);
     lines.emplace_back("(TILEWRIGHT_LOG=debug shows the rest)");
   }
   return join(lines, "\n");

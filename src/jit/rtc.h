@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/error.h"
-#include "core/shared_library.h"
+#include "support/error.h"
+#include "support/shared_library.h"
 
 // What NVRTC and hipRTC have in common.
 namespace tilewright {

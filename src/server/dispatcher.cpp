@@ -92,9 +92,9 @@ void Dispatcher::open(ServedModel model, const Engine& engine) {
 
 std::unique_ptr<Generation> Dispatcher::submit(std::vector<Request> requests, Wake wake, Hold hold) {
   const int64_t count = std::ssize(requests);
-  if (count > model_.most_requests) {
+  if (count > model_.max_requests) {
     fail(ErrorKind::invalid_input, "this asks for {} sequences, but the server runs and queues at most {}", count,
-         model_.most_requests);
+         model_.max_requests);
   }
   const auto submission = std::make_shared<Submission>(Submission{.wake = std::move(wake), .hold = std::move(hold)});
   for (Request& request : requests) {
@@ -108,9 +108,9 @@ std::unique_ptr<Generation> Dispatcher::submit(std::vector<Request> requests, Wa
 
   const std::lock_guard lock(mutex_);
   if (failure_) throw HttpError(503, *failure_);
-  if (live_ + count > model_.most_requests) {
+  if (live_ + count > model_.max_requests) {
     throw HttpError(429, fmt::format("the queue is full: {} sequences are running or waiting, of at most {}", live_,
-                                     model_.most_requests));
+                                     model_.max_requests));
   }
   for (size_t index = 0; index < requests.size(); ++index) arrivals_.push_back({submission, index});
   live_ += count;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/request.h"
+#include "engine/schedule/request.h"
 #include "server/http/route.h"
 #include "server/sampling_defaults.h"
 #include "text/chat_template.h"
@@ -15,11 +15,11 @@
 namespace tilewright::server {
 
 struct ServedModel {
-  std::string name;           // what clients call it: --served-model-name, or else `path`
-  std::string path;           // --model, as it was given
-  int64_t vocabulary = 0;     // the model's, which may be larger than the tokenizer's
-  int64_t context = 0;        // the most tokens in one sequence, prompt and output
-  int64_t most_requests = 0;  // in one submission: all that can run and wait at once
+  std::string name;          // what clients call it: --served-model-name, or else `path`
+  std::string path;          // --model, as it was given
+  int64_t vocabulary = 0;    // the model's, which may be larger than the tokenizer's
+  int64_t context = 0;       // the most tokens in one sequence, prompt and output
+  int64_t max_requests = 0;  // in one submission: all that can run and wait at once
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
   Sampling sampling = kPlainSampling;  // where a request is silent
@@ -59,7 +59,7 @@ class GenerationService {
 
   virtual const ServedModel& model() const = 0;
   // Admits all of `requests` or none. Throws `invalid_input` if check_request does or there are more than
-  // `most_requests`, HttpError 429 if the queue lacks room, and 503 if the engine has stopped. `wake` is called
+  // `max_requests`, HttpError 429 if the queue lacks room, and 503 if the engine has stopped. `wake` is called
   // when `take` has new tokens. Each output token is added to `hold` as it is drawn, whether or not it is taken.
   virtual std::unique_ptr<Generation> submit(std::vector<Request> requests, Wake wake, Hold hold) = 0;
   // Empties the prefix cache before any later submission starts. Returns false, and does nothing, while requests are

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "core/strings.h"
 #include "engine/engine.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 

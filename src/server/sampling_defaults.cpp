@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "core/strings.h"
-#include "engine/field_error.h"
-#include "engine/request_json.h"
+#include "engine/schedule/request_json.h"
+#include "support/field_error.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "engine/model_files.h"
-#include "engine/request.h"
+#include "engine/schedule/request.h"
+#include "hub/model_files.h"
 
 namespace tilewright::server {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "text/tokenizer_limits.h"
 #include "text/unicode.h"
 
@@ -22,8 +22,8 @@ void AddedTokenFinder::add(std::string_view spelling, const AddedToken& token) {
     fail(ErrorKind::unsupported, "the added token {} is past the limit of {} bytes", in_quotes(spelling),
          kLongestAddedToken);
   }
-  if (nodes_.size() > kMostAddedPrefixes) {
-    fail(ErrorKind::unsupported, "the added tokens are past the limit of {} distinct prefixes", kMostAddedPrefixes);
+  if (nodes_.size() > kMaxAddedPrefixes) {
+    fail(ErrorKind::unsupported, "the added tokens are past the limit of {} distinct prefixes", kMaxAddedPrefixes);
   }
   size_t node = 0;
   for (const char byte : spelling) {

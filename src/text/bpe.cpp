@@ -2,8 +2,8 @@
 
 #include <queue>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "text/byte_alphabet.h"
 #include "text/unicode.h"
 

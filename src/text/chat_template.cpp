@@ -1,8 +1,8 @@
 #include "text/chat_template.h"
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/strings.h"
 #include "text/jinja/json.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/template.h"
@@ -68,7 +68,7 @@ struct ChatTemplate::Parts {
     variables["add_generation_prompt"] = options.add_generation_prompt;
     const jinja::Block& program = with_tools && !variables["tools"].is<jinja::None>() ? *with_tools : plain;
     try {
-      return jinja::render(program, std::move(variables), options.most_steps);
+      return jinja::render(program, std::move(variables), options.max_steps);
     } catch (const Error& error) {
       fail(error.kind(), "chat template: {}", error.what());
     }

@@ -20,7 +20,7 @@ struct ChatOptions {
   // A JSON object of further variables, such as {"enable_thinking": false, "tools": [...]}.
   std::string variables = "{}";
   // Rendering fails past this much work, which bounds its time and its memory.
-  int64_t most_steps = 50'000'000;
+  int64_t max_steps = 50'000'000;
 };
 
 // A model's Jinja chat template, rendered as transformers does. It is immutable, cheap to copy and thread-safe.

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "text/tokenizer_limits.h"
 
 namespace tilewright::text {

@@ -4,10 +4,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/json_limits.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/json/limits.h"
+#include "support/strings.h"
 #include "text/tokenizer_file.h"
 #include "text/tokenizer_limits.h"
 #include "text/unicode.h"
@@ -17,9 +17,9 @@ namespace {
 
 // Components that each lengthen the text would together do so exponentially.
 void check_growth(std::string_view stage, size_t before, size_t after) {
-  if (after <= text::kMostGrowth * before + text::kLongestReplacement) return;
+  if (after <= text::kMaxGrowth * before + text::kLongestReplacement) return;
   fail(ErrorKind::unsupported, "the tokenizer's {} lengthens the text past the limit of {} times", stage,
-       text::kMostGrowth);
+       text::kMaxGrowth);
 }
 
 template <class Pipeline>

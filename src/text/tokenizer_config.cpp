@@ -5,10 +5,10 @@
 #include <limits>
 #include <set>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/json_limits.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/json/limits.h"
+#include "support/strings.h"
 #include "text/jinja/json.h"
 #include "text/python_json.h"
 

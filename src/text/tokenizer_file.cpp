@@ -4,9 +4,9 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "core/json_limits.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/json/limits.h"
+#include "support/strings.h"
 #include "text/byte_alphabet.h"
 #include "text/tokenizer_classes.h"
 #include "text/tokenizer_limits.h"
@@ -80,8 +80,8 @@ std::vector<const Json*> components(const Json& file, const char* stage, const c
     const Json& list = array_of(component, list_key);
     for (size_t i = list.size(); i > 0; --i) pending.push_back(&list[i - 1]);
   }
-  if (flat.size() > kMostComponents) {
-    fail(ErrorKind::unsupported, "the {} is past the limit of {} components", stage, kMostComponents);
+  if (flat.size() > kMaxComponents) {
+    fail(ErrorKind::unsupported, "the {} is past the limit of {} components", stage, kMaxComponents);
   }
   return flat;
 }
@@ -202,8 +202,8 @@ void read_post_processor(const Json& component, TokenizerFile& file) {
     const std::string& name = string_of(field(piece, "SpecialToken"), "id");
     const Json& token = required(field(component, "special_tokens"), name.c_str(), Json::value_t::object);
     for (const Json& id : array_of(token, "ids")) (texts == 0 ? before : file.ids_after).push_back(to_id(id, name));
-    if (before.size() + file.ids_before.size() + file.ids_after.size() > kMostSurroundingIds) {
-      fail(ErrorKind::unsupported, "the post_processor is past the limit of {} added ids", kMostSurroundingIds);
+    if (before.size() + file.ids_before.size() + file.ids_after.size() > kMaxSurroundingIds) {
+      fail(ErrorKind::unsupported, "the post_processor is past the limit of {} added ids", kMaxSurroundingIds);
     }
   }
   if (texts != 1)

@@ -4,10 +4,10 @@
 #include <map>
 
 #include "core/device_info.h"
-#include "core/strings.h"
-#include "ops/ladder.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/ladder.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/strings.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -57,7 +57,7 @@ AuditedEntry audit_entry(const TunedEntry& entry, const Place& place) {
     const Problem problem = parse_problem(entry.problem);
     if (problem.op() != place.op->name()) problem.refuse(fmt::format("it is in the file of {}", place.op->name()));
     if (!place.op->is_tunable(problem)) problem.refuse("tuned entries don't apply to this problem");
-    reason = exact_candidate(problem, place.device, entry).passed_over;
+    reason = exact_candidate(problem, place.device, entry).skip_reason;
   } catch (const Error& error) {
     return {entry, Standing::invalid, first_line(error.what())};
   }

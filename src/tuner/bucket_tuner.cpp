@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/ladder.h"
-#include "ops/registry.h"
+#include "plan/ladder.h"
+#include "plan/registry.h"
 #include "tuner/workers/remote_trials.h"
 
 namespace tilewright::tuner {
@@ -14,7 +14,7 @@ std::vector<Config> usable_configs(const Problem& problem, const DeviceInfo& dev
   std::vector<Config> usable;
   for (Candidate& candidate : list_candidates(problem, device, configs, {.use_tuned = tuned})) {
     const bool is_tuned = candidate.rung < Rung::cost_model;
-    if (is_tuned == tuned && candidate.passed_over.empty()) usable.push_back(std::move(candidate.config));
+    if (is_tuned == tuned && candidate.skip_reason.empty()) usable.push_back(std::move(candidate.config));
   }
   return usable;
 }
@@ -61,7 +61,7 @@ Baseline find_baseline(const Problem& problem, const std::vector<Config>& rungs,
 
 std::optional<TunedEntry> current_entry(const Problem& problem, const DeviceInfo& device, ConfigDatabase& configs) {
   const auto candidates = list_candidates(problem, device, configs, {});
-  const auto taken = std::ranges::find_if(candidates, [](const Candidate& each) { return each.passed_over.empty(); });
+  const auto taken = std::ranges::find_if(candidates, [](const Candidate& each) { return each.skip_reason.empty(); });
   if (taken == candidates.end() || taken->rung != Rung::exact) return std::nullopt;
   return taken->entry->revision == taken->kernel->revision() ? taken->entry : std::nullopt;
 }

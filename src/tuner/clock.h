@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/clock.h"
+#include "support/clock.h"
 
 namespace tilewright::tuner {
 

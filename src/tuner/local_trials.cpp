@@ -1,9 +1,9 @@
 #include "tuner/local_trials.h"
 
-#include "core/arithmetic.h"
-#include "ops/checking/check.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -52,7 +52,7 @@ double LocalTrials::sample_us(const Config& config) {
 Verdict LocalTrials::verify(const Config& config) {
   const Plan plan = plan_of(config, true);
   const auto check = [&](const Problem& problem, const TestCase& inputs) {
-    Verdict verdict = check_case(plan, problem, inputs, Scrutiny::sampled_rows);
+    Verdict verdict = check_case(plan, problem, inputs, Coverage::sampled_rows);
     if (!verdict.ok()) verdict.failure += "\n  problem: " + problem.line();
     return verdict;
   };

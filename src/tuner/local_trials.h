@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ops/checking/test_case.h"
-#include "ops/plan.h"
+#include "plan/checking/test_case.h"
+#include "plan/plan.h"
 #include "tuner/statistics.h"
 #include "tuner/trials.h"
 #include "tuner/workload.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/peaks.h"
-#include "ops/registry.h"
+#include "plan/registry.h"
 #include "tuner/workload.h"
 
 namespace tilewright::tuner {
@@ -13,9 +13,9 @@ namespace {
 constexpr double kMicrosecondsPerSecond = 1e6;
 
 double measure_copy_bandwidth(Device& device) {
-  constexpr int64_t kLeastBytes = int64_t{256} << 20;
+  constexpr int64_t kMinBytes = int64_t{256} << 20;
   const DeviceInfo& info = device.info();
-  const size_t bytes = std::min(std::max(kLeastBytes, 8 * info.last_level_cache_bytes), info.memory_bytes / 8);
+  const size_t bytes = std::min(std::max(kMinBytes, 8 * info.last_level_cache_bytes), info.memory_bytes / 8);
   const OwnedStream stream(device);
   const DeviceBuffer from(device, bytes);
   const DeviceBuffer to(device, bytes);

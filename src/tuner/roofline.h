@@ -3,8 +3,8 @@
 #include <map>
 #include <optional>
 
-#include "ops/op.h"
-#include "ops/runtime.h"
+#include "plan/op.h"
+#include "plan/runtime.h"
 
 namespace tilewright::tuner {
 

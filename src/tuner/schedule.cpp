@@ -5,7 +5,7 @@
 #include <map>
 #include <utility>
 
-#include "ops/registry.h"
+#include "plan/registry.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -28,7 +28,7 @@ Task task_for(const Demand& demand, const DeviceInfo& device) {
   const double flops_per_byte = device.platform == Platform::cpu ? 8 : 128;
   const double time = std::max(work.bytes, work.flops / flops_per_byte);
   const int64_t rows = first_size(problem, device.target);
-  // Verification reads every input several times, and multiplies a sample of rows (see is_scrutinised).
+  // Verification reads every input several times, and multiplies a sample of rows (see is_covered).
   constexpr double kReferenceFlopsPerByte = 15;
   const double reference_flops = std::min(work.flops, std::max(1e9, 8 * work.flops / rows));
   return {problem, demand.uses * time / rows, kReferenceFlopsPerByte * work.bytes + reference_flops};

@@ -6,7 +6,7 @@
 
 #include "core/device_info.h"
 #include "core/problem.h"
-#include "ops/op.h"
+#include "plan/op.h"
 #include "tuner/search.h"
 
 namespace tilewright::tuner {

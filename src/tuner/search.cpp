@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/log.h"
+#include "support/log.h"
 #include "tuner/contest.h"
 #include "tuner/cost_guide.h"
 #include "tuner/ranking.h"
@@ -12,7 +12,7 @@ namespace {
 
 // With fewer, recording the default would claim more than is known.
 constexpr int kUsefulCandidates = 8;
-constexpr int kMostFinalists = 3;
+constexpr int kMaxFinalists = 3;
 
 void add_new(const std::vector<Config>& more, std::vector<Config>& configs) {
   for (const Config& config : more) {
@@ -142,7 +142,7 @@ class Search {
     const std::vector<Ranking::Place> places = ranking_.places();
     int finalists = 0;
     for (const Ranking::Place& place : places) {
-      if (place.ratio > kWorthwhileRatio || finalists == kMostFinalists) break;
+      if (place.ratio > kWorthwhileRatio || finalists == kMaxFinalists) break;
       // The first one's time was set aside, and a search that stops here has been for nothing.
       if (&place != &places.front() && allowance_.clock() + confirmation_seconds() > allowance_.budget_ends) return;
       const auto margin = confirm(place.config);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/ladder.h"
+#include "plan/ladder.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -82,7 +82,7 @@ std::vector<Config> SearchSpace::neighbours(const Config& config, int64_t reach)
   return configs;
 }
 
-std::vector<Config> SearchSpace::spread(const Kernel& kernel, int64_t most) const {
+std::vector<Config> SearchSpace::spread(const Kernel& kernel, int64_t max) const {
   int64_t combinations = 1;
   for (const ParameterSpec& spec : kernel.parameters()) combinations *= std::ssize(spec.values);
   // A stride that shares no factor with the count visits each combination once, and the golden ratio spaces them
@@ -91,7 +91,7 @@ std::vector<Config> SearchSpace::spread(const Kernel& kernel, int64_t most) cons
   auto stride = static_cast<int64_t>(combinations * kGoldenRatio);
   while (std::gcd(stride, combinations) != 1) ++stride;
   std::vector<Config> configs;
-  for (int64_t i = 0; i < std::min(most, combinations); ++i) {
+  for (int64_t i = 0; i < std::min(max, combinations); ++i) {
     Config config{std::string(kernel.name())};
     int64_t digits = i * stride % combinations;
     for (const ParameterSpec& spec : kernel.parameters()) {

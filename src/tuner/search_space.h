@@ -7,7 +7,7 @@
 #include "core/config.h"
 #include "core/device_info.h"
 #include "core/problem.h"
-#include "ops/kernel.h"
+#include "plan/kernel.h"
 
 namespace tilewright::tuner {
 
@@ -24,8 +24,8 @@ class SearchSpace {
   // What differs from `config` in one parameter, by at most `reach` places in its list, smallest changes first. Where
   // that alone is invalid, as a larger tile may be without fewer stages, a second parameter gives way.
   std::vector<Config> neighbours(const Config& config, int64_t reach = kLargestSize) const;
-  // The kernel's valid configs, among at most `most` combinations that are spread over all of them.
-  std::vector<Config> spread(const Kernel& kernel, int64_t most) const;
+  // The kernel's valid configs, among at most `max` combinations that are spread over all of them.
+  std::vector<Config> spread(const Kernel& kernel, int64_t max) const;
   // Of a valid config, if its kernel has a cost model. It compares only with that kernel's other configs.
   std::optional<double> estimated_cost(const Config& config) const;
   // Null if the tuner doesn't consider that kernel.

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "core/config.h"
-#include "ops/checking/verdict.h"
+#include "plan/checking/verdict.h"
 
 namespace tilewright::tuner {
 

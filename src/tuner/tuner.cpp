@@ -4,9 +4,9 @@
 #include <set>
 
 #include "backends/cpu/machine.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -143,8 +143,8 @@ int count_compilers(const std::vector<const Team*>& teams) {
   if (teams.front()->info().platform == Platform::cpu) return 0;
   int cores = cpu::usable_threads();
   for (const Team* team : teams) cores -= std::ssize(team->devices);
-  constexpr int kMostCompilers = 64;
-  return std::clamp(cores, 1, kMostCompilers);
+  constexpr int kMaxCompilers = 64;
+  return std::clamp(cores, 1, kMaxCompilers);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/subprocess.h"
+#include "support/subprocess.h"
 #include "tuner/bucket_tuner.h"
 
 namespace tilewright::tuner {

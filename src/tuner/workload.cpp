@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/arithmetic.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::tuner {
 namespace {
@@ -15,7 +15,7 @@ constexpr int64_t kOperandAlignment = 256;
 constexpr double kShortestSampleUs = 300;
 // Beyond this, the host's part in a launch's time is a few per cent at most.
 constexpr double kLongestReplayedUs = 1000;
-constexpr double kMostLaunchesPerSample = 256;
+constexpr double kMaxLaunchesPerSample = 256;
 
 size_t room_for(const HostTensor& tensor) { return round_up(std::ssize(tensor.storage()), kOperandAlignment); }
 
@@ -26,11 +26,11 @@ double time_of_one(double total_us, int launches) {
 }
 
 size_t count_copies(const DeviceInfo& device, double touched_bytes, double copy_bytes) {
-  constexpr double kMostCopies = 1 << 14;
+  constexpr double kMaxCopies = 1 << 14;
   const double cold_bytes = 2.0 * device.last_level_cache_bytes;
   const double wanted = std::ceil(cold_bytes / std::clamp(touched_bytes, 1.0, copy_bytes));
   const double affordable = std::min(2 * cold_bytes, device.memory_bytes / 4.0) / copy_bytes;
-  return static_cast<size_t>(std::clamp(std::min(wanted, affordable), 1.0, kMostCopies));
+  return static_cast<size_t>(std::clamp(std::min(wanted, affordable), 1.0, kMaxCopies));
 }
 
 }  // namespace
@@ -87,10 +87,10 @@ double Workload::time_launches(const Plan& plan, int launches) {
 
 // A host takes as long to launch a small kernel as a GPU does to run it, which would hide the differences between
 // configs. A replay goes round all the copies of the operands, so that the next one finds none of its own in the cache.
-double Workload::time_replay(const Plan& plan, int least_launches, Batch& batch) {
+double Workload::time_replay(const Plan& plan, int min_launches, Batch& batch) {
   if (!batch.graph || batch.workspace_bytes != workspace_.bytes()) {
     batch.launches =
-        static_cast<int>(std::min<double>(round_up(least_launches, std::ssize(calls_)), kMostLaunchesPerSample));
+        static_cast<int>(std::min<double>(round_up(min_launches, std::ssize(calls_)), kMaxLaunchesPerSample));
     batch.workspace_bytes = workspace_.bytes();
     batch.graph = device_.capture(stream_.get(), [&] { enqueue(plan, batch.launches); });
   }
@@ -108,7 +108,7 @@ Sampler Workload::cold_sampler(const Plan& plan) {
       fastest_us = time_launches(plan, 1);
       if (fastest_us >= (on_cpu ? kShortestSampleUs : kLongestReplayedUs)) return fastest_us;
     }
-    const auto launches = static_cast<int>(std::min(std::ceil(kShortestSampleUs / fastest_us), kMostLaunchesPerSample));
+    const auto launches = static_cast<int>(std::min(std::ceil(kShortestSampleUs / fastest_us), kMaxLaunchesPerSample));
     const bool replays = !on_cpu && fastest_us < kLongestReplayedUs;
     const double time_us = replays ? time_replay(plan, launches, *batch) : time_launches(plan, launches);
     fastest_us = std::min(fastest_us, time_us);
@@ -125,13 +125,13 @@ Sampler Workload::sampler(const Plan& plan) {
 
 Estimate time_plan(Workload& workload, const Plan& plan) {
   constexpr double kEnoughUs = 100e3;
-  constexpr int kMostSamples = 201;
+  constexpr int kMaxSamples = 201;
   const Problem& problem = plan.problem();
   workload.load(problem, op_of(problem).make_case(problem, plan.device().info().target, 0));
   const Sampler sample = workload.sampler(plan);
   std::vector<double> samples;
   double total_us = 0;
-  while (samples.size() < kFewestSamples || (total_us < kEnoughUs && samples.size() < kMostSamples)) {
+  while (samples.size() < kFewestSamples || (total_us < kEnoughUs && samples.size() < kMaxSamples)) {
     total_us += samples.emplace_back(sample());
   }
   return estimate(std::move(samples));

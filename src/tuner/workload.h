@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "ops/checking/test_case.h"
-#include "ops/plan.h"
+#include "plan/checking/test_case.h"
+#include "plan/plan.h"
 #include "tuner/statistics.h"
 
 namespace tilewright::tuner {
@@ -35,7 +35,7 @@ class Workload {
 
   void enqueue(const Plan& plan, int launches);
   double time_launches(const Plan& plan, int launches);
-  double time_replay(const Plan& plan, int least_launches, Batch& batch);
+  double time_replay(const Plan& plan, int min_launches, Batch& batch);
   void reserve(DeviceBuffer& buffer, size_t bytes);
 
   Device& device_;

@@ -60,8 +60,8 @@ struct Splits {
   Piece* plan;     // written by PlanSplits; if null, each sequence has room for `most` pieces
   int pieces;      // in use or not
   int shares;      // the plan cuts the batch's keys into about this many equal parts
-  int most;        // for one sequence
-  int least_keys;  // in a piece that is not whole
+  int max_splits;  // for one sequence
+  int min_keys;    // in a piece that is not whole
   float* values;   // [pieces, q_len, heads, v_dim]; a plan puts whole sequences last, and they need no room
   float* lses;     // [pieces, q_len, heads]
 };
@@ -71,7 +71,7 @@ constexpr int pieces_for(int64 keys, int64 all_keys, int shares) {
   return static_cast<int>((4 * keys * shares + all_keys) / (4 * all_keys));
 }
 // So a sequence that is split has at most 2 pieces for each 7/4 shares.
-constexpr int64 most_split_pieces(int64 shares) { return shares * 8 / 7; }
+constexpr int64 max_split_pieces(int64 shares) { return shares * 8 / 7; }
 
 constexpr int kPlanThreads = 256;
 constexpr int kPlanSharedBytes = 2 * kPlanThreads * static_cast<int>(sizeof(int64));

@@ -3,7 +3,7 @@
 #include "templates/attention/score_rule.h"
 #include "templates/attention/sequence.h"
 #include "templates/attention/softmax.h"
-#include "templates/attention/splits.h"
+#include "templates/attention/split_kv/splits.h"
 #include "templates/common/report.h"
 #include "templates/common/search.h"
 

@@ -6,21 +6,18 @@
 // Runs of adjacent elements in global memory, moved with the widest accesses that their alignment allows.
 namespace tw {
 
-template <class T>
-constexpr int kSizeOf = static_cast<int>(sizeof(T));
-
 // Reads the first `present` bytes and gives zeros for the rest. `from` and `present` are multiples of `Align`.
 template <int Bytes, int Align>
 TW_DEVICE Words<Bytes> load_bytes(const char* from, int present) {
-  constexpr int kPiece = min(Bytes, Align);
+  constexpr int kAccess = min(Bytes, Align);
   from = as_global(from);
   Words<Bytes> result{};
   TW_UNROLL
-  for (int offset = 0; offset < Bytes; offset += kPiece) {
+  for (int offset = 0; offset < Bytes; offset += kAccess) {
     if (offset >= present) continue;
-    const Words<kPiece> piece = load_aligned<kPiece>(from + offset);
+    const Words<kAccess> access = load_aligned<kAccess>(from + offset);
     TW_UNROLL
-    for (int i = 0; i < Words<kPiece>::kCount; ++i) result.word[offset / 4 + i] |= piece.word[i] << (offset % 4 * 8);
+    for (int i = 0; i < Words<kAccess>::kCount; ++i) result.word[offset / 4 + i] |= access.word[i] << (offset % 4 * 8);
   }
   return result;
 }
@@ -66,8 +63,8 @@ TW_DEVICE Words<16> convert_chunk(const Words<Bytes>& source) {
     Words<16> pairs;
     TW_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const uint32 codes = source.word[i / 2] >> (i % 2 * 16);
-      pairs.word[i] = fp8_pair_to_fp16<From>((codes & 0xffU) << 8 | (codes & 0xff00U) << 16);
+      const uint32 pair = source.word[i / 2] >> (i % 2 * 16);
+      pairs.word[i] = fp8_pair_to_fp16<From>((pair & 0xffU) << 8 | (pair & 0xff00U) << 16);
     }
     return pairs;
   } else {

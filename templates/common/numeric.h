@@ -1,7 +1,7 @@
 #pragma once
 
-#include "templates/common/fp8.h"
 #include "templates/common/types.h"
+#include "templates/formats/fp8.h"
 
 namespace tw {
 

@@ -37,6 +37,9 @@ constexpr bool kSame = false;
 template <class A>
 constexpr bool kSame<A, A> = true;
 
+template <class A, class B>
+concept SameAs = kSame<A, B>;
+
 template <bool First, class A, class B>
 struct TypeChoice {
   using Type = B;
@@ -49,11 +52,14 @@ template <bool First, class A, class B>
 using Choose = typename TypeChoice<First, A, B>::Type;
 
 template <class T>
+constexpr int kSizeOf = static_cast<int>(sizeof(T));
+
+template <class T>
 constexpr bool kIsFp8 = kSame<T, e4m3fn> || kSame<T, e4m3fnuz>;
 
-// A kernel that calls await_earlier_kernel itself, after work that needs no global memory.
+// Programmatic dependent launch (PDL): a kernel that calls pdl_wait itself, after work that needs no global memory.
 template <class Kernel>
-concept AwaitsEarlierKernel = Kernel::kAwaitsEarlierKernel;
+concept CallsPdlWait = Kernel::kCallsPdlWait;
 
 template <class T>
 constexpr T min(T a, T b) {

@@ -44,7 +44,7 @@ struct SortedRows {
   int* used_rows;
 };
 
-// With several splits, each part of K leaves its sums in fp32, and templates/gemm/add_splits.h adds them up.
+// With several splits, each part of K leaves its sums in fp32, and templates/gemm/split_k.h adds them up.
 struct Splits {
   int count;
   int length;  // of each but the last, in elements; whole steps of the kernel, and whole blocks of scales
@@ -96,8 +96,8 @@ struct SortRowsArgs {
 constexpr int kSortThreads = 256;
 
 // A counter for each expert, and two totals for each wave.
-constexpr int sort_rows_shared_bytes(int most_experts) {
-  return (most_experts + 2 * kSortThreads / 32) * static_cast<int>(sizeof(int));
+constexpr int sort_rows_shared_bytes(int max_experts) {
+  return (max_experts + 2 * kSortThreads / 32) * static_cast<int>(sizeof(int));
 }
 
 constexpr int kAddSplitsThreads = 64;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "templates/common/wave.h"
-#include "templates/elementwise/activation_functions.h"
 #include "templates/moe/args.h"
+#include "templates/small/activation_functions.h"
 
 namespace tw {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "templates/common/memory.h"
-#include "templates/elementwise/activation_functions.h"
-#include "templates/elementwise/block_quantize.h"
+#include "templates/formats/block_fp8.h"
 #include "templates/moe/args.h"
+#include "templates/small/activation_functions.h"
 
 // The steps of MoE that work along rows, before, between and after its products.
 namespace tw {

@@ -8,8 +8,8 @@ namespace tw {
 template <class Spec>
 struct MfmaProbe : Probe<Spec, MfmaProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    probe_product(in, out, [](float(&sums)[4], const uint32* a, Words<8> b) {
-      mfma<typename Spec::Element>(sums, {{a[0], a[1]}}, b);
+    probe_mma(in, out, [](float(&acc)[4], const uint32* a, Words<8> b) {
+      mfma<typename Spec::Element>(acc, {{a[0], a[1]}}, b);
     });
   }
 };
@@ -19,11 +19,11 @@ template <class Spec>
 struct TurnProbe : Probe<Spec, TurnProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
     const bool odd = wave_uniform(thread_index() / kWaveSize) % 2 != 0;
-    if (odd) turn_barrier<0>();
-    *reinterpret_cast<uint32*>(probe_slot(thread_index())) = in[0];
-    turn_barrier<1>();
-    if (!odd) turn_barrier<0>();
-    out[0] = *reinterpret_cast<const uint32*>(probe_slot(thread_index() ^ kWaveSize));
+    if (odd) ping_pong_barrier<0>();
+    *reinterpret_cast<uint32*>(probe_scratch(thread_index())) = in[0];
+    ping_pong_barrier<1>();
+    if (!odd) ping_pong_barrier<0>();
+    out[0] = *reinterpret_cast<const uint32*>(probe_scratch(thread_index() ^ kWaveSize));
   }
 };
 

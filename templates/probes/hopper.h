@@ -25,7 +25,7 @@ TW_DEVICE uint64* probe_mbarriers(int count, int arrivals) {
   return barriers;
 }
 
-TW_DEVICE uint32& probe_word(int thread) { return *reinterpret_cast<uint32*>(probe_slot(thread)); }
+TW_DEVICE uint32& probe_word(int thread) { return *reinterpret_cast<uint32*>(probe_scratch(thread)); }
 
 template <class Spec>
 struct WaveProbe : Probe<Spec, WaveProbe<Spec>> {
@@ -41,11 +41,11 @@ struct WaveProbe : Probe<Spec, WaveProbe<Spec>> {
 template <class Spec>
 struct ClockProbe : Probe<Spec, ClockProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    constexpr int kMostTries = 1 << 22;
+    constexpr int kMaxTries = 1 << 22;
     const uint32 start = clock_ns();
     int tries = 0;
-    while (tries < kMostTries && clock_ns() - start < 5000) ++tries;
-    out[0] = tries < kMostTries ? in[0] : 0;
+    while (tries < kMaxTries && clock_ns() - start < 5000) ++tries;
+    out[0] = tries < kMaxTries ? in[0] : 0;
   }
 };
 
@@ -64,7 +64,7 @@ struct RegistersProbe : Probe<Spec, RegistersProbe<Spec>> {
   }
 };
 
-// Passes words round the block for three phases. In a cluster, each thread also frees its counterpart's slot.
+// Passes words round the block for three phases. In a cluster, each thread also frees its counterpart's stage.
 template <class Spec>
 struct MbarrierProbe : Probe<Spec, MbarrierProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
@@ -91,7 +91,7 @@ template <class Spec>
 struct CopyArrivalProbe : Probe<Spec, CopyArrivalProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
     uint64* barrier = probe_mbarriers(1, kBlockThreads);
-    cp_async<4>(probe_slot(thread_index()), in, 4);
+    cp_async<4>(probe_scratch(thread_index()), in, 4);
     mbarrier_arrive_after_copies(barrier);
     probe_wait(barrier, 0);
     out[0] = probe_word(thread_index() + 33);
@@ -131,11 +131,11 @@ struct TmaProbe {
 template <class Spec>
 struct TmaStoreProbe {
   using Args = TmaProbeArgs;
-  static constexpr bool kAwaitsEarlierKernel = true;
+  static constexpr bool kCallsPdlWait = true;
 
   static TW_DEVICE void run(const Args& args) {
     constexpr int kBoxBytes = Spec::kRowBytes * kTmaProbeRows;
-    await_earlier_kernel();
+    pdl_wait();
     for (int i = thread_index(); i < 2 * kBoxBytes / 4; i += kBlockThreads) {
       reinterpret_cast<uint32*>(shared_memory())[i] = args.words.inputs[i];
     }
@@ -150,7 +150,7 @@ struct TmaStoreProbe {
   }
 };
 
-// Two steps along K. A thread's inputs are four sums, its share of the bytes of B, and its share of those of A.
+// Two steps along K. A thread's inputs are four accumulators, its share of the bytes of B, and its share of those of A.
 template <class Spec>
 struct WgmmaProbe : Probe<Spec, WgmmaProbe<Spec>> {
   static constexpr int kSwizzle = Spec::kSwizzleBytes;
@@ -183,27 +183,27 @@ struct WgmmaProbe : Probe<Spec, WgmmaProbe<Spec>> {
     block_barrier();
 
     Words<16> registers[2] = {load_aligned<16>(words_of_a), load_aligned<16>(words_of_a + 4)};
-    float sums[Spec::kOutputs];
+    float acc[Spec::kOutputs];
     TW_UNROLL
-    for (int i = 0; i < Spec::kOutputs; ++i) sums[i] = float_from_bits(in[i % 4]);
+    for (int i = 0; i < Spec::kOutputs; ++i) acc[i] = float_from_bits(in[i % 4]);
     pin_registers(registers[0]);
     pin_registers(registers[1]);
-    pin_registers(sums);
+    pin_registers(acc);
     wgmma_fence();
     TW_UNROLL
     for (int step = 0; step < 2; ++step) {
       if constexpr (Spec::kFromRegisters) {
-        wgmma_from_registers<T, Spec::kTransposeB>(sums, registers[step], descriptor(b, Spec::kTransposeB, step),
+        wgmma_from_registers<T, Spec::kTransposeB>(acc, registers[step], descriptor(b, Spec::kTransposeB, step),
                                                    step != 0);
       } else {
-        wgmma<T>(sums, descriptor(a, false, step), descriptor(b, false, step), true);
+        wgmma<T>(acc, descriptor(a, false, step), descriptor(b, false, step), true);
       }
     }
     wgmma_commit();
     wgmma_wait<0>();
-    pin_registers(sums);
+    pin_registers(acc);
     TW_UNROLL
-    for (int i = 0; i < Spec::kOutputs; ++i) out[i] = bits_of(sums[i]);
+    for (int i = 0; i < Spec::kOutputs; ++i) out[i] = bits_of(acc[i]);
   }
 };
 

@@ -14,10 +14,10 @@ struct ConvertPairProbe : Probe<Spec, ConvertPairProbe<Spec>> {
 
 // Every code, in both places.
 template <class Spec>
-struct WidenFp8Probe : Probe<Spec, WidenFp8Probe<Spec>> {
+struct UpcastFp8Probe : Probe<Spec, UpcastFp8Probe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
     const auto code = static_cast<uint32>(block_index() * kBlockThreads + thread_index()) & 0xffU;
-    out[0] = widen_e4m3fn_pair((in[0] & 0xffff0000U) | (code ^ 0x55U) << 8 | code);
+    out[0] = upcast_e4m3fn_pair((in[0] & 0xffff0000U) | (code ^ 0x55U) << 8 | code);
   }
 };
 
@@ -26,7 +26,7 @@ template <class Spec>
 struct AsyncCopyProbe : Probe<Spec, AsyncCopyProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
     const int thread = thread_index();
-    char* slot = probe_slot(thread);
+    char* slot = probe_scratch(thread);
     const Words<16> ones{{~0U, ~0U, ~0U, ~0U}};
     store_aligned<16>(slot, ones);
     store_aligned<16>(slot + 16, ones);
@@ -43,7 +43,7 @@ struct AsyncCopyProbe : Probe<Spec, AsyncCopyProbe<Spec>> {
     store_aligned<16>(out, load_aligned<16>(slot));
     cp_async_wait<0>();
     block_barrier();
-    store_aligned<16>(out + 4, load_aligned<16>(probe_slot(thread + 33) + 16));
+    store_aligned<16>(out + 4, load_aligned<16>(probe_scratch(thread + 33) + 16));
   }
 };
 
@@ -51,17 +51,17 @@ struct AsyncCopyProbe : Probe<Spec, AsyncCopyProbe<Spec>> {
 template <class Spec>
 struct LoadMatrixProbe : Probe<Spec, LoadMatrixProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    store_aligned<16>(probe_slot(thread_index()), load_aligned<16>(in));
+    store_aligned<16>(probe_scratch(thread_index()), load_aligned<16>(in));
     block_barrier();
-    store_aligned<16>(out, ldmatrix_x4<Spec::kTranspose>(probe_slot(thread_index() * 37)));
+    store_aligned<16>(out, ldmatrix_x4<Spec::kTranspose>(probe_scratch(thread_index() * 37)));
   }
 };
 
 template <class Spec>
 struct MmaProbe : Probe<Spec, MmaProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    probe_product(in, out, [](float(&sums)[4], const uint32* a, Words<8> b) {
-      mma_sync<typename Spec::Element>(sums, {{a[0], a[1], a[2], a[3]}}, b);
+    probe_mma(in, out, [](float(&acc)[4], const uint32* a, Words<8> b) {
+      mma_sync<typename Spec::Element>(acc, {{a[0], a[1], a[2], a[3]}}, b);
     });
   }
 };

@@ -17,9 +17,9 @@ struct IndexProbe : Probe<Spec, IndexProbe<Spec>> {
 template <class Spec>
 struct BarrierProbe : Probe<Spec, BarrierProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    *reinterpret_cast<uint32*>(probe_slot(thread_index())) = in[0];
+    *reinterpret_cast<uint32*>(probe_scratch(thread_index())) = in[0];
     block_barrier();
-    out[0] = *reinterpret_cast<const uint32*>(probe_slot(kBlockThreads - 1 - thread_index()));
+    out[0] = *reinterpret_cast<const uint32*>(probe_scratch(kBlockThreads - 1 - thread_index()));
   }
 };
 
@@ -40,9 +40,9 @@ struct AccessProbe : Probe<Spec, AccessProbe<Spec>> {
   }
 
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
-    move_all(probe_slot(thread_index()), as_global(reinterpret_cast<const char*>(in)));
+    move_all(probe_scratch(thread_index()), as_global(reinterpret_cast<const char*>(in)));
     block_barrier();
-    move_all(out, probe_slot(thread_index() + 1));
+    move_all(out, probe_scratch(thread_index() + 1));
   }
 };
 
@@ -82,7 +82,7 @@ TW_SCALAR_PROBE(Log2Probe, bits_of(log2_fast(float_from_bits(in[0]))))
 TW_SCALAR_PROBE(RsqrtProbe, bits_of(rsqrt_fast(float_from_bits(in[0]))))
 TW_SCALAR_PROBE(MaxProbe, bits_of(float_max(float_from_bits(in[0]), float_from_bits(in[1]))))
 TW_SCALAR_PROBE(MinProbe, bits_of(float_min(float_from_bits(in[0]), float_from_bits(in[1]))))
-TW_SCALAR_PROBE(WidenProbe, bits_of(fp16_to_float(static_cast<uint16>(in[0]))))
+TW_SCALAR_PROBE(UpcastProbe, bits_of(fp16_to_float(static_cast<uint16>(in[0]))))
 TW_SCALAR_PROBE(NarrowProbe, float_to_fp16(float_from_bits(in[0])))
 TW_SCALAR_PROBE(PairProductProbe, multiply_fp16x2(in[0], in[1]))
 TW_SCALAR_PROBE(PermuteProbe, permute_bytes<0x7250>(in[0], in[1]))

@@ -16,17 +16,17 @@ struct Probe {
 };
 
 // A thread's 32 bytes of shared memory.
-TW_DEVICE char* probe_slot(int thread) { return shared_memory() + thread % kBlockThreads * 32; }
+TW_DEVICE char* probe_scratch(int thread) { return shared_memory() + thread % kBlockThreads * 32; }
 
-// The inputs are four sums, then the words of B, then those of A.
+// The inputs are four accumulators, then the words of B, then those of A.
 template <class Multiply>
-TW_DEVICE void probe_product(const uint32* in, uint32* out, const Multiply& multiply) {
-  float sums[4];
+TW_DEVICE void probe_mma(const uint32* in, uint32* out, const Multiply& multiply) {
+  float acc[4];
   TW_UNROLL
-  for (int i = 0; i < 4; ++i) sums[i] = float_from_bits(in[i]);
-  multiply(sums, in + 6, Words<8>{{in[4], in[5]}});
+  for (int i = 0; i < 4; ++i) acc[i] = float_from_bits(in[i]);
+  multiply(acc, in + 6, Words<8>{{in[4], in[5]}});
   TW_UNROLL
-  for (int i = 0; i < 4; ++i) out[i] = bits_of(sums[i]);
+  for (int i = 0; i < 4; ++i) out[i] = bits_of(acc[i]);
 }
 
 }  // namespace tw

@@ -29,7 +29,7 @@ def run_peers(tilewright_peers, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stand_in_cublaslt():
-    library = BUILD_FOLDER / "tests/stand-ins/cublaslt/libcublasLt.so.13"
+def mock_cublaslt():
+    library = BUILD_FOLDER / "tests/mocks/cublaslt/libcublasLt.so.13"
     require(library.exists(), "the CUDA toolkit's cublasLt.h")
     return {"TILEWRIGHT_CUBLASLT": library}

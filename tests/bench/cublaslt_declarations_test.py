@@ -18,7 +18,7 @@ static_assert(Api::kAScaleMode == CUBLASLT_MATMUL_DESC_A_SCALE_MODE);
 static_assert(Api::kBScaleMode == CUBLASLT_MATMUL_DESC_B_SCALE_MODE);
 static_assert(Api::kScalePer128 == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
 static_assert(Api::kScalePer128x128 == CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
-static_assert(Api::kMostWorkspaceBytes == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+static_assert(Api::kMaxWorkspaceBytes == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
 static_assert(offsetof(Api::Heuristic, algorithm) == offsetof(cublasLtMatmulHeuristicResult_t, algo));
 static_assert(offsetof(Api::Heuristic, status) == offsetof(cublasLtMatmulHeuristicResult_t, state));
 """

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::peers {
 namespace {

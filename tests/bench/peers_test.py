@@ -1,4 +1,4 @@
-"""tilewright_peers from end to end: on cpu, and on a stand-in GPU whose work takes known times."""
+"""tilewright_peers from end to end: on cpu, and on a mock GPU whose work takes known times."""
 
 import statistics
 import sys
@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.environment import BUILD_FOLDER, require_module
 
-STAND_INS = Path(__file__).parent / "stand_ins"
+MOCKS = Path(__file__).parent / "mocks"
 FP8, BF16 = "gemm:m=3,n=144,k=160", "gemm:m=2,n=32,k=64,dtype=bf16"
 
 
@@ -18,9 +18,9 @@ def statuses(problem):
 
 
 @pytest.fixture(scope="module")
-def rehearsal(run_peers, stand_in_cublaslt):
+def rehearsal(run_peers, mock_cublaslt):
     require_module("torch")
-    return run_peers(env={**stand_in_cublaslt, "PYTHONPATH": STAND_INS, "PYTHONDONTWRITEBYTECODE": 1})
+    return run_peers(env={**mock_cublaslt, "PYTHONPATH": MOCKS, "PYTHONDONTWRITEBYTECODE": 1})
 
 
 def test_every_peer_passes_the_reference_on_the_problems_that_it_is_meant_for(rehearsal):
@@ -59,8 +59,8 @@ def test_every_file_of_a_rehearsal_says_so(rehearsal):
     assert chart.find("{*}text").text.startswith("Rehearsal on cpu")
 
 
-def test_on_a_gpu_only_the_timed_launches_of_the_fastest_algorithm_count(run_peers, stand_in_cublaslt):
-    env = {**stand_in_cublaslt, "LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins/clocked_driver"}
+def test_on_a_gpu_only_the_timed_launches_of_the_fastest_algorithm_count(run_peers, mock_cublaslt):
+    env = {**mock_cublaslt, "LD_LIBRARY_PATH": BUILD_FOLDER / "tests/mocks/clocked_driver"}
     results = run_peers(FP8, "--contenders", "copy,cublaslt", device="cuda:1", env=env)
     problem = results["problems"][FP8]
     cublaslt = problem["outcomes"]["cublaslt"]
@@ -70,7 +70,7 @@ def test_on_a_gpu_only_the_timed_launches_of_the_fastest_algorithm_count(run_pee
     assert problem["copies"] > 1
     assert results["contenders"]["cublaslt"]["version"] == "13.1.2"
     table = (results["folder"] / "peers.md").read_text()
-    assert "beside its peers on Stand-in GPU" in table
+    assert "beside its peers on Mock GPU" in table
     assert "| Copy, the median | 20.0 GB/s |" in table
 
 
@@ -83,8 +83,8 @@ def test_on_a_gpu_only_the_timed_launches_of_the_fastest_algorithm_count(run_pee
         ("crashes", ["crashed", "ok"], "this is the planted crash"),
     ],
 )
-def test_a_peer_that_fails_is_listed_and_costs_only_itself(run_peers, stand_in_cublaslt, fault, expected, reason):
-    env = {**stand_in_cublaslt, "TW_CUBLASLT_FAULT": fault}
+def test_a_peer_that_fails_is_listed_and_costs_only_itself(run_peers, mock_cublaslt, fault, expected, reason):
+    env = {**mock_cublaslt, "TW_CUBLASLT_FAULT": fault}
     results = run_peers(FP8, BF16, "--contenders", "selected,cublaslt", env=env)
     assert [statuses(each) for each in results["problems"].values()] == [
         {"selected": "ok", "cublaslt": status} for status in expected
@@ -96,9 +96,9 @@ def test_a_peer_that_fails_is_listed_and_costs_only_itself(run_peers, stand_in_c
     assert f"| cublaslt | {expected[0]} | `{FP8}`" in (results["folder"] / "peers.md").read_text()
 
 
-def test_a_peer_that_keeps_hanging_is_given_up(run_peers, stand_in_cublaslt):
+def test_a_peer_that_keeps_hanging_is_given_up(run_peers, mock_cublaslt):
     problems = [FP8, BF16, "gemm:m=4,n=32,k=64,dtype=bf16"]
-    env = {**stand_in_cublaslt, "TW_CUBLASLT_FAULT": "hangs"}
+    env = {**mock_cublaslt, "TW_CUBLASLT_FAULT": "hangs"}
     results = run_peers(*problems, "--contenders", "cublaslt", "--patience", 2, env=env)
     outcomes = [each["outcomes"]["cublaslt"] for each in results["problems"].values()]
     assert [each["status"] for each in outcomes] == ["hung", "hung", "not run"]
@@ -123,8 +123,8 @@ def test_without_python_the_figures_are_still_kept(run_peers):
     assert results["problems"][BF16]["outcomes"]["selected"]["time_us"]["median"] > 0
 
 
-def test_problems_that_find_no_time_left_are_listed_and_fail_the_run(run_peers, stand_in_cublaslt):
-    env = {**stand_in_cublaslt, "TW_CUBLASLT_FAULT": "hangs"}
+def test_problems_that_find_no_time_left_are_listed_and_fail_the_run(run_peers, mock_cublaslt):
+    env = {**mock_cublaslt, "TW_CUBLASLT_FAULT": "hangs"}
     results = run_peers(FP8, BF16, "--contenders", "cublaslt", "--patience", 2, "--seconds", 2, env=env, status=1)
     assert results["problems"][BF16]["not_run"] == "the time ran out"
 

@@ -1,4 +1,4 @@
-"""The branches of the Python peers that only a GPU takes, over stand-ins for the parts of PyTorch that need one."""
+"""The branches of the Python peers that only a GPU takes, over mocks for the parts of PyTorch that need one."""
 
 import importlib
 import types
@@ -87,7 +87,7 @@ def test_each_way_of_calling_cudnn_is_right_and_allows_no_other_backend(monkeypa
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", cudnn_only)
     given = attention_job(op, queries)
-    attend = importlib.import_module("tests.bench.stand_ins.paged").attend
+    attend = importlib.import_module("tests.bench.mocks.paged").attend
     sequences = zip(given["q"].chunk(2), given["block_table"], strict=True)
     expected = torch.cat([attend(q, given["k"], given["v"], pages, 6, 8**-0.5, True) for q, pages in sequences])
     errors = [error_of(call, expected) for call in attention.torch_cudnn(torch, given)]

@@ -4,7 +4,7 @@
 #include <new>
 #include <thread>
 
-#include "core/files.h"
+#include "support/files.h"
 #include "tests/capi/array.h"
 #include "tests/support/environment.h"
 

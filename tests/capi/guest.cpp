@@ -1,5 +1,5 @@
 // The library as a guest in an engine's process: what it does to that engine's threads, contexts and streams.
-// Run it through CTest, which puts the stand-in drivers on LD_LIBRARY_PATH.
+// Run it through CTest, which puts the mock drivers on LD_LIBRARY_PATH.
 
 #include <gmock/gmock.h>
 #include <omp.h>
@@ -11,17 +11,17 @@
 #include <thread>
 #include <tilewright/tilewright.hpp>
 
-#include "core/files.h"
-#include "core/shared_library.h"
-#include "core/strings.h"
-#include "tests/backends/gpu/stand_in.h"
+#include "support/files.h"
+#include "support/shared_library.h"
+#include "support/strings.h"
+#include "tests/backends/gpu/mock.h"
 #include "tests/support/environment.h"
 
 namespace tilewright::api {
 namespace {
 
 namespace fs = std::filesystem;
-using test::StandIn;
+using test::Mock;
 
 constexpr const char* kProblem = "embedding:tokens=64,hidden=8";
 
@@ -79,7 +79,7 @@ class GuestOnGpus : public testing::TestWithParam<std::string> {
 
   void TearDown() override {
     EXPECT_THAT(state().misuses, testing::IsEmpty());
-    for (const StandIn::Context& context : state().primary_contexts) EXPECT_EQ(context.references, 0);
+    for (const Mock::Context& context : state().primary_contexts) EXPECT_EQ(context.references, 0);
   }
 
   bool is_cuda() const { return GetParam() == "cuda"; }
@@ -92,7 +92,7 @@ class GuestOnGpus : public testing::TestWithParam<std::string> {
     return entry.call(args...);
   }
 
-  StandIn& state() const { return *call<StandIn*>("stand_in_state"); }
+  Mock& state() const { return *call<Mock*>("mock_state"); }
 
   void enter(int card) {
     EXPECT_EQ(is_cuda() ? call("cuCtxPushCurrent_v2", &contexts_.at(card)) : call("hipSetDevice", card), 0);
@@ -104,7 +104,7 @@ class GuestOnGpus : public testing::TestWithParam<std::string> {
   }
 
   bool is_current(int card) const {
-    const StandIn::Context* context = nullptr;
+    const Mock::Context* context = nullptr;
     int device = -1;
     return is_cuda() ? call("cuCtxGetCurrent", &context) == 0 && context == &contexts_.at(card)
                      : call("hipGetDevice", &device) == 0 && device == card;
@@ -118,7 +118,7 @@ class GuestOnGpus : public testing::TestWithParam<std::string> {
     return stream;
   }
 
-  // The stand-in runs no kernel, so every self-check fails. Returns the error.
+  // The mock runs no kernel, so every self-check fails. Returns the error.
   std::string fail_to_prepare(int card) const {
     return test::error_of([&] { open(card).prepare(kProblem); });
   }
@@ -133,9 +133,8 @@ class GuestOnGpus : public testing::TestWithParam<std::string> {
   const test::TemporaryFolder cache_;
   const test::ScopedVariable cache_variable_{"TILEWRIGHT_CACHE_DIR", cache_.path()};
   const test::ScopedVariable log_variable_{"TILEWRIGHT_LOG", "error"};
-  const SharedLibrary driver_{test::build_folder() / "tests/stand-ins" /
-                              (is_cuda() ? "libcuda.so.1" : "libamdhip64.so.6")};
-  std::array<StandIn::Context, 2> contexts_{{{.card = 0, .references = 1}, {.card = 1, .references = 1}}};
+  const SharedLibrary driver_{test::build_folder() / "tests/mocks" / (is_cuda() ? "libcuda.so.1" : "libamdhip64.so.6")};
+  std::array<Mock::Context, 2> contexts_{{{.card = 0, .references = 1}, {.card = 1, .references = 1}}};
 };
 INSTANTIATE_TEST_SUITE_P(Vendors, GuestOnGpus, testing::Values("cuda", "hip"),
                          [](const auto& test) { return test.param; });
@@ -177,7 +176,7 @@ TEST_P(GuestOnGpus, ThreadsKeepTheirCurrentDeviceAndLaunchOnTheirOwnStreams) {
     for (int thread = 0; thread < kThreads; ++thread) threads.at(thread) = std::jthread(work, thread);
   }
   for (void* stream : streams)
-    EXPECT_EQ(std::ranges::count(state().launches, stream, &StandIn::Launch::stream), kLaunches);
+    EXPECT_EQ(std::ranges::count(state().launches, stream, &Mock::Launch::stream), kLaunches);
   EXPECT_EQ(lasting_threads(), 1);
 }
 
@@ -185,9 +184,9 @@ class GuestOnH100 : public GuestOnGpus {
  protected:
   static constexpr const char* kHeavy = "gemm:m=128,n=128,k=256,dtype=bf16";
 
-  // As the stand-in starts, which it does afresh in a trial process.
+  // As the mock starts, which it does afresh in a trial process.
   void SetUp() override {
-    state().driver_version = StandIn().driver_version;
+    state().driver_version = Mock().driver_version;
     TW_REQUIRE_TOOL(fs::exists(nvrtc_), "NVRTC 12");
   }
 
@@ -200,7 +199,7 @@ INSTANTIATE_TEST_SUITE_P(Vendors, GuestOnH100, testing::Values("cuda"), [](const
 TEST_P(GuestOnH100, AChildTriesTheHopperTierWhileAGraphIsCaptured) {
   const Device device = open(0);
   state().capturing = true;
-  // The stand-in runs no kernel, so the child finds the outputs unwritten.
+  // The mock runs no kernel, so the child finds the outputs unwritten.
   EXPECT_THAT(test::error_of([&] { device.prepare(kHeavy, {.tier = "hopper"}); }),
               testing::HasSubstr("row 0 of out has"));
   state().capturing = false;

@@ -26,7 +26,7 @@ class Launch : public testing::TestWithParam<const char*> {
 
   Device device_{GetParam()};
   tw_dtype fp8_ = device_.fp8_dtype();
-  double fp8_most_ = fp8_ == TW_E4M3FN ? 448 : 224;
+  double fp8_max_ = fp8_ == TW_E4M3FN ? 448 : 224;
 };
 
 INSTANTIATE_TEST_SUITE_P(On, Launch, testing::Values("cpu", "emu:gfx942"),
@@ -196,8 +196,8 @@ TEST_P(Launch, QuantizeScalesEachBlockToTheLargestCode) {
   const Array codes(fp8_, {1, 64});
   const Array scales(TW_FP32, {1, 2});
   call("quantize:m=1,k=64,block=32", tw_quantize_args{.x = x, .codes = codes, .scales = scales});
-  EXPECT_EQ(codes.values(), each({fp8_most_, -fp8_most_ / 2, fp8_most_, fp8_most_ / 4}, 16));
-  EXPECT_THAT(scales.values(), near({2 / fp8_most_, 8 / fp8_most_}));
+  EXPECT_EQ(codes.values(), each({fp8_max_, -fp8_max_ / 2, fp8_max_, fp8_max_ / 4}, 16));
+  EXPECT_THAT(scales.values(), near({2 / fp8_max_, 8 / fp8_max_}));
 }
 
 TEST_P(Launch, ConvertFp8KeepsTheValues) {

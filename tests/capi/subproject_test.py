@@ -66,7 +66,7 @@ def test_only_the_kernel_library_is_built_with_the_parents_fmt_and_into_its_fold
     ours = {file: command for file, command in commands_of(build).items() if file.startswith(str(SOURCE_FOLDER))}
     layers = {file.removeprefix(f"{SOURCE_FOLDER}/src/").split("/")[0] for file in ours}
     # The tuner is there for whoever names it, and is no part of `all`.
-    assert layers == {"core", "backends", "jit", "configs", "ops", "tuner", "capi"}
+    assert layers == {"support", "core", "backends", "jit", "configs", "plan", "ops", "probes", "tuner", "capi"}
     assert all("-DPARENTS_FMT" in command for command in ours.values())
     steps = Program(require_tool("ninja"))("-C", build, "-t", "commands", "all").stdout
     assert "libraries/libtilewright.so" in steps

@@ -1,4 +1,4 @@
-"""`collectives`, over stand-ins for the drivers and for NCCL and RCCL; see tests/engine/nccl/stand_in.h."""
+"""`collectives`, over mocks for the drivers and for NCCL and RCCL; see tests/engine/collectives/mock.h."""
 
 import shutil
 
@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.environment import BUILD_FOLDER
 
-STAND_INS = BUILD_FOLDER / "tests/stand-ins"
+MOCKS = BUILD_FOLDER / "tests/mocks"
 SMALL = ("collectives", "--bytes", 16384)
 
 
 def machine(**variables):
-    return {"LD_LIBRARY_PATH": STAND_INS, "TILEWRIGHT_NCCL": None, "TILEWRIGHT_RCCL": None, **variables}
+    return {"LD_LIBRARY_PATH": MOCKS, "TILEWRIGHT_NCCL": None, "TILEWRIGHT_RCCL": None, **variables}
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_every_visible_gpu_is_a_rank_and_every_case_passes(tilewright, arguments
 
 
 def test_a_wrong_value_fails_its_own_cases_and_the_run(tilewright):
-    result = tilewright(*SMALL, env=machine(TW_STAND_IN_NCCL_FAULT="ncclAllGather corrupts"), status=1)
+    result = tilewright(*SMALL, env=machine(TW_MOCK_NCCL_FAULT="ncclAllGather corrupts"), status=1)
     failed = [line for line in result.stdout.splitlines() if "FAILED: element" in line]
     assert [line.split()[:4] for line in failed] == [
         ["all_gather", "equal", "bf16", how] for how in ("direct", "graph")
@@ -52,7 +52,7 @@ def test_a_wrong_value_fails_its_own_cases_and_the_run(tilewright):
     ],
 )
 def test_one_bad_rank_ends_the_run_while_the_other_waits_for_it(tilewright, fault, message):
-    result = tilewright(*SMALL, "--patience", 3, env=machine(TW_STAND_IN_NCCL_FAULT=fault), status=1, timeout=50)
+    result = tilewright(*SMALL, "--patience", 3, env=machine(TW_MOCK_NCCL_FAULT=fault), status=1, timeout=50)
     assert message in result.stderr
 
 
@@ -73,8 +73,8 @@ def test_what_cannot_run_is_refused(tilewright, arguments, status, message):
 def test_it_passes_over_a_broken_library_and_finds_the_one_that_pip_installed(tilewright, tmp_path):
     packaged = tmp_path / "lib/python3.12/site-packages/nvidia/nccl/lib"
     packaged.mkdir(parents=True)
-    shutil.copy(STAND_INS / "libnccl.so.2", packaged)
-    (tmp_path / "libcuda.so.1").symlink_to(STAND_INS / "libcuda.so.1")
+    shutil.copy(MOCKS / "libnccl.so.2", packaged)
+    (tmp_path / "libcuda.so.1").symlink_to(MOCKS / "libcuda.so.1")
     (tmp_path / "libnccl.so.2").write_text("not a library")
     sdks = dict.fromkeys(["NCCL_HOME", "CUDA_HOME", "CUDA_PATH"])
     variables = machine(LD_LIBRARY_PATH=tmp_path, VIRTUAL_ENV=tmp_path, TILEWRIGHT_LOG="info", **sdks)

@@ -14,7 +14,7 @@ GEMM = "gemm:m=1,n=64,k=128,dtype=bf16"
 LIMITS = ("--step-tokens", 4, "--sequences", 2, "--context", 16)
 NO_COMPILERS = dict.fromkeys(["TILEWRIGHT_NVRTC", "TILEWRIGHT_HIPRTC", "TILEWRIGHT_CXX"], "/no/such/compiler")
 # Kernels load and launch there, but never run. Every self-check fails, and a plan needs each rung's binaries in turn.
-STAND_INS = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins"}
+MOCKS = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/mocks"}
 CARDS = {"sm_90a": "cuda:0", "gfx942": "hip:0"}
 
 
@@ -30,7 +30,7 @@ def deploy(tilewright, tmp_path):
     def compile_for(target, *arguments, nvrtc=NVRTC_12):
         environment = {}
         if target.startswith("sm_"):
-            # The stand-in is a driver for CUDA 12.
+            # The mock is a driver for CUDA 12.
             require(nvrtc.exists(), "NVRTC 12")
             environment = {"TILEWRIGHT_NVRTC": nvrtc}
         elif target.startswith("gfx"):
@@ -46,10 +46,10 @@ def deploy(tilewright, tmp_path):
     assert {folder: snapshot(folder) for folder in folders} == folders
 
 
-def rungs_on_stand_in(tilewright, target, arguments, environment):
+def rungs_on_mock(tilewright, target, arguments, environment):
     """Each rung that was tried, once it is shown that its binaries were found, loaded and launched."""
     options = ("--all-buckets", "--device", CARDS[target])
-    errors = tilewright("explain", *arguments, *options, env=environment | STAND_INS, status=1).stderr
+    errors = tilewright("explain", *arguments, *options, env=environment | MOCKS, status=1).stderr
     tried = re.findall(r"^  (\w+) \((\w+).*?\): (.*)", errors, re.MULTILINE)
     tried = [row for row in tried if not row[2].startswith("the cost model expects no clear gain")]
     assert [row for row in tried if not row[2].startswith("self-check failed")] == []
@@ -59,7 +59,7 @@ def rungs_on_stand_in(tilewright, target, arguments, environment):
 @pytest.mark.parametrize("target", ["sm_90a", pytest.param("gfx942", marks=pytest.mark.long)])
 def test_a_card_finds_every_rung_of_every_bucket_of_a_model(tilewright, deploy, model_folder, target):
     model = ("--model", model_folder, *LIMITS)
-    rungs = rungs_on_stand_in(tilewright, target, model, deploy(target, *model))
+    rungs = rungs_on_mock(tilewright, target, model, deploy(target, *model))
     assert {kernel for _, kernel in rungs} >= {"gemm_matrix", "gemm_portable", "rmsnorm_portable", "sample_portable"}
     assert ("portable", "attention_portable") in rungs
 
@@ -71,7 +71,7 @@ def test_tuned_rungs_are_compiled_too(tilewright, deploy, write_configs, target,
 
     write_configs(key, entry(GEMM, 16), entry(GEMM.replace("n=64", "n=96"), 32))
     write_configs(f"{target}-20cu-20gb", entry(GEMM, 64))
-    rungs = rungs_on_stand_in(tilewright, target, [GEMM], deploy(target, GEMM, "--fallbacks"))
+    rungs = rungs_on_mock(tilewright, target, [GEMM], deploy(target, GEMM, "--fallbacks"))
     assert {rung for rung, _ in rungs} == {"exact", "nearest_shape", "same_arch", "default", "portable"}
 
 
@@ -87,7 +87,7 @@ def test_binaries_that_are_newer_than_the_driver_are_named_as_such(tilewright, t
     compiler = require_compiler(tilewright, "sm_90a")["compiler"]
     require(not compiler.startswith("NVRTC 12"), "NVRTC 13 or later")
     assert "need a driver for CUDA 1" in tilewright("compile", GEMM, "--target", "sm_90a", "--out", tmp_path).stderr
-    environment = {"TILEWRIGHT_CACHE_DIR": tmp_path, **NO_COMPILERS, **STAND_INS}
+    environment = {"TILEWRIGHT_CACHE_DIR": tmp_path, **NO_COMPILERS, **MOCKS}
     error = tilewright("explain", GEMM, "--device", "cuda:0", env=environment, status=1).stderr
     assert f"the cached gemm_matrix is from {compiler}, which is newer than the driver's CUDA 12" in error
 

@@ -3,8 +3,8 @@ import pytest
 from tests.support.compilers import NVRTC_12
 from tests.support.environment import BUILD_FOLDER, DEV_FOLDER, require
 
-# Two cards of each vendor, behind a CUDA 12.2 driver; see tests/backends/gpu/stand_in.cpp.
-STAND_INS = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins"}
+# Two cards of each vendor, behind a CUDA 12.2 driver; see tests/backends/gpu/mock.cpp.
+MOCKS = {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/mocks"}
 PROBLEM = "gemm:m=1,n=64,k=128,dtype=bf16"
 
 
@@ -20,7 +20,7 @@ def test_lists_the_cpu_and_an_emulator_for_each_target(tilewright):
 
 
 def test_lists_each_card_of_each_vendor_first(tilewright):
-    keys = [(name, row["key"]) for name, row in devices(tilewright, **STAND_INS).items()]
+    keys = [(name, row["key"]) for name, row in devices(tilewright, **MOCKS).items()]
     assert keys[:4] == [
         ("cuda:0", "sm_90a-132cu-80gb"),
         ("cuda:1", "sm_87-132cu-80gb"),
@@ -30,7 +30,7 @@ def test_lists_each_card_of_each_vendor_first(tilewright):
 
 
 def test_says_why_a_driver_is_unusable_and_goes_on(tilewright):
-    rows = devices(tilewright, **STAND_INS, TW_STAND_IN_FAILS="cuInit")
+    rows = devices(tilewright, **MOCKS, TW_MOCK_FAILS="cuInit")
     assert "cuInit failed with INVALID_VALUE" in rows["cuda"]["unusable"]
     assert rows["hip:0"]["unusable"] is None
 
@@ -44,8 +44,8 @@ def test_the_real_hip_runtime_gives_a_card_or_says_that_there_is_none(tilewright
 def test_pairs_a_card_with_an_nvrtc_that_suits_its_driver(tilewright):
     new = [each["path"] for each in tilewright.json("devices", "--compilers") if "NVRTC 13" in each["compiler"]]
     require(NVRTC_12.exists() and new, "NVRTC 12 and 13")
-    assert devices(tilewright, **STAND_INS, TILEWRIGHT_NVRTC=NVRTC_12)["cuda:0"]["compiler"] == "NVRTC 12.2"
-    card = devices(tilewright, **STAND_INS, TILEWRIGHT_NVRTC=new[0])["cuda:0"]
+    assert devices(tilewright, **MOCKS, TILEWRIGHT_NVRTC=NVRTC_12)["cuda:0"]["compiler"] == "NVRTC 12.2"
+    card = devices(tilewright, **MOCKS, TILEWRIGHT_NVRTC=new[0])["cuda:0"]
     assert card["compiler"] is None
     assert "is newer than the driver, which supports CUDA 12.2" in card["why_no_compiler"]
 
@@ -61,7 +61,7 @@ def test_says_why_a_compiler_is_unusable(tilewright, tmp_path):
 
 
 def test_a_card_that_is_not_there_is_named(tilewright):
-    result = tilewright("check", PROBLEM, "--device", "hip:2", env=STAND_INS, status=1)
+    result = tilewright("check", PROBLEM, "--device", "hip:2", env=MOCKS, status=1)
     assert "cannot open hip:2: the last device is hip:1" in result.stderr
 
 
@@ -69,7 +69,7 @@ def test_a_card_that_is_not_there_is_named(tilewright):
 def test_the_default_device_is_the_first_gpu_that_works(tilewright, tmp_path, broken, device):
     # With no compiler and no cache, the refusal names the device that was opened.
     absent = dict.fromkeys(["TILEWRIGHT_NVRTC", "TILEWRIGHT_HIPRTC", "TILEWRIGHT_CACHE_DIR"], tmp_path)
-    environment = {**STAND_INS, **absent, "TW_STAND_IN_FAILS": broken, "TILEWRIGHT_DEVICE": None}
+    environment = {**MOCKS, **absent, "TW_MOCK_FAILS": broken, "TILEWRIGHT_DEVICE": None}
     errors = tilewright("check", PROBLEM, env=environment, status=1).stderr
     assert f"no kernel can run on {device}" in errors
     assert ("cannot open cuda:0" in errors) == bool(broken)

@@ -1,4 +1,4 @@
-"""`tilewright probe`, on the emulator and on a stand-in driver whose kernels leave their outputs zero."""
+"""`tilewright probe`, on the emulator and on a mock driver whose kernels leave their outputs zero."""
 
 import json
 
@@ -32,11 +32,11 @@ def saved(tmp_path):
 
 
 @pytest.fixture
-def on_stand_in():
-    # The stand-in's driver is of CUDA 12.
+def on_mock():
+    # The mock's driver is of CUDA 12.
     nvrtc = DEV_FOLDER / "nvrtc12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"
     require(nvrtc.exists(), "NVRTC 12")
-    return {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/stand-ins", "TILEWRIGHT_NVRTC": nvrtc}
+    return {"LD_LIBRARY_PATH": BUILD_FOLDER / "tests/mocks", "TILEWRIGHT_NVRTC": nvrtc}
 
 
 def failures(rows):
@@ -114,25 +114,25 @@ def test_bad_usage_names_its_cause(tilewright, recording_text, saved, tmp_path):
     assert path.read_text() == recording_text
 
 
-def test_a_card_that_disagrees_fails_and_is_still_recorded(tilewright, on_stand_in, tmp_path):
+def test_a_card_that_disagrees_fails_and_is_still_recorded(tilewright, on_mock, tmp_path):
     path = tmp_path / "card.json"
-    rows = tilewright.json("probe", "--device", "cuda:0", "--record", path, env=on_stand_in, status=1)
+    rows = tilewright.json("probe", "--device", "cuda:0", "--record", path, env=on_mock, status=1)
     assert len(failures(rows)) == len(rows)
     assert all("is 00000000 but the emulator has" in error for error in failures(rows).values())
     assert set(json.loads(path.read_text())["probes"]) == set(failures(rows))
 
 
-def test_with_no_host_compiler_a_card_is_only_recorded(tilewright, on_stand_in, tmp_path):
+def test_with_no_host_compiler_a_card_is_only_recorded(tilewright, on_mock, tmp_path):
     path = tmp_path / "card.json"
-    env = {**on_stand_in, "TILEWRIGHT_CXX": tmp_path / "absent", "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
+    env = {**on_mock, "TILEWRIGHT_CXX": tmp_path / "absent", "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
     assert "TILEWRIGHT_CXX" in tilewright("probe", "--device", "cuda:0", env=env, status=1).stderr
     rows = tilewright.json("probe", "--device", "cuda:0", "--record", path, env=env)
     assert {row["ok"] for row in rows} == {None}
     assert len(failures(tilewright.json("probe", "--against", path, status=1))) == len(rows)
 
 
-def test_a_failing_launch_does_not_stop_the_other_probes(tilewright, on_stand_in):
-    env = {**on_stand_in, "TW_STAND_IN_FAILS": "cuLaunchKernel"}
+def test_a_failing_launch_does_not_stop_the_other_probes(tilewright, on_mock):
+    env = {**on_mock, "TW_MOCK_FAILS": "cuLaunchKernel"}
     errors = failures(tilewright.json("probe", "--device", "cuda:0", env=env, status=1))
     assert len(errors) > 10
     assert all("cuLaunchKernel" in error for error in errors.values())

@@ -10,7 +10,7 @@ from tests.support.environment import SOURCE_FOLDER
 
 GEMM = "gemm:m=3,n=40,k=64"
 OTHER = "gemm:m=1,n=8,k=32,dtype=bf16"
-COMMANDS = sorted(path.name.removesuffix("_command.cpp") for path in SOURCE_FOLDER.glob("tools/cli/*_command.cpp"))
+COMMANDS = sorted(path.stem for path in SOURCE_FOLDER.glob("tools/cli/commands/*.cpp"))
 
 
 def listed(tilewright, *arguments, **options):

@@ -9,9 +9,9 @@
 
 #include "configs/misses.h"
 #include "core/device_info.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/strings.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {

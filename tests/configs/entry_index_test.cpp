@@ -8,7 +8,7 @@
 #include <random>
 #include <tuple>
 
-#include "core/strings.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {

@@ -12,7 +12,7 @@ using test::error_of;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-Problem parse(std::string_view line) {
+const ProblemSchema& schema() {
   static const ProblemSchema kSchema{"demo",
                                      {size_key("width", 1),
                                       list_key("lens"),
@@ -20,7 +20,25 @@ Problem parse(std::string_view line) {
                                       word_key("dtype", "bf16", {"bf16", "fp16"}),
                                       flag_key("causal", "1"),
                                       {.name = "cap", .kind = KeyKind::real, .fallback = "0"}}};
-  return Problem::parse(kSchema, line);
+  return kSchema;
+}
+
+Problem parse(std::string_view line) { return Problem::parse(schema(), line); }
+
+TEST(Problem, IsMadeFromValuesAsFromItsLine) {
+  const Problem::List lens{5, 1};
+  const Problem made =
+      Problem::make(schema(), {{"cap", 1.5}, {"width", 8}, {"lens", lens}, {"dtype", DType::fp16}, {"causal", false}});
+  EXPECT_EQ(made.line(), "demo:width=8,lens=5/1,dtype=fp16,causal=0,cap=1.5");
+
+  const auto refusal = [](const Problem::Settings& settings) {
+    return error_of([&] { Problem::make(schema(), settings); });
+  };
+  EXPECT_EQ(refusal({{"width", 0}, {"lens", lens}}),
+            "demo: width is 0; the minimum is 1\n  problem: demo:width=0,lens=5/1");
+  EXPECT_THAT(refusal({{"dtype", DType::fp32}}), HasSubstr("expected one of bf16, fp16"));
+  EXPECT_THAT(refusal({{"width", 8}}), HasSubstr("lens is required"));
+  EXPECT_THAT(refusal({{"lens", Problem::List{}}}), HasSubstr("lens has 0 entries"));
 }
 
 TEST(Problem, FillsDefaultsAndExpandsRepeats) {
@@ -43,7 +61,7 @@ TEST(Problem, ChangingAKeyLeavesItsFollowersAlone) {
 TEST(Problem, NamesTheCauseOfABadLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"demo:lens=1", "width is required"},
-      {"demo:width=0,lens=1", "width is 0; the least is 1"},
+      {"demo:width=0,lens=1", "width is 0; the minimum is 1"},
       {"demo:width=2000000000,lens=1", "the limit is 1073741824"},
       {"demo:width=1.5,lens=1", "width is '1.5'; expected a whole number"},
       {"demo:width=1,lens=1,2", "lists use '/'"},

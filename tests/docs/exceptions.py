@@ -22,7 +22,7 @@ NOT_RUN = {
     r"^bench/llama_cpp/run": "it downloads and builds llama.cpp",
     r"^lm_eval ": "tests/server/api/clients_test.py",
     r"(vllm|sglang) serve |^mpirun --host |^srun ": "it needs GPUs, or several machines",
-    r"^tilewright collectives": "it needs a GPU; tests/cli/collectives_test.py, on stand-ins",
+    r"^tilewright collectives": "it needs a GPU; tests/cli/collectives_test.py, on mocks",
     r"your-engine": "the engine is the reader's",
 }
 

@@ -1,5 +1,5 @@
 tilewright_test(engine tilewright_engine)
-add_dependencies(engine_test libcuda_stand_in libamdhip64_stand_in)
+add_dependencies(engine_test libcuda_mock libamdhip64_mock)
 
 add_executable(forced_logits forced_logits.cpp)
 target_link_libraries(forced_logits PRIVATE tilewright_engine)

@@ -12,12 +12,12 @@
 #include <string>
 #include <vector>
 
-#include "core/files.h"
-#include "core/strings.h"
-#include "engine/ranks/cluster.h"
-#include "engine/runner.h"
-#include "engine/scheduler.h"
-#include "ops/trial/trial_service.h"
+#include "engine/distributed/cluster.h"
+#include "engine/run/runner.h"
+#include "engine/schedule/scheduler.h"
+#include "plan/trial/trial_service.h"
+#include "support/files.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -53,8 +53,8 @@ std::string logits_row(const Runner& runner, int64_t row) {
 }
 
 Parallelism parallelism_of(const JsonValue& json) {
-  const int64_t groups = json["groups"].integer_or(1, 1, kMostRanks);
-  return {.ranks = json["count"].integer(2, kMostRanks),
+  const int64_t groups = json["groups"].integer_or(1, 1, kMaxRanks);
+  return {.ranks = json["count"].integer(2, kMaxRanks),
           .data = groups,
           .data_attention = groups > 1,
           .expert_parallel = json["whole_experts"].flag_or(false),

@@ -1,9 +1,9 @@
-// The engine as it runs on a GPU: over stand-in drivers, which run no kernel, and on the emulator.
+// The engine as it runs on a GPU: over mock drivers, which run no kernel, and on the emulator.
 #include <gmock/gmock.h>
 
 #include <map>
 
-#include "tests/engine/stand_in_engine.h"
+#include "tests/engine/mock_engine.h"
 
 namespace tilewright {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-class GpuEngine : public test::StandInEngine {};
+class GpuEngine : public test::MockEngine {};
 INSTANTIATE_TEST_SUITE_P(Vendors, GpuEngine, testing::Values("cuda", "hip"),
                          [](const auto& test) { return test.param; });
 

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <numeric>
 
-#include "core/subprocess.h"
 #include "engine/engine.h"
+#include "support/subprocess.h"
 
 namespace tilewright {
 namespace {

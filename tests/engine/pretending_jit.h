@@ -4,7 +4,7 @@
 
 namespace tilewright::test {
 
-// For the stand-in drivers, which run no kernel and so pass no self-check.
+// For the mock drivers, which run no kernel and so pass no self-check.
 struct PretendingJit final : Jit {
   PretendingJit() : Jit("") {}
   std::shared_ptr<const Binary> build(const KernelSource& source, const DeviceInfo&) override {

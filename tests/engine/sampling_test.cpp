@@ -6,8 +6,8 @@
 
 #include <random>
 
-#include "core/subprocess.h"
 #include "engine/engine.h"
+#include "support/subprocess.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
@@ -99,7 +99,7 @@ TEST_F(DeterministicSampling, GivesTheSameBitsUnderAnyLimitsOnCpu) {
   const Record alone = run(runtime, kAlone);
   Record all;
   std::mt19937 random(1);
-  const auto upto = [&](int most) { return 1 + static_cast<int64_t>(random() % most); };
+  const auto upto = [&](int max) { return 1 + static_cast<int64_t>(random() % max); };
   for (int round = 0; round < 40; ++round) {
     EngineLimits limits = kAlone;
     limits.step_tokens = upto(round % 2 == 0 ? 4 : 30);

@@ -1,4 +1,4 @@
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 
 #include <gmock/gmock.h>
 
@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "engine/step_outline.h"
+#include "engine/run/step_outline.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
@@ -60,7 +60,7 @@ class Simulation {
       if (output.finish) finishes[output.request] = *output.finish;
     }
     in_flight_.pop_front();
-    if (most_idle_pages) trim();
+    if (max_idle_pages) trim();
     return counts;
   }
 
@@ -86,8 +86,8 @@ class Simulation {
   std::map<RequestId, Finish> finishes;
   std::map<RequestId, std::vector<int64_t>> starts;  // the cached tokens at each
   bool overlaps = false;
-  std::optional<int64_t> most_idle_pages;  // as on `cpu`, which never overlaps
-  TokenId damaged = -1;                    // a sequence that has this token has no finite logits
+  std::optional<int64_t> max_idle_pages;  // as on `cpu`, which never overlaps
+  TokenId damaged = -1;                   // a sequence that has this token has no finite logits
 
  private:
   std::vector<int64_t> start(const Batch& batch) {
@@ -113,12 +113,12 @@ class Simulation {
 
   // Pages that are given back lose their contents, and those that keep any are held or within the limit.
   void trim() {
-    for (const Range pages : scheduler.trim_pages(*most_idle_pages)) {
+    for (const Range pages : scheduler.trim_pages(*max_idle_pages)) {
       std::fill_n(cache_.begin() + pages.first * limits.page, pages.count * limits.page, std::vector<TokenId>());
     }
     int64_t written = 0;
     for (int64_t page = 0; page < limits.cache_pages; ++page) written += cache_[page * limits.page].empty() ? 0 : 1;
-    EXPECT_LE(written, limits.cache_pages - scheduler.free_pages() + *most_idle_pages);
+    EXPECT_LE(written, limits.cache_pages - scheduler.free_pages() + *max_idle_pages);
   }
 
   std::vector<TokenId>& slot(const BatchItem& item, int64_t position) {
@@ -238,7 +238,7 @@ TEST(Scheduler, GivesEveryRequestItsOwnAnswerUnderRandomLoad) {
   for (unsigned seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+    const auto upto = [&](int64_t max) { return 1 + static_cast<int>(random() % max); };
     Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(5)});
     std::map<RequestId, std::vector<TokenId>> expected;
     for (int arrival = 0; arrival < 20; ++arrival) {
@@ -263,7 +263,7 @@ TEST(Overlap, StopsFailsCancelsAndPreemptsExactlyUnderRandomLoad) {
   for (unsigned seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+    const auto upto = [&](int64_t max) { return 1 + static_cast<int>(random() % max); };
     Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(5)},
                    end_tokens);
     run.overlaps = true;
@@ -401,7 +401,7 @@ TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsedPrefix) {
 
 TEST(PrefixCache, KeepsTheBeginningOfTheNewestPrefixWithinALimitOnIdlePages) {
   Simulation run({.page = 4});
-  run.most_idle_pages = 3;
+  run.max_idle_pages = 3;
   run.ask(counting(9, 100));
   run.ask(counting(21));
   EXPECT_EQ(run.ask(counting(21)), 12);
@@ -422,10 +422,10 @@ TEST(PrefixCache, NeverServesOtherContentsUnderRandomLoad) {
   for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    const auto upto = [&](int64_t most) { return 1 + static_cast<int>(random() % most); };
+    const auto upto = [&](int64_t max) { return 1 + static_cast<int>(random() % max); };
     Simulation run({.step_tokens = upto(20), .sequences = upto(6), .cache_pages = 2 + upto(12), .page = upto(4)});
     run.overlaps = seed % 2 == 0;
-    if (seed % 4 == 1) run.most_idle_pages = seed / 4 % 5;
+    if (seed % 4 == 1) run.max_idle_pages = seed / 4 % 5;
     std::map<RequestId, std::vector<TokenId>> expected;
     std::vector<std::vector<TokenId>> histories(1);
     for (int arrival = 0; arrival < 30; ++arrival) {

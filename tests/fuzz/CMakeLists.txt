@@ -3,9 +3,9 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE text CONFIGURE_DEPENDS ${src}/text/*.cpp)
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp mutator.cpp ${text}
-  ${src}/core/files.cpp ${src}/core/json_limits.cpp ${src}/core/problem.cpp ${src}/core/strings.cpp
-  ${src}/engine/checkpoint/checkpoint.cpp ${src}/engine/checkpoint/safetensors.cpp
-  ${src}/engine/json_value.cpp ${src}/engine/models/config_keys.cpp ${src}/engine/precision.cpp)
+  ${src}/support/files.cpp ${src}/support/json/limits.cpp ${src}/core/problem.cpp ${src}/support/strings.cpp
+  ${src}/engine/weights/checkpoint.cpp ${src}/engine/weights/safetensors.cpp
+  ${src}/support/json/value.cpp ${src}/engine/models/config_keys.cpp ${src}/engine/config/precision.cpp)
 target_compile_definitions(fuzzer PRIVATE _GLIBCXX_ASSERTIONS)
 target_link_libraries(fuzzer PRIVATE tilewright_engine tilewright_test_support nlohmann_json::nlohmann_json
   PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::TILEWRIGHT_XXHASH)

@@ -8,10 +8,10 @@
 #include <string>
 #include <utility>
 
-#include "core/strings.h"
-#include "engine/checkpoint/checkpoint.h"
-#include "engine/model_problems.h"
-#include "ops/registry.h"
+#include "engine/config/model_problems.h"
+#include "engine/weights/checkpoint.h"
+#include "plan/registry.h"
+#include "support/strings.h"
 #include "tests/support/environment.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -111,7 +111,7 @@ void fuzz_template(std::string_view input) {
   std::filesystem::remove(folder() / (is_config ? "chat_template.jinja" : "tokenizer_config.json"));
   write(is_config ? "tokenizer_config.json" : "chat_template.jinja", source);
   const auto chat = ChatTemplate::load(folder());
-  if (chat) require(!text::find_invalid_utf8(chat->render_json(messages, {.most_steps = kSteps})), "a prompt is UTF-8");
+  if (chat) require(!text::find_invalid_utf8(chat->render_json(messages, {.max_steps = kSteps})), "a prompt is UTF-8");
 }
 
 void fuzz_problem(std::string_view input) {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);  // NOLINT(readability-identifier-naming)
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max);  // NOLINT(readability-identifier-naming)
 
 namespace {
 
@@ -67,13 +67,13 @@ std::string_view replacement(const std::vector<std::string_view>& words, std::mi
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max, unsigned seed) {
   std::minstd_rand random(seed);
   const std::string_view input(reinterpret_cast<const char*>(data), size);
   const std::vector<std::string_view> words = random() % 2 == 0 ? words_of(input) : std::vector<std::string_view>();
-  if (words.empty()) return LLVMFuzzerMutate(data, size, most);
+  if (words.empty()) return LLVMFuzzerMutate(data, size, max);
   const std::string_view word = words[random() % words.size()];
   std::string changed(input);
   changed.replace(word.data() - input.data(), word.size(), replacement(words, random));
-  return changed.copy(reinterpret_cast<char*>(data), most);
+  return changed.copy(reinterpret_cast<char*>(data), max);
 }

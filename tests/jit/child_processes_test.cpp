@@ -8,7 +8,7 @@
 #include <csignal>
 #include <vector>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "core/error.h"
-#include "core/files.h"
 #include "jit/compiler.h"
+#include "support/error.h"
+#include "support/files.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
@@ -92,7 +92,7 @@ TEST(Nvrtc, MustNotBeOfALaterMajorVersionThanTheDriver) {
   DeviceInfo card = describe_gpu("sm_80");
   card.driver_version = 12000;
   EXPECT_EQ(compiler->why_unsuitable(card), std::nullopt);
-  EXPECT_EQ(compiler->compile(kSmallKernel, card.target, compiler_options(card)).least_driver, 12000);
+  EXPECT_EQ(compiler->compile(kSmallKernel, card.target, compiler_options(card)).min_driver, 12000);
   card.driver_version = 11080;
   EXPECT_THAT(compiler->why_unsuitable(card), Optional(AllOf(HasSubstr("NVRTC 12.2"), HasSubstr("CUDA 11.8"))));
   EXPECT_EQ(compiler->why_unsuitable(describe_gpu("sm_120")), "NVRTC 12.2 doesn't know sm_120");

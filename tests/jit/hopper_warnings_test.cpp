@@ -23,8 +23,7 @@ class SpeedWarnings : public ::testing::Test {
   }
 
   Binary compile(const std::string& body, int threads = 384) const {
-    std::string text =
-        translation_unit({"planted", "templates/primitives/cuda_hopper.h", "Planted", {}, threads}, card_);
+    std::string text = translation_unit({"planted", "templates/arch/cuda/hopper.h", "Planted", {}, threads}, card_);
     text.insert(text.rfind("#line 1 \"entry\""), R"(
       namespace tw { template <class> struct Planted {
         struct Args { float* out; uint64 a, b; int n; };

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "core/files.h"
-#include "core/subprocess.h"
+#include "support/files.h"
+#include "support/subprocess.h"
 #include "tests/support/environment.h"
 
 namespace tilewright::test {

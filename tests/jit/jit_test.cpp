@@ -10,11 +10,11 @@
 #include <csignal>
 #include <thread>
 
-#include "core/error.h"
-#include "core/files.h"
-#include "core/log.h"
-#include "core/shared_library.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/log.h"
+#include "support/shared_library.h"
+#include "support/strings.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
@@ -45,13 +45,13 @@ DeviceInfo card(std::string_view arch, int driver_version = 0) {
 // Its binaries are large, so that a reader would have time to see one half written.
 class FakeCompiler : public Compiler {
  public:
-  explicit FakeCompiler(std::string name, int least_driver = 0) : name_(std::move(name)), least_driver_(least_driver) {}
+  explicit FakeCompiler(std::string name, int min_driver = 0) : name_(std::move(name)), min_driver_(min_driver) {}
 
   std::string label() const override { return name_; }
   std::string identity() const override { return name_; }
   std::optional<std::string> why_unsuitable(const DeviceInfo& device) const override {
     ++questions;
-    if (device.driver_version != 0 && device.driver_version < least_driver_) return name_ + " is too new";
+    if (device.driver_version != 0 && device.driver_version < min_driver_) return name_ + " is too new";
     return std::nullopt;
   }
   Binary compile(const std::string& text, const Target&, const std::vector<std::string>& options) const override {
@@ -60,7 +60,7 @@ class FakeCompiler : public Compiler {
     return {.code = name_ + join(options, " ") + std::string(200000, '\0') + text,
             .registers = 40,
             .spill_bytes = 8,
-            .least_driver = least_driver_};
+            .min_driver = min_driver_};
   }
 
   mutable std::atomic<int> questions = 0;
@@ -69,7 +69,7 @@ class FakeCompiler : public Compiler {
 
  private:
   std::string name_;
-  int least_driver_;
+  int min_driver_;
 };
 
 pid_t start_process(const std::function<bool()>& body) {
@@ -218,7 +218,7 @@ TEST_F(Cache, NoFolderMeansMemoryAlone) {
 
 TEST_F(Cache, TheKeyCoversSourceTargetAndCompiler) {
   KernelSource other_template = source_with(1);
-  other_template.header = "templates/common/fp8.h";
+  other_template.header = "templates/formats/fp8.h";
   KernelSource other_threads = source_with(1);
   other_threads.threads = 64;
   Jit jit = jit_with({compiler_});

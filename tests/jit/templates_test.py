@@ -139,7 +139,7 @@ def test_the_compiler_moves_no_access_ahead_of_the_wait_for_the_previous_kernel(
 
 
 def test_every_op_is_listed():
-    assert {file.parent.name for file in SOURCE_FOLDER.glob("src/ops/*/op.cpp")} == set(ALL_OPS)
+    assert {file.parent.name for file in SOURCE_FOLDER.glob("src/ops/**/op.cpp")} == set(ALL_OPS)
 
 
 @pytest.mark.parametrize("op", SMALL_OPS)

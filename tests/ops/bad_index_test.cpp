@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "ops/attention/operands.h"
-#include "ops/bad_index_report.h"
-#include "ops/embedding/operands.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/moe/operands.h"
-#include "ops/rope/operands.h"
-#include "ops/sample/operands.h"
-#include "ops/scale_add/operands.h"
+#include "ops/small/embedding/operands.h"
+#include "ops/small/rope/operands.h"
+#include "ops/small/sample/operands.h"
+#include "ops/small/scale_add/operands.h"
+#include "plan/bad_index_report.h"
 #include "tests/ops/every_tier.h"
 #include "tests/ops/host_call.h"
 #include "tests/support/environment.h"

@@ -18,7 +18,7 @@ class OnEveryTier : public OnDevice {
     if (on_hopper()) options.tier = Tier::hopper;
     Plan plan = prepare(runtime_, parse_problem(line), options);
     for (const Candidate& candidate : plan.buckets().back().tried)
-      EXPECT_FALSE(candidate.failed) << candidate.passed_over;
+      EXPECT_FALSE(candidate.failed) << candidate.skip_reason;
     return plan;
   }
 };

@@ -128,13 +128,13 @@ def test_a_tuned_entry_serves_whatever_its_revision(tilewright, config_folder, c
     ("form", "edit", "report"),
     [
         ("gathered_rows", "/if constexpr (ForWgmma) fence_proxy_async/d", "made no fence_proxy_async"),
-        ("fp8_small_blocks", "/^    slots.wait_until_free();/d", "the end of the phase of the cp_async"),
+        ("fp8_small_blocks", "/^    slots.producer_acquire();/d", "the end of the phase of the cp_async"),
         ("fp8_small_blocks", "/^  wave_barrier();/d", "a race with a read"),
         ("stored_in_narrow_boxes", "/tma_store_wait<Spec::kOutSlots - 1>/d", "a race with a TMA store"),
-        ("fp16_split", "/^  await_earlier_kernel();/d", "before await_earlier_kernel"),
+        ("fp16_split", "/^  pdl_wait();/d", "before pdl_wait"),
         ("fp16_split", "s/wgmma_wait<1>/wgmma_wait<2>/", "a race with a wgmma"),
         ("bf16_widest", "/if constexpr (kClusterBlocks > 1) cluster_barrier/d", "a block that may have ended"),
-        ("values_in_keys_overlapped", "/queries_.release/d", "is in a deadlock"),
+        ("values_in_keys_overlapped", "/queries_.consumer_release/d", "is in a deadlock"),
         ("values_in_keys_overlapped", "s/finish_scores<1>/finish_scores<2>/", "before it has waited for its group"),
     ],
 )

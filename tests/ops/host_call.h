@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "ops/checking/test_case.h"
-#include "ops/op.h"
-#include "ops/plan.h"
-#include "ops/registry.h"
+#include "plan/checking/test_case.h"
+#include "plan/op.h"
+#include "plan/plan.h"
+#include "plan/registry.h"
 
 namespace tilewright::test {
 
@@ -60,7 +60,7 @@ class HostCall {
   // An operand in the memory that it started in.
   const HostTensor& own(int operand) const { return now_[operand]; }
 
-  std::string failure() { return op_of(plan_.problem()).judge(plan_.problem(), before_, state(), {}).failure; }
+  std::string failure() { return op_of(plan_.problem()).verify(plan_.problem(), before_, state(), {}).failure; }
 
   std::array<Tensor, kMaxOperands> views;
   Call call;

@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "ops/checking/check.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 
 namespace tilewright::test {
 
@@ -33,7 +33,7 @@ class OnDevice : public testing::TestWithParam<const char*> {
   // Also expects the outputs to match the reference.
   static TestCase checked_outputs(const Plan& plan, const TestCase& inputs) {
     Outcome outcome = run_case(plan, inputs);
-    outcome.verdict &= op_of(plan.problem()).judge(plan.problem(), inputs, outcome.outputs, Scrutiny::every_row);
+    outcome.verdict &= op_of(plan.problem()).verify(plan.problem(), inputs, outcome.outputs, Coverage::every_row);
     EXPECT_EQ(outcome.verdict.failure, "") << plan.problem().line();
     return outcome.outputs;
   }

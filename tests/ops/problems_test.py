@@ -83,7 +83,7 @@ def test_shapes_that_crashed_other_engines_run_on_the_matrix_tier(tilewright, li
     [
         ("decode:heads=8,kv_heads=3,head_dim=64,kv_lens=5", "heads is 8, which is not a multiple of kv_heads, 3"),
         ("decode:heads=8,kv_heads=1,head_dim=584,kv_lens=5", "head_dim is 584; the limit is 576"),
-        ("decode:heads=8,kv_heads=1,head_dim=4,kv_lens=5", "head_dim is 4; the least is 8"),
+        ("decode:heads=8,kv_heads=1,head_dim=4,kv_lens=5", "head_dim is 4; the minimum is 8"),
         ("decode:heads=8192,kv_heads=1,head_dim=64,kv_lens=5", "heads is 8192; the limit is 4096"),
         ("decode:heads=8,kv_heads=1,head_dim=64,v_dim=128,v_in_k=1,kv_lens=5", "v_dim (128) cannot exceed head_dim"),
         ("decode:heads=8,kv_heads=1,head_dim=64,kv_dtype=fp16,kv_lens=5", "kv_dtype is fp16; expected FP8 or dtype"),
@@ -92,7 +92,7 @@ def test_shapes_that_crashed_other_engines_run_on_the_matrix_tier(tilewright, li
         ("attention:heads=8,kv_heads=1,head_dim=64,q_lens=4/4,kv_lens=9", "q_lens has 2 sequences but kv_lens has 1"),
         ("attention:heads=8,kv_heads=1,head_dim=64,q_lens=4,kv_lens=3", "sequence 0 has 4 queries but only 3 keys"),
         ("attention:heads=4096,kv_heads=1,head_dim=64,q_lens=300000,kv_lens=0", "the limit on their product is"),
-        ("gemm:m=1,n=0,k=8", "n is 0; the least is 1"),
+        ("gemm:m=1,n=0,k=8", "n is 0; the minimum is 1"),
         ("gemm:m=1,n=8,k=8,block=48", "block is '48'; expected one of 32, 64, 128"),
         ("grouped_gemm:rows=4097x1,n=8,k=8", "rows lists 4097 experts; the limit is 4096"),
         ("grouped_gemm:rows=9/1,n=8,k=8,layout=masked,max_rows=4", "max_rows is 4 but an expert has 9 rows"),

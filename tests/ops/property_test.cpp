@@ -4,8 +4,8 @@
 
 #include <functional>
 
-#include "core/environment.h"
-#include "core/strings.h"
+#include "support/environment.h"
+#include "support/strings.h"
 #include "tests/ops/on_device.h"
 #include "tests/support/environment.h"
 
@@ -55,21 +55,21 @@ class Drawer {
   }
 
  private:
-  int between(int least, int most) { return least + static_cast<int>(random_.below(most - least + 1)); }
+  int between(int min, int max) { return min + static_cast<int>(random_.below(max - min + 1)); }
   bool chance(int one_in) { return random_.below(one_in) == 0; }
   std::string one_of(std::initializer_list<const char*> words) {
     return words.begin()[random_.below(std::ssize(words))];
   }
 
   // Small sizes, and those beside a power of two, come up often.
-  int size(int most) {
-    if (chance(3)) return std::min(most, (1 << between(0, 8)) + between(-1, 1));
-    return between(0, chance(2) ? most : std::min(most, 9));
+  int size(int max) {
+    if (chance(3)) return std::min(max, (1 << between(0, 8)) + between(-1, 1));
+    return between(0, chance(2) ? max : std::min(max, 9));
   }
 
-  std::string list(int count, int most) {
+  std::string list(int count, int max) {
     std::vector<std::string> items(count);
-    for (std::string& item : items) item = std::to_string(size(most));
+    for (std::string& item : items) item = std::to_string(size(max));
     return join(items, "/");
   }
 

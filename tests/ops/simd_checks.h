@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "ops/checking/check.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 #include "tests/support/environment.h"
 
 // What the tests of the simd kernels share.
@@ -50,7 +50,7 @@ class Cpu {
       for (const int64_t value : parameter.values) {
         Config config{std::string(kernel.name()), kernel.default_params(problem, runtime_.info())};
         config.params[std::string(parameter.name)] = value;
-        if (kernel.why_unfit(problem, config.params, runtime_.info())) continue;
+        if (kernel.why_unsupported(problem, config.params, runtime_.info())) continue;
         EXPECT_EQ(check_case(plan(line, config), problem, inputs).failure, "") << line << " with " << config.text();
       }
     }

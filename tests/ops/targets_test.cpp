@@ -2,8 +2,8 @@
 #include <gmock/gmock.h>
 
 #include "jit/jit.h"
-#include "ops/ladder.h"
-#include "ops/registry.h"
+#include "plan/ladder.h"
+#include "plan/registry.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
@@ -19,8 +19,8 @@ std::vector<Candidate> ladder_of(const std::string& line, const DeviceInfo& card
 std::vector<std::string_view> usable_tiers(const std::string& line, const DeviceInfo& card = describe_gpu("sm_90a")) {
   std::vector<std::string_view> tiers;
   for (const Candidate& candidate : ladder_of(line, card)) {
-    if (candidate.passed_over.empty()) tiers.push_back(name_of(candidate.kernel->tier()));
-    EXPECT_FALSE(candidate.failed) << line << ": " << candidate.passed_over;
+    if (candidate.skip_reason.empty()) tiers.push_back(name_of(candidate.kernel->tier()));
+    EXPECT_FALSE(candidate.failed) << line << ": " << candidate.skip_reason;
   }
   return tiers;
 }
@@ -35,7 +35,7 @@ std::vector<std::string> kernels_for(const DeviceInfo& card) {
            "decode:heads=32,kv_heads=8,head_dim=128,kv_dtype=e4m3fn,kv_lens=8x4000",
            fmt::format("decode:heads=128,{},kv_lens=8x4000", kMla), "rmsnorm:tokens=4,hidden=512"}) {
     for (const Candidate& candidate : ladder_of(line, card)) {
-      if (!candidate.passed_over.empty()) continue;
+      if (!candidate.skip_reason.empty()) continue;
       texts.push_back(candidate.config.text());
       for (const KernelSource& source : candidate.kernel->sources(parse_problem(line), candidate.config.params, card)) {
         texts.push_back(translation_unit(source, card));
@@ -66,8 +66,8 @@ TEST(Targets, EveryNvidiaCardFromAmpereOnHasTheMatrixTier) {
 TEST(Targets, AProcessorsConfigIsJudgedByItsOwnFeaturesAndNotTheHosts) {
   const Problem problem = parse_problem("gemm:m=64,n=64,k=64,dtype=bf16");
   const TunedEntry entry{.config = Config::parse("gemm_simd:bf16_pairs=1")};
-  EXPECT_EQ(exact_candidate(problem, {.target = host_target("avx512")}, entry).passed_over, "");
-  EXPECT_EQ(exact_candidate(problem, {.target = host_target("avx512", false)}, entry).passed_over,
+  EXPECT_EQ(exact_candidate(problem, {.target = host_target("avx512")}, entry).skip_reason, "");
+  EXPECT_EQ(exact_candidate(problem, {.target = host_target("avx512", false)}, entry).skip_reason,
             "bf16_pairs needs AVX512-BF16");
 }
 

@@ -43,7 +43,7 @@ PEERS = [
     (compat.per_token_group_quant_fp8, _vllm._FP8_UTILS, "per_token_group_quant_fp8"),
 ]
 # Defaults that are the peers' own objects, and what stands for them in a drop-in.
-STAND_INS = {"KVQuantMode.NONE": "0", "MoEActivation.SILU": "'silu'", "fp8_dtype": "None"}
+MOCKS = {"KVQuantMode.NONE": "0", "MoEActivation.SILU": "'silu'", "fp8_dtype": "None"}
 # The sites whose kernels are all Triton's, so that the engine can run them too, in the interpreter.
 # SGLang's FP8 decode is too coarse to compare: it rounds the queries and the softmax weights to FP8.
 INTERPRETED = {"vllm": ["attention", "mla", "quantize"], "sglang": ["decode", "extend"]}
@@ -81,7 +81,7 @@ def their_parameters(function):
     defaults = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
     for parameter, default in zip(arguments.args + arguments.kwonlyargs, defaults, strict=True):
         spelled = None if default is None else ast.unparse(default)
-        yield parameter.arg, parameter in arguments.kwonlyargs, STAND_INS.get(spelled, spelled)
+        yield parameter.arg, parameter in arguments.kwonlyargs, MOCKS.get(spelled, spelled)
 
 
 @pytest.mark.parametrize(("drop_in", "module", "name"), PEERS, ids=[f"{module}.{name}" for _, module, name in PEERS])

@@ -1,4 +1,4 @@
-"""The plug-ins' machinery, on small stand-ins for the engines. releases_test.py runs the real ones."""
+"""The plug-ins' machinery, on small mocks for the engines. releases_test.py runs the real ones."""
 
 import importlib
 import inspect
@@ -23,7 +23,7 @@ FP8_UTILS = "vllm.model_executor.layers.quantization.utils.fp8_utils"
 DECODE = "sglang.kernels.ops.attention.decode_attention"
 
 
-class StandIn:
+class Mock:
     """Modules with the names that the plug-ins replace, whose functions only say that they ran."""
 
     def __init__(self, folder):
@@ -66,7 +66,7 @@ def engines(tmp_path, monkeypatch, caplog):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TILEWRIGHT_ROUTE", "all")
     caplog.set_level(logging.INFO)
-    yield StandIn(tmp_path)
+    yield Mock(tmp_path)
     for name in [name for name in sys.modules if name.partition(".")[0] in ("vllm", "sglang")]:
         del sys.modules[name]
 

@@ -1,4 +1,4 @@
-"""Tensors on a GPU, over the stand-in drivers, which record kernels and run none."""
+"""Tensors on a GPU, over the mock drivers, which record kernels and run none."""
 
 import pytest
 
@@ -30,13 +30,13 @@ def test_pytorchs_compiler_builds_kernels_that_run_on_the_callers_stream_and_mem
     (site / in_wheel).symlink_to(DEV_FOLDER / in_dev_folder)
     variables = {
         "TILEWRIGHT_CACHE_DIR": str(notes.parent),
-        "LD_LIBRARY_PATH": str(BUILD_FOLDER / "tests/stand-ins"),
+        "LD_LIBRARY_PATH": str(BUILD_FOLDER / "tests/mocks"),
         **dict.fromkeys(["TILEWRIGHT_NVRTC", "TILEWRIGHT_HIPRTC", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH"], ""),
     }
 
     def run_step(step):
         arguments = [platform, str(site), step]
-        return run_python(f"import sys; sys.argv[1:] = {arguments}; import tests.python.on_stand_in", **variables)
+        return run_python(f"import sys; sys.argv[1:] = {arguments}; import tests.python.on_mock", **variables)
 
     assert f"{(DEV_FOLDER / in_dev_folder).resolve()}/{library}" in run_step("compile")
     # No kernel ran, so every self-check failed. Their notes get the text of one that passed.

@@ -1,7 +1,7 @@
 find_package(Boost CONFIG REQUIRED)
 find_package(CURL REQUIRED)
 tilewright_test(server tilewright_server CURL::libcurl)
-add_dependencies(server_test libcuda_stand_in)
+add_dependencies(server_test libcuda_mock)
 
 # The program again under each sanitizer, built only when stress_test.py asks. What requests pass through is compiled
 # again, and the kernels and all else come from the ordinary build. ThreadSanitizer would report a false race on

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "server/server.h"
-#include "tests/engine/stand_in_engine.h"
+#include "tests/engine/mock_engine.h"
 
 namespace tilewright::server {
 namespace {
@@ -46,7 +46,7 @@ std::string long_request(bool streams) {
   return fmt::format(R"({{"prompt": [1], "max_tokens": {}, "n": {}, "stream": {}}})", kContext - 1, kChoices, streams);
 }
 
-class DeviceFault : public test::StandInEngine {};
+class DeviceFault : public test::MockEngine {};
 INSTANTIATE_TEST_SUITE_P(Vendor, DeviceFault, testing::Values("cuda"), [](const auto& test) { return test.param; });
 
 TEST_P(DeviceFault, FailsTheStreamsAndTheWaitingRequestsByNameAndEndsTheServer) {
@@ -54,7 +54,7 @@ TEST_P(DeviceFault, FailsTheStreamsAndTheWaitingRequestsByNameAndEndsTheServer) 
   int& status_of_wait = state_->injected["cuEventSynchronize"];
   std::promise<void> ready, streaming;
   const auto load = [&] {
-    return LoadedModel{{.vocabulary = 64, .context = kContext, .most_requests = 2 * kChoices}, start({}, kContext)};
+    return LoadedModel{{.vocabulary = 64, .context = kContext, .max_requests = 2 * kChoices}, start({}, kContext)};
   };
   Server server({.port = 0}, {.load = load, .on_ready = [&](const LoadedModel&) { ready.set_value(); }});
   const std::string url = server.http().url();

@@ -3,8 +3,8 @@
 #include <cstdlib>
 #include <utility>
 
-#include "core/environment.h"
-#include "core/error.h"
+#include "support/environment.h"
+#include "support/error.h"
 
 namespace tilewright::test {
 namespace fs = std::filesystem;

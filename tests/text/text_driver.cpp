@@ -4,7 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
+#include "support/error.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -54,7 +54,7 @@ Json render(const Json& request) {
   const auto chat = ChatTemplate::load(request.at("model").get<std::string>());
   if (!chat) return {{"text", nullptr}};
   ChatOptions options{request.value("prompt", true), request.value("variables", "{}")};
-  options.most_steps = request.value("steps", options.most_steps);
+  options.max_steps = request.value("steps", options.max_steps);
   const Json& messages = request.at("messages");
   if (messages.is_string()) return {{"text", chat->render_json(bytes_of(messages), options)}};
   std::vector<ChatMessage> plain;

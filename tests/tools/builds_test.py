@@ -25,7 +25,7 @@ def compilations_in(folders):
 # The test below builds the other layers with g++ 11.
 @pytest.mark.parametrize(
     ("compiler", "folders"),
-    [("g++-11", ["src/text", "src/engine", "src/server", "tools"]), ("clang++-19", ["src", "tools"])],
+    [("g++-11", ["src/text", "src/hub", "src/engine", "src/server", "tools"]), ("clang++-19", ["src", "tools"])],
 )
 def test_the_product_compiles_with(compiler, folders):
     program = Program(require_tool(compiler))

@@ -30,7 +30,7 @@ def test_only_the_table_names_an_architecture():
 
 def test_no_op_or_cost_model_asks_for_a_vendor_or_a_family():
     # The probes are of single instructions, each of which is one vendor's.
-    found = lines_that_match(IDENTITY, "src/ops", "src/tuner", "src/engine")
+    found = lines_that_match(IDENTITY, "src/plan", "src/ops", "src/tuner", "src/engine")
     assert [(file, line) for file, line in found if file.parent.name != "probes"] == []
 
 

@@ -1,4 +1,4 @@
-"""A made-up machine for the scripts: a copy of them, and a PATH of basic utilities and stand-in programs."""
+"""A made-up machine for the scripts: a copy of them, and a PATH of basic utilities and mock programs."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ class Machine:
         for name in UTILITIES.split():
             self.use_real(name)
         for name, body in BUILD_TOOLS.items():
-            self.stand_in(name, body)
+            self.mock(name, body)
         self.lacks()
         (folder / "calls").touch()
         for name in ("tools", ".ci"):
@@ -47,7 +47,7 @@ class Machine:
         (self.bin / name).unlink(missing_ok=True)
         (self.bin / name).symlink_to(shutil.which(name))
 
-    def stand_in(self, name, body=""):
+    def mock(self, name, body=""):
         """A program that logs its call and runs `body`. `name` is on PATH, unless it is a path."""
         path = self.bin / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""gpu-check: rehearsed with the real program, and then with a stand-in that fails as a GPU might."""
+"""gpu-check: rehearsed with the real program, and then with a mock that fails as a GPU might."""
 
 import re
 import shlex
@@ -76,14 +76,14 @@ def test_the_packed_folder_is_small_and_needs_only_the_c_and_cpp_runtimes(packed
 
 def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
     require_tool("mpiexec")
-    machine.stand_in("sanitizer", SANITIZER)
+    machine.mock("sanitizer", SANITIZER)
     out = machine.home / "the results"
-    machine.stand_in("profiler", PROFILER)
+    machine.mock("profiler", PROFILER)
     variables = {"TILEWRIGHT_SANITIZER": machine.bin / "sanitizer", "TILEWRIGHT_NCU": machine.bin / "profiler"}
     variables |= {"HOME": machine.home, "XDG_CACHE_HOME": None}
     # Without its packages, Python still writes the tables, and no time goes to importing PyTorch.
     variables["TILEWRIGHT_PYTHON"] = machine.bin / "python"
-    machine.stand_in("python", f'exec {sys.executable} -S "$@"')
+    machine.mock("python", f'exec {sys.executable} -S "$@"')
     result = Program(packed / "gpu-check")("run", "--device", "emu:sm_90a", "--quick", "--out", out, env=variables)
 
     steps = outcomes(out / "report.txt")
@@ -186,12 +186,12 @@ def test_pack_refuses_a_folder_that_holds_something_else(tilewright, tmp_path):
 
 @pytest.fixture
 def gpu(machine):
-    """Runs gpu-check --quick over a stand-in program that runs `fault` first."""
+    """Runs gpu-check --quick over a mock program that runs `fault` first."""
     for name in ("cksum", "nice"):
         machine.use_real(name)
 
     def run(*arguments, fault="", status=0):
-        machine.stand_in(machine.checkout / "build/bin/tilewright", fault + HEALTHY_GPU)
+        machine.mock(machine.checkout / "build/bin/tilewright", fault + HEALTHY_GPU)
         machine.run("tools/gpu-check", "run", "--quick", *arguments, status=status)
         return outcomes(run.report)
 
@@ -212,7 +212,7 @@ def test_it_picks_the_first_usable_gpu_and_passes_over_tiers_with_no_kernel(gpu,
     [("hopper", "unfit", "skipped"), ("hopper", "failure", "FAILED"), ("matrix", "unfit", "FAILED")],
 )
 def test_only_the_hopper_tier_may_decline_a_problem(gpu, machine, tier, field, outcome):
-    machine.stand_in("compute-sanitizer", SANITIZER)
+    machine.mock("compute-sanitizer", SANITIZER)
     fault = f"""if [[ $* == *{tier}* ]]; then echo '{{"ok":false,"{field}":"rows are unaligned"}}'; exit 1; fi"""
     steps = gpu("checks", "sanitizer", fault=fault, status=int(outcome == "FAILED"))
     assert {step[:2] for step in steps if tier in step[2]} == {(outcome, "checks"), (outcome, "sanitizer")}
@@ -226,7 +226,7 @@ def test_each_op_is_tuned_in_one_run_and_what_was_left_is_listed(machine):
         "\n".join([gemms[0], decode, *gemms[1:]])
     )
     short = 'if [[ $2 == gemm* ]]; then echo "The budget was too short for 2; run again" >&2; fi'
-    machine.stand_in(machine.checkout / "build/bin/tilewright", short + HEALTHY_GPU)
+    machine.mock(machine.checkout / "build/bin/tilewright", short + HEALTHY_GPU)
     machine.run("tools/gpu-check", "run", "tuning", status=1)
 
     runs = [
@@ -242,22 +242,22 @@ def test_each_op_is_tuned_in_one_run_and_what_was_left_is_listed(machine):
 def test_the_peers_get_the_time_and_the_configs_and_their_targets_reach_the_summary(gpu, machine):
     assert gpu("peers") == [("skipped", "peers", "tilewright_peers is not built; run tools/setup --dev")]
     peers = machine.checkout / "build/bin/tilewright_peers"
-    machine.stand_in(peers, r'printf "%s\n" "met: $TILEWRIGHT_CONFIG_DIR" "## Not timed" "the rest" >"$4/peers.md"')
+    machine.mock(peers, r'printf "%s\n" "met: $TILEWRIGHT_CONFIG_DIR" "## Not timed" "the rest" >"$4/peers.md"')
     gpu("peers", "--seconds", 100)
     (call,) = machine.calls("tilewright_peers --device")
     assert re.search(r"--device cuda:1 --out gpu-check-results --seconds [1-7]\d ", call)
     assert "met: gpu-check-results/tuned_configs\n" in gpu.report.read_text()
     assert "the rest" not in gpu.report.read_text()
 
-    machine.stand_in(peers, "exit 1")
+    machine.mock(peers, "exit 1")
     gpu("peers", status=1)
     assert gpu.report.read_text().count("met: ") == 1
 
 
 def test_the_probes_the_checks_and_the_untuned_targets_come_first_and_get_five_minutes(machine):
-    machine.stand_in(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
+    machine.mock(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
     table = r'printf "%s\n" "configs: $TILEWRIGHT_CONFIG_DIR" >"$4/peers.md"'
-    machine.stand_in(machine.checkout / "build/bin/tilewright_peers", f'mkdir -p "$4"; {table}')
+    machine.mock(machine.checkout / "build/bin/tilewright_peers", f'mkdir -p "$4"; {table}')
     summary = machine.run("tools/gpu-check", "run", "moe", "untuned", "checks", "probes").stdout
 
     commands = [call.split()[1] for call in machine.calls("tilewright") if "devices" not in call]
@@ -271,10 +271,10 @@ def test_the_probes_the_checks_and_the_untuned_targets_come_first_and_get_five_m
 
 
 def test_fetched_peers_are_unpacked_once_and_put_on_the_path(gpu, machine):
-    machine.stand_in("python3", f'exec {sys.executable} "$@"')
+    machine.mock("python3", f'exec {sys.executable} "$@"')
     archive = machine.checkout / "dist/peers/peers.tar.xz"
     archive.parent.mkdir(parents=True)
-    machine.stand_in(machine.checkout / "build/bin/tilewright_peers", 'cat "$PYTHONPATH/deep_gemm.py"')
+    machine.mock(machine.checkout / "build/bin/tilewright_peers", 'cat "$PYTHONPATH/deep_gemm.py"')
     archive.write_text("cut short")
     assert [step[0] for step in gpu("moe", status=1)] == ["FAILED", "FAILED"]
 
@@ -298,9 +298,7 @@ def test_a_fetch_that_fails_says_why_and_keeps_the_earlier_archive(tmp_path):
 
 def test_flashinfer_is_built_side_by_side_and_left_out_if_that_takes_too_long(gpu, machine):
     peers = machine.checkout / "build/bin/tilewright_peers"
-    machine.stand_in(
-        peers, 'if [[ $* == *"--contenders flashinfer"* ]]; then echo $$ >>"$HOME/builds"; exec sleep 600; fi'
-    )
+    machine.mock(peers, 'if [[ $* == *"--contenders flashinfer"* ]]; then echo $$ >>"$HOME/builds"; exec sleep 600; fi')
     steps = gpu("peers", "--seconds", 12, status=1)
     assert [(outcome, label.split(",")[0]) for outcome, _, label in steps] == [
         ("NOT RUN", "flashinfer"),
@@ -317,7 +315,7 @@ def test_flashinfer_is_built_side_by_side_and_left_out_if_that_takes_too_long(gp
 
 def test_each_launch_that_is_profiled_gets_a_row_and_the_clocks_are_left_alone(gpu, machine):
     assert gpu("profile") == [("skipped", "profile", "ncu is not installed")]
-    machine.stand_in(machine.home / "cuda/bin/ncu", PROFILER)
+    machine.mock(machine.home / "cuda/bin/ncu", PROFILER)
     gpu("profile")
     assert "--clock-control none " in machine.calls("ncu")[0]
     rows = [line.split() for line in gpu.report.read_text().split("== Summary")[-1].splitlines() if " us " in line]
@@ -336,13 +334,13 @@ def test_each_launch_that_is_profiled_gets_a_row_and_the_clocks_are_left_alone(g
     ],
 )
 def test_a_profile_with_no_figures_is_never_ok(gpu, machine, profiler, outcome):
-    machine.stand_in("ncu", profiler)
+    machine.mock("ncu", profiler)
     assert [step[0] for step in gpu("profile", status=int(outcome == "FAILED"))] == [outcome]
 
 
 def test_each_family_and_each_check_of_the_package_has_a_process_and_an_outcome(machine):
-    machine.stand_in(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
-    machine.stand_in(
+    machine.mock(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
+    machine.mock(
         "python3",
         """case $* in
           *families) printf 'family: %s\\n' llama 'qwen3 moe' ;;
@@ -360,7 +358,7 @@ def test_each_family_and_each_check_of_the_package_has_a_process_and_an_outcome(
 
 
 def test_each_model_is_compiled_for_the_card_and_then_timed(machine):
-    machine.stand_in(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
+    machine.mock(machine.checkout / "build/bin/tilewright", HEALTHY_GPU)
     summary = machine.run("tools/gpu-check", "run", "engine").stdout
     calls = machine.calls(("tilewright compile --target sm_90a-132cu-80gb ", "tilewright speed"))
     assert [re.search(r"tilewright (\w+) .*models/(\S+)", call).groups() for call in calls] == [
@@ -370,20 +368,20 @@ def test_each_model_is_compiled_for_the_card_and_then_timed(machine):
 
 
 def test_the_collectives_run_on_the_gpus_and_their_times_reach_the_summary(machine, tilewright):
-    machine.stand_in(
+    machine.mock(
         machine.checkout / "build/bin/tilewright",
         f'if [[ $1 == collectives ]]; then exec {shlex.quote(str(tilewright.path))} "$@"; fi' + HEALTHY_GPU,
     )
 
     def run(**variables):
-        variables["LD_LIBRARY_PATH"] = BUILD_FOLDER / "tests/stand-ins"
+        variables["LD_LIBRARY_PATH"] = BUILD_FOLDER / "tests/mocks"
         return machine.run("tools/gpu-check", "run", "ranks", "--quick", env=variables, status=None).stdout
 
     summary = run().split("== Summary")[1]
     assert re.search(r"^all_to_all +unequal +bf16 +graph +\d+ +[\d.]+ ms", summary, re.MULTILINE)
     assert "40 of 40 cases passed with NCCL 2.28.3 on cuda:1, cuda:0" in summary
     assert re.search(r"skipped +\d+ s  ranks: collectives", run(TILEWRIGHT_NCCL=machine.home / "absent"))
-    assert re.search(r"FAILED +\d+ s  ranks: collectives", run(TW_STAND_IN_NCCL_FAULT="ncclReduce corrupts"))
+    assert re.search(r"FAILED +\d+ s  ranks: collectives", run(TW_MOCK_NCCL_FAULT="ncclReduce corrupts"))
 
 
 @pytest.mark.parametrize(
@@ -413,7 +411,7 @@ def test_an_archive_holds_the_results_even_of_a_failed_run(gpu, machine):
 
 
 def test_with_no_gpu_it_says_how_to_rehearse(machine):
-    machine.stand_in(machine.checkout / "build/bin/tilewright", """echo '{"device":"cpu","key":"avx2"}'""")
+    machine.mock(machine.checkout / "build/bin/tilewright", """echo '{"device":"cpu","key":"avx2"}'""")
     assert "no usable GPU" in machine.run("tools/gpu-check", "run", status=1).stderr
 
 
@@ -445,7 +443,7 @@ def test_steps_that_find_no_time_left_are_listed_and_fail_the_run(gpu):
     ids=["clean", "unsupported", "never ran the program", "a race"],
 )
 def test_the_sanitizer_passes_only_what_it_really_checked(gpu, machine, sanitizer, expected):
-    machine.stand_in("compute-sanitizer", sanitizer)
+    machine.mock("compute-sanitizer", sanitizer)
     assert {outcome for outcome, _, _ in gpu("sanitizer", status=int("FAILED" in expected))} == expected
 
 
@@ -457,7 +455,7 @@ def test_stages_run_alone_add_to_one_report(gpu):
 
 def test_an_interrupted_run_stops_its_step_and_still_summarises(gpu, machine):
     hang = 'if [[ $1 == tune ]]; then touch "$HOME/started"; exec sleep 600; fi'
-    machine.stand_in(machine.checkout / "build/bin/tilewright", hang + HEALTHY_GPU)
+    machine.mock(machine.checkout / "build/bin/tilewright", hang + HEALTHY_GPU)
     command = [machine.checkout / "tools/gpu-check", "run", "--quick", "probes", "tuning"]
     with subprocess.Popen(command, cwd=machine.home, env={"HOME": machine.home, "PATH": machine.bin}) as process:
         while not (machine.home / "started").exists() and process.poll() is None:

@@ -11,17 +11,21 @@ from tests.support.environment import SOURCE_FOLDER
 BELOW = {
     "include": [],
     "templates": [],
-    "src/core": [],
+    "src/support": [],
+    "src/core": ["src/support"],
     "src/backends": ["src/core", "templates"],
     "src/jit": ["src/core"],
     "src/configs": ["src/core"],
-    "src/ops": ["src/backends", "src/jit", "src/configs"],
+    "src/plan": ["src/backends", "src/jit", "src/configs"],
+    "src/ops": ["src/plan"],
+    "src/probes": ["src/plan"],
     "src/tuner": ["src/ops"],
     "src/capi": ["src/ops", "include"],
     "src/text": ["src/core"],
-    "src/engine": ["src/ops", "src/text"],
+    "src/hub": ["src/text"],
+    "src/engine": ["src/ops", "src/hub"],
     "src/server": ["src/engine"],
-    "tools/cli": ["src/server", "src/tuner", "src/capi"],
+    "tools/cli": ["src/server", "src/tuner", "src/probes", "src/capi"],
     "examples": ["include"],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
@@ -59,10 +63,10 @@ def test_every_folder_of_src_has_a_place_among_the_layers():
     assert {f"src/{folder.name}" for folder in (SOURCE_FOLDER / "src").iterdir() if folder.is_dir()} <= set(BELOW)
 
 
-@pytest.mark.parametrize("spelling", ['"ops/op.h"', "<ops/op.h>", '"src/ops/op.h"', '"../ops/op.h"'])
+@pytest.mark.parametrize("spelling", ['"plan/op.h"', "<plan/op.h>", '"src/plan/op.h"', '"../ops/op.h"'])
 def test_an_upward_include_is_found_however_it_is_spelled(tmp_path: Path, spelling):
-    for name, text in {"ops/op.h": '#include "core/error.h"', "core/error.h": f"#include {spelling}"}.items():
+    for name, text in {"plan/op.h": '#include "support/error.h"', "support/error.h": f"#include {spelling}"}.items():
         (tmp_path / "src" / name).parent.mkdir(parents=True)
         (tmp_path / "src" / name).write_text(text)
-    assert wrong_includes("src/core", tmp_path) == ["src/core/error.h includes src/ops/op.h"]
+    assert wrong_includes("src/core", tmp_path) == ["src/support/error.h includes src/plan/op.h"]
     assert wrong_includes("src/ops", tmp_path) == []

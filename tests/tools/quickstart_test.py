@@ -5,7 +5,7 @@ WITHOUT_HUB = """if [[ " $* " == *" --model "* ]]; then echo "the hub doesn't an
 
 
 def with_program(machine, body=""):
-    machine.stand_in(machine.checkout / "build/bin/tilewright", body)
+    machine.mock(machine.checkout / "build/bin/tilewright", body)
 
 
 def test_builds_then_tunes_for_the_model_then_chats(machine):

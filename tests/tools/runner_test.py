@@ -26,8 +26,8 @@ def append(file, text):
 @pytest.fixture
 def project(machine):
     machine.use_real("ctest")
-    machine.stand_in(machine.checkout / "tools/setup")
-    machine.stand_in(machine.dev / "python/bin/python", f'exec "{sys.executable}" "$@"')
+    machine.mock(machine.checkout / "tools/setup")
+    machine.mock(machine.dev / "python/bin/python", f'exec "{sys.executable}" "$@"')
     append(machine.checkout / "build/CTestTestfile.cmake", CTEST_FILE)
     append(machine.checkout / "a_test.py", PYTEST_FILE)
     return machine
@@ -44,7 +44,7 @@ def test_counts_both_runners_and_shows_why_tests_were_skipped(project):
 
 
 def test_goes_on_after_each_kind_of_failure_and_counts_it(project):
-    project.stand_in(project.checkout / "tools/setup", "exit 1")
+    project.mock(project.checkout / "tools/setup", "exit 1")
     append(project.checkout / "build/CTestTestfile.cmake", "add_test(Fails bash -c false)\nadd_test(NotBuilt absent)")
     append(project.checkout / "a_test.py", "def test_fails(): assert not os.environ")
     assert project.run("tools/test", "--long", status=1).stdout.splitlines()[-5:] == [
@@ -57,8 +57,8 @@ def test_goes_on_after_each_kind_of_failure_and_counts_it(project):
 
 
 def test_without_pytest_the_python_tests_skip_and_a_crashed_runner_fails(project):
-    project.stand_in(project.dev / "python/bin/python", f'exec "{sys.executable}" -S "$@"')
-    project.stand_in("ctest", "exit 139")
+    project.mock(project.dev / "python/bin/python", f'exec "{sys.executable}" -S "$@"')
+    project.mock("ctest", "exit 139")
     output = project.run("tools/test", status=1).stdout
     assert "Skipped 1: needs pytest" in output
     assert "Failed: ctest (exit status 139) left no readable report" in output
@@ -66,7 +66,7 @@ def test_without_pytest_the_python_tests_skip_and_a_crashed_runner_fails(project
 
 @pytest.mark.parametrize(("test_status", "lint_status"), [(0, 0), (1, 0), (0, 1)])
 def test_ci_runs_tests_and_linters_and_fails_if_either_does(machine, test_status, lint_status):
-    machine.stand_in(machine.checkout / "tools/test", f"[[ $CI ]] && exit {test_status}")
-    machine.stand_in(machine.checkout / "tools/lint", f"exit {lint_status}")
+    machine.mock(machine.checkout / "tools/test", f"[[ $CI ]] && exit {test_status}")
+    machine.mock(machine.checkout / "tools/lint", f"exit {lint_status}")
     machine.run(".ci/run", status=test_status | lint_status)
     assert machine.calls(("test", "lint")) == ["test ", "lint "]

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "ops/registry.h"
+#include "plan/registry.h"
 
 namespace tilewright::tuner {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <set>
 
-#include "ops/checking/test_case.h"
-#include "ops/registry.h"
+#include "plan/checking/test_case.h"
+#include "plan/registry.h"
 #include "tests/support/environment.h"
 #include "tuner/statistics.h"
 
@@ -39,12 +39,12 @@ struct PaperKernel final : Kernel {
   std::optional<double> estimated_cost(const Problem&, const Params& params, const DeviceInfo&) const override {
     return cost_model ? std::optional(cost_model({std::string(name()), params})) : std::nullopt;
   }
-  std::optional<std::string> why_unfit(const Problem&, const Params& params, const DeviceInfo&) const override {
+  std::optional<std::string> why_unsupported(const Problem&, const Params& params, const DeviceInfo&) const override {
     ++validity_checks;
     if (params.at("rows") * params.at("columns") * params.at("stages") > 8192) return "too large";
     return std::nullopt;
   }
-  Probe probe(const Problem& problem, const Params& params, const DeviceInfo&) const override {
+  SelfCheckCase self_check_case(const Problem& problem, const Params& params, const DeviceInfo&) const override {
     return {problem, params};
   }
   std::unique_ptr<Launcher> bind(const Problem&, const Params&, Device&, std::span<const Function>) const override {
@@ -204,12 +204,12 @@ TEST_F(Searching, ComesCloseToTheBestUnderNoiseWithAFifthOfAnExhaustiveSearchsSa
   trials.time_us = [&](const Config& config) { return bowl(config) * (trials.random.below(20) == 0 ? 3 : 1); };
   constexpr int kRuns = 40;
   // With the greater noise, a single step of 6% is at the edge of what can be seen.
-  for (const auto& [noise, least_close] : {std::pair{0.02, kRuns - 1}, {0.05, kRuns * 3 / 4}}) {
+  for (const auto& [noise, min_close] : {std::pair{0.02, kRuns - 1}, {0.05, kRuns * 3 / 4}}) {
     trials.noise = noise;
     trials.samples = 0;
     int close = 0;
     for (int attempt = 0; attempt < kRuns; ++attempt) close += bowl(run(1e9, 1e9).config.value()) <= 105 ? 1 : 0;
-    EXPECT_GE(close, least_close);
+    EXPECT_GE(close, min_close);
     constexpr int kSamplesEach = 6;
     EXPECT_LT(trials.samples / kRuns, std::ssize(space.spread(kernel, 1000)) * kSamplesEach / 5);
   }

@@ -5,9 +5,9 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/host_device.h"
-#include "core/arithmetic.h"
-#include "core/files.h"
-#include "ops/registry.h"
+#include "plan/registry.h"
+#include "support/arithmetic.h"
+#include "support/files.h"
 #include "tests/support/environment.h"
 #include "tuner/audit.h"
 #include "tuner/local_trials.h"

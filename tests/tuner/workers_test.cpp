@@ -5,8 +5,8 @@
 #include <fstream>
 #include <set>
 
-#include "core/files.h"
-#include "ops/registry.h"
+#include "plan/registry.h"
+#include "support/files.h"
 #include "tests/support/environment.h"
 #include "tuner/cost_guide.h"
 #include "tuner/tuner.h"

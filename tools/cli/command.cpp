@@ -2,8 +2,8 @@
 
 #include <new>
 
-#include "core/error.h"
-#include "tools/cli/output.h"
+#include "support/error.h"
+#include "tools/cli/report/output.h"
 
 namespace tilewright::cli {
 

@@ -4,9 +4,9 @@
 #include <memory>
 #include <string_view>
 
-#include "tools/cli/options.h"
+#include "tools/cli/options/options.h"
 
-// A command is a file NAME_command.cpp that defines `std::unique_ptr<Command> NAME_command()` in this namespace.
+// A command is a file commands/NAME.cpp that defines `std::unique_ptr<Command> NAME_command()` in this namespace.
 namespace tilewright::cli {
 
 // In order of precedence, so std::max combines two.

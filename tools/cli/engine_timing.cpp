@@ -6,9 +6,9 @@
 #include <limits>
 #include <random>
 
-#include "engine/memory_plan.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "engine/run/memory_plan.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 
 namespace tilewright::cli {
 namespace {

@@ -2,14 +2,14 @@
 #include <string>
 #include <vector>
 
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/strings.h"
-#include "ops/trial/trial_service.h"
+#include "plan/trial/trial_service.h"
+#include "support/environment.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "tools/cli/command.h"
-#include "tools/cli/output.h"
-#include "tools/cli/parser.h"
+#include "tools/cli/options/parser.h"
 #include "tools/cli/ranks.h"
+#include "tools/cli/report/output.h"
 #include "tuner/workers/service.h"
 
 namespace tilewright::cli {

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "backends/open_device.h"
-#include "core/log.h"
-#include "core/strings.h"
 #include "jit/jit.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -54,7 +54,7 @@ std::vector<NeededKernel> NeededKernels::of(const Problem& problem) {
   for (const DeviceInfo& card : cards_) {
     for (const Bucket& bucket : buckets) {
       for (const Candidate& candidate : list_candidates(bucket.problem, card, configs_, options_)) {
-        if (candidate.passed_over.empty()) add(bucket.problem, candidate, card);
+        if (candidate.skip_reason.empty()) add(bucket.problem, candidate, card);
       }
     }
   }
@@ -64,9 +64,9 @@ std::vector<NeededKernel> NeededKernels::of(const Problem& problem) {
 Candidate NeededKernels::first_valid(const Problem& bucket) {
   std::string reasons = fmt::format("no kernel suits {}", card().name);
   for (Candidate& candidate : list_candidates(bucket, card(), configs_, options_)) {
-    if (candidate.passed_over.empty()) return std::move(candidate);
+    if (candidate.skip_reason.empty()) return std::move(candidate);
     if (candidate.rung < Rung::cost_model && !candidate.failed) continue;
-    const std::string reason = fmt::format("{}: {}", name_of(candidate.rung), candidate.passed_over);
+    const std::string reason = fmt::format("{}: {}", name_of(candidate.rung), candidate.skip_reason);
     if (candidate.failed && !options_.config) {
       warn_once(reason, fmt::format("{} passes over {}\n  problem: {}", card().name, reason, bucket.line()));
     }

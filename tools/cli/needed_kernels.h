@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/ladder.h"
+#include "plan/ladder.h"
 
 namespace tilewright::cli {
 

@@ -3,11 +3,11 @@
 #include <csignal>
 #include <optional>
 
-#include "core/log.h"
+#include "engine/collectives/nccl.h"
+#include "engine/config/model_problems.h"
+#include "engine/distributed/launcher.h"
 #include "engine/engine.h"
-#include "engine/model_problems.h"
-#include "engine/ranks/launcher.h"
-#include "engine/ranks/nccl.h"
+#include "support/log.h"
 
 namespace tilewright::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/deployment.h"
-#include "engine/ranks/cluster.h"
+#include "engine/config/deployment.h"
+#include "engine/distributed/cluster.h"
 #include "tools/cli/command.h"
 
 namespace tilewright::cli {

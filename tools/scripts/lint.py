@@ -16,8 +16,9 @@ TIDY_PLUGIN_SOURCE = ROOT / "tools/scripts/skip_system_headers.cpp"
 TIDY_PLUGIN = BUILD / "lint/skip_system_headers.so"
 TEMPLATE_UNIT = ROOT / "tools/scripts/template_unit.cpp"
 # Only the vendors' compilers know the builtins in these.
-VENDOR_HEADERS = ("cuda.h", "cuda_hopper.h", "cuda_wgmma.h", "hip.h", "gpu_memory.h")
-VENDOR_PRIMITIVES = {ROOT / "templates/primitives" / name for name in VENDOR_HEADERS}
+VENDOR_HEADERS = ("cuda/primitives.h", "cuda/hopper.h", "cuda/wgmma.h", "hip/primitives.h", "gpu_memory.h")
+VENDOR_PRIMITIVES = {ROOT / "templates/arch" / name for name in VENDOR_HEADERS}
+HOPPER_WORDS = ("hopper", "wgmma", "warpgroup", "mbarrier", "tma", "warp_specialization")
 # This needs llama.cpp's headers, which only its benchmark fetches.
 LLAMA_SIDE = ROOT / "bench/llama_cpp/plugin/llama_side.cpp"
 PLUGIN_CHECK = "--checks=tilewright-skip-system-headers"
@@ -102,10 +103,10 @@ def tidy_command() -> Command:
 
 
 def template_flags(template: Path) -> list[str]:
-    arch, wave_size = ("arch/mfma.h", 64) if template.name == "mfma.h" else ("arch/mma_sync.h", 32)
-    is_hopper = "hopper" in str(template.relative_to(ROOT))
+    arch, wave_size = ("arch/hip/mfma.h", 64) if template.name == "mfma.h" else ("arch/cuda/mma_sync.h", 32)
+    is_hopper = any(word in str(template.relative_to(ROOT)) for word in HOPPER_WORDS)
     if is_hopper:
-        arch = "primitives/emu_hopper.h"
+        arch = "arch/emu/hopper.h"
     macros = [f'TW_TEMPLATE="{template}"', f'TW_ARCH="templates/{arch}"', f"TW_WAVE_SIZE={wave_size}"]
     if is_hopper:
         macros.append("TW_HOPPER")

@@ -8,7 +8,7 @@ constexpr int kBlockThreads = 256;
 constexpr int kClusterBlocks = 1;
 }  // namespace tw
 
-#include "templates/primitives/emu.h"
+#include "templates/arch/emu/primitives.h"
 
 #include TW_ARCH
 #include TW_TEMPLATE

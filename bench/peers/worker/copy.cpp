@@ -3,7 +3,7 @@
 
 #include "bench/peers/cold_bytes.h"
 #include "bench/peers/worker/rotation.h"
-#include "ops/checking/test_case.h"
+#include "plan/checking/test_case.h"
 
 namespace tilewright::peers {
 namespace {

@@ -15,7 +15,7 @@ using gemm::kA, gemm::kB, gemm::kAScales, gemm::kBScales, gemm::kOut;
 
 // What NVIDIA recommends for Hopper.
 constexpr uint64_t kWorkspaceBytes = 32 << 20;
-constexpr int kMostAlgorithms = 8;
+constexpr int kMaxAlgorithms = 8;
 // With block scales, the rows and the stride of the weights' scales must be multiples of this.
 constexpr int64_t kScaleAlignment = 4;
 
@@ -134,12 +134,12 @@ class CublasLtGemm final : public Subject {
   // Keeps the suggestions that launch.
   void find_algorithms() {
     const CublasLt::Owned preference = api_.make(api_.create_preference, api_.destroy_preference);
-    api_.check(api_.set_preference_attribute, preference.get(), CublasLt::kMostWorkspaceBytes, &kWorkspaceBytes,
+    api_.check(api_.set_preference_attribute, preference.get(), CublasLt::kMaxWorkspaceBytes, &kWorkspaceBytes,
                sizeof kWorkspaceBytes);
-    std::array<CublasLt::Heuristic, kMostAlgorithms> suggested{};
+    std::array<CublasLt::Heuristic, kMaxAlgorithms> suggested{};
     int found = 0;
     api_.check(api_.suggest_algorithms, api_.handle(), product_.get(), weights_.get(), activations_.get(), out_.get(),
-               out_.get(), preference.get(), kMostAlgorithms, suggested.data(), &found);
+               out_.get(), preference.get(), kMaxAlgorithms, suggested.data(), &found);
     std::string reason = "it has no algorithm for this problem";
     for (const CublasLt::Heuristic& each : std::span(suggested).first(found)) {
       if (each.status != 0) continue;

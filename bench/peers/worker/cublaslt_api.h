@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/shared_library.h"
+#include "support/shared_library.h"
 
 namespace tilewright::peers {
 
@@ -39,7 +39,7 @@ struct CublasLtApi {
   static constexpr int32_t kScalePer128 = 4;
   static constexpr int32_t kScalePer128x128 = 5;
   // An attribute of a preference.
-  static constexpr int kMostWorkspaceBytes = 1;
+  static constexpr int kMaxWorkspaceBytes = 1;
 
   EntryPoint<size_t()> version;
   EntryPoint<const char*(int status)> status_name;

@@ -2,8 +2,8 @@
 
 #include "backends/cuda/cuda_api.h"
 #include "bench/peers/protocol.h"
-#include "core/environment.h"
-#include "core/strings.h"
+#include "support/environment.h"
+#include "support/strings.h"
 
 namespace tilewright::peers {
 namespace {

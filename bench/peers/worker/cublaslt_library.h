@@ -5,7 +5,7 @@
 
 #include "bench/peers/worker/cublaslt_api.h"
 #include "core/device_info.h"
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::peers {
 

@@ -3,10 +3,10 @@
 
 #include "bench/peers/protocol.h"
 #include "bench/peers/worker/rotation.h"
-#include "core/environment.h"
-#include "ops/op.h"
-#include "ops/plan.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/plan.h"
+#include "plan/registry.h"
+#include "support/environment.h"
 
 namespace tilewright::peers {
 namespace {
@@ -15,8 +15,9 @@ PlanOptions options_of_tier(Tier tier, const Job& job) {
   if (std::ranges::count(op_of(job.problem).kernels(), tier, &Kernel::tier) == 0) throw Dropped{status::kUnsuited};
   PlanOptions options{.tier = tier, .use_tuned = false, .largest_bucket_only = true};
   const auto candidates = list_candidates(job.problem, job.runtime.info(), job.runtime.configs(), options);
-  const bool unfit = std::ranges::none_of(candidates, [](const Candidate& each) { return each.passed_over.empty(); });
-  if (unfit) throw Dropped{status::kSkipped, candidates.back().passed_over};
+  const bool unsupported =
+      std::ranges::none_of(candidates, [](const Candidate& each) { return each.skip_reason.empty(); });
+  if (unsupported) throw Dropped{status::kSkipped, candidates.back().skip_reason};
   return options;
 }
 

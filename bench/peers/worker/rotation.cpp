@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::peers {
 

@@ -12,8 +12,8 @@
 
 #include "bench/peers/protocol.h"
 #include "bench/peers/worker/subject.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/op.h"
+#include "plan/registry.h"
 
 namespace tilewright::peers {
 namespace {

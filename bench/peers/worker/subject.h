@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/problem.h"
-#include "ops/call.h"
-#include "ops/runtime.h"
+#include "plan/call.h"
+#include "plan/runtime.h"
 
 namespace tilewright::peers {
 

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/machine.h"
 #include "backends/host_device.h"
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {

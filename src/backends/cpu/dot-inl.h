@@ -1,4 +1,4 @@
-// Dot products along rows that are widened in registers, for operands that are used too few times to be worth staging.
+// Dot products along rows that are upcast in registers, for operands that are used too few times to be worth staging.
 #if defined(TILEWRIGHT_CPU_DOT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TILEWRIGHT_CPU_DOT_INL_H
 #undef TILEWRIGHT_CPU_DOT_INL_H
@@ -24,7 +24,7 @@ struct Step {
 template <DType kType>
 constexpr float kStepFactor = is_fp8(kType) ? kFp8OverFp16<kType> : 1;
 
-// kStep elements, in whichever order is cheapest for the type. Both sides of a product must be in that order.
+// kStep elements, in whichever order is cheapest for the type. Both operands must be in that order.
 template <DType kType>
 HWY_INLINE Step load_step(const std::byte* from) {
   using detail::decode_fp16, detail::kHalves;
@@ -65,69 +65,69 @@ struct PaddedStep {
   std::byte bytes[kStep * size_of(kType)] = {};
 };
 
-// Widens `count` 16-bit elements into whole steps, in the order of kType.
+// Upcasts `count` 16-bit elements into whole steps, in the order of kType.
 template <DType kType>
-HWY_INLINE void widen_steps(const std::byte* from, int64_t count, float* to) {
+HWY_INLINE void upcast_steps(const std::byte* from, int64_t count, float* to) {
   static_assert(kStepFactor<kType> == 1);
-  const auto widen_step = [&](const std::byte* bytes) HWY_ATTR {
+  const auto upcast_step = [&](const std::byte* bytes) HWY_ATTR {
     const Step step = load_step<kType>(bytes);
     store(step.halves[0], to);
     store(step.halves[1], to + kLanes);
   };
 #pragma GCC unroll 2
   for (float* const end = to + count / kStep * kStep; to < end; to += kStep, from += kStep * size_of(kType)) {
-    widen_step(from);
+    upcast_step(from);
   }
-  if (HWY_UNLIKELY(count % kStep != 0)) widen_step(PaddedStep<kType>().fill(from, count % kStep));
+  if (HWY_UNLIKELY(count % kStep != 0)) upcast_step(PaddedStep<kType>().fill(from, count % kStep));
 }
 
-// The register tile is up to kMostDotRows widened rows, by kDotColumns rows as they are stored.
-constexpr int kMostDotRows = 3;
+// The register tile is up to kMaxDotRows upcast rows, by kDotColumns rows as they are stored.
+constexpr int kMaxDotRows = 3;
 constexpr int kDotColumns = 4;
 using DotColumns = std::array<const std::byte*, kDotColumns>;
 
 // Calls action(tag, first) for groups that cover `rows`, where tag() is a group's size as a constant. Groups are as
-// even as can be, since a lone row pays for the widening by itself.
+// even as can be, since a lone row pays for the upcast by itself.
 template <class Action>
 HWY_INLINE void for_dot_rows(int64_t rows, const Action& action) {
   for (int64_t first = 0; first < rows;) {
-    const int64_t count = rows - first == kMostDotRows + 1 ? 2 : std::min<int64_t>(kMostDotRows, rows - first);
+    const int64_t count = rows - first == kMaxDotRows + 1 ? 2 : std::min<int64_t>(kMaxDotRows, rows - first);
     if (count == 1) action(std::integral_constant<int, 1>(), first);
     if (count == 2) action(std::integral_constant<int, 2>(), first);
-    if (count == kMostDotRows) action(std::integral_constant<int, kMostDotRows>(), first);
+    if (count == kMaxDotRows) action(std::integral_constant<int, kMaxDotRows>(), first);
     first += count;
   }
 }
 
 template <DType kType, int kRows>
 HWY_INLINE void add_dot_step(const float* a, int64_t a_stride, const DotColumns& b, int64_t offset,
-                             Floats (&sums)[kRows * kDotColumns]) {
+                             Floats (&acc)[kRows * kDotColumns]) {
 #pragma GCC unroll 4
   for (int column = 0; column < kDotColumns; ++column) {
     const Step stored = load_step<kType>(b[column] + offset);
 #pragma GCC unroll 6
     for (int i = 0; i < 2 * kRows; ++i) {
       const int half = i / kRows, row = i % kRows;
-      Floats& sum = sums[row * kDotColumns + column];
+      Floats& sum = acc[row * kDotColumns + column];
       sum = hn::MulAdd(load(a + row * a_stride + half * kLanes), stored.halves[half], sum);
     }
   }
 }
 
-// sums[row * kDotColumns + column] gets the products of `count` elements, of which `a` has whole steps. Each vector
+// acc[row * kDotColumns + column] gets the products of `count` elements, of which `a` has whole steps. Each vector
 // takes the elements in order, so its bits don't depend on kRows.
 template <DType kType, int kRows>
 HWY_INLINE void multiply_dots(const float* a, int64_t a_stride, const DotColumns& b, int64_t count,
-                              Floats (&sums)[kRows * kDotColumns]) {
+                              Floats (&acc)[kRows * kDotColumns]) {
 #pragma GCC unroll 12
-  for (Floats& sum : sums) sum = hn::Zero(kFloats);
+  for (Floats& sum : acc) sum = hn::Zero(kFloats);
   int64_t done = 0;
   for (; done + kStep <= count; done += kStep)
-    add_dot_step<kType, kRows>(a + done, a_stride, b, done * size_of(kType), sums);
+    add_dot_step<kType, kRows>(a + done, a_stride, b, done * size_of(kType), acc);
   if (HWY_LIKELY(done == count)) return;
   PaddedStep<kType> last[kDotColumns];
   const auto padded = [&](int i) { return last[i].fill(b[i] + done * size_of(kType), count - done); };
-  add_dot_step<kType, kRows>(a + done, a_stride, {padded(0), padded(1), padded(2), padded(3)}, 0, sums);
+  add_dot_step<kType, kRows>(a + done, a_stride, {padded(0), padded(1), padded(2), padded(3)}, 0, acc);
 }
 
 }  // namespace tilewright::cpu::HWY_NAMESPACE

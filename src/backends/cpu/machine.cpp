@@ -13,16 +13,16 @@
 #include <vector>
 
 #include "backends/cpu/targets.h"
-#include "core/environment.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/environment.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright::cpu {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 
 std::atomic<int> sharers_of_cores = 1;
 
@@ -83,9 +83,9 @@ std::optional<int> requested_threads() {
   if (!text) return std::nullopt;
   // A list gives the count for each level of nesting.
   const auto count = parse_integer(trim(split(*text, ',')[0]));
-  if (count && *count >= 1 && *count <= kMostThreads) return static_cast<int>(*count);
+  if (count && *count >= 1 && *count <= kMaxThreads) return static_cast<int>(*count);
   warn_once("OMP_NUM_THREADS",
-            fmt::format("ignoring OMP_NUM_THREADS={}; expected a number from 1 to {}", in_quotes(*text), kMostThreads));
+            fmt::format("ignoring OMP_NUM_THREADS={}; expected a number from 1 to {}", in_quotes(*text), kMaxThreads));
   return std::nullopt;
 }
 
@@ -129,7 +129,7 @@ int own_share_of(int threads) { return std::max(1, threads / sharers_of_cores); 
 int usable_threads() {
   if (const auto requested = requested_threads()) return *requested;
   // Rounding a quota up would have the whole team stopped for part of every period.
-  const double quota = std::floor(read_group_limits().cpus.value_or(kMostThreads));
+  const double quota = std::floor(read_group_limits().cpus.value_or(kMaxThreads));
   return std::max(1, static_cast<int>(std::min<double>(allowed_cores(), quota)));
 }
 

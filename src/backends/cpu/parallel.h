@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 // Loops over OpenMP's threads. `threads` is the device's compute_units. `work` estimates the whole loop, as the bytes
 // that it would stream from memory in the same time; small loops stay on the calling thread. Bodies must not throw.
@@ -13,7 +13,7 @@ namespace tilewright::cpu {
 // A core does about this many multiply-adds while it streams one byte.
 constexpr int64_t kMultiplyAddsPerByte = 2;
 // Below this, starting a team costs more than it saves.
-constexpr int64_t kLeastParallelWork = 48 << 10;
+constexpr int64_t kMinParallelWork = 48 << 10;
 
 using TaskFunction = void (*)(const void* body, int64_t task, int worker);
 void run_on_team(int threads, int64_t tasks, TaskFunction function, const void* body);
@@ -22,7 +22,7 @@ void run_on_team(int threads, int64_t tasks, TaskFunction function, const void* 
 // same time have different workers, all below `threads`, so a worker can own a part of the workspace.
 template <class Body>
 void parallel_tasks(int threads, int64_t tasks, int64_t work, const Body& body) {
-  if (threads <= 1 || tasks <= 1 || work < kLeastParallelWork) {
+  if (threads <= 1 || tasks <= 1 || work < kMinParallelWork) {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
@@ -37,7 +37,7 @@ template <class Body>
 void parallel_for(int threads, int64_t count, int64_t work, const Body& body) {
   constexpr int64_t kRangesPerThread = 4;
   if (count <= 0) return;
-  const int64_t length = work < kLeastParallelWork ? count : ceil_div(count, threads * kRangesPerThread);
+  const int64_t length = work < kMinParallelWork ? count : ceil_div(count, threads * kRangesPerThread);
   parallel_tasks(threads, ceil_div(count, length), work,
                  [&](int64_t task, int) { body(task * length, std::min(count, (task + 1) * length)); });
 }

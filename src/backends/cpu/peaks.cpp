@@ -38,15 +38,15 @@ double run_chains() {
   constexpr int kSteps = 1 << 20;
   volatile const float opaque = 0.5f;
   const Floats factor = splat(opaque);
-  Floats sums[kChains];
+  Floats acc[kChains];
 #pragma GCC unroll 12
-  for (Floats& sum : sums) sum = splat(opaque);
+  for (Floats& sum : acc) sum = splat(opaque);
   for (int step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 12
-    for (Floats& sum : sums) sum = multiply_add<kPairs>(sum, factor, kPairs ? sum : factor);
+    for (Floats& sum : acc) sum = multiply_add<kPairs>(sum, factor, kPairs ? sum : factor);
   }
 #pragma GCC unroll 12
-  for (const Floats& sum : sums) [[maybe_unused]]
+  for (const Floats& sum : acc) [[maybe_unused]]
     volatile const float used = sum_of(sum);
   return (kPairs ? 4.0 : 2.0) * kChains * kSteps * kLanes;
 }

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::cpu {
 

@@ -213,7 +213,7 @@ HWY_INLINE void convert(const void* from, int64_t count, void* to, float scale) 
   if (count > 0) store_first<kTo>(hn::Mul(load_first<kFrom>(source, count), factor), target, count);
 }
 
-inline void widen(DType type, const void* from, int64_t count, float* to, float scale = 1) {
+inline void upcast(DType type, const void* from, int64_t count, float* to, float scale = 1) {
   with_type(type, [&](auto tag) HWY_ATTR { convert<tag(), DType::fp32>(from, count, to, scale); });
 }
 

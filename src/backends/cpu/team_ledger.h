@@ -16,7 +16,7 @@ class TeamLedger {
 
   // `saved` is negative if the loop would have been faster on the calling thread alone.
   void record(Clock::time_point now, Clock::duration saved) {
-    credit_ = std::min(credit_ + saved, kMostCredit);
+    credit_ = std::min(credit_ + saved, kMaxCredit);
     if (credit_ >= Clock::duration::zero()) return;
     alone_until_ = now + std::min(-credit_ * kPausePerLoss, kLongestPause);
     credit_ = Clock::duration::zero();
@@ -24,11 +24,11 @@ class TeamLedger {
 
  private:
   // Enough to ride out the odd interruption on an idle machine.
-  static constexpr Clock::duration kMostCredit = std::chrono::milliseconds(20);
+  static constexpr Clock::duration kMaxCredit = std::chrono::milliseconds(20);
   static constexpr Clock::duration kLongestPause = std::chrono::milliseconds(500);
   static constexpr int kPausePerLoss = 16;
 
-  Clock::duration credit_ = kMostCredit;
+  Clock::duration credit_ = kMaxCredit;
   Clock::time_point alone_until_{};
 };
 

@@ -52,14 +52,14 @@ struct NoFetch {
   void operator()(int64_t /*step*/) const {}
 };
 
-// sums[i * sums_stride + j] gets the dot product of rows[i] and panel row j, over `steps`, for the panel's first
+// acc[i * acc_stride + j] gets the dot product of rows[i] and panel row j, over `steps`, for the panel's first
 // kVectors * kLanes rows. It calls fetch(step) before each stretch: a burst of prefetches would stall the products.
 template <int kVectors, bool kPairs = false, class Fetch = NoFetch>
-HWY_INLINE void multiply_panel(ScalarRows rows, const float* panel, int64_t steps, float* sums, int64_t sums_stride,
+HWY_INLINE void multiply_panel(ScalarRows rows, const float* panel, int64_t steps, float* acc, int64_t acc_stride,
                                bool accumulate, const Fetch& fetch = {}) {
   const int64_t stretch = std::is_same_v<Fetch, NoFetch> ? steps : kStretch;
   Floats tile[kTileRows * kVectors];
-  const auto place = [&](int i) HWY_ATTR { return sums + i / kVectors * sums_stride + i % kVectors * kLanes; };
+  const auto place = [&](int i) HWY_ATTR { return acc + i / kVectors * acc_stride + i % kVectors * kLanes; };
 #pragma GCC unroll 24
   for (int i = 0; i < kTileRows * kVectors; ++i) tile[i] = accumulate ? load(place(i)) : hn::Zero(kFloats);
   for (int64_t step = 0; step < steps; step += stretch) {

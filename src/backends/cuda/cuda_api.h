@@ -18,7 +18,7 @@ struct CudaApi : GpuCalls {
   static constexpr int kMinor = 76;
   static constexpr int kSmSharedBytes = 81;
   static constexpr int kSmRegisters = 82;
-  static constexpr int kMostSharedBytes = 97;
+  static constexpr int kMaxSharedBytes = 97;
   static constexpr int kSmBlocks = 106;
   static constexpr int kReservedSharedBytes = 111;
   static constexpr int kUsesMps = 133;  // from CUDA 12.3
@@ -29,7 +29,7 @@ struct CudaApi : GpuCalls {
   static constexpr int kPromoteTo128Bytes = 2;
   static constexpr int kFillWithZeros = 0;
   // An attribute of a launch.
-  static constexpr int kMayStartEarly = 6;
+  static constexpr int kProgrammaticSerialization = 6;
 
   struct alignas(8) LaunchAttribute {
     int id;

@@ -8,15 +8,15 @@
 
 #include "backends/cuda/cuda_api.h"
 #include "backends/gpu/gpu_device.h"
-#include "core/environment.h"
-#include "core/error.h"
-#include "core/log.h"
+#include "support/environment.h"
+#include "support/error.h"
+#include "support/log.h"
 
 namespace tilewright {
 namespace {
 
-// Every kernel then waits for the one before it by itself; see TW_KERNEL in templates/primitives/cuda.h.
-bool starts_early(const CudaApi& api, const DeviceInfo& card) {
+// Every kernel then waits for the one before it by itself; see TW_KERNEL in templates/arch/cuda/primitives.h.
+bool uses_pdl(const CudaApi& api, const DeviceInfo& card) {
   // Earlier drivers can't capture such a launch in a graph.
   constexpr int kFirstDriver = 12030;
   return card.target.has(Feature::dependent_launch) && card.driver_version >= kFirstDriver &&
@@ -35,7 +35,7 @@ bool uses_mps(const CudaApi& api, int device) {
 class CudaContext : public GpuContext {
  public:
   CudaContext(std::shared_ptr<const CudaApi> api, const DeviceInfo& card, int device)
-      : api_(std::move(api)), name_(card.name), device_(device), starts_early_(starts_early(*api_, card)) {
+      : api_(std::move(api)), name_(card.name), device_(device), uses_pdl_(uses_pdl(*api_, card)) {
     int callers_device = -1;
     api_->check(name_, api_->current_context, &context_);
     if (context_ != nullptr) api_->check(name_, api_->current_device, &callers_device);
@@ -67,16 +67,16 @@ class CudaContext : public GpuContext {
     api_->check(name_, api_->set_function_attribute, function, CudaApi::kDynamicSharedBytes, bytes);
   }
 
-  int64_t most_blocks(int) const override { return std::numeric_limits<int32_t>::max(); }
+  int64_t max_blocks(int) const override { return std::numeric_limits<int32_t>::max(); }
 
-  bool launch_early(const Function& function, unsigned blocks, void** arguments, Stream stream) const override {
-    if (!starts_early_) return false;
-    static constexpr CudaApi::LaunchAttribute kEarly{CudaApi::kMayStartEarly, {1}};
+  bool launch_with_pdl(const Function& function, unsigned blocks, void** arguments, Stream stream) const override {
+    if (!uses_pdl_) return false;
+    static constexpr CudaApi::LaunchAttribute kPdl{CudaApi::kProgrammaticSerialization, {1}};
     const CudaApi::LaunchConfig config{.grid = {blocks, 1, 1},
                                        .block = {static_cast<unsigned>(function.threads), 1, 1},
                                        .shared_bytes = static_cast<unsigned>(function.shared_bytes),
                                        .stream = stream,
-                                       .attributes = &kEarly,
+                                       .attributes = &kPdl,
                                        .attribute_count = 1};
     api_->check(name_, api_->launch_with_attributes, &config, function.handle, arguments, nullptr);
     return true;
@@ -84,11 +84,11 @@ class CudaContext : public GpuContext {
 
   std::optional<tw::TensorMap> encode(const TensorMapDescription& description) const override {
     if (api_->encode_tensor_map.call == nullptr) return std::nullopt;
-    constexpr int kMost = TensorMapDescription::kMostDimensions;
-    constexpr std::array<uint32_t, kMost> kEveryElement{1, 1, 1, 1, 1};
-    std::array<uint64_t, kMost> sizes{};
-    std::array<uint64_t, kMost> strides{};  // the driver's start at dimension 1
-    std::array<uint32_t, kMost> box{};
+    constexpr int kMax = TensorMapDescription::kMaxDimensions;
+    constexpr std::array<uint32_t, kMax> kEveryElement{1, 1, 1, 1, 1};
+    std::array<uint64_t, kMax> sizes{};
+    std::array<uint64_t, kMax> strides{};  // the driver's start at dimension 1
+    std::array<uint32_t, kMax> box{};
     std::ranges::copy(description.sizes, sizes.begin());
     std::copy(description.strides.begin() + 1, description.strides.end(), strides.begin());
     std::ranges::copy(description.box, box.begin());
@@ -108,7 +108,7 @@ class CudaContext : public GpuContext {
   std::shared_ptr<const CudaApi> api_;
   std::string name_;
   int device_;
-  bool starts_early_;
+  bool uses_pdl_;
   void* context_ = nullptr;
   bool retained_ = false;
 };
@@ -137,7 +137,7 @@ class CudaDriver : public GpuDriver {
                          {.arch = fmt::format("sm_{}{}", attribute(CudaApi::kMajor), attribute(CudaApi::kMinor)),
                           .label = label.data(),
                           .compute_units = attribute(CudaApi::kMultiprocessors),
-                          .shared_bytes = attribute(CudaApi::kMostSharedBytes),
+                          .shared_bytes = attribute(CudaApi::kMaxSharedBytes),
                           .memory_bytes = static_cast<int64_t>(memory_bytes),
                           .cache_bytes = attribute(CudaApi::kL2Bytes),
                           .driver_version = version,

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::emu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::emu {
 
@@ -23,7 +23,7 @@ void Block::begin_launch(const Launch& launch) {
 void Block::begin(int64_t index) {
   index_ = index;
   idle_polls_ = 0;
-  accesses_left_ = kMostAccessesInATurn;
+  accesses_left_ = kMaxAccessesInATurn;
   std::ranges::fill(threads_, Thread{});
   for (Wave& wave : waves_) wave.arrived = 0;
   std::ranges::fill(warpgroups_, Gathering{});
@@ -63,12 +63,12 @@ void Block::wake_others(int count) {
 
 // Adding zero is how a thread polls, so it lets the others run.
 void Block::note_atomic(int amount) {
-  constexpr int kMostIdlePolls = 1 << 20;
+  constexpr int kMaxIdlePolls = 1 << 20;
   if (amount != 0) {
     idle_polls_ = 0;
     return note_access();
   }
-  if (++idle_polls_ == kMostIdlePolls) {
+  if (++idle_polls_ == kMaxIdlePolls) {
     fault("is in a deadlock: it polls a counter that its block never changes, and no other block need be running");
   }
   wake(fiber());
@@ -133,7 +133,7 @@ void Block::refuse_divergence(int other) const {
 }
 
 void Block::refuse_endless_loop() {
-  fault("is in a deadlock or an endless loop: it has made {} accesses and met no other thread", kMostAccessesInATurn);
+  fault("is in a deadlock or an endless loop: it has made {} accesses and met no other thread", kMaxAccessesInATurn);
 }
 
 }  // namespace tilewright::emu

@@ -120,7 +120,7 @@ class Block {
     bool ended = false;
   };
 
-  static constexpr int kMostAccessesInATurn = 1 << 25;
+  static constexpr int kMaxAccessesInATurn = 1 << 25;
 
   bool same(const Meeting& a, const Meeting& b) const {
     return a.primitive.data() == b.primitive.data() &&
@@ -145,7 +145,7 @@ class Block {
   }
 
   __attribute__((always_inline)) void suspend() {
-    accesses_left_ = kMostAccessesInATurn;
+    accesses_left_ = kMaxAccessesInATurn;
     fibers_.suspend();
     running = this;
   }

@@ -19,7 +19,7 @@ void BlockMemory::begin_launch(const Launch& launch, Clocks* clocks, int first_f
 void BlockMemory::begin_block(uint32_t block) {
   block_ = block;
   barriers_ = 0;
-  is_early_.assign(copies_.size(), launch_->target.has(Feature::dependent_launch) ? 1 : 0);
+  before_pdl_wait_.assign(copies_.size(), launch_->target.has(Feature::dependent_launch) ? 1 : 0);
   shared_.begin_block();
   if (clocks_ != nullptr) ordered_.begin_block(*clocks_, launch_->shared_bytes, first_fiber_);
 }
@@ -126,8 +126,8 @@ void BlockMemory::complete_copy(const Copy& copy, int thread) {
 
 void BlockMemory::check_global(int thread, const void* address, size_t bytes, Access access) {
   const RegionMap& regions = launch_->regions;
-  if (is_early_[thread] != 0 && !is_local_or_constant(address, bytes, access)) {
-    fault("{} {} before await_earlier_kernel: a race with the stream's previous kernel", describe(access, bytes),
+  if (before_pdl_wait_[thread] != 0 && !is_local_or_constant(address, bytes, access)) {
+    fault("{} {} before pdl_wait: a race with the stream's previous kernel", describe(access, bytes),
           regions.locate(address, bytes));
   }
   const Footprint* footprint = regions.find(address, bytes);

@@ -22,8 +22,8 @@ class BlockMemory {
   void end_block();
 
   // With dependent launch, a thread overlaps the stream's previous kernel until it calls this.
-  void await_earlier_kernel(int thread) { is_early_[thread] = 0; }
-  bool has_awaited() const { return std::ranges::find(is_early_, 0) != is_early_.end(); }
+  void pdl_wait(int thread) { before_pdl_wait_[thread] = 0; }
+  bool has_awaited() const { return std::ranges::find(before_pdl_wait_, 0) != before_pdl_wait_.end(); }
 
   char* shared_base() const { return shared_.base(); }
   // By the index of the footprint.
@@ -100,8 +100,8 @@ class BlockMemory {
   SharedMemory shared_;
   OrderedMemory ordered_;
   BankCounter banks_;
-  std::vector<Copies> copies_;     // by thread
-  std::vector<uint8_t> is_early_;  // by thread
+  std::vector<Copies> copies_;            // by thread
+  std::vector<uint8_t> before_pdl_wait_;  // by thread
   std::vector<int64_t> bytes_read_;
 };
 

@@ -7,10 +7,10 @@ namespace {
 
 // Which of the waits is the mistake can't be told, so the report has them all.
 Report report_deadlock(std::vector<Report> waiters) {
-  constexpr size_t kMostListed = 6;
+  constexpr size_t kMaxListed = 6;
   Report report = waiters.front();
   report.fault.what = "is in a deadlock: it " + report.fault.what;
-  waiters.resize(std::min(waiters.size(), kMostListed));
+  waiters.resize(std::min(waiters.size(), kMaxListed));
   report.others.assign(waiters.begin() + 1, waiters.end());
   return report;
 }
@@ -61,7 +61,7 @@ std::optional<Report> Cluster::explain_end() const {
   if (!waiters.empty()) return report_deadlock(std::move(waiters));
   for (int rank = 0; rank < size(); ++rank) {
     if (blocks_[rank]->memory().has_awaited()) continue;
-    return Report{{"ends without await_earlier_kernel, so the stream's next kernel could overtake the previous one"},
+    return Report{{"ends without pdl_wait, so the stream's next kernel could overtake the previous one"},
                   first_block_ + rank};
   }
   if (!launch_->object.kernel().is_hopper) return std::nullopt;

@@ -13,7 +13,7 @@
 #include "backends/emu/hopper/tma.h"
 #include "backends/emu/kernel_object.h"
 #include "backends/host_device.h"
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {
@@ -152,11 +152,11 @@ class EmuDevice final : public HostDevice {
                                         args_bytes, kMaxArgsBytes));
     }
     // AMD counts a grid in threads, in 32 bits.
-    const int64_t most = info_.target.vendor == Vendor::amd
-                             ? std::min<int64_t>(kMaxBlocks, UINT32_MAX / object.kernel().threads)
-                             : kMaxBlocks;
-    if (blocks < 0 || blocks > most) {
-      refuse(object.name(), fmt::format("was launched with {} blocks, but a grid takes 0 to {}", blocks, most));
+    const int64_t max = info_.target.vendor == Vendor::amd
+                            ? std::min<int64_t>(kMaxBlocks, UINT32_MAX / object.kernel().threads)
+                            : kMaxBlocks;
+    if (blocks < 0 || blocks > max) {
+      refuse(object.name(), fmt::format("was launched with {} blocks, but a grid takes 0 to {}", blocks, max));
     }
     if (const int cluster = object.kernel().cluster_blocks; blocks % cluster != 0) {
       refuse(object.name(),

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "templates/primitives/emu_hooks.h"
+#include "templates/arch/emu/hooks.h"
 
 namespace tilewright::emu {
 

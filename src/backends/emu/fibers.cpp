@@ -1,6 +1,6 @@
 #include "backends/emu/fibers.h"
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::emu {
 namespace {

@@ -11,7 +11,7 @@ namespace tilewright::emu {
 
 // The FP8 instructions of Ada and Hopper keep about 13 bits of fraction. Modelling that fails a kernel that never moves
 // its sums into FP32, as the card would.
-constexpr uint32_t kKeptOfFp8Sums = ~0U << (23 - 13);
+constexpr uint32_t kFp8AccumulatorBits = ~0U << (23 - 13);
 
 // A layout says where a lane's registers lie in D[M, N] = A[M, K] * B[K, N]. Each word of A or B holds `Pack`
 // neighbours along K, lowest first, so `k` counts words.
@@ -41,7 +41,7 @@ const float* value_table() {
   return kValues.data();
 }
 
-// Widens the elements of a word.
+// Upcasts the elements of a word.
 template <DType Type>
 class Decoder {
  public:

@@ -14,7 +14,7 @@
 
 #include "backends/cpu/machine.h"
 #include "backends/emu/cluster.h"
-#include "core/log.h"
+#include "support/log.h"
 
 namespace tilewright::emu {
 namespace {

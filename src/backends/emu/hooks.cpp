@@ -57,7 +57,7 @@ void refuse(const char* what, Site site) {
   guarded(site, [&](Block&, Site) { throw Fault{what}; });
 }
 
-void await_earlier_kernel() { Block::current().memory().await_earlier_kernel(Block::current().thread()); }
+void pdl_wait() { Block::current().memory().pdl_wait(Block::current().thread()); }
 
 void block_barrier() {
   static constexpr std::string_view kName = "block_barrier";
@@ -153,7 +153,7 @@ const tw::emu::Hooks& hooks() {
       .move = [](void* to, const void* from, uint64 bytes) { return std::memmove(to, from, bytes); },
       .fill = [](void* to, int byte, uint64 bytes) { return std::memset(to, byte, bytes); },
       .refuse = refuse,
-      .await_earlier_kernel = await_earlier_kernel,
+      .pdl_wait = pdl_wait,
       .block_barrier = block_barrier,
       .shuffle_xor = shuffle_xor,
       .atomic_add = atomic_add,

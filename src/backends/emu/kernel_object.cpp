@@ -4,14 +4,14 @@
 
 #include <atomic>
 
-#include "core/error.h"
-#include "core/strings.h"
-#include "core/subprocess.h"
+#include "support/error.h"
+#include "support/strings.h"
+#include "support/subprocess.h"
 
 namespace tilewright::emu {
 namespace {
 
-// From "./templates/gemm/matrix.h:80 (discriminator 2)".
+// From "./templates/gemm/matrix/kernel.h:80 (discriminator 2)".
 std::string_view file_and_line(std::string_view text) {
   while (text.starts_with("./")) text.remove_prefix(2);
   return text.substr(0, text.find(" ("));
@@ -71,7 +71,7 @@ std::vector<std::string> KernelObject::ask_addr2line(Site site) const {
   std::vector<std::string> lines;
   for (const std::string_view text : split(trim(result.output), '\n')) {
     const std::string_view line = file_and_line(text);
-    if (line.starts_with("templates/primitives/emu")) continue;
+    if (line.starts_with("templates/arch/emu/")) continue;
     // The compiler gives code that it has merged no line.
     if (parse_integer(split(line, ':').back()).value_or(0) == 0) return {};
     lines.emplace_back(line);

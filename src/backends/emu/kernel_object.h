@@ -20,7 +20,7 @@ class KernelObject {
   const std::string& name() const { return name_; }
   const tw::emu::Kernel& kernel() const { return *kernel_; }
 
-  // Like "templates/common/wave.h:19\n    from templates/gemm/matrix.h:80": the line, then those that called it.
+  // Like "templates/common/wave.h:19\n    from templates/gemm/matrix/kernel.h:80": the line, then those that called it.
   // Where that is not known, the site's offset in the binary.
   std::string trace(Site site) const;
   // Whether two sites may be copies of one call, which the host compiler is free to make.

@@ -25,7 +25,7 @@ constexpr int kWordsOfB = 2;
 
 // Every product is exact in float. They are summed in the order of K, and the accumulator comes last.
 template <class Layout, DType Type>
-void multiply_as(const Registers& a, const Registers& b, Registers& sums) {
+void multiply_as(const Registers& a, const Registers& b, Registers& acc) {
   const Decoder<Type> decode;
   constexpr int kPack = Decoder<Type>::kPack;
   constexpr int kK = kWordsOfK * kPack;
@@ -45,7 +45,7 @@ void multiply_as(const Registers& a, const Registers& b, Registers& sums) {
     }
   }
 
-  // Eight sums at a time stay in registers and hide the latency of an addition.
+  // Eight accumulators at a time stay in registers and hide the latency of an addition.
   constexpr int kRows = 8 / kVectors;
   float product[Layout::kM][Layout::kN];
   for (int row = 0; row < Layout::kM; row += kRows) {
@@ -63,12 +63,12 @@ void multiply_as(const Registers& a, const Registers& b, Registers& sums) {
 
   for (int lane = 0; lane < Layout::kLanes; ++lane) {
     const auto at = [&](int value) { return product[Layout::d(lane, value).row][Layout::d(lane, value).column]; };
-    sums[lane] = std::bit_cast<Quad>(std::bit_cast<Floats>(sums[lane]) + Floats{at(0), at(1), at(2), at(3)});
+    acc[lane] = std::bit_cast<Quad>(std::bit_cast<Floats>(acc[lane]) + Floats{at(0), at(1), at(2), at(3)});
   }
 }
 
-void truncate_sums(Registers& sums) {
-  for (int lane = 0; lane < MmaSyncLayout::kLanes; ++lane) sums[lane] &= kKeptOfFp8Sums;
+void truncate_accumulator(Registers& acc) {
+  for (int lane = 0; lane < MmaSyncLayout::kLanes; ++lane) acc[lane] &= kFp8AccumulatorBits;
 }
 
 Registers without_subnormals(const Registers& operand, DType type) {
@@ -83,9 +83,9 @@ Registers without_subnormals(const Registers& operand, DType type) {
 }
 
 template <DType Type>
-void multiply_mfma(MatrixRules rules, const Registers& a, const Registers& b, Registers& sums) {
-  if (!rules.flushes_subnormals) return multiply_as<MfmaLayout, Type>(a, b, sums);
-  multiply_as<MfmaLayout, Type>(without_subnormals(a, Type), without_subnormals(b, Type), sums);
+void multiply_mfma(MatrixRules rules, const Registers& a, const Registers& b, Registers& acc) {
+  if (!rules.flushes_subnormals) return multiply_as<MfmaLayout, Type>(a, b, acc);
+  multiply_as<MfmaLayout, Type>(without_subnormals(a, Type), without_subnormals(b, Type), acc);
 }
 
 }  // namespace
@@ -113,14 +113,14 @@ bool has_matrix_op(const Target& target, MatrixOp op) {
 
 MatrixRules matrix_rules(const Target& target) { return {.flushes_subnormals = target.has(Feature::flushing_mma)}; }
 
-void multiply(MatrixOp op, MatrixRules rules, const Registers& a, const Registers& b, Registers& sums) {
+void multiply(MatrixOp op, MatrixRules rules, const Registers& a, const Registers& b, Registers& acc) {
   switch (op) {
-    case MatrixOp::mma_bf16: return multiply_as<MmaSyncLayout, DType::bf16>(a, b, sums);
-    case MatrixOp::mma_fp16: return multiply_as<MmaSyncLayout, DType::fp16>(a, b, sums);
-    case MatrixOp::mma_e4m3fn: multiply_as<MmaSyncLayout, DType::e4m3fn>(a, b, sums); return truncate_sums(sums);
-    case MatrixOp::mfma_bf16: return multiply_mfma<DType::bf16>(rules, a, b, sums);
-    case MatrixOp::mfma_fp16: return multiply_mfma<DType::fp16>(rules, a, b, sums);
-    case MatrixOp::mfma_e4m3fnuz: return multiply_as<MfmaLayout, DType::e4m3fnuz>(a, b, sums);
+    case MatrixOp::mma_bf16: return multiply_as<MmaSyncLayout, DType::bf16>(a, b, acc);
+    case MatrixOp::mma_fp16: return multiply_as<MmaSyncLayout, DType::fp16>(a, b, acc);
+    case MatrixOp::mma_e4m3fn: multiply_as<MmaSyncLayout, DType::e4m3fn>(a, b, acc); return truncate_accumulator(acc);
+    case MatrixOp::mfma_bf16: return multiply_mfma<DType::bf16>(rules, a, b, acc);
+    case MatrixOp::mfma_fp16: return multiply_mfma<DType::fp16>(rules, a, b, acc);
+    case MatrixOp::mfma_e4m3fnuz: return multiply_as<MfmaLayout, DType::e4m3fnuz>(a, b, acc);
   }
 }
 

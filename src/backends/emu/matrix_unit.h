@@ -21,8 +21,8 @@ struct MatrixRules {
 };
 MatrixRules matrix_rules(const Target& target);
 
-// sums += a * b.
-void multiply(MatrixOp op, MatrixRules rules, const Registers& a, const Registers& b, Registers& sums);
+// acc += a * b.
+void multiply(MatrixOp op, MatrixRules rules, const Registers& a, const Registers& b, Registers& acc);
 
 // Deals the four 8x8 matrices of ldmatrix out to the lanes. Row r of matrix i is rows[8i + r].
 void deal_matrices(const Registers& rows, bool transpose, Registers& fragments);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "core/strings.h"
+#include "support/strings.h"
 
 namespace tilewright::emu {
 

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::emu {
 

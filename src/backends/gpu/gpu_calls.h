@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/shared_library.h"
+#include "support/shared_library.h"
 
 namespace tilewright {
 

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "backends/cpu/machine.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -226,14 +226,14 @@ Function GpuDevice::load(std::string_view code, std::string_view entry, int thre
 
 void GpuDevice::launch(const Function& function, int64_t blocks, const void* args, size_t, Stream stream) {
   if (blocks == 0) return;
-  if (const int64_t most = context_->most_blocks(function.threads); blocks < 0 || blocks > most) {
-    fail(ErrorKind::unsupported, "{}: a launch of {} blocks is past the limit of {}", info_.name, blocks, most);
+  if (const int64_t max = context_->max_blocks(function.threads); blocks < 0 || blocks > max) {
+    fail(ErrorKind::unsupported, "{}: a launch of {} blocks is past the limit of {}", info_.name, blocks, max);
   }
   // The driver copies the struct before it returns, and takes its size from the binary.
   void* argument = const_cast<void*>(args);
   const auto grid = static_cast<unsigned>(blocks);
   const Current current(*context_);
-  if (context_->launch_early(function, grid, &argument, stream)) return;
+  if (context_->launch_with_pdl(function, grid, &argument, stream)) return;
   calls_->check(info_.name, calls_->launch, function.handle, grid, 1U, 1U, static_cast<unsigned>(function.threads), 1U,
                 1U, static_cast<unsigned>(function.shared_bytes), stream, &argument, nullptr);
 }

@@ -22,10 +22,12 @@ class GpuContext {
   virtual void leave(int entered) const noexcept = 0;
 
   virtual void allow_shared_memory(void* function, int bytes) const = 0;
-  virtual int64_t most_blocks(int threads) const = 0;
+  virtual int64_t max_blocks(int threads) const = 0;
   // Launches so that the blocks may start before the stream's previous kernel has ended, and wait for it themselves.
   // Returns false, having done nothing, if the card or the driver can't.
-  virtual bool launch_early(const Function&, unsigned /*blocks*/, void** /*arguments*/, Stream) const { return false; }
+  virtual bool launch_with_pdl(const Function&, unsigned /*blocks*/, void** /*arguments*/, Stream) const {
+    return false;
+  }
   // Takes a description that breaks no rule. Returns nothing if the driver has no tensor maps.
   virtual std::optional<tw::TensorMap> encode(const TensorMapDescription& /*description*/) const {
     return std::nullopt;

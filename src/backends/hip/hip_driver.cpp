@@ -5,7 +5,7 @@
 
 #include "backends/gpu/gpu_device.h"
 #include "backends/hip/hip_api.h"
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright {
 namespace {
@@ -30,7 +30,7 @@ class HipContext : public GpuContext {
   void allow_shared_memory(void*, int) const override {}
 
   // The hardware counts a grid in threads, in 32 bits.
-  int64_t most_blocks(int threads) const override { return std::numeric_limits<uint32_t>::max() / threads; }
+  int64_t max_blocks(int threads) const override { return std::numeric_limits<uint32_t>::max() / threads; }
 
  private:
   std::shared_ptr<const HipApi> api_;

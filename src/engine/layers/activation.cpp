@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "engine/ranks/links.h"
-#include "ops/scale_add/operands.h"
+#include "engine/collectives/links.h"
+#include "ops/small/scale_add/operands.h"
 
 namespace tilewright {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/blueprint.h"
+#include "engine/run/blueprint.h"
 
 namespace tilewright {
 

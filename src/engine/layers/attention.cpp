@@ -1,6 +1,6 @@
 #include "engine/layers/attention.h"
 
-#include "ops/scale_add/operands.h"
+#include "ops/small/scale_add/operands.h"
 
 namespace tilewright {
 namespace {
@@ -30,7 +30,7 @@ SelfAttention::SelfAttention(Blueprint& blueprint, const std::string& module, co
       heads_(blueprint.attention_group().share(spec.heads, "attention heads")),
       kv_heads_(blueprint.attention_group().share_or_repeat(spec.kv_heads, "KV heads")),
       project_in_(blueprint, qkv_sources(blueprint, module, spec, heads_, kv_heads_),
-                  {.most_rows = blueprint.limits().step_tokens, .bias = spec.qkv_bias}),
+                  {.max_rows = blueprint.limits().step_tokens, .bias = spec.qkv_bias}),
       q_norm_(head_norm(blueprint, module + ".q_norm", spec, heads_.count)),
       k_norm_(head_norm(blueprint, module + ".k_norm", spec, kv_heads_.count)),
       attention_(blueprint, module,
@@ -40,7 +40,7 @@ SelfAttention::SelfAttention(Blueprint& blueprint, const std::string& module, co
                    {projection(blueprint, module + ".o_proj", spec.hidden, spec.heads * spec.head_dim)
                         .with_columns(heads_.times(spec.head_dim))},
                    // The ranks' results are summed, so only the first adds the bias.
-                   {.most_rows = blueprint.limits().step_tokens, .bias = spec.out_bias && heads_.first == 0}),
+                   {.max_rows = blueprint.limits().step_tokens, .bias = spec.out_bias && heads_.first == 0}),
       qkv_(blueprint.activations("qkv", blueprint.this_rank(), (heads_.count + 2 * kv_heads_.count) * spec.head_dim)),
       attended_(blueprint.activations("attended", blueprint.this_rank(), heads_.count * spec.head_dim)) {
   if (spec.query_scales == nullptr) return;

@@ -1,7 +1,7 @@
 #include "engine/layers/basic.h"
 
-#include "ops/embedding/operands.h"
-#include "ops/rmsnorm/operands.h"
+#include "ops/small/embedding/operands.h"
+#include "ops/small/rmsnorm/operands.h"
 
 namespace tilewright {
 namespace {

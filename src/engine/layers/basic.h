@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/blueprint.h"
-#include "engine/step.h"
+#include "engine/run/blueprint.h"
+#include "engine/run/step.h"
 
 // The small layers that families share. They are built and called like those of layer.h.
 namespace tilewright {

@@ -4,9 +4,9 @@
 
 #include "engine/layers/views.h"
 #include "ops/moe/operands.h"
-#include "ops/route/operands.h"
-#include "ops/scale_add/operands.h"
-#include "templates/elementwise/args.h"
+#include "ops/small/route/operands.h"
+#include "ops/small/scale_add/operands.h"
+#include "templates/small/args.h"
 
 namespace tilewright {
 namespace {
@@ -39,8 +39,8 @@ int64_t common_block(const std::vector<WeightSource>& gates, const std::vector<W
 }  // namespace
 
 RoutingRule routing_rule(const JsonValue& experts, const JsonValue& top_k) {
-  const int64_t count = experts.integer(1, tw::kMostRoutedExperts);
-  return {count, top_k.integer(1, std::min<int64_t>(count, tw::kMostRoutedChoices))};
+  const int64_t count = experts.integer(1, tw::kMaxRoutedExperts);
+  return {count, top_k.integer(1, std::min<int64_t>(count, tw::kMaxRoutedChoices))};
 }
 
 ExpertLayout separate_experts(const Blueprint& blueprint, const MlpShape& shape, const std::string& gate,

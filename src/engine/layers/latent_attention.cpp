@@ -3,7 +3,7 @@
 #include "engine/layers/views.h"
 #include "ops/attention/operands.h"
 #include "ops/grouped_gemm/operands.h"
-#include "ops/scale_add/operands.h"
+#include "ops/small/scale_add/operands.h"
 
 namespace tilewright {
 namespace {
@@ -39,12 +39,12 @@ void multiply_heads(const Operation& operation, const Step& step, const Tensor& 
                                 {kRowCounts, step.token_counts.slice(0, 0, weights.shape[0])}});
 }
 
-// Each head has plain_dim rows of kv_b_proj for its keys, and then v_dim for its values.
+// Each head has qk_nope_head_dim rows of kv_b_proj for its keys, and then v_dim for its values.
 const Tensor& head_weights(Blueprint& blueprint, const LatentSpec& spec, const WeightSource& kv_b, bool of_keys) {
   std::vector<WeightSource> heads;
-  for (int64_t row = 0; row < kv_b.rows.count; row += spec.plain_dim + spec.v_dim) {
-    heads.push_back(of_keys ? kv_b.widened().with_rows({row, spec.plain_dim}).transpose()
-                            : kv_b.widened().with_rows({row + spec.plain_dim, spec.v_dim}));
+  for (int64_t row = 0; row < kv_b.rows.count; row += spec.qk_nope_head_dim + spec.v_dim) {
+    heads.push_back(of_keys ? kv_b.widened().with_rows({row, spec.qk_nope_head_dim}).transpose()
+                            : kv_b.widened().with_rows({row + spec.qk_nope_head_dim, spec.v_dim}));
   }
   return *blueprint.matrices(heads).values;
 }
@@ -70,7 +70,7 @@ WeightSource query_source(const Blueprint& blueprint, const std::string& module,
 }
 
 WeightSource kv_b_source(const Blueprint& blueprint, const std::string& module, const LatentSpec& spec, Range heads) {
-  const int64_t size = spec.plain_dim + spec.v_dim;
+  const int64_t size = spec.qk_nope_head_dim + spec.v_dim;
   return projection(blueprint, module + ".kv_b_proj", spec.heads * size, spec.latent).with_rows(heads.times(size));
 }
 
@@ -86,7 +86,7 @@ std::optional<ExpandedAttention> expanded_form(Blueprint& blueprint, const std::
 AbsorbedAttention::AbsorbedAttention(Blueprint& blueprint, const LatentSpec& spec, int64_t heads,
                                      const WeightSource& kv_b)
     : spec_(spec),
-      absorb_(head_products(blueprint, heads, spec.latent, spec.plain_dim)),
+      absorb_(head_products(blueprint, heads, spec.latent, spec.qk_nope_head_dim)),
       copy_rotated_(head_copy(blueprint, heads, spec.rotary_dim)),
       release_(head_products(blueprint, heads, spec.v_dim, spec.latent)),
       to_latent_(head_weights(blueprint, spec, kv_b, true)),
@@ -98,8 +98,8 @@ void AbsorbedAttention::operator()(const Step& step, const PagedAttention& cache
                                    const Tensor& out) const {
   const Tensor queries = step.rows_of(queries_);
   const Tensor attended = step.rows_of(attended_);
-  multiply_heads(absorb_, step, q.slice(2, 0, spec_.plain_dim), to_latent_, queries.slice(2, 0, spec_.latent));
-  copy(copy_rotated_, step, q.slice(2, spec_.plain_dim, spec_.rotary_dim),
+  multiply_heads(absorb_, step, q.slice(2, 0, spec_.qk_nope_head_dim), to_latent_, queries.slice(2, 0, spec_.latent));
+  copy(copy_rotated_, step, q.slice(2, spec_.qk_nope_head_dim, spec_.rotary_dim),
        queries.slice(2, spec_.latent, spec_.rotary_dim));
   cache.attend(step, queries, attended);
   multiply_heads(release_, step, attended, to_values_, out);
@@ -109,7 +109,7 @@ ExpandedAttention::ExpandedAttention(Blueprint& blueprint, const LatentSpec& spe
                                      const WeightSource& kv_b)
     : spec_(spec),
       expand_(blueprint, {kv_b}, {blueprint.limits().step_tokens}),
-      copy_plain_(head_copy(blueprint, heads, spec.plain_dim)),
+      copy_plain_(head_copy(blueprint, heads, spec.qk_nope_head_dim)),
       copy_rotated_(head_copy(blueprint, heads, spec.rotary_dim)),
       attention_(blueprint.operation(fmt::format(
           "attention:heads={0},kv_heads={0},head_dim={1},v_dim={2},page=1,index=slots,dtype={3},q_lens={4},kv_lens={4}",
@@ -120,18 +120,18 @@ ExpandedAttention::ExpandedAttention(Blueprint& blueprint, const LatentSpec& spe
 
 void ExpandedAttention::operator()(const Step& step, const LatentInputs& inputs, const Tensor& out) const {
   const Tensor expanded = step.rows_of(expanded_);
-  const Tensor by_head = expanded.split_last(spec_.plain_dim + spec_.v_dim);
+  const Tensor by_head = expanded.split_last(spec_.qk_nope_head_dim + spec_.v_dim);
   const Tensor keys = step.rows_of(keys_);
   expand_(step.queue, inputs.latent, expanded);
-  copy(copy_plain_, step, by_head.slice(2, 0, spec_.plain_dim), keys.slice(2, 0, spec_.plain_dim));
+  copy(copy_plain_, step, by_head.slice(2, 0, spec_.qk_nope_head_dim), keys.slice(2, 0, spec_.qk_nope_head_dim));
   copy(copy_rotated_, step, repeated(inputs.rotated_key, 1, keys.shape[1]),
-       keys.slice(2, spec_.plain_dim, spec_.rotary_dim));
+       keys.slice(2, spec_.qk_nope_head_dim, spec_.rotary_dim));
   // The step's rows are a cache with pages of one token.
   using namespace attention;
   attention_.launch(step.queue,
                     {{kQ, inputs.q},
                      {kK, repeated(keys, 1, 1)},
-                     {kV, repeated(by_head.slice(2, spec_.plain_dim, spec_.v_dim), 1, 1)},
+                     {kV, repeated(by_head.slice(2, spec_.qk_nope_head_dim, spec_.v_dim), 1, 1)},
                      {kOut, out},
                      {kQStarts, step.q_starts},
                      {kKvStarts, step.q_starts},
@@ -179,7 +179,7 @@ LatentInputs LatentAttention::project(const Step& step, const Tensor& x) const {
 void LatentAttention::operator()(const Step& step, const Tensor& x) const {
   const LatentInputs inputs = project(step, x);
   const Tensor attended = step.rows_of(attended_);
-  cache_.append(step, inputs.q.slice(2, spec_.plain_dim, spec_.rotary_dim), repeated(inputs.rotated_key, 1, 1),
+  cache_.append(step, inputs.q.slice(2, spec_.qk_nope_head_dim, spec_.rotary_dim), repeated(inputs.rotated_key, 1, 1),
                 repeated(inputs.latent, 1, 1));
   if (step.reads_cache || !expanded_) {
     absorbed_(step, cache_, inputs.q, attended.split_last(spec_.v_dim));

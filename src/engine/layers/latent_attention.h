@@ -12,12 +12,12 @@
 namespace tilewright {
 
 struct LatentSpec {
-  int64_t key_dim() const { return plain_dim + rotary_dim; }
+  int64_t key_dim() const { return qk_nope_head_dim + rotary_dim; }
 
   int64_t hidden, heads;
   int64_t q_rank;  // zero if q is projected in one step
   int64_t latent;
-  int64_t plain_dim, rotary_dim;  // the two parts of a head's query and key
+  int64_t qk_nope_head_dim, rotary_dim;  // the two parts of a head's query and key
   int64_t v_dim;
   Rotation rotation;
   float scale;  // of the scores

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/layers/activation.h"
-#include "engine/step.h"
+#include "engine/run/step.h"
 
 namespace tilewright {
 

@@ -4,8 +4,8 @@
 
 #include "engine/layers/views.h"
 #include "ops/gemm/operands.h"
-#include "ops/quantize/operands.h"
-#include "ops/scale_add/operands.h"
+#include "ops/small/quantize/operands.h"
+#include "ops/small/scale_add/operands.h"
 
 namespace tilewright {
 namespace {
@@ -41,17 +41,17 @@ Linear::Linear(Blueprint& blueprint, std::vector<WeightSource> parts, const Line
   std::ranges::transform(parts, parts.begin(), as_held);
   const int64_t inputs = parts.front().columns.count;
   const int64_t fp8_block = fp8_block_for(parts);
-  if (fp8_block != 0) add_quantizer(blueprint, options.most_rows, inputs, fp8_block);
+  if (fp8_block != 0) add_quantizer(blueprint, options.max_rows, inputs, fp8_block);
   for (const Stack& stack : stacks_of(parts, fp8_block, blueprint.maps_weights())) {
     const int64_t block = stack.front().fp8 ? fp8_block : 0;
     const Matrices weight = blueprint.matrix(stack, block);
     const std::string line =
-        fmt::format("gemm:m={},n={},k={},align={},{}", options.most_rows, weight.values->shape[0], inputs,
+        fmt::format("gemm:m={},n={},k={},align={},{}", options.max_rows, weight.values->shape[0], inputs,
                     blueprint.weight_alignment(),
                     format_keys(blueprint.dtype(), block, options.out_dtype.value_or(blueprint.dtype())));
     products_.push_back({&blueprint.operation(line), weight});
   }
-  if (options.bias) add_bias(blueprint, parts, options.most_rows);
+  if (options.bias) add_bias(blueprint, parts, options.max_rows);
 }
 
 void Linear::add_quantizer(Blueprint& blueprint, int64_t rows, int64_t inputs, int64_t block) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/blueprint.h"
+#include "engine/run/blueprint.h"
 
 namespace tilewright {
 
@@ -16,7 +16,7 @@ WeightSource projection(const Blueprint& blueprint, const std::string& module, i
 std::string format_keys(DType dtype, int64_t block, DType out_dtype);
 
 struct LinearOptions {
-  int64_t most_rows = 0;
+  int64_t max_rows = 0;
   std::optional<DType> out_dtype;  // by default, the model's
   bool bias = false;               // beside each <module>.weight is a <module>.bias
 };

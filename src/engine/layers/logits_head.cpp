@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "engine/collectives/links.h"
 #include "engine/layers/basic.h"
 #include "engine/layers/views.h"
-#include "engine/ranks/links.h"
-#include "ops/embedding/operands.h"
+#include "ops/small/embedding/operands.h"
 
 namespace tilewright {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "engine/layers/activation.h"
 #include "engine/layers/linear.h"
-#include "engine/step.h"
+#include "engine/run/step.h"
 
 namespace tilewright {
 

@@ -1,7 +1,7 @@
 #include "engine/layers/mlp.h"
 
 #include "engine/layers/views.h"
-#include "ops/activation/operands.h"
+#include "ops/small/activation/operands.h"
 
 namespace tilewright {
 namespace {
@@ -22,13 +22,13 @@ GatedMlp::GatedMlp(Blueprint& blueprint, const std::string& module, const MlpSha
       gate_and_up_(blueprint,
                    {projection(blueprint, module + ".gate_proj", shape.inter, shape.hidden).with_rows(width_),
                     projection(blueprint, module + ".up_proj", shape.inter, shape.hidden).with_rows(width_)},
-                   {.most_rows = group.tokens, .bias = shape.bias}),
+                   {.max_rows = group.tokens, .bias = shape.bias}),
       activation_(
           blueprint.operation(fmt::format("activation:tokens={},inter={},act={},dtype={}", group.tokens, width_.count,
                                           activation_named(shape.hidden_act), name_of(blueprint.dtype())))),
       down_(blueprint, {projection(blueprint, module + ".down_proj", shape.hidden, shape.inter).with_columns(width_)},
             // The ranks' results are summed, so only the first adds the bias.
-            {.most_rows = group.tokens, .bias = shape.bias && width_.first == 0}),
+            {.max_rows = group.tokens, .bias = shape.bias && width_.first == 0}),
       gates_and_ups_(blueprint.activations("gate and up", group, 2 * width_.count)) {}
 
 void GatedMlp::apply(const Queue& queue, const Tensor& x, const Tensor& out) const {

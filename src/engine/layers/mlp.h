@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/json_value.h"
 #include "engine/layers/layer.h"
 #include "engine/layers/linear.h"
+#include "support/json/value.h"
 
 namespace tilewright {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/strings.h"
 #include "ops/attention/operands.h"
-#include "ops/rope/operands.h"
+#include "ops/small/rope/operands.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -60,7 +60,7 @@ PagedAttention::PagedAttention(Blueprint& blueprint, const std::string& module, 
       values_(shape.latent == 0 ? &blueprint.cache(module + " values", shape.kv_heads, shape.head_dim) : nullptr),
       k_scale_(cache_scale(blueprint, module, 'k')),
       v_scale_(shape.latent == 0 ? cache_scale(blueprint, module, 'v') : k_scale_) {
-  if (shape.latent != 0) blueprint.pass_over(module + ".v_scale");
+  if (shape.latent != 0) blueprint.skip(module + ".v_scale");
 }
 
 void PagedAttention::append(const Step& step, const Tensor& q, const Tensor& k, const Tensor& v) const {

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/blueprint.h"
 #include "engine/layers/rotary.h"
-#include "engine/step.h"
+#include "engine/run/blueprint.h"
+#include "engine/run/step.h"
 
 namespace tilewright {
 

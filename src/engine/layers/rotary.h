@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "engine/blueprint.h"
-#include "engine/json_value.h"
+#include "engine/run/blueprint.h"
+#include "support/json/value.h"
 
 namespace tilewright {
 

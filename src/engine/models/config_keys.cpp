@@ -4,8 +4,8 @@
 #include <array>
 #include <ranges>
 
-#include "core/strings.h"
-#include "engine/json_object.h"
+#include "support/json/object.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -64,12 +64,12 @@ std::string override_that_removes(const UnreadKey& unread) {
 }  // namespace
 
 void refuse_unknown_keys(const JsonValue& config) {
-  constexpr size_t kMostNamed = 10, kLongestShown = 200;
+  constexpr size_t kMaxNamed = 10, kLongestShown = 200;
   std::vector<UnreadKey> unknown = config.unread_keys();
   std::erase_if(unknown, is_harmless);
   if (unknown.empty()) return;
   std::string reason = "this architecture doesn't apply that key here, and it may change the model";
-  for (size_t i = 1; i < std::min(unknown.size(), kMostNamed); ++i) {
+  for (size_t i = 1; i < std::min(unknown.size(), kMaxNamed); ++i) {
     reason += fmt::format("{}{}", i == 1 ? ", as may " : ", ", printable(unknown[i].value.path()));
   }
   if (const std::string json = override_that_removes(unknown.front()); json.size() <= kLongestShown) {

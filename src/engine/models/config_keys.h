@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/json_value.h"
+#include "support/json/value.h"
 
 namespace tilewright {
 

@@ -25,7 +25,7 @@ class Decoder final : public Model {
         norm_(blueprint, prefix + "model.norm", config.hidden, config.epsilon),
         head_(blueprint, config.head_module, config.vocabulary, config.hidden) {
     // with_stored_head has found it to be a copy.
-    if (config.has_tied_head()) blueprint.pass_over(prefix + "lm_head.weight");
+    if (config.has_tied_head()) blueprint.skip(prefix + "lm_head.weight");
     for (int64_t index = 0; index < config.layers; ++index) {
       const std::string block = fmt::format("{}model.layers.{}", prefix, index);
       blocks_.push_back({{blueprint, block + ".input_layernorm", config.hidden, config.epsilon},
@@ -82,7 +82,7 @@ std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& co
 
 AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
   const JsonValue& json = config.json;
-  const int64_t heads = json["num_attention_heads"].integer(1, kMostHeads);
+  const int64_t heads = json["num_attention_heads"].integer(1, kMaxHeads);
   const int64_t kv_heads = json["num_key_value_heads"].integer_or(heads, 1, heads);
   if (heads % kv_heads != 0) json["num_key_value_heads"].refuse("it must divide num_attention_heads");
   const int64_t head_dim = json["head_dim"].integer_or(config.hidden / heads, 1, kLargestHead);
@@ -145,8 +145,7 @@ void refuse_if_set(const JsonValue& flag) {
 }
 
 bool lists_block(const JsonValue& list, int64_t index) {
-  return std::ranges::any_of(list.items(),
-                             [&](const JsonValue& item) { return item.integer(0, kMostLayers) == index; });
+  return std::ranges::any_of(list.items(), [&](const JsonValue& item) { return item.integer(0, kMaxLayers) == index; });
 }
 
 JsonValue entry_for_block(const JsonValue& list, const ModelConfig& config, int64_t index) {

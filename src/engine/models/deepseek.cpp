@@ -8,18 +8,18 @@ namespace tilewright {
 namespace {
 
 // The parts of a head are sliced apart, and each must stay aligned to 16 bytes.
-int64_t part_size(const JsonValue& size, int64_t most = kLargestHead) {
-  if (size.integer(1, most) % 8 != 0) size.refuse("only multiples of 8 are supported", ErrorKind::unsupported);
-  return size.integer(1, most);
+int64_t part_size(const JsonValue& size, int64_t max = kLargestHead) {
+  if (size.integer(1, max) % 8 != 0) size.refuse("only multiples of 8 are supported", ErrorKind::unsupported);
+  return size.integer(1, max);
 }
 
 LatentSpec latent_spec(Blueprint& blueprint, const ModelConfig& config) {
   const JsonValue& json = config.json;
   LatentSpec spec{.hidden = config.hidden,
-                  .heads = json["num_attention_heads"].integer(1, kMostHeads),
+                  .heads = json["num_attention_heads"].integer(1, kMaxHeads),
                   .q_rank = json["q_lora_rank"] ? part_size(json["q_lora_rank"], kLargestWidth) : 0,
                   .latent = part_size(json["kv_lora_rank"]),
-                  .plain_dim = part_size(json["qk_nope_head_dim"]),
+                  .qk_nope_head_dim = part_size(json["qk_nope_head_dim"]),
                   .rotary_dim = part_size(json["qk_rope_head_dim"]),
                   .v_dim = part_size(json["v_head_dim"])};
   spec.rotation = {&rotary_table(blueprint, json, spec.rotary_dim), json["rope_interleave"].flag_or(true)};
@@ -59,8 +59,8 @@ std::unique_ptr<Model> build(Blueprint& blueprint, const ModelConfig& config, co
                             .rule = rule,
                             .layout = separate_experts(blueprint, shape),
                             .shared_inter = shape.inter * json["n_shared_experts"].integer_or(0, 0, 64)};
-  const int64_t dense_blocks = json["first_k_dense_replace"].integer_or(0, 0, kMostLayers);
-  const int64_t period = json["moe_layer_freq"].integer_or(1, 1, kMostLayers);
+  const int64_t dense_blocks = json["first_k_dense_replace"].integer_or(0, 0, kMaxLayers);
+  const int64_t period = json["moe_layer_freq"].integer_or(1, 1, kMaxLayers);
   const auto feed_forward = [&](const std::string& block, int64_t index) -> std::unique_ptr<Layer> {
     if (index >= dense_blocks && index % period == 0) {
       return std::make_unique<Experts>(blueprint, block + ".mlp", experts);
@@ -93,8 +93,8 @@ std::unique_ptr<Model> build_deepseek_v3(Blueprint& blueprint, const ModelConfig
   rule.has_bias = rule.groups_by_top_two = true;
   // These blocks predict further tokens, for speculative decoding.
   const JsonValue drafts = config.json["num_nextn_predict_layers"].or_else(config.json["num_mtp_layers"]);
-  for (int64_t index = 0; index < drafts.integer_or(1, 0, kMostLayers); ++index) {
-    blueprint.pass_over(fmt::format("model.layers.{}.", config.layers + index));
+  for (int64_t index = 0; index < drafts.integer_or(1, 0, kMaxLayers); ++index) {
+    blueprint.skip(fmt::format("model.layers.{}.", config.layers + index));
   }
   return build(blueprint, config, rule);
 }

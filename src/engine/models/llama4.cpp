@@ -28,7 +28,7 @@ AttentionSpec attention_of(Blueprint& blueprint, const ModelConfig& config, int6
   // Despite the list's name, 1 marks a block that rotates.
   const JsonValue listed = entry_for_block(json["no_rope_layers"], config, index);
   const bool rotates =
-      listed ? listed.integer(0, 1) == 1 : (index + 1) % json["no_rope_layer_interval"].integer(1, kMostLayers) != 0;
+      listed ? listed.integer(0, 1) == 1 : (index + 1) % json["no_rope_layer_interval"].integer(1, kMaxLayers) != 0;
   const JsonValue type = entry_for_block(json["layer_types"], config, index);
   AttentionSpec spec = usual_attention(blueprint, config);
   if (type ? is_local_layer(type, "chunked_attention") : rotates) {
@@ -76,7 +76,7 @@ std::unique_ptr<Model> build_llama4_text(Blueprint& blueprint, const ModelConfig
   rule.renormalize = false;
   const ExpertsSpec experts{shape,           rule,       fused_experts(blueprint, shape, rule.experts), "router",
                             "shared_expert", shape.inter};
-  const int64_t period = json["interleave_moe_layer_step"].integer_or(1, 1, kMostLayers);
+  const int64_t period = json["interleave_moe_layer_step"].integer_or(1, 1, kMaxLayers);
   const auto feed_forward = [&](const std::string& block, int64_t index) -> std::unique_ptr<Layer> {
     const std::string module = block + ".feed_forward";
     if (json["moe_layers"] ? lists_block(json["moe_layers"], index) : (index + 1) % period == 0) {
@@ -89,8 +89,8 @@ std::unique_ptr<Model> build_llama4_text(Blueprint& blueprint, const ModelConfig
 }
 
 std::unique_ptr<Model> build_llama4(Blueprint& blueprint, const ModelConfig& config) {
-  blueprint.pass_over("vision_model.");
-  blueprint.pass_over("multi_modal_projector.");
+  blueprint.skip("vision_model.");
+  blueprint.skip("multi_modal_projector.");
   // Only the flag in text_config ties the head.
   config.whole.ignore({"tie_word_embeddings"});
   return build_llama4_text(blueprint, config);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/strings.h"
-#include "engine/checkpoint/checkpoint.h"
 #include "engine/layers/rotary.h"
+#include "engine/weights/checkpoint.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -121,7 +121,7 @@ ModelConfig ModelConfig::read(ModelFiles& files, const PrecisionOptions& options
           .precision = Precision(whole, json, options),
           .vocabulary = json["vocab_size"].integer(1, kLargestWidth),
           .context = std::max(json["max_position_embeddings"].integer_or(2048, 2, kLargestSize), yarn_context(json)),
-          .layers = json["num_hidden_layers"].integer(1, kMostLayers),
+          .layers = json["num_hidden_layers"].integer(1, kMaxLayers),
           .hidden = json["hidden_size"].integer(1, kLargestWidth),
           .epsilon = static_cast<float>(json["rms_norm_eps"].positive_or(1e-6)),
           .embedding_module = embedding,

@@ -8,18 +8,18 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/blueprint.h"
-#include "engine/deployment.h"
-#include "engine/json_value.h"
-#include "engine/model_files.h"
-#include "engine/step.h"
+#include "engine/config/deployment.h"
+#include "engine/run/blueprint.h"
+#include "engine/run/step.h"
+#include "hub/model_files.h"
+#include "support/json/value.h"
 #include "text/tokenizer.h"
 
 namespace tilewright {
 
 // Bounds on what config.json may say, far above any real model. They keep every product of sizes within 64 bits.
-constexpr int64_t kMostLayers = 1024;
-constexpr int64_t kMostHeads = 1024;
+constexpr int64_t kMaxLayers = 1024;
+constexpr int64_t kMaxHeads = 1024;
 constexpr int64_t kLargestHead = 1024;
 constexpr int64_t kLargestWidth = int64_t{1} << 22;
 

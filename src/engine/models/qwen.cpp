@@ -13,7 +13,7 @@ int64_t window_of(const ModelConfig& config) {
 
 std::unique_ptr<Model> build_dense(Blueprint& blueprint, const ModelConfig& config, AttentionSpec spec) {
   spec.reach.window = window_of(config);
-  const int64_t first_sliding = config.json["max_window_layers"].integer_or(28, 0, kMostLayers);
+  const int64_t first_sliding = config.json["max_window_layers"].integer_or(28, 0, kMaxLayers);
   return build_decoder(blueprint, config, alternating_attention(blueprint, config, spec, first_sliding),
                        uniform_mlp(blueprint, config));
 }
@@ -53,7 +53,7 @@ std::unique_ptr<Model> build_qwen3_moe(Blueprint& blueprint, const ModelConfig& 
       .rule = routing_rule(json["num_experts"].or_same(json["num_local_experts"]), json["num_experts_per_tok"]),
       .layout = separate_experts(blueprint, shape)};
   spec.rule.renormalize = json["norm_topk_prob"].flag_or(false);
-  const int64_t period = json["decoder_sparse_step"].integer_or(1, 1, kMostLayers);
+  const int64_t period = json["decoder_sparse_step"].integer_or(1, 1, kMaxLayers);
   const auto feed_forward = [&](const std::string& block, int64_t index) -> std::unique_ptr<Layer> {
     if ((index + 1) % period == 0 && !lists_block(json["mlp_only_layers"], index)) {
       return std::make_unique<Experts>(blueprint, block + ".mlp", spec);

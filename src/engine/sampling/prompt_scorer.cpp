@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "ops/sample/operands.h"
+#include "ops/small/sample/operands.h"
 
 namespace tilewright {
 
 PromptScorer::PromptScorer(Blueprint& blueprint, int64_t vocabulary)
     : logit_rows_(blueprint.limits().logit_rows),
       score_(blueprint.operation(
-          fmt::format("sample:rows={},vocab={},top={},draw=0,spread=1", logit_rows_, vocabulary, kMostTopLogprobs))),
+          fmt::format("sample:rows={},vocab={},top={},draw=0,spread=1", logit_rows_, vocabulary, kMaxTopLogprobs))),
       top_counts_(blueprint.scratch("top counts", DType::int32, {logit_rows_})),
       results_(blueprint, "scored tokens", blueprint.limits().step_tokens) {}
 

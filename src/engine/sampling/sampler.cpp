@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/sample/operands.h"
+#include "ops/small/sample/operands.h"
 
 namespace tilewright {
 namespace {
@@ -29,7 +29,7 @@ void set_row(const Tensor& table, int64_t row, const std::vector<T>& values, con
 
 Sampler::Sampler(Blueprint& blueprint, int64_t vocabulary)
     : sample_(blueprint.operation(fmt::format("sample:rows={},vocab={},min_p=1,penalties=1,top={},spread=1",
-                                              blueprint.limits().sequences, vocabulary, kMostTopLogprobs))),
+                                              blueprint.limits().sequences, vocabulary, kMaxTopLogprobs))),
       biases_(blueprint.scratch("logit biases", DType::fp32, {blueprint.limits().sequences, vocabulary})),
       counts_(blueprint.scratch("counts of tokens", DType::int32, {blueprint.limits().sequences, vocabulary})),
       results_(blueprint, "sampled tokens", blueprint.limits().sequences) {}

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/run/step.h"
 #include "engine/sampling/token_results.h"
-#include "engine/step.h"
 
 namespace tilewright {
 

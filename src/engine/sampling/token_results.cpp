@@ -11,7 +11,7 @@ SampledToken TokenResults::read(std::span<const int32_t> copy, int64_t row, int3
   SampledToken token{.id = copy[row], .logprob = std::bit_cast<float>(copy[capacity_ + row])};
   // A small vocabulary ends the list early.
   for (int64_t word = first_top_word(row); std::ssize(token.top) < top_count && copy[word] >= 0; ++word) {
-    token.top.push_back({copy[word], std::bit_cast<float>(copy[word + kMostTopLogprobs])});
+    token.top.push_back({copy[word], std::bit_cast<float>(copy[word + kMaxTopLogprobs])});
   }
   return token;
 }

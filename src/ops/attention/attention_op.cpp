@@ -3,25 +3,25 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/arithmetic.h"
 #include "ops/attention/inputs.h"
 #include "ops/attention/operands.h"
 #include "ops/attention/reference.h"
 #include "ops/attention/shape.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::attention {
 namespace {
 
 constexpr int64_t kSmallestHead = 8;
 constexpr int64_t kLargestHead = 576;
-constexpr int64_t kMostHeads = 4096;
+constexpr int64_t kMaxHeads = 4096;
 // Kernels part a slot into its page and its position in 32 bits.
-constexpr int64_t kMostSlots = int64_t{1} << 31;
+constexpr int64_t kMaxSlots = int64_t{1} << 31;
 constexpr double kSmallestSoftcap = 1e-3;
 
 std::vector<KeySpec> keys_with(KeySpec query_lengths) {
-  return {size_key("heads", 1, {}, kMostHeads),
-          size_key("kv_heads", 1, {}, kMostHeads),
+  return {size_key("heads", 1, {}, kMaxHeads),
+          size_key("kv_heads", 1, {}, kMaxHeads),
           size_key("head_dim", kSmallestHead, {}, kLargestHead),
           size_key("v_dim", kSmallestHead, "=head_dim", kLargestHead),
           flag_key("v_in_k"),
@@ -118,7 +118,7 @@ Signature AttentionOp::signature(const Problem& problem, const Target& target) c
                        shape.align};
   };
   const bool scaled = is_fp8(shape.kv_dtype);
-  const int64_t most_pages = shape.slots ? std::min(kMostSlots / shape.page, kLargestSize) : kLargestSize;
+  const int64_t max_pages = shape.slots ? std::min(kMaxSlots / shape.page, kLargestSize) : kLargestSize;
   return {{{"q", shape.dtype, {tokens, heads, head_dim}, Access::read, shape.align},
            cache("k", head_dim),
            only_if(!shape.v_in_k, cache("v", v_dim)),
@@ -133,7 +133,7 @@ Signature AttentionOp::signature(const Problem& problem, const Target& target) c
            only_if(scaled, {"k_scale", fp32, {one}}),
            only_if(scaled && !shape.v_in_k, {"v_scale", fp32, {one}}),
            only_if(shape.lse, {"lse", fp32, {tokens, heads}, Access::write})},
-          {shape.tokens(), shape.sequences(), most_pages, kLargestSize},
+          {shape.tokens(), shape.sequences(), max_pages, kLargestSize},
           tokens};
 }
 
@@ -188,9 +188,9 @@ TestCase AttentionOp::make_case(const Problem& problem, const Target& target, ui
   return make_inputs(Shape(problem, target), signature(problem, target), seed);
 }
 
-Verdict AttentionOp::judge(const Problem& problem, const TestCase& before, const TestCase& after,
-                           Scrutiny scrutiny) const {
-  return compare_with_reference(Shape(problem, Target{}), before, after, scrutiny);
+Verdict AttentionOp::verify(const Problem& problem, const TestCase& before, const TestCase& after,
+                            Coverage coverage) const {
+  return compare_with_reference(Shape(problem, Target{}), before, after, coverage);
 }
 
 }  // namespace tilewright::attention

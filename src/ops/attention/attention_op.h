@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/op.h"
+#include "plan/op.h"
 
 namespace tilewright::attention {
 
@@ -21,8 +21,8 @@ class AttentionOp final : public Op {
   LookupKey lookup_key(const Problem& problem, const Target& target) const override;
   Work work(const Problem& problem, const Target& target) const override;
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override;
-  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
-                Scrutiny scrutiny) const override;
+  Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
+                 Coverage coverage) const override;
 
  private:
   static void validate_lengths(const Problem& problem, int64_t sequence, int64_t q_len, int64_t kv_len);

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <optional>
 
-#include "core/arithmetic.h"
 #include "ops/attention/operands.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::attention {
 namespace {

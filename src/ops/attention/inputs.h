@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "ops/attention/shape.h"
-#include "ops/checking/test_case.h"
+#include "plan/checking/test_case.h"
 
 namespace tilewright::attention {
 

@@ -1,5 +1,5 @@
 #include "ops/attention/attention_op.h"
-#include "ops/attention/gpu_kernel.h"
+#include "ops/attention/gpu/kernel.h"
 
 namespace tilewright {
 

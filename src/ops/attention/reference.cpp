@@ -138,7 +138,7 @@ class Comparison {
 
 }  // namespace
 
-Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Scrutiny scrutiny) {
+Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
   Comparison comparison(shape, before, after);
   const int64_t all_tokens = before[kQ].extent(0);
   const int64_t sequences = shape.slots ? before[kKvStarts].extent(0) - 1 : before[kKvLens].extent(0);
@@ -146,7 +146,7 @@ Verdict compare_with_reference(const Shape& shape, const TestCase& before, const
   for (int64_t sequence = 0; sequence < sequences; ++sequence) {
     std::vector<int64_t> tokens;
     for (int64_t token = comparison.first_token(sequence); token < comparison.first_token(sequence + 1); ++token) {
-      if (is_scrutinised(scrutiny, token, all_tokens, flops_per_token)) tokens.push_back(token);
+      if (is_covered(coverage, token, all_tokens, flops_per_token)) tokens.push_back(token);
     }
     if (!tokens.empty()) comparison.add_sequence(sequence, tokens);
   }

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "ops/attention/operands.h"
-#include "ops/signature.h"
+#include "plan/signature.h"
 
 namespace tilewright::attention {
 namespace {
@@ -52,7 +52,7 @@ float Shape::softmax_scale(const Call& call) const {
   return given != 0 ? given : 1 / std::sqrt(static_cast<float>(head_dim));
 }
 
-Problem probe_problem(const Problem& problem, const Target& target, int rows, int keys) {
+Problem self_check_problem(const Problem& problem, const Target& target, int rows, int keys) {
   // More heads in a group, or a larger page, would reach no other code.
   constexpr int kLargeGroup = 65;
   constexpr int kLargePage = 48;

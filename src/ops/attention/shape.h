@@ -5,7 +5,7 @@
 
 #include "core/problem.h"
 #include "core/target.h"
-#include "ops/call.h"
+#include "plan/call.h"
 #include "templates/attention/mask.h"
 
 namespace tilewright::attention {
@@ -37,6 +37,6 @@ struct Shape {
 
 // The problem with a few short sequences, for a self-check: more than `rows` (token, head) pairs for one KV head where
 // the op allows it, more than `keys` keys, ragged edges and an empty sequence.
-Problem probe_problem(const Problem& problem, const Target& target, int rows, int keys);
+Problem self_check_problem(const Problem& problem, const Target& target, int rows, int keys);
 
 }  // namespace tilewright::attention

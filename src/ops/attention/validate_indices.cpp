@@ -3,7 +3,7 @@
 
 #include "ops/attention/attention_op.h"
 #include "ops/attention/operands.h"
-#include "ops/index_values.h"
+#include "plan/index_values.h"
 #include "templates/attention/mask.h"
 
 // templates/attention/check_lengths.h is the GPU's twin.

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ops/gemm/shape.h"
-#include "ops/op.h"
+#include "plan/op.h"
 #include "templates/gemm/args.h"
 
 // The operands that every op made of GEMMs has. Each may have a leading dimension of experts.

@@ -1,13 +1,13 @@
-#include "ops/op.h"
+#include "plan/op.h"
 
 #include <cmath>
 
-#include "ops/gemm/gpu_kernel.h"
+#include "ops/gemm/gpu/kernel.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/operands.h"
 #include "ops/gemm/reference.h"
 #include "ops/gemm/shape.h"
-#include "ops/gemm/simd_kernel.h"
+#include "ops/gemm/simd/kernel.h"
 
 namespace tilewright {
 namespace gemm {
@@ -50,15 +50,15 @@ class GemmOp final : public Op {
     return inputs;
   }
 
-  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
-                Scrutiny scrutiny) const override {
+  Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
+                 Coverage coverage) const override {
     // The operands carry their own FP8 format, so any target serves.
     const Shape shape(problem, Target{});
     const int64_t m = before[kA].extent(0);
     std::vector<int64_t> indices;
     std::vector<Row> rows;
     for (int64_t row = 0; row < m; ++row) {
-      if (!is_scrutinised(scrutiny, row, m, 2.0 * shape.n * shape.k)) continue;
+      if (!is_covered(coverage, row, m, 2.0 * shape.n * shape.k)) continue;
       indices.push_back(row);
       rows.push_back(read_activations(shape, before[kA], before[kAScales], 0, row));
     }

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "ops/checking/test_case.h"
 #include "ops/gemm/shape.h"
+#include "plan/checking/test_case.h"
 
 // Test inputs and the float64 product, for every op made of GEMMs.
 namespace tilewright::gemm {

@@ -1,6 +1,6 @@
 #include "ops/gemm/shape.h"
 
-#include "ops/signature.h"
+#include "plan/signature.h"
 
 namespace tilewright::gemm {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "core/arithmetic.h"
 #include "core/problem.h"
 #include "core/target.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::gemm {
 

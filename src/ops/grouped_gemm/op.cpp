@@ -1,16 +1,16 @@
-#include "ops/op.h"
+#include "plan/op.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "ops/gemm/gpu/workload.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
-#include "ops/gemm/workload.h"
-#include "ops/grouped_gemm/gpu_kernel.h"
+#include "ops/grouped_gemm/gpu/kernel.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
-#include "ops/grouped_gemm/simd_kernel.h"
-#include "ops/index_values.h"
+#include "ops/grouped_gemm/simd/kernel.h"
+#include "plan/index_values.h"
 
 namespace tilewright {
 namespace grouped_gemm {
@@ -19,7 +19,7 @@ namespace {
 using gemm::Row;
 
 // Compares the rows that `expert` has in use with their products, and in a masked layout the rest with what they were.
-void compare_expert(const Shape& shape, const TestCase& before, const TestCase& after, int expert, Scrutiny scrutiny,
+void compare_expert(const Shape& shape, const TestCase& before, const TestCase& after, int expert, Coverage coverage,
                     RowComparison& comparison) {
   const int64_t room = before[kA].extent(shape.masked ? 1 : 0);
   const int64_t first_number = shape.masked ? expert * room : 0;
@@ -27,7 +27,7 @@ void compare_expert(const Shape& shape, const TestCase& before, const TestCase& 
   std::vector<int64_t> indices;
   std::vector<Row> rows;
   for (int64_t row = 0; row < room; ++row) {
-    if (!is_scrutinised(scrutiny, row, room, flops_per_row)) continue;
+    if (!is_covered(coverage, row, room, flops_per_row)) continue;
     if (shape.masked ? row < before[kRowCounts].integer(expert) : before[kRowExperts].integer(row) == expert) {
       indices.push_back(row);
       rows.push_back(gemm::read_activations(shape.product, before[kA], before[kAScales], expert, row));
@@ -51,8 +51,8 @@ class GroupedGemmOp final : public Op {
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});
-    if (shape.experts() > gemm::kMostExperts) {
-      problem.refuse(fmt::format("rows lists {} experts; the limit is {}", shape.experts(), gemm::kMostExperts));
+    if (shape.experts() > gemm::kMaxExperts) {
+      problem.refuse(fmt::format("rows lists {} experts; the limit is {}", shape.experts(), gemm::kMaxExperts));
     }
     const int64_t max_rows = problem.integer("max_rows");
     if (max_rows != 0 && !shape.masked) problem.refuse("max_rows needs layout=masked");
@@ -130,12 +130,12 @@ class GroupedGemmOp final : public Op {
     return inputs;
   }
 
-  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
-                Scrutiny scrutiny) const override {
+  Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
+                 Coverage coverage) const override {
     const Shape shape(problem, Target{});
     RowComparison comparison("out", tolerance_of(shape.product.out_dtype));
     for (int expert = 0; expert < shape.experts(); ++expert) {
-      compare_expert(shape, before, after, expert, scrutiny, comparison);
+      compare_expert(shape, before, after, expert, coverage, comparison);
     }
     for (int64_t row = 0; !shape.masked && row < before[kA].extent(0); ++row) {
       const int64_t expert = before[kRowExperts].integer(row);

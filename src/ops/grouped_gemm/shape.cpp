@@ -15,7 +15,7 @@ Shape::Shape(const Problem& problem, const Target& target)
 int64_t Shape::used_rows() const { return std::reduce(rows.begin(), rows.end()); }
 int64_t Shape::active_experts() const { return experts() - std::ranges::count(rows, 0); }
 
-Problem probe_problem(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k) {
+Problem self_check_problem(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k) {
   const gemm::Shape product = Shape(problem, target).product;
   return problem.with("rows", Problem::List{m, 0, 1})
       .with("max_rows", int64_t{0})

@@ -23,6 +23,6 @@ struct Shape {
 };
 
 // The problem with three experts: one of `m` rows, an empty one, and one of a single row.
-Problem probe_problem(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k);
+Problem self_check_problem(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k);
 
 }  // namespace tilewright::grouped_gemm

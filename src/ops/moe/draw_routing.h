@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/checking/test_case.h"
 #include "ops/moe/shape.h"
+#include "plan/checking/test_case.h"
 
 namespace tilewright::moe {
 

@@ -1,18 +1,18 @@
-#include "ops/op.h"
+#include "plan/op.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "ops/gemm/gpu/workload.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
-#include "ops/gemm/workload.h"
-#include "ops/index_values.h"
 #include "ops/moe/draw_routing.h"
-#include "ops/moe/gpu_kernel.h"
+#include "ops/moe/gpu/kernel.h"
 #include "ops/moe/operands.h"
 #include "ops/moe/reference.h"
 #include "ops/moe/shape.h"
-#include "ops/moe/simd_kernel.h"
+#include "ops/moe/simd/kernel.h"
+#include "plan/index_values.h"
 
 namespace tilewright {
 namespace moe {
@@ -22,10 +22,10 @@ class MoeOp final : public Op {
  public:
   MoeOp()
       : Op({"moe", gemm::with_format_keys(
-                       {size_key("tokens", 0), size_key("experts", 1, {}, gemm::kMostExperts),
-                        size_key("top_k", 1, {}, gemm::kMostExperts), size_key("hidden", 1), size_key("inter", 1),
-                        size_key("local_experts", 1, "=experts", gemm::kMostExperts),
-                        size_key("first_expert", 0, "0", gemm::kMostExperts),
+                       {size_key("tokens", 0), size_key("experts", 1, {}, gemm::kMaxExperts),
+                        size_key("top_k", 1, {}, gemm::kMaxExperts), size_key("hidden", 1), size_key("inter", 1),
+                        size_key("local_experts", 1, "=experts", gemm::kMaxExperts),
+                        size_key("first_expert", 0, "0", gemm::kMaxExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
            gemm::kernels_of<GpuKernel>("moe", simd_kernel())) {}
 
@@ -114,9 +114,9 @@ class MoeOp final : public Op {
     return inputs;
   }
 
-  Verdict judge(const Problem& problem, const TestCase& before, const TestCase& after,
-                Scrutiny scrutiny) const override {
-    return compare_with_reference(Shape(problem, {.fp8_format = before[kGate].dtype()}), before, after, scrutiny);
+  Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
+                 Coverage coverage) const override {
+    return compare_with_reference(Shape(problem, {.fp8_format = before[kGate].dtype()}), before, after, coverage);
   }
 };
 

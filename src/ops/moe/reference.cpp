@@ -6,9 +6,9 @@
 #include <map>
 #include <numeric>
 
-#include "ops/elementwise/largest_code.h"
 #include "ops/gemm/reference.h"
 #include "ops/moe/operands.h"
+#include "ops/small/largest_code.h"
 
 namespace tilewright::moe {
 namespace {
@@ -94,7 +94,7 @@ double output_tolerance(const Shape& shape, int64_t outputs) {
 
 }  // namespace
 
-Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Scrutiny scrutiny) {
+Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
   constexpr double kWeightTolerance = 1e-5;
   const int64_t tokens = before[kX].extent(0);
   Verdict verdict;
@@ -103,7 +103,7 @@ Verdict compare_with_reference(const Shape& shape, const TestCase& before, const
   for (int64_t token = 0; token < tokens; ++token) {
     if (shape.router != Router::given)
       verdict &= compare_routing(shape, before[kLogits].row(token), token, after, weights);
-    if (is_scrutinised(scrutiny, token, tokens, 6.0 * shape.top_k * shape.hidden * shape.inter)) {
+    if (is_covered(coverage, token, tokens, 6.0 * shape.top_k * shape.hidden * shape.inter)) {
       outs[token].resize(shape.hidden);
     }
   }

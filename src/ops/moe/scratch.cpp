@@ -1,6 +1,6 @@
 #include "ops/moe/scratch.h"
 
-#include "ops/call.h"
+#include "plan/call.h"
 
 namespace tilewright::moe {
 

@@ -37,7 +37,7 @@ int64_t Shape::active_experts() const {
   return tokens == 0 ? 0 : std::max<int64_t>(std::llround(local_experts * (1 - idle)), 1);
 }
 
-Problem probe_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden) {
+Problem self_check_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden) {
   const gemm::Shape product = Shape(problem, target).up;
   return problem.with("tokens", 2 * rows)
       .with("experts", int64_t{4})

@@ -27,6 +27,6 @@ struct Shape {
 };
 
 // The problem with four experts, of which the last three are local and have about `rows` rows each.
-Problem probe_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden);
+Problem self_check_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden);
 
 }  // namespace tilewright::moe

@@ -6,14 +6,14 @@
 #include <random>
 #include <utility>
 
-#include "core/strings.h"
-#include "engine/field_error.h"
+#include "support/field_error.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 namespace {
 
 // An answer is held in memory, where these could otherwise take gigabytes.
-constexpr int64_t kMostTopEntries = int64_t{1} << 22;
+constexpr int64_t kMaxTopEntries = int64_t{1} << 22;
 
 // What the engine is asked for. A longer answer than the context holds is refused, as the client may count on its size.
 int64_t tokens_to_draw(const Question& question, int64_t context) {
@@ -38,12 +38,12 @@ void check_size(std::span<const Question> questions, const ServedModel& model) {
     choices += question.settings->samples;
     top_entries += question.settings->samples * scored * request.sampling.top_logprobs;
   }
-  if (choices > model.most_requests) {
-    refuse_field("n", "n makes {} choices, and the server holds at most {}", choices, model.most_requests);
+  if (choices > model.max_requests) {
+    refuse_field("n", "n makes {} choices, and the server holds at most {}", choices, model.max_requests);
   }
-  if (top_entries > kMostTopEntries) {
+  if (top_entries > kMaxTopEntries) {
     refuse_field("logprobs", "the answer could list {} top logprobs, and the limit is {}; lower {}", top_entries,
-                 kMostTopEntries, questions.front().settings->max_tokens_field);
+                 kMaxTopEntries, questions.front().settings->max_tokens_field);
   }
 }
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/json_object.h"
 #include "server/api/choice.h"
+#include "support/json/object.h"
 
 namespace tilewright::server {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/strings.h"
 #include "server/http/route.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 

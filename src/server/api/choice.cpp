@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/request_json.h"
+#include "engine/schedule/request_json.h"
 #include "text/unicode.h"
 
 namespace tilewright::server {

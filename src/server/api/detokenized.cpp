@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "engine/json_object.h"
+#include "support/json/object.h"
 
 namespace tilewright::server {
 namespace {

@@ -8,7 +8,7 @@ namespace tilewright::server {
 namespace {
 
 // Encoding adds no more than this before a text.
-constexpr size_t kMostAddedBytes = 256;
+constexpr size_t kMaxAddedBytes = 256;
 
 Echo decode(const std::vector<TokenId>& ids, const Tokenizer& tokenizer) {
   Echo echo;
@@ -27,7 +27,7 @@ Echo decode(const std::vector<TokenId>& ids, const Tokenizer& tokenizer) {
 
 // Those of BOS and its like, which encoding put before `original`.
 int64_t added_characters(std::string_view decoded, std::string_view original) {
-  const size_t start = decoded.rfind(original, kMostAddedBytes);
+  const size_t start = decoded.rfind(original, kMaxAddedBytes);
   return start == std::string_view::npos ? 0 : text::count_characters(decoded.substr(0, start));
 }
 

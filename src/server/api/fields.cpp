@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/strings.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 namespace {
 
 // A batch reads its shared fields again for each prompt.
-constexpr size_t kMostFields = 256;
+constexpr size_t kMaxFields = 256;
 
 // A field of OpenAI's, vLLM's or SGLang's for something that this server can't do.
 struct Unsupported {
@@ -72,7 +72,7 @@ JsonValue parse_body(const HttpRequest& request) {
 void refuse_other_fields(const JsonValue& object, std::initializer_list<FieldNames> known) {
   if (!object) return;
   const std::vector<std::string> keys = object.keys();
-  if (keys.size() > kMostFields) object.refuse(fmt::format("expected at most {} fields", kMostFields));
+  if (keys.size() > kMaxFields) object.refuse(fmt::format("expected at most {} fields", kMaxFields));
   for (const std::string& key : keys) {
     const auto has_key = [&](FieldNames names) { return std::ranges::find(names, key) != names.end(); };
     const JsonValue value = object[key];

@@ -4,14 +4,14 @@
 #include <span>
 #include <string_view>
 
-#include "engine/json_value.h"
 #include "server/http/route.h"
+#include "support/json/value.h"
 
 namespace tilewright::server {
 
 using FieldNames = std::span<const std::string_view>;
 
-// An object, within the limits of core/json_limits.h.
+// An object, within the limits of support/json/limits.h.
 JsonValue parse_body(const HttpRequest& request);
 
 // Refuses each field of `object` that isn't `known`, unless its value asks for nothing: null, an empty string, list or

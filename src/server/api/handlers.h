@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/json_value.h"
 #include "server/generation.h"
+#include "support/json/value.h"
 
 // What each route does. They throw FieldError for a bad field.
 namespace tilewright::server {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/json_object.h"
-#include "engine/request.h"
+#include "engine/schedule/request.h"
+#include "support/json/object.h"
 
 namespace tilewright::server {
 

@@ -2,11 +2,11 @@
 #include <charconv>
 #include <utility>
 
-#include "core/strings.h"
 #include "server/api/cache_scope.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
 #include "server/api/openai_format.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 namespace {

@@ -2,25 +2,25 @@
 
 #include <utility>
 
-#include "engine/field_error.h"
-#include "engine/json_object.h"
-#include "engine/request_json.h"
+#include "engine/schedule/request_json.h"
 #include "server/api/fields.h"
+#include "support/field_error.h"
+#include "support/json/object.h"
 
 namespace tilewright::server {
 namespace {
 
 // Real text has about 4. The bound spares the time of tokenising what could never fit.
-constexpr int64_t kMostBytesPerToken = 64;
+constexpr int64_t kMaxBytesPerToken = 64;
 
 constexpr auto kMessageFields = std::to_array<std::string_view>({"role", "content", "name", "reasoning_content"});
 constexpr auto kPartFields = std::to_array<std::string_view>({"type", "text", "cache_control"});
 
 std::vector<TokenId> encode(std::string_view text, const JsonValue& origin, const ServedModel& model,
                             AddSpecialTokens add_special_tokens) {
-  if (const int64_t most = kMostBytesPerToken * model.context; std::ssize(text) > most) {
+  if (const int64_t max = kMaxBytesPerToken * model.context; std::ssize(text) > max) {
     origin.refuse(
-        fmt::format("its {} bytes pass the limit of {} for a context of {} tokens", text.size(), most, model.context));
+        fmt::format("its {} bytes pass the limit of {} for a context of {} tokens", text.size(), max, model.context));
   }
   return require_tokenizer(model, origin).encode(text, add_special_tokens);
 }
@@ -87,8 +87,8 @@ bool is_batch(const JsonValue& value) {
 
 std::vector<JsonValue> prompts_in(const JsonValue& value, const ServedModel& model) {
   if (!is_batch(value)) return {value};
-  if (std::cmp_greater(value.size(), model.most_requests)) {
-    value.refuse(fmt::format("it has {} prompts, and the server holds at most {}", value.size(), model.most_requests));
+  if (std::cmp_greater(value.size(), model.max_requests)) {
+    value.refuse(fmt::format("it has {} prompts, and the server holds at most {}", value.size(), model.max_requests));
   }
   return value.items();
 }

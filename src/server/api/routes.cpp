@@ -1,8 +1,8 @@
 #include <optional>
 
-#include "engine/field_error.h"
-#include "engine/json_object.h"
 #include "server/api/handlers.h"
+#include "support/field_error.h"
+#include "support/json/object.h"
 
 namespace tilewright::server {
 namespace {

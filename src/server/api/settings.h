@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/json_value.h"
 #include "server/generation.h"
+#include "support/json/value.h"
 
 namespace tilewright::server {
 

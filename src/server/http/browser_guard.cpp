@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/error.h"
-#include "core/strings.h"
 #include "server/http/route.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 namespace {

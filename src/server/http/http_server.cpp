@@ -8,10 +8,10 @@
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
-#include "core/error.h"
-#include "core/log.h"
-#include "core/strings.h"
 #include "server/http/connection.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 namespace {

@@ -1,8 +1,8 @@
 #include "server/http/router.h"
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/strings.h"
 
 namespace tilewright::server {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <ctime>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/strings.h"

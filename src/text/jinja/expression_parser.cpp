@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/strings.h"
+#include "support/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/limits.h"
 

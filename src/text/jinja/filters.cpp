@@ -2,8 +2,8 @@
 #include <cmath>
 #include <unordered_set>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/json.h"
 #include "text/jinja/limits.h"

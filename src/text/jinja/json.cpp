@@ -5,9 +5,9 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "core/json_limits.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/json/limits.h"
+#include "support/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/operators.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/strings.h"
+#include "support/strings.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/strings.h"
 #include "text/pattern.h"

@@ -1,6 +1,6 @@
 #include "text/jinja/limits.h"
 
-#include "core/error.h"
+#include "support/error.h"
 
 namespace tilewright::jinja {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/strings.h"
 #include "text/jinja/limits.h"
 #include "text/unicode.h"
 

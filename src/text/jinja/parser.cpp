@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/strings.h"
+#include "support/strings.h"
 #include "text/jinja/expression_parser.h"
 #include "text/jinja/template.h"
 

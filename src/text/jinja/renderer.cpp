@@ -226,8 +226,8 @@ class Renderer {
 
 }  // namespace
 
-std::string render(const Block& program, Variables variables, int64_t most_steps) {
-  const StepBudget budget(most_steps);
+std::string render(const Block& program, Variables variables, int64_t max_steps) {
+  const StepBudget budget(max_steps);
   Renderer renderer(std::move(variables));
   try {
     return renderer.render(program);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/error.h"
+#include "support/error.h"
 #include "text/jinja/limits.h"
 #include "text/unicode.h"
 

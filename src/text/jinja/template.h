@@ -9,6 +9,6 @@
 namespace tilewright::jinja {
 
 Block parse(std::string_view source);
-std::string render(const Block& program, Variables variables, int64_t most_steps);
+std::string render(const Block& program, Variables variables, int64_t max_steps);
 
 }  // namespace tilewright::jinja

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <chrono>
 
-#include "core/error.h"
-#include "core/log.h"
-#include "ops/registry.h"
+#include "plan/registry.h"
+#include "support/error.h"
+#include "support/log.h"
 #include "tuner/workers/service.h"
 
 namespace tilewright::tuner {

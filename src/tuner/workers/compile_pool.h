@@ -12,7 +12,7 @@
 #include "core/config.h"
 #include "core/device_info.h"
 #include "core/problem.h"
-#include "core/subprocess.h"
+#include "support/subprocess.h"
 #include "tuner/workers/worker_options.h"
 
 namespace tilewright::tuner {

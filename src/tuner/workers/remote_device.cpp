@@ -1,8 +1,8 @@
 #include "tuner/workers/remote_device.h"
 
-#include "core/error.h"
-#include "core/log.h"
-#include "core/strings.h"
+#include "support/error.h"
+#include "support/log.h"
+#include "support/strings.h"
 #include "tuner/workers/service.h"
 
 namespace tilewright::tuner {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/strings.h"
+#include "support/strings.h"
 #include "tuner/clock.h"
 #include "tuner/workers/service.h"
 

@@ -6,9 +6,9 @@
 
 #include "backends/cpu/machine.h"
 #include "backends/open_device.h"
-#include "core/error.h"
-#include "core/strings.h"
-#include "ops/registry.h"
+#include "plan/registry.h"
+#include "support/error.h"
+#include "support/strings.h"
 
 namespace tilewright::tuner {
 namespace {

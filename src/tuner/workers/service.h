@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "ops/runtime.h"
+#include "plan/runtime.h"
 #include "tuner/local_trials.h"
 #include "tuner/roofline.h"
 #include "tuner/workers/worker_options.h"

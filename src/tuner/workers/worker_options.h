@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/environment.h"
-#include "core/workers/worker.h"
+#include "support/environment.h"
+#include "support/workers/worker.h"
 
 namespace tilewright::tuner {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "templates/arch/cuda/warpgroup.h"
 #include "templates/attention/args.h"
 #include "templates/common/tensor_map.h"
-#include "templates/hopper/layout.h"
 
 // What the host and the hopper tier's attention agree on.
 namespace tw {
@@ -29,9 +29,9 @@ struct HopperAttentionLayout {
   bool v_in_k;
   int tile_rows, tile_keys, stages;
 
-  constexpr int row_groups() const { return tile_rows / kGroupRows; }
+  constexpr int row_groups() const { return tile_rows / kWarpgroupRows; }
   // Wide sums don't fit one warpgroup's registers, so a second one takes half of the columns.
-  constexpr int column_groups() const { return ceil_div(v_dim, kMostGroupColumns); }
+  constexpr int column_groups() const { return ceil_div(v_dim, kMaxWgmmaColumns); }
   constexpr int groups() const { return row_groups() * column_groups(); }
   constexpr int group_panels() const { return ceil_div(v_dim, column_groups() * kPanelColumns); }
 
@@ -42,18 +42,18 @@ struct HopperAttentionLayout {
   constexpr int v_bytes() const { return v_in_k ? 0 : v_panels() * panel_bytes(tile_keys); }
   // A tile's softmax weights, and two floats for each thread.
   constexpr int mailbox_bytes() const {
-    return column_groups() > 1 ? kGroupRows * tile_keys * 2 + kGroupThreads * 8 : 0;
+    return column_groups() > 1 ? kWarpgroupRows * tile_keys * 2 + kWarpgroupThreads * 8 : 0;
   }
 
   constexpr int k_offset() const { return q_panels() * panel_bytes(tile_rows); }
   constexpr int v_offset() const { return k_offset() + stages * k_bytes(); }
   constexpr int mailbox_offset() const { return v_offset() + stages * v_bytes(); }
   constexpr int k_ring_offset() const { return mailbox_offset() + mailbox_bytes(); }
-  constexpr int v_ring_offset() const { return k_ring_offset() + ring_bytes(stages); }
-  constexpr int q_ring_offset() const { return v_ring_offset() + ring_bytes(stages); }
+  constexpr int v_ring_offset() const { return k_ring_offset() + pipeline_barrier_bytes(stages); }
+  constexpr int q_ring_offset() const { return v_ring_offset() + pipeline_barrier_bytes(stages); }
   // For the mailbox or for taking turns, which no kernel has both of.
-  constexpr int group_ring_offset() const { return q_ring_offset() + ring_bytes(1); }
-  constexpr int shared_bytes() const { return group_ring_offset() + ring_bytes(1); }
+  constexpr int group_ring_offset() const { return q_ring_offset() + pipeline_barrier_bytes(1); }
+  constexpr int shared_bytes() const { return group_ring_offset() + pipeline_barrier_bytes(1); }
 };
 
 }  // namespace tw

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "templates/attention/hopper/copier.h"
-#include "templates/attention/hopper/mailbox.h"
-#include "templates/attention/hopper/rows.h"
-#include "templates/hopper/roles.h"
+#include "templates/attention/hopper/consumer.h"
+#include "templates/attention/hopper/exchange.h"
+#include "templates/attention/hopper/producer.h"
+#include "templates/pipeline/warp_specialization.h"
 
 namespace tw {
 
@@ -13,21 +13,21 @@ template <class Spec>
 class AttentionHopper {
  public:
   using Args = HopperAttentionArgs;
-  static constexpr bool kAwaitsEarlierKernel = true;
+  static constexpr bool kCallsPdlWait = true;
 
   static TW_DEVICE void run(const Args& args) {
     constexpr int kCopyRegisters = 56;
     AttentionCopier<Spec>::prefetch(args);
-    run_roles<kCopyRegisters>([] { Stages::init_barriers(); },
-                              [&](int wave) { AttentionCopier<Spec>::run(args, wave); },
-                              [&](int group) {
-                                AttentionHopper self(group);
-                                if (kPartsColumns && group != 0) {
-                                  Stages::for_each_tile(args, [&](const Tile& tile) { self.follow(tile); });
-                                } else {
-                                  Stages::for_each_tile(args, [&](const Tile& tile) { self.attend(tile); });
-                                }
-                              });
+    run_warp_specialized<kCopyRegisters>([] { Stages::init_barriers(); },
+                                         [&](int wave) { AttentionCopier<Spec>::run(args, wave); },
+                                         [&](int group) {
+                                           AttentionHopper self(group);
+                                           if (kPartsColumns && group != 0) {
+                                             Stages::for_each_tile(args, [&](const Tile& tile) { self.follow(tile); });
+                                           } else {
+                                             Stages::for_each_tile(args, [&](const Tile& tile) { self.attend(tile); });
+                                           }
+                                         });
   }
 
  private:
@@ -41,12 +41,12 @@ class AttentionHopper {
   TW_DEVICE explicit AttentionHopper(int group) : group_(group) {}
 
   TW_DEVICE void attend(const Tile& tile) {
-    const int first_row = kPartsColumns ? 0 : group_ * kGroupRows;
+    const int first_row = kPartsColumns ? 0 : group_ * kWarpgroupRows;
     Output output(0);
     Softmax softmax;
     if (tile.steps() > 0) {
       Scores scores(tile, first_row);
-      queries_.wait_until_full();
+      queries_.consumer_wait();
       if constexpr (Spec::kOverlap == kNoOverlap) {
         run_steps(tile, scores, softmax, output);
       } else {
@@ -74,21 +74,21 @@ class AttentionHopper {
     finish_scores<0>(tile, 0);
     scores.weigh(0, softmax);
     scores.round_into(weights_);
-    values_.wait_until_full();
+    values_.consumer_wait();
     for (int step = 1; step < tile.steps(); ++step) {
       take_turn();
       start_scores(scores);
-      output.start_product(weights_, values_.slot());
+      output.start_product(weights_, values_.stage());
       pass_turn();
       finish_scores<1>(tile, step);
       scores.weigh(step, softmax);
       // Here, this wait's branch also keeps ptxas from moving the wait for the product ahead of the softmax.
-      values_.next().wait_until_full();
+      values_.next().consumer_wait();
       finish_values(output);
       scores.round_into(weights_);
       output.correct(weights_);
     }
-    output.start_product(weights_, values_.slot());
+    output.start_product(weights_, values_.stage());
     finish_values(output);
   }
 
@@ -105,39 +105,39 @@ class AttentionHopper {
   }
 
   TW_DEVICE void start_scores(Scores& scores) const {
-    keys_.wait_until_full();
-    scores.start_product(keys_.slot());
+    keys_.consumer_wait();
+    scores.start_product(keys_.stage());
   }
 
   template <int LaterProducts>
   TW_DEVICE void finish_scores(const Tile& tile, int step) {
     wgmma_wait<LaterProducts>();
-    if constexpr (!Spec::kVInK) keys_.release();
+    if constexpr (!Spec::kVInK) keys_.consumer_release();
     keys_.advance();
-    if (step == tile.steps() - 1) queries_.release();
+    if (step == tile.steps() - 1) queries_.consumer_release();
   }
 
   TW_DEVICE void add_values(Output& output) {
     output.correct(weights_);
-    values_.wait_until_full();
-    output.start_product(weights_, values_.slot());
+    values_.consumer_wait();
+    output.start_product(weights_, values_.stage());
     finish_values(output);
   }
 
   TW_DEVICE void finish_values(Output& output) {
     output.finish_product(weights_);
-    values_.release();
+    values_.consumer_release();
     values_.advance();
   }
 
   // The turn is a slot, which the first warpgroup fills and the second frees. One is then in its softmax while the
   // other's products run.
   TW_DEVICE void take_turn() const {
-    if constexpr (Spec::kOverlap == kOverlapInTurns) group_ == 0 ? turn_.wait_until_free() : turn_.wait_until_full();
+    if constexpr (Spec::kOverlap == kOverlapInTurns) group_ == 0 ? turn_.producer_acquire() : turn_.consumer_wait();
   }
   TW_DEVICE void pass_turn() {
     if constexpr (Spec::kOverlap == kOverlapInTurns) {
-      group_ == 0 ? turn_.publish() : turn_.release();
+      group_ == 0 ? turn_.producer_commit() : turn_.consumer_release();
       turn_.advance();
     }
   }

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "templates/arch/cuda/warpgroup.h"
 #include "templates/common/tensor_map.h"
 #include "templates/gemm/args.h"
-#include "templates/hopper/layout.h"
 
 // What the host and the hopper tier's GEMM agree on.
 namespace tw {
@@ -27,9 +27,9 @@ struct HopperGemmLayout {
 
   constexpr int left_rows() const { return swap ? tile_n : tile_m; }
   constexpr int right_rows() const { return swap ? tile_m : tile_n; }
-  constexpr int groups() const { return left_rows() > kGroupRows ? 2 : 1; }
+  constexpr int groups() const { return left_rows() > kWarpgroupRows ? 2 : 1; }
   // Each warpgroup has this many runs of 64 left rows.
-  constexpr int runs_each() const { return left_rows() / groups() / kGroupRows; }
+  constexpr int runs_each() const { return left_rows() / groups() / kWarpgroupRows; }
 
   // A span is a part of a step with scales of its own: one for each row of a, and then b's.
   constexpr int spans() const { return block == 0 ? 0 : max(step / block, 1); }
@@ -41,11 +41,11 @@ struct HopperGemmLayout {
   constexpr int stage_bytes() const { return panel_bytes(tile_m + tile_n); }
   constexpr int out_box_columns() const { return min(tile_n & -tile_n, kPanelRowBytes / 2); }
   constexpr int out_offset() const { return stages * stage_bytes(); }
-  constexpr int scales_offset() const { return out_offset() + groups() * out_slots * kGroupRows * tile_n * 2; }
+  constexpr int scales_offset() const { return out_offset() + groups() * out_slots * kWarpgroupRows * tile_n * 2; }
   constexpr int ring_offset() const {
     return scales_offset() + stages * spans() * span_floats() * static_cast<int>(sizeof(float));
   }
-  constexpr int shared_bytes() const { return ring_offset() + ring_bytes(stages); }
+  constexpr int shared_bytes() const { return ring_offset() + pipeline_barrier_bytes(stages); }
 };
 
 }  // namespace tw

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "templates/gemm/hopper/box_store.h"
-#include "templates/gemm/hopper/copier.h"
-#include "templates/hopper/group_sum.h"
-#include "templates/hopper/roles.h"
+#include "templates/arch/cuda/wgmma_tiles.h"
+#include "templates/gemm/hopper/epilogue.h"
+#include "templates/gemm/hopper/producer.h"
+#include "templates/pipeline/warp_specialization.h"
 
 namespace tw {
 
@@ -13,24 +13,24 @@ template <class Spec>
 class GemmHopper {
  public:
   using Args = HopperGemmArgs;
-  static constexpr bool kAwaitsEarlierKernel = true;
+  static constexpr bool kCallsPdlWait = true;
 
   static TW_DEVICE void run(const Args& args) {
     GemmCopier<Spec>::prefetch(args);
-    run_roles<Spec::kCopyRegisters>([] { Stages::init_barriers(); },
-                                    [&](int wave) { GemmCopier<Spec>::run(args, wave); },
-                                    [&](int group) { compute(args, group); });
+    run_warp_specialized<Spec::kCopyRegisters>([] { Stages::init_barriers(); },
+                                               [&](int wave) { GemmCopier<Spec>::run(args, wave); },
+                                               [&](int group) { compute(args, group); });
   }
 
  private:
   using Stages = GemmStages<Spec>;
   using Tile = typename Stages::Tile;
   using Slots = typename Stages::Slots;
-  using Sum = GroupSum<Stages::kLayout.right_rows()>;
+  using Sum = WgmmaAccumulator<Stages::kLayout.right_rows()>;
   static constexpr int kRuns = Stages::kLayout.runs_each();
   using Sums = Sum[kRuns];
 
-  static TW_DEVICE int first_left_row(int group, int run) { return (group * kRuns + run) * kGroupRows; }
+  static TW_DEVICE int first_left_row(int group, int run) { return (group * kRuns + run) * kWarpgroupRows; }
 
   static TW_DEVICE void compute(const Args& args, int group) {
     Slots slots;
@@ -54,13 +54,8 @@ class GemmHopper {
   // Starts the product over `Bytes` of each row, from `first_byte` on.
   template <int Bytes>
   static TW_DEVICE void start_product(Sum& sum, int slot, int left_row, int first_byte, bool accumulate) {
-    const Descriptor left =
-        Descriptor::of_rows((Spec::kSwap ? Stages::b(slot) : Stages::a(slot)) + panel_bytes(left_row));
-    const Descriptor right = Descriptor::of_rows(Spec::kSwap ? Stages::a(slot) : Stages::b(slot));
-    TW_UNROLL
-    for (int byte = first_byte; byte < first_byte + Bytes; byte += kProductDepthBytes) {
-      wgmma<typename Spec::Operand>(sum.values, left.at(byte), right.at(byte), accumulate || byte != first_byte);
-    }
+    start_wgmma<Bytes>(sum, k_major(Stages::left(slot).from_row(left_row)), k_major(Stages::right(slot)), first_byte,
+                       accumulate);
   }
 
   // A step's products start before those of the step before have finished.
@@ -68,20 +63,20 @@ class GemmHopper {
     pin(sums);
     Slots previous = slots;
     for (int step = 0; step < steps; ++step) {
-      slots.wait_until_full();
+      slots.consumer_wait();
       wgmma_fence();
       TW_UNROLL
       for (int run = 0; run < kRuns; ++run) {
-        start_product<kPanelRowBytes>(sums[run], slots.slot(), first_left_row(group, run), 0, true);
+        start_product<kPanelRowBytes>(sums[run], slots.stage(), first_left_row(group, run), 0, true);
       }
       wgmma_commit();
       wgmma_wait<1>();
-      if (step > 0) previous.release();
+      if (step > 0) previous.consumer_release();
       previous = slots;
       slots.advance();
     }
     wgmma_wait<0>();
-    previous.release();
+    previous.consumer_release();
     pin(sums);
   }
 
@@ -96,19 +91,19 @@ class GemmHopper {
     constexpr int kSpanBytes = kPanelRowBytes / Stages::kSpans;
     Sum product;
     for (int step = 0; step < steps; ++step, slots.advance()) {
-      slots.wait_until_full();
+      slots.consumer_wait();
       TW_UNROLL
       for (int part = 0; part < Stages::kSpans * kRuns; ++part) {
         const int span = part / kRuns;
         const int left_row = first_left_row(group, part % kRuns);
         pin_registers(product.values);
         wgmma_fence();
-        start_product<kSpanBytes>(product, slots.slot(), left_row, span * kSpanBytes, false);
+        start_product<kSpanBytes>(product, slots.stage(), left_row, span * kSpanBytes, false);
         wgmma_commit();
-        const Scales scales(slots.slot(), span, left_row);
+        const Scales scales(slots.stage(), span, left_row);
         wgmma_wait<0>();
         pin_registers(product.values);
-        if (part == Stages::kSpans * kRuns - 1) slots.release();
+        if (part == Stages::kSpans * kRuns - 1) slots.consumer_release();
         scales.add(sums[part % kRuns], product);
       }
     }
@@ -151,13 +146,13 @@ class GemmHopper {
     if constexpr (Spec::kOutSlots == 0) {
       return false;
     } else {
-      const int first_row = Stages::first_row() + first_left_row(group, 0) + wave_index() % kGroupWaves * kWaveRows;
-      const int end_row = first_row + (kRuns - 1) * kGroupRows + kWaveRows;
+      const int first_row = Stages::first_row() + first_left_row(group, 0) + wave_index() % kWarpgroupWaves * kWaveRows;
+      const int end_row = first_row + (kRuns - 1) * kWarpgroupRows + kWaveRows;
       if (!args.stores_boxes || (Spec::kGrouping != kOneGroup && end_row > tile.rows)) return false;
       TW_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         BoxStore<Spec>::start(sums[run], run, args.out, tile.first_column + Stages::first_column(),
-                              tile.first_row + first_row + run * kGroupRows, tile.expert);
+                              tile.first_row + first_row + run * kWarpgroupRows, tile.expert);
       }
       return true;
     }

@@ -12,7 +12,7 @@
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/scratch.h"
 #include "backends/cpu/team_ledger.h"
-#include "core/files.h"
+#include "support/files.h"
 #include "tests/support/environment.h"
 #include "tests/support/instruction_sets.h"
 
@@ -95,7 +95,7 @@ TEST(Parallel, CoversEachIndexOnce) {
   for (const int threads : {1, 2, 5}) {
     for (const int64_t count : {0, 1, 7, 1001}) {
       std::vector<int> visits(count);
-      parallel_for(threads, count, kLeastParallelWork, [&](int64_t begin, int64_t end) {
+      parallel_for(threads, count, kMinParallelWork, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) ++visits[i];
       });
       EXPECT_EQ(visits, std::vector<int>(count, 1));
@@ -108,7 +108,7 @@ TEST(Parallel, TasksThatOverlapHaveDifferentWorkers) {
   std::thread([] {
     std::atomic<int> started = 0;
     std::vector<int> workers(3);
-    parallel_tasks(3, 3, kLeastParallelWork, [&](int64_t task, int worker) {
+    parallel_tasks(3, 3, kMinParallelWork, [&](int64_t task, int worker) {
       workers[task] = worker;
       ++started;
       for (int waits = 0; started < 3 && waits < 30000; ++waits) std::this_thread::sleep_for(1ms);
@@ -119,7 +119,7 @@ TEST(Parallel, TasksThatOverlapHaveDifferentWorkers) {
 
 TEST(Parallel, SmallWorkStaysOnTheCallingThread) {
   const auto caller = std::this_thread::get_id();
-  parallel_tasks(4, 100, kLeastParallelWork - 1, [&](int64_t, int) { EXPECT_EQ(std::this_thread::get_id(), caller); });
+  parallel_tasks(4, 100, kMinParallelWork - 1, [&](int64_t, int) { EXPECT_EQ(std::this_thread::get_id(), caller); });
 }
 
 TEST(KeptTeam, RunsEveryTaskOfManyLoopsOnce) {
@@ -127,7 +127,7 @@ TEST(KeptTeam, RunsEveryTaskOfManyLoopsOnce) {
     std::vector<int> visits(7);
     keep_team(3, [&] {
       for (int loop = 1; loop <= 20000; ++loop) {
-        parallel_tasks(3, std::ssize(visits), kLeastParallelWork, [&](int64_t task, int) { ++visits[task]; });
+        parallel_tasks(3, std::ssize(visits), kMinParallelWork, [&](int64_t task, int) { ++visits[task]; });
         ASSERT_THAT(visits, testing::Each(loop));
       }
     });
@@ -139,9 +139,9 @@ TEST(KeptTeam, SharesALoopAndKeepsAnInnerOneOnItsThread) {
     std::atomic<int> started = 0;
     std::vector<int> workers(3), inner_sums(3);
     keep_team(3, [&] {
-      parallel_tasks(3, 3, kLeastParallelWork, [&](int64_t task, int worker) {
+      parallel_tasks(3, 3, kMinParallelWork, [&](int64_t task, int worker) {
         workers[task] = worker;
-        parallel_tasks(3, 5, kLeastParallelWork, [&](int64_t inner, int) { inner_sums[task] += inner; });
+        parallel_tasks(3, 5, kMinParallelWork, [&](int64_t inner, int) { inner_sums[task] += inner; });
         ++started;
         for (int waits = 0; started < 3 && waits < 30000; ++waits) std::this_thread::sleep_for(1ms);
       });
@@ -155,7 +155,7 @@ TEST(KeptTeam, PassesOnAnErrorAndEnds) {
   std::thread([] {
     EXPECT_THROW(keep_team(2, [] { throw std::range_error("a launch was refused"); }), std::range_error);
     std::atomic<int> tasks = 0;
-    parallel_tasks(2, 9, kLeastParallelWork, [&](int64_t, int) { ++tasks; });
+    parallel_tasks(2, 9, kMinParallelWork, [&](int64_t, int) { ++tasks; });
     EXPECT_EQ(tasks, 9);
   }).join();
 }

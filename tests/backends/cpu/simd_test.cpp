@@ -27,7 +27,7 @@ HWY_AFTER_NAMESPACE();
 namespace tilewright::cpu {
 namespace {
 
-HWY_EXPORT(widen);
+HWY_EXPORT(upcast);
 HWY_EXPORT(narrow);
 HWY_EXPORT(exp_of);
 HWY_EXPORT(tanh_of);
@@ -43,7 +43,7 @@ std::vector<float> every_value(DType type) {
   return values;
 }
 
-TEST(Simd, WidensEveryCodeExactly) {
+TEST(Simd, UpcastsEveryCodeExactly) {
   test::for_each_instruction_set([] {
     for (const DType type : kNarrowTypes) {
       const std::vector<float> expected = every_value(type);
@@ -51,7 +51,7 @@ TEST(Simd, WidensEveryCodeExactly) {
       for (size_t code = 0; code < expected.size(); ++code)
         std::memcpy(&codes[code * size_of(type)], &code, size_of(type));
       std::vector<float> widened(expected.size());
-      HWY_DYNAMIC_DISPATCH(widen)(type, codes.data(), std::ssize(widened), widened.data(), 1);
+      HWY_DYNAMIC_DISPATCH(upcast)(type, codes.data(), std::ssize(widened), widened.data(), 1);
       for (size_t code = 0; code < expected.size(); ++code) {
         ASSERT_TRUE(same(widened[code], expected[code])) << name_of(type) << " code " << code;
       }

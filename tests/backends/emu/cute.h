@@ -4,8 +4,8 @@
 #include <map>
 #include <stdexcept>
 
-#include "core/environment.h"
-#include "core/strings.h"
+#include "support/environment.h"
+#include "support/strings.h"
 #include "tests/backends/emu/test_kernel.h"
 
 // NVIDIA's own account of its layouts, from CuTe's headers on the host.

@@ -70,7 +70,7 @@ TEST(EmuDevice, RefusesWhatTheCardWouldNotLoadOrLaunch) {
 
 TEST(EmuDevice, RefusesPrimitivesThatTheTargetLacks) {
   constexpr std::string_view kBody = R"(
-    float sums[4] = {};
+    float acc[4] = {};
     if (n == 0) out[thread] = convert_pair<bf16>(1, 2);
     if (n == 1) cp_async_commit();
     if (n == 2) mma_sync<bf16>(sums, {}, {});

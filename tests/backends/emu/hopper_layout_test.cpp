@@ -86,7 +86,7 @@ constexpr std::string_view kProduct = R"(
   const auto* descriptors = reinterpret_cast<const uint64*>(in + 10240);
   Words<16> a[4];
   for (int step = 0; step < 4; ++step) a[step] = load_aligned<16>(in + 10256 + (step * 128 + thread) * 4);
-  float sums[128];
+  float acc[128];
   wgmma_fence();
   for (int step = 0; step < 4; ++step) {
     const uint64 left = descriptors[step], right = descriptors[4 + step];
@@ -99,7 +99,7 @@ constexpr std::string_view kProduct = R"(
   wgmma_commit();
   wgmma_wait<0>();
   pin_registers(sums);
-  for (int i = 0; i < 128; ++i) out[thread * 128 + i] = sums[i];)";
+  for (int i = 0; i < 128; ++i) out[thread * 128 + i] = acc[i];)";
 
 // Copies a box from (n, y, z, w) to `out`, as it lies in shared memory. `out` starts with y, z, w and the bytes.
 constexpr std::string_view kCopy = R"(
@@ -219,21 +219,21 @@ TEST(EmuHopperLayouts, Fp8SumsKeepThirteenBitsOfFraction) {
     for (int i = thread; i < 512; i += 128) shared[i] = n == 0 ? 0x38383838 : 0x3f803f80;
     fence_proxy_async();
     block_barrier();
-    float sums[4] = {0x1p19F, 0x1p18F, 1 + 0x1p-8F, 1 + 0x1p-9F};
+    float acc[4] = {0x1p19F, 0x1p18F, 1 + 0x1p-8F, 1 + 0x1p-9F};
     const uint64 ones = shared_address(shared) >> 4;
     wgmma_fence();
     n == 0 ? wgmma<e4m3fn>(sums, ones, ones, true) : wgmma<bf16>(sums, ones, ones, true);
     wgmma_commit();
     wgmma_wait<0>();
     pin_registers(sums);
-    for (int i = 0; i < 4 && thread == 0; ++i) out[i] = bits_of(sums[i]);)",
+    for (int i = 0; i < 4 && thread == 0; ++i) out[i] = bits_of(acc[i]);)",
                     hopper_shape(128, 2048));
-  const auto sums = [&](int form) {
+  const auto acc = [&](int form) {
     kernel.run(form);
     return std::bit_cast<std::array<float, 4>>(std::array{kernel.out[0], kernel.out[1], kernel.out[2], kernel.out[3]});
   };
-  EXPECT_THAT(sums(0), ::testing::ElementsAre(0x1p19F, 0x1p18F + 32, 33 + 0x1p-8F, 33));
-  EXPECT_THAT(sums(1), ::testing::ElementsAre(0x1p19F + 16, 0x1p18F + 16, 17 + 0x1p-8F, 17 + 0x1p-9F));
+  EXPECT_THAT(acc(0), ::testing::ElementsAre(0x1p19F, 0x1p18F + 32, 33 + 0x1p-8F, 33));
+  EXPECT_THAT(acc(1), ::testing::ElementsAre(0x1p19F + 16, 0x1p18F + 16, 17 + 0x1p-8F, 17 + 0x1p-9F));
 }
 
 TEST(TensorMaps, EachOfTheDriversRulesIsNamed) {

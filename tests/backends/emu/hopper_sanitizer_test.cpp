@@ -41,7 +41,7 @@ constexpr std::string_view kPipeline = R"(
   }
   if (thread >= 128) {
     const auto descriptor = [](char* at) { return 1ULL << 62 | 64ULL << 32 | (shared_address(at) & 0x3ffff) >> 4; };
-    float sums[4] = {};
+    float acc[4] = {};
     for (int lap = 0; lap < 7; ++lap) {
       char* const slot = memory + lap % 2 * 9216;
       if (n != 10 || lap < 2) mbarrier_try_wait(full + lap % 2, lap / 2 % 2);
@@ -53,7 +53,7 @@ constexpr std::string_view kPipeline = R"(
       if (lane < 2) mbarrier_arrive_in(empty + lap % 2, lane);
     }
     pin_registers(sums);
-    out[block * 128 + thread - 128] = sums[0];
+    out[block * 128 + thread - 128] = acc[0];
   }
   if (n != 12) cluster_barrier();)";
 
@@ -100,10 +100,10 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
     fence_proxy_async();
     block_barrier();
     const uint64 tile = 1ULL << 62 | 64ULL << 32 | shared_address(shared) >> 4;
-    float sums[8] = {}, other[4] = {};
+    float acc[8] = {}, other[4] = {};
     Words<16> a{};
     if (n != 2) wgmma_fence();
-    if (n == 3) sums[7] = 1;
+    if (n == 3) acc[7] = 1;
     if (n == 4) a.word[2] = 1;
     if (n == 5 && thread >= 96) return;
     wgmma<bf16>(sums, tile + (n == 6 ? 8 : n == 7 ? 7 : n == 8 ? 64 : n == 9 ? 1ULL << 49 : 0), tile, n != 10 || thread < 64);
@@ -116,7 +116,7 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
     wgmma_wait<1>();
     if (n != 14) pin_registers(sums);
     pin_registers(other);
-    out[thread] = bits_of(sums[3]);
+    out[thread] = bits_of(acc[3]);
     if (n == 15) out[thread] = bits_of(other[1]);
     if (n == 16) return;
     wgmma_wait<0>();
@@ -126,7 +126,7 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
                       hopper_shape(128, 8192));
   kernel.run();
   EXPECT_THAT(kernel.report(1), Mentions("starts a wgmma that reads at offset 80", "uninitialised"));
-  EXPECT_THAT(kernel.report(2), Mentions("no wgmma_fence since its sums were last used", "at planted:11"));
+  EXPECT_THAT(kernel.report(2), Mentions("no wgmma_fence since its accumulator was last used", "at planted:11"));
   EXPECT_THAT(kernel.report(5), Mentions("wgmma needs the whole warpgroup, but thread 96 has ended"));
   EXPECT_THAT(kernel.report(6), Mentions("misaligned operand", "128 bytes past a multiple of 1024"));
   EXPECT_THAT(kernel.report(7), Mentions("misaligned operand", "112 bytes past"));
@@ -137,7 +137,8 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
   EXPECT_THAT(kernel.report(16), Mentions("ends without having committed and waited for a wgmma", "at planted:15"));
   EXPECT_THAT(kernel.report(18), Mentions("thread 0 writes 4 bytes", "a race with a wgmma that wave 1"));
 
-  // Clang doesn't report accesses to the elements of a local array, so sums that are read early are NaN instead.
+  // Clang doesn't report accesses to the elements of a local array, so an accumulator that is read early is NaN
+  // instead.
   if (is_clang()) {
     for (const int n : {0, 14, 15}) {
       kernel.run(n);
@@ -145,12 +146,12 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
     }
     return;
   }
-  EXPECT_THAT(kernel.report(3), Mentions("no wgmma_fence since its sums were last used"));
+  EXPECT_THAT(kernel.report(3), Mentions("no wgmma_fence since its accumulator was last used"));
   EXPECT_THAT(kernel.report(4), Mentions("no wgmma_fence since its A registers were written", "at planted:12"));
-  EXPECT_THAT(kernel.report(12), Mentions("reads the sums of a wgmma before it has waited", "at planted:21"));
+  EXPECT_THAT(kernel.report(12), Mentions("reads the accumulator of a wgmma before it has waited", "at planted:21"));
   EXPECT_THAT(kernel.report(13), Mentions("writes the A registers of a wgmma before", "at planted:17"));
   EXPECT_THAT(kernel.report(14), Mentions("no pin_registers since the wait", "at planted:21"));
-  EXPECT_THAT(kernel.report(15), Mentions("reads the sums of a wgmma before it has waited", "at planted:22"));
+  EXPECT_THAT(kernel.report(15), Mentions("reads the accumulator of a wgmma before it has waited", "at planted:22"));
   EXPECT_THAT(kernel.report(17), Mentions("no wgmma_fence", "at planted:25"));
 }
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <random>
 
-#include "core/files.h"
-#include "core/strings.h"
+#include "support/files.h"
+#include "support/strings.h"
 #include "tests/backends/emu/cute.h"
 
 // An emulator and a kernel can share one misreading of the hardware, so the layouts here come from the vendors.

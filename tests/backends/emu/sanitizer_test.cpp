@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/subprocess.h"
+#include "support/subprocess.h"
 #include "tests/backends/emu/test_kernel.h"
 
 // Each test plants a bug. Where `n` selects it, the same binary is also shown to pass without it.
@@ -250,7 +250,7 @@ TEST_P(EmuSanitizer, StillReportsWithNoAddr2line) {
 
 TEST_P(EmuSanitizer, FindsDeadlocksAtCollectivesAndBarriers) {
   auto kernel = plant(R"(
-    float sums[4] = {};
+    float acc[4] = {};
     if (n == 1 && thread == 40) return;
     if (n == 2 && thread != 33) mma_sync<bf16>(sums, {}, {});
     block_barrier();

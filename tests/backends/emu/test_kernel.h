@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "backends/emu/emu_device.h"
-#include "core/subprocess.h"
 #include "jit/host_compiler.h"
 #include "jit/kernel_source.h"
+#include "support/subprocess.h"
 #include "tests/support/environment.h"
 
 namespace tilewright::test {
@@ -95,7 +95,7 @@ class TestKernel {
     std::string text = translation_unit(source, device_->info());
     return text.insert(text.rfind("#line 1 \"entry\""), R"(
       namespace tw { template <class Spec> struct Planted {
-        static constexpr bool kAwaitsEarlierKernel = Spec::kAwaits;
+        static constexpr bool kCallsPdlWait = Spec::kAwaits;
         struct Args {
           const int* in; int* out; int64 n;
 #ifdef TW_HOPPER

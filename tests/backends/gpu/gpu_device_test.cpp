@@ -8,17 +8,17 @@
 #include "backends/gpu/gpu_device.h"
 #include "backends/hip/hip_driver.h"
 #include "backends/open_device.h"
-#include "core/error.h"
-#include "core/files.h"
-#include "core/shared_library.h"
-#include "tests/backends/gpu/stand_in.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/shared_library.h"
+#include "tests/backends/gpu/mock.h"
 #include "tests/support/environment.h"
 
 namespace tilewright {
 namespace {
 
 using test::error_of;
-using test::StandIn;
+using test::Mock;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -38,21 +38,21 @@ std::optional<ErrorKind> kind_of(const Action& action) {
 }
 
 // Every test ends by checking that nothing leaked and that the driver saw no misuse.
-class StandInTest : public ::testing::Test {
+class MockTest : public ::testing::Test {
  protected:
-  explicit StandInTest(bool is_cuda)
+  explicit MockTest(bool is_cuda)
       : is_cuda_(is_cuda),
-        library_(test::build_folder() / "tests/stand-ins" / (is_cuda ? "libcuda.so.1" : "libamdhip64.so.6")) {
-    EntryPoint<StandIn*()> get_state;
-    SharedLibrary(library_).bind(get_state, "stand_in_state");
+        library_(test::build_folder() / "tests/mocks" / (is_cuda ? "libcuda.so.1" : "libamdhip64.so.6")) {
+    EntryPoint<Mock*()> get_state;
+    SharedLibrary(library_).bind(get_state, "mock_state");
     state_ = get_state.call();
-    *state_ = StandIn();
+    *state_ = Mock();
   }
 
   void TearDown() override {
     EXPECT_THAT(state_->misuses, IsEmpty());
     EXPECT_EQ(state_->objects.size(), 0);
-    for (const StandIn::Context& context : state_->primary_contexts) EXPECT_EQ(context.references, 0);
+    for (const Mock::Context& context : state_->primary_contexts) EXPECT_EQ(context.references, 0);
   }
 
   std::unique_ptr<GpuDriver> driver() const {
@@ -67,23 +67,23 @@ class StandInTest : public ::testing::Test {
 
   bool is_cuda_;
   std::filesystem::path library_;
-  StandIn* state_;
+  Mock* state_;
 };
 
-class Gpu : public StandInTest, public ::testing::WithParamInterface<std::string> {
+class Gpu : public MockTest, public ::testing::WithParamInterface<std::string> {
  protected:
-  Gpu() : StandInTest(GetParam() == "cuda") {}
+  Gpu() : MockTest(GetParam() == "cuda") {}
 };
 INSTANTIATE_TEST_SUITE_P(Vendors, Gpu, ::testing::Values("cuda", "hip"), [](const auto& test) { return test.param; });
 
-class Cuda : public StandInTest {
+class Cuda : public MockTest {
  protected:
-  Cuda() : StandInTest(true) {}
+  Cuda() : MockTest(true) {}
 };
 
-class Hip : public StandInTest {
+class Hip : public MockTest {
  protected:
-  Hip() : StandInTest(false) {}
+  Hip() : MockTest(false) {}
 };
 
 TEST_P(Gpu, CopiesAreDoneWhenTheyReturn) {
@@ -167,7 +167,7 @@ TEST_P(Gpu, LaunchPassesGridStreamAndArguments) {
   code.assign(code.size(), '-');
   device->launch(function, 70000, kArguments.data(), kArguments.size(), stream.get());
   ASSERT_EQ(state_->launches.size(), 1);
-  const StandIn::Launch& launch = state_->launches[0];
+  const Mock::Launch& launch = state_->launches[0];
   EXPECT_THAT(launch.grid, ElementsAre(70000, 1, 1));
   EXPECT_THAT(launch.block, ElementsAre(256, 1, 1));
   EXPECT_EQ(launch.shared_bytes, 60 << 10);
@@ -178,10 +178,10 @@ TEST_P(Gpu, LaunchPassesGridStreamAndArguments) {
 TEST_P(Gpu, RefusesAGridPastTheLimit) {
   const auto device = open();
   const Function function = device->load(kCode, "kernel", 256, 0);
-  const int64_t most = is_cuda_ ? (int64_t{1} << 31) - 1 : (1 << 24) - 1;
-  device->launch(function, most, kArguments.data(), kArguments.size(), nullptr);
-  EXPECT_THAT(error_of([&] { device->launch(function, most + 1, kArguments.data(), kArguments.size(), nullptr); }),
-              HasSubstr(fmt::format("past the limit of {}", most)));
+  const int64_t max = is_cuda_ ? (int64_t{1} << 31) - 1 : (1 << 24) - 1;
+  device->launch(function, max, kArguments.data(), kArguments.size(), nullptr);
+  EXPECT_THAT(error_of([&] { device->launch(function, max + 1, kArguments.data(), kArguments.size(), nullptr); }),
+              HasSubstr(fmt::format("past the limit of {}", max)));
   EXPECT_EQ(state_->launches.size(), 1);
 }
 
@@ -196,7 +196,7 @@ TEST_P(Gpu, TimesOnlyTheEnqueuedWork) {
 }
 
 TEST_P(Gpu, LeavesTheCurrentDeviceAsItWasEvenOnFailure) {
-  StandIn::Context callers{.card = 0, .references = 1};
+  Mock::Context callers{.card = 0, .references = 1};
   state_->context_stack = {&callers};
   const auto device = open();
   const DeviceBuffer buffer(*device, 16);
@@ -240,7 +240,7 @@ TEST_P(Gpu, SlowCallsLeaveACaptureIntact) {
 
 TEST_P(Gpu, RunningOutOfMemoryHasItsOwnKindAndNamesTheSize) {
   const auto device = open();
-  const auto allocate = [&] { device->allocate(StandIn::kLargestAllocation + 1); };
+  const auto allocate = [&] { device->allocate(Mock::kLargestAllocation + 1); };
   EXPECT_EQ(kind_of(allocate), ErrorKind::out_of_memory);
   EXPECT_THAT(error_of(allocate), AllOf(HasSubstr(GetParam() + ":1"), HasSubstr("1073741825 bytes")));
 }
@@ -324,7 +324,7 @@ TEST_F(Cuda, PassesATensorMapInTheDriversTerms) {
   for (const auto& [swizzle_bytes, code] : {std::pair{0, 0}, {32, 1}, {64, 2}, {128, 3}}) {
     description.swizzle_bytes = swizzle_bytes;
     const tw::TensorMap map = device->encode(description);
-    StandIn::TensorMap seen{};
+    Mock::TensorMap seen{};
     std::memcpy(&seen, &map, sizeof seen);
     EXPECT_EQ(std::tuple(seen.base, seen.type, seen.rank, seen.swizzle), std::tuple(tensor.data(), 1, 3, code));
     EXPECT_THAT(seen.sizes, ElementsAre(100, 7, 5, 0, 0));
@@ -336,13 +336,13 @@ TEST_F(Cuda, PassesATensorMapInTheDriversTerms) {
   EXPECT_THAT(error_of([&] { open()->encode(description); }), HasSubstr("cuda:1 has no tensor maps"));
 }
 
-TEST_F(Cuda, StartsKernelsEarlyOnlyWhereTheyWaitForThemselves) {
-  const auto starts_early = [&](int card, int driver_version) {
+TEST_F(Cuda, UsesPdlOnlyWhereKernelsWaitForThemselves) {
+  const auto uses_pdl = [&](int card, int driver_version) {
     state_->driver_version = driver_version;
     const auto device = driver()->open(card);
     const OwnedStream stream(*device);
     device->launch(device->load(kCode, "kernel", 64, 1024), 3, kArguments.data(), kArguments.size(), stream.get());
-    const StandIn::Launch& launch = state_->launches.back();
+    const Mock::Launch& launch = state_->launches.back();
     EXPECT_THAT(launch.grid, ElementsAre(3, 1, 1));
     EXPECT_THAT(launch.block, ElementsAre(64, 1, 1));
     EXPECT_EQ(launch.shared_bytes, 1024);
@@ -352,11 +352,11 @@ TEST_F(Cuda, StartsKernelsEarlyOnlyWhereTheyWaitForThemselves) {
   };
   constexpr int kHopper = 0;
   constexpr int kAmpere = 1;
-  EXPECT_TRUE(starts_early(kHopper, 12030));
-  EXPECT_FALSE(starts_early(kHopper, 12020));
-  EXPECT_FALSE(starts_early(kAmpere, 12030));
+  EXPECT_TRUE(uses_pdl(kHopper, 12030));
+  EXPECT_FALSE(uses_pdl(kHopper, 12020));
+  EXPECT_FALSE(uses_pdl(kAmpere, 12030));
   const test::ScopedVariable off("TILEWRIGHT_EARLY_LAUNCH", "0");
-  EXPECT_FALSE(starts_early(kHopper, 12030));
+  EXPECT_FALSE(uses_pdl(kHopper, 12030));
 }
 
 TEST_F(Cuda, DescribesCardsWithoutAContext) {
@@ -364,7 +364,7 @@ TEST_F(Cuda, DescribesCardsWithoutAContext) {
   const DeviceInfo h100 = driver()->describe(0);
   EXPECT_EQ(h100.name, "cuda:0");
   EXPECT_EQ(h100.key, "sm_90a-132cu-80gb");
-  EXPECT_EQ(h100.label, "Stand-in GPU");
+  EXPECT_EQ(h100.label, "Mock GPU");
   EXPECT_EQ(h100.target.shared_bytes, 227 << 10);
   EXPECT_EQ(h100.last_level_cache_bytes, 50 << 20);
   EXPECT_EQ(h100.driver_version, 12020);
@@ -389,7 +389,7 @@ TEST_F(Cuda, SlicesOfOneCardAreDevicesOfTheirOwn) {
 }
 
 TEST_F(Cuda, ThePageCacheIsFreeOnlyWhereMemoryIsUnified) {
-  // The stand-in's total is twice what is free, and any machine that runs this has that much to give.
+  // The mock's total is twice what is free, and any machine that runs this has that much to give.
   state_->free_bytes = 1 << 20;
   EXPECT_EQ(open()->free_bytes(), 1 << 20);
   state_->attributes = {{18, 1}};
@@ -434,7 +434,7 @@ TEST_F(Hip, AnErrorThatWasReportedIsNotLeftForTheNextLibrary) {
   state_->injected.clear();
 
   const auto device = open();
-  EXPECT_EQ(kind_of([&] { device->allocate(StandIn::kLargestAllocation + 1); }), ErrorKind::out_of_memory);
+  EXPECT_EQ(kind_of([&] { device->allocate(Mock::kLargestAllocation + 1); }), ErrorKind::out_of_memory);
   EXPECT_EQ(kind_of([&] { device->load("no code object", "kernel", 64, 0); }), ErrorKind::device);
   EXPECT_EQ(last_error.call(), 0);
 }
@@ -452,7 +452,7 @@ TEST(AmdCards, AreCountedAsHipCountsThem) {
 }
 
 TEST_F(Cuda, AdoptsTheCallersContextOnTheSameCard) {
-  StandIn::Context callers{.card = 1, .references = 1};
+  Mock::Context callers{.card = 1, .references = 1};
   state_->context_stack = {&callers};
   const auto device = open();
   EXPECT_EQ(state_->primary_contexts[1].references, 0);

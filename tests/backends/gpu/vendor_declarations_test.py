@@ -55,7 +55,7 @@ static_assert(Api::kMultiprocessors == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
 static_assert(Api::kL2Bytes == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 static_assert(Api::kMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(Api::kMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-static_assert(Api::kMostSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+static_assert(Api::kMaxSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(Api::kIntegrated == CU_DEVICE_ATTRIBUTE_INTEGRATED && Api::kUsesMps == CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
 static_assert(Api::kSmThreads == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
 static_assert(Api::kSmSharedBytes == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
@@ -66,7 +66,7 @@ static_assert(Api::kIllegalAddress == CUDA_ERROR_ILLEGAL_ADDRESS && Api::kLaunch
 static_assert(Api::kFirstException == CUDA_ERROR_HARDWARE_STACK_ERROR);
 static_assert(Api::kDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 TW_OPTIONAL_CUDA_ENTRY_POINTS(CHECK)
-static_assert(Api::kMayStartEarly == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+static_assert(Api::kProgrammaticSerialization == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
 static_assert(sizeof(Api::LaunchAttribute) == sizeof(CUlaunchAttribute));
 static_assert(offsetof(Api::LaunchAttribute, value) == offsetof(CUlaunchAttribute, value));
 static_assert(offsetof(Api::LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX));
@@ -109,7 +109,7 @@ static_assert(NCCL_VERSION(2, 14, 3) == 21403 && NCCL_VERSION(2, 8, 4) == 2804);
 DECLARATIONS = {
     "CUDA": ("backends/cuda/cuda_api.h", "CudaApi", CUDA / "include/cuda.h", CUDA_FACTS),
     "NVRTC": ("jit/nvrtc.h", "NvrtcApi", CUDA / "include/nvrtc.h", ""),
-    "NCCL": ("engine/ranks/nccl_api.h", "NcclApi", CUDA / "include/nccl.h", NCCL_FACTS),
+    "NCCL": ("engine/collectives/nccl_api.h", "NcclApi", CUDA / "include/nccl.h", NCCL_FACTS),
     "HIP": ("backends/hip/hip_api.h", "HipApi", HIP_HEADERS / "hip/hip_runtime_api.h", HIP_FACTS),
     "HIPRTC": ("jit/hiprtc.h", "RtcCalls", HIP_HEADERS / "hip/hiprtc.h", ""),
     "COMGR": ("jit/hiprtc.h", "ComgrApi", ROCM / "include/amd_comgr/amd_comgr.h", ""),

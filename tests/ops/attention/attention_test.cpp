@@ -244,7 +244,7 @@ TEST(AttentionCheck, FailsAKernelThatDropsAnyFeature) {
     TestCase without = inputs;
     without[kSinks] = without[kAlibi] = HostTensor();
     const TestCase outputs = run_case(plain, without).outputs;
-    EXPECT_THAT(op_of(wanted).judge(wanted, inputs, outputs, {}).failure, HasSubstr("is off by")) << feature;
+    EXPECT_THAT(op_of(wanted).verify(wanted, inputs, outputs, {}).failure, HasSubstr("is off by")) << feature;
   }
 }
 

@@ -6,13 +6,13 @@
 #include <cmath>
 #include <set>
 
-#include "core/arithmetic.h"
+#include "ops/attention/gpu/split_kv.h"
+#include "ops/attention/gpu/tiling.h"
 #include "ops/attention/operands.h"
-#include "ops/attention/split_policy.h"
-#include "ops/attention/tiling.h"
-#include "ops/checking/check.h"
-#include "ops/ladder.h"
-#include "ops/runtime.h"
+#include "plan/checking/check.h"
+#include "plan/ladder.h"
+#include "plan/runtime.h"
+#include "support/arithmetic.h"
 #include "tests/ops/host_call.h"
 #include "tests/support/environment.h"
 
@@ -79,7 +79,7 @@ TEST(SplitDecode, PlansForMoreSequencesThanAGridsYCanCount) {
 }
 
 TEST(SplitPolicy, MakesNoPlanForOneSequenceOrForShortOnes) {
-  const SplitPolicy policy{.wanted_blocks = 264, .piece_blocks = 8, .least_keys = 128, .always_plans = false};
+  const SplitPolicy policy{.wanted_blocks = 264, .piece_blocks = 8, .min_keys = 128, .always_plans = false};
   EXPECT_EQ(policy.choose(1, 32768).shares, 0);
   EXPECT_EQ(policy.choose(1, 32768).pieces, 33);
   EXPECT_EQ(policy.choose(4, 2048).shares, 0);

@@ -1,4 +1,4 @@
-#include "ops/attention/simd_kernel.h"
+#include "ops/attention/simd/kernel.h"
 
 #include <sys/mman.h>
 
@@ -82,7 +82,7 @@ TEST(AttentionSimd, ReachesPagesBeyondFourBillionElements) {
   call.operands[kK] = &spread;
   plan.launch(call);
   munmap(spread.data, spread.extent_bytes());
-  EXPECT_EQ(op_named("decode").judge(plan.problem(), inputs, on_device.download(inputs), Scrutiny::every_row).failure,
+  EXPECT_EQ(op_named("decode").verify(plan.problem(), inputs, on_device.download(inputs), Coverage::every_row).failure,
             "");
 }
 

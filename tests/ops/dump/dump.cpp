@@ -15,10 +15,10 @@
 #include <filesystem>
 #include <string>
 
-#include "core/files.h"
-#include "ops/checking/check.h"
-#include "ops/op.h"
-#include "ops/registry.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "support/files.h"
 
 namespace tilewright {
 namespace {
@@ -69,7 +69,7 @@ void dump(const Problem& problem, Runtime& runtime, const std::filesystem::path&
     if (specs[i].present) replace_if_given(before.operands[i], path_of(i) + ".given");
   }
   Outcome outcome = run_case(plan, before);
-  outcome.verdict &= op_of(problem).judge(problem, before, outcome.outputs, Scrutiny::every_row);
+  outcome.verdict &= op_of(problem).verify(problem, before, outcome.outputs, Coverage::every_row);
 
   for (size_t i = 0; i < specs.size(); ++i) {
     if (!specs[i].present) continue;

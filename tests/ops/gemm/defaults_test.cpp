@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "ops/gemm/matrix_layout.h"
-#include "ops/occupancy.h"
-#include "ops/registry.h"
+#include "ops/common/occupancy.h"
+#include "ops/gemm/matrix/config.h"
+#include "plan/registry.h"
 
 namespace tilewright::gemm {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "ops/grouped_gemm/operands.h"
 #include "ops/moe/operands.h"
-#include "ops/moe/simd_kernel.h"
+#include "ops/moe/simd/kernel.h"
 #include "tests/ops/simd_checks.h"
 #include "tests/support/instruction_sets.h"
 

@@ -1,4 +1,4 @@
-#include "ops/gemm/simd_kernel.h"
+#include "ops/gemm/simd/kernel.h"
 
 #include <gmock/gmock.h>
 
@@ -86,7 +86,7 @@ TEST(GemmSimd, ANanWeightSpoilsOnlyItsColumn) {
   }
 }
 
-TEST(GemmSimd, WidensEveryFp8CodeExactlyAndKeepsNansInEitherForm) {
+TEST(GemmSimd, UpcastsEveryFp8CodeExactlyAndKeepsNansInEitherForm) {
   test::for_each_instruction_set([] {
     Cpu cpu;
     for (const DType type : {DType::e4m3fn, DType::e4m3fnuz}) {

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/environment.h"
-#include "core/error.h"
+#include "support/environment.h"
+#include "support/error.h"
 #include "tuner/workers/service.h"
 
 namespace tilewright::tuner {

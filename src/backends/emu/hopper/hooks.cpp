@@ -142,10 +142,10 @@ void pin_registers(void* start, int bytes) {
   guarded(TW_CALLER, [&](Block& block, Site) { warpgroups().registers(block.fiber()).pin(start, bytes); });
 }
 
-void wgmma(WgmmaType type, float* sums, int count, uint64 a, const void* a_words, uint64 b, bool transpose_b,
+void wgmma(WgmmaType type, float* acc, int count, uint64 a, const void* a_words, uint64 b, bool transpose_b,
            bool accumulate) {
   guarded(TW_CALLER, [&](Block& block, Site site) {
-    warpgroups().start(block, {type, count, a, b, transpose_b, accumulate}, sums, a_words, site);
+    warpgroups().start(block, {type, count, a, b, transpose_b, accumulate}, acc, a_words, site);
   });
 }
 

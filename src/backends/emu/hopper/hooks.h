@@ -1,6 +1,6 @@
 #pragma once
 
-#include "templates/primitives/emu_hooks.h"
+#include "templates/arch/emu/hooks.h"
 
 namespace tilewright::emu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/arithmetic.h"
+#include "support/arithmetic.h"
 
 namespace tilewright::emu {
 namespace {

@@ -19,19 +19,19 @@ std::span<RegisterWatch::Word> RegisterWatch::registers_at(const void* start, si
 }
 
 void RegisterWatch::release(Word& word, bool writes) const {
-  const bool is_sum = word.role != kOperand;
+  const bool is_accumulator = word.role != kOperand;
   if (word.group > done_) {
-    if (!is_sum && !writes) return;
+    if (!is_accumulator && !writes) return;
     fault("{} {} of a wgmma before it has waited for its group", writes ? "writes" : "reads",
-          is_sum ? "the sums" : "the A registers");
+          is_accumulator ? "the accumulator" : "the A registers");
   }
-  if (is_sum && !writes) fault("reads the sums of a wgmma with no pin_registers since the wait");
+  if (is_accumulator && !writes) fault("reads the accumulator of a wgmma with no pin_registers since the wait");
   word.role = kFree;
 }
 
-void RegisterWatch::hide(float* sums, int count) {
+void RegisterWatch::hide(float* acc, int count) {
   hidden_.resize(words_.size());
-  for (float& sum : std::span(sums, count)) {
+  for (float& sum : std::span(acc, count)) {
     std::memcpy(&hidden_[words_of(&sum, sizeof sum).data() - words_.data()], &sum, sizeof sum);
     std::memcpy(&sum, &kPoison, sizeof sum);
   }
@@ -56,10 +56,10 @@ void RegisterWatch::pin(void* start, size_t bytes) {
   }
 }
 
-void RegisterWatch::lend_sums(float* sums, int count, int32_t group) {
-  reveal(sums, count * sizeof(float), kNever);
-  for (Word& word : registers_at(sums, count * sizeof(float))) {
-    if (word.touched == fences_) fault("starts a wgmma with no wgmma_fence since its sums were last used");
+void RegisterWatch::lend_accumulator(float* acc, int count, int32_t group) {
+  reveal(acc, count * sizeof(float), kNever);
+  for (Word& word : registers_at(acc, count * sizeof(float))) {
+    if (word.touched == fences_) fault("starts a wgmma with no wgmma_fence since its accumulator was last used");
     if (word.role != kFree && word.role != count && word.group > done_) {
       fault("starts a wgmma on registers that one of another shape is still using");
     }

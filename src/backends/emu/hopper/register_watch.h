@@ -34,14 +34,14 @@ class RegisterWatch {
 
   void pin(void* start, size_t bytes);
   // To a wgmma of `group`.
-  void lend_sums(float* sums, int count, int32_t group);
+  void lend_accumulator(float* acc, int count, int32_t group);
   void lend_operand(const void* words, int32_t group);
 
-  // Where touches go unreported, this makes an early use give NaN. The sums come back when they are pinned or lent.
-  void hide(float* sums, int count);
+  // Where touches go unreported, this makes an early use give NaN. The values come back when pinned or lent.
+  void hide(float* acc, int count);
 
  private:
-  // Any other role is the count of the sums that the word is one of.
+  // Any other role is the size of the accumulator that the word belongs to.
   static constexpr int16_t kFree = 0;
   static constexpr int16_t kOperand = -1;
 

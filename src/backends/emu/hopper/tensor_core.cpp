@@ -13,7 +13,7 @@ using Floats8 = float __attribute__((vector_size(32)));
 
 // Calls `store` with the index and the value of each element of a chunk.
 template <class Decode, class Store>
-__attribute__((always_inline)) inline void widen(const Decode& decode, const void* chunk, const Store& store) {
+__attribute__((always_inline)) inline void upcast(const Decode& decode, const void* chunk, const Store& store) {
   std::array<uint32_t, 4> words;
   std::memcpy(words.data(), chunk, sizeof words);
 #pragma GCC unroll 16
@@ -36,8 +36,8 @@ __attribute__((always_inline)) inline void multiply_in(const A& a, const B& b, i
       }
 #pragma GCC unroll 8
       for (int i = 0; i < kRowsAtOnce; ++i) {
-        const Vector sums = partial[i];
-        std::memcpy(&product[row + i][column], &sums, sizeof sums);
+        const Vector acc = partial[i];
+        std::memcpy(&product[row + i][column], &acc, sizeof acc);
       }
     }
   }
@@ -65,7 +65,7 @@ void TensorCore::load_a(const char* shared, std::span<const uint32_t> chunks) {
   with_decoder([&]<class Decode>(const Decode decode) {
     for (size_t chunk = 0; chunk < chunks.size(); ++chunk) {
       float* to = &a_[chunk / 2][chunk % 2 * 4 * Decode::kPack];
-      widen(decode, shared + chunks[chunk], [&](int i, float value) { to[i] = value; });
+      upcast(decode, shared + chunks[chunk], [&](int i, float value) { to[i] = value; });
     }
   });
 }
@@ -76,22 +76,22 @@ void TensorCore::load_b(const char* shared, std::span<const uint32_t> chunks, bo
     if (is_mn_major) {
       for (size_t chunk = 0, k = 0; chunk < chunks.size(); ++k) {
         for (int column = 0; column < columns_; column += kElements) {
-          widen(decode, shared + chunks[chunk++], [&](int i, float value) { b_[k][column + i] = value; });
+          upcast(decode, shared + chunks[chunk++], [&](int i, float value) { b_[k][column + i] = value; });
         }
       }
       return;
     }
     for (size_t chunk = 0; chunk < chunks.size(); ++chunk) {
-      widen(decode, shared + chunks[chunk],
-            [&](int i, float value) { b_[chunk % 2 * kElements + i][chunk / 2] = value; });
+      upcast(decode, shared + chunks[chunk],
+             [&](int i, float value) { b_[chunk % 2 * kElements + i][chunk / 2] = value; });
     }
   });
 }
 
-// Each wave has 16 rows of A and of the sums, laid out as for mma.sync. Further columns take further registers.
+// Each wave has 16 rows of A and of the accumulator, laid out as for mma.sync. Further columns take further registers.
 void TensorCore::load_a_from_registers(int thread, const void* words) {
   with_decoder([&]<class Decode>(const Decode decode) {
-    widen(decode, words, [&](int i, float value) {
+    upcast(decode, words, [&](int i, float value) {
       const auto [row, k] = MmaSyncLayout::a(thread % kHopperWaveSize, i / Decode::kPack);
       a_[thread / kHopperWaveSize * MmaSyncLayout::kM + row][k * Decode::kPack + i % Decode::kPack] = value;
     });
@@ -99,7 +99,7 @@ void TensorCore::load_a_from_registers(int thread, const void* words) {
 }
 
 void TensorCore::multiply() {
-  const int depth = type_ == WgmmaType::e4m3fn ? kMostDepth : kMostDepth / 2;
+  const int depth = type_ == WgmmaType::e4m3fn ? kMaxDepth : kMaxDepth / 2;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     return multiply_with_avx2(a_, b_, depth, columns_, product_);
@@ -108,20 +108,20 @@ void TensorCore::multiply() {
   multiply_in<Floats4>(a_, b_, depth, columns_, product_);
 }
 
-void TensorCore::store_sums(int thread, float* sums, bool accumulate) const {
+void TensorCore::store_accumulator(int thread, float* acc, bool accumulate) const {
   const auto first_of = [&](int value) {
     const auto [row, column] = MmaSyncLayout::d(thread % kHopperWaveSize, value);
     return &product_[thread / kHopperWaveSize * MmaSyncLayout::kM + row][column];
   };
   const float* upper = first_of(0);
   const float* lower = first_of(2);
-  const uint32_t kept = type_ == WgmmaType::e4m3fn ? kKeptOfFp8Sums : ~0U;
-  for (int column = 0; column < columns_; column += MmaSyncLayout::kN, sums += 4) {
+  const uint32_t kept = type_ == WgmmaType::e4m3fn ? kFp8AccumulatorBits : ~0U;
+  for (int column = 0; column < columns_; column += MmaSyncLayout::kN, acc += 4) {
     Floats4 values{};
-    if (accumulate) std::memcpy(&values, sums, sizeof values);
+    if (accumulate) std::memcpy(&values, acc, sizeof values);
     values += Floats4{upper[column], upper[column + 1], lower[column], lower[column + 1]};
     const Quad bits = std::bit_cast<Quad>(values) & kept;
-    std::memcpy(sums, &bits, sizeof bits);
+    std::memcpy(acc, &bits, sizeof bits);
   }
 }
 

@@ -14,7 +14,7 @@ using tw::emu::WgmmaType;
 class TensorCore {
  public:
   static constexpr int kRows = 64;
-  static constexpr int kMostColumns = 256;
+  static constexpr int kMaxColumns = 256;
 
   void begin(WgmmaType type, int columns) {
     type_ = type;
@@ -28,12 +28,12 @@ class TensorCore {
   void load_a_from_registers(int thread, const void* words);
 
   void multiply();
-  void store_sums(int thread, float* sums, bool accumulate) const;
+  void store_accumulator(int thread, float* acc, bool accumulate) const;
 
  private:
-  static constexpr int kMostDepth = 32;
+  static constexpr int kMaxDepth = 32;
   // Not a power of two, or a column's elements would all fall in a few sets of the cache.
-  static constexpr int kPitch = kMostColumns + 16;
+  static constexpr int kPitch = kMaxColumns + 16;
 
   // Calls `action` with the Decoder of the type.
   template <class Action>
@@ -41,8 +41,8 @@ class TensorCore {
 
   WgmmaType type_ = WgmmaType::bf16;
   int columns_ = 0;
-  alignas(64) std::array<std::array<float, kMostDepth>, kRows> a_{};
-  alignas(64) std::array<std::array<float, kPitch>, kMostDepth> b_{};
+  alignas(64) std::array<std::array<float, kMaxDepth>, kRows> a_{};
+  alignas(64) std::array<std::array<float, kPitch>, kMaxDepth> b_{};
   alignas(64) std::array<std::array<float, kPitch>, kRows> product_{};
 };
 

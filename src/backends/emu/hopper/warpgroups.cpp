@@ -9,8 +9,8 @@ namespace tilewright::emu {
 namespace {
 
 constexpr int kBlockRegisters = 65536;
-constexpr int kLeastRegisters = 24;
-constexpr int kMostRegisters = 256;
+constexpr int kMinRegisters = 24;
+constexpr int kMaxRegisters = 256;
 constexpr int kRegisterStep = 8;
 
 void meet_in_wave(Block& block, const Meeting& meeting) {
@@ -21,14 +21,14 @@ void meet_in_wave(Block& block, const Meeting& meeting) {
 
 void Warpgroups::begin(const tw::emu::Kernel& kernel, const Fibers& fibers) {
   block_threads_ = kernel.threads;
-  hides_sums_ = !kernel.reports_locals;
+  hides_accumulators_ = !kernel.reports_locals;
   if (!core_) core_ = std::make_unique<TensorCore>();
   pools_.assign(kernel.cluster_blocks, {});
   threads_.resize(static_cast<size_t>(kernel.cluster_blocks) * kernel.threads);
   for (int fiber = 0; fiber < std::ssize(threads_); ++fiber) {
     Thread& thread = threads_[fiber];
     thread.registers.begin(fibers.top_of(fiber));
-    thread.register_count = std::min(kBlockRegisters / kernel.threads / kRegisterStep * kRegisterStep, kMostRegisters);
+    thread.register_count = std::min(kBlockRegisters / kernel.threads / kRegisterStep * kRegisterStep, kMaxRegisters);
     thread.committed = thread.group = 0;
   }
 }
@@ -53,19 +53,19 @@ void Warpgroups::wait(Block& block, int pending, Site site) {
   registers(fiber).finish_groups(clocks_.groups_done(fiber));
 }
 
-void Warpgroups::start(Block& block, const Wgmma& wgmma, float* sums, const void* a_words, Site site) {
+void Warpgroups::start(Block& block, const Wgmma& wgmma, float* acc, const void* a_words, Site site) {
   static constexpr std::string_view kName = "wgmma";
   const int fiber = block.fiber();
   Thread& thread = threads_[fiber];
   thread.wgmma = wgmma;
-  thread.sums = sums;
+  thread.acc = acc;
   thread.a_words = a_words;
   thread.group = thread.committed + 1;
   thread.site = site;
-  thread.registers.lend_sums(sums, wgmma.count, thread.group);
+  thread.registers.lend_accumulator(acc, wgmma.count, thread.group);
   if (a_words != nullptr) thread.registers.lend_operand(a_words, thread.group);
   block.meet_in_warpgroup({kName, site}, [&] { execute(block, fiber - block.thread() % kWarpgroupThreads, site); });
-  if (hides_sums_) thread.registers.hide(sums, wgmma.count);
+  if (hides_accumulators_) thread.registers.hide(acc, wgmma.count);
 }
 
 void Warpgroups::execute(Block& block, int first_fiber, Site site) {
@@ -104,13 +104,13 @@ void Warpgroups::execute(Block& block, int first_fiber, Site site) {
   core_->load_b(memory.shared_base(), chunks_, first.wgmma.transpose_b);
 
   core_->multiply();
-  for (int i = 0; i < kWarpgroupThreads; ++i) core_->store_sums(i, threads[i].sums, first.wgmma.accumulate);
+  for (int i = 0; i < kWarpgroupThreads; ++i) core_->store_accumulator(i, threads[i].acc, first.wgmma.accumulate);
 }
 
 void Warpgroups::set_registers(Block& block, int count, bool grows, Site site) {
   static constexpr std::array<std::string_view, 2> kNames{"shrink_registers", "grow_registers"};
   const Meeting meeting{kNames[grows ? 1 : 0], site};
-  if (count < kLeastRegisters || count > kMostRegisters || count % kRegisterStep != 0) {
+  if (count < kMinRegisters || count > kMaxRegisters || count % kRegisterStep != 0) {
     fault("asks for {} registers, which is not a multiple of 8 from 24 to 256", count);
   }
   int& own = threads_[block.fiber()].register_count;

@@ -14,7 +14,7 @@ namespace tilewright::emu {
 // What all threads of a warpgroup must agree on.
 struct Wgmma {
   WgmmaType type = WgmmaType::bf16;
-  int count = 0;  // of a thread's sums
+  int count = 0;  // of a thread's accumulator
   uint64_t a = 0;
   uint64_t b = 0;
   bool transpose_b = false;
@@ -33,8 +33,8 @@ class Warpgroups {
   RegisterWatch& registers(int fiber) { return threads_[fiber].registers; }
 
   void fence(Block& block, Site site);
-  // The sums change at once. No thread can tell, since touching them before the wait is a fault.
-  void start(Block& block, const Wgmma& wgmma, float* sums, const void* a_words, Site site);
+  // The accumulator changes at once. No thread can tell, since touching it before the wait is a fault.
+  void start(Block& block, const Wgmma& wgmma, float* acc, const void* a_words, Site site);
   void commit(Block& block, Site site);
   void wait(Block& block, int pending, Site site);
 
@@ -51,7 +51,7 @@ class Warpgroups {
 
     // Of its latest wgmma.
     Wgmma wgmma;
-    float* sums = nullptr;
+    float* acc = nullptr;
     const void* a_words = nullptr;
     int32_t group = 0;
     Site site = nullptr;
@@ -68,7 +68,7 @@ class Warpgroups {
 
   Clocks& clocks_;
   int block_threads_ = 0;
-  bool hides_sums_ = false;
+  bool hides_accumulators_ = false;
   std::vector<Thread> threads_;  // by fiber
   std::vector<Pool> pools_;      // by rank
   std::unique_ptr<TensorCore> core_;

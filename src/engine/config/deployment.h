@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/device_info.h"
+#include "engine/config/limits.h"
+#include "engine/config/parallelism.h"
+#include "engine/config/precision.h"
+#include "engine/config/run_options.h"
+#include "support/json/value.h"
+
+namespace tilewright {
+
+// How a user asks for a model to be run. A limit of zero is left to the defaults.
+struct Deployment {
+  // Those of one attention group, not yet resolved. The groups divide the limits that are given, and each has the
+  // defaults in full. Throws `invalid_input` for a context that the model, the cache or an unchunked step cannot hold.
+  EngineLimits group_limits(const EngineLimits& defaults, int64_t model_context) const;
+  // As that, with the defaults of `serve`.
+  EngineLimits limits_of_serve(Platform platform, int64_t model_context) const;
+
+  int64_t step_tokens = 0, sequences = 0, context = 0, page = 0, cache_tokens = 0;
+  bool chunks_prompts = true;
+  bool caches_prefixes = true;
+  bool deterministic = false;
+  bool skips_tokenizer = false;
+  JsonValue config_overrides;  // an object, or absent
+  Parallelism parallelism;
+  PrecisionOptions precision;
+  RunOptions run;
+};
+
+// What serving meets on such a device: a GPU takes far larger steps than a CPU or the emulator.
+EngineLimits serving_limits(Platform platform);
+
+}  // namespace tilewright

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "support/arithmetic.h"
+
+namespace tilewright {
+
+// What an engine is built to hold. Its plans and its memory follow from these, and are fixed at start-up.
+struct EngineLimits {
+  int64_t step_tokens = 512;    // in one step, over all sequences; a longer prompt is prefilled in chunks
+  int64_t sequences = 16;       // that run at once
+  int64_t context = 4096;       // tokens of one sequence, prompt and output; the model's own limit applies too
+  int64_t cache_pages = 0;      // of the KV cache; zero means enough for every sequence at its longest, if that fits
+  int64_t page = 16;            // tokens
+  bool caches_prefixes = true;  // full pages are shared between sequences, and outlive them
+  bool deterministic = false;   // a sequence's bits depend on neither the batch, nor chunks, nor what the cache held
+  int64_t logit_rows = 0;       // computed at once, when a prompt is scored; never fewer than `sequences`
+
+  int64_t pages_for(int64_t tokens) const { return ceil_div(tokens, page); }
+
+  // Each limit cut down to what the model and the other limits let it reach, with cache_pages filled in. Throws
+  // `invalid_input` for one that is out of range.
+  EngineLimits resolved(int64_t model_context) const;
+};
+
+}  // namespace tilewright

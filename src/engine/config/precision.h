@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/dtype.h"
+#include "engine/weights/weight_source.h"
+#include "support/json/value.h"
+
+namespace tilewright {
+
+// What a user may ask for, beyond config.json.
+struct PrecisionOptions {
+  std::optional<DType> dtype;
+  bool fp8_weights = false;  // quantises a 16-bit checkpoint at load
+  bool fp8_cache = false;
+  std::optional<DType> cache_dtype;  // if a 16-bit one was named
+};
+
+// The types in which a model is held.
+class Precision {
+ public:
+  // `config` is the whole of config.json, and `text` the part that describes the language model. Throws `unsupported`
+  // for any quantisation but block FP8.
+  Precision(const JsonValue& config, const JsonValue& text, const PrecisionOptions& options);
+
+  // Of activations, and of all that isn't FP8: fp16 for an fp16 checkpoint, or else bf16.
+  DType dtype() const { return dtype_; }
+  bool has_fp8_weights() const { return fp8_weights_; }
+  bool has_fp8_cache() const { return fp8_cache_; }
+
+  // A matrix of `module`, marked as FP8 if that module's are.
+  WeightSource applied_to(WeightSource source, std::string_view module) const;
+
+ private:
+  void read_quantization(const JsonValue& json);
+  bool is_exempt(std::string_view module) const;
+
+  DType dtype_;
+  bool fp8_weights_, fp8_cache_;
+  int64_t stored_block_ = 0;
+  std::set<std::string, std::less<>> exempt_;
+};
+
+// The block size of products with these FP8 sources, or zero if none is FP8. Where a rank's part cuts a stored block,
+// this is a smaller one, at which the scales are repeated. The sources are `as_held`.
+int64_t fp8_block_for(std::span<const WeightSource> sources);
+// A rank's part of a weight, widened to 16 bits if it would cut even the smallest FP8 block.
+WeightSource as_held(const WeightSource& source);
+
+}  // namespace tilewright

@@ -1,0 +1,102 @@
+#include "engine/distributed/wire.h"
+
+namespace tilewright {
+namespace {
+
+void write_token(MessageWriter& message, const SampledToken& token) {
+  message.put(token.id).put(token.logprob).put_list(token.top);
+}
+
+SampledToken read_token(MessageReader& message) {
+  return {message.get<TokenId>(), message.get<float>(), message.get_list<Alternative>()};
+}
+
+}  // namespace
+
+void write(MessageWriter& message, const Batch& batch) {
+  message.put(batch.size());
+  for (BatchItem item : batch) {
+    // A sequence's history is needed only to fill its slot.
+    if (!item.starts || item.slot == kNoSlot) {
+      item.prompt = item.output = {};
+      item.logit_bias = {};
+    }
+    message.put(item).put_list(item.logit_bias);
+    for (const auto list : {item.tokens, item.pages, item.prompt, item.output, item.scored}) message.put_list(list);
+  }
+}
+
+void read(MessageReader& message, ReceivedBatch& batch) {
+  batch.items.resize(message.get<size_t>());
+  for (BatchItem& item : batch.items) {
+    item = message.get<BatchItem>();
+    item.logit_bias = batch.biases.emplace_back(message.get_list<LogitBias>());
+    for (auto* list : {&item.tokens, &item.pages, &item.prompt, &item.output, &item.scored}) {
+      *list = batch.numbers.emplace_back(message.get_list<int32_t>());
+    }
+  }
+}
+
+void write(MessageWriter& message, const StepOutline& outline) {
+  message.put_list(outline.shapes).put(outline.scored_rows.size());
+  for (const std::vector<int64_t>& round : outline.scored_rows) message.put_list(round);
+}
+
+void read(MessageReader& message, StepOutline& outline) {
+  outline.shapes = message.get_list<StepShape>();
+  outline.scored_rows.resize(message.get<size_t>());
+  for (std::vector<int64_t>& round : outline.scored_rows) round = message.get_list<int64_t>();
+}
+
+void write(MessageWriter& message, const Request& request) {
+  const auto& [prompt, max_tokens, sampling, ignore_eos, logit_bias, prompt_logprobs, cache_scope] = request;
+  message.put_list(prompt).put(max_tokens).put(sampling).put(ignore_eos).put_list(logit_bias).put(prompt_logprobs);
+  message.put_list(cache_scope);
+}
+
+void read(MessageReader& message, Request& request) {
+  request = {message.get_list<TokenId>(),   message.get<int64_t>(), message.get<Sampling>(), message.get<bool>(),
+             message.get_list<LogitBias>(), message.get<bool>(),    message.get_text()};
+}
+
+void write(MessageWriter& message, const std::vector<SampledToken>& tokens) {
+  message.put(tokens.size());
+  for (const SampledToken& token : tokens) write_token(message, token);
+}
+
+void read(MessageReader& message, std::vector<SampledToken>& tokens) {
+  tokens.resize(message.get<size_t>());
+  for (SampledToken& token : tokens) token = read_token(message);
+}
+
+void write(MessageWriter& message, const std::vector<PromptScores>& scores) {
+  message.put(scores.size());
+  for (const PromptScores& each : scores) write(message.put(each.request), each.tokens);
+}
+
+void read(MessageReader& message, std::vector<PromptScores>& scores) {
+  scores.resize(message.get<size_t>());
+  for (PromptScores& each : scores) {
+    each.request = message.get<RequestId>();
+    read(message, each.tokens);
+  }
+}
+
+void write(MessageWriter& message, const StepResult& result) {
+  message.put_list(result.started).put(result.outputs.size());
+  for (const Output& output : result.outputs) write_token(message.put(output.request).put(output.finish), output.token);
+  write(message, result.prompt_scores);
+}
+
+void read(MessageReader& message, StepResult& result) {
+  result.started = message.get_list<Start>();
+  result.outputs.resize(message.get<size_t>());
+  for (Output& output : result.outputs) {
+    output.request = message.get<RequestId>();
+    output.finish = message.get<std::optional<Finish>>();
+    output.token = read_token(message);
+  }
+  read(message, result.prompt_scores);
+}
+
+}  // namespace tilewright

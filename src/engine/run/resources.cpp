@@ -1,0 +1,161 @@
+#include "engine/run/resources.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/collectives/links.h"
+#include "engine/distributed/agreement.h"
+#include "engine/run/host_memory.h"
+#include "engine/run/memory_plan.h"
+#include "engine/run/prepare_all.h"
+#include "engine/weights/convert.h"
+#include "engine/weights/random_weights.h"
+#include "engine/weights/unused_tensors.h"
+#include "engine/weights/weight_reader.h"
+
+namespace tilewright {
+namespace {
+
+using Role = Blueprint::Role;
+
+// Stored scales are for e4m3fn, whose largest value is about twice that of e4m3fnuz.
+float read_cache_scale(const StoredTensor& stored, DType format) {
+  const bool is_one_value = stored.dtype && std::ssize(stored.bytes) == size_of(*stored.dtype);
+  const double scale = is_one_value ? load_value(*stored.dtype, stored.bytes.data()) : 0;
+  if (!std::isfinite(scale) || scale <= 0) {
+    fail(ErrorKind::unsupported, "{}: {} is not one number above 0, as the scale of an FP8 cache must be", stored.file,
+         stored.name);
+  }
+  return static_cast<float>(format == DType::e4m3fnuz ? 2 * scale : scale);
+}
+
+// Enough to tell one training run from another, without reading much.
+std::string sample_of(const Checkpoint& checkpoint) {
+  constexpr int64_t kTensors = 100, kBytes = 1024;
+  // Odd, since weights and their scales alternate.
+  const int64_t stride = std::ssize(checkpoint.tensors()) / kTensors | 1;
+  std::string sample;
+  int64_t index = 0;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    if (index++ % stride != 0) continue;
+    const std::string_view bytes = tensor.bytes.substr(0, kBytes);
+    sample.append(name).append(bytes);
+    drop_from_memory(bytes);
+  }
+  return sample;
+}
+
+}  // namespace
+
+Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options, Links& links)
+    : device_(runtime.device()),
+      stream_(device_),
+      queue_{.device = &device_, .stream = stream_.get(), .links = &links, .bad_indices = bad_indices_.counts()} {
+  if (!options.random_weights) {
+    checkpoint_.emplace(files);
+    check_weights(blueprint);
+    if (blueprint.parallelism().processes() > 1) require_same_on_all_ranks(links, sample_of(*checkpoint_), "weights");
+    if (blueprint.maps_weights()) map_weights(blueprint);
+  }
+  // Once to refuse early, and again when the plans have said what workspace they need.
+  plan_pages(blueprint, options.memory_fraction);
+  prepare_all(runtime, blueprint.operations(), options.progress, links);
+  for (const Operation& operation : blueprint.operations()) {
+    queue_.workspace_bytes = std::max(queue_.workspace_bytes, operation.plan->workspace_bytes());
+  }
+  blueprint.resize_caches(plan_pages(blueprint, options.memory_fraction));
+
+  queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
+  RandomWeights random(queue_);
+  std::vector<std::string_view> mapped;
+  int64_t loaded = 0;
+  for (Blueprint::Memory& memory : blueprint.memory()) {
+    options.progress("loading tensors", ++loaded, std::ssize(blueprint.memory()));
+    if (memory.tensor.data != nullptr) {
+      mapped.emplace_back(memory.tensor.as<char>(), memory.tensor.extent_bytes());
+      continue;
+    }
+    allocate(memory);
+    if (!memory.sources.empty()) checkpoint_ ? load_weight(memory) : random.fill(memory);
+  }
+  if (device_.info().platform == Platform::cpu) settle_host_memory(blueprint);
+  // Last, since copying a weight drops its neighbours in the file.
+  std::ranges::for_each(mapped, make_resident);
+  maps_weights_ = !mapped.empty();
+  if (checkpoint_) checkpoint_->require_unchanged();
+}
+
+void Resources::check_mapped_weights() const {
+  if (maps_weights_) checkpoint_->require_unchanged();
+}
+
+void Resources::check_weights(Blueprint& blueprint) const {
+  for (const Blueprint::Memory& memory : blueprint.memory()) {
+    for (const WeightSource& source : memory.sources) const WeightReader checked(*checkpoint_, source);
+    if (!memory.stored_names.empty()) table_values(memory);
+  }
+  if (blueprint.all_ranks().rank == 0) refuse_unused_tensors(*checkpoint_, blueprint);
+}
+
+void Resources::map_weights(Blueprint& blueprint) const {
+  for (Blueprint::Memory& memory : blueprint.memory()) {
+    // Vectors are too small to matter, and experts are stacked, so both are copied and keep the full alignment.
+    if (memory.sources.size() != 1 || memory.tensor.rank != 2) continue;
+    const char* stored = WeightReader(*checkpoint_, memory.sources.front()).in_place(memory.tensor.dtype).data();
+    if (reinterpret_cast<uintptr_t>(stored) % Blueprint::kMappedAlignment == 0) {
+      memory.tensor.data = const_cast<char*>(stored);
+    }
+  }
+}
+
+// Every rank gets the same count. Agreeing on it also keeps a rank from allocating while another is measuring.
+int64_t Resources::plan_pages(const Blueprint& blueprint, double fraction) const {
+  const MemoryBudget budget{device_.info().name, static_cast<double>(device_.info().memory_bytes),
+                            static_cast<double>(device_.free_bytes()), fraction, queue_.links->device_sharers};
+  return queue_.links->min_of_all_ranks(
+      plan_cache_pages(MemoryNeeds::of(blueprint, queue_.workspace_bytes), blueprint.limits(), budget));
+}
+
+std::vector<float> Resources::table_values(const Blueprint::Memory& memory) const {
+  for (const std::string& name : memory.stored_names) {
+    const StoredTensor* stored = checkpoint_ ? checkpoint_->find(name) : nullptr;
+    if (stored != nullptr) return {read_cache_scale(*stored, device_.info().target.fp8_format)};
+  }
+  return memory.fill();
+}
+
+// An FP8 weight's scales are declared before it, so they have their memory by now.
+void Resources::allocate(Blueprint::Memory& memory) {
+  Tensor& tensor = memory.tensor;
+  if (is_fp8(tensor.dtype)) tensor.dtype = device_.info().target.fp8_format;
+  tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
+  if (memory.role == Role::weight && device_.info().platform == Platform::cpu) prefer_huge_pages(tensor);
+  if (memory.role == Role::table) {
+    const std::string values = convert_values(table_values(memory), tensor.dtype);
+    device_.copy_to_device(tensor.data, values.data(), values.size(), queue_.stream);
+  }
+}
+
+// In pieces, so that the host never holds much of it.
+void Resources::load_weight(const Blueprint::Memory& memory) const {
+  constexpr int64_t kPieceValues = int64_t{4} << 20;
+  const auto append = [&](std::byte*& to, const void* from, size_t bytes) {
+    if (bytes != 0) device_.copy_to_device(to, from, bytes, queue_.stream);
+    to += bytes;
+  };
+  const int threads = device_.info().platform == Platform::cpu ? device_.info().compute_units : 1;
+  auto* values = memory.tensor.as<std::byte>();
+  auto* scales = memory.scales == nullptr ? nullptr : memory.scales->as<std::byte>();
+  for (const WeightSource& source : memory.sources) {
+    const WeightReader reader(*checkpoint_, source);
+    const int64_t piece = round_up(ceil_div(kPieceValues, source.columns.count), std::max<int64_t>(memory.block, 1));
+    for (int64_t row = 0; row < source.rows.count; row += piece) {
+      const WeightReader::Rows rows =
+          reader.read({row, std::min(piece, source.rows.count - row)}, memory.tensor.dtype, memory.block, threads);
+      append(values, rows.values.data(), rows.values.size());
+      append(scales, rows.scales.data(), rows.scales.size() * sizeof(float));
+    }
+  }
+}
+
+}  // namespace tilewright

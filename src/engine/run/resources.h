@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/config/run_options.h"
+#include "engine/run/blueprint.h"
+#include "engine/weights/checkpoint.h"
+#include "plan/bad_index_report.h"
+#include "plan/runtime.h"
+
+namespace tilewright {
+
+// Gives a blueprint's tensors their memory and contents, and its operations their plans. All that can be refused (a
+// tensor, the model's size) is refused before anything slow begins.
+class Resources {
+ public:
+  Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options, Links& links);
+
+  const Queue& queue() const { return queue_; }
+  // Throws if weights are read in place from a file that has since been overwritten.
+  void check_mapped_weights() const;
+
+ private:
+  void check_weights(Blueprint& blueprint) const;
+  void map_weights(Blueprint& blueprint) const;
+  int64_t plan_pages(const Blueprint& blueprint, double fraction) const;
+  std::vector<float> table_values(const Blueprint::Memory& memory) const;
+  void allocate(Blueprint::Memory& memory);
+  void load_weight(const Blueprint::Memory& memory) const;
+
+  Device& device_;
+  std::optional<Checkpoint> checkpoint_;  // none for random weights
+  bool maps_weights_ = false;
+  BadIndexReport bad_indices_{device_};
+  OwnedStream stream_;
+  std::vector<DeviceBuffer> buffers_;
+  Queue queue_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,145 @@
+#include "engine/run/step.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ops/small/sample/operands.h"
+
+namespace tilewright {
+namespace {
+
+constexpr int64_t kSectionAlignment = 16;
+
+struct Packing {
+  Step step;
+  int64_t bytes = 0;
+};
+
+// Lays a step's tensors out one after another, from `base`. With no base it only measures them.
+Packing lay_out(const StepShape& sizes, int64_t token_counts, std::byte* base) {
+  Packing layout;
+  const auto next = [&](DType dtype, std::initializer_list<int64_t> shape) {
+    const Tensor tensor = Tensor::dense(base == nullptr ? nullptr : base + layout.bytes, dtype, shape);
+    layout.bytes += round_up(tensor.extent_bytes(), kSectionAlignment);
+    return tensor;
+  };
+  layout.step = {.token_ids = next(DType::int32, {sizes.tokens}),
+                 .positions = next(DType::int32, {sizes.tokens}),
+                 .slots = next(DType::int32, {sizes.tokens}),
+                 .q_starts = next(DType::int32, {sizes.sequences + 1}),
+                 .kv_lens = next(DType::int32, {sizes.sequences}),
+                 .sampled_rows = next(DType::int32, {sizes.sampled}),
+                 .temperatures = next(DType::fp32, {sizes.sampled}),
+                 .top_k = next(DType::int32, {sizes.sampled}),
+                 .top_p = next(DType::fp32, {sizes.sampled}),
+                 .min_p = next(DType::fp32, {sizes.sampled}),
+                 .seeds = next(DType::int64, {sizes.sampled}),
+                 .draw_positions = next(DType::int32, {sizes.sampled}),
+                 .sampling_slots = next(DType::int32, {sizes.sampled}),
+                 .top_counts = next(DType::int32, {sizes.sampled}),
+                 .penalties = next(DType::fp32, {sizes.sampled, sample::kPenaltyKinds}),
+                 .token_counts = next(DType::int32, {token_counts}),
+                 .reads_cache = sizes.reads_cache};
+  // Last, so that its growing width moves nothing else.
+  layout.step.block_table = next(DType::int32, {sizes.sequences, sizes.table_width});
+  return layout;
+}
+
+int64_t largest_step_bytes(const EngineLimits& limits, int64_t token_counts) {
+  const int64_t pages = limits.pages_for(limits.context);
+  return lay_out({limits.step_tokens, limits.sequences, limits.sequences, pages}, token_counts, nullptr).bytes;
+}
+
+template <class T>
+void put(const Tensor& tensor, int64_t index, T value) {
+  std::memcpy(tensor.as<std::byte>() + index * sizeof(T), &value, sizeof(T));
+}
+
+void pack_tokens(const Step& host, const BatchItem& item, int64_t first_row, int64_t page) {
+  for (int64_t i = 0; i < std::ssize(item.tokens); ++i) {
+    const int64_t position = item.first_position + i;
+    put<int32_t>(host.token_ids, first_row + i, item.tokens[i]);
+    put<int32_t>(host.positions, first_row + i, position);
+    put<int32_t>(host.slots, first_row + i, item.pages[position / page] * page + position % page);
+  }
+}
+
+void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t row) {
+  put<int32_t>(host.sampled_rows, draw, row);
+  put<float>(host.temperatures, draw, item.sampling.temperature);
+  put<int32_t>(host.top_k, draw, item.sampling.top_k);
+  put<float>(host.top_p, draw, item.sampling.top_p);
+  put<int64_t>(host.seeds, draw, item.sampling.seed);
+  put<int32_t>(host.draw_positions, draw, item.end_position());
+  put<float>(host.min_p, draw, item.sampling.min_p);
+  put<int32_t>(host.sampling_slots, draw, item.slot);
+  put<int32_t>(host.top_counts, draw, item.sampling.top_logprobs);
+  put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kRepetition, item.sampling.repetition_penalty);
+  put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kPresence, item.sampling.presence_penalty);
+  put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kFrequency, item.sampling.frequency_penalty);
+}
+
+// Sequences keep their order from step to step, so there is one run until some of them leave.
+void copy_earlier_draws(const Batch& batch, const Tensor& drawn, const Tensor& token_ids, const Queue& queue) {
+  int64_t row = 0;
+  for (auto first = batch.begin(); first != batch.end();) {
+    if (!first->earlier_draw) {
+      row += std::ssize(first++->tokens);
+      continue;
+    }
+    int64_t count = 1;
+    while (first + count != batch.end() && first[count].earlier_draw == *first->earlier_draw + count) ++count;
+    queue.device->copy_within_device(token_ids.address(row), drawn.address(*first->earlier_draw),
+                                     count * sizeof(TokenId), queue.stream);
+    row += count;
+    first += count;
+  }
+}
+
+}  // namespace
+
+StepUploader::StepUploader(Blueprint& blueprint)
+    : limits_(blueprint.limits()),
+      group_(blueprint.group_index()),
+      token_counts_(blueprint.token_counts()),
+      packed_(blueprint.scratch("step", DType::int32,
+                                {largest_step_bytes(limits_, token_counts_) / size_of(DType::int32)})) {}
+
+Step StepUploader::on_device(std::span<const StepShape> shapes, const Queue& queue) const {
+  Step step = lay_out(shapes[group_], token_counts_, packed_.as<std::byte>()).step;
+  step.queue = queue;
+  for (const StepShape& shape : shapes) {
+    step.group_tokens.push_back(shape.tokens);
+    step.group_sampled.push_back(shape.sampled);
+  }
+  return step;
+}
+
+void StepUploader::upload(const Batch& batch, const StepShape& shape, const PinnedBuffer& staging, const Tensor& drawn,
+                          const Queue& queue) const {
+  const auto [host, bytes] = lay_out(shape, token_counts_, staging.data());
+  if (bytes > largest_bytes()) fail(ErrorKind::internal, "the batch exceeds the engine's limits");
+  std::memset(staging.data(), 0, bytes);
+
+  int64_t row = 0;
+  int64_t draw = 0;
+  for (int64_t sequence = 0; sequence < std::ssize(batch); ++sequence) {
+    const BatchItem& item = batch[sequence];
+    pack_tokens(host, item, row, limits_.page);
+    row += std::ssize(item.tokens);
+    put<int32_t>(host.q_starts, sequence + 1, row);
+    put<int32_t>(host.kv_lens, sequence, item.end_position());
+    const auto pages = item.pages.first(limits_.pages_for(item.end_position()));
+    std::memcpy(host.block_table.address(sequence), pages.data(), pages.size_bytes());
+    if (item.samples) pack_draw(host, item, draw++, row - 1);
+  }
+  for (; row < shape.tokens; ++row) {
+    put<int32_t>(host.slots, row, kNoSlot);
+    put<int32_t>(host.sampling_slots, row, kNoSlot);
+  }
+  for (int64_t i = 0; i < token_counts_; ++i) put<int32_t>(host.token_counts, i, shape.tokens);
+  queue.device->start_copy_to_device(packed_.data, staging.data(), bytes, queue.stream);
+  copy_earlier_draws(batch, drawn, lay_out(shape, token_counts_, packed_.as<std::byte>()).step.token_ids, queue);
+}
+
+}  // namespace tilewright

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/run/blueprint.h"
+#include "engine/run/step_shape.h"
+#include "engine/schedule/batch.h"
+
+namespace tilewright {
+
+// A batch on the device. Its sequences' tokens lie end to end. Sequences of padding come last: each has one token that
+// is not cached, and attends to nothing.
+struct Step {
+  int64_t tokens() const { return token_ids.shape[0]; }
+  int64_t sequences() const { return kv_lens.shape[0]; }
+  int64_t sampled() const { return sampled_rows.shape[0]; }
+  bool only_decodes() const { return tokens() == sequences(); }
+  // This step's part of an activation.
+  Tensor rows_of(const Tensor& activations) const { return activations.slice(0, 0, tokens()); }
+
+  Queue queue;
+  Tensor token_ids, positions, slots;  // [tokens]
+  Tensor q_starts;                     // [sequences + 1]
+  Tensor kv_lens;                      // [sequences]
+  Tensor block_table;                  // [sequences, at least the pages that each uses]
+  // [sampled]: the rows whose logits are needed, and how to draw from them.
+  Tensor sampled_rows, temperatures, top_k, top_p, min_p, seeds, draw_positions, sampling_slots, top_counts;
+  Tensor penalties;          // [sampled, 3]
+  Tensor token_counts;       // the step's count of tokens, as many times as the model asked
+  bool reads_cache = false;  // whether any sequence has tokens from an earlier step
+  // For each attention group, this rank's among them.
+  std::vector<int64_t> group_tokens, group_sampled;
+};
+
+// Packs a batch, so that one copy takes all of it to the device.
+class StepUploader {
+ public:
+  // Comes after the model's layers, which say what it must hold.
+  explicit StepUploader(Blueprint& blueprint);
+
+  int64_t largest_bytes() const { return packed_.extent_bytes(); }
+  // Where a step's tensors lie, which depends on its shape alone. `shapes` has one for each attention group.
+  Step on_device(std::span<const StepShape> shapes, const Queue& queue) const;
+  // Waits for nothing, so `staging` is in use until the step ends. `drawn` holds the tokens of the step before.
+  void upload(const Batch& batch, const StepShape& shape, const PinnedBuffer& staging, const Tensor& drawn,
+              const Queue& queue) const;
+
+ private:
+  EngineLimits limits_;
+  int64_t group_;
+  int64_t token_counts_;
+  const Tensor& packed_;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/schedule/request.h"
+
+namespace tilewright {
+
+constexpr int32_t kNoSlot = -1;
+
+// One sequence's share of a step: a chunk of its prompt, or its latest token.
+struct BatchItem {
+  RequestId request = 0;
+  std::span<const TokenId> tokens;
+  int64_t first_position = 0;      // which is also how many of its tokens the cache holds
+  std::span<const int32_t> pages;  // of the KV cache, in order; they cover these tokens
+  bool samples = false;            // the last of these tokens is the last one known, so the next one is drawn
+  Sampling sampling;
+  bool starts = false;  // its first step, or the first after a preemption: all before first_position is a prefix hit
+  // Set if the host doesn't know its one token yet, which is then this one among the draws of the step before.
+  std::optional<int64_t> earlier_draw;
+
+  // A sequence that has biases or penalties keeps them in a slot on the device, below the limit on sequences. The slot
+  // is filled when the item starts, from the next three.
+  int32_t slot = kNoSlot;
+  std::span<const TokenId> prompt, output;
+  std::span<const LogitBias> logit_bias;
+
+  // The prompt's tokens to score. The first of them follows tokens[first_scoring].
+  std::span<const TokenId> scored;
+  int64_t first_scoring = 0;
+
+  int64_t end_position() const { return first_position + std::ssize(tokens); }
+};
+
+// All that passes from the scheduler to the device.
+using Batch = std::vector<BatchItem>;
+
+// One that the device runs, and one that waits behind it.
+constexpr int64_t kMaxStepsInFlight = 2;
+
+}  // namespace tilewright

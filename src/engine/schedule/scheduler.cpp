@@ -1,0 +1,178 @@
+#include "engine/schedule/scheduler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "support/error.h"
+
+namespace tilewright {
+
+Scheduler::Scheduler(const EngineLimits& limits, std::vector<TokenId> end_tokens)
+    : limits_(limits), end_tokens_(std::move(end_tokens)), pool_(limits) {}
+
+RequestId Scheduler::add(Request request, std::optional<RequestId> id) {
+  next_id_ = id.value_or(next_id_);
+  const int64_t prompt_tokens = std::ssize(request.prompt);
+  waiting_.push_back({.id = next_id_,
+                      .tokens = std::move(request.prompt),
+                      .longest = prompt_tokens + std::min(request.max_tokens, limits_.context - prompt_tokens),
+                      .sampling = request.sampling,
+                      .ignore_eos = request.ignore_eos,
+                      .prompt_tokens = prompt_tokens,
+                      .logit_bias = std::move(request.logit_bias),
+                      .unscored = request.prompt_logprobs ? prompt_tokens - 1 : 0,
+                      .cache_scope = std::move(request.cache_scope)});
+  return next_id_++;
+}
+
+void Scheduler::cancel(RequestId id) {
+  std::erase_if(waiting_, [id](const Sequence& sequence) { return sequence.id == id; });
+  std::erase_if(ending_, [id](const Sequence& sequence) { return sequence.id == id; });
+  if (const auto found = std::ranges::find(running_, id, &Sequence::id); found != running_.end()) {
+    pool_.release(found->pages);
+    running_.erase(found);
+  }
+}
+
+Scheduler::Sequence* Scheduler::find(RequestId id) {
+  const auto search = [id](auto& sequences) -> Sequence* {
+    const auto found = std::ranges::lower_bound(sequences, id, {}, &Sequence::id);
+    return found != sequences.end() && found->id == id ? &*found : nullptr;
+  };
+  for (Sequence* found : {search(running_), search(ending_), search(waiting_)}) {
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
+// Counts the newest step as done. Those before it are committed, so every token that it computes is known.
+void Scheduler::advance() {
+  int64_t draws = 0;
+  for (const BatchItem& item : batch_) {
+    draws += item.samples ? 1 : 0;
+    Sequence* sequence = find(item.request);
+    if (sequence == nullptr) continue;
+    sequence->cached = item.end_position();
+    sequence->starts = false;
+    sequence->unscored -= std::ssize(item.scored);
+    pool_.publish(sequence->pages, {sequence->cache_scope, std::span(sequence->tokens).first(sequence->cached)},
+                  item.first_position);
+    if (!item.samples) continue;
+    sequence->awaited_draw = draws - 1;
+    sequence->tokens.push_back(0);
+    if (std::ssize(sequence->tokens) < sequence->longest) continue;
+    pool_.release(sequence->pages);
+    ending_.push_back(std::move(*sequence));
+    running_.erase(running_.begin() + (sequence - running_.data()));
+  }
+  batch_.clear();
+}
+
+// The cache holds a whole context, so the oldest sequence always gets its page.
+void Scheduler::grow_or_preempt() {
+  for (size_t i = 0; i < running_.size();) {
+    if (pool_.grow(running_[i].pages, std::ssize(running_[i].tokens))) {
+      ++i;
+      continue;
+    }
+    pool_.release(running_.back().pages);
+    waiting_.push_front(std::move(running_.back()));
+    running_.pop_back();
+    ++preemptions_;
+  }
+}
+
+// A sequence joins only while the step has room, so none but the last can be left part-way through its prompt.
+void Scheduler::admit() {
+  int64_t tokens = 0;
+  for (const Sequence& sequence : running_) tokens += sequence.uncached();
+  while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences) {
+    Sequence& next = waiting_.front();
+    if (next.awaited_draw) return;
+    const std::optional<int64_t> cached = pool_.start(next.pages, next.contents(), next.first_needed());
+    if (!cached) return;
+    next.cached = *cached;
+    next.starts = true;
+    if (next.sampling.has_penalties() || !next.logit_bias.empty()) next.slot = free_slot();
+    tokens += next.uncached();
+    running_.push_back(std::move(next));
+    waiting_.pop_front();
+  }
+}
+
+// The lowest, so that a host commits memory only for as many as are in use at once.
+int32_t Scheduler::free_slot() const {
+  std::vector<bool> taken(limits_.sequences);
+  for (const Sequence& sequence : running_) {
+    if (sequence.slot != kNoSlot) taken[sequence.slot] = true;
+  }
+  return static_cast<int32_t>(std::find(taken.begin(), taken.end(), false) - taken.begin());
+}
+
+void Scheduler::add_sampling(const Sequence& sequence, BatchItem& item) {
+  item.slot = sequence.slot;
+  item.prompt = std::span(sequence.tokens).first(sequence.prompt_tokens);
+  item.output = std::span(sequence.tokens).subspan(sequence.prompt_tokens);
+  item.logit_bias = sequence.logit_bias;
+  const int64_t count = std::min(sequence.unscored, item.end_position() - sequence.first_needed());
+  if (count <= 0) return;
+  item.scored = item.prompt.last(sequence.unscored).first(count);
+  item.first_scoring = sequence.first_needed() - item.first_position;
+}
+
+const Batch& Scheduler::schedule() {
+  if (steps_in_flight() == kMaxStepsInFlight) fail(ErrorKind::internal, "too many steps are in flight");
+  advance();
+  grow_or_preempt();
+  admit();
+  std::vector<RequestId> drawing;
+  int64_t room = limits_.step_tokens;
+  for (const Sequence& sequence : running_) {
+    const int64_t count = std::min(sequence.uncached(), room);
+    room -= count;
+    batch_.push_back({.request = sequence.id,
+                      .tokens = std::span(sequence.tokens).subspan(sequence.cached, count),
+                      .first_position = sequence.cached,
+                      .pages = sequence.pages,
+                      .samples = count == sequence.uncached(),
+                      .sampling = sequence.sampling,
+                      .starts = sequence.starts,
+                      .earlier_draw = sequence.awaited_draw});
+    if (batch_.back().samples) drawing.push_back(sequence.id);
+    add_sampling(sequence, batch_.back());
+  }
+  if (!batch_.empty()) in_flight_.push_back(std::move(drawing));
+  return batch_;
+}
+
+std::optional<Finish> Scheduler::finish_of(const Sequence& sequence, const SampledToken& token) const {
+  if (!std::isfinite(token.logprob)) return Finish::error;
+  if (!sequence.ignore_eos && std::ranges::find(end_tokens_, token.id) != end_tokens_.end()) return Finish::stop;
+  if (std::ssize(sequence.tokens) == sequence.longest) return Finish::length;
+  return std::nullopt;
+}
+
+std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
+  if (in_flight_.empty() || sampled.size() != in_flight_.front().size()) {
+    fail(ErrorKind::internal, "the sampled tokens don't belong to the step that was scheduled");
+  }
+  if (steps_in_flight() == 1) advance();
+  std::vector<Output> outputs;
+  outputs.reserve(sampled.size());
+  for (size_t draw = 0; draw < sampled.size(); ++draw) {
+    Sequence* sequence = find(in_flight_.front()[draw]);
+    if (sequence == nullptr) continue;
+    sequence->tokens.back() = sampled[draw].id;
+    sequence->awaited_draw.reset();
+    const Output& output =
+        outputs.emplace_back(Output{sequence->id, sampled[draw], finish_of(*sequence, sampled[draw])});
+    // A NaN spreads to the earlier tokens of its step too, so their pages would fail other requests.
+    if (output.finish == Finish::error) pool_.forget(sequence->contents());
+    if (output.finish) cancel(output.request);
+  }
+  in_flight_.pop_front();
+  return outputs;
+}
+
+}  // namespace tilewright

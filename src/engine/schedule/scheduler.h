@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/config/limits.h"
+#include "engine/schedule/batch.h"
+#include "engine/schedule/page_pool.h"
+#include "engine/schedule/request.h"
+
+namespace tilewright {
+
+// Decides what each step computes, and which pages of the KV cache each sequence holds. It knows no device.
+//
+// Requests are served in the order of arrival. A step has one token of every sequence that is decoding, and as much of
+// the next prompts as fits. When pages run out, the newest sequence gives up its own, and later computes
+// again those that the prefix cache has not kept.
+//
+// A step may be scheduled before the one ahead of it is committed. The device runs steps in order, so by then the
+// earlier one counts as done: its pages are shared and reused, and only the tokens that it draws are unknown. A
+// sequence that turns out to have ended there wastes its place in the later step.
+class Scheduler {
+ public:
+  // `limits` are resolved.
+  Scheduler(const EngineLimits& limits, std::vector<TokenId> end_tokens);
+
+  // `request` has passed check_request. An `id` is above all earlier ones, and by default it is the next.
+  RequestId add(Request request, std::optional<RequestId> id = std::nullopt);
+  // Frees its pages at once. A request that has finished is left alone.
+  void cancel(RequestId id);
+
+  bool idle() const { return waiting_.empty() && running_.empty() && in_flight_.empty(); }
+  // Scheduled, and not yet committed.
+  int64_t steps_in_flight() const { return std::ssize(in_flight_); }
+  // Those that only the prefix cache keeps count as free.
+  int64_t free_pages() const { return pool_.available(); }
+  // As PagePool::trim. No step may be in flight.
+  std::vector<Range> trim_pages(int64_t max_idle) { return pool_.trim(max_idle); }
+  int64_t running() const { return std::ssize(running_) + std::ssize(ending_); }
+  int64_t unfinished() const { return running() + std::ssize(waiting_); }
+  int64_t preemptions() const { return preemptions_; }
+  // Drops the prefixes that no running sequence shares.
+  void flush_cache() { pool_.evict_all(); }
+
+  // The next step, which lasts until the next call that changes anything. If it is empty it needs no `commit`, and
+  // there is nothing else to do but commit. At most one other may be in flight.
+  const Batch& schedule();
+  // Takes a token for each item that samples in the oldest step in flight, in order.
+  std::vector<Output> commit(std::span<const SampledToken> sampled);
+
+ private:
+  struct Sequence {
+    RequestId id;
+    std::vector<TokenId> tokens;  // the prompt, then the output
+    int64_t longest;              // it finishes with this many tokens
+    Sampling sampling;
+    bool ignore_eos;
+    int64_t cached = 0;
+    PagePool::Pages pages;
+    bool starts = true;  // it has had no step since it was admitted
+    int64_t prompt_tokens = 0;
+    std::vector<LogitBias> logit_bias;
+    int32_t slot = kNoSlot;  // while it runs
+    int64_t unscored = 0;    // the last so many tokens of the prompt have yet to be scored
+    std::string cache_scope;
+    // Set while its last token only holds the place of this draw of the oldest step in flight.
+    std::optional<int64_t> awaited_draw;
+
+    PagePool::Contents contents() const { return {cache_scope, tokens}; }
+    int64_t uncached() const { return std::ssize(tokens) - cached; }
+    // The position whose logits are needed next. The prefix cache can serve only what comes before.
+    int64_t first_needed() const { return (unscored > 0 ? prompt_tokens - unscored : std::ssize(tokens)) - 1; }
+  };
+
+  void advance();
+  Sequence* find(RequestId id);
+  void grow_or_preempt();
+  void admit();
+  int32_t free_slot() const;
+  static void add_sampling(const Sequence& sequence, BatchItem& item);
+  std::optional<Finish> finish_of(const Sequence& sequence, const SampledToken& token) const;
+
+  EngineLimits limits_;
+  std::vector<TokenId> end_tokens_;
+  PagePool pool_;
+  // Both in the order of arrival, and all of running_ came first.
+  std::vector<Sequence> running_;
+  std::deque<Sequence> waiting_;
+  std::vector<Sequence> ending_;                  // they await their last token, and hold no pages
+  std::deque<std::vector<RequestId>> in_flight_;  // for each step, whose tokens it draws
+  RequestId next_id_ = 0;
+  int64_t preemptions_ = 0;
+  Batch batch_;  // the newest step, until it is counted as done
+};
+
+}  // namespace tilewright

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "hub/hub_client.h"
+
+namespace tilewright {
+
+using DownloadProgress = std::function<void(std::string_view file, int64_t bytes, int64_t total_bytes)>;
+
+// One model in the cache that Hugging Face's own clients use:
+//
+//   models--OWNER--NAME/refs/main                 the commit
+//                       blobs/ETAG                the contents, beside their drafts
+//                       snapshots/COMMIT/FILE     a link to its blob
+//                       .no_exist/COMMIT/FILE     marks a file that the commit doesn't have
+//                       .not_found/COMMIT/FILE    our own mark, where a mirror said so without naming the commit
+//
+// It stays at the commit that is cached, and asks the hub only about files of which the cache is not sure.
+class HubRepository {
+ public:
+  // "owner/name" or "name".
+  static bool is_name(std::string_view name);
+
+  HubRepository(std::string name, DownloadProgress progress);
+
+  // Valid once a file has been fetched.
+  std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
+  bool is_cached(const std::string& file) const;
+  // Puts `file` in the snapshot, or returns false if the model has no such file. Throws NetworkError if only the hub
+  // could tell, and it doesn't.
+  bool fetch(const std::string& file);
+
+ private:
+  RemoteFile describe(const std::string& file);
+  void store(const RemoteFile& remote, const std::string& file) const;
+  std::filesystem::path absence_mark(const std::string& file) const { return folder_ / ".no_exist" / commit_ / file; }
+  std::filesystem::path mirror_mark(const std::string& file) const { return folder_ / ".not_found" / commit_ / file; }
+
+  std::string name_;
+  DownloadProgress progress_;
+  std::filesystem::path folder_;
+  std::string commit_;
+  bool is_hub_down_ = false;  // then nothing that an earlier answer covers waits for it again
+};
+
+}  // namespace tilewright

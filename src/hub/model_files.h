@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "hub/hub_repository.h"
+
+namespace tilewright {
+
+// The files of a model that a user has named: a folder, or else a model on the hub. A hub model's files are
+// downloaded only when they are asked for, so a small file's error comes before a large file's download.
+class ModelFiles {
+ public:
+  explicit ModelFiles(const std::string& model, const DownloadProgress& progress = {});
+
+  // As the user gave it, fit for a message.
+  const std::string& name() const { return name_; }
+  // For a hub model, this holds the files that have been asked for.
+  std::filesystem::path folder() const { return hub_ ? hub_->snapshot() : folder_; }
+  // Whether `file` is there without asking the hub.
+  bool at_hand(const std::string& file) const;
+
+  // Empty if the model has no such file. Throws if only the hub could tell, and it doesn't answer.
+  std::optional<std::filesystem::path> find(const std::string& file);
+  // As `find`, but throws if the model has no such file.
+  std::filesystem::path require(const std::string& file);
+  // As `find`, for a file that a model can do without: in offline mode, what isn't cached counts as absent.
+  std::optional<std::filesystem::path> find_optional(const std::string& file);
+
+ private:
+  std::string name_;
+  std::filesystem::path folder_;
+  std::optional<HubRepository> hub_;
+};
+
+}  // namespace tilewright

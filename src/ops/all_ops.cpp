@@ -1,0 +1,20 @@
+#include <vector>
+
+#include "plan/registry.h"
+
+namespace tilewright {
+
+#define TW_OP(name) const Op& name##_op();
+#include "op_list.inc"
+#undef TW_OP
+
+std::span<const Op* const> all_ops() {
+  static const std::vector<const Op*> kOps{
+#define TW_OP(name) &name##_op(),
+#include "op_list.inc"  // NOLINT(readability-duplicate-include)
+#undef TW_OP
+  };
+  return kOps;
+}
+
+}  // namespace tilewright

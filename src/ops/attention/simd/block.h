@@ -1,0 +1,114 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "backends/cpu/scratch.h"
+#include "ops/attention/operands.h"
+#include "ops/attention/shape.h"
+#include "support/arithmetic.h"
+
+// The unit of work of the simd kernel: a block of rows, each a (token, head) pair of one sequence and one KV head.
+namespace tilewright::attention::simd {
+
+// Blocks hold a multiple of this many rows: two vectors of the widest instruction set.
+constexpr int kRowUnit = 32;
+// Tiles hold a multiple of this many keys, and padded heads of this many elements: whole vectors and register tiles.
+constexpr int kKeyUnit = 48;
+constexpr int kMaxTileKeys = 4 * kKeyUnit;
+// Heads are padded to a multiple of this: two vectors of the widest instruction set.
+constexpr int kHeadUnit = 32;
+
+// What all the blocks of one launch share.
+struct Job {
+  const Shape& shape;
+  const Call& call;
+  float score_scale;  // the softmax scale times that of the keys
+  float value_scale;
+  int tile_keys;
+};
+
+struct Sequence {
+  int64_t number;
+  int64_t first_token;
+  int q_len, kv_len;
+  int64_t first_entry;  // in kSlots
+};
+
+struct KeyRange {
+  int first, end;
+
+  bool empty() const { return first >= end; }
+  KeyRange within(KeyRange other) const { return {std::max(first, other.first), std::min(end, other.end)}; }
+};
+
+struct Block {
+  const Job& job;
+  Sequence sequence;
+  int kv_head;
+  int64_t first_row;
+  int rows;
+
+  int64_t token(int row) const { return sequence.first_token + (first_row + row) / job.shape.group(); }
+  int head(int row) const {
+    return kv_head * job.shape.group() + static_cast<int>((first_row + row) % job.shape.group());
+  }
+  int position(int row) const {
+    return job.shape.mask().first_position(sequence.q_len, sequence.kv_len) +
+           static_cast<int>(token(row) - sequence.first_token);
+  }
+  float slope(int row) const { return job.shape.alibi ? job.call.data<float>(kAlibi)[head(row)] : 0; }
+
+  // The keys that any of the rows from `first` to `last` sees.
+  KeyRange visible(int first, int last) const {
+    const tw::Mask mask = job.shape.mask();
+    const KeyRange keys{mask.first_key(position(first)), mask.end_key(position(last), sequence.kv_len)};
+    return keys.within({0, sequence.kv_len});
+  }
+};
+
+// A softmax over some of a row's keys: `sums` and `outputs` are weighted by exp(score - maximum). Before the first
+// key, the maximum is -inf and the rest zero.
+struct Partials {
+  Partials(cpu::Scratch& scratch, const Shape& shape, int rows)
+      : stride(round_up(shape.v_dim, kHeadUnit)),
+        maxima(scratch.take<float>(rows)),
+        sums(scratch.take<float>(rows)),
+        outputs(scratch.take<float>(rows * stride)) {}
+
+  int64_t stride;
+  float *maxima, *sums, *outputs;
+};
+
+// One thread's memory, for blocks of up to `rows` rows.
+struct BlockBuffers {
+  BlockBuffers(cpu::Scratch& scratch, const Shape& shape, int rows, int tile_keys)
+      : stride(round_up(std::max(shape.head_dim, shape.v_dim), kHeadUnit) + cpu::Scratch::kLineFloats),
+        queries(scratch.take<float>(rows * stride)),
+        tile(scratch.take<float>((tile_keys + kKeyUnit) * stride)),
+        scores(scratch.take<float>(rows * (tile_keys + kKeyUnit))),
+        outputs(scratch.take<float>(rows * std::max<int64_t>(stride, round_up(shape.v_dim, kKeyUnit)))),
+        row_facts(scratch.take<float>(4 * rows)) {}
+
+  int64_t stride;  // of rows that lie along the head, with room for a register tile to overhang the head
+  float* queries;
+  float* tile;  // widened keys, and then their values
+  float* scores;
+  float* outputs;
+  float* row_facts;
+};
+
+// Both fill `partials` from `keys`, which are some of those that the block sees.
+using Attend = void (*)(const Block&, KeyRange keys, const BlockBuffers&, const Partials& partials);
+// A few rows at a time, with lanes along the head. Tiles lie at fixed positions, so a row's bits depend on nothing but
+// its keys.
+Attend attend_by_rows();
+// With lanes along the rows, which needs many of them.
+Attend attend_by_panels();
+
+// Adds `other` into `partials`.
+void merge_partials(const Block& block, const Partials& other, const Partials& partials);
+// Adds the sinks, and writes out and lse.
+void write_block(const Block& block, const Partials& partials);
+
+}  // namespace tilewright::attention::simd

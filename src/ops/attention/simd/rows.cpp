@@ -1,0 +1,272 @@
+// Keys and values are widened in registers, straight from the cache, for up to three rows at a time. A key that a row
+// cannot see adds an exact zero, so a row's bits don't depend on its neighbours.
+#include "backends/cpu/targets.h"
+#include "ops/attention/simd/block.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/attention/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/dot-inl.h"
+#include "ops/attention/simd/scores-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::attention::simd::HWY_NAMESPACE {
+namespace {
+
+// Where one tile's keys, or its values, lie. Key `start + i` is at place i, here and in the scores.
+struct Tile {
+  // Places around `keys` that share a register tile with them, and keys outside the cache, read `zeros`.
+  void locate(const Block& block, const Tensor& cache, int first_key, KeyRange keys, const std::byte* zeros) {
+    start = first_key;
+    places = keys.empty() ? KeyRange{0, 0} : KeyRange{keys.first - start, keys.end - start};
+    bytes = cache.shape[3] * size_of(cache.dtype);
+    std::fill_n(addresses + places.first / kDotColumns * kDotColumns, kDotColumns, zeros);
+    std::fill(addresses + places.end, addresses + round_up(places.end, kDotColumns), zeros);
+    locate_keys(block, cache, keys, addresses + places.first, zeros);
+  }
+
+  // What the rows from `first` to `last` see of it.
+  KeyRange seen(const Block& block, int first, int last) const {
+    const KeyRange keys = block.visible(first, last);
+    return KeyRange{keys.first - start, keys.end - start}.within(places);
+  }
+
+  int start;
+  KeyRange places;
+  int64_t bytes;  // of each key
+  const std::byte* addresses[kMaxTileKeys];
+};
+
+// One head's keys lie scattered, which the hardware cannot predict. This fetches a tile in about `calls` even shares,
+// which the work on the one before hides.
+class TileFetch {
+ public:
+  TileFetch(const Tile& tile, int64_t calls)
+      : addresses_(tile.addresses + tile.places.first),
+        bytes_(tile.bytes),
+        count_(tile.places.end - tile.places.first),
+        left_(count_),
+        share_(ceil_div(count_, std::max<int64_t>(calls, 1))) {}
+
+  HWY_INLINE void fetch_share() {
+    for (const int64_t stop = std::max<int64_t>(left_ - share_, 0); left_ > stop; --left_) {
+      for (int64_t at = 0; at < bytes_; at += cpu::Scratch::kLineBytes) __builtin_prefetch(addresses_[next_] + at);
+      next_ = next_ + kUsualPage < count_ ? next_ + kUsualPage : next_ % kUsualPage + 1;
+    }
+  }
+
+ private:
+  // It takes a key from each page in turn, since memory serves several streams faster than one.
+  static constexpr int64_t kUsualPage = 16;
+
+  const std::byte* const* addresses_;
+  int64_t bytes_;
+  int64_t count_, next_ = 0;
+  int64_t left_, share_;
+};
+
+// Turns a row's products into weights at all of `places`, and updates its maximum and sum. Returns the factor for its
+// earlier output.
+float update_softmax(const Block& block, int row, const Tile& tile, KeyRange places, float* scores,
+                     const Partials& partials) {
+  const int first = places.first / kLanes * kLanes;
+  const KeyRange seen = tile.seen(block, row, row);
+  const RowLanes lanes{hn::Set(kInts, block.position(row) - tile.start), hn::Set(kInts, seen.first),
+                       hn::Set(kInts, seen.end), splat(block.slope(row))};
+  const ScoreRule rule(block.job);
+  const Floats previous = splat(partials.maxima[row]);
+  Floats maxima = previous;
+  for (int place = first; place < places.end; place += kLanes) {
+    const Floats masked = rule.masked_scores(load(scores + place), hn::Iota(kInts, place), lanes);
+    store(masked, scores + place);
+    maxima = hn::Max(maxima, masked);
+  }
+  partials.maxima[row] = max_of(maxima);
+  const Floats offset = finite_or_zero(splat(partials.maxima[row]));
+  Floats sums = splat(0);
+  for (int place = first; place < places.end; place += kLanes) {
+    const Floats weights = exp_below_overflow(hn::Sub(load(scores + place), offset));
+    store(weights, scores + place);
+    sums = hn::Add(sums, weights);
+  }
+  const float rescale = hn::GetLane(exp_below_overflow(hn::Sub(previous, offset)));
+  partials.sums[row] = partials.sums[row] * rescale + sum_of(sums);
+  return rescale;
+}
+
+constexpr int kMaxValueSteps = 4;
+
+// kRows rows of a block, from `first_row`. Their queries and outputs are in the order of load_step<kType>.
+template <DType kType, int kRows>
+class RowGroup {
+ public:
+  // As many as leave registers for the weights and the widening.
+  static constexpr int kValueSteps = kMaxValueSteps / kRows;
+
+  RowGroup(const Block& block, int first_row, const BlockBuffers& buffers)
+      : block_(block),
+        first_row_(first_row),
+        stride_(buffers.stride),
+        scores_stride_(block.job.tile_keys),
+        queries_(buffers.queries + first_row * stride_),
+        scores_(buffers.scores + first_row * scores_stride_),
+        outputs_(buffers.outputs + first_row * stride_),
+        rescales_(buffers.row_facts + first_row) {}
+
+  HWY_NOINLINE void weigh_keys(const Tile& keys, const Partials& partials, TileFetch& next) const {
+    const KeyRange places = seen_of(keys);
+    if (places.empty()) return;
+    const int head_dim = block_.job.shape.head_dim;
+    for (int place = places.first / kDotColumns * kDotColumns; place < places.end; place += kDotColumns) {
+      next.fetch_share();
+      const std::byte* const* four = keys.addresses + place;
+      Floats sums[kRows * kDotColumns];
+      multiply_dots<kType, kRows>(queries_, stride_, {four[0], four[1], four[2], four[3]}, head_dim, sums);
+#pragma GCC unroll 3
+      for (int row = 0; row < kRows; ++row) {
+        const Floats* own = sums + row * kDotColumns;
+        store_four_sums(own[0], own[1], own[2], own[3], scores_ + row * scores_stride_ + place);
+      }
+    }
+    for (int row = 0; row < kRows; ++row) {
+      rescales_[row] = update_softmax(block_, first_row_ + row, keys, places, scores_ + row * scores_stride_, partials);
+    }
+  }
+
+  HWY_NOINLINE void add_values(const Tile& values, TileFetch& next) const {
+    const KeyRange places = seen_of(values);
+    if (places.empty()) return;
+    const int v_dim = block_.job.shape.v_dim;
+    int done = 0;
+    for (; done + kValueSteps * kStep <= v_dim; done += kValueSteps * kStep) {
+      add_steps<kValueSteps>(values, places, done, next, [](const std::byte* from) { return from; });
+    }
+    for (; done + kStep <= v_dim; done += kStep) {
+      add_steps<1>(values, places, done, next, [](const std::byte* from) { return from; });
+    }
+    if (HWY_LIKELY(done == v_dim)) return;
+    PaddedStep<kType> last;
+    add_steps<1>(values, places, done, next, [&](const std::byte* from) { return last.fill(from, v_dim - done); });
+  }
+
+ private:
+  KeyRange seen_of(const Tile& tile) const { return tile.seen(block_, first_row_, first_row_ + kRows - 1); }
+
+  // Adds kSteps steps of the weighted values, from element `first`, to the outputs.
+  template <int kSteps, class Readable>
+  HWY_INLINE void add_steps(const Tile& values, KeyRange places, int first, TileFetch& next,
+                            const Readable& readable) const {
+    constexpr int kVectors = 2 * kSteps;
+    const auto output = [&](int i)
+                            HWY_ATTR { return outputs_ + i / kVectors * stride_ + first + i % kVectors * kLanes; };
+    Floats sums[kRows * kVectors];
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Mul(load(output(i)), splat(rescales_[i / kVectors]));
+    for (int place = places.first; place < places.end; ++place) {
+      if (place % kDotColumns == 0) next.fetch_share();
+      const std::byte* from = readable(values.addresses[place] + first * size_of(kType));
+#pragma GCC unroll 4
+      for (int step = 0; step < kSteps; ++step) {
+        const Step stored = load_step<kType>(from + step * kStep * size_of(kType));
+#pragma GCC unroll 6
+        for (int i = 0; i < 2 * kRows; ++i) {
+          const int half = i / kRows, row = i % kRows;
+          Floats& sum = sums[row * kVectors + 2 * step + half];
+          sum = hn::MulAdd(splat(scores_[row * scores_stride_ + place]), stored.halves[half], sum);
+        }
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) store(sums[i], output(i));
+  }
+
+  const Block& block_;
+  int first_row_;
+  int64_t stride_, scores_stride_;
+  const float* queries_;
+  float *scores_, *outputs_, *rescales_;
+};
+
+template <DType kType>
+void start_rows(const Block& block, const BlockBuffers& buffers, const Partials& partials) {
+  const Tensor& q = block.job.call[kQ];
+  const int head_dim = block.job.shape.head_dim;
+  std::fill_n(partials.maxima, block.rows, kNoScore);
+  std::fill_n(partials.sums, block.rows, 0.0f);
+  std::fill_n(buffers.outputs, block.rows * buffers.stride, 0.0f);
+  for (int row = 0; row < block.rows; ++row) {
+    float* query = buffers.queries + row * buffers.stride;
+    const std::byte* from = q.address(block.token(row), block.head(row));
+    // A 16-bit cache has the type of q. An FP8 one has the order of fp16, which is that of the elements.
+    if constexpr (is_fp8(kType)) {
+      std::fill_n(query, buffers.stride, 0.0f);
+      upcast(q.dtype, from, head_dim, query, kStepFactor<kType>);
+    } else {
+      upcast_steps<kType>(from, head_dim, query);
+    }
+  }
+}
+
+template <DType kType>
+void finish_rows(const Block& block, const BlockBuffers& buffers, const Partials& partials) {
+  for (int row = 0; row < block.rows; ++row) {
+    for (int i = 0; i < block.job.shape.v_dim; i += kStep) {
+      const auto half = [&](int at) HWY_ATTR {
+        return hn::Mul(load(buffers.outputs + row * buffers.stride + at), splat(kStepFactor<kType>));
+      };
+      store_in_order<kType>({{half(i), half(i + kLanes)}}, partials.outputs + row * partials.stride + i);
+    }
+  }
+}
+
+template <DType kType>
+void attend_rows_of(const Block& block, KeyRange all, const BlockBuffers& buffers, const Partials& partials) {
+  const Job& job = block.job;
+  // How often a tile's keys and its values are gone through, at least.
+  const int64_t key_passes = ceil_div(block.rows, kMaxDotRows);
+  const int64_t value_passes = ceil_div(block.rows * job.shape.v_dim, kMaxValueSteps * kStep);
+  std::fill_n(buffers.tile, buffers.stride, 0.0f);
+  const auto locate = [&](Tile& tile, int operand, int start) {
+    tile.locate(block, job.call[operand], start, all.within({start, start + job.tile_keys}),
+                reinterpret_cast<const std::byte*>(buffers.tile));
+  };
+  Tile keys, values;
+  locate(keys, kK, all.first / job.tile_keys * job.tile_keys);
+  TileFetch(keys, 1).fetch_share();
+  start_rows<kType>(block, buffers, partials);
+  while (!keys.places.empty()) {
+    const int calls_per_pass = (keys.places.end - keys.places.first) / kDotColumns;
+    locate(values, job.shape.v_in_k ? kK : kV, keys.start);
+    TileFetch of_values(values, key_passes * calls_per_pass);
+    for_dot_rows(block.rows, [&](auto rows, int first) HWY_ATTR {
+      RowGroup<kType, rows()>(block, first, buffers).weigh_keys(keys, partials, of_values);
+    });
+    locate(keys, kK, keys.start + job.tile_keys);
+    TileFetch of_keys(keys, value_passes * calls_per_pass);
+    for_dot_rows(block.rows, [&](auto rows, int first) HWY_ATTR {
+      RowGroup<kType, rows()>(block, first, buffers).add_values(values, of_keys);
+    });
+  }
+  finish_rows<kType>(block, buffers, partials);
+}
+
+void attend_rows(const Block& block, KeyRange keys, const BlockBuffers& buffers, const Partials& partials) {
+  with_type(block.job.shape.kv_dtype, [&](auto type) HWY_ATTR {
+    if constexpr (type() != DType::fp32) attend_rows_of<type()>(block, keys, buffers, partials);
+  });
+}
+
+}  // namespace
+}  // namespace tilewright::attention::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::attention::simd {
+
+HWY_EXPORT(attend_rows);
+
+Attend attend_by_rows() { return HWY_DYNAMIC_DISPATCH(attend_rows); }
+
+}  // namespace tilewright::attention::simd
+#endif

@@ -1,0 +1,22 @@
+#include "ops/gemm/gpu/workload.h"
+
+#include <algorithm>
+
+namespace tilewright::gemm {
+
+int64_t Workload::typical_rows() const {
+  constexpr int64_t kDeterministicRows = 32;
+  return shape.deterministic ? kDeterministicRows : std::max<int64_t>(shape.m, 1);
+}
+
+int64_t Workload::row_tiles(int tile_rows) const {
+  if (grouping != tw::kSortedGroups) return experts * ceil_div(rows, tile_rows);
+  // At worst, every expert that can have a row has a tile of one.
+  return (rows + std::min<int64_t>(experts, rows) * (tile_rows - 1)) / tile_rows;
+}
+
+int64_t Workload::expected_row_tiles(int tile_rows) const {
+  return std::min(row_tiles(tile_rows), active_experts * ceil_div(typical_rows(), tile_rows));
+}
+
+}  // namespace tilewright::gemm

@@ -1,0 +1,167 @@
+// Vector lanes run along m. Only a, the small operand, is then transposed; rows of b are widened as they lie, a few at
+// a time, and their elements broadcast. Sums come out transposed, [n][m], and are turned back once a tile is finished.
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/targets.h"
+#include "ops/gemm/simd/operands.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/gemm/simd/panels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/gemm/simd/upcast-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::gemm::simd::HWY_NAMESPACE {
+namespace {
+
+static_assert(kPackUnit % kPanelWidth == 0 && kMaxTileRows % kTileRows == 0);
+
+// How many floats hold `elements` of a row.
+int64_t steps_in(const Product& product, const Tiling& tiling, int64_t elements) {
+  return tiling.bf16_pairs ? ceil_div(elements, 2) : round_up(elements, widened_unit(product.a.dtype));
+}
+
+// Copies up to Tiling::k elements of a row, from `first`, as the register tile reads them.
+template <DType kType>
+HWY_INLINE void stage(const Product& product, const Tiling& tiling, const std::byte* row, const RowScales& scales,
+                      int64_t first, float* to) {
+  const int64_t count = std::min(tiling.k, product.k() - first);
+  if (tiling.bf16_pairs) {
+    to[count / 2] = 0;
+    std::memcpy(to, row + first * size_of(kType), count * size_of(kType));
+  } else {
+    widen_row<kType>(product, row, scales, first, count, to);
+  }
+}
+
+// The panel that starts at `row`, from its element `k`.
+int64_t panel_offset(const Product& product, const Tiling& tiling, int64_t row, int64_t k) {
+  return row * steps_in(product, tiling, product.k()) + steps_in(product, tiling, k) * kPanelWidth;
+}
+
+template <DType kType>
+void pack_panels(const Product& product, const Tiling& tiling, int64_t first_row, float* packed, float* staged) {
+  const int64_t stride = tiling.staged_stride();
+  for (int64_t panel = first_row; panel < std::min(product.m, first_row + kPackUnit); panel += kPanelWidth) {
+    for (int64_t k = 0; k < product.k(); k += tiling.k) {
+      for (int i = 0; i < kPanelWidth; ++i) {
+        const int64_t row = std::min(panel + i, product.m - 1);
+        stage<kType>(product, tiling, product.a_row(row), RowScales::of_a(product, row), k, staged + i * stride);
+      }
+      transpose(staged, stride, kPanelWidth, steps_in(product, tiling, std::min(tiling.k, product.k() - k)),
+                packed + panel_offset(product, tiling, panel, k), kPanelWidth);
+    }
+  }
+}
+
+// A few rows of b within a tile: kTileRows from `column`, and Tiling::k elements from `k`.
+struct Strip {
+  int64_t column, k;
+};
+
+int64_t row_of_b(const Product& product, const Tile& tile, Strip strip, int64_t i) {
+  return std::min(tile.first_column + strip.column + i, product.n() - 1);
+}
+
+// After a tile's last strip comes a guess: the first of the tile that this thread would take if it were alone.
+Strip strip_after(const Product& product, const Tiling& tiling, const Tile& tile, Strip strip) {
+  if (strip.column + kTileRows < tile.columns) return {strip.column + kTileRows, strip.k};
+  return strip.k + tiling.k < product.k() ? Strip{0, strip.k + tiling.k} : Strip{tile.columns, 0};
+}
+
+// Fetches a strip in step with the products of the one before.
+class StripFetch {
+ public:
+  StripFetch(const Product& product, const Tiling& tiling, const Tile& tile, Strip strip)
+      : step_bytes_(size_of(product.b.dtype) * (tiling.bf16_pairs ? 2 : 1)) {
+    const std::byte* first = product.b.address(0, strip.k);
+    const int64_t row_bytes = product.b.strides[0] * size_of(product.b.dtype);
+    for (int i = 0; i < kTileRows; ++i) rows_[i] = first + row_of_b(product, tile, strip, i) * row_bytes;
+  }
+
+  // Rows seldom start a cache line, so this takes the lines in which a stretch ends.
+  template <int kLines>
+  HWY_INLINE void fetch(int64_t step) const {
+#pragma GCC unroll 24
+    for (int i = 0; i < kTileRows * kLines; ++i) {
+      __builtin_prefetch(rows_[i / kLines] + (step + (i % kLines + 1) * kStretch / kLines) * step_bytes_ - 1, 0, 2);
+    }
+  }
+
+ private:
+  std::array<const std::byte*, kTileRows> rows_;
+  int64_t step_bytes_;
+};
+
+// Adds the staged strip, times each of the tile's panels, to `sums`.
+template <bool kPairs>
+HWY_NOINLINE void sweep_panels(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile,
+                               Strip strip, const float* staged, float* sums) {
+  const ScalarRows weights{staged, tiling.staged_stride(), 1};
+  const int64_t steps = steps_in(product, tiling, std::min(tiling.k, product.k() - strip.k));
+  const int64_t panels = ceil_div(tile.rows, kPanelWidth);
+  const StripFetch next(product, tiling, tile, strip_after(product, tiling, tile, strip));
+  const auto fetch = [&](int64_t step) HWY_ATTR { next.fetch<kPairs ? 2 : 1>(step); };
+  for (int64_t i = 0; i < panels; ++i, sums += kPanelWidth) {
+    const float* panel = packed + panel_offset(product, tiling, tile.first_row + i * kPanelWidth, strip.k);
+    if (i + 1 < panels) {
+      multiply_panel<2, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0);
+    } else if (tile.rows - i * kPanelWidth > kLanes) {
+      multiply_panel<2, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0, fetch);
+    } else {
+      multiply_panel<1, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0, fetch);
+    }
+  }
+}
+
+void write_tile(const Product& product, const Tiling& tiling, const Tile& tile, const float* sums, float* staged) {
+  for (int64_t first = 0; first < tile.rows; first += kPackUnit) {
+    const int64_t rows = std::min(kPackUnit, tile.rows - first);
+    transpose(sums + first, tiling.sums_stride(), tile.columns, round_up(rows, 4), staged, tiling.n);
+    for (int64_t row = 0; row < rows; ++row) {
+      narrow(staged + row * tiling.n, tile.columns, product.out.dtype,
+             product.out_at(tile.first_row + first + row, tile.first_column));
+    }
+  }
+}
+
+template <DType kType>
+void multiply_panels(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile, float* sums) {
+  float* staged = sums + tiling.n * tiling.sums_stride();
+  const auto sweep = tiling.bf16_pairs ? sweep_panels<true> : sweep_panels<false>;
+  for (int64_t k = 0; k < product.k(); k += tiling.k) {
+    for (int64_t column = 0; column < tile.columns; column += kTileRows) {
+      for (int i = 0; i < kTileRows; ++i) {
+        const int64_t row = row_of_b(product, tile, {column, k}, i);
+        stage<kType>(product, tiling, product.b.address(row), RowScales::of_b(product, row), k,
+                     staged + i * tiling.staged_stride());
+      }
+      sweep(product, tiling, packed, tile, {column, k}, staged, sums + column * tiling.sums_stride());
+    }
+  }
+  write_tile(product, tiling, tile, sums, staged);
+}
+
+Form panel_form_for(DType type) {
+  Form form{};
+  with_type(type, [&](auto tag) HWY_ATTR {
+    if constexpr (tag() != DType::fp32) form = {pack_panels<tag()>, multiply_panels<tag()>};
+  });
+  return form;
+}
+
+}  // namespace
+}  // namespace tilewright::gemm::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::gemm::simd {
+
+HWY_EXPORT(panel_form_for);
+
+Form panel_form(DType type) { return HWY_DYNAMIC_DISPATCH(panel_form_for)(type); }
+
+}  // namespace tilewright::gemm::simd
+#endif

@@ -1,0 +1,118 @@
+// How both forms of the simd GEMM widen a row. Include it as simd-inl.h says.
+#if defined(TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H
+#undef TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H
+#else
+#define TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H
+#endif
+
+#include <algorithm>
+#include <limits>
+
+#include "backends/cpu/dot-inl.h"
+#include "ops/gemm/simd/operands.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::gemm::simd::HWY_NAMESPACE {
+
+using namespace cpu::HWY_NAMESPACE;
+
+static_assert(kPackUnit % kStep == 0);
+
+constexpr int kLargestBlock = 128;
+
+// Calls action(first, length) for each block of `count` elements. The usual length is a constant, since a block is so
+// short that setting up its loops would take a good part of its time.
+template <class Action>
+HWY_INLINE void for_blocks(int64_t count, int block, const Action& action) {
+  int64_t first = 0;
+  for (; block == kLargestBlock && first + kLargestBlock <= count; first += kLargestBlock) {
+    action(first, std::integral_constant<int64_t, kLargestBlock>());
+  }
+  for (; first < count; first += block) action(first, std::min<int64_t>(block, count - first));
+}
+
+// Turns FP8 codes into fp16 values that lack kFp8OverFp16, shuffled within each kPackUnit. Going through memory is
+// faster than widening in registers, which needs slow moves between the halves of a vector. A NaN is only noted.
+template <DType kType>
+class Recoder {
+ public:
+  HWY_INLINE Recoder() : nans_(hn::Zero(kPairs)) {}
+
+  // Pads with zeros to a multiple of kPackUnit.
+  HWY_INLINE void recode(const std::byte* codes, int64_t count, int16_t* to) {
+    int64_t done = 0;
+#pragma GCC unroll 4
+    for (; done + kPackUnit <= count; done += kPackUnit) recode_unit(codes + done, to + done);
+    if (done == count) return;
+    std::byte padded[kPackUnit] = {};
+    std::memcpy(padded, codes + done, count - done);
+    recode_unit(padded, to + done);
+  }
+
+  // NaN if any code so far was one, and otherwise 1.
+  HWY_INLINE float taint() const {
+    const bool is_clean = hn::AllTrue(kPairs, hn::Eq(hn::And(nans_, both(0x80)), hn::Zero(kPairs)));
+    return is_clean ? 1 : std::numeric_limits<float>::quiet_NaN();
+  }
+
+ private:
+  static constexpr hn::CappedTag<int16_t, kPackUnit / 2> kPairs{};
+  using Pairs = hn::Vec<decltype(kPairs)>;
+
+  static HWY_INLINE Pairs both(uint8_t byte) { return hn::Set(kPairs, static_cast<int16_t>(byte * 0x101)); }
+
+  // The top bit of each byte says whether it is a NaN.
+  static HWY_INLINE Pairs nan_bits(Pairs codes) {
+    const Pairs magnitudes = hn::And(codes, both(0x7f));
+    return kType == DType::e4m3fn ? hn::Add(magnitudes, both(1)) : hn::AndNot(hn::Add(magnitudes, both(0x7f)), codes);
+  }
+
+  // The shift copies the sign into the top bit of the exponent, which the mask clears again.
+  static HWY_INLINE Pairs upper_code(Pairs codes) {
+    return hn::And(hn::ShiftRight<1>(codes), hn::Set(kPairs, static_cast<int16_t>(0xbf80)));
+  }
+
+  HWY_INLINE void recode_unit(const std::byte* from, int16_t* to) {
+    constexpr int kCount = hn::MaxLanes(kPairs);
+    for (int i = 0; i < kPackUnit; i += 2 * kCount) {
+      const Pairs codes = hn::LoadU(kPairs, reinterpret_cast<const int16_t*>(from + i));
+      nans_ = hn::Or(nans_, nan_bits(codes));
+      hn::StoreU(upper_code(hn::ShiftLeft<8>(codes)), kPairs, to + i);
+      hn::StoreU(upper_code(codes), kPairs, to + i + kCount);
+    }
+  }
+
+  Pairs nans_;
+};
+
+// Padding makes a multiple of this many elements.
+constexpr int64_t widened_unit(DType type) { return is_fp8(type) ? kPackUnit : kStep; }
+
+// Widens and scales `count` elements of a row from `first`, which starts a block, in an order that depends on the type
+// alone. A NaN may move to the front, where it spoils the same sums.
+template <DType kType>
+HWY_INLINE void widen_row(const Product& product, const std::byte* row, const RowScales& scales, int64_t first,
+                          int64_t count, float* to, float factor = 1) {
+  if constexpr (is_fp8(kType)) {
+    Recoder<kType> recoder;
+    alignas(64) int16_t block[kLargestBlock];
+    for_blocks(count, product.block, [&](int64_t at, auto length) HWY_ATTR __attribute__((always_inline)) {
+      recoder.recode(row + first + at, length, block);
+      const Floats scale = splat(scales.at(first + at) * kFp8OverFp16<kType> * factor);
+      const int64_t padded = round_up(length, kPackUnit);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < padded; i += kLanes) {
+        store(hn::Mul(load<DType::fp16>(block + i), scale), to + at + i);
+      }
+    });
+    to[0] *= recoder.taint();
+  } else {
+    upcast_steps<kType>(row + first * size_of(kType), count, to);
+  }
+}
+
+}  // namespace tilewright::gemm::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,138 @@
+#include "ops/moe/simd/kernel.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/cpu/parallel.h"
+#include "ops/gemm/simd/experts.h"
+#include "ops/gemm/simd/kernel.h"
+#include "ops/gemm/simd/multiplier.h"
+#include "ops/moe/batches.h"
+#include "ops/moe/simd/steps.h"
+
+namespace tilewright::moe {
+namespace {
+
+using namespace gemm::simd;
+
+// Tokens go in batches whose scratch is about this large. A larger one would give each expert more rows.
+constexpr int64_t kBatchBytes = 64 << 20;
+
+class SimdLauncher final : public Launcher {
+ public:
+  SimdLauncher(const Shape& shape, const Params& params, const DeviceInfo& device)
+      : shape_(shape), multiplier_(params, shape.up.deterministic, device), threads_(device.compute_units) {}
+
+  size_t workspace_bytes(const Sizes& bounds) const override {
+    cpu::Scratch memory;
+    lay_out(memory, std::min(bounds[kTokens], max_batch_tokens()));
+    return memory.bytes();
+  }
+
+  void launch(const Call& call, const Sizes& sizes) const override {
+    for_each_batch(call, sizes[kTokens], max_batch_tokens(),
+                   [this](const Call& batch, int64_t tokens) { run_batch(batch, tokens); });
+  }
+
+ private:
+  struct Workspace {
+    Scratch scratch;
+    ExpertRows pairs;
+    void* for_products;
+  };
+
+  struct Input {
+    const Tensor &values, &scales;
+    int pairs_per_row;
+  };
+
+  int64_t max_batch_tokens() const {
+    return ceil_div(kBatchBytes, static_cast<int64_t>(Scratch(shape_, 1, nullptr).bytes));
+  }
+
+  void run_batch(const Call& call, int64_t tokens) const {
+    cpu::Scratch memory(call.workspace);
+    const Workspace workspace = lay_out(memory, tokens);
+    const Scratch& scratch = workspace.scratch;
+    const bool scaled = shape_.up.scaled(), routes = shape_.router != Router::given;
+
+    if (routes)
+      for_each_row(tokens, shape_.experts * shape_.top_k, [&](int64_t token) { simd::route(shape_, call, token); });
+    if (scaled) {
+      for_each_row(tokens, shape_.hidden, [&](int64_t token) { simd::quantize_input(shape_, call, scratch, token); });
+    }
+    workspace.pairs.sort(tokens * shape_.top_k,
+                         [&](int64_t pair) { return simd::local_expert_of(shape_, call, pair); });
+
+    const Input x{scaled ? scratch.x_codes : call[kX], scratch.x_scales, shape_.top_k};
+    multiply(call, workspace, x, kGate, kGateScales, scratch.gates);
+    multiply(call, workspace, x, kUp, kUpScales, scratch.ups);
+    for_each_row(workspace.pairs.total(), 2 * int64_t{shape_.inter},
+                 [&](int64_t i) { simd::activate_pair(shape_, scratch, workspace.pairs.all()(i)); });
+    multiply(call, workspace, {scratch.activations, scratch.activation_scales, 1}, kDown, kDownScales, scratch.results);
+    for_each_row(tokens, int64_t{shape_.hidden} * shape_.top_k,
+                 [&](int64_t token) { simd::combine(shape_, call, scratch, token); });
+  }
+
+  Workspace lay_out(cpu::Scratch& memory, int64_t tokens) const {
+    // Given routing may send all of a token's pairs to one expert.
+    const int64_t pairs = tokens * shape_.top_k;
+    const size_t product_bytes =
+        std::max(multiplier_.workspace_bytes(pairs, shape_.hidden), multiplier_.workspace_bytes(pairs, shape_.inter));
+    return {Scratch(shape_, tokens, memory.take<std::byte>(Scratch(shape_, tokens, nullptr).bytes)),
+            ExpertRows(memory, shape_.local_experts, pairs), memory.take<std::byte>(product_bytes)};
+  }
+
+  template <class Step>
+  void for_each_row(int64_t rows, int64_t floats_per_row, const Step& step) const {
+    cpu::parallel_for(threads_, rows, rows * floats_per_row * sizeof(float), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) step(row);
+    });
+  }
+
+  // Fills each local pair's row of `out`. Experts take turns, and all the threads share each one's product.
+  void multiply(const Call& call, const Workspace& workspace, const Input& input, int weights, int weight_scales,
+                const Tensor& out) const {
+    const ExpertRows& pairs = workspace.pairs;
+    for (int expert = 0; expert < shape_.local_experts; ++expert) {
+      if (pairs.count(expert) == 0) continue;
+      multiplier_.multiply({pairs.count(expert), input.values, matrix_of(call, weights, expert), out, input.scales,
+                            matrix_of(call, weight_scales, expert), shape_.up.block,
+                            pairs.of(expert, input.pairs_per_row), pairs.of(expert)},
+                           workspace.for_products);
+    }
+  }
+
+  Shape shape_;
+  Multiplier multiplier_;
+  int threads_;
+};
+
+class SimdKernel final : public ProductKernel {
+ public:
+  SimdKernel() : ProductKernel("moe_simd") {}
+
+  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
+                                 std::span<const Function>) const override {
+    return std::make_unique<SimdLauncher>(Shape(problem, device.info().target), params, device.info());
+  }
+
+ private:
+  gemm::Shape typical_product(const Problem& problem, const Target& target) const override {
+    return Shape(problem, target).up;
+  }
+
+  Problem with_product_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
+                             int64_t k) const override {
+    return self_check_problem(problem, target, m, n, k);
+  }
+};
+
+}  // namespace
+
+const Kernel& simd_kernel() {
+  static const SimdKernel kKernel;
+  return kKernel;
+}
+
+}  // namespace tilewright::moe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/moe/scratch.h"
+#include "ops/moe/shape.h"
+#include "plan/call.h"
+
+// The steps of the simd kernel around its products, each for one row.
+namespace tilewright::moe::simd {
+
+// Negative, or local_experts or more, if the call doesn't own the expert.
+int64_t local_expert_of(const Shape& shape, const Call& call, int64_t pair);
+
+// Writes the token's expert ids and weights.
+void route(const Shape& shape, const Call& call, int64_t token);
+// FP8 only: fills the token's x_codes and x_scales.
+void quantize_input(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token);
+// Fills the pair's activations, and overwrites its gates.
+void activate_pair(const Shape& shape, const Scratch& scratch, int64_t pair);
+// Writes the token's row of out, and overwrites the results of its first pair.
+void combine(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token);
+
+}  // namespace tilewright::moe::simd

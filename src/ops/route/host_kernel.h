@@ -1,9 +1,0 @@
-#pragma once
-
-#include "templates/elementwise/args.h"
-
-namespace tilewright::cpu {
-
-void route(const tw::RouterArgs& args, int threads);
-
-}  // namespace tilewright::cpu

@@ -1,0 +1,98 @@
+#include "ops/small/embedding/operands.h"
+#include "ops/small/simd.h"
+#include "ops/small/small_op.h"
+#include "plan/index_values.h"
+
+namespace tilewright::embedding {
+namespace {
+
+using namespace elementwise;
+
+struct Shape {
+  Shape(const Problem& problem, const Target& target)
+      : hidden(problem.integer("hidden")),
+        dtype(dtype_of(problem, "dtype", target)),
+        align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
+
+  static Problem self_check_problem(const Problem& problem) { return narrowed(problem, "hidden").with("tokens", 8); }
+
+  tw::EmbeddingArgs args(const Call& call, const Sizes& sizes) const {
+    return {.ids = call.data<const int32_t>(kIds),
+            .table = view_of(call, kTable),
+            .out = view_of(call, kOut),
+            .tokens = static_cast<int>(sizes[kTokens]),
+            .hidden = hidden,
+            .table_rows = static_cast<int>(sizes[kTableRows]),
+            .bad_indices = call.bad_indices};
+  }
+
+  KernelSource source() const {
+    return {.header = "templates/small/embedding.h",
+            .class_name = "Embedding",
+            .spec = Spec().integer("kAlign", align),
+            .threads = kThreads};
+  }
+
+  int64_t items(const tw::EmbeddingArgs& args) const { return matrix_items(args.tokens, hidden); }
+  void run_on_cpu(const tw::EmbeddingArgs& args, int threads) const { cpu::embedding(args, threads); }
+
+  int hidden;
+  DType dtype;
+  int align;
+};
+
+class Embedding final : public SmallOp {
+ public:
+  Embedding()
+      : SmallOp({"embedding", {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), align_key()}},
+                kernels_of<Shape>("embedding_portable", "embedding_simd")) {}
+
+  Signature signature(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const Dim tokens = Dim::varying("tokens", kTokens);
+    const Dim hidden = Dim::fixed("columns", shape.hidden);
+    return {{{"ids", DType::int32, {tokens}},
+             {"table", shape.dtype, {Dim::varying("rows", kTableRows), hidden}, Access::read, shape.align},
+             {"out", shape.dtype, {tokens, hidden}, Access::write, shape.align}},
+            {problem.integer("tokens"), kLargestSize}};
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    reader.read(kIds).require_all(0, reader.sizes[kTableRows] - 1);
+  }
+
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
+    const int64_t tokens = problem.integer("tokens");
+    const int64_t table_rows = tokens + 3;
+    TestCase inputs(signature(problem, target), {tokens, table_rows});
+    Random random(seed);
+    inputs[kTable].fill_normal(random, 1);
+    fill_indices(inputs[kIds], random, table_rows);
+    return inputs;
+  }
+
+  Verdict verify(const Problem&, const TestCase& before, const TestCase& after, Coverage) const override {
+    const HostTensor& table = before[kTable];
+    for (int64_t token = 0; token < before[kIds].extent(0); ++token) {
+      const int64_t id = before[kIds].integer(token);
+      for (int64_t i = 0; i < table.extent(1); ++i) {
+        const double actual = after[kOut].get(token, i);
+        const double expected = id >= 0 && id < table.extent(0) ? table.get(id, i) : 0;
+        if (!same_value(actual, expected)) return wrong_element("out", token, i, actual, expected);
+      }
+    }
+    return {};
+  }
+};
+
+}  // namespace
+}  // namespace tilewright::embedding
+
+namespace tilewright {
+
+const Op& embedding_op() {
+  static const embedding::Embedding kOp;
+  return kOp;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "ops/small/kernels.h"
+#include "plan/signature.h"
+
+namespace tilewright::elementwise {
+
+// The rows of an op that takes [tokens, hidden], or with the key `heads` [tokens, heads, hidden]. The latter reaches
+// the heads of a slice of packed QKV, which no single stride does. Size 0 is the tokens.
+struct HeadRows {
+  explicit HeadRows(const Problem& problem) : hidden(problem.integer("hidden")), heads(problem.integer("heads")) {}
+
+  static KeySpec key() { return size_key("heads", 0, "0", 1 << 14); }
+
+  static Problem self_check_problem(const Problem& problem) {
+    return narrowed(problem, "hidden").with("tokens", 5).with("heads", std::min<int64_t>(problem.integer("heads"), 3));
+  }
+
+  int rows_per_token() const { return std::max(heads, 1); }
+
+  std::vector<Dim> dims() const {
+    const Dim tokens = Dim::varying("tokens", 0);
+    const Dim columns = Dim::fixed("columns", hidden);
+    if (heads == 0) return {tokens, columns};
+    return {tokens, Dim::fixed("heads", heads), columns};
+  }
+
+  int hidden, heads;
+};
+
+}  // namespace tilewright::elementwise

@@ -1,0 +1,168 @@
+#include "ops/small/rope/operands.h"
+#include "ops/small/rope/reference.h"
+#include "ops/small/simd.h"
+#include "ops/small/small_op.h"
+#include "plan/index_values.h"
+
+namespace tilewright::rope {
+namespace {
+
+using namespace elementwise;
+
+// These keep the count of a token's values within 32 bits.
+constexpr int64_t kMaxHeads = 1 << 14;
+constexpr int64_t kLargestDim = 1 << 14;
+
+struct Shape {
+  Shape(const Problem& problem, const Target& target)
+      : rotary_dim(problem.integer("rotary_dim")),
+        heads(rotary_dim > 0 ? problem.integer("heads") : 0),
+        kv_heads(problem.integer("kv_heads")),
+        head_dim(problem.integer("head_dim")),
+        v_dim(problem.integer("v_dim")),
+        page(problem.integer("page")),
+        adjacent(problem.word("pairs") == "adjacent"),
+        dtype(dtype_of(problem, "dtype", target)),
+        cache_dtype(dtype_of(problem, "kv_dtype", target)),
+        // The second half of the rotated values starts rotary_dim bytes into a head.
+        align(alignment_for(problem, {2 * head_dim, 2 * v_dim, rotary_dim}, 2)) {}
+
+  static Problem self_check_problem(const Problem& problem) {
+    const auto at_most = [&](std::string_view key, int64_t limit) { return std::min(problem.integer(key), limit); };
+    return problem.with("tokens", 8)
+        .with("heads", at_most("heads", 40))
+        .with("kv_heads", at_most("kv_heads", 3))
+        .with("page", at_most("page", 3));
+  }
+
+  tw::RopeArgs args(const Call& call, const Sizes& sizes) const {
+    return {.q = view_of(call, kQ),
+            .k = view_of(call, kK),
+            .v = view_of(call, kV),
+            .cos_sin = view_of(call, kCosSin),
+            .k_cache = view_of(call, kKCache),
+            .v_cache = view_of(call, kVCache),
+            .positions = call.data<const int32_t>(kPositions),
+            .slots = call.data<const int32_t>(kSlots),
+            .k_scale = call.data<const float>(kKScale),
+            .v_scale = call.data<const float>(kVScale),
+            .tokens = static_cast<int>(sizes[kTokens]),
+            .table_rows = static_cast<int>(sizes[kTableRows]),
+            .pages = static_cast<int>(sizes[kPages]),
+            .page = page,
+            .heads = heads,
+            .kv_heads = kv_heads,
+            .head_dim = head_dim,
+            .v_dim = v_dim,
+            .rotary_dim = rotary_dim,
+            .bad_indices = call.bad_indices};
+  }
+
+  KernelSource source() const {
+    return {
+        .header = "templates/small/rope.h",
+        .class_name = "Rope",
+        .spec =
+            Spec().type("T", dtype).type("Cached", cache_dtype).integer("kAlign", align).flag("kAdjacent", adjacent),
+        .threads = kThreads};
+  }
+
+  int64_t items(const tw::RopeArgs& args) const { return args.tokens; }
+  void run_on_cpu(const tw::RopeArgs& args, int threads) const {
+    cpu::rope(args, dtype, cache_dtype, adjacent, threads);
+  }
+
+  int rotary_dim;
+  int heads;  // 0 if q is absent
+  int kv_heads, head_dim, v_dim, page;
+  bool adjacent;
+  DType dtype, cache_dtype;
+  int align;
+};
+
+ProblemSchema rope_schema() {
+  return {"rope",
+          {size_key("tokens", 0), size_key("heads", 0, {}, kMaxHeads), size_key("kv_heads", 1, {}, kMaxHeads),
+           size_key("head_dim", 1, {}, kLargestDim), size_key("v_dim", 0, "=head_dim", kLargestDim),
+           size_key("rotary_dim", 0, "=head_dim", kLargestDim), word_key("pairs", "halves", {"halves", "adjacent"}),
+           size_key("page", 1, "16"), half_type_key(),
+           word_key("kv_dtype", "=dtype", {"bf16", "fp16", "fp8", "e4m3fn", "e4m3fnuz"}), align_key()}};
+}
+
+class Rope final : public SmallOp {
+ public:
+  Rope() : SmallOp(rope_schema(), kernels_of<Shape>("rope_portable", "rope_simd")) {}
+
+  void validate(const Problem& problem) const override {
+    const int64_t rotary_dim = problem.integer("rotary_dim");
+    const int64_t head_dim = problem.integer("head_dim");
+    if (rotary_dim > head_dim) {
+      problem.refuse(fmt::format("rotary_dim is {}, which is more than head_dim, {}", rotary_dim, head_dim));
+    }
+    if (rotary_dim % 2 != 0) {
+      problem.refuse(fmt::format("rotary_dim is {}, but values rotate in pairs, so it must be even", rotary_dim));
+    }
+    const std::string& cached = problem.word("kv_dtype");
+    if ((cached == "bf16" || cached == "fp16") && cached != problem.word("dtype")) {
+      problem.refuse(fmt::format("kv_dtype is {}, but must be FP8 or dtype, {}", cached, problem.word("dtype")));
+    }
+  }
+
+  Signature signature(const Problem& problem, const Target& target) const override {
+    const Shape shape(problem, target);
+    const bool rotates = shape.rotary_dim > 0;
+    const bool has_v = shape.v_dim > 0;
+    const bool scaled = is_fp8(shape.cache_dtype);
+    const int cache_align = scaled ? shape.align / 2 : shape.align;
+    const Dim tokens = Dim::varying("tokens", kTokens);
+    const Dim pages = Dim::varying("pages", kPages);
+    const Dim page = Dim::fixed("slots a page", shape.page);
+    const Dim kv_heads = Dim::fixed("heads", shape.kv_heads);
+    const Dim head_dim = Dim::fixed("values a head", shape.head_dim);
+    const Dim v_dim = Dim::fixed("values a head", shape.v_dim);
+    const Dim one = Dim::fixed("values", 1);
+    const std::vector<Dim> q_dims{tokens, Dim::fixed("heads", shape.heads), head_dim};
+    const std::vector<Dim> table{Dim::varying("rows", kTableRows), Dim::fixed("columns", shape.rotary_dim)};
+    return {{only_if(shape.heads > 0, {"q", shape.dtype, q_dims, Access::update, shape.align}),
+             {"k", shape.dtype, {tokens, kv_heads, head_dim}, rotates ? Access::update : Access::read, shape.align},
+             only_if(has_v, {"v", shape.dtype, {tokens, kv_heads, v_dim}, Access::read, shape.align}),
+             only_if(rotates, {"positions", DType::int32, {tokens}}),
+             only_if(rotates, {"cos_sin", DType::fp32, table, Access::read, shape.align}),
+             {"slots", DType::int32, {tokens}},
+             {"k_cache", shape.cache_dtype, {pages, page, kv_heads, head_dim}, Access::write, cache_align},
+             only_if(has_v, {"v_cache", shape.cache_dtype, {pages, page, kv_heads, v_dim}, Access::write, cache_align}),
+             only_if(scaled, {"k_scale", DType::fp32, {one}}),
+             only_if(scaled && has_v, {"v_scale", DType::fp32, {one}})},
+            {problem.integer("tokens"), kLargestSize, kLargestSize}};
+  }
+
+  // A token writes one slot, not a whole page.
+  Work work(const Problem& problem, const Target& target) const override {
+    return SmallOp::work(problem.with("page", 1), target);
+  }
+
+  void validate_indices(const IndexReader& reader) const override {
+    if (reader.has(kPositions)) reader.read(kPositions).require_all(0, reader.sizes[kTableRows] - 1);
+    reader.read(kSlots).require_all(tw::kPaddingIndex, reader.sizes[kPages] * reader.call[kKCache].shape[1] - 1);
+  }
+
+  TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
+    return make_inputs(problem, signature(problem, target), seed);
+  }
+
+  Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after, Coverage) const override {
+    return verify_outputs(problem, before, after);
+  }
+};
+
+}  // namespace
+}  // namespace tilewright::rope
+
+namespace tilewright {
+
+const Op& rope_op() {
+  static const rope::Rope kOp;
+  return kOp;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,119 @@
+#include "ops/small/rope/reference.h"
+
+#include <cmath>
+#include <numbers>
+#include <vector>
+
+#include "ops/small/rope/operands.h"
+#include "ops/small/small_op.h"
+
+namespace tilewright::rope {
+namespace {
+
+using namespace elementwise;
+
+// Angles are random: with a model's, most pairs barely turn.
+void fill_angles(HostTensor& cos_sin, Random& random) {
+  const int64_t pairs = cos_sin.extent(1) / 2;
+  for (int64_t row = 0; row < cos_sin.extent(0); ++row) {
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      const double angle = random.uniform(0, 2 * std::numbers::pi);
+      cos_sin.set(std::cos(angle), row, pair);
+      cos_sin.set(std::sin(angle), row, pairs + pair);
+    }
+  }
+}
+
+void rotate(std::span<double> head, const HostTensor& cos_sin, int64_t position, bool adjacent) {
+  if (position < 0 || position >= cos_sin.extent(0)) return;
+  const int64_t pairs = cos_sin.extent(1) / 2;
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    double& first = head[adjacent ? 2 * pair : pair];
+    double& second = head[adjacent ? 2 * pair + 1 : pairs + pair];
+    const double a = first, b = second;
+    const double cosine = cos_sin.get(position, pair), sine = cos_sin.get(position, pairs + pair);
+    first = a * cosine - b * sine;
+    second = a * sine + b * cosine;
+  }
+}
+
+// A row is one head of one token.
+Verdict verify_rotation(std::string_view name, int operand, bool adjacent, const TestCase& before,
+                        const TestCase& after) {
+  const HostTensor& input = before[operand];
+  if (!input.present() || !before[kCosSin].present()) return {};
+  RowComparison comparison(name, tolerance_of(input.dtype()));
+  std::vector<double> actual(input.extent(2)), expected(input.extent(2));
+  for (int64_t token = 0; token < input.extent(0); ++token) {
+    for (int64_t head = 0; head < input.extent(1); ++head) {
+      for (int64_t i = 0; i < input.extent(2); ++i) {
+        expected[i] = input.get(token, head, i);
+        actual[i] = after[operand].get(token, head, i);
+      }
+      rotate(expected, before[kCosSin], before[kPositions].integer(token), adjacent);
+      comparison.add_rounded(input.dtype(), token * input.extent(1) + head, actual, expected);
+    }
+  }
+  return comparison.verdict();
+}
+
+// Each token's slot holds its `values`, as they are after the rotation, and no other slot has changed. A row is a slot.
+Verdict verify_cache(std::string_view name, const HostTensor& was, const HostTensor& cache, const HostTensor& values,
+                     const HostTensor& scale, const HostTensor& slots) {
+  if (!cache.present()) return {};
+  const int64_t page = cache.extent(1), dim = cache.extent(3);
+  const double divisor = scale.present() ? scale.get(0) : 1;
+  std::vector<int64_t> owners(cache.extent(0) * page, -1);
+  for (int64_t token = 0; token < slots.extent(0); ++token) {
+    const int64_t slot = slots.integer(token);
+    if (slot >= 0 && slot < std::ssize(owners)) owners[slot] = token;
+  }
+  for (int64_t slot = 0; slot < std::ssize(owners); ++slot) {
+    for (int64_t head = 0; head < cache.extent(2); ++head) {
+      for (int64_t i = 0; i < dim; ++i) {
+        const double actual = cache.get(slot / page, slot % page, head, i);
+        const double expected =
+            owners[slot] < 0 ? was.get(slot / page, slot % page, head, i) : values.get(owners[slot], head, i) / divisor;
+        if (!is_rounding_of(cache.dtype(), actual, expected)) {
+          return wrong_element(name, slot, head * dim + i, actual, expected);
+        }
+      }
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+TestCase make_inputs(const Problem& problem, const Signature& signature, uint64_t seed) {
+  const int64_t tokens = problem.integer("tokens");
+  const int64_t page = problem.integer("page");
+  const int64_t pages = ceil_div(tokens, page) + 1;
+  const int64_t table_rows = tokens + 3;
+  TestCase inputs(signature, {tokens, pages, table_rows});
+  Random random(seed);
+  for (const int operand : {kQ, kK, kV}) {
+    if (inputs[operand].present()) inputs[operand].fill_normal(random, 1);
+  }
+  if (inputs[kCosSin].present()) {
+    fill_angles(inputs[kCosSin], random);
+    fill_indices(inputs[kPositions], random, table_rows);
+  }
+  fill_indices(inputs[kSlots], random, pages * page);
+  for (int64_t token = 3; token < tokens; token += 9) inputs[kSlots].set(tw::kPaddingIndex, token);
+  // Some keys saturate, and some values become subnormal.
+  if (inputs[kKScale].present()) inputs[kKScale].set(0.006, 0);
+  if (inputs[kVScale].present()) inputs[kVScale].set(3, 0);
+  return inputs;
+}
+
+Verdict verify_outputs(const Problem& problem, const TestCase& before, const TestCase& after) {
+  const bool adjacent = problem.word("pairs") == "adjacent";
+  Verdict verdict = verify_rotation("q", kQ, adjacent, before, after);
+  verdict &= verify_rotation("k", kK, adjacent, before, after);
+  verdict &= verify_cache("k_cache", before[kKCache], after[kKCache], after[kK], before[kKScale], before[kSlots]);
+  verdict &= verify_cache("v_cache", before[kVCache], after[kVCache], before[kV], before[kVScale], before[kSlots]);
+  return verdict;
+}
+
+}  // namespace tilewright::rope

@@ -1,0 +1,55 @@
+#include "ops/small/scale_add/simd.h"
+
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/small/scale_add/simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+namespace {
+
+template <DType kType>
+void scale_add_row(const tw::ScaleAddArgs& args, int64_t token, int head) {
+  const Floats scale = splat(args.scale_of(token));
+  const uint16_t* x = args.x.at<uint16_t>(token, head);
+  const uint16_t* y = args.y.data == nullptr ? nullptr : args.y.at<uint16_t>(token, head);
+  uint16_t* out = args.out.at<uint16_t>(token, head);
+  for (int i = 0; i < args.hidden; i += kLanes) {
+    const int count = args.hidden - i;
+    const Floats scaled = hn::Mul(load_first<kType>(x + i, count), scale);
+    store_first<kType>(y == nullptr ? scaled : hn::Add(scaled, load_first<kType>(y + i, count)), out + i, count);
+  }
+}
+
+void scale_add_token(const tw::ScaleAddArgs& args, DType type, int64_t token) {
+  for (int head = 0; head < args.heads; ++head) {
+    type == DType::bf16 ? scale_add_row<DType::bf16>(args, token, head) : scale_add_row<DType::fp16>(args, token, head);
+  }
+}
+
+}  // namespace
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::cpu {
+namespace {
+
+HWY_EXPORT(scale_add_token);
+
+}  // namespace
+
+void scale_add(const tw::ScaleAddArgs& args, DType type, int threads) {
+  const int64_t bytes = int64_t{6} * args.tokens * args.heads * args.hidden;
+  parallel_for(threads, args.tokens, bytes, [&](int64_t begin, int64_t end) {
+    for (int64_t token = begin; token < end; ++token) HWY_DYNAMIC_DISPATCH(scale_add_token)(args, type, token);
+  });
+}
+
+}  // namespace tilewright::cpu
+#endif

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "probes/probe.h"
+
+// The inputs of probes. They use the generator's bits alone, since the standard distributions differ between libraries.
+namespace tilewright::probe_draws {
+
+ProbeDraw any_bits();
+// Every pairing of zeros, infinities, a NaN and so on; then floats from 2^lowest to 2^highest, of both signs or one.
+ProbeDraw floats(int lowest, int highest, bool negative_too);
+// As `floats`, over the range of `type` and a little more, with many ties between two of its values.
+ProbeDraw floats_to_round(DType type);
+// Pairs of fp16, with many zeros, subnormals, infinities and NaNs.
+ProbeDraw fp16_pairs();
+
+// For a matrix instruction on `type`.
+// Small integers, whose products sum exactly in any order.
+ProbeDraw integer_operands(DType type);
+// Values between 0.5 and 2 that use every bit of their fraction.
+ProbeDraw dense_operands(DType type);
+// Subnormals in A against large integers in B, which sum exactly as well.
+ProbeDraw subnormal_operands(DType type);
+// One of those, for an instruction whose threads each have `count` words of B.
+ProbeDraw with_words_of_b(ProbeDraw draw, int count);
+
+}  // namespace tilewright::probe_draws

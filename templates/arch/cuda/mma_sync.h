@@ -1,0 +1,151 @@
+#pragma once
+
+#include "templates/common/tile_layout.h"
+#include "templates/common/wave.h"
+
+// NVIDIA's matrix unit, for the concepts of templates/arch/mma.h.
+namespace tw {
+
+// A lane holds two rows of the acc, and two runs of two columns in each:
+//
+//   rows     lane / 4, and 8 more
+//   columns  2 * (lane % 4) + {0, 1}, and 8 more
+struct Mma {
+  using Fp8 = e4m3fn;         // what the instruction takes, where kHasFp8Mma
+  using Operand = Words<16>;  // 16 rows of kDepthBytes
+  using Square = Words<16>;   // 16 by 16 elements of 16 bits. Both operands of an MMA are of one kind.
+
+  static constexpr int kDepthBytes = 32;
+  static constexpr int kDepthRunBytes = 4;  // adjacent in a lane's share; its runs go down its rows, then a chunk on
+  static constexpr int kStripBytes = 32;
+  static constexpr int kRows = 2;
+  static constexpr int kColumns = 4;
+  static constexpr int kRun = 2;  // adjacent columns
+
+  struct Accumulator {
+    float at[kRows][kColumns];
+  };
+
+  static TW_DEVICE int row(int i) { return lane_index() / 4 + 8 * i; }
+  static TW_DEVICE int column(int j) { return lane_index() % 4 * 2 + j / 2 * 8 + j % 2; }
+  static TW_DEVICE int place_of(int column) { return column % 8 / 2 * 4 + column / 8 * 2 + column % 2; }
+  static TW_DEVICE int depth_byte() { return lane_index() % 4 * 4; }
+
+  static TW_DEVICE float row_max(float value) { return wave_max<1, 4>(value); }
+  static TW_DEVICE float row_sum(float value) { return wave_sum<1, 4>(value); }
+
+  // It serves as either operand.
+  template <IsSharedTile Tile>
+  static TW_DEVICE Operand load(const Tile& tile, int first_row, int first_byte) {
+    return ldmatrix_x4<false>(tile.at(first_row, first_byte, lane_index() % 16, lane_index() / 16 * 16));
+  }
+
+  // The same values as `load`, but in the pairs of registers that the instruction wants of a right operand.
+  template <IsSharedTile Tile>
+  static TW_DEVICE Operand load_right(const Tile& tile, int first_row, int first_byte) {
+    const int lane = lane_index();
+    const Words<16> m = ldmatrix_x4<false>(tile.at(first_row, first_byte, lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16));
+    return {{m.word[0], m.word[2], m.word[1], m.word[3]}};
+  }
+
+  struct Strip {
+    Square square[1];
+  };
+
+  template <IsSharedTile Tile>
+  static TW_DEVICE Strip load_transposed(const Tile& tile, int first_row, int first_byte) {
+    const Words<16> m = ldmatrix_x4<true>(tile.at(first_row, first_byte, lane_index() % 16, lane_index() / 16 * 16));
+    return {{{{m.word[0], m.word[2], m.word[1], m.word[3]}}}};
+  }
+
+  // From sm_89 on.
+  static TW_DEVICE uint32 upcast_pair(uint32 pair) { return upcast_e4m3fn_pair(pair); }
+
+  template <class T>
+  static TW_DEVICE uint32 round_pair(float low, float high) {
+    return convert_pair<T>(low, high);
+  }
+
+  template <class T>
+  static TW_DEVICE Square to_operand(const Accumulator& acc) {
+    const auto& at = acc.at;
+    return {{convert_pair<T>(at[0][0], at[0][1]), convert_pair<T>(at[1][0], at[1][1]),
+             convert_pair<T>(at[0][2], at[0][3]), convert_pair<T>(at[1][2], at[1][3])}};
+  }
+
+  template <class T>
+  static TW_DEVICE void multiply(Accumulator& acc, const Operand& left, const Operand& right) {
+    // One instruction covers eight columns.
+    TW_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      float* upper = &acc.at[0][2 * half];
+      float* lower = &acc.at[1][2 * half];
+      float d[4] = {upper[0], upper[1], lower[0], lower[1]};
+      mma_sync<T>(d, left, {{right.word[half], right.word[half + 2]}});
+      upper[0] = d[0];
+      upper[1] = d[1];
+      lower[0] = d[2];
+      lower[1] = d[3];
+    }
+  }
+};
+
+// An Mma whose left operand and accumulator have only eight rows, for half the work. The operands are swapped, which
+// puts those rows on the instruction's narrow side. A lane holds:
+//
+//   rows     2 * (lane % 4) + {0, 1}
+//   columns  lane / 4, and 8 more
+struct NarrowMma {
+  static constexpr int kRows = 2;
+  static constexpr int kColumns = 2;
+
+  struct Accumulator {
+    float at[kRows][kColumns];
+  };
+
+  static TW_DEVICE int row(int i) { return lane_index() % 4 * 2 + i; }
+  static TW_DEVICE int column(int j) { return lane_index() / 4 + 8 * j; }
+  static TW_DEVICE int place_of(int column) { return column % 8 * 2 + column / 8; }
+
+  template <IsSharedTile Tile>
+  static TW_DEVICE Words<8> load(const Tile& tile, int first_row, int first_byte) {
+    const auto word = [&](int byte) {
+      return load_aligned<4>(tile.at(first_row, first_byte + byte, lane_index() / 4, Mma::depth_byte())).word[0];
+    };
+    return {{word(0), word(kChunkBytes)}};
+  }
+  template <IsSharedTile Tile>
+  static TW_DEVICE Mma::Operand load_right(const Tile& tile, int first_row, int first_byte) {
+    return Mma::load(tile, first_row, first_byte);
+  }
+
+  template <class T>
+  static TW_DEVICE void multiply(Accumulator& acc, const Words<8>& left, const Mma::Operand& right) {
+    float d[4] = {acc.at[0][0], acc.at[1][0], acc.at[0][1], acc.at[1][1]};
+    mma_sync<T>(d, right, left);
+    acc = {{{d[0], d[2]}, {d[1], d[3]}}};
+  }
+};
+
+struct Loader {
+  static constexpr bool kAsynchronous = true;
+
+  template <int Bytes = kChunkBytes>
+  static TW_DEVICE void issue(char* to, const char* from, bool present) {
+    cp_async<Bytes>(to, from, present ? Bytes : 0);
+  }
+  template <int Bytes>
+  static TW_DEVICE Words<Bytes> load(const char* row, uint64 offset, bool present) {
+    return present ? load_aligned<Bytes>(row + offset) : Words<Bytes>{};
+  }
+  static TW_DEVICE void commit() { cp_async_commit(); }
+  template <int Pending>
+  static TW_DEVICE void wait() {
+    cp_async_wait<Pending>();
+  }
+};
+
+// Only CDNA's waves run ping-pong.
+struct PingPong;
+
+}  // namespace tw

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "templates/formats/block_fp8.h"
+#include "templates/small/args.h"
+#include "templates/small/block_reduce.h"
+#include "templates/small/run.h"
+
+namespace tw {
+
+template <class Spec>
+struct Quantize {
+  using Args = QuantizeArgs;
+  using T = typename Spec::T;
+  using Code = typename Spec::Code;
+  static constexpr int kAlign = Spec::kAlign;
+  static constexpr int kCodeAlign = kAlign / sizeof(T);
+  static constexpr int kBlock = Spec::kBlock;
+  static constexpr int kRunsPerBlock = kBlock / kRunLength;
+
+  static TW_DEVICE void run(const Args& args) {
+    if constexpr (Spec::kWeights) {
+      const int64 across = ceil_div(args.k, kBlock);
+      for_block_items(ceil_div(args.m, kBlock) * across, [&](int64 square) {
+        quantize_square(args, static_cast<int>(square / across), static_cast<int>(square % across));
+      });
+    } else {
+      for_matrix_runs(args.m, args.k, [&](int64 row, int column, int count) {
+        const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
+        Run<Code> codes;
+        const float scale = quantize_block<kRunsPerBlock>(values.value, codes.value, args.rule);
+        store_run<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
+        if (count > 0 && column % kBlock == 0) *args.scales.at<float>(row, column / kBlock) = scale;
+      });
+    }
+  }
+
+  // Reads its square of weights twice; the second time it is in the cache.
+  static TW_DEVICE void quantize_square(const Args& args, int down, int across) {
+    constexpr int kRowsAtOnce = kBlockThreads / kRunsPerBlock;
+    const int column = across * kBlock + thread_index() % kRunsPerBlock * kRunLength;
+    const int count = args.k - column;
+    const int first_row = down * kBlock + thread_index() / kRunsPerBlock;
+    const int end_row = min((down + 1) * kBlock, args.m);
+
+    float largest = 0;
+    for (int row = first_row; row < end_row; row += kRowsAtOnce) {
+      const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
+      TW_UNROLL
+      for (int i = 0; i < kRunLength; ++i) largest = float_max(largest, finite_magnitude(values[i]));
+    }
+    const float scale = block_scale<Code>(block_max(largest), args.rule);
+    if (thread_index() == 0) *args.scales.at<float>(down, across) = scale;
+
+    for (int row = first_row; row < end_row; row += kRowsAtOnce) {
+      const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
+      Run<Code> codes;
+      TW_UNROLL
+      for (int i = 0; i < kRunLength; ++i) codes[i] = quantized<Code>(values[i], scale);
+      store_run<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
+    }
+  }
+};
+
+}  // namespace tw

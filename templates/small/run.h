@@ -1,0 +1,99 @@
+#pragma once
+
+#include "templates/common/memory.h"
+#include "templates/small/args.h"
+
+// A run is the kRunLength adjacent values that one thread holds. It moves in pieces of `Align` bytes. Only its first
+// `count` values exist; that may be any number that leaves no piece partial, even a negative one.
+namespace tw {
+
+constexpr int kBlockValues = kBlockThreads * kRunLength;
+
+template <class T>
+struct Run {
+  T value[kRunLength];
+
+  TW_DEVICE T& operator[](int i) { return value[i]; }
+  TW_DEVICE const T& operator[](int i) const { return value[i]; }
+};
+
+template <class T, int Align>
+struct Piece {
+  static constexpr int kBytes = min(max(Align, kSizeOf<T>), kSizeOf<T>* kRunLength);
+  static constexpr int kValues = kBytes / kSizeOf<T>;
+};
+
+// Values that don't exist are zero.
+template <int Align, class T>
+TW_DEVICE Run<T> load_run(const T* from, int count) {
+  using P = Piece<T, Align>;
+  Run<T> run;
+  TW_UNROLL
+  for (int first = 0; first < kRunLength; first += P::kValues) {
+    Words<P::kBytes> words{};
+    if (first < count) words = load_aligned<P::kBytes>(from + first);
+    TW_UNROLL
+    for (int i = 0; i < P::kValues; ++i) run[first + i] = element_of<T>(words, i);
+  }
+  return run;
+}
+
+template <int Align, class T>
+TW_DEVICE void store_run(T* to, const Run<T>& run, int count) {
+  using P = Piece<T, Align>;
+  TW_UNROLL
+  for (int first = 0; first < kRunLength; first += P::kValues) {
+    Words<P::kBytes> words{};
+    TW_UNROLL
+    for (int i = 0; i < P::kValues; ++i) set_element(words, i, run[first + i]);
+    if (first < count) store_aligned<P::kBytes>(to + first, words);
+  }
+}
+
+template <class T>
+TW_DEVICE Run<float> widened(const Run<T>& run) {
+  Run<float> values;
+  TW_UNROLL
+  for (int i = 0; i < kRunLength; ++i) values[i] = to_float(run[i]);
+  return values;
+}
+
+template <class T>
+TW_DEVICE Run<T> rounded(const Run<float>& values) {
+  Run<T> run;
+  TW_UNROLL
+  for (int i = 0; i < kRunLength; ++i) run[i] = from_float<T>(values[i]);
+  return run;
+}
+
+template <int Align, class T>
+TW_DEVICE Run<float> load_floats(const T* from, int count) {
+  return widened(load_run<Align>(from, count));
+}
+
+// Calls `visit(item)` for this block's share of `items`. The grid has min(items, kMaxBlocks) blocks.
+template <class Visit>
+TW_DEVICE void for_block_items(int64 items, const Visit& visit) {
+  for (int64 item = block_index(); item < items; item += kMaxBlocks) visit(item);
+}
+
+// Calls `visit(column, count)` for this thread's runs of a row that the whole block works on.
+template <class Visit>
+TW_DEVICE void for_row_runs(int columns, const Visit& visit) {
+  for (int column = thread_index() * kRunLength; column < columns; column += kBlockValues) {
+    visit(column, columns - column);
+  }
+}
+
+// Calls `visit(row, column, count)` for this thread's runs of a matrix; an item is kBlockValues values of one row.
+// Threads past the end of a row call it too, with nothing to count, so that it may hold a shuffle.
+template <class Visit>
+TW_DEVICE void for_matrix_runs(int rows, int columns, const Visit& visit) {
+  const int64 items_per_row = ceil_div(columns, kBlockValues);
+  for_block_items(rows * items_per_row, [&](int64 item) {
+    const int column = static_cast<int>(item % items_per_row) * kBlockValues + thread_index() * kRunLength;
+    visit(item / items_per_row, column, columns - column);
+  });
+}
+
+}  // namespace tw

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "templates/common/report.h"
+#include "templates/small/args.h"
+#include "templates/small/run.h"
+
+namespace tw {
+
+// A block takes a token, and shares out the runs of all its heads, so that short heads keep it busy.
+template <class Spec>
+struct ScaleAdd {
+  using Args = ScaleAddArgs;
+  using T = typename Spec::T;
+  static constexpr int kAlign = Spec::kAlign;
+
+  static TW_DEVICE void run(const Args& args) {
+    const int runs_per_head = ceil_div(args.hidden, kRunLength);
+    for_block_items(args.tokens, [&](int64 token) {
+      const float scale = args.scale_of(token);
+      if (args.has_bad_id(token) && thread_index() == 0) report(args.bad_indices, BadIndex::scale_id);
+      for (int index = thread_index(); index < args.heads * runs_per_head; index += kBlockThreads) {
+        const int head = index / runs_per_head;
+        const int column = index % runs_per_head * kRunLength;
+        const int count = args.hidden - column;
+        Run<float> values = load_floats<kAlign>(args.x.at<T>(token, head) + column, count);
+        TW_UNROLL
+        for (int i = 0; i < kRunLength; ++i) values[i] *= scale;
+        if constexpr (Spec::kAdds) {
+          const Run<float> addends = load_floats<kAlign>(args.y.at<T>(token, head) + column, count);
+          TW_UNROLL
+          for (int i = 0; i < kRunLength; ++i) values[i] += addends[i];
+        }
+        store_run<kAlign>(args.out.at<T>(token, head) + column, rounded<T>(values), count);
+      }
+    });
+  }
+};
+
+}  // namespace tw

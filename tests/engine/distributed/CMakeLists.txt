@@ -1,0 +1,3 @@
+add_executable(ranks_on_mock ranks_on_mock.cpp)
+target_link_libraries(ranks_on_mock PRIVATE tilewright_engine)
+set_target_properties(ranks_on_mock PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

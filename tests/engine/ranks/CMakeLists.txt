@@ -1,3 +1,0 @@
-add_executable(ranks_on_stand_in ranks_on_stand_in.cpp)
-target_link_libraries(ranks_on_stand_in PRIVATE tilewright_engine)
-set_target_properties(ranks_on_stand_in PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

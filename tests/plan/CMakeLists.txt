@@ -1,0 +1,1 @@
+tilewright_test(plan tilewright_ops)

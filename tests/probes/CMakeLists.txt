@@ -1,0 +1,1 @@
+tilewright_test(probes tilewright_probes)

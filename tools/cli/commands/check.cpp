@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "backends/emu/emu_device.h"
+#include "plan/checking/check.h"
+#include "plan/op.h"
+#include "plan/registry.h"
+#include "tools/cli/command.h"
+#include "tools/cli/options/problems.h"
+#include "tools/cli/report/output.h"
+
+namespace tilewright::cli {
+namespace {
+
+struct Traffic {
+  std::optional<double> operand_bytes_ratio;  // absent if the op has no main operand
+  double bank_conflict_ratio = 1;
+  int64_t blocks = 0;
+};
+
+// What is optional stays empty if the check didn't get that far.
+struct Finding {
+  std::optional<std::string> tier;
+  std::optional<std::string> source;
+  std::optional<std::string> config;
+  std::optional<double> error;
+  std::optional<Traffic> traffic;
+  std::string failure;
+  std::optional<std::string> unsupported;
+  ExitStatus status = ExitStatus::success;
+};
+
+Traffic traffic_of(const Plan& plan, const EmuCounts& counts) {
+  const Work work = op_of(plan.problem()).work(plan.problem(), plan.device().info().target);
+  double bytes_read = 0;
+  for (const int operand : work.main_operands) {
+    const auto found = counts.bytes_read.find(std::string(plan.signature().operands[operand].name));
+    if (found != counts.bytes_read.end()) bytes_read += found->second;
+  }
+  Traffic traffic{.blocks = counts.blocks};
+  if (work.main_operand_bytes > 0) traffic.operand_bytes_ratio = bytes_read / work.main_operand_bytes;
+  if (counts.ideal_shared_cycles > 0) {
+    traffic.bank_conflict_ratio = static_cast<double>(counts.shared_cycles) / counts.ideal_shared_cycles;
+  }
+  return traffic;
+}
+
+// Why no config was even tried, as when the tier that was asked for doesn't take the problem's layout.
+std::optional<std::string> why_unsupported(Runtime& runtime, const Problem& problem, const PlanOptions& options) {
+  const std::vector<Candidate> candidates = list_candidates(problem, runtime.info(), runtime.configs(), options);
+  if (std::ranges::any_of(candidates, [](const Candidate& each) { return each.skip_reason.empty(); })) return {};
+  return candidates.back().skip_reason;
+}
+
+class CheckCommand final : public Command {
+ public:
+  std::string_view summary() const override { return "Runs kernels on seeded inputs against the float64 reference"; }
+
+  void declare(Options& options) override {
+    problems_.declare(options);
+    options.device(device_);
+    declare_tier(options, plan_options_);
+    declare_config(options, plan_options_);
+    options.integer("--seed N", seed_, 0, std::numeric_limits<int64_t>::max(), "The seed of the inputs");
+    options.json(json_);
+    options.example("gemm:m=7,n=2112,k=7168");
+    options.example("decode:heads=8,kv_heads=2,head_dim=64,kv_lens=4x100 --device emu:gfx942 --tier matrix");
+  }
+
+  ExitStatus run() override {
+    Runtime runtime(device_);
+    const std::vector<Problem> problems = problems_.read(runtime.info().platform);
+    ExitStatus status = ExitStatus::success;
+    size_t passed = 0;
+    for (const Problem& problem : problems) {
+      const Finding finding = check(runtime, problem);
+      json_ ? print_json(problem, finding) : print_row(problem, finding);
+      status = std::max(status, finding.status);
+      passed += finding.status == ExitStatus::success ? 1 : 0;
+    }
+    if (problems.size() > 1)
+      print_note(fmt::format("{} of {} passed on {}", passed, problems.size(), runtime.info().name));
+    return status;
+  }
+
+ private:
+  Finding check(Runtime& runtime, const Problem& problem) const {
+    Finding finding;
+    try {
+      finding.unsupported = why_unsupported(runtime, problem, plan_options_);
+      const Plan plan = prepare(runtime, problem, plan_options_);
+      const Candidate& chosen = plan.buckets().back().chosen();
+      finding.tier = name_of(chosen.kernel->tier());
+      finding.source = name_of(chosen.rung);
+      finding.config = chosen.config.text();
+      take_emu_counts(runtime.device());  // drops what the self-check counted
+      const Verdict verdict = check_plan(plan, seed_);
+      if (const auto counts = take_emu_counts(runtime.device())) finding.traffic = traffic_of(plan, *counts);
+      finding.error = verdict.error;
+      if (!verdict.ok()) problem.refuse(verdict.failure, ErrorKind::device);
+    } catch (const std::exception& error) {
+      finding.failure = error.what();
+      finding.status = report_error(error);
+    }
+    return finding;
+  }
+
+  static void print_json(const Problem& problem, const Finding& finding) {
+    JsonObject line;
+    line.add("problem", problem.line()).add("ok", finding.failure.empty()).add("error", finding.error);
+    line.add("tier", finding.tier).add("source", finding.source).add("config", finding.config);
+    if (!finding.failure.empty()) line.add("failure", finding.failure);
+    if (finding.unsupported) line.add("unfit", finding.unsupported);
+    if (const auto& traffic = finding.traffic) {
+      line.add("operand_bytes_ratio", traffic->operand_bytes_ratio);
+      line.add("bank_conflict_ratio", traffic->bank_conflict_ratio).add("blocks", traffic->blocks);
+    }
+    print_line(line);
+  }
+
+  void print_row(const Problem& problem, const Finding& finding) {
+    table_.add({finding.failure.empty() ? "ok" : "FAILED", finding.error ? fmt::format("{:.1e}", *finding.error) : "-",
+                finding.tier.value_or("-"), finding.source.value_or("-"), problem.line()});
+    table_.print();
+  }
+
+  ProblemOptions problems_;
+  std::string device_;
+  // The inputs have exactly the problem's sizes, so no smaller bucket would run.
+  PlanOptions plan_options_{.largest_bucket_only = true};
+  int64_t seed_ = 0;
+  bool json_ = false;
+  Table table_{{{"result"}, {"error", 7}, {"tier", 8}, {"source", 13}, {"problem"}}};
+};
+
+}  // namespace
+
+std::unique_ptr<Command> check_command() { return std::make_unique<CheckCommand>(); }
+
+}  // namespace tilewright::cli

@@ -1,0 +1,201 @@
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <set>
+
+#include "tools/cli/command.h"
+#include "tools/cli/engine_timing.h"
+#include "tools/cli/options/deployment.h"
+#include "tools/cli/report/download_meter.h"
+#include "tools/cli/report/output.h"
+#include "tuner/roofline.h"
+
+namespace tilewright::cli {
+namespace {
+
+constexpr std::array<int64_t, 3> kBatchSizes{1, 16, 64};
+constexpr int64_t kPrefillTokens = 512;
+constexpr int64_t kTokensBeforeDecode = 128;
+// Rounding to bf16 in another order moves the logits of a model of a few layers by about a quarter of this.
+constexpr double kLargestDistance = 0.04;
+
+// What the flags allow, the plainest first.
+std::vector<Pacing> pacings_within(const Pacing& allowed) {
+  std::vector<Pacing> pacings;
+  for (const Pacing pacing : {Pacing{false, false}, {false, true}, {true, false}, {true, true}}) {
+    if ((allowed.graphs || !pacing.graphs) && (allowed.overlap || !pacing.overlap)) pacings.push_back(pacing);
+  }
+  return pacings;
+}
+
+std::string describe(const Pacing& pacing) {
+  if (pacing.graphs) return pacing.overlap ? "graphs and overlap" : "graphs";
+  return pacing.overlap ? "overlap" : "plain";
+}
+
+bool same_output(const Output& a, const Output& b) {
+  return a.request == b.request && a.token.id == b.token.id && a.token.logprob == b.token.logprob;
+}
+
+struct Row {
+  std::string work;
+  int64_t tokens = 0;  // in `time_us`
+  tuner::Estimate time_us;
+  double bytes = 0;  // of a decode step
+  int64_t replays = 0;
+  std::optional<bool> same;
+};
+
+class SpeedCommand final : public Command {
+ public:
+  std::string_view summary() const override { return "Times a model's prefill and decode in the engine"; }
+
+  void declare(Options& options) override {
+    Option& model = options.text("--model M", model_, "A folder, or a name on the Hugging Face hub");
+    model.required = true;
+    model.aliases = {"--model-path"};
+    options.integer("--steps N", steps_, 1, kLongestList, "The decode steps to time in each case");
+    options.text("--against D", against_, "Time nothing, and compare the logits with those on this device");
+    deployment_.declare(options);
+    options.device(device_);
+    options.json(json_);
+    options.example("--model Qwen/Qwen3-8B --load-format dummy");
+    options.example("--model ./small-model --load-format dummy --context 256 --against cpu");
+  }
+
+  ExitStatus run() override {
+    const Deployment& deployment = deployment_.read();
+    if (!deployment.parallelism.is_one_device()) {
+      fail(ErrorKind::unsupported, "speed runs on one device, so it cannot take {}; time generate or serve instead",
+           deployment.parallelism.flags());
+    }
+    Runtime runtime(device_);
+    ModelFiles files(model_, download_meter());
+    const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
+    EngineLimits limits = deployment.group_limits(serving_limits(runtime.info().platform), config.context);
+    limits.caches_prefixes = false;  // every repeat must compute its prompt
+    print_note(describe_device(runtime.info()));
+    if (against_) {
+      Runtime other(*against_);
+      Runner subject(runtime, files, config, limits, deployment.run);
+      Runner reference(other, files, config, limits, deployment.run);
+      return report_distance(logits_distance(subject, reference, config.vocabulary));
+    }
+    if (runtime.info().platform != Platform::emu) bandwidth_ = tuner::Roofline(runtime).bytes_per_second();
+    const auto start = std::chrono::steady_clock::now();
+    Engine engine(runtime, files, config, limits, deployment.run);
+    const std::chrono::duration<double> start_up = std::chrono::steady_clock::now() - start;
+    print_note(bandwidth_ ? fmt::format("Started in {:.1f} s. The memory's bandwidth is {:.0f} GB/s.", start_up.count(),
+                                        *bandwidth_ / 1e9)
+                          : "The emulator gives no timings, so outputs are only compared.");
+    return time_all(engine, config.vocabulary, deployment.run.pacing);
+  }
+
+ private:
+  ExitStatus report_distance(double distance) const {
+    const bool ok = distance <= kLargestDistance;
+    if (json_) {
+      print_line(JsonObject().add("model", model_).add("against", against_).add("distance", distance).add("ok", ok));
+    } else {
+      print_line(fmt::format("{}: a row of logits is at most {:.2g} from that on {}; the limit is {}",
+                             ok ? "ok" : "FAILED", distance, printable(*against_), kLargestDistance));
+    }
+    return ok ? ExitStatus::success : ExitStatus::failure;
+  }
+
+  ExitStatus time_all(Engine& engine, int64_t vocabulary, const Pacing& allowed) {
+    const EngineLimits& limits = engine.limits();
+    const std::vector<Pacing> pacings = pacings_within(engine.runner().is_on_gpu() ? allowed : Pacing{false, false});
+    std::set<int64_t> batch_sizes;
+    for (const int64_t size : kBatchSizes) batch_sizes.insert(std::min(size, limits.sequences));
+    std::vector<Row> rows;
+    try {
+      for (const int64_t size : batch_sizes) {
+        const DecodeLoad load{size, std::clamp<int64_t>(limits.context / 4, 1, kTokensBeforeDecode), steps_};
+        time_each_pacing(engine, vocabulary, load, pacings, rows);
+      }
+    } catch (...) {
+      // What ran before a fault tells which case had it.
+      print_decodes(rows);
+      throw;
+    }
+    print_decodes(rows);
+    const bool all_same = std::ranges::all_of(rows, [](const Row& row) { return row.same.value_or(true); });
+    if (bandwidth_) {
+      const int64_t tokens = std::min(kPrefillTokens, limits.context - 1);
+      const int64_t repeats = std::min<int64_t>(steps_, tuner::kFewestSamples);
+      print({fmt::format("prefill of {}", tokens), tokens, time_prefill(engine, vocabulary, tokens, repeats)});
+    }
+    if (!all_same) print_note("Graphs or overlap changed a token or a log-probability, which they must not.");
+    return all_same ? ExitStatus::success : ExitStatus::failure;
+  }
+
+  // Adds a row for each, which says whether it gave the outputs of the first.
+  static void time_each_pacing(Engine& engine, int64_t vocabulary, const DecodeLoad& load,
+                               const std::vector<Pacing>& pacings, std::vector<Row>& rows) {
+    std::vector<Output> plain;
+    for (const Pacing& pacing : pacings) {
+      engine.set_pacing(pacing);
+      const DecodeTiming timing = time_decode(engine, vocabulary, load);
+      Row row{fmt::format("decode of {}, {}", load.sequences, describe(pacing)), load.sequences, timing.step_us};
+      row.bytes = timing.bytes;
+      row.replays = timing.replays;
+      if (plain.empty()) {
+        plain = timing.outputs;
+      } else {
+        row.same = std::ranges::equal(timing.outputs, plain, same_output);
+      }
+      rows.push_back(std::move(row));
+    }
+  }
+
+  // Together, since any of them may raise the roofline of all.
+  void print_decodes(const std::vector<Row>& rows) {
+    tuner::BestRates best;
+    for (const Row& row : rows) best.observe({.bytes = row.bytes}, row.time_us.median);
+    for (const Row& row : rows) {
+      std::optional<double> fraction;
+      if (bandwidth_) {
+        const tuner::Roofline::Rates measured{.bytes_per_second = *bandwidth_};
+        fraction = best.raise(measured.bound({.bytes = row.bytes})).fraction(row.time_us.median);
+      }
+      print(row, fraction, JsonObject().add("bytes", row.bytes).add("replays", row.replays));
+    }
+  }
+
+  void print(const Row& row, std::optional<double> roofline_fraction = {}, JsonObject line = {}) {
+    const double rate = static_cast<double>(row.tokens) * 1e6 / row.time_us.median;
+    if (json_) {
+      line.add("model", model_).add("work", row.work).add("same", row.same);
+      if (bandwidth_) {
+        line.add("tokens_per_s", rate).add("time_us", row.time_us.median);
+        line.add("interval_us", std::vector{row.time_us.low, row.time_us.high});
+        line.add("roofline_fraction", roofline_fraction);
+      }
+      return print_line(line);
+    }
+    const char* outputs = row.same.value_or(true) ? "same" : "DIFFERENT";
+    table_.add({row.work, bandwidth_ ? fmt::format("{:.1f}", rate) : "",
+                bandwidth_ ? format_time(row.time_us.median) : "",
+                roofline_fraction ? fmt::format("{:.2f}", *roofline_fraction) : "", row.same ? outputs : ""});
+    table_.print();
+  }
+
+  std::string model_, device_;
+  std::optional<std::string> against_;
+  int64_t steps_ = 48;
+  DeploymentOptions deployment_;
+  bool json_ = false;
+  std::optional<double> bandwidth_;  // none on the emulator
+  Table table_{{{"work", 32},
+                {"tokens/s", 9, Table::Align::right},
+                {"time", 9, Table::Align::right},
+                {"roofline", 0, Table::Align::right},
+                {"outputs"}}};
+};
+
+}  // namespace
+
+std::unique_ptr<Command> speed_command() { return std::make_unique<SpeedCommand>(); }
+
+}  // namespace tilewright::cli
