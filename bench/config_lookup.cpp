@@ -2,7 +2,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <functional>
 #include <limits>
 #include <map>
@@ -12,6 +11,7 @@
 #include "plan/ladder.h"
 #include "plan/op.h"
 #include "plan/registry.h"
+#include "support/clock.h"
 #include "support/files.h"
 #include "support/strings.h"
 #include "support/subprocess.h"
@@ -94,9 +94,9 @@ class Workload {
 };
 
 double microseconds_of(const std::function<void()>& action) {
-  const auto start = std::chrono::steady_clock::now();
+  const double start = steady_seconds();
   action();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  return 1e6 * (steady_seconds() - start);
 }
 
 // Each query's best of a few rounds, so that an interrupt doesn't pass for a slow query.

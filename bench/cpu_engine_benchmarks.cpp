@@ -18,7 +18,7 @@ struct LoadedModel {
   ModelFiles files{environment_variable("TILEWRIGHT_BENCH_MODEL").value_or("HuggingFaceTB/SmolLM2-135M-Instruct")};
   ModelConfig config = ModelConfig::read(files);
   // Every iteration has the same prompt, and must compute it.
-  Engine engine{runtime, files, config, {.sequences = 1, .caches_prefixes = false}};
+  Engine engine{runtime, files, config, {.sequences = 1, .prefix_caching = false}};
 };
 
 Request request_of(int64_t prompt_tokens, int64_t max_tokens) {

@@ -56,7 +56,7 @@ Config search_exhaustively(Trials& trials, const std::vector<Config>& configs) {
   constexpr size_t kRunOff = 8;
   std::vector<Config> best = rank(trials, configs, 1, 5);
   best.resize(std::min(best.size(), kRunOff));
-  return rank(trials, best, 0, kFewestSamples).front();
+  return rank(trials, best, 0, kMinSamples).front();
 }
 
 struct Bench {

@@ -1,7 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_subdirectory(support)
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PRIVATE tilewright_test_support)
 
@@ -25,7 +24,6 @@ endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(TRANSFORM suites REPLACE "/CMakeLists.txt" "")
-list(REMOVE_ITEM suites support)
 if(NOT TILEWRIGHT_ENGINE)
   list(REMOVE_ITEM suites text engine server fuzz)
 endif()

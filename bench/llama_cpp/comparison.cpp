@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kTrialSamples = 3;
 constexpr std::string_view kText =
-    "A matrix product reads each weight once for a whole batch of tokens. With one token, the processor mostly waits "
+    "A GEMM reads each weight once for a whole batch of tokens. With one token, the processor mostly waits "
     "for memory, and with several hundred it mostly multiplies. An engine therefore needs two kinds of kernel.";
 
 std::vector<Tokens> random_prompts(int streams, int tokens, int64_t vocabulary) {

@@ -14,7 +14,7 @@ namespace tilewright::beside {
 struct Workload {
   std::string_view name;
   int streams, prompt_tokens, steps;
-  double target;  // the least speed, as a multiple of llama.cpp's
+  double target;  // the minimum speed, as a multiple of llama.cpp's
 };
 
 constexpr std::array<Workload, 4> kWorkloads{{
@@ -29,7 +29,7 @@ struct Options {
   std::filesystem::path plugin;
   std::filesystem::path converted;  // holds f16.gguf and bf16.gguf
   std::vector<Workload> workloads{kWorkloads.begin(), kWorkloads.end()};
-  int pairs = tuner::kFewestSamples;
+  int pairs = tuner::kMinSamples;
   bool cpu_time = false;
 };
 

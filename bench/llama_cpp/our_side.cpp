@@ -6,7 +6,7 @@ namespace tilewright::beside {
 namespace {
 
 EngineLimits limits_of(int64_t streams, int64_t context) {
-  return {.sequences = streams, .context = context, .caches_prefixes = false};
+  return {.sequences = streams, .context = context, .prefix_caching = false};
 }
 
 class EngineSide final : public Side {
@@ -34,10 +34,10 @@ class EngineSide final : public Side {
   std::vector<RequestId> requests_;
 };
 
-int64_t planned_bytes(const ModelConfig& config, const EngineLimits& limits, Blueprint::Role role) {
-  Pipeline pipeline(config, limits, {Platform::cpu});
+int64_t planned_bytes(const ModelConfig& config, const EngineLimits& limits, ModelBuilder::Role role) {
+  RankModel rank_model(config, limits, {Platform::cpu});
   int64_t bytes = 0;
-  for (const Blueprint::Memory& memory : pipeline.blueprint.memory()) {
+  for (const ModelBuilder::Memory& memory : rank_model.builder.memory()) {
     if (memory.role == role) bytes += memory.tensor.extent_bytes();
   }
   return bytes;
@@ -55,7 +55,7 @@ std::unique_ptr<Side> OurModel::open(int streams, int context) {
 
 std::vector<float> OurModel::logits(const Tokens& prompt, const Tokens& forced) {
   const int64_t rows = std::ssize(forced) + 1;
-  Runner runner(runtime_, files_, config_, limits_of(1, std::ssize(prompt) + rows));
+  ModelRunner runner(runtime_, files_, config_, limits_of(1, std::ssize(prompt) + rows));
   Scheduler scheduler(runner.limits(), {});
   scheduler.add({.prompt = prompt, .max_tokens = rows});
   std::vector<float> logits;
@@ -70,10 +70,10 @@ std::vector<float> OurModel::logits(const Tokens& prompt, const Tokens& forced) 
   return logits;
 }
 
-int64_t OurModel::weight_bytes() const { return planned_bytes(config_, {}, Blueprint::Role::weight); }
+int64_t OurModel::weight_bytes() const { return planned_bytes(config_, {}, ModelBuilder::Role::weight); }
 
 int64_t OurModel::cache_bytes(int streams, int context) const {
-  return planned_bytes(config_, limits_of(streams, context), Blueprint::Role::cache);
+  return planned_bytes(config_, limits_of(streams, context), ModelBuilder::Role::cache);
 }
 
 }  // namespace tilewright::beside

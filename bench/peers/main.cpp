@@ -26,12 +26,13 @@ DeviceInfo describe_timed_device(const std::string& name) {
   DeviceInfo device = open_device(name)->info();
   if (device.platform == Platform::emu) fail(ErrorKind::invalid_input, "{} gives no timings; use cpu", device.name);
   if (name.empty() && device.platform == Platform::cpu) {
-    fail(ErrorKind::invalid_input, "there is no usable GPU; `tilewright devices` says why. To rehearse: --device cpu");
+    fail(ErrorKind::invalid_input,
+         "there is no usable GPU; `tilewright devices` says why. For a dry run: --device cpu");
   }
   return device;
 }
 
-// Each problem is a benchmark, and each of its iterations is one round of all the contenders.
+// Each problem is a benchmark, and each of its iterations is one round of all the implementations.
 class Run {
  public:
   explicit Run(Options options)
@@ -43,19 +44,19 @@ class Run {
         results_(suite_.size()) {}
 
   int run_all() {
-    if (device_.platform == Platform::cpu) say("This is a rehearsal on cpu. Its figures say nothing about a GPU.");
+    if (device_.platform == Platform::cpu) say("This is a dry run on cpu. Its figures say nothing about a GPU.");
     for (size_t index = 0; index < suite_.size(); ++index) {
       const std::string name = device_.name + "/" + suite_[index].problem.line();
       benchmark::RegisterBenchmark(name.c_str(), [this, index](benchmark::State& state) { run(state, index); })
-          ->Iterations(tuner::kFewestSamples)
+          ->Iterations(tuner::kMinSamples)
           ->UseManualTime()
           ->Unit(benchmark::kMicrosecond);
     }
     if (benchmark::RunSpecifiedBenchmarks() == 0) fail(ErrorKind::invalid_input, "the filter matches no problem");
     if (!saved_) return 0;  // they were only listed
     save();
-    for (const Contender& contender : roster_) {
-      const Contender::Description& each = contender.description();
+    for (const Implementation& implementation : roster_) {
+      const Implementation::Description& each = implementation.description();
       if (!each.absent.empty()) say(fmt::format("{} is absent: {}", each.name, printable(each.absent)));
     }
     say(fmt::format("The results are in {}", printable(options_.out.string())));
@@ -71,7 +72,7 @@ class Run {
       result.not_run = "the time ran out";
     } else {
       try {
-        result = compete(state, index);
+        result = compare(state, index);
       } catch (const std::exception& error) {
         result.not_run = error.what();
       }
@@ -82,18 +83,18 @@ class Run {
     for (const Outcome& outcome : result.outcomes) show(state, outcome, suite_[index].problem);
   }
 
-  ProblemResult compete(benchmark::State& state, size_t index) {
+  ProblemResult compare(benchmark::State& state, size_t index) {
     const Problem& problem = suite_[index].problem;
     const SharedCase operands(operands_, op_of(problem).signature(problem, device_.target), inputs_.take(index));
-    Contest contest(roster_, problem, operands, device_);
+    Comparison comparison(roster_, problem, operands, device_);
     for ([[maybe_unused]] auto _ : state) {
-      contest.run_round();
-      const std::vector<Outcome> outcomes = contest.outcomes();
+      comparison.run_round();
+      const std::vector<Outcome> outcomes = comparison.outcomes();
       const auto first =
           std::ranges::find_if(outcomes, [](auto& each) { return each.side == Side::ours && each.ok(); });
       state.SetIterationTime(first == outcomes.end() ? 0 : first->samples_us.back() / 1e6);
     }
-    return {"", contest.copies(), contest.outcomes()};
+    return {"", comparison.copies(), comparison.outcomes()};
   }
 
   void show(benchmark::State& state, const Outcome& outcome, const Problem& problem) {
@@ -128,8 +129,8 @@ class Run {
   std::vector<Entry> suite_;
   InputSupply inputs_;
   Scripts scripts_;
-  MemoryFile operands_;
-  std::list<Contender> roster_;
+  FileDescriptor operands_ = FileDescriptor::in_memory();
+  std::list<Implementation> roster_;
   std::vector<ProblemResult> results_;
   bool saved_ = false;
   bool failed_ = false;
@@ -143,7 +144,7 @@ int main(int count, char** arguments) {
   try {
     enable_trials_in_program(count, arguments);
     benchmark::Initialize(&count, arguments, peers::print_usage);
-    const peers::Options options = peers::parse_options({arguments + 1, arguments + count});
+    const peers::Options options = peers::parse_options(count, arguments);
     if (!options.serve.empty()) return peers::serve(options.serve, options.device);
     return peers::Run(options).run_all();
   } catch (const std::exception& error) {

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -17,11 +16,11 @@ struct Options {
   std::optional<std::chrono::seconds> seconds;
   std::chrono::seconds patience{60};
   std::vector<std::string> problems;  // lists, files and lines
-  std::string serve;                  // in a worker, its contender
+  std::string serve;                  // in a worker, its implementation
 };
 
 // Throws `invalid_input`, naming the argument at fault.
-Options parse_options(std::span<char*> arguments);
+Options parse_options(int count, char** arguments);
 void print_usage();
 
 }  // namespace tilewright::peers

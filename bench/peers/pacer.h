@@ -6,7 +6,7 @@
 
 namespace tilewright::peers {
 
-// Sizes one contender's bursts. On a GPU, a sample counts only if the host had enqueued all of it before its first
+// Sizes one implementation's bursts. On a GPU, a sample counts only if the host had enqueued all of it before its first
 // timed launch began, so that the cost of a call in Python or in C++ is in nobody's time.
 class Pacer {
  public:

@@ -30,7 +30,7 @@ constexpr const char* kWrong = "wrong";
 constexpr const char* kNotRun = "not run";
 }  // namespace status
 
-// Thrown when a contender is out of the current problem.
+// Thrown when an implementation is out of the current problem.
 struct Dropped {
   std::string status;
   std::string reason;

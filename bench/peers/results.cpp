@@ -62,17 +62,17 @@ Json problem_json(const Entry& entry, const ProblemResult& result, const Target&
   return json;
 }
 
-Json contender_json(const Contender::Description& contender) {
+Json implementation_json(const Implementation::Description& implementation) {
   constexpr std::array kSides{"ours", "peer", "ceiling"};
-  Json json{{"side", kSides.at(static_cast<size_t>(contender.side))}, {"version", contender.version}};
-  if (!contender.absent.empty()) json["absent"] = contender.absent;
+  Json json{{"side", kSides.at(static_cast<size_t>(implementation.side))}, {"version", implementation.version}};
+  if (!implementation.absent.empty()) json["absent"] = implementation.absent;
   return json;
 }
 
 }  // namespace
 
-std::string results_json(const DeviceInfo& device, const std::list<Contender>& roster, std::span<const Entry> suite,
-                         std::span<const ProblemResult> results) {
+std::string results_json(const DeviceInfo& device, const std::list<Implementation>& roster,
+                         std::span<const Entry> suite, std::span<const ProblemResult> results) {
   Json json{{"format", kFormat},
             {"version", version()},
             {"rehearsal", device.platform == Platform::cpu},
@@ -82,7 +82,8 @@ std::string results_json(const DeviceInfo& device, const std::list<Contender>& r
               {"key", device.key},
               {"arch", device.target.arch},
               {"driver_version", device.driver_version}}}};
-  for (const Contender& each : roster) json["contenders"][each.description().name] = contender_json(each.description());
+  for (const Implementation& each : roster)
+    json["contenders"][each.description().name] = implementation_json(each.description());
   for (size_t i = 0; i < suite.size(); ++i)
     json["problems"].push_back(problem_json(suite[i], results[i], device.target));
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/peers/contest.h"
+#include "bench/peers/comparison.h"
 #include "bench/peers/suite.h"
 
 namespace tilewright::peers {
@@ -17,7 +17,7 @@ struct ProblemResult {
 };
 
 // The text of peers.json, which docs/benchmarks.md describes. `results` has one for each entry of the suite.
-std::string results_json(const DeviceInfo& device, const std::list<Contender>& roster, std::span<const Entry> suite,
-                         std::span<const ProblemResult> results);
+std::string results_json(const DeviceInfo& device, const std::list<Implementation>& roster,
+                         std::span<const Entry> suite, std::span<const ProblemResult> results);
 
 }  // namespace tilewright::peers

@@ -9,7 +9,7 @@
 namespace tilewright::peers {
 namespace {
 
-using Description = Contender::Description;
+using Description = Implementation::Description;
 
 // python/peers.py has their calls.
 constexpr std::array kPythonPeers{"torch-matmul", "torch-scaled-mm", "torch-flash", "torch-cudnn", "flashinfer",
@@ -39,9 +39,9 @@ std::vector<Description> describe_all(const Options& options, const DeviceInfo& 
 
 }  // namespace
 
-std::list<Contender> make_roster(const Options& options, const DeviceInfo& device, const Scripts& scripts,
-                                 const MemoryFile& operands) {
-  std::list<Contender> roster;
+std::list<Implementation> make_roster(const Options& options, const DeviceInfo& device, const Scripts& scripts,
+                                      const FileDescriptor& operands) {
+  std::list<Implementation> roster;
   std::vector<std::string> names;
   for (const Description& each : describe_all(options, device, scripts)) {
     names.push_back(each.name);
@@ -52,7 +52,7 @@ std::list<Contender> make_roster(const Options& options, const DeviceInfo& devic
   named.insert(named.end(), options.without.begin(), options.without.end());
   for (const std::string& name : named) {
     if (std::ranges::count(names, name) != 0) continue;
-    fail(ErrorKind::invalid_input, "{} has no contender {}; expected some of {}", device.name, in_quotes(name),
+    fail(ErrorKind::invalid_input, "{} has no implementation {}; expected some of {}", device.name, in_quotes(name),
          join(names, ", "));
   }
   return roster;

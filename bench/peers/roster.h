@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "bench/peers/contender.h"
+#include "bench/peers/implementation.h"
 #include "bench/peers/options.h"
 #include "bench/peers/scripts.h"
 #include "core/device_info.h"
@@ -10,7 +10,7 @@
 namespace tilewright::peers {
 
 // What lookup selects, each tier's default, the copy, and every peer; or those of them that the options name.
-std::list<Contender> make_roster(const Options& options, const DeviceInfo& device, const Scripts& scripts,
-                                 const MemoryFile& operands);
+std::list<Implementation> make_roster(const Options& options, const DeviceInfo& device, const Scripts& scripts,
+                                      const FileDescriptor& operands);
 
 }  // namespace tilewright::peers

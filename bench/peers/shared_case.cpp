@@ -6,7 +6,7 @@
 
 namespace tilewright::peers {
 
-SharedCase::SharedCase(const MemoryFile& file, const Signature& signature, TestCase inputs)
+SharedCase::SharedCase(const FileDescriptor& file, const Signature& signature, TestCase inputs)
     : file_(file), inputs_(std::move(inputs)) {
   constexpr int64_t kAlignment = 256;
   for (int position = 0; position < std::ssize(signature.operands); ++position) {
@@ -16,14 +16,15 @@ SharedCase::SharedCase(const MemoryFile& file, const Signature& signature, TestC
     const Tensor view = tensor.view_in(storage);
     operands_.push_back(
         {position, signature.operands[position], bytes_, bytes_ + (view.as<std::byte>() - storage), view});
-    file_.write(bytes_, tensor.storage());
+    file_.write_at(bytes_, tensor.storage());
     bytes_ += round_up(std::ssize(tensor.storage()), kAlignment);
   }
 }
 
 void SharedCase::poison_outputs() const {
   for (const Operand& operand : operands_) {
-    if (operand.spec.access != Access::read) file_.write(operand.storage_offset, inputs_[operand.position].storage());
+    if (operand.spec.access != Access::read)
+      file_.write_at(operand.storage_offset, inputs_[operand.position].storage());
   }
 }
 
@@ -32,10 +33,10 @@ TestCase SharedCase::read_outputs() const {
   outputs.operands.resize(inputs_.operands.size());
   for (const Operand& operand : operands_) {
     const bool is_output = operand.spec.access != Access::read;
-    // `moe` is judged by the routing that it leaves, even one that was given. The large inputs have narrower types.
+    // `moe` is verified with the routing that it leaves, even one that was given. The large inputs have narrower types.
     if (!is_output && size_of(operand.layout.dtype) < 4) continue;
     HostTensor& tensor = outputs[operand.position] = inputs_[operand.position];
-    if (is_output) file_.read(operand.storage_offset, tensor.storage());
+    if (is_output) file_.read_at(operand.storage_offset, tensor.storage());
   }
   return outputs;
 }

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "bench/peers/memory_file.h"
 #include "plan/checking/test_case.h"
+#include "support/file_descriptor.h"
 
 namespace tilewright::peers {
 
@@ -19,20 +19,20 @@ class SharedCase {
     Tensor layout;
   };
 
-  SharedCase(const MemoryFile& file, const Signature& signature, TestCase inputs);
+  SharedCase(const FileDescriptor& file, const Signature& signature, TestCase inputs);
 
   const TestCase& inputs() const { return inputs_; }
   // Those that are present.
   const std::vector<Operand>& operands() const { return operands_; }
   int64_t bytes() const { return bytes_; }
 
-  // Fills the file's outputs with NaN again, so that one contender can't pass on another's result.
+  // Fills the file's outputs with NaN again, so that one implementation can't pass on another's result.
   void poison_outputs() const;
   // The outputs, as the file has them now, with the indices and scales but no other input.
   TestCase read_outputs() const;
 
  private:
-  const MemoryFile& file_;
+  const FileDescriptor& file_;
   TestCase inputs_;
   std::vector<Operand> operands_;
   int64_t bytes_ = 0;

@@ -76,7 +76,7 @@ InputSupply::InputSupply(std::span<const Entry> suite, const DeviceInfo& device)
     : suite_(suite), target_(device.target), ahead_(problems_ahead(device)) {}
 
 TestCase InputSupply::take(size_t index) {
-  // A filter may have passed over some.
+  // A filter may have skipped some.
   drawing_.erase(drawing_.begin(), drawing_.lower_bound(index));
   for (size_t next = index; next <= index + ahead_ && next < suite_.size(); ++next) {
     if (drawing_.contains(next)) continue;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "bench/peers/memory_file.h"
+#include "support/file_descriptor.h"
+#include "support/subprocess.h"
 
 namespace tilewright::peers {
 
@@ -16,25 +16,20 @@ using Clock = std::chrono::steady_clock;
 class WorkerProcess {
  public:
   // The child also dies with the thread that calls this.
-  WorkerProcess(const std::vector<std::string>& command, const MemoryFile& operands);
-  ~WorkerProcess();
-  WorkerProcess(const WorkerProcess&) = delete;
-  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  WorkerProcess(const std::vector<std::string>& command, const FileDescriptor& operands);
 
-  // Returns at once. The answer is due within `patience`.
-  void send(const std::string& line, std::chrono::seconds patience);
+  // Returns at once. The answer is due within `timeout`.
+  void send(const std::string& line, std::chrono::seconds timeout);
   // Throws Dropped if the process ends, or is late.
   std::string receive();
 
  private:
-  // Says how the process ended.
-  std::string stop();
-  std::string last_words() const;
+  std::string last_output() const;
 
-  MemoryFile log_;
-  int channel_ = -1;
-  pid_t child_ = 0;
-  std::chrono::seconds patience_{};
+  FileDescriptor log_ = FileDescriptor::in_memory();
+  FileDescriptor channel_;
+  std::optional<Subprocess> process_;
+  std::chrono::seconds timeout_{};
   Clock::time_point deadline_;
 };
 

@@ -35,7 +35,7 @@ std::vector<ConfigFile> shipped_config_files(std::span<const EmbeddedFile> embed
 
 std::vector<ConfigFile> config_files_in(const fs::path& folder) {
   // One level below the right one finds a folder that was copied in whole, and the limit ends a loop of links.
-  constexpr int kDeepest = 2;
+  constexpr int kMaxDepth = 2;
   constexpr auto kOptions = fs::directory_options::follow_directory_symlink;
   std::vector<ConfigFile> files;
   std::error_code error;
@@ -43,7 +43,7 @@ std::vector<ConfigFile> config_files_in(const fs::path& folder) {
   if (error == std::errc::no_such_file_or_directory) return files;
   for (; !error && item != fs::end(item); item.increment(error)) {
     const bool hidden = is_hidden(item->path().filename().string());
-    if (hidden || item.depth() == kDeepest) item.disable_recursion_pending();
+    if (hidden || item.depth() == kMaxDepth) item.disable_recursion_pending();
     if (!hidden && item->path().extension() == ".json") files.push_back(file_within(folder, item->path()));
   }
   if (error) fail(ErrorKind::io, "cannot read the folder {}: {}", printable(folder.string()), error.message());

@@ -5,85 +5,71 @@
 #include <limits>
 #include <list>
 #include <map>
+#include <nlohmann/json.hpp>
 
 #include "support/error.h"
+#include "support/file_lock.h"
 #include "support/files.h"
-#include "support/folder_lock.h"
-#include "support/json/text.h"
+#include "support/json/value.h"
 #include "support/strings.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
 namespace {
 
+// For writing, which keeps the order of keys.
+using Json = nlohmann::ordered_json;
+
 constexpr int kFormat = 1;
 
+int read_int(const JsonValue& value) {
+  constexpr int kMax = std::numeric_limits<int>::max();
+  return static_cast<int>(value.integer(-kMax, kMax));
+}
+
+std::string read_trimmed(const JsonValue& value) { return std::string(trim(value.text())); }
+
+double read_microseconds(const JsonValue& value) {
+  if (!value.is_number() || value.number() < 0) value.refuse("expected a number of microseconds");
+  return value.number();
+}
+
 // docs/config.schema.json states the same rules, and a test holds the two together.
-class Reader {
- public:
-  explicit Reader(const ConfigFile& file) : text_(file.text(), file.name()) {
-    const Json& format = required(root(), "format");
-    if (const int number = whole_number("format", format); number != kFormat) {
-      text_.reject(format,
-                   fmt::format("it is in format {}, and this version of Tilewright reads format {}", number, kFormat));
+TunedEntry read_entry(const JsonValue& json) {
+  TunedEntry entry{.line = json.line()};
+  // By its keys, since a null there is an error.
+  for (const std::string& key : json.keys()) {
+    if (key == "revision") entry.revision = read_int(json[key]);
+    if (key == "time_us") entry.time_us = read_microseconds(json[key]);
+    if (key == "default_us") entry.default_us = read_microseconds(json[key]);
+    if (key == "compiler") entry.compiler = read_trimmed(json[key]);
+  }
+  entry.problem = read_trimmed(json["problem"]);
+  entry.config.kernel = to_lower(read_trimmed(json["kernel"]));
+  const JsonValue params = json["params"];
+  for (const std::string& key : params.keys()) {
+    const JsonValue value = params[key];
+    if (!entry.config.params.emplace(to_lower(trim(key)), read_int(value)).second) {
+      value.refuse("it is given twice, in two spellings");
     }
-    if (!entries().is_array()) text_.reject_value("entries", entries(), "an array");
   }
+  return entry;
+}
 
-  const Json& root() const { return text_.root(); }
-  const Json& entries() const { return required(root(), "entries"); }
-
-  TunedEntry read(const Json& json) const {
-    if (!json.is_object()) text_.reject_value("an entry", json, "an object");
-    TunedEntry entry{.problem = text("problem", required(json, "problem")), .line = text_.line_of(json)};
-    entry.config = {to_lower(text("kernel", required(json, "kernel"))), params(required(json, "params"))};
-    for (const auto& field : json.items()) {
-      const std::string& name = field.key();
-      if (name == "revision") entry.revision = whole_number(name, field.value());
-      if (name == "time_us") entry.time_us = microseconds(name, field.value());
-      if (name == "default_us") entry.default_us = microseconds(name, field.value());
-      if (name == "compiler") entry.compiler = text(name, field.value());
-    }
-    return entry;
+std::vector<TunedEntry> parse_entries(const std::string& text, const std::string& name) {
+  const JsonValue root = JsonValue::parse_with_lines(text, name);
+  if (const int format = read_int(root["format"]); format != kFormat) {
+    fail(ErrorKind::invalid_input, "{}, line {}: it is in format {}, and this version of Tilewright reads format {}",
+         name, root["format"].line(), format, kFormat);
   }
+  const JsonValue list = root["entries"];
+  std::vector<TunedEntry> entries(list.size());
+  for (size_t i = 0; i < entries.size(); ++i) entries[i] = read_entry(list.item(i));
+  return entries;
+}
 
- private:
-  const Json& required(const Json& object, const char* name) const {
-    if (!object.contains(name)) text_.reject(object, fmt::format("\"{}\" is missing", name));
-    return object.at(name);
-  }
-
-  int whole_number(std::string_view name, const Json& value) const {
-    const double number = value.is_number() ? value.get<double>() : NAN;
-    if (number != std::floor(number) || std::abs(number) > std::numeric_limits<int>::max()) {
-      text_.reject_value(name, value, "a whole number below 2^31");
-    }
-    return static_cast<int>(number);
-  }
-
-  std::string text(std::string_view name, const Json& value) const {
-    if (!value.is_string()) text_.reject_value(name, value, "a string");
-    return std::string(trim(value.get_ref<const std::string&>()));
-  }
-
-  double microseconds(std::string_view name, const Json& value) const {
-    if (!value.is_number() || value.get<double>() < 0) text_.reject_value(name, value, "a number of microseconds");
-    return value.get<double>();
-  }
-
-  Params params(const Json& object) const {
-    if (!object.is_object()) text_.reject_value("params", object, "an object");
-    Params params;
-    for (const auto& item : object.items()) {
-      if (!params.emplace(to_lower(trim(item.key())), whole_number(item.key(), item.value())).second) {
-        text_.reject(item.value(), fmt::format("{} is given twice", in_quotes(item.key())));
-      }
-    }
-    return params;
-  }
-
-  JsonText text_;
-};
+// On one line. Bytes that are not UTF-8 become U+FFFD.
+std::string spell(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 Json write_entry(const TunedEntry& entry) {
   const auto to_nanoseconds = [](double us) { return std::round(us * 1000) / 1000; };
@@ -110,12 +96,11 @@ class Document {
   Document() : fields_{{"format", kFormat}} {}
 
   Document(const ConfigFile& file, const Rivalry& rivalry_of) {
-    const Reader reader(file);
-    for (const Json& json : reader.entries()) {
-      const TunedEntry entry = reader.read(json);
-      append({entry, rivalry_of(entry), spell(json)});
-    }
-    for (const auto& field : reader.root().items()) {
+    const std::string text = file.text();
+    const std::vector<TunedEntry> entries = parse_entries(text, file.name());
+    const Json root = Json::parse(text);
+    for (size_t i = 0; i < entries.size(); ++i) append({entries[i], rivalry_of(entries[i]), spell(root["entries"][i])});
+    for (const auto& field : root.items()) {
       if (field.key() != "entries") set_if_absent(field.key(), field.value());
     }
   }
@@ -163,6 +148,11 @@ class Document {
   std::map<std::string, std::vector<std::list<Item>::iterator>> rivals_;
 };
 
+// A write replaces the file itself, so the lock is on one beside it.
+FileLock lock_folder_of(const fs::path& path) {
+  return {FileDescriptor::append_to(path.parent_path() / ".lock"), FileLock::Mode::required};
+}
+
 bool supersedes(const TunedEntry& entry, const TunedEntry& other) {
   if (entry.config.kernel == other.config.kernel && entry.revision != other.revision) {
     return entry.revision > other.revision;
@@ -182,28 +172,27 @@ std::string same_line(const TunedEntry& entry) {
   return line.substr(0, settings_start) + join(settings, ",");
 }
 
-std::vector<TunedEntry> read_entries(const ConfigFile& file) {
-  const Reader reader(file);
-  std::vector<TunedEntry> entries;
-  entries.reserve(reader.entries().size());
-  for (const Json& json : reader.entries()) entries.push_back(reader.read(json));
-  return entries;
-}
+std::vector<TunedEntry> read_entries(const ConfigFile& file) { return parse_entries(file.text(), file.name()); }
 
 void store_entry(const fs::path& path, const TunedEntry& entry, std::string_view label) {
   if (!std::isfinite(entry.time_us + entry.default_us) || std::min(entry.time_us, entry.default_us) < 0) {
     fail(ErrorKind::invalid_input, "the times of {} are negative or not finite", entry.problem);
   }
-  const FolderLock lock(path.parent_path());
+  const FileLock lock = lock_folder_of(path);
   Document document = Document::at(path, same_line);
   if (!label.empty()) document.set_if_absent("label", std::string(label));
   document.put({entry, same_line(entry), spell(write_entry(entry))});
   document.write(path);
 }
 
+void check_can_store(const fs::path& path) {
+  const FileLock lock = lock_folder_of(path);
+  Document::at(path, same_line);
+}
+
 MergeCounts merge_entries(const ConfigFile& from, const fs::path& into, const Rivalry& rivalry_of) {
   const Document source(from, rivalry_of);
-  const FolderLock lock(into.parent_path());
+  const FileLock lock = lock_folder_of(into);
   Document document = Document::at(into, rivalry_of);
   for (const auto& field : source.fields().items()) document.set_if_absent(field.key(), field.value());
   MergeCounts counts;

@@ -29,6 +29,8 @@ std::vector<TunedEntry> read_entries(const ConfigFile& file);
 
 // Adds the entry, in place of any for the same problem. `label` is the device's marketing name, or empty.
 void store_entry(const std::filesystem::path& path, const TunedEntry& entry, std::string_view label);
+// Throws what store_entry would throw for a folder or a file that can't be written.
+void check_can_store(const std::filesystem::path& path);
 
 struct MergeCounts {
   int added = 0;

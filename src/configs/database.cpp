@@ -6,7 +6,6 @@
 
 #include "configs/entry_index.h"
 #include "support/error.h"
-#include "support/folder_lock.h"
 
 namespace tilewright {
 namespace fs = std::filesystem;
@@ -63,10 +62,7 @@ fs::path ConfigDatabase::store(std::string_view device_key, std::string_view op,
 }
 
 void ConfigDatabase::require_writable(std::string_view device_key, std::string_view op) const {
-  const fs::path path = config_path(state_->user_folder, device_key, op);
-  const FolderLock lock(path.parent_path());
-  std::error_code ignored;
-  if (fs::exists(path, ignored)) read_entries({.path = path});
+  check_can_store(config_path(state_->user_folder, device_key, op));
 }
 
 }  // namespace tilewright

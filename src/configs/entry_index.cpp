@@ -11,39 +11,34 @@ namespace {
 
 constexpr size_t kMatchesPerRung = 3;
 
-std::vector<double> position_of(const LookupKey& key) {
-  std::vector<double> position;
-  position.reserve(key.coordinates.size());
-  for (const auto& coordinate : key.coordinates) position.push_back(std::log2(std::max<int64_t>(coordinate.value, 1)));
-  return position;
-}
+double log2_of(const LookupKey::Coordinate& coordinate) { return std::log2(std::max<int64_t>(coordinate.value, 1)); }
 
-// The nearest few of what it sees. A lower id wins a tie.
-class Shortlist final : public PointTree::Visitor {
+// The nearest few of the entries that it is offered. An earlier one wins a tie.
+class Shortlist {
  public:
-  using Place = std::pair<double, size_t>;
+  explicit Shortlist(Rung rung) : rung_(rung) {}
 
-  double reach() const override { return places_.size() < kMatchesPerRung ? kFarthestMatch : places_.back().first; }
-
-  void visit(size_t id, double distance) override {
-    const Place place{distance, id};
-    places_.insert(std::ranges::upper_bound(places_, place), place);
+  void offer(double distance, const TunedEntry& entry, const std::string& device_key) {
+    if (distance >= bound_) return;
+    places_.insert(std::ranges::upper_bound(places_, distance, {}, &Place::distance), {distance, &entry, &device_key});
     if (places_.size() > kMatchesPerRung) places_.pop_back();
+    if (places_.size() == kMatchesPerRung) bound_ = places_.back().distance;
   }
 
-  const std::vector<Place>& places() const { return places_; }
+  void append_to(std::vector<TunedMatch>& matches) const {
+    for (const Place& place : places_) matches.push_back({*place.entry, rung_, place.distance, *place.device_key});
+  }
 
  private:
+  struct Place {
+    double distance;
+    const TunedEntry* entry;
+    const std::string* device_key;
+  };
+
+  Rung rung_;
   std::vector<Place> places_;
-};
-
-// Sorts the device's own entries into those of the wanted bucket, and the rest.
-struct OwnShortlists final : PointTree::Visitor {
-  double reach() const override { return nearest_shape.reach(); }
-  void visit(size_t id, double distance) override { (distance == 0 ? exact : nearest_shape).visit(id, distance); }
-
-  Shortlist exact;
-  Shortlist nearest_shape;
+  double bound_ = std::nextafter(kFarthestMatch, HUGE_VAL);  // the first distance that is too far
 };
 
 }  // namespace
@@ -51,58 +46,50 @@ struct OwnShortlists final : PointTree::Visitor {
 void EntryIndex::add(const ConfigFile& file, const KeyReader& read_key) {
   std::vector<TunedEntry> entries = read_entries(file);
   std::reverse(entries.begin(), entries.end());
-  device_keys_.insert(file.device_key);
   for (TunedEntry& entry : entries) {
-    if (const std::optional<LookupKey> key = read_key(entry.problem)) {
-      items_[{key->match_class, key->coordinates.size()}].push_back(
-          {std::move(entry), file.device_key, position_of(*key)});
-    } else {
-      log_at(LogLevel::info, "{}, line {}: passing over {}, which can't be read", file.name(), entry.line,
+    const std::optional<LookupKey> key = read_key(entry.problem);
+    if (!key) {
+      log_at(LogLevel::info, "{}, line {}: skipping {}, which can't be read", file.name(), entry.line,
              in_quotes(entry.problem));
+      continue;
     }
+    const size_t axes = key->coordinates.size();
+    std::vector<Table>& tables = tables_[{key->match_class, axes}];
+    if (tables.empty() || tables.back().device_key != file.device_key) {
+      tables.push_back({file.device_key, std::vector<std::vector<double>>(axes)});
+    }
+    for (size_t axis = 0; axis < axes; ++axis) tables.back().axes[axis].push_back(log2_of(key->coordinates[axis]));
+    tables.back().entries.push_back(std::move(entry));
   }
 }
 
 std::vector<TunedMatch> EntryIndex::search(std::string_view device_key, const LookupKey& key) const {
-  const auto found = items_.find({key.match_class, key.coordinates.size()});
-  if (found == items_.end()) return {};
-  const std::vector<Item>& items = found->second;
-  const std::vector<double> centre = position_of(key);
-  std::vector<double> weights(centre.size());
-  // With a weight of zero, an entry of another bucket could pass for an exact one.
-  constexpr double kMinWeight = 1e-9;
-  std::ranges::transform(key.coordinates, weights.begin(),
-                         [&](const LookupKey::Coordinate& each) { return std::max(each.weight, kMinWeight); });
+  const auto found = tables_.find({key.match_class, key.coordinates.size()});
+  if (found == tables_.end()) return {};
+  std::vector<double> wanted(key.coordinates.size());
+  std::ranges::transform(key.coordinates, wanted.begin(), log2_of);
 
-  const Trees& trees = trees_for(device_key, items);
-  OwnShortlists own;
-  Shortlist others;
-  trees.own.search(centre, weights, own);
-  trees.others.search(centre, weights, others);
+  Shortlist exact(Rung::exact), nearest_shape(Rung::nearest_shape), same_arch(Rung::same_arch);
+  std::vector<double> distances;
+  for (const Table& table : found->second) {
+    distances.assign(table.entries.size(), 0);
+    for (size_t axis = 0; axis < wanted.size(); ++axis) {
+      // With a weight of zero, an entry of another bucket could pass for an exact one.
+      constexpr double kMinWeight = 1e-9;
+      const double weight = std::max(key.coordinates[axis].weight, kMinWeight), centre = wanted[axis];
+      const std::vector<double>& column = table.axes[axis];
+      for (size_t i = 0; i < distances.size(); ++i) distances[i] += weight * std::abs(column[i] - centre);
+    }
+    const bool is_own = table.device_key == device_key;
+    for (size_t i = 0; i < distances.size(); ++i) {
+      Shortlist& shortlist = !is_own ? same_arch : distances[i] == 0 ? exact : nearest_shape;
+      shortlist.offer(distances[i], table.entries[i], table.device_key);
+    }
+  }
 
   std::vector<TunedMatch> matches;
-  const auto append = [&](const Shortlist& shortlist, Rung rung) {
-    for (const auto& [distance, id] : shortlist.places()) {
-      matches.push_back({items[id].entry, rung, distance, items[id].device_key});
-    }
-  };
-  append(own.exact, Rung::exact);
-  append(own.nearest_shape, Rung::nearest_shape);
-  append(others, Rung::same_arch);
+  for (const Shortlist* shortlist : {&exact, &nearest_shape, &same_arch}) shortlist->append_to(matches);
   return matches;
-}
-
-const EntryIndex::Trees& EntryIndex::trees_for(std::string_view device_key, const std::vector<Item>& items) const {
-  // Devices that have no entries all see the same.
-  const std::string viewer(device_keys_.contains(device_key) ? device_key : "");
-  const std::lock_guard lock(mutex_);
-  if (const auto found = trees_.find({items.data(), viewer}); found != trees_.end()) return found->second;
-  std::vector<PointTree::Point> own;
-  std::vector<PointTree::Point> others;
-  for (size_t id = 0; id < items.size(); ++id) {
-    (items[id].device_key == device_key ? own : others).push_back({items[id].position, id});
-  }
-  return trees_[{items.data(), viewer}] = {PointTree(std::move(own)), PointTree(std::move(others))};
 }
 
 }  // namespace tilewright

@@ -1,15 +1,12 @@
 #pragma once
 
 #include <map>
-#include <mutex>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "configs/database.h"
-#include "configs/point_tree.h"
 
 namespace tilewright {
 
@@ -24,24 +21,14 @@ class EntryIndex {
  private:
   using Class = std::pair<std::string, size_t>;
 
-  struct Item {
-    TunedEntry entry;
+  // One device's entries of one class. Each axis is a column of log2 coordinates, so that the scan vectorises.
+  struct Table {
     std::string device_key;
-    std::vector<double> position;
+    std::vector<std::vector<double>> axes;
+    std::vector<TunedEntry> entries;
   };
 
-  // One class, as one device sees it.
-  struct Trees {
-    PointTree own;
-    PointTree others;
-  };
-
-  const Trees& trees_for(std::string_view device_key, const std::vector<Item>& items) const;
-
-  std::map<Class, std::vector<Item>> items_;  // in the order in which they win ties
-  std::set<std::string, std::less<>> device_keys_;
-  mutable std::mutex mutex_;
-  mutable std::map<std::pair<const Item*, std::string>, Trees> trees_;  // by the class's first item, and the device
+  std::map<Class, std::vector<Table>> tables_;  // in the order in which they win ties
 };
 
 }  // namespace tilewright

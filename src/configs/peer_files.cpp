@@ -7,7 +7,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
-#include "support/json/text.h"
+#include "support/json/value.h"
 #include "support/strings.h"
 
 namespace tilewright {
@@ -22,9 +22,9 @@ class PeerName {
     if (to_lower(file.extension().string()) != ".json") refuse("it is not a .json file");
     std::string stem = to_lower(file.stem().string());
     std::erase(stem, ' ');
-    // SGLang may tune a layer's second product apart. Here, one problem covers both.
-    constexpr std::string_view kSecondProduct = "_down";
-    if (stem.ends_with(kSecondProduct)) stem.resize(stem.size() - kSecondProduct.size());
+    // SGLang may tune a layer's second GEMM apart. Here, one problem covers both.
+    constexpr std::string_view kSecondGemm = "_down";
+    if (stem.ends_with(kSecondGemm)) stem.resize(stem.size() - kSecondGemm.size());
     read_fields(stem);
   }
 
@@ -57,14 +57,14 @@ class PeerName {
  private:
   void read_fields(std::string_view stem) {
     std::string* last = nullptr;
-    for (const std::string_view piece : split(stem, ',')) {
-      const size_t equals = piece.find('=');
+    for (const std::string_view part : split(stem, ',')) {
+      const size_t equals = part.find('=');
       if (equals == std::string_view::npos) {
         // The comma was inside a block shape or a device's name.
-        if (last != nullptr) last->append(",").append(piece);
+        if (last != nullptr) last->append(",").append(part);
         continue;
       }
-      const auto [field, is_new] = fields_.emplace(piece.substr(0, equals), piece.substr(equals + 1));
+      const auto [field, is_new] = fields_.emplace(part.substr(0, equals), part.substr(equals + 1));
       if (!is_new) refuse(fmt::format("its name gives {} twice", in_quotes(field->first)));
       last = &field->second;
     }
@@ -96,16 +96,16 @@ class PeerName {
 };
 
 std::set<int64_t, std::greater<>> token_counts(const fs::path& file) {
-  const JsonText text(read_text_file(file), printable(file.string()));
-  if (!text.root().is_object()) text.reject_value("it", text.root(), "an object with a config for each batch size");
+  const JsonValue root = JsonValue::parse_with_lines(read_text_file(file), printable(file.string()));
+  if (!root.is_object()) root.refuse("expected an object with a config for each batch size");
   std::set<int64_t, std::greater<>> counts;
-  for (const auto& item : text.root().items()) {
-    const std::optional<int64_t> count = parse_integer(trim(item.key()));
-    if (!count && !item.value().is_object()) continue;  // a remark, such as vLLM's "triton_version"
-    if (!count || *count < 1) text.reject(item.value(), fmt::format("{} is not a batch size", in_quotes(item.key())));
+  for (const std::string& key : root.keys()) {
+    const std::optional<int64_t> count = parse_integer(trim(key));
+    if (!count && !root[key].is_object()) continue;  // a remark, such as vLLM's "triton_version"
+    if (!count || *count < 1) root[key].refuse("its key is not a batch size");
     counts.insert(*count);
   }
-  if (counts.empty()) text.reject(text.root(), "it lists no batch size");
+  if (counts.empty()) root.refuse("it lists no batch size");
   return counts;
 }
 

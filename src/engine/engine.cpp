@@ -13,7 +13,7 @@ namespace {
 EngineLimits announced(const EngineLimits& limits, ModelFiles& files, const RunOptions& options, Cluster* cluster) {
   if (cluster == nullptr) return limits;
   if (!options.random_weights) const Checkpoint checked(files);
-  cluster->world().roll_call(MessageWriter().put(limits).take());
+  cluster->world().all_gather(MessageWriter().put(limits).take());
   return limits;
 }
 
@@ -23,37 +23,37 @@ Engine::Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, c
                const RunOptions& options, Cluster* cluster)
     : vocabulary_(config.vocabulary),
       replica_(runtime, files, config, announced(limits, files, options, cluster), options, cluster),
-      others_(cluster, replica_.status()) {}
+      remotes_(cluster, replica_.status()) {}
 
-EngineStatus Engine::status() const { return replica_.status() += others_.status(); }
+EngineStatus Engine::status() const { return replica_.status() += remotes_.status(); }
 
 void Engine::flush_cache() {
   replica_.flush_cache();
-  others_.flush_cache();
+  remotes_.flush_cache();
 }
 
 RequestId Engine::add(Request request) {
   check_request(request, vocabulary_, limits().context);
-  if (!others_.take_if_less_busy(replica_.unfinished(), next_id_, request)) replica_.add(next_id_, std::move(request));
+  if (!remotes_.take_if_less_busy(replica_.unfinished(), next_id_, request)) replica_.add(next_id_, std::move(request));
   return next_id_++;
 }
 
 void Engine::cancel(RequestId id) {
-  if (!others_.cancel(id)) replica_.cancel(id);
+  if (!remotes_.cancel(id)) replica_.cancel(id);
 }
 
 StepResult Engine::step() {
   const bool is_idle = replica_.idle();
   StepResult result = is_idle ? StepResult() : replica_.step();
-  others_.collect(result, is_idle);
+  remotes_.collect(result, is_idle);
   return result;
 }
 
 EngineLimits limits_from_rank_0(Cluster& cluster) {
-  return MessageReader(cluster.world().roll_call("").front()).get<EngineLimits>();
+  return MessageReader(cluster.world().all_gather("").front()).get<EngineLimits>();
 }
 
-void work_as_rank(Cluster& cluster, const std::string& model, const std::string& device, const Deployment& deployment) {
+void run_worker(Cluster& cluster, const std::string& model, const std::string& device, const Deployment& deployment) {
   const auto limits = limits_from_rank_0(cluster);
   Runtime runtime(cluster.device_name(device));
   ModelFiles files(model);
@@ -63,8 +63,8 @@ void work_as_rank(Cluster& cluster, const std::string& model, const std::string&
     serve_rank_0(replica, cluster.world());
   } else {
     const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
-    Runner runner(runtime, files, config, limits, deployment.run, &cluster);
-    follow(runner, cluster);
+    ModelRunner runner(runtime, files, config, limits, deployment.run, &cluster);
+    serve_driver(runner, cluster);
   }
 }
 

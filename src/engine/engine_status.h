@@ -8,14 +8,14 @@
 
 namespace tilewright {
 
-struct Start {
+struct RequestStart {
   RequestId request = 0;
   int64_t cached_tokens = 0;  // found in the prefix cache, and so not computed
 };
 
 struct StepResult {
-  std::vector<Start> started;   // the requests that began their first step; again after a preemption
-  std::vector<Output> outputs;  // none, if the step held only the inner chunk of a prompt
+  std::vector<RequestStart> started;  // the requests that began their first step; again after a preemption
+  std::vector<Output> outputs;        // none, if the step held only an inner chunk of a prefill
   std::vector<PromptScores> prompt_scores;
 };
 
@@ -31,7 +31,7 @@ struct EngineStatus {
     return *this;
   }
 
-  int64_t sequences = 0;  // the most that run at once
+  int64_t sequences = 0;  // the maximum batch size
   int64_t running = 0;    // the requests that are not waiting for their turn
   int64_t pages = 0;
   int64_t free_pages = 0;   // those that only the prefix cache keeps count as free

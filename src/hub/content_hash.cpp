@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "hub/libcrypto.h"
+#include "hub/system_libraries.h"
 #include "support/error.h"
 
 namespace tilewright {

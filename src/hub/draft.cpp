@@ -39,21 +39,21 @@ Draft::Draft(const fs::path& blob, int64_t bytes)
       bytes_(bytes),
       hash_(etag_, bytes),
       path_(with_unique_suffix(blob) += kDraftSuffix),
-      file_(path_, OpenFile::Mode::append) {}
+      file_(FileDescriptor::append_to(path_)) {}
 
 Draft::~Draft() {
   std::error_code ignored;
   if (size_ == 0) fs::remove(path_, ignored);
 }
 
-// Whatever can't be read is downloaded, and the hash judges the rest.
+// Whatever can't be read is downloaded, and the hash verifies the rest.
 void Draft::resume_from(const fs::path& other) {
-  constexpr size_t kPieceBytes = size_t{1} << 20;
+  constexpr size_t kChunkBytes = size_t{1} << 20;
   std::ifstream stream(other, std::ios::binary);
-  std::string piece(kPieceBytes, '\0');
+  std::string chunk(kChunkBytes, '\0');
   try {
-    while (stream.read(piece.data(), std::ssize(piece)).gcount() > 0) {
-      append(std::string_view(piece).substr(0, stream.gcount()));
+    while (stream.read(chunk.data(), std::ssize(chunk)).gcount() > 0) {
+      append(std::string_view(chunk).substr(0, stream.gcount()));
     }
   } catch (...) {
     clear();  // as on a full disk, which half a copy would only keep full
@@ -62,14 +62,14 @@ void Draft::resume_from(const fs::path& other) {
   if (size_ > bytes_) clear();
 }
 
-void Draft::append(std::string_view piece) {
-  file_.append(piece);
-  hash_.add(piece);
-  size_ += std::ssize(piece);
+void Draft::append(std::string_view chunk) {
+  file_.write(chunk);
+  hash_.add(chunk);
+  size_ += std::ssize(chunk);
 }
 
 void Draft::clear() {
-  file_.clear();
+  file_.truncate(0);
   hash_ = ContentHash(etag_, bytes_);
   size_ = 0;
 }
@@ -79,7 +79,7 @@ bool Draft::commit(const fs::path& destination) {
     clear();
     return false;
   }
-  file_.flush();
+  file_.sync();
   fs::create_directories(destination.parent_path());
   fs::rename(path_, destination);
   return true;

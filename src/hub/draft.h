@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "hub/content_hash.h"
-#include "support/open_file.h"
+#include "support/file_descriptor.h"
 
 namespace tilewright {
 
@@ -29,7 +29,7 @@ class Draft {
 
   // Begins with a copy of what another draft holds, since its writer may still be alive.
   void resume_from(const std::filesystem::path& other);
-  void append(std::string_view piece);
+  void append(std::string_view chunk);
   void clear();
   // If the contents have their hash, moves them to `destination`. Otherwise clears the draft, and returns false.
   bool commit(const std::filesystem::path& destination);
@@ -39,7 +39,7 @@ class Draft {
   int64_t bytes_;
   ContentHash hash_;
   std::filesystem::path path_;
-  OpenFile file_;
+  FileDescriptor file_;
   int64_t size_ = 0;
 };
 

@@ -5,7 +5,7 @@
 #include <exception>
 #include <memory>
 
-#include "hub/libcurl.h"
+#include "hub/system_libraries.h"
 #include "support/environment.h"
 #include "support/strings.h"
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "hub/hub_settings.h"
+#include "support/file_lock.h"
 #include "support/files.h"
 #include "support/log.h"
 #include "support/strings.h"
@@ -27,15 +28,6 @@ void link_to_blob(const fs::path& link, const std::string& etag) {
   const fs::path fresh = with_unique_suffix(link);
   fs::create_symlink(fs::path("../../blobs") / etag, fresh);
   fs::rename(fresh, link);
-}
-
-// The lock only saves a second download, so a file system may do without.
-void lock_if_possible(OpenFile& lock) {
-  try {
-    lock.lock();
-  } catch (const Error& error) {
-    log_at(LogLevel::debug, "{}", error.what());
-  }
 }
 
 bool has_size(const fs::path& path, int64_t bytes) {
@@ -136,9 +128,9 @@ RemoteFile HubRepository::describe(const std::string& file) {
 
 void HubRepository::store(const RemoteFile& remote, const std::string& file) const {
   const HubClient client(hub_token());
-  OpenFile lock(folder_.parent_path() / ".locks" / folder_.filename() / (remote.etag + ".lock"),
-                OpenFile::Mode::append);
-  lock_if_possible(lock);
+  // The file that huggingface_hub locks. That only saves a second download, so a file system may do without.
+  const fs::path lock_file = folder_.parent_path() / ".locks" / folder_.filename() / (remote.etag + ".lock");
+  const FileLock lock(FileDescriptor::append_to(lock_file), FileLock::Mode::best_effort);
   const fs::path blob = folder_ / "blobs" / remote.etag;
   const bool links = !is_switched_on("HF_HUB_DISABLE_SYMLINKS");
   const auto report = [&](int64_t bytes) {

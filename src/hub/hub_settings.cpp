@@ -6,8 +6,8 @@
 
 #include "support/environment.h"
 #include "support/error.h"
+#include "support/file_descriptor.h"
 #include "support/files.h"
-#include "support/open_file.h"
 #include "support/strings.h"
 
 namespace tilewright {

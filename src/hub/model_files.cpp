@@ -1,7 +1,7 @@
 #include "hub/model_files.h"
 
 #include "hub/hub_settings.h"
-#include "support/open_file.h"
+#include "support/file_descriptor.h"
 #include "support/strings.h"
 
 namespace tilewright {

@@ -123,7 +123,7 @@ std::string identity_of(const KernelSource& source) {
 
 struct Jit::State {
   // Threads that want one binary wait for the first of them; others compile alongside.
-  struct Slot {
+  struct Entry {
     std::mutex mutex;
     std::shared_ptr<const Binary> binary;
     std::string compile_error;  // kept, or each bucket of a plan would pay for the same failure
@@ -131,9 +131,9 @@ struct Jit::State {
 
   State(std::filesystem::path folder, CompilerSearch find) : disk(std::move(folder)), search(std::move(find)) {}
 
-  Slot& slot(std::string key) {
+  Entry& entry_for(std::string key) {
     const std::lock_guard lock(mutex);
-    return slots[std::move(key)];
+    return entries[std::move(key)];
   }
 
   const Toolchain& toolchain(Platform platform) {
@@ -150,7 +150,7 @@ struct Jit::State {
   const DiskCache disk;
   const CompilerSearch search;
   std::mutex mutex;  // of the maps, whose elements never move
-  std::map<std::string, Slot> slots;
+  std::map<std::string, Entry> entries;
   std::map<Platform, Toolchain> toolchains;
   std::map<std::string, std::string, std::less<>> notes;
 };
@@ -161,19 +161,19 @@ Jit::Jit(std::filesystem::path cache_folder, CompilerSearch search)
 Jit::~Jit() = default;
 
 std::shared_ptr<const Binary> Jit::build(const KernelSource& source, const DeviceInfo& device) {
-  State::Slot& slot = state_->slot(memory_key(source, device));
-  const std::lock_guard lock(slot.mutex);
-  if (slot.binary) return slot.binary;
-  if (slot.compile_error.empty()) {
+  State::Entry& entry = state_->entry_for(memory_key(source, device));
+  const std::lock_guard lock(entry.mutex);
+  if (entry.binary) return entry.binary;
+  if (entry.compile_error.empty()) {
     try {
       const Build build(source, device, state_->disk);
-      return slot.binary = std::make_shared<const Binary>(build.run(state_->toolchain(device.platform)));
+      return entry.binary = std::make_shared<const Binary>(build.run(state_->toolchain(device.platform)));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::compile) throw;
-      slot.compile_error = error.what();
+      entry.compile_error = error.what();
     }
   }
-  fail(ErrorKind::compile, "{} doesn't compile for {}: {}", source.entry, device.target.arch, slot.compile_error);
+  fail(ErrorKind::compile, "{} doesn't compile for {}: {}", source.entry, device.target.arch, entry.compile_error);
 }
 
 void Jit::build_ahead(std::span<const KernelSource> sources, const DeviceInfo& device, int processes,
@@ -195,12 +195,12 @@ void Jit::build_ahead(std::span<const KernelSource> sources, const DeviceInfo& d
     return pack(Build(sources[missing[task]], device, state_->disk).compile(toolchain).value());
   };
   run_in_children(missing.size(), processes, compile, [&](size_t task, ChildResult result) {
-    State::Slot& slot = state_->slot(memory_key(sources[missing[task]], device));
+    State::Entry& entry = state_->entry_for(memory_key(sources[missing[task]], device));
     if (result.ok) {
-      slot.binary = std::make_shared<const Binary>(unpack(result.text));
-      state_->disk.write_binary(*slot.binary);
+      entry.binary = std::make_shared<const Binary>(unpack(result.text));
+      state_->disk.write_binary(*entry.binary);
     } else {
-      slot.compile_error = std::move(result.text);
+      entry.compile_error = std::move(result.text);
     }
     announce_up_to(missing[task] + 1);
   });

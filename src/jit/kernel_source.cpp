@@ -61,7 +61,7 @@ std::string_view hopper_primitives_of(Platform platform) {
   return platform == Platform::cuda ? "templates/arch/cuda/hopper.h" : "templates/arch/emu/hopper.h";
 }
 
-// As an expression. NVRTC learned FP8 mma.sync in 12.4; with an older one, kernels widen their operands.
+// As an expression. NVRTC learned FP8 mma.sync in 12.4; with an older one, kernels upcast their operands.
 std::string_view has_fp8_mma(const DeviceInfo& device) {
   if (!device.target.has(Feature::fp8_mma)) return "false";
   return device.platform == Platform::cuda ? "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204" : "true";

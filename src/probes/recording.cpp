@@ -6,6 +6,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
+#include "support/json/value.h"
 #include "support/strings.h"
 
 namespace tilewright {
@@ -22,46 +23,33 @@ std::string to_hex(const ProbeWords& words) {
   return text;
 }
 
-const std::string& text_field(const Json& object, const char* name) {
-  if (!object.contains(name) || !object[name].is_string()) {
-    fail(ErrorKind::invalid_input, "\"{}\" is missing or is not a string", name);
-  }
-  return object[name].get_ref<const std::string&>();
-}
-
-ProbeWords words_field(const Json& run, const std::string& probe, const char* name, size_t count) {
-  const std::string& text = text_field(run, name);
-  if (text.size() != count * kDigits) {
-    fail(ErrorKind::invalid_input, "the {} of {} have {} digits, not {}", name, probe, text.size(), count * kDigits);
-  }
+ProbeWords read_words(const JsonValue& value, size_t count) {
+  const std::string text = value.text();
+  if (text.size() != count * kDigits)
+    value.refuse(fmt::format("it has {} digits, not {}", text.size(), count * kDigits));
   ProbeWords words(count);
   for (size_t i = 0; i < count; ++i) {
     const char* digits = text.data() + i * kDigits;
     if (std::from_chars(digits, digits + kDigits, words[i], 16).ptr != digits + kDigits) {
-      fail(ErrorKind::invalid_input, "word {} of the {} of {} is not hexadecimal", i, name, probe);
+      value.refuse(fmt::format("word {} is not hexadecimal", i));
     }
   }
   return words;
 }
 
-ProbeRecording parse(const std::string& text) {
-  const Json json = Json::parse(text, nullptr, false);
-  if (!json.is_object()) fail(ErrorKind::invalid_input, "it is not a JSON object, or is cut off");
-  if (!json.contains("format") || json["format"] != kFormat) {
-    fail(ErrorKind::invalid_input, "its \"format\" is not {}", kFormat);
-  }
-  const Target target = target_named(text_field(json, "arch"));
-  ProbeRecording recording{target.arch, text_field(json, "device")};
-  if (!json.contains("probes") || !json["probes"].is_object() || json["probes"].empty()) {
-    fail(ErrorKind::invalid_input, "it has no \"probes\"");
-  }
+ProbeRecording parse(const JsonValue& json) {
+  if (json["format"].number() != kFormat) json["format"].refuse(fmt::format("expected {}", kFormat));
+  const Target target = target_named(json["arch"].text());
+  ProbeRecording recording{target.arch, json["device"].text()};
   const std::vector<PrimitiveProbe> probes = probes_for(target);
-  for (const auto& [name, run] : json["probes"].items()) {
+  for (const std::string& name : json["probes"].keys()) {
+    const JsonValue run = json["probes"][name];
     const auto probe = std::ranges::find(probes, name, &PrimitiveProbe::name);
-    if (probe == probes.end()) fail(ErrorKind::invalid_input, "{} has no probe {}", target.arch, in_quotes(name));
-    recording.runs[name] = {words_field(run, name, "inputs", probe->input_count()),
-                            words_field(run, name, "outputs", probe->output_count())};
+    if (probe == probes.end()) run.refuse(fmt::format("{} has no probe of that name", target.arch));
+    recording.runs[name] = {read_words(run["inputs"], probe->input_count()),
+                            read_words(run["outputs"], probe->output_count())};
   }
+  if (recording.runs.empty()) json["probes"].refuse("it is empty");
   return recording;
 }
 
@@ -69,10 +57,10 @@ ProbeRecording parse(const std::string& text) {
 
 ProbeRecording ProbeRecording::read(const std::filesystem::path& path) {
   try {
-    return parse(read_text_file(path));
+    return parse(JsonValue::parse(read_text_file(path), "not a recording of probes"));
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::io) throw Error(ErrorKind::invalid_input, error.what());
-    fail(ErrorKind::invalid_input, "{} is not a recording of probes: {}", printable(path.string()), error.what());
+    fail(ErrorKind::invalid_input, "{}: {}", printable(path.string()), error.what());
   }
 }
 

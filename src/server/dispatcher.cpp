@@ -25,7 +25,7 @@ Progress take_first(Progress& unread, int64_t tokens) {
 
 }  // namespace
 
-struct Dispatcher::Slot {
+struct Dispatcher::RequestState {
   Request request;  // until the engine has it
   int64_t prompt_tokens = 0;
   std::optional<RequestId> id;
@@ -37,12 +37,12 @@ struct Dispatcher::Slot {
 struct Dispatcher::Submission {
   Wake wake;
   Hold hold;
-  std::vector<Slot> slots;
+  std::vector<RequestState> states;
   bool has_news = false;  // it was woken, and has not taken since
   bool has_failed = false;
 };
 
-Dispatcher::Slot& Dispatcher::Job::slot() const { return submission->slots[index]; }
+Dispatcher::RequestState& Dispatcher::Job::state() const { return submission->states[index]; }
 
 class Dispatcher::Handle final : public Generation {
  public:
@@ -51,7 +51,7 @@ class Dispatcher::Handle final : public Generation {
 
   ~Handle() override {
     const std::lock_guard lock(dispatcher_.mutex_);
-    for (size_t index = 0; index < submission_->slots.size(); ++index) {
+    for (size_t index = 0; index < submission_->states.size(); ++index) {
       dispatcher_.cancel({submission_, index}, "cancelled");
     }
     submission_->hold = {};
@@ -62,10 +62,10 @@ class Dispatcher::Handle final : public Generation {
     if (submission_->has_failed) throw HttpError(500, *dispatcher_.failure_);
     submission_->has_news = false;
     std::vector<Progress> gains;
-    for (Slot& slot : submission_->slots) {
-      if (slot.unread.tokens.empty()) continue;
-      gains.push_back(take_first(slot.unread, ceil_div(kTokensInOneTake, std::ssize(submission_->slots))));
-      submission_->has_news |= !slot.unread.tokens.empty();
+    for (RequestState& state : submission_->states) {
+      if (state.unread.tokens.empty()) continue;
+      gains.push_back(take_first(state.unread, ceil_div(kTokensInOneTake, std::ssize(submission_->states))));
+      submission_->has_news |= !state.unread.tokens.empty();
     }
     const bool has_more = submission_->has_news;
     lock.unlock();
@@ -75,8 +75,8 @@ class Dispatcher::Handle final : public Generation {
 
   void stop(size_t index) override {
     const std::lock_guard lock(dispatcher_.mutex_);
-    submission_->slots.at(index).unread = {};
-    dispatcher_.cancel({submission_, index}, name_of(Finish::stop));
+    submission_->states.at(index).unread = {};
+    dispatcher_.cancel({submission_, index}, name_of(FinishReason::stop));
   }
 
  private:
@@ -100,10 +100,10 @@ std::unique_ptr<Generation> Dispatcher::submit(std::vector<Request> requests, Wa
   for (Request& request : requests) {
     check_request(request, model_.vocabulary, model_.context);
     const int64_t prompt_tokens = std::ssize(request.prompt);
-    submission->slots.push_back({.request = std::move(request),
-                                 .prompt_tokens = prompt_tokens,
-                                 .last_event = Clock::now(),
-                                 .unread = {.index = submission->slots.size()}});
+    submission->states.push_back({.request = std::move(request),
+                                  .prompt_tokens = prompt_tokens,
+                                  .last_event = Clock::now(),
+                                  .unread = {.index = submission->states.size()}});
   }
 
   const std::lock_guard lock(mutex_);
@@ -115,7 +115,7 @@ std::unique_ptr<Generation> Dispatcher::submit(std::vector<Request> requests, Wa
   for (size_t index = 0; index < requests.size(); ++index) arrivals_.push_back({submission, index});
   live_ += count;
   publish_load();
-  has_orders_.notify_one();
+  has_work_.notify_one();
   return std::make_unique<Handle>(*this, submission);
 }
 
@@ -129,12 +129,12 @@ bool Dispatcher::flush_cache() {
 void Dispatcher::stop() {
   const std::lock_guard lock(mutex_);
   must_stop_ = true;
-  has_orders_.notify_one();
+  has_work_.notify_one();
 }
 
 void Dispatcher::run(Engine& engine) {
   try {
-    while (take_orders(engine)) {
+    while (take_work(engine)) {
       StepResult result = engine.step();
       deliver(result, engine);
     }
@@ -145,19 +145,19 @@ void Dispatcher::run(Engine& engine) {
 }
 
 // Returns false once it is told to stop.
-bool Dispatcher::take_orders(Engine& engine) {
+bool Dispatcher::take_work(Engine& engine) {
   std::unique_lock lock(mutex_);
-  has_orders_.wait(lock, [&] { return must_stop_ || !engine.idle() || !arrivals_.empty() || !cancellations_.empty(); });
+  has_work_.wait(lock, [&] { return must_stop_ || !engine.idle() || !arrivals_.empty() || !cancellations_.empty(); });
   for (const RequestId id : std::exchange(cancellations_, {})) {
     engine.cancel(id);
     jobs_.erase(id);
   }
   if (std::exchange(must_flush_, false)) engine.flush_cache();
   for (const Job& job : arrivals_) {
-    Slot& slot = job.slot();
-    if (!slot.is_live) continue;
-    slot.id = engine.add(std::move(slot.request));
-    jobs_.emplace(*slot.id, job);
+    RequestState& state = job.state();
+    if (!state.is_live) continue;
+    state.id = engine.add(std::move(state.request));
+    jobs_.emplace(*state.id, job);
   }
   arrivals_.clear();
   publish_load(&engine);
@@ -166,20 +166,20 @@ bool Dispatcher::take_orders(Engine& engine) {
 
 const Dispatcher::Job* Dispatcher::find_live(RequestId id) const {
   const auto found = jobs_.find(id);
-  return found != jobs_.end() && found->second.slot().is_live ? &found->second : nullptr;
+  return found != jobs_.end() && found->second.state().is_live ? &found->second : nullptr;
 }
 
 void Dispatcher::deliver(StepResult& result, const Engine& engine) {
   std::unique_lock lock(mutex_);
-  for (const Start& start : result.started) {
+  for (const RequestStart& start : result.started) {
     const Job* job = find_live(start.request);
-    if (job == nullptr || std::exchange(job->slot().has_started, true)) continue;
-    job->slot().unread.cached_tokens = start.cached_tokens;
-    metrics_.count_prompt(job->slot().prompt_tokens, start.cached_tokens);
+    if (job == nullptr || std::exchange(job->state().has_started, true)) continue;
+    job->state().unread.cached_tokens = start.cached_tokens;
+    metrics_.count_prompt(job->state().prompt_tokens, start.cached_tokens);
   }
   for (PromptScores& scores : result.prompt_scores) {
     const Job* job = find_live(scores.request);
-    if (job != nullptr) std::ranges::move(scores.tokens, std::back_inserter(job->slot().unread.prompt_scores));
+    if (job != nullptr) std::ranges::move(scores.tokens, std::back_inserter(job->state().unread.prompt_scores));
   }
   std::vector<std::shared_ptr<Submission>> to_wake;
   for (Output& output : result.outputs) {
@@ -194,12 +194,12 @@ void Dispatcher::deliver(StepResult& result, const Engine& engine) {
 }
 
 void Dispatcher::deliver(Output& output, const Job& job) {
-  Slot& slot = job.slot();
+  RequestState& state = job.state();
   const Clock::time_point now = Clock::now();
-  metrics_.count_token(!std::exchange(slot.has_output, true), now - std::exchange(slot.last_event, now));
+  metrics_.count_token(!std::exchange(state.has_output, true), now - std::exchange(state.last_event, now));
   job.submission->hold.add(bytes_of_token(output.token.top.size()));
-  slot.unread.tokens.push_back(std::move(output.token));
-  slot.unread.finish = output.finish;
+  state.unread.tokens.push_back(std::move(output.token));
+  state.unread.finish = output.finish;
   if (!output.finish) return;
   end(job, name_of(*output.finish));
   jobs_.erase(output.request);
@@ -211,9 +211,9 @@ void Dispatcher::fail_all(const std::string& message) {
   std::vector<Job> jobs = std::exchange(arrivals_, {});
   for (auto& [id, job] : std::exchange(jobs_, {})) jobs.push_back(std::move(job));
   for (const Job& job : jobs) {
-    if (!job.slot().is_live) continue;
+    if (!job.state().is_live) continue;
     job.submission->has_failed = true;
-    end(job, name_of(Finish::error));
+    end(job, name_of(FinishReason::error));
   }
   lock.unlock();
   for (const Job& job : jobs) job.submission->wake();
@@ -221,14 +221,14 @@ void Dispatcher::fail_all(const std::string& message) {
 
 // The engine is busy with it, so it is awake, and sees this after its step.
 void Dispatcher::cancel(const Job& job, std::string_view reason) {
-  if (!job.slot().is_live) return;
-  if (job.slot().id) cancellations_.push_back(*job.slot().id);
-  job.slot().request = {};
+  if (!job.state().is_live) return;
+  if (job.state().id) cancellations_.push_back(*job.state().id);
+  job.state().request = {};
   end(job, reason);
 }
 
 void Dispatcher::end(const Job& job, std::string_view reason) {
-  job.slot().is_live = false;
+  job.state().is_live = false;
   --live_;
   metrics_.count_ending(reason);
 }

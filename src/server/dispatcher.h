@@ -33,19 +33,19 @@ class Dispatcher final : public GenerationService {
   bool flush_cache() override;
 
  private:
-  struct Slot;
+  struct RequestState;
   struct Submission;
   class Handle;
 
   // One request of a submission.
   struct Job {
-    Slot& slot() const;
+    RequestState& state() const;
 
     std::shared_ptr<Submission> submission;
     size_t index;
   };
 
-  bool take_orders(Engine& engine);
+  bool take_work(Engine& engine);
   void deliver(StepResult& result, const Engine& engine);
 
   // These need the lock.
@@ -60,7 +60,7 @@ class Dispatcher final : public GenerationService {
 
   // Guards all below, and every Submission. It is never held during a step or a wake.
   std::mutex mutex_;
-  std::condition_variable has_orders_;
+  std::condition_variable has_work_;
   std::vector<Job> arrivals_;
   std::vector<RequestId> cancellations_;
   bool must_flush_ = false, must_stop_ = false;

@@ -18,17 +18,17 @@ struct ServedModel {
   std::string name;          // what clients call it: --served-model-name, or else `path`
   std::string path;          // --model, as it was given
   int64_t vocabulary = 0;    // the model's, which may be larger than the tokenizer's
-  int64_t context = 0;       // the most tokens in one sequence, prompt and output
+  int64_t context = 0;       // the maximum length of a sequence, prompt and output
   int64_t max_requests = 0;  // in one submission: all that can run and wait at once
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
-  Sampling sampling = kPlainSampling;  // where a request is silent
+  SamplingParams sampling = kPlainSampling;  // where a request is silent
 };
 
-// What an answer keeps for a token with this many alternatives, in lists that grow by doubling.
-constexpr size_t bytes_of_token(size_t alternatives) {
+// What an answer keeps for a token with this many top logprobs, in lists that grow by doubling.
+constexpr size_t bytes_of_token(size_t top_logprobs) {
   return 2 * (sizeof(SampledToken) + sizeof(int64_t)) +
-         (alternatives == 0 ? 0 : kAllocationBytes + alternatives * sizeof(Alternative));
+         (top_logprobs == 0 ? 0 : kAllocationBytes + top_logprobs * sizeof(TopLogprob));
 }
 
 // What one request has gained since it was last asked.
@@ -38,7 +38,7 @@ struct Progress {
   // The tokens of the prompt, from its second on. All of them come with the first output.
   std::vector<SampledToken> prompt_scores;
   std::vector<SampledToken> tokens;
-  std::optional<Finish> finish;  // the last of `tokens` ended it. For `stop` that is the end token.
+  std::optional<FinishReason> finish;  // the last of `tokens` ended it. For `stop` that is the end token.
 };
 
 // The requests of one submission, while they run. Destroying it cancels those that are left.

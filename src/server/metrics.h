@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "engine/engine_status.h"
-#include "server/kernel_census.h"
+#include "server/kernel_choices.h"
 
 namespace tilewright::server {
 

@@ -8,8 +8,8 @@
 
 namespace tilewright::server {
 
-Sampling read_sampling_defaults(ModelFiles& files) {
-  Sampling sampling = kPlainSampling;
+SamplingParams read_sampling_defaults(ModelFiles& files) {
+  SamplingParams sampling = kPlainSampling;
   const auto path = files.find_optional("generation_config.json");
   if (!path) return sampling;
   const JsonValue config = JsonValue::read(*path);
@@ -25,16 +25,16 @@ Sampling read_sampling_defaults(ModelFiles& files) {
   return sampling;
 }
 
-std::string describe_defaults(const Sampling& sampling) {
+std::string describe_defaults(const SamplingParams& sampling) {
   std::vector<std::string> parts;
   const auto note = [&](std::string_view name, auto member) {
     if (sampling.*member != kPlainSampling.*member) parts.push_back(fmt::format("{} {}", name, sampling.*member));
   };
-  note("temperature", &Sampling::temperature);
-  note("top_k", &Sampling::top_k);
-  note("top_p", &Sampling::top_p);
-  note("min_p", &Sampling::min_p);
-  note("repetition_penalty", &Sampling::repetition_penalty);
+  note("temperature", &SamplingParams::temperature);
+  note("top_k", &SamplingParams::top_k);
+  note("top_p", &SamplingParams::top_p);
+  note("min_p", &SamplingParams::min_p);
+  note("repetition_penalty", &SamplingParams::repetition_penalty);
   return join(parts, ", ");
 }
 

@@ -33,13 +33,13 @@ std::string read_file(const fs::path& path, size_t max_bytes) {
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) fail_on("read", path, errno);
   std::string contents;
-  std::array<char, 1 << 16> piece;
-  while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
+  std::array<char, 1 << 16> buffer;
+  while (const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
     if (contents.size() + count > max_bytes) {
       fail(ErrorKind::invalid_input, "{} is larger than the limit of {} MiB", printable(path.string()),
            max_bytes >> 20);
     }
-    contents.append(piece.data(), count);
+    contents.append(buffer.data(), count);
   }
   if (std::ferror(file.get()) != 0) fail_on("read", path, errno);
   return contents;

@@ -45,14 +45,14 @@ Paths own_prefixes() {
   return prefixes;
 }
 
-// Those of the loader's configuration, and those that it always searches.
-Paths system_folders() {
+// Where the loader's cache has one of `names`, and where it always searches. dlopen would tell only by loading them.
+Paths system_folders(const std::vector<std::string>& names) {
+  static const std::string cache = run_program("/sbin/ldconfig", {"-p"}, "/").output;
   Paths folders;
-  for (const fs::path& file : matching_paths("/etc/ld.so.conf.d", "*.conf")) {
-    std::ifstream lines(file);
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with('/')) folders.emplace_back(trim(line));
-    }
+  // Like "libnccl.so.2 (libc6,x86-64) => /usr/local/lib/libnccl.so.2".
+  for (const std::string_view line : split(cache, '\n')) {
+    const auto lists = [&](const std::string& name) { return line.ends_with("/" + name); };
+    if (std::ranges::any_of(names, lists)) folders.push_back(fs::path(line.substr(line.find('/'))).parent_path());
   }
   append(folders, {"/usr/lib64", "/usr/lib"});
   return folders;
@@ -84,7 +84,7 @@ Paths folders_to_search(const LibrarySearch& search) {
   add_python(prefixes);
   add_packages(paths_in("PYTHONPATH"));
   for (const std::string& pattern : search.sdk_roots) add_roots(matching_paths("/", pattern));
-  append(folders, system_folders());
+  append(folders, system_folders(search.names));
   for (const fs::path& home : paths_in("HOME")) add_python({home / ".local"});
   add_python({"/usr/local", "/opt/conda"});
   return folders;

@@ -22,7 +22,12 @@ class SharedLibrary {
   // Throws `unsupported` if the library has no such function.
   template <class Signature>
   void bind(EntryPoint<Signature>& entry, const char* name) const {
-    entry = {reinterpret_cast<Signature*>(address_of(name)), name};
+    entry.name = name;
+    bind(entry.call, name);
+  }
+  template <class Signature>
+  void bind(Signature*& function, const char* name) const {
+    function = reinterpret_cast<Signature*>(address_of(name));
   }
 
  private:

@@ -4,9 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "support/error.h"
-#include "support/files.h"
-#include "support/json/limits.h"
+#include "support/field_error.h"
 #include "support/strings.h"
 #include "text/tokenizer_file.h"
 #include "text/tokenizer_limits.h"
@@ -24,13 +22,13 @@ void check_growth(std::string_view stage, size_t before, size_t after) {
 
 template <class Pipeline>
 std::shared_ptr<const Pipeline> read_pipeline(const std::filesystem::path& path, const text::TokenizerConfig& config) {
-  const std::string name = printable(path.string());
-  const std::string json = read_text_file(path, kLargestJsonFile);
-  check_json_limits(json, name);
+  const JsonValue json = JsonValue::read(path);
   try {
     return std::make_shared<const Pipeline>(text::parse_tokenizer_file(json, config));
+  } catch (const FieldError&) {
+    throw;  // it names the file
   } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", name, error.what());
+    fail(error.kind(), "{}: {}", printable(path.string()), error.what());
   }
 }
 
@@ -50,9 +48,7 @@ struct Tokenizer::Pipeline {
         (added.normalized ? in_normalized_text : in_raw_text).add(spelling, added);
       }
       tokens[added.id] = {spelling, added.special};
-      added_ids[added.content] = added.id;
     }
-    for (const auto& [id, token] : tokens) size = std::max(size, int64_t{id} + 1);
   }
 
   std::string normalize(std::string_view raw) const {
@@ -101,8 +97,6 @@ struct Tokenizer::Pipeline {
   text::AddedTokenFinder in_raw_text;
   text::AddedTokenFinder in_normalized_text;
   std::unordered_map<TokenId, Token> tokens;
-  text::Vocabulary added_ids;
-  int64_t size = 0;
 };
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
@@ -148,14 +142,7 @@ std::string Tokenizer::bytes_of(TokenId id) const {
   return token == pipeline_->tokens.end() ? "" : pipeline_->bytes_of(token->second, false);
 }
 
-std::optional<TokenId> Tokenizer::find_token(std::string_view token) const {
-  const auto added = pipeline_->added_ids.find(token);
-  return added != pipeline_->added_ids.end() ? added->second : pipeline_->file.model.find(token);
-}
-
 std::optional<TokenId> Tokenizer::end_token() const { return pipeline_->file.end_token; }
-
-int64_t Tokenizer::vocabulary_size() const { return pipeline_->size; }
 
 StreamDecoder::StreamDecoder(Tokenizer tokenizer, DecodeOptions options)
     : tokenizer_(std::move(tokenizer)),

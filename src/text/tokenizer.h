@@ -39,12 +39,8 @@ class Tokenizer {
   // What `id` adds to a text, which may be part of a character. A special token is spelled out.
   std::string bytes_of(TokenId id) const;
 
-  // `token` is spelled as in the file.
-  std::optional<TokenId> find_token(std::string_view token) const;
   // The eos_token of those settings.
   std::optional<TokenId> end_token() const;
-  // One more than the largest id.
-  int64_t vocabulary_size() const;
 
  private:
   friend class StreamDecoder;

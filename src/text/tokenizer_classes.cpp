@@ -24,47 +24,40 @@ Json words_as_bytes(const char* pattern, bool add_prefix_space) {
   return {{"type", "Sequence"}, {"pretokenizers", {words, bytes}}};
 }
 
-void rebuild_as_llama(Json& tokenizer, const TokenizerConfig& config) {
+JsonValue to_value(const Json& stages) { return JsonValue::parse(stages.dump(), "the tokenizer class"); }
+
+JsonValue llama_stages(const TokenizerConfig& config) {
   const bool prefixes = config.add_prefix_space.value_or(true);
-  // `legacy` puts a space after every added token too.
-  const char* scheme = config.legacy ? "always" : "first";
-  tokenizer["normalizer"] = nullptr;
-  tokenizer["pre_tokenizer"] = {
-      {"type", "Metaspace"}, {"replacement", "▁"}, {"prepend_scheme", prefixes ? scheme : "never"}, {"split", false}};
-  tokenizer["model"]["byte_fallback"] = true;
-  tokenizer["model"]["ignore_merges"] = false;
-  tokenizer["decoder"] = Json::parse(R"({"type": "Sequence", "decoders": [
-      {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}]})");
-  if (!prefixes) return;
-  tokenizer["decoder"]["decoders"].push_back({{"type", "Strip"}, {"content", " "}, {"start", 1U}, {"stop", 0U}});
-}
-
-void rebuild_as_qwen2(Json& tokenizer, const TokenizerConfig& config) {
-  tokenizer["normalizer"] = {{"type", "NFC"}};
-  tokenizer["pre_tokenizer"] = words_as_bytes(kQwenWords, config.add_prefix_space.value_or(false));
-  tokenizer["model"]["ignore_merges"] = false;
-}
-
-// GPT-2's class would drop the other pre-tokenizers too, but a model such as SmolLM was trained with them.
-void set_prefix_space(Json& stage, bool add_prefix_space) {
-  if (!stage.is_object()) return;
-  const auto list = stage.find("pretokenizers");
-  Json& last = list != stage.end() && list->is_array() && !list->empty() ? list->back() : stage;
-  if (last.is_object() && last["type"] == "ByteLevel") last["add_prefix_space"] = add_prefix_space;
+  Json stages = Json::parse(R"({
+      "normalizer": {"type": "Sequence", "normalizers": []},
+      "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": false},
+      "decoder": {"type": "Sequence", "decoders": [
+          {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"}]}
+  })");
+  if (prefixes) {
+    // `legacy` puts a space after every added token too.
+    stages["pre_tokenizer"]["prepend_scheme"] = config.legacy ? "always" : "first";
+    stages["decoder"]["decoders"].push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
+  }
+  return to_value(stages);
 }
 
 }  // namespace
 
-void replace_stages(Json& tokenizer, const TokenizerConfig& config, bool is_byte_level) {
+StageOverrides stage_overrides(const TokenizerConfig& config, bool is_byte_level) {
   if (!is_byte_level) {
-    if (config.tokenizer_class == TokenizerClass::llama) rebuild_as_llama(tokenizer, config);
-  } else if (config.tokenizer_class == TokenizerClass::qwen2) {
-    rebuild_as_qwen2(tokenizer, config);
-  } else if (config.tokenizer_class == TokenizerClass::gpt2) {
-    set_prefix_space(tokenizer["pre_tokenizer"], config.add_prefix_space.value_or(false));
-  } else if (config.fix_mistral_regex) {
-    tokenizer["pre_tokenizer"] = words_as_bytes(kTekkenWords, false);
+    if (config.tokenizer_class != TokenizerClass::llama) return {};
+    return {.stages = llama_stages(config), .byte_fallback = true, .ignore_merges = false};
   }
+  const bool prefixes = config.add_prefix_space.value_or(false);
+  if (config.tokenizer_class == TokenizerClass::qwen2) {
+    const Json stages = {{"normalizer", {{"type", "NFC"}}}, {"pre_tokenizer", words_as_bytes(kQwenWords, prefixes)}};
+    return {.stages = to_value(stages), .ignore_merges = false};
+  }
+  // GPT-2's class would drop the other pre-tokenizers too, but a model such as SmolLM was trained with them.
+  if (config.tokenizer_class == TokenizerClass::gpt2) return {.last_add_prefix_space = prefixes};
+  if (!config.fix_mistral_regex) return {};
+  return {.stages = to_value({{"pre_tokenizer", words_as_bytes(kTekkenWords, false)}})};
 }
 
 void add_configured_tokens(TokenizerFile& file, const TokenizerConfig& config) {

@@ -6,11 +6,9 @@
 #include <set>
 
 #include "support/error.h"
-#include "support/files.h"
-#include "support/json/limits.h"
+#include "support/json/text.h"
 #include "support/strings.h"
 #include "text/jinja/json.h"
-#include "text/python_json.h"
 
 namespace tilewright::text {
 namespace {
@@ -183,7 +181,7 @@ bool is_present(const fs::path& path) {
 
 Value read_optional_object(const fs::path& path) {
   if (!is_present(path)) return jinja::Entries();
-  Value object = jinja::parse_json(quote_non_finite(read_text_file(path, kLargestJsonFile)), path.string());
+  Value object = jinja::parse_json(read_json_text(path), path.string());
   if (!object.is<jinja::Dict>()) fail(ErrorKind::invalid_input, "{}: not a JSON object", printable(path.string()));
   return object;
 }

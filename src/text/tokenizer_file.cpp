@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "support/error.h"
-#include "support/json/limits.h"
 #include "support/strings.h"
 #include "text/byte_alphabet.h"
 #include "text/tokenizer_classes.h"
@@ -15,96 +13,60 @@
 namespace tilewright::text {
 namespace {
 
-using Json = nlohmann::json;
-
-// Null if absent.
-const Json& field(const Json& object, const char* key) {
-  static const Json absent;
-  const auto found = object.find(key);
-  return found == object.end() ? absent : *found;
-}
-
-const Json& required(const Json& object, const char* key, Json::value_t type) {
-  const Json& value = field(object, key);
-  if (value.type() != type) {
-    const auto* component = field(object, "type").get_ptr<const std::string*>();
-    fail(ErrorKind::invalid_input, "{}{} is missing or is not a JSON {}",
-         component ? "in " + in_quotes(*component) + ", " : "", in_quotes(key), Json(type).type_name());
-  }
-  return value;
-}
-
-const std::string& string_of(const Json& object, const char* key) {
-  return required(object, key, Json::value_t::string).get_ref<const std::string&>();
-}
-
-const std::string& replacement_of(const Json& component, const char* key) {
-  const std::string& text = string_of(component, key);
+std::string read_replacement(const JsonValue& value) {
+  std::string text = value.text();
   if (text.size() > kLongestReplacement) {
-    fail(ErrorKind::unsupported, "the {} {} is past the limit of {} bytes", key, in_quotes(text), kLongestReplacement);
+    value.refuse(fmt::format("that is past the limit of {} bytes", kLongestReplacement), ErrorKind::unsupported);
   }
   return text;
 }
 
-const Json& array_of(const Json& object, const char* key) { return required(object, key, Json::value_t::array); }
-
-bool flag_of(const Json& object, const char* key, bool otherwise = false) {
-  return field(object, key).is_null() ? otherwise : required(object, key, Json::value_t::boolean).get<bool>();
-}
-
-TokenId to_id(const Json& id, std::string_view token) {
-  if (!id.is_number_unsigned() || id.get<uint64_t>() > std::numeric_limits<TokenId>::max()) {
-    fail(ErrorKind::invalid_input, "the id of {} is not an integer from 0 to 2^31 - 1", in_quotes(token));
-  }
-  return id.get<TokenId>();
+TokenId read_id(const JsonValue& id) {
+  return static_cast<TokenId>(id.integer(0, std::numeric_limits<TokenId>::max()));
 }
 
 [[noreturn]] void refuse(std::string_view what, std::string_view name) {
   fail(ErrorKind::unsupported, "the {} {} is not supported", what, in_quotes(name));
 }
 
-// The components of one stage, whose Sequence lists them under `list_key`.
-std::vector<const Json*> components(const Json& file, const char* stage, const char* list_key) {
-  std::vector<const Json*> flat;
-  std::vector<const Json*> pending{&field(file, stage)};
-  while (!pending.empty()) {
-    const Json& component = *pending.back();
-    pending.pop_back();
-    if (component.is_null()) continue;
-    if (!field(component, "type").is_string())
-      fail(ErrorKind::invalid_input, "a component of the {} has no type", stage);
-    if (string_of(component, "type") != "Sequence") {
-      flat.push_back(&component);
-      continue;
-    }
-    const Json& list = array_of(component, list_key);
-    for (size_t i = list.size(); i > 0; --i) pending.push_back(&list[i - 1]);
+// Appends the components of a stage, whose Sequence lists them under `list_key`.
+void flatten(const JsonValue& component, const char* list_key, std::vector<JsonValue>& flat) {
+  if (!component) return;
+  if (component["type"].text() == "Sequence") {
+    const JsonValue list = component[list_key];
+    for (size_t i = 0; i < list.size(); ++i) flatten(list.item(i), list_key, flat);
+    return;
   }
-  if (flat.size() > kMaxComponents) {
-    fail(ErrorKind::unsupported, "the {} is past the limit of {} components", stage, kMaxComponents);
+  if (flat.size() == kMaxComponents) {
+    component.refuse(fmt::format("that is past the limit of {} components", kMaxComponents), ErrorKind::unsupported);
   }
+  flat.push_back(component);
+}
+
+std::vector<JsonValue> components(const JsonValue& stage, const char* list_key) {
+  std::vector<JsonValue> flat;
+  flatten(stage, list_key, flat);
   return flat;
 }
 
-Pattern read_pattern(const Json& component) {
-  const Json& pattern = required(component, "pattern", Json::value_t::object);
-  if (pattern.contains("Regex")) return Pattern::regex(string_of(pattern, "Regex"));
-  return Pattern::literal(string_of(pattern, "String"));
+Pattern read_pattern(const JsonValue& component) {
+  const JsonValue pattern = component["pattern"];
+  return pattern["Regex"] ? Pattern::regex(pattern["Regex"].text()) : Pattern::literal(pattern["String"].text());
 }
 
-Normalizer read_normalizer(const Json& component) {
-  const std::string& type = string_of(component, "type");
+Normalizer read_normalizer(const JsonValue& component) {
+  const std::string type = component["type"].text();
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     const NormalForm form{.composed = type.ends_with('C'), .compatibility = type.starts_with("NFK")};
     return [form](std::string_view text) { return to_normal_form(text, form); };
   }
   if (type == "Prepend") {
-    return [prefix = replacement_of(component, "prepend")](std::string_view text) {
+    return [prefix = read_replacement(component["prepend"])](std::string_view text) {
       return text.empty() ? std::string() : prefix + std::string(text);
     };
   }
   if (type != "Replace") refuse("normalizer", type);
-  return [pattern = read_pattern(component), content = replacement_of(component, "content")](std::string_view text) {
+  return [pattern = read_pattern(component), content = read_replacement(component["content"])](std::string_view text) {
     return pattern.replace_all(text, content);
   };
 }
@@ -118,90 +80,87 @@ SplitBehavior read_behavior(const std::string& name) {
   refuse("Split behavior", name);
 }
 
-PrependScheme read_prepend_scheme(const Json& metaspace) {
+PrependScheme read_prepend_scheme(const JsonValue& metaspace) {
   // Older files have only add_prefix_space.
-  if (!flag_of(metaspace, "add_prefix_space", true)) return PrependScheme::never;
-  if (!metaspace.contains("prepend_scheme")) return PrependScheme::always;
-  const std::string& name = string_of(metaspace, "prepend_scheme");
+  if (!metaspace["add_prefix_space"].flag_or(true)) return PrependScheme::never;
+  const std::string name = metaspace["prepend_scheme"].text_or("always");
   if (name == "always") return PrependScheme::always;
   if (name == "first") return PrependScheme::first;
   if (name == "never") return PrependScheme::never;
   refuse("prepend_scheme", name);
 }
 
-PreTokenizer read_pre_tokenizer(const Json& component) {
-  const std::string& type = string_of(component, "type");
+PreTokenizer read_pre_tokenizer(const JsonValue& component, std::optional<bool> add_prefix_space) {
+  const std::string type = component["type"].text();
   if (type == "Split") {
-    return split_pre_tokenizer(read_pattern(component), read_behavior(string_of(component, "behavior")),
-                               flag_of(component, "invert"));
+    return split_pre_tokenizer(read_pattern(component), read_behavior(component["behavior"].text()),
+                               component["invert"].flag_or(false));
   }
-  if (type == "Digits") return digits_pre_tokenizer(flag_of(component, "individual_digits"));
+  if (type == "Digits") return digits_pre_tokenizer(component["individual_digits"].flag_or(false));
   if (type == "ByteLevel") {
-    return byte_level_pre_tokenizer(flag_of(component, "add_prefix_space"), flag_of(component, "use_regex", true));
+    return byte_level_pre_tokenizer(add_prefix_space.value_or(component["add_prefix_space"].flag_or(false)),
+                                    component["use_regex"].flag_or(true));
   }
   if (type != "Metaspace") refuse("pre-tokenizer", type);
-  return metaspace_pre_tokenizer(replacement_of(component, "replacement"), read_prepend_scheme(component),
-                                 flag_of(component, "split", true));
+  return metaspace_pre_tokenizer(read_replacement(component["replacement"]), read_prepend_scheme(component),
+                                 component["split"].flag_or(true));
 }
 
 // A merge is ["a", "b"], or "a b" in older files.
-std::vector<std::string_view> halves_of(const Json& merge) {
-  if (merge.is_string()) return split(merge.get_ref<const std::string&>(), ' ');
-  if (!merge.is_array() || merge.size() != 2 || !merge[0].is_string() || !merge[1].is_string()) return {};
-  return {merge[0].get_ref<const std::string&>(), merge[1].get_ref<const std::string&>()};
+void read_merge(const JsonValue& merge, Bpe& bpe) {
+  if (merge.is_list() && merge.size() == 2) return bpe.add_merge(merge.item(0).text(), merge.item(1).text());
+  const std::string text = merge.is_text() ? merge.text() : "";
+  const std::vector<std::string_view> halves = split(text, ' ');
+  if (halves.size() != 2) merge.refuse("expected a pair of tokens");
+  bpe.add_merge(halves[0], halves[1]);
 }
 
-Bpe read_model(const Json& model) {
-  if (model.contains("type") && string_of(model, "type") != "BPE") refuse("model", string_of(model, "type"));
+Bpe read_model(const JsonValue& model, const StageOverrides& overrides) {
+  if (model["type"].text_or("BPE") != "BPE") refuse("model", model["type"].text());
   for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    const Json& value = field(model, option);
-    const bool is_off = value.is_string() ? string_of(model, option).empty() : value.is_null() || value == 0;
+    const JsonValue value = model[option];
+    const bool is_off = value.is_text() ? value.text().empty() : !value || (value.is_number() && value.number() == 0);
     if (!is_off) refuse("BPE option", option);
   }
   Vocabulary vocabulary;
-  for (const auto& [token, id] : required(model, "vocab", Json::value_t::object).get_ref<const Json::object_t&>()) {
-    vocabulary.emplace(token, to_id(id, token));
-  }
-  BpeOptions options{.fuse_unknown = flag_of(model, "fuse_unk"),
-                     .byte_fallback = flag_of(model, "byte_fallback"),
-                     .ignore_merges = flag_of(model, "ignore_merges")};
-  if (!field(model, "unk_token").is_null()) options.unknown_token = string_of(model, "unk_token");
+  const JsonValue ids = model["vocab"];
+  for (const std::string& token : ids.keys()) vocabulary.emplace(token, read_id(ids[token]));
+  BpeOptions options{.fuse_unknown = model["fuse_unk"].flag_or(false),
+                     .byte_fallback = overrides.byte_fallback.value_or(model["byte_fallback"].flag_or(false)),
+                     .ignore_merges = overrides.ignore_merges.value_or(model["ignore_merges"].flag_or(false))};
+  if (model["unk_token"]) options.unknown_token = model["unk_token"].text();
 
   Bpe bpe(std::move(vocabulary), std::move(options));
-  const Json& merges = array_of(model, "merges");
-  for (size_t i = 0; i < merges.size(); ++i) {
-    const std::vector<std::string_view> halves = halves_of(merges[i]);
-    if (halves.size() != 2) fail(ErrorKind::invalid_input, "merge {} is not a pair of tokens", i);
-    bpe.add_merge(halves[0], halves[1]);
-  }
+  const JsonValue merges = model["merges"];
+  for (size_t i = 0; i < merges.size(); ++i) read_merge(merges.item(i), bpe);
   return bpe;
 }
 
-AddedToken read_added_token(const Json& token) {
-  const std::string& content = string_of(token, "content");
-  return {.id = to_id(field(token, "id"), content),
-          .content = content,
-          .special = flag_of(token, "special"),
-          .normalized = flag_of(token, "normalized"),
-          .single_word = flag_of(token, "single_word"),
-          .strips_left = flag_of(token, "lstrip"),
-          .strips_right = flag_of(token, "rstrip")};
+AddedToken read_added_token(const JsonValue& token) {
+  return {.id = read_id(token["id"]),
+          .content = token["content"].text(),
+          .special = token["special"].flag_or(false),
+          .normalized = token["normalized"].flag_or(false),
+          .single_word = token["single_word"].flag_or(false),
+          .strips_left = token["lstrip"].flag_or(false),
+          .strips_right = token["rstrip"].flag_or(false)};
 }
 
-void read_post_processor(const Json& component, TokenizerFile& file) {
-  const std::string& type = string_of(component, "type");
+void read_post_processor(const JsonValue& component, TokenizerFile& file) {
+  const std::string type = component["type"].text();
   if (type == "ByteLevel") return;  // it changes only offsets
   if (type != "TemplateProcessing") refuse("post-processor", type);
   std::vector<TokenId> before;
   int texts = 0;
-  for (const Json& piece : array_of(component, "single")) {
-    if (piece.contains("Sequence")) {
+  const JsonValue parts = component["single"];
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const JsonValue part = parts.item(i);
+    if (part["Sequence"]) {
       ++texts;
       continue;
     }
-    const std::string& name = string_of(field(piece, "SpecialToken"), "id");
-    const Json& token = required(field(component, "special_tokens"), name.c_str(), Json::value_t::object);
-    for (const Json& id : array_of(token, "ids")) (texts == 0 ? before : file.ids_after).push_back(to_id(id, name));
+    const JsonValue ids = component["special_tokens"][part["SpecialToken"]["id"].text()]["ids"];
+    for (size_t j = 0; j < ids.size(); ++j) (texts == 0 ? before : file.ids_after).push_back(read_id(ids.item(j)));
     if (before.size() + file.ids_before.size() + file.ids_after.size() > kMaxSurroundingIds) {
       fail(ErrorKind::unsupported, "the post_processor is past the limit of {} added ids", kMaxSurroundingIds);
     }
@@ -211,8 +170,8 @@ void read_post_processor(const Json& component, TokenizerFile& file) {
   file.ids_before.insert(file.ids_before.begin(), before.begin(), before.end());
 }
 
-void read_token_decoder(const Json& component, Decoding& decoding) {
-  const std::string& type = string_of(component, "type");
+void read_token_decoder(const JsonValue& component, Decoding& decoding) {
+  const std::string type = component["type"].text();
   if (type == "ByteLevel") {
     decoding.steps.emplace_back(
         [](const std::string& token, bool) { return from_byte_alphabet(token).value_or(token); });
@@ -227,7 +186,7 @@ void read_token_decoder(const Json& component, Decoding& decoding) {
         [replace = read_normalizer(component)](const std::string& token, bool) { return replace(token); });
   } else if (type == "Metaspace") {
     const bool prepended = read_prepend_scheme(component) != PrependScheme::never;
-    decoding.steps.emplace_back([marker = Pattern::literal(string_of(component, "replacement")), prepended](
+    decoding.steps.emplace_back([marker = Pattern::literal(component["replacement"].text()), prepended](
                                     const std::string& token, bool is_first) {
       return marker.replace_all(token, is_first && prepended ? "" : " ");
     });
@@ -236,25 +195,25 @@ void read_token_decoder(const Json& component, Decoding& decoding) {
   }
 }
 
-int read_spaces_to_strip(const Json& strip, bool fused) {
-  const Json& start = field(strip, "start");
-  if (!fused || string_of(strip, "content") != " " || field(strip, "stop") != 0 || !start.is_number_unsigned()) {
+int read_spaces_to_strip(const JsonValue& strip, bool fused) {
+  if (!fused || strip["content"].text() != " " || strip["stop"].number() != 0) {
     fail(ErrorKind::unsupported, "the decoder 'Strip' is supported only for leading spaces, after 'Fuse'");
   }
-  return std::min<uint64_t>(start.get<uint64_t>(), std::numeric_limits<int16_t>::max());
+  return std::min<int64_t>(strip["start"].integer(0, std::numeric_limits<int64_t>::max()),
+                           std::numeric_limits<int16_t>::max());
 }
 
-Decoding read_decoding(const std::vector<const Json*>& decoders) {
+Decoding read_decoding(const std::vector<JsonValue>& decoders) {
   if (decoders.empty()) fail(ErrorKind::unsupported, "a tokenizer with no decoder is not supported");
   Decoding decoding;
   bool fused = false;
   std::string last_for_tokens;  // later steps would need whole characters, or the whole text
-  for (const Json* decoder : decoders) {
-    const std::string& type = string_of(*decoder, "type");
+  for (const JsonValue& decoder : decoders) {
+    const std::string type = decoder["type"].text();
     if (type == "Strip") {
-      decoding.leading_spaces_to_strip += read_spaces_to_strip(*decoder, fused);
+      decoding.leading_spaces_to_strip += read_spaces_to_strip(decoder, fused);
     } else if (type != "Fuse") {
-      read_token_decoder(*decoder, decoding);
+      read_token_decoder(decoder, decoding);
       if (!last_for_tokens.empty()) {
         fail(ErrorKind::unsupported, "the decoder '{}' is not supported after '{}'", type, last_for_tokens);
       }
@@ -265,35 +224,28 @@ Decoding read_decoding(const std::vector<const Json*>& decoders) {
   return decoding;
 }
 
-TokenizerFile read_stages(const Json& json) {
-  TokenizerFile file{.model = read_model(required(json, "model", Json::value_t::object))};
-  if (json.contains("added_tokens")) {
-    for (const Json& token : array_of(json, "added_tokens")) file.added_tokens.push_back(read_added_token(token));
-  }
-  for (const Json* part : components(json, "normalizer", "normalizers"))
-    file.normalizers.push_back(read_normalizer(*part));
-  for (const Json* part : components(json, "pre_tokenizer", "pretokenizers")) {
-    file.pre_tokenizers.push_back(read_pre_tokenizer(*part));
-  }
-  for (const Json* part : components(json, "post_processor", "processors")) read_post_processor(*part, file);
-  file.decoding = read_decoding(components(json, "decoder", "decoders"));
-  return file;
-}
-
 }  // namespace
 
-TokenizerFile parse_tokenizer_file(std::string_view json, const TokenizerConfig& config) {
-  try {
-    Json stages = Json::parse(json);
-    const auto is_byte_level = [](const Json* decoder) { return string_of(*decoder, "type") == "ByteLevel"; };
-    required(stages, "model", Json::value_t::object);
-    replace_stages(stages, config, std::ranges::any_of(components(stages, "decoder", "decoders"), is_byte_level));
-    TokenizerFile file = read_stages(stages);
-    add_configured_tokens(file, config);
-    return file;
-  } catch (const Json::exception& error) {
-    fail(ErrorKind::invalid_input, "not valid JSON: {}", json_error_reason(error.what(), json));
+TokenizerFile parse_tokenizer_file(const JsonValue& json, const TokenizerConfig& config) {
+  const auto is_byte_level = [](const JsonValue& decoder) { return decoder["type"].text() == "ByteLevel"; };
+  const StageOverrides overrides =
+      stage_overrides(config, std::ranges::any_of(components(json["decoder"], "decoders"), is_byte_level));
+  const auto stage = [&](const char* key, const char* list_key) {
+    return components(overrides.stages[key].or_else(json[key]), list_key);
+  };
+  TokenizerFile file{.model = read_model(json["model"], overrides)};
+  const JsonValue added = json["added_tokens"];
+  for (size_t i = 0; added && i < added.size(); ++i) file.added_tokens.push_back(read_added_token(added.item(i)));
+  for (const JsonValue& part : stage("normalizer", "normalizers")) file.normalizers.push_back(read_normalizer(part));
+  const std::vector<JsonValue> pre_tokenizers = stage("pre_tokenizer", "pretokenizers");
+  for (const JsonValue& part : pre_tokenizers) {
+    const bool is_last = &part == &pre_tokenizers.back();
+    file.pre_tokenizers.push_back(read_pre_tokenizer(part, is_last ? overrides.last_add_prefix_space : std::nullopt));
   }
+  for (const JsonValue& part : stage("post_processor", "processors")) read_post_processor(part, file);
+  file.decoding = read_decoding(stage("decoder", "decoders"));
+  add_configured_tokens(file, config);
+  return file;
 }
 
 }  // namespace tilewright::text

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "support/json/value.h"
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/pre_tokenizers.h"
@@ -37,7 +38,7 @@ struct TokenizerFile {
   std::optional<TokenId> end_token;
 };
 
-// `json` has passed check_json_limits. Errors don't name the file.
-TokenizerFile parse_tokenizer_file(std::string_view json, const TokenizerConfig& config);
+// Only a FieldError names the file.
+TokenizerFile parse_tokenizer_file(const JsonValue& json, const TokenizerConfig& config);
 
 }  // namespace tilewright::text

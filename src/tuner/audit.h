@@ -24,7 +24,7 @@ struct AuditedEntry {
 std::vector<AuditedEntry> audit(const ConfigFile& file);
 
 // For merging into the file's place. Lines that spell one problem in two ways are rivals, and an entry that lookup
-// would pass over is no rival to one that it would take. Throws as `audit` does for a file that no lookup can reach.
+// would skip is no rival to one that it would take. Throws as `audit` does for a file that no lookup can reach.
 Rivalry rivalry_in(const ConfigFile& file);
 
 }  // namespace tilewright::tuner

@@ -20,7 +20,7 @@ double measure_copy_bandwidth(Device& device) {
   const DeviceBuffer from(device, bytes);
   const DeviceBuffer to(device, bytes);
   device.fill(from.data(), 0x5a, bytes, stream.get());
-  std::vector<double> times(kFewestSamples);
+  std::vector<double> times(kMinSamples);
   std::ranges::generate(times, [&] {
     return device.time_us(stream.get(),
                           [&] { device.copy_within_device(to.data(), from.data(), bytes, stream.get()); });

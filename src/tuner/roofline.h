@@ -35,7 +35,7 @@ class Roofline {
     // The fraction of the roofline that a launch of this time reaches.
     double fraction(double launch_us) const;
   };
-  // The least time that the work could take.
+  // The minimum time that the work could take.
   Bound bound(const Work& work);
 
  private:

@@ -20,7 +20,7 @@ struct Demand {
 struct Task {
   Problem problem;
   double weight = 0;          // the time that a token spends in it, in no particular unit
-  double reference_cost = 0;  // of making its inputs and judging its outputs, in no particular unit
+  double reference_cost = 0;  // of making its inputs and verifying its outputs, in no particular unit
   int64_t uses = 0;           // of all the demands that it stands for
 };
 
@@ -43,7 +43,7 @@ class Schedule {
     Allowance allowance;
     std::optional<Problem> following;  // the one after it
   };
-  // Passes over the tasks that the time left is too short for. Nothing, at the end.
+  // Skips the tasks that the time left is too short for. Nothing, at the end.
   std::optional<Turn> next();
   // Learns from a turn's result.
   void finish(const Turn& turn, const SearchResult& result);

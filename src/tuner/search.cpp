@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "support/log.h"
-#include "tuner/contest.h"
+#include "tuner/comparison.h"
 #include "tuner/cost_guide.h"
 #include "tuner/ranking.h"
 
@@ -52,7 +52,7 @@ class Search {
     trials_.sample_us(default_config());  // warms up
     if (fits(allowance_.budget_ends)) {
       const double start = allowance_.clock();
-      against_default_.sample_holder();
+      against_default_.sample_baseline();
       pair_seconds_ = 2 * (allowance_.clock() - start);
       if (try_certain_starts()) choose(explore());
     }
@@ -61,8 +61,8 @@ class Search {
   }
 
  private:
-  const Config& default_config() const { return against_default_.holder(); }
-  double confirmation_seconds() const { return kFewestSamples * pair_seconds_ + allowance_.verify_seconds; }
+  const Config& default_config() const { return against_default_.baseline(); }
+  double confirmation_seconds() const { return kMinSamples * pair_seconds_ + allowance_.verify_seconds; }
   // Whether one more candidate, and then the confirmation of a winner, would be done by `end`.
   bool fits(double end) const { return allowance_.clock() + race_seconds_ + confirmation_seconds() <= end; }
 
@@ -93,21 +93,21 @@ class Search {
     ranking_.remove(config);
   }
 
-  // A challenger that damages memory may bring the holder down, so it takes the blame unless the holder fails alone
+  // A candidate that damages memory may bring the baseline down, so it takes the blame unless the baseline fails alone
   // too.
-  void assign_blame(const Config& challenger, const Error& error, Contest& contest) {
+  void assign_blame(const Config& candidate, const Error& error, Comparison& comparison) {
     try {
-      contest.sample_holder();
-    } catch (const Error& holders_error) {
-      if (contest.holder() == default_config()) throw;
-      return reject(contest.holder(), holders_error);
+      comparison.sample_baseline();
+    } catch (const Error& baseline_error) {
+      if (comparison.baseline() == default_config()) throw;
+      return reject(comparison.baseline(), baseline_error);
     }
-    reject(challenger, error);
+    reject(candidate, error);
   }
 
-  Contest& against(const Config& leader) {
+  Comparison& against(const Config& leader) {
     if (leader == default_config()) return against_default_;
-    if (!against_leader_ || against_leader_->holder() != leader) {
+    if (!against_leader_ || against_leader_->baseline() != leader) {
       against_leader_.emplace(trials_, leader, allowance_.clock);
     }
     return *against_leader_;
@@ -116,18 +116,18 @@ class Search {
   void race(const Config& candidate) {
     const double start = allowance_.clock();
     const Ranking::Place leader = ranking_.places().front();
-    Contest& contest = against(leader.config);
+    Comparison& comparison = against(leader.config);
     try {
-      const double ratio = leader.ratio * contest.challenge(candidate);
+      const double ratio = leader.ratio * comparison.race(candidate);
       log_at(LogLevel::debug, "{} takes {:.3f} of the default's time", candidate.text(), ratio);
       ranking_.add(candidate, ratio);
       race_seconds_ = allowance_.clock() - start;
     } catch (const Error& error) {
-      assign_blame(candidate, error, contest);
+      assign_blame(candidate, error, comparison);
     }
   }
 
-  std::optional<Contest::Margin> confirm(const Config& finalist) {
+  std::optional<Comparison::Margin> confirm(const Config& finalist) {
     try {
       return against_default_.confirm(finalist);
     } catch (const Error& error) {
@@ -147,9 +147,9 @@ class Search {
       if (&place != &places.front() && allowance_.clock() + confirmation_seconds() > allowance_.budget_ends) return;
       const auto margin = confirm(place.config);
       if (margin && !margin->is_clear_win) ++finalists;
-      if (margin && margin->is_clear_win && conclude(place.config, margin->ratio, margin->holder_us)) return;
+      if (margin && margin->is_clear_win && conclude(place.config, margin->ratio, margin->baseline_us)) return;
     }
-    if (seen_enough && !conclude(default_config(), 1, against_default_.holder_us(kFewestSamples))) {
+    if (seen_enough && !conclude(default_config(), 1, against_default_.baseline_us(kMinSamples))) {
       replace_wrong_default(places);
     }
   }
@@ -160,7 +160,7 @@ class Search {
     for (const Ranking::Place& place : places) {
       if (allowance_.clock() + allowance_.verify_seconds > allowance_.budget_ends) break;
       if (std::ranges::find(result_.rejected, place.config, &Rejection::config) != result_.rejected.end()) continue;
-      if (conclude(place.config, place.ratio, against_default_.holder_us(kFewestSamples))) return;
+      if (conclude(place.config, place.ratio, against_default_.baseline_us(kMinSamples))) return;
     }
     fail(ErrorKind::device, "no config was found to be right, not even the default, {}: {}", default_config().text(),
          reason);
@@ -178,8 +178,8 @@ class Search {
   const Starts& starts_;
   const Allowance& allowance_;
   Ranking ranking_;
-  Contest against_default_;
-  std::optional<Contest> against_leader_;
+  Comparison against_default_;
+  std::optional<Comparison> against_leader_;
   double pair_seconds_ = 0;
   double race_seconds_ = 0;  // of the last race, compiling included
   SearchResult result_;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tuner/clock.h"
+#include "support/clock.h"
 #include "tuner/search_space.h"
 #include "tuner/trials.h"
 

@@ -37,6 +37,6 @@ class PairedTimes {
 };
 
 // Fewer samples or pairs than this give no useful interval.
-constexpr int kFewestSamples = 15;
+constexpr int kMinSamples = 15;
 
 }  // namespace tilewright::tuner

@@ -1,11 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "core/config.h"
 #include "plan/checking/verdict.h"
 
 namespace tilewright::tuner {
+
+// Seconds since any fixed moment.
+using Clock = std::function<double()>;
 
 // All that a search does on a device, for one problem. Its methods throw Error if the config doesn't compile, load or
 // run.

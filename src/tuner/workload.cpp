@@ -131,7 +131,7 @@ Estimate time_plan(Workload& workload, const Plan& plan) {
   const Sampler sample = workload.sampler(plan);
   std::vector<double> samples;
   double total_us = 0;
-  while (samples.size() < kFewestSamples || (total_us < kEnoughUs && samples.size() < kMaxSamples)) {
+  while (samples.size() < kMinSamples || (total_us < kEnoughUs && samples.size() < kMaxSamples)) {
     total_us += samples.emplace_back(sample());
   }
   return estimate(std::move(samples));

@@ -5,7 +5,7 @@
 #include "templates/common/types.h"
 
 // What the host and the GEMM templates agree on.
-namespace tw {
+namespace tw::gemm {
 
 // Which rows of a meet which expert's b.
 enum Grouping : int {
@@ -44,42 +44,42 @@ struct SortedRows {
   int* used_rows;
 };
 
-// With several splits, each part of K leaves its sums in fp32, and templates/gemm/split_k.h adds them up.
+// With several splits, each leaves its partial accumulators in fp32, and templates/gemm/split_k.h reduces them.
 struct Splits {
   int count;
-  int length;  // of each but the last, in elements; whole steps of the kernel, and whole blocks of scales
+  int length;  // of each but the last, in elements; whole K tiles, and whole scale blocks
   // The groups are the splits. Rows count as in RowTile, and with kMaskedGroups expert after expert. Rows are 16-byte
   // aligned, and with a second b each is followed by its second row.
   MatrixView partials;
   int second_offset;  // in bytes
 };
 
-// A further b of the same sizes for the same a, as MoE has with gate and up. Only with kSortedGroups.
-struct SecondProduct {
+// A dual GEMM's further b, of the same sizes and for the same a, as MoE has with gate and up. Only with kSortedGroups.
+struct SecondGemm {
   MatrixView b, out;
   ScaleView b_scales;
 };
 
-struct GemmArgs {
+struct Args {
   MatrixView a, b, out;
   ScaleView a_scales, b_scales;
   const int* row_counts;
   SortedRows sorted;
-  SecondProduct second;  // absent if its pointers are null
-  int m, n, k;           // with kMaskedGroups, m is the rows that each expert has room for
-  int rows_per_input;    // with kSortedGroups, row r of out comes from row r / rows_per_input of a
+  SecondGemm second;   // absent if its pointers are null
+  int m, n, k;         // with kMaskedGroups, m is the rows that each expert has room for
+  int rows_per_input;  // with kSortedGroups, row r of out comes from row r / rows_per_input of a
   BadIndexCounts* bad_indices;
 
-  // The rest is filled in by gemm::Product.
+  // The rest is filled in by the host's GpuGemm.
   int experts;
   int row_tiles;     // those past the last expert's have nothing to do
   int column_tiles;  // of one b
   int chiplets;
   Splits splits;
 
-  constexpr int products() const { return second.b.data == nullptr ? 1 : 2; }
-  // How many OutputTiles there are.
-  constexpr int64 work_count() const { return int64{row_tiles} * column_tiles * products() * splits.count; }
+  constexpr int gemms() const { return second.b.data == nullptr ? 1 : 2; }
+  // How many WorkTiles there are.
+  constexpr int64 work_count() const { return int64{row_tiles} * column_tiles * gemms() * splits.count; }
 };
 
 struct SortRowsArgs {
@@ -100,25 +100,25 @@ constexpr int sort_rows_shared_bytes(int max_experts) {
   return (max_experts + 2 * kSortThreads / 32) * static_cast<int>(sizeof(int));
 }
 
-constexpr int kAddSplitsThreads = 64;
-constexpr int kAddSplitsRun = 4;
+constexpr int kReduceThreads = 64;
+constexpr int kReduceRun = 4;
 
-constexpr int add_splits_blocks_per_row(int columns) { return ceil_div(columns, kAddSplitsThreads * kAddSplitsRun); }
+constexpr int reduce_blocks_per_row(int columns) { return ceil_div(columns, kReduceThreads * kReduceRun); }
 
-// One stage of the matrix tier: a's tile, b's, and for each block of K the scales of a's rows and then of b's blocks.
-struct GemmStageLayout {
+// One stage of the matrix tier: a's tile, b's, and for each scale block the scales of a's rows and then of b's blocks.
+struct StageLayout {
   int tile_m, tile_n, tile_k;
   int element_bytes;
-  int block;  // zero without scales
+  int scale_block;  // zero without scales
   // If not zero, each of these threads has room for a scale, which spares the main loop a branch.
   int threads = 0;
 
-  constexpr int scales_per_block() const { return block == 0 ? 0 : tile_m + ceil_div(tile_n, block); }
-  constexpr int scales() const { return block == 0 ? 0 : ceil_div(tile_k, block) * scales_per_block(); }
-  constexpr int scale_slots() const { return round_up(scales(), max(threads, kBankLineBytes / 4)); }
+  constexpr int scales_per_block() const { return scale_block == 0 ? 0 : tile_m + ceil_div(tile_n, scale_block); }
+  constexpr int scales() const { return scale_block == 0 ? 0 : ceil_div(tile_k, scale_block) * scales_per_block(); }
+  constexpr int scale_capacity() const { return round_up(scales(), max(threads, kBankLineBytes / 4)); }
   constexpr int bytes() const {
-    return (tile_m + tile_n) * tile_pitch(tile_k * element_bytes) + scale_slots() * static_cast<int>(sizeof(float));
+    return (tile_m + tile_n) * tile_pitch(tile_k * element_bytes) + scale_capacity() * kSizeOf<fp32>;
   }
 };
 
-}  // namespace tw
+}  // namespace tw::gemm

@@ -4,12 +4,12 @@
 #include "templates/common/wave.h"
 #include "templates/gemm/args.h"
 
-namespace tw {
+namespace tw::gemm {
 
 // Lists rows by their expert, with a counting sort in one block, and cuts the list into tiles. The order within an
 // expert varies from run to run, which no result depends on.
-template <class Spec>
-class SortRows {
+template <class Given>
+class SortRowsKernel {
  public:
   using Args = SortRowsArgs;
 
@@ -61,7 +61,7 @@ class SortRows {
     for (int first = 0; first < args.experts; first += kBlockThreads) {
       const int expert = first + thread_index();
       const int rows = expert < args.experts ? counter(expert) : 0;
-      const Amount start = take({rows, ceil_div(rows, args.tile_rows)}, total);
+      const Amount start = exclusive_scan({rows, ceil_div(rows, args.tile_rows)}, total);
       if (expert < args.experts) counter(expert) = start.rows;
       for (int row = 0, tile = start.tiles; row < rows; row += args.tile_rows, ++tile) {
         write_tile(args, tile, expert, start.rows + row, min(rows - row, args.tile_rows));
@@ -72,9 +72,9 @@ class SortRows {
   }
 
   // Adds every thread's amount to `total`, and returns what it was before this thread's.
-  static TW_DEVICE Amount take(Amount own, Amount& total) {
+  static TW_DEVICE Amount exclusive_scan(Amount own, Amount& total) {
     Amount before = total;
-    Amount sum = own;  // over a group of lanes that doubles each turn
+    Amount sum = own;  // over a group of lanes that doubles each round
     for (int mask = 1; mask < kWaveSize; mask *= 2) {
       const auto exchange = [&](int value) { return static_cast<int>(shuffle_xor(static_cast<uint32>(value), mask)); };
       const Amount other{exchange(sum.rows), exchange(sum.tiles)};
@@ -95,4 +95,4 @@ class SortRows {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::gemm

@@ -3,11 +3,13 @@
 #include "templates/common/report.h"
 #include "templates/gemm/args.h"
 
-namespace tw {
+namespace tw::gemm {
 
+// The tile scheduler of the kernels that have a block for each work tile.
+//
 // A card with chiplets deals blocks out to them in turn, and each has an L2 of its own. This gives each one runs of
-// adjacent work instead. The runs are short, since the work at the end of a grouped product may be empty.
-TW_DEVICE int work_of_block(const GemmArgs& args) {
+// adjacent work instead. The runs are short, since the work at the end of a grouped GEMM may be empty.
+TW_DEVICE int work_of_block(const Args& args) {
   if (args.chiplets == 1) return block_index();
   constexpr int kRun = 32;
   const int in_round = block_index() % (kRun * args.chiplets);
@@ -19,7 +21,7 @@ TW_DEVICE int work_of_block(const GemmArgs& args) {
 
 // Tiles force a count into its range. The first `threads` threads of one block report that.
 template <int Groups>
-TW_DEVICE void check_row_counts(const GemmArgs& args, int threads) {
+TW_DEVICE void check_row_counts(const Args& args, int threads) {
   if (Groups != kMaskedGroups || block_index() != 0) return;
   for (int expert = thread_index(); expert < args.experts; expert += threads) {
     const int count = args.row_counts[expert];
@@ -27,18 +29,18 @@ TW_DEVICE void check_row_counts(const GemmArgs& args, int threads) {
   }
 }
 
-// One piece of work: a part of `out`, a range of K, and where their operands lie. The rows and columns that the methods
+// A part of `out`, a range of K, and where their operands lie. The rows and columns that the methods
 // take count from its corner.
 template <int Groups, int TileM, int TileN>
-class OutputTile {
+class WorkTile {
  public:
   // `work` is below args.work_count().
-  TW_DEVICE OutputTile(const GemmArgs& args, int work) : args_(args) {
-    const int across = args.column_tiles * (Groups == kSortedGroups ? args.products() : 1);
+  TW_DEVICE WorkTile(const Args& args, int work) : args_(args) {
+    const int across = args.column_tiles * (Groups == kSortedGroups ? args.gemms() : 1);
     const int split = work / (args.row_tiles * across);
     work -= split * args.row_tiles * across;
 
-    // Work goes down a band of row tiles and then across, so that what runs together shares operands in L2.
+    // Rasterisation: down a band of row tiles and then across, so that what runs together shares operands in L2.
     constexpr int kBand = 8;
     const int band_start = work / across / kBand * kBand;
     const int in_band = work - band_start * across;
@@ -46,7 +48,7 @@ class OutputTile {
     place(band_start + in_band % height, in_band / height, split);
   }
 
-  TW_DEVICE OutputTile(const GemmArgs& args, int row_tile, int column_tile, int split) : args_(args) {
+  TW_DEVICE WorkTile(const Args& args, int row_tile, int column_tile, int split) : args_(args) {
     place(row_tile, column_tile, split);
   }
 
@@ -74,11 +76,11 @@ class OutputTile {
     return (second ? MatrixView(args_.second.out) : MatrixView(args_.out)).row(expert, output_row(row));
   }
 
-  // The scales of block 0 of K. Outside the matrix they are the edge's, whose products are never stored.
+  // The scales of block 0 of K. Outside the matrix they are the edge's, whose outputs are never stored.
   TW_DEVICE const float* a_scales(int row) const { return args_.a_scales.at(expert, input_row(min(row, rows - 1)), 0); }
-  TW_DEVICE const float* b_scales(int column, int block) const {
+  TW_DEVICE const float* b_scales(int column, int scale_block) const {
     const ScaleView scales = second ? ScaleView(args_.second.b_scales) : ScaleView(args_.b_scales);
-    return scales.at(expert, min(first_column + column, args_.n - 1) / block, 0);
+    return scales.at(expert, min(first_column + column, args_.n - 1) / scale_block, 0);
   }
 
   int expert = 0;
@@ -119,8 +121,8 @@ class OutputTile {
     return Groups == kSortedGroups ? args_.sorted.rows[first_row + row] : first_row + row;
   }
 
-  const GemmArgs& args_;
+  const Args& args_;
   int split_ = 0;
 };
 
-}  // namespace tw
+}  // namespace tw::gemm

@@ -75,51 +75,6 @@ struct RopeArgs {
   constexpr bool has_position(int position) const { return position >= 0 && position < table_rows; }
 };
 
-constexpr int kMaxRoutedExperts = 1024;
-constexpr int kMaxRoutedChoices = 64;
-constexpr int kMaxRoutedGroups = 64;
-
-constexpr float kLowestKey = -0x1.fffffep127F;
-
-// NaN and -inf count as the lowest float, so that the order of keys is total.
-constexpr float ordered_key(float key) { return key > kLowestKey ? key : kLowestKey; }
-
-struct RouterArgs {
-  View logits, expert_ids, expert_weights;
-  const float* bias;
-  int tokens, experts, top_k, groups, top_groups;
-  bool sigmoid, top_two, renormalize;
-  float scale;
-
-  constexpr int group_size() const { return experts / groups; }
-  // What an expert is chosen by. Logits keep an order that saturated scores lose, so they serve wherever they can.
-  constexpr float key_of(int expert, float logit, float score) const {
-    if (bias != nullptr) return score + bias[expert];
-    return top_two ? score : logit;
-  }
-
-  constexpr float group_key(const float* member_keys) const {
-    float best = kLowestKey;
-    float second = kLowestKey;
-    // A lone group is kept whatever its key.
-    for (int i = 0; i < group_size() && groups > 1; ++i) {
-      const float key = member_keys[i];
-      if (key > second) second = key > best ? best : key;
-      if (key > best) best = key;
-    }
-    return top_two ? ordered_key(best + second) : best;
-  }
-};
-
-// The shared memory of route.h.
-struct RouterShared {
-  char reduction[kReductionBytes];
-  float scores[kMaxRoutedExperts], keys[kMaxRoutedExperts];
-  float group_keys[kMaxRoutedGroups];
-  int group_places[kMaxRoutedGroups];
-  float chosen_scores[kMaxRoutedChoices];
-};
-
 constexpr uint32 kFractionBits = 0x7fffff;  // of a float
 
 // The code of a block's largest magnitude. That of e4m3fnuz stops short of its maximum, 240, as vLLM's and SGLang's

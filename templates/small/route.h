@@ -1,97 +1,129 @@
 #pragma once
 
+#include "templates/common/wave.h"
 #include "templates/small/activation_functions.h"
-#include "templates/small/args.h"
-#include "templates/small/block_reduce.h"
+#include "templates/small/route_args.h"
 #include "templates/small/run.h"
 
 namespace tw {
 
-// A block takes a token. Nothing is sorted: an expert's place, like a group's, is the count of those that beat it.
-template <class Spec>
-class GroupedRouter {
+// The MoE router. A block is one wave, which takes a token and finds its top k with k rounds of argmax.
+template <class Given>
+class RouteKernel {
+  struct Spec {
+    static constexpr bool kPlain = Given::kPlain;      // no bias and no groups, so that the keys are the logits
+    static constexpr bool kSigmoid = Given::kSigmoid;  // or softmax
+    static_assert(kBlockWaves == 1);
+  };
+
  public:
-  using Args = RouterArgs;
+  using Args = RouteArgs;
 
   static TW_DEVICE void run(const Args& args) {
-    RouterShared& shared = *reinterpret_cast<RouterShared*>(shared_memory());
     for_block_items(args.tokens, [&](int64 token) {
-      score_experts(args, args.logits.at<float>(token), shared);
-      block_barrier();
-      place_groups(args, shared);
-      block_barrier();
-      choose_experts(args, shared, args.expert_ids.at<int32>(token));
-      block_barrier();
-      weigh_choices(args, shared, args.expert_weights.at<float>(token));
+      route(args, args.logits.at<float>(token), args.expert_ids.at<int32>(token), args.expert_weights.at<float>(token));
     });
   }
 
  private:
-  template <class Visit>
-  static TW_DEVICE void share_out(int count, const Visit& visit) {
-    for (int i = thread_index(); i < count; i += kBlockThreads) visit(i);
-  }
+  struct Choice {
+    float key;
+    int index;
 
-  static TW_DEVICE int count_better(const float* keys, int first, int count, int own) {
-    const float own_key = keys[own];
-    int better = 0;
-    for (int other = first; other < first + count; ++other) {
-      const float key = keys[other];
-      better += key > own_key || (key == own_key && other < own) ? 1 : 0;
+    // Short circuits would compile to branches, which keep a round's loads from overlapping.
+    TW_DEVICE bool beats(const Choice& other) const {
+      return ((key > other.key) | ((key == other.key) & (index < other.index))) != 0;
     }
-    return better;
-  }
+  };
 
-  // The equality covers infinite logits, whose difference is NaN.
-  static TW_DEVICE float relative_weight(float logit, float highest) {
-    return logit == highest ? 1.0F : exp2_fast((logit - highest) * kLog2E);
-  }
+  static TW_DEVICE RouteKeys& keys() { return *reinterpret_cast<RouteKeys*>(shared_memory()); }
 
-  static TW_DEVICE void score_experts(const Args& args, const float* logits, RouterShared& shared) {
-    float highest = kLowestKey;
+  // RouteArgs::ordered, in one instruction.
+  static TW_DEVICE float ordered(const Args& args, float logit) { return float_max(logit, args.min_key); }
+
+  static TW_DEVICE void route(const Args& args, const float* logits, int32* ids, float* weights) {
+    float max_logit = args.min_key;
+    if constexpr (!Spec::kPlain) {
+      for_lanes(args.experts, [&](int expert) { max_logit = float_max(max_logit, logits[expert]); });
+      max_logit = wave_max(max_logit);
+      write_keys(args, logits, max_logit);
+      if (args.top_groups < args.groups) drop_groups(args);
+    }
+    const auto key_of = [&](int expert) {
+      return Spec::kPlain ? ordered(args, logits[expert]) : keys().experts[expert];
+    };
+    Choice choice{infinity(), -1};
     float total = 0;
-    if constexpr (!Spec::kSigmoid) {
-      share_out(args.experts, [&](int expert) { highest = float_max(highest, logits[expert]); });
-      highest = block_max(highest);
-      share_out(args.experts, [&](int expert) { total += relative_weight(ordered_key(logits[expert]), highest); });
-      total = block_sum(total);
+    for (int place = 0; place < args.top_k; ++place) {
+      choice = best_after(choice, args.experts, key_of);
+      if (Spec::kPlain && place == 0) max_logit = choice.key;
+      const float weight = score(Spec::kPlain ? choice.key : ordered(args, logits[choice.index]), max_logit);
+      total += weight;
+      if (lane_index() != 0) continue;
+      ids[place] = choice.index;
+      weights[place] = weight;
     }
-    share_out(args.experts, [&](int expert) {
-      const float logit = ordered_key(logits[expert]);
-      const float score = Spec::kSigmoid ? sigmoid(logit) : relative_weight(logit, highest) / total;
-      shared.scores[expert] = score;
-      shared.keys[expert] = ordered_key(args.key_of(expert, logit, score));
+    if (!args.renormalize) total = denominator(args, logits, max_logit);
+    if (lane_index() != 0 || total == 0) return;
+    for (int place = 0; place < args.top_k; ++place) weights[place] = weights[place] / total * args.scale;
+  }
+
+  template <class Visit>
+  static TW_DEVICE void for_lanes(int count, const Visit& visit) {
+    for (int i = lane_index(); i < count; i += kWaveSize) visit(i);
+  }
+
+  // Softmax's is not yet divided by `denominator`. The equality covers infinite logits, whose difference is NaN.
+  static TW_DEVICE float score(float logit, float max_logit) {
+    if constexpr (Spec::kSigmoid) return sigmoid(logit);
+    return logit == max_logit ? 1.0F : exp2_fast((logit - max_logit) * kLog2E);
+  }
+
+  static TW_DEVICE float denominator(const Args& args, const float* logits, float max_logit) {
+    if constexpr (Spec::kSigmoid) return 1;
+    float total = 0;
+    for_lanes(args.experts, [&](int expert) { total += score(ordered(args, logits[expert]), max_logit); });
+    return wave_sum(total);
+  }
+
+  template <class KeyOf>
+  static TW_DEVICE Choice best_after(const Choice& previous, int count, const KeyOf& key_of) {
+    Choice best{-infinity(), count};
+    for_lanes(count, [&](int i) {
+      const Choice each{key_of(i), i};
+      const bool is_left = previous.beats(each);
+      const bool is_better = each.beats(best);
+      if (is_left && is_better) best = each;
+    });
+    for (int mask = 1; mask < kWaveSize; mask *= 2) {
+      const Choice other{shuffle_xor(best.key, mask),
+                         static_cast<int>(shuffle_xor(static_cast<uint32>(best.index), mask))};
+      if (other.beats(best)) best = other;
+    }
+    return best;
+  }
+
+  static TW_DEVICE void write_keys(const Args& args, const float* logits, float max_logit) {
+    const float total = args.ranks_by_score() ? denominator(args, logits, max_logit) : 1;
+    for_lanes(args.experts, [&](int expert) {
+      const float logit = ordered(args, logits[expert]);
+      keys().experts[expert] =
+          args.ranks_by_score() ? args.key_of_score(expert, score(logit, max_logit) / total) : logit;
     });
   }
 
-  static TW_DEVICE void place_groups(const Args& args, RouterShared& shared) {
-    share_out(args.groups,
-              [&](int group) { shared.group_keys[group] = args.group_key(shared.keys + group * args.group_size()); });
-    block_barrier();
-    share_out(args.groups,
-              [&](int group) { shared.group_places[group] = count_better(shared.group_keys, 0, args.groups, group); });
-  }
-
-  static TW_DEVICE void choose_experts(const Args& args, RouterShared& shared, int32* ids) {
+  // Gives the experts outside the best `top_groups` groups a key of -inf, which is below every other.
+  static TW_DEVICE void drop_groups(const Args& args) {
     const int size = args.group_size();
-    const auto is_kept = [&](int group) { return shared.group_places[group] < args.top_groups; };
-    share_out(args.experts, [&](int expert) {
-      if (!is_kept(expert / size)) return;
-      int place = 0;
-      for (int group = 0; group < args.groups; ++group) {
-        if (is_kept(group)) place += count_better(shared.keys, group * size, size, expert);
-      }
-      if (place >= args.top_k) return;
-      ids[place] = expert;
-      shared.chosen_scores[place] = shared.scores[expert];
-    });
-  }
-
-  static TW_DEVICE void weigh_choices(const Args& args, const RouterShared& shared, float* weights) {
-    share_out(args.top_k, [&](int place) {
-      float total = 0;
-      for (int other = 0; other < args.top_k && args.renormalize; ++other) total += shared.chosen_scores[other];
-      weights[place] = shared.chosen_scores[place] / (total == 0 ? 1.0F : total) * args.scale;
+    block_barrier();
+    for_lanes(args.groups, [&](int group) { keys().groups[group] = args.group_key(keys().experts + group * size); });
+    block_barrier();
+    Choice last_kept{infinity(), -1};
+    for (int place = 0; place < args.top_groups; ++place) {
+      last_kept = best_after(last_kept, args.groups, [](int group) { return keys().groups[group]; });
+    }
+    for_lanes(args.experts, [&](int expert) {
+      if (last_kept.beats({keys().groups[expert / size], expert / size})) keys().experts[expert] = -infinity();
     });
   }
 };

@@ -18,12 +18,12 @@ def statuses(problem):
 
 
 @pytest.fixture(scope="module")
-def rehearsal(run_peers, mock_cublaslt):
+def dry_run(run_peers, mock_cublaslt):
     require_module("torch")
     return run_peers(env={**mock_cublaslt, "PYTHONPATH": MOCKS, "PYTHONDONTWRITEBYTECODE": 1})
 
 
-def test_every_peer_passes_the_reference_on_the_problems_that_it_is_meant_for(rehearsal):
+def test_every_peer_passes_the_reference_on_the_problems_that_it_is_meant_for(dry_run):
     # PyTorch has no cuDNN on cpu.
     attention = {"torch-flash": "ok", "torch-cudnn": "refused", "flashinfer": "ok"}
     peers = [
@@ -36,14 +36,15 @@ def test_every_peer_passes_the_reference_on_the_problems_that_it_is_meant_for(re
         {},  # the engines' kernels are in real_peers_test.py
     ]
     ours = dict.fromkeys(["selected", "simd", "copy"], "ok")
-    assert [statuses(problem) for problem in rehearsal["problems"].values()] == [{**ours, **each} for each in peers]
-    for problem in rehearsal["problems"].values():
+    assert [statuses(problem) for problem in dry_run["problems"].values()] == [{**ours, **each} for each in peers]
+    for problem in dry_run["problems"].values():
         errors = {name: outcome["error"] for name, outcome in problem["outcomes"].items() if "error" in outcome}
+        assert "selected" in errors
         assert all(0 < error < (0.08 if name == "torch-scaled-mm" else 6e-3) for name, error in errors.items())
 
 
-def test_a_ratio_is_the_median_of_fifteen_pairs_with_an_interval(rehearsal):
-    outcomes = rehearsal["problems"]["gemm:m=7,n=192,k=384"]["outcomes"]
+def test_a_ratio_is_the_median_of_fifteen_pairs_with_an_interval(dry_run):
+    outcomes = dry_run["problems"]["gemm:m=7,n=192,k=384"]["outcomes"]
     pairs = zip(outcomes["deepgemm"]["samples_us"], outcomes["selected"]["samples_us"], strict=True)
     ratios = [theirs / ours for theirs, ours in pairs]
     speedup = outcomes["selected"]["speedup"]["deepgemm"]
@@ -52,11 +53,11 @@ def test_a_ratio_is_the_median_of_fifteen_pairs_with_an_interval(rehearsal):
     assert min(ratios) <= speedup["low"] <= speedup["median"] <= speedup["high"] <= max(ratios)
 
 
-def test_every_file_of_a_rehearsal_says_so(rehearsal):
-    assert rehearsal["rehearsal"] is True
-    assert (rehearsal["folder"] / "peers.md").read_text().startswith("# Rehearsal on cpu")
-    chart = ElementTree.parse(rehearsal["folder"] / "peers.svg")
-    assert chart.find("{*}text").text.startswith("Rehearsal on cpu")
+def test_every_file_of_a_dry_run_says_so(dry_run):
+    assert dry_run["rehearsal"] is True
+    assert (dry_run["folder"] / "peers.md").read_text().startswith("# Dry run on cpu")
+    chart = ElementTree.parse(dry_run["folder"] / "peers.svg")
+    assert chart.find("{*}text").text.startswith("Dry run on cpu")
 
 
 def test_on_a_gpu_only_the_timed_launches_of_the_fastest_algorithm_count(run_peers, mock_cublaslt):
@@ -129,7 +130,7 @@ def test_problems_that_find_no_time_left_are_listed_and_fail_the_run(run_peers, 
     assert results["problems"][BF16]["not_run"] == "the time ran out"
 
 
-def test_contenders_can_be_left_out(run_peers):
+def test_implementations_can_be_left_out(run_peers):
     results = run_peers(BF16, "--without", "simd,copy", env={"TILEWRIGHT_PYTHON": "absent"})
     assert {"selected", "flashinfer"} <= set(results["contenders"])
     assert not {"simd", "copy"} & set(results["contenders"])
@@ -150,11 +151,11 @@ def test_a_file_is_a_list_and_a_problem_runs_once(run_peers, tmp_path):
     ("arguments", "message"),
     [
         (["--device", "emu:sm_90a"], "gives no timings"),
-        (["--contenders", "cublas"], "has no contender 'cublas'"),
-        (["--without", "cublas"], "has no contender 'cublas'"),
-        (["--seconds", "9m"], "--seconds is '9m'"),
-        (["--out"], "--out needs a value"),
-        (["--quickly"], "unknown option '--quickly'"),
+        (["--contenders", "cublas"], "has no implementation 'cublas'"),
+        (["--without", "cublas"], "has no implementation 'cublas'"),
+        (["--seconds", "9m"], "--seconds: Value 9m not in range 1 to 86400"),
+        (["--out"], "--out: 1 required"),
+        (["--quickly"], "not expected: --quickly"),
         (["target"], "'target' is not a problem line, a file, or one of the lists"),
         (["gemm:m=1,n=1,k=one"], "'one'"),
         (["rmsnorm:tokens=1,hidden=8"], "use `tilewright bench`"),

@@ -8,9 +8,8 @@ import pytest
 from tests.support.environment import require_module
 
 torch = require_module("torch")
-attention, job, peers, products, session = (
-    importlib.import_module(f"bench.peers.python.{name}")
-    for name in ("attention", "job", "peers", "products", "session")
+attention, job, peers, gemm, session = (
+    importlib.import_module(f"bench.peers.python.{name}") for name in ("attention", "job", "peers", "gemm", "session")
 )
 
 
@@ -22,7 +21,7 @@ def expanded(scales, rows):
     return scales.repeat_interleave(rows, 0).repeat_interleave(128, 1)
 
 
-def fp8_product(dtype, k):
+def fp8_gemm(dtype, k):
     a, b = (torch.randn(rows, k).to(dtype) for rows in (3, 256))
     a_scales, b_scales = (torch.rand(rows, k // 128) + 0.5 for rows in (3, 2))
     expected = (a.float() * expanded(a_scales, 1)) @ (b.float() * expanded(b_scales, 128)).t()
@@ -44,10 +43,10 @@ def test_scaled_mm_gets_block_scales_as_pytorch_wants_them_on_cuda(monkeypatch):
 
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch, "_scaled_mm", scaled_mm)
-    product, expected = fp8_product(torch.float8_e4m3fn, 1024)
-    assert error_of(*products.torch_scaled_mm(torch, product), expected) < 6e-3
+    case, expected = fp8_gemm(torch.float8_e4m3fn, 1024)
+    assert error_of(*gemm.torch_scaled_mm(torch, case), expected) < 6e-3
     with pytest.raises(job.Dropped, match="multiple of 512"):
-        products.torch_scaled_mm(torch, fp8_product(torch.float8_e4m3fn, 256)[0])
+        gemm.torch_scaled_mm(torch, fp8_gemm(torch.float8_e4m3fn, 256)[0])
 
 
 def test_scaled_mm_gets_a_scale_to_each_row_on_rocm(monkeypatch):
@@ -60,8 +59,8 @@ def test_scaled_mm_gets_a_scale_to_each_row_on_rocm(monkeypatch):
 
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(torch, "_scaled_mm", scaled_mm)
-    product, expected = fp8_product(torch.float8_e4m3fnuz, 256)
-    (call,) = products.torch_scaled_mm(torch, product)
+    case, expected = fp8_gemm(torch.float8_e4m3fnuz, 256)
+    (call,) = gemm.torch_scaled_mm(torch, case)
     assert error_of(call, expected) < call.tolerance < 0.1
 
 

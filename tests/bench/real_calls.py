@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 
-from bench.peers.python import attention, products
+from bench.peers.python import attention, gemm
 from bench.peers.python.job import Job
 from tests.python import references
 
@@ -53,7 +53,7 @@ def deepgemm():
             operands |= {"out": torch.zeros(128, 128, dtype=BF16), "row_experts": torch.zeros(128, dtype=torch.int32)}
             if dtype == FP8:
                 operands |= {"a_scales": torch.ones(128, 2), "b_scales": torch.ones(*experts, 1, 2)}
-            run_each(products.deepgemm(library, job_of(op, **operands)))
+            run_each(gemm.deepgemm(library, job_of(op, **operands)))
             name, arguments, _ = extension.method_calls[-1]
             assert [each for each in arguments if isinstance(each, str)] == ["nk"]
             print(name)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench.peers.report.targets import R1_PRODUCTS, TARGETS, decode, mla, prefill
+from bench.peers.report.targets import R1_GEMMS, TARGETS, decode, mla, prefill
 from tests.support.environment import SOURCE_FOLDER
 from tests.support.program import Program
 
@@ -55,7 +55,7 @@ def results():
             problem(mla(128), 200, flops=110.5e9),
             problem(prefill(32, 8), 100, torch_cudnn=95, torch_flash=140),
             problem(prefill(40, 8), 125, flops=1.25e9),
-            *(problem(line, 10, cublaslt=[40, 5][index % 2]) for index, line in enumerate(R1_PRODUCTS)),
+            *(problem(line, 10, cublaslt=[40, 5][index % 2]) for index, line in enumerate(R1_GEMMS)),
         ],
     }
 
@@ -105,12 +105,12 @@ def test_another_card_gets_figures_but_no_verdicts(report, results):
     assert target_rows(report(results)[0])[0] == ("1.00", "not for this card", "2.00")
 
 
-def test_a_rehearsal_has_no_figure_for_a_target_even_on_its_problems(report, results):
+def test_a_dry_run_has_no_figure_for_a_target_even_on_its_problems(report, results):
     table, chart = report({**results, "rehearsal": True})
     assert not re.search(r"\b(met|missed)\b", table + ElementTree.tostring(chart.getroot(), encoding="unicode"))
 
 
-def test_a_ceiling_is_the_best_rate_of_any_contender_on_any_problem(report, results):
+def test_a_ceiling_is_the_best_rate_of_any_implementation_on_any_problem(report, results):
     results["problems"] = [
         {**problem("gemm:big", 4000, flops=1e12, cublaslt=1250), "lists": ["ceilings"]},
         {**problem("gemm:fp8", 4000, flops=1e12, cublaslt=625), "multiplied": "e4m3fn"},
@@ -156,6 +156,8 @@ def test_the_list_of_targets_has_their_problems_in_the_spelling_of_the_results(t
 
 def test_every_list_is_well_formed_and_named_in_the_help(tilewright_peers):
     usage = tilewright_peers("--help").stdout
-    for path in (SOURCE_FOLDER / "bench/peers/problems").iterdir():
+    lists = list((SOURCE_FOLDER / "bench/peers/problems").iterdir())
+    assert lists
+    for path in lists:
         assert path.stem in usage
         assert listed(tilewright_peers, path.stem)

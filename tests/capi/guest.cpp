@@ -13,7 +13,7 @@
 
 #include "support/files.h"
 #include "support/shared_library.h"
-#include "support/strings.h"
+#include "templates/small/args.h"
 #include "tests/backends/gpu/mock.h"
 #include "tests/support/environment.h"
 
@@ -39,6 +39,15 @@ struct Embedding {
   alignas(16) std::array<uint16_t, 8> table{};
   alignas(16) std::array<uint16_t, size_t{64} * 8> out{};
 };
+
+// The mock runs no device code. With this in the kernel's place, the library's self-check has a result to verify.
+std::function<void()> embedding_on_host(const void* arguments) {
+  return [args = *static_cast<const tw::EmbeddingArgs*>(arguments)] {
+    for (int token = 0; token < args.tokens; ++token) {
+      std::copy_n(args.table.at<uint16_t>(args.ids[token]), args.hidden, args.out.at<uint16_t>(token));
+    }
+  };
+}
 
 // A thread that has been joined may be listed for a moment longer.
 int64_t lasting_threads() {
@@ -118,17 +127,6 @@ class GuestOnGpus : public testing::TestWithParam<std::string> {
     return stream;
   }
 
-  // The mock runs no kernel, so every self-check fails. Returns the error.
-  std::string fail_to_prepare(int card) const {
-    return test::error_of([&] { open(card).prepare(kProblem); });
-  }
-
-  void record_self_checks_as_passed() const {
-    for (const auto& note : fs::directory_iterator(cache_.path() / "notes")) {
-      write_file_atomically(note, "tilewright-cache 2 " + hash_text("passed") + "\npassed");
-    }
-  }
-
  private:
   const test::TemporaryFolder cache_;
   const test::ScopedVariable cache_variable_{"TILEWRIGHT_CACHE_DIR", cache_.path()};
@@ -143,13 +141,16 @@ TEST_P(GuestOnGpus, ThreadsKeepTheirCurrentDeviceAndLaunchOnTheirOwnStreams) {
   constexpr int kThreads = 4;
   constexpr int kLaunches = 100;
   enter(0);
+  state().host_kernel = embedding_on_host;
   for (const int card : {0, 1}) {
-    const std::string error = fail_to_prepare(card);
-    TW_REQUIRE_TOOL(error.find("self-check failed") != std::string::npos, "a compiler for the card: " + error);
+    const std::string error = test::error_of([&] { open(card).prepare(kProblem); });
+    TW_REQUIRE_TOOL(error.find("no compiler for") == std::string::npos, "a compiler for the card: " + error);
+    ASSERT_EQ(error, "(nothing was thrown)");
     EXPECT_TRUE(is_current(0));
   }
+  // The verdicts are cached now, and the threads' launches are only counted.
+  state().host_kernel = nullptr;
   leave();
-  record_self_checks_as_passed();
 
   const std::array devices{open(0), open(1)};
   EXPECT_EQ(lasting_threads(), 1);

@@ -73,7 +73,9 @@ def test_lookup_finds_the_shipped_configs_with_no_file_of_the_checkout(prefix):
 
 
 def test_nothing_installed_points_at_the_checkout_or_the_first_prefix(prefix):
-    for path in filter(os.path.isfile, prefix.rglob("*")):
+    files = list(filter(os.path.isfile, prefix.rglob("*")))
+    assert prefix / "bin/tilewright" in files
+    for path in files:
         is_binary = path.read_bytes().startswith(b"\x7fELF")
         text = tool("readelf")("--dynamic", path).stdout if is_binary else path.read_text()
         assert str(SOURCE_FOLDER) not in text, path

@@ -75,4 +75,6 @@ def test_only_the_kernel_library_is_built_with_the_parents_fmt_and_into_its_fold
 
 def test_the_parents_install_gains_nothing(parents):
     _, build = parents
-    assert [script for script in build.rglob("cmake_install.cmake") if "file(INSTALL" in script.read_text()] == []
+    scripts = list(build.rglob("cmake_install.cmake"))
+    assert len(scripts) > 1
+    assert [script for script in scripts if "file(INSTALL" in script.read_text()] == []

@@ -92,14 +92,14 @@ def test_an_entry_for_another_layout_is_not_used(tilewright, write_configs, cpu_
         ("gemm_simd", {"tile_n": 7}, "tile_n is 7; expected one of"),
     ],
 )
-def test_a_stale_or_invalid_entry_is_passed_over(tilewright, write_configs, cpu_key, kernel, params, reason):
+def test_a_stale_or_invalid_entry_is_skipped(tilewright, write_configs, cpu_key, kernel, params, reason):
     write_configs(cpu_key, (GEMM, kernel, params))
     (row,) = tilewright.json("explain", GEMM, "--device", "cpu")
     assert reason in row["rungs"][0]["passed_over"]
     assert row["source"] == "default"
 
 
-def test_an_entry_that_does_not_fit_the_card_is_passed_over_with_a_warning(tilewright, write_configs):
+def test_an_entry_that_does_not_fit_the_card_is_skipped_with_a_warning(tilewright, write_configs):
     problem = "gemm:m=5,n=72,k=256,dtype=bf16"
     write_configs(A100, (problem, "gemm_matrix", {"tile_m": 128, "tile_n": 128, "tile_k": 128, "stages": 4}))
     result = tilewright("check", problem, "--device", "emu:sm_80")

@@ -80,7 +80,8 @@ def test_an_architecture_covers_cards_of_every_size_and_a_key_covers_one(tilewri
     on_a_slice = ("compile", problem, "--target", "sm_90a-8cu-10gb", "--fallbacks")
     one_card = deploy("sm_90a-132cu-80gb", problem, "--fallbacks")
     assert "the cache has no binary of gemm_" in tilewright(*on_a_slice, env=one_card, status=1).stderr
-    assert all(row["cached"] for row in tilewright.json(*on_a_slice, env=deploy("sm_90a", problem, "--fallbacks")))
+    rows = tilewright.json(*on_a_slice, env=deploy("sm_90a", problem, "--fallbacks"))
+    assert {row["cached"] for row in rows} == {True}
 
 
 def test_binaries_that_are_newer_than_the_driver_are_named_as_such(tilewright, tmp_path):

@@ -59,9 +59,9 @@ def test_each_file_that_cannot_be_used_is_named_with_the_cause(tilewright, tmp_p
     }
     texts = {
         contents(1)[:-3]: "line 5: syntax error",
-        "{}": "line 1: it lists no batch size",
-        "[1]": "line 1: it is '[1]'; expected an object",
-        contents(1, "l6"): "line 6: 'l6' is not a batch size",
+        "{}": "line 1: the JSON is an object; it lists no batch size",
+        "[1]": "line 1: the JSON is a list; expected an object",
+        contents(1, "l6"): "line 6: l6 is an object; its key is not a batch size",
         contents(1, 2).replace('"2"', '"1"'): "line 6: '1' is given twice, first on line 2",
         contents(2**40): "the limit is",
     }

@@ -83,13 +83,13 @@ def test_a_replay_takes_its_inputs_from_the_recording(tilewright, recording, sav
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 2}, '"format" is not 1'),
+        ({"format": 2}, "format is 2; expected 1"),
         ({"arch": "z80"}, "unknown architecture"),
-        ({"arch": 80}, '"arch" is missing or is not a string'),
+        ({"arch": 80}, "arch is 80; expected a string"),
         ({"arch": "sm_80"}, "sm_80 has no probe"),
-        ({"probes": {}}, 'no "probes"'),
-        ({"probes": {"exp2_fast": []}}, '"inputs" is missing'),
-        ({"probes": {"exp2_fast": {"inputs": "00", "outputs": ""}}}, "have 2 digits, not 4096"),
+        ({"probes": {}}, "probes is an object; it is empty"),
+        ({"probes": {"exp2_fast": []}}, "probes.exp2_fast is a list; expected an object"),
+        ({"probes": {"exp2_fast": {"inputs": "00", "outputs": ""}}}, "has 2 digits, not 4096"),
         ({"probes": {"exp2_fast": {"inputs": "x" * 4096, "outputs": ""}}}, "not hexadecimal"),
     ],
 )
@@ -107,7 +107,7 @@ def test_bad_usage_names_its_cause(tilewright, recording_text, saved, tmp_path):
 
     assert "cpu has no primitives" in error("--device", "cpu")
     assert "No such file" in error("--against", tmp_path / "absent.json")
-    assert "cut off" in error("--against", saved(recording_text[:1000]))
+    assert "not valid JSON" in error("--against", saved(recording_text[:1000]))
     path = saved(recording_text)
     assert "recorded on sm_89, but emu:gfx942 is gfx942" in error("--against", path, "--device", "emu:gfx942")
     assert "would overwrite" in error("--against", path, "--record", path)

@@ -26,8 +26,10 @@ class Page(HTMLParser):
     def texts(self, wanted):
         return ["".join(text).strip() for tag, _, text in self.elements if tag == wanted]
 
-    def bars(self, kind):
-        return [found for tag, found, _ in self.elements if tag == "rect" and found["class"] == kind]
+    def bars(self, side, kinds=("before", "after")):
+        """The length of each bar along `side`, as a fraction of its chart."""
+        styles = [found.get("style", "") for _, found, _ in self.elements if found.get("class") in kinds]
+        return [float(found[1]) / 100 for style in styles if (found := re.search(rf"{side}:([\d.]+)%", style))]
 
 
 def test_the_page_holds_the_table_and_charts_to_scale_and_needs_nothing_else(tilewright, tmp_path):
@@ -38,13 +40,11 @@ def test_the_page_holds_the_table_and_charts_to_scale_and_needs_nothing_else(til
         assert {row["problem"], row["config"]} <= set(page.texts("code"))
         assert f"{row['default_us'] / row['time_us']:.2f}x" in page.texts("td")
 
-    assert len(page.texts("svg")) == 2
-    (limit,) = [found for tag, found, _ in page.elements if tag == "line" and found["class"] == "limit"]
+    assert len(page.bars("height")) == len(rows) == 2
     fractions = [int(cell[:-1]) / 100 for cell in page.texts("td") if cell.endswith("%")]
     rows.sort(key=lambda row: row["problem"])
-    for bar, fraction, row in zip(page.bars("after")[-2:], fractions, rows, strict=True):
-        whole = float(limit["x1"]) - float(bar["x"])
-        assert float(bar["width"]) / whole == pytest.approx(fraction, abs=0.01)
+    assert page.bars("width", ["after"]) == pytest.approx(fractions, abs=0.01)
+    for fraction, row in zip(fractions, rows, strict=True):
         # A problem that ended after this one's line may have raised the roofline.
         assert fraction <= row["roofline_fraction"] + 0.005 <= 1.005
     assert any(
@@ -65,9 +65,12 @@ def test_reports_on_earlier_results_even_if_their_times_are_unknown(tilewright, 
         entry["time_us"], entry["default_us"] = times
     path.write_text(json.dumps(file))
     tilewright("tune", SHAPE.format(2), "--all-buckets", "--report", tmp_path / "report.html", *ON_CPU)
-    cells = Page(tmp_path / "report.html").texts("td")
+    page = Page(tmp_path / "report.html")
+    cells = page.texts("td")
     assert cells[1:4] == ["25.0 us", "10.0 us", "2.50x"]
     assert cells[9:13] == ["-"] * 4
+    assert page.texts("span")[:6] == ["1.00x", "1.30x", "1.60x", "1.90x", "2.20x", "2.50x"]
+    assert page.bars("height") == [1]
 
 
 def test_a_result_that_beats_the_measured_rates_raises_the_roofline_of_all(
@@ -86,6 +89,7 @@ def test_a_result_that_beats_the_measured_rates_raises_the_roofline_of_all(
     table = tilewright(*command, "--report", tmp_path / "report.html").stdout
     assert re.findall(r"\d+%", table) == ["25%", "100%"]
     assert [cell for cell in Page(tmp_path / "report.html").texts("td") if cell.endswith("%")] == ["25%", "100%"]
+    assert Page(tmp_path / "report.html").bars("width") == pytest.approx([0.125, 0.25, 0.5, 1], abs=0.01)
     assert max(row["roofline_fraction"] for row in tilewright.json(*command)) == 1
 
 

@@ -70,6 +70,7 @@ def test_shows_the_time_left_and_ends_with_a_table(tilewright, config_folder):
     titles, *rows = result.stdout.splitlines()
     assert titles.split() == ["default", "tuned", "speed-up", "roofline", "tried", "problem"]
     entries = sorted(stored(config_folder), key=lambda entry: entry["problem"])
+    assert len(rows) == 2
     for row, entry in zip(rows, entries, strict=True):
         *_, speed_up, roofline, _, problem = row.split()
         assert problem == entry["problem"]

@@ -27,8 +27,10 @@ def test_every_command_has_help_and_every_option_is_in_the_manual(tilewright, co
     text = tilewright(command, "--help").stdout
     assert f"Usage: tilewright {command}" in text
     assert tilewright("help", command).stdout == text
-    manual = "".join(page.read_text() for page in SOURCE_FOLDER.glob("docs/*.md"))
-    assert [option for option in re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE) if option not in manual] == []
+    manual = "".join(page.read_text() for page in SOURCE_FOLDER.glob("docs/**/*.md"))
+    options = re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)
+    assert options
+    assert [option for option in options if option not in manual] == []
 
 
 @pytest.mark.parametrize(
@@ -38,7 +40,12 @@ def test_every_command_has_help_and_every_option_is_in_the_manual(tilewright, co
         (["chekc"], "unknown command 'chekc'; the commands are bench, check"),
         (["check"], "no problem is named"),
         (["check", GEMM, "--devise=cpu"], "--devise"),
-        (["check", GEMM, "--seed"], "--seed"),
+        (["check", GEMM, "--seed"], "--seed needs a value"),
+        (["check", GEMM, "--json=false"], "json was given a disallowed flag override"),
+        (["check", GEMM, "--max_model_len", "1", "--context=2"], "--context is given more than once"),
+        (["check", GEMM, "-q=awq"], "--quantization is 'awq'"),
+        (["check", GEMM, "--seed", "0x10"], "--seed is '0x10'"),
+        (["serve", "model", "--api-key", ""], "the API key is empty"),
         (["check", GEMM, "--seed", "1", "--seed", "2"], "--seed is given more than once"),
         (["check", GEMM, "--seed", "one"], "--seed is 'one'; expected a whole number"),
         (["check", GEMM, "--device", "tpu"], "'tpu'"),
@@ -98,6 +105,11 @@ def test_a_file_edited_by_hand_reads_as_a_clean_one(tilewright, tmp_path, conten
 
 def test_lines_and_files_combine(tilewright):
     assert listed(tilewright, "--file", "-", GEMM, stdin=OTHER) == [GEMM, OTHER]
+
+
+def test_a_flag_that_takes_a_list_may_be_repeated(tilewright, tmp_path):
+    (tmp_path / "one.txt").write_text(GEMM)
+    assert listed(tilewright, "--file", tmp_path / "one.txt", "--file", "-", stdin=OTHER) == [GEMM, OTHER]
 
 
 def test_a_bad_line_is_named_before_anything_runs(tilewright, tmp_path):

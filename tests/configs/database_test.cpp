@@ -80,7 +80,7 @@ TEST_F(Configs, GivesOnlyTheNearestFewOfARung) {
   EXPECT_THAT(found("bf16/16/512"), ElementsAre("nearest_shape n520", "nearest_shape n600", "nearest_shape n700"));
 }
 
-TEST_F(Configs, PassesOverWhatIsTooFarOrForAnotherLayoutOpOrArchitecture) {
+TEST_F(Configs, SkipsWhatIsTooFarOrForAnotherLayoutOpOrArchitecture) {
   store(entry("bf16/128/512", "far"));
   store(entry("bf16,align=2/16/512", "other_layout"));
   store(entry("bf16/16/512", "other_arch"), "sm_80-108cu-80gb");
@@ -159,14 +159,14 @@ TEST_F(Configs, SkipsADamagedOrNewerFileWithAWarningAndNeverOverwritesIt) {
       {"", "unexpected end of input"},
       {"{\"format\": 1,\n\"entries\": [{\"prob", "line 2"},
       {R"({"format": 2, "entries": {}})", "it is in format 2, and this version of Tilewright reads format 1"},
-      {R"({"1": {"BLOCK_SIZE_M": 16}})", "\"format\" is missing"},
-      {"[]", "\"format\" is missing"},
-      {R"({"format": 1, "entries": 3})", "entries is '3'; expected an array"},
-      {file_with(start + "}"), "line 1: \"params\" is missing"},
-      {file_with(start + R"(, "params": {"tile": "64"}})"), "tile is '\"64\"'; expected a whole number"},
-      {file_with(start + R"(, "params": {"tile": 1.5}})"), "tile is '1.5'; expected a whole number"},
+      {R"({"1": {"BLOCK_SIZE_M": 16}})", "line 1: format is missing"},
+      {"[]", "the JSON is a list; expected an object"},
+      {R"({"format": 1, "entries": 3})", "entries is 3; expected a list"},
+      {file_with(start + "}"), "line 1: entries[0].params is missing"},
+      {file_with(start + R"(, "params": {"tile": "64"}})"), "entries[0].params.tile is '64'; expected an integer"},
+      {file_with(start + R"(, "params": {"tile": 1.5}})"), "tile is 1.5; expected an integer"},
       {file_with(start + R"(, "params": {"tile": 1, "tile": 2}})"), "'tile' is given twice"},
-      {file_with(start + R"(, "params": {}, "time_us": -1})"), "time_us is '-1'"},
+      {file_with(start + R"(, "params": {}, "time_us": -1})"), "time_us is -1"},
       {std::string(100000, '['), "nested"}};
   store(entry("bf16/1/512", "healthy"), "sm_90a-114cu-80gb");
   int variant = 0;

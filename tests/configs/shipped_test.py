@@ -13,13 +13,13 @@ CARD = "sm_80-108cu-80gb"
 
 
 def files_in(folder):
-    return sorted(path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    assert files
+    return files
 
 
 def faults_in(tilewright, folder):
     """Names each file from which lookup would get nothing, or an invalid entry."""
-    if not folder.exists():
-        return []
     rows = tilewright.json("configs", "list", folder)
     serving = {row["file"] for row in rows if row["status"] == "ok"}
     invalid = {row["file"] for row in rows if row["status"] == "invalid"}

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "engine/distributed/cluster.h"
-#include "engine/run/runner.h"
+#include "engine/run/model_runner.h"
 #include "engine/schedule/scheduler.h"
 #include "plan/trial/trial_service.h"
 #include "support/files.h"
@@ -41,12 +41,12 @@ EngineLimits limits_of(const JsonValue& json) {
   read("context", limits.context);
   read("cache_pages", limits.cache_pages);
   read("page", limits.page);
-  limits.caches_prefixes = json["caches_prefixes"].flag_or(true);
+  limits.prefix_caching = json["caches_prefixes"].flag_or(true);
   limits.deterministic = json["deterministic"].flag_or(false);
   return limits;
 }
 
-std::string logits_row(const Runner& runner, int64_t row) {
+std::string logits_row(const ModelRunner& runner, int64_t row) {
   std::string bytes(runner.logits().shape[1] * sizeof(float), '\0');
   runner.queue().device->copy_to_host(bytes.data(), runner.logits().address(row), bytes.size(), runner.queue().stream);
   return bytes;
@@ -54,17 +54,17 @@ std::string logits_row(const Runner& runner, int64_t row) {
 
 Parallelism parallelism_of(const JsonValue& json) {
   const int64_t groups = json["groups"].integer_or(1, 1, kMaxRanks);
-  return {.ranks = json["count"].integer(2, kMaxRanks),
-          .data = groups,
-          .data_attention = groups > 1,
+  return {.tp_size = json["count"].integer(2, kMaxRanks),
+          .dp_size = groups,
+          .dp_attention = groups > 1,
           .expert_parallel = json["whole_experts"].flag_or(false),
-          .dense = json["whole_dense"].flag_or(false) ? 1 : 0};
+          .moe_dense_tp_size = json["whole_dense"].flag_or(false) ? 1 : 0};
 }
 
 // Gives the logits of each sequence of this rank's group.
-std::vector<std::string> run_steps(Runner& runner, const std::vector<JsonValue>& sequences) {
+std::vector<std::string> run_steps(ModelRunner& runner, const std::vector<JsonValue>& sequences) {
   std::deque<Scheduler> groups;
-  while (std::ssize(groups) < runner.blueprint().parallelism().attention_groups()) {
+  while (std::ssize(groups) < runner.builder().parallelism().attention_groups()) {
     groups.emplace_back(runner.limits(), std::vector<TokenId>());
   }
   std::vector<Forced> forced;
@@ -79,8 +79,8 @@ std::vector<std::string> run_steps(Runner& runner, const std::vector<JsonValue>&
   while (!std::ranges::all_of(groups, &Scheduler::idle)) {
     std::vector<const Batch*> batches(groups.size());
     std::ranges::transform(groups, batches.begin(), [](Scheduler& group) { return &group.schedule(); });
-    const Batch& own = *batches[runner.blueprint().group_index()];
-    runner.start(own, runner.outline(batches));
+    const Batch& own = *batches[runner.builder().group_index()];
+    runner.start(own, runner.metadata(batches));
     const std::vector<SampledToken> drawn = runner.finish();
     int64_t row = 0;
     for (const BatchItem& item : own) {
@@ -103,7 +103,7 @@ std::vector<std::string> run_steps(Runner& runner, const std::vector<JsonValue>&
 // The ranks that have a sequence's logits must have the same bits.
 void gather(World& world, std::vector<std::string>& logits) {
   for (std::string& sequence : logits) {
-    const std::vector<std::string> all = world.roll_call(sequence);
+    const std::vector<std::string> all = world.all_gather(sequence);
     std::set<std::string> versions(all.begin(), all.end());
     versions.erase("");
     if (versions.size() != 1) fail(ErrorKind::internal, "the ranks have {} versions of some logits", versions.size());
@@ -119,13 +119,13 @@ int report(const std::exception& error) {
 void run(const JsonValue& job) {
   std::optional<Cluster> cluster;
   if (job["ranks"])
-    cluster.emplace(parallelism_of(job["ranks"]), nullptr, RunOptions().watchdog_seconds, report).settle();
+    cluster.emplace(parallelism_of(job["ranks"]), nullptr, RunOptions().watchdog_seconds, report).handshake();
   Runtime runtime(job["device"].text());
   ModelFiles files(job["model"].text());
   const PrecisionOptions precision{.fp8_weights = job["fp8_weights"].flag_or(false),
                                    .fp8_cache = job["fp8_cache"].flag_or(false)};
-  Runner runner(runtime, files, ModelConfig::read(files, precision), limits_of(job["limits"]), {},
-                cluster ? &*cluster : nullptr);
+  ModelRunner runner(runtime, files, ModelConfig::read(files, precision), limits_of(job["limits"]), {},
+                     cluster ? &*cluster : nullptr);
   std::vector<std::string> logits = run_steps(runner, job["sequences"].items());
   if (cluster) gather(cluster->world(), logits);
   if (!cluster || cluster->world().rank() == 0) write_file_atomically(job["out"].text(), join(logits, ""));

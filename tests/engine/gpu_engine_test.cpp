@@ -31,7 +31,7 @@ TEST_P(GpuEngine, DecodesWithNoLaunchCaptureAllocationOrWaitForTheStream) {
 
 TEST_P(GpuEngine, CapturesNothingWhenGraphsAreOff) {
   fail_call("cuStreamBeginCapture_v2", "hipStreamBeginCapture");
-  const auto engine = start({.graphs = false});
+  const auto engine = start({.cuda_graphs = false});
   engine->add({{1, 2}, 3});
   while (!engine->idle()) engine->step();
   EXPECT_EQ(engine->runner().replays(), 0);
@@ -77,7 +77,7 @@ struct Answers {
   size_t starts = 0;
 };
 
-Answers answers_on_emulator(int64_t cache_pages, const Pacing& pacing) {
+Answers answers_on_emulator(int64_t cache_pages, const LaunchMode& launch_mode) {
   // As on a GPU, where the kernels must not take the engine's padding for a bad index.
   const test::ScopedVariable by_kernels("TILEWRIGHT_VALIDATE", "0");
   const ScratchFolder folder;
@@ -87,7 +87,7 @@ Answers answers_on_emulator(int64_t cache_pages, const Pacing& pacing) {
   Engine engine(
       runtime, files, ModelConfig::read(files),
       {.step_tokens = 4, .sequences = 3, .context = 12, .cache_pages = cache_pages, .page = 2, .deterministic = true},
-      {.pacing = pacing, .random_weights = true});
+      {.launch_mode = launch_mode, .random_weights = true});
   for (TokenId i = 0; i < 3; ++i) {
     engine.add({{1, 2, 3 + i}, 6, {.temperature = 1, .seed = i, .frequency_penalty = -2}});
   }
@@ -102,7 +102,7 @@ Answers answers_on_emulator(int64_t cache_pages, const Pacing& pacing) {
 }
 
 TEST(EmulatedEngine, KeepsEveryBitWhenASequenceIsPreemptedWithItsTokenInFlight) {
-  const Answers plain = answers_on_emulator(0, {.graphs = false, .overlap = false});
+  const Answers plain = answers_on_emulator(0, {.cuda_graphs = false, .overlap = false});
   const Answers preempted = answers_on_emulator(6, {});
   EXPECT_EQ(plain.starts, 3);
   EXPECT_GT(preempted.starts, 3);

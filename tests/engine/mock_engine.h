@@ -10,7 +10,7 @@
 #include "support/shared_library.h"
 #include "support/subprocess.h"
 #include "tests/backends/gpu/mock.h"
-#include "tests/engine/pretending_jit.h"
+#include "tests/engine/mock_jit.h"
 #include "tests/support/environment.h"
 
 // An engine over a mock driver, which runs no kernel and fails the calls that a test names.
@@ -30,7 +30,7 @@ class MockEngine : public testing::TestWithParam<std::string> {
     state_ = get_state.call();
     *state_ = Mock();
     runtime_.emplace((is_cuda() ? load_cuda_driver(library) : load_hip_driver(library))->open(0),
-                     std::make_shared<PretendingJit>(), std::make_shared<ConfigDatabase>());
+                     std::make_shared<MockJit>(), std::make_shared<ConfigDatabase>());
     folder_.write("config.json", kSmallLlama);
   }
 
@@ -44,11 +44,11 @@ class MockEngine : public testing::TestWithParam<std::string> {
   static bool is_cuda() { return GetParam() == "cuda"; }
   void fail_call(const char* cuda, const char* hip) { state_->injected[is_cuda() ? cuda : hip] = kLaunchFailed; }
 
-  std::unique_ptr<Engine> start(const Pacing& pacing = {}, int64_t context = 600) {
+  std::unique_ptr<Engine> start(const LaunchMode& launch_mode = {}, int64_t context = 600) {
     ModelFiles files(folder_.path());
     auto engine = std::make_unique<Engine>(*runtime_, files, ModelConfig::read(files),
                                            EngineLimits{.step_tokens = 8, .sequences = 4, .context = context},
-                                           RunOptions{.pacing = pacing, .random_weights = true});
+                                           RunOptions{.launch_mode = launch_mode, .random_weights = true});
     for (const auto& [handle, object] : state_->objects) {
       if (object.kind == "memory") std::memset(handle, 0, object.bytes);
     }

@@ -3,7 +3,7 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE text CONFIGURE_DEPENDS ${src}/text/*.cpp)
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzzer.cpp mutator.cpp ${text}
-  ${src}/support/files.cpp ${src}/support/json/limits.cpp ${src}/core/problem.cpp ${src}/support/strings.cpp
+  ${src}/support/files.cpp ${src}/support/json/text.cpp ${src}/core/problem.cpp ${src}/support/strings.cpp
   ${src}/engine/weights/checkpoint.cpp ${src}/engine/weights/safetensors.cpp
   ${src}/support/json/value.cpp ${src}/engine/models/config_keys.cpp ${src}/engine/config/precision.cpp)
 target_compile_definitions(fuzzer PRIVATE _GLIBCXX_ASSERTIONS)

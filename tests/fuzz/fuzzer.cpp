@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "engine/config/model_problems.h"
+#include "engine/run/model_problems.h"
 #include "engine/weights/checkpoint.h"
 #include "plan/registry.h"
 #include "support/strings.h"

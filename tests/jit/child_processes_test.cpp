@@ -44,7 +44,7 @@ TEST(ChildProcesses, ADeathOrAnErrorCostsOneTask) {
     if (index == 2) _exit(0);
     return "fine";
   };
-  EXPECT_THAT(outcomes(4, 2, task), ElementsAre("failed: its process died: Killed", "failed: no such intrinsic",
+  EXPECT_THAT(outcomes(4, 2, task), ElementsAre("failed: its process crashed (Killed)", "failed: no such intrinsic",
                                                 "failed: its process ended without a result", "fine"));
 }
 

@@ -74,7 +74,7 @@ TEST(HostCompiler, SaysWhyThereIsNone) {
 
   fs::permissions(broken, fs::perms::owner_all);
   const ScopedVariable path("PATH", folder.path());
-  EXPECT_THAT(error_with(std::nullopt), AllOf(HasSubstr("c++ is not on PATH"), HasSubstr("exit status 3"),
+  EXPECT_THAT(error_with(std::nullopt), AllOf(HasSubstr("c++ is not on PATH"), HasSubstr("exited with status 3"),
                                               HasSubstr("cc1plus is missing"), HasSubstr("TILEWRIGHT_CXX")));
 }
 

@@ -188,7 +188,7 @@ def test_fp8_is_multiplied_natively_only_in_the_cards_own_format(tilewright, tmp
 
 
 @pytest.mark.parametrize(
-    ("problem", "product"),
+    ("problem", "mma"),
     [
         ("gemm:m=1,n=2112,k=7168", "QGMMA"),
         ("gemm:m=1,n=4096,k=4096,dtype=bf16", "HGMMA"),
@@ -198,12 +198,12 @@ def test_fp8_is_multiplied_natively_only_in_the_cards_own_format(tilewright, tmp
         (f"decode:{TILED_OPS['decode'][1]}", "HGMMA"),
     ],
 )
-def test_the_hopper_tier_loads_with_tma_and_multiplies_with_wgmma(tilewright, tmp_path, problem, product):
+def test_the_hopper_tier_loads_with_tma_and_multiplies_with_wgmma(tilewright, tmp_path, problem, mma):
     binaries = compile_binaries(tilewright, problem, "sm_90a", "--tier", "hopper", "--out", tmp_path)
     main_kernels = [binary for binary in binaries if binary["entry"].endswith("_hopper")]
     assert main_kernels
     for binary in main_kernels:
-        assert {name.split(".")[0] for name in matrix_instructions(binary)} == {product}
+        assert {name.split(".")[0] for name in matrix_instructions(binary)} == {mma}
         assert "UTMALDG" in disassemble(binary["file"])
 
 
@@ -223,7 +223,7 @@ def test_hoppers_two_warpgroups_have_registers_for_every_feature(tilewright, tmp
 
 
 def test_hoppers_softmax_runs_while_the_product_with_the_values_does(tilewright, tmp_path):
-    """ptxas is free to move the wait for that product ahead of the softmax, and says nothing when it does."""
+    """ptxas is free to move the wait for that MMA ahead of the softmax, and says nothing when it does."""
     problem = "attention:heads=128,kv_heads=1,head_dim=128,q_lens=1,kv_lens=9"
     config = "attention_hopper:tile_rows=128,tile_keys=128,stages=3,overlap=2"
     (binary,) = compile_binaries(tilewright, problem, "sm_90a", "--config", config, "--out", tmp_path)

@@ -42,6 +42,7 @@ std::vector<std::string> kernels_for(const DeviceInfo& card) {
       }
     }
   }
+  EXPECT_FALSE(texts.empty()) << card.name;
   return texts;
 }
 

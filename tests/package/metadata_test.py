@@ -35,6 +35,7 @@ def test_the_version_is_the_programs_and_nothing_else_is_required(unpacked, tile
 def test_the_sdist_has_every_source_and_no_build_or_test(unpacked, tmp_path):
     assert [name for name in ("build", "tests", "bench", ".git") if (unpacked / name).exists()] == []
     for folder in ("cmake", "include", "python", "src", "templates", "tools/cli", "tuned_configs"):
+        assert (SOURCE_FOLDER / folder).is_dir()
         ours = (path for path in (SOURCE_FOLDER / folder).rglob("*") if {"__pycache__", ".lock"}.isdisjoint(path.parts))
         assert [path for path in ours if not (unpacked / path.relative_to(SOURCE_FOLDER)).exists()] == []
     defines = PROJECT["tool"]["scikit-build"]["cmake"]["define"] | {"Python_EXECUTABLE": sys.executable}

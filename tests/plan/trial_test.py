@@ -48,7 +48,7 @@ def untried(binaries, tmp_path):
 @pytest.fixture
 def plant(tmp_path):
     def environment(statements):
-        (tmp_path / "edit").write_text(f"s/^    GemmCopier<Spec>::prefetch(args);/{statements}/\n")
+        (tmp_path / "edit").write_text(f"s/^    Producer<Spec>::prefetch(args);/{statements}/\n")
         compiler = tmp_path / "compiler"
         edit = f"[ -e kernel.cpp ] && sed -i -f '{tmp_path}/edit' kernel.cpp"
         compiler.write_text(f'#!/bin/sh\n{edit}\nexec {require_tool("c++")} "$@"\n')
@@ -155,7 +155,7 @@ def test_with_no_child_the_matrix_tier_serves_until_the_named_command_has_run(ti
     assert (tier, STARTED in log, "warning" in log) == ("hopper", False, False)
 
 
-def test_a_tuned_entry_does_not_mock_for_another_binarys_verdict(tilewright, config_folder, tmp_path, no_child):
+def test_a_tuned_entry_does_not_replace_a_binarys_own_verdict(tilewright, config_folder, tmp_path, no_child):
     """Entries are found without regard to the soft cap, which changes the binary."""
     plain = "decode:heads=2,kv_heads=1,head_dim=64,kv_lens=70"
     params = {"tile_rows": 64, "tile_keys": 32, "stages": 2, "overlap": 0, "tma": 1, "persistent": 1, "prefetch": 0}

@@ -126,6 +126,7 @@ def run_sites(installed, folder, package, route, *sites):
     printed = Program(Path(sys.executable))(*script, *sites, env=variables, cwd=SOURCE_FOLDER)
     outcome = json.loads(results.read_text())
     outcome["log"] = re.findall("Tilewright: (.*)", printed.stderr)
+    assert outcome["sites"]
     for name, site in outcome["sites"].items():
         assert "failure" not in site, f"{name}: {site['failure']}"
         assert site["error"] < LIMITS.get(name, USUAL_LIMIT), name

@@ -8,9 +8,9 @@ add_dependencies(server_test libcuda_mock)
 # any static variable in a file that workers call and this leaves out, since it would not see the guard.
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE sanitized CONFIGURE_DEPENDS ${src}/*.cpp)
-set(of_engine "engine|json_.*|page_pool|replica|request.*|scheduler")
-set(of_core "json_limits|strings")
-list(FILTER sanitized INCLUDE REGEX "/src/(server/.*|text/[^/]*|engine/(${of_engine})|core/(${of_core}))[.]cpp$")
+set(of_engine "engine|replica|schedule/.*")
+set(of_support "json.*|strings")
+list(FILTER sanitized INCLUDE REGEX "/src/(server/.*|text/[^/]*|engine/(${of_engine})|support/(${of_support}))[.]cpp$")
 
 foreach(sanitizer thread address)
   set(program tilewright_${sanitizer}_sanitizer)

@@ -217,13 +217,6 @@ def test_a_continuation_keeps_its_leading_space(ask, file_of, kind):
     assert [answer["text"] for answer in ask(request, {**request, "continues": True})] == ["a test", " a test"]
 
 
-def test_tokens_are_found_by_their_spelling(ask, file_of):
-    oracle = oracle_of(file_of("qwen"))
-    tokens = ["Ġworld", "<s>", "<long>", "no such token"]
-    answers = ask(*({"tokenizer": file_of("qwen"), "find": token} for token in tokens))
-    assert answers == [{"id": oracle.token_to_id(token), "size": oracle.get_vocab_size()} for token in tokens]
-
-
 @pytest.mark.parametrize("text", [b"ab\xff", b"ab\xe2\x82", b"ab\xc0\x80", b"ab\xed\xa0\x80", b"ab\xf4\x90\x80\x80"])
 def test_text_that_is_not_utf8_is_refused(ask, file_of, text):
     [answer] = ask({"tokenizer": file_of("qwen"), "encode": list(text)})
@@ -246,14 +239,14 @@ def test_text_that_is_not_utf8_is_refused(ask, file_of, text):
         ({"model": {"type": "Unigram"}}, "unsupported", "the model 'Unigram'"),
         ({"model": {"dropout": 0.1}}, "unsupported", "'dropout'"),
         ({"model": {"end_of_word_suffix": "</w>"}}, "unsupported", "'end_of_word_suffix'"),
-        ({"model": {"vocab": None}}, "invalid_input", "'vocab' is missing"),
-        ({"model": {"vocab": {"a": -1}}}, "invalid_input", "the id of 'a'"),
+        ({"model": {"vocab": None}}, "invalid_input", "model.vocab is missing"),
+        ({"model": {"vocab": {"a": -1}}}, "invalid_input", "model.vocab.a is -1; expected an integer"),
         ({"model": {"merges": [["a", "absent"]]}}, "invalid_input", "a merge needs 'absent'"),
-        ({"model": {"merges": ["a b c"]}}, "invalid_input", "merge 0 is not a pair"),
+        ({"model": {"merges": ["a b c"]}}, "invalid_input", "model.merges[0] is 'a b c'; expected a pair"),
         ({"model": {"unk_token": "absent"}}, "invalid_input", "unk_token needs 'absent'"),
-        ({"decoder": {}}, "invalid_input", "a component of the decoder has no type"),
-        ({"normalizer": {"type": "Prepend"}}, "invalid_input", "in 'Prepend', 'prepend' is missing"),
-        ({"added_tokens": [7]}, "invalid_input", "'content' is missing"),
+        ({"decoder": {}}, "invalid_input", "decoder.type is missing"),
+        ({"normalizer": {"type": "Prepend"}}, "invalid_input", "normalizer.prepend is missing"),
+        ({"added_tokens": [7]}, "invalid_input", "added_tokens[0] is 7; expected an object"),
     ],
 )
 def test_a_bad_file_is_refused_by_name(ask, file_of, tmp_path, change, kind, message):

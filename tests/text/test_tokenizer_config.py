@@ -48,8 +48,8 @@ def assert_same_as_auto_tokenizer(ask, folder):
         answers = ask(*({"folder": folder, "decode": ids, "special": special} for ids in lists))
         assert [answer["text"] for answer in answers] == oracle.decode(lists, skip_special_tokens=not special)
     messages = [{"role": "user", "content": "a"}]
-    found, chat = ask({"folder": folder, "find": ""}, {"model": folder, "messages": messages})
-    assert found.get("end") == oracle.eos_token_id
+    found, chat = ask({"folder": folder, "end": True}, {"model": folder, "messages": messages})
+    assert found["end"] == oracle.eos_token_id
     assert chat["text"] == oracle.apply_chat_template(messages, tokenize=False)
 
 

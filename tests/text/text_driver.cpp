@@ -43,11 +43,9 @@ Json decode(const Json& request) {
   return {{"text", tokenizer_of(request).decode(ids, options)}, {"pieces", pieces}};
 }
 
-Json find(const Json& request) {
-  const auto id = tokenizer_of(request).find_token(bytes_of(request.at("find")));
-  Json answer = {{"id", id ? Json(*id) : Json()}, {"size", tokenizer_of(request).vocabulary_size()}};
-  if (const auto end = tokenizer_of(request).end_token()) answer["end"] = *end;
-  return answer;
+Json end_token(const Json& request) {
+  const auto end = tokenizer_of(request).end_token();
+  return {{"end", end ? Json(*end) : Json()}};
 }
 
 Json render(const Json& request) {
@@ -66,7 +64,7 @@ Json answer(const Json& request) {
   try {
     if (request.contains("encode")) return encode(request);
     if (request.contains("decode")) return decode(request);
-    return request.contains("find") ? find(request) : render(request);
+    return request.contains("end") ? end_token(request) : render(request);
   } catch (const Error& error) {
     const std::map<ErrorKind, std::string> names = {
         {ErrorKind::invalid_input, "invalid_input"}, {ErrorKind::unsupported, "unsupported"}, {ErrorKind::io, "io"}};

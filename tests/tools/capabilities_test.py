@@ -15,7 +15,7 @@ def lines_that_match(pattern, *folders):
     files = [
         file for folder in folders for file in (SOURCE_FOLDER / folder).rglob("*") if file.suffix in {".h", ".cpp"}
     ]
-    assert files
+    assert all(any(file.is_relative_to(SOURCE_FOLDER / folder) for file in files) for folder in folders)
     return [
         (file, line)
         for file in files

@@ -1,4 +1,4 @@
-"""gpu-check: rehearsed with the real program, and then with a mock that fails as a GPU might."""
+"""gpu-check: a dry run with the real program, and then runs with a mock that fails as a GPU might."""
 
 import re
 import shlex
@@ -74,7 +74,7 @@ def test_the_packed_folder_is_small_and_needs_only_the_c_and_cpp_runtimes(packed
     assert list(packed.rglob("libcurl*")) == []
 
 
-def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
+def test_a_dry_run_on_the_emulator_passes_every_stage(packed, machine):
     require_tool("mpiexec")
     machine.mock("sanitizer", SANITIZER)
     out = machine.home / "the results"
@@ -102,7 +102,7 @@ def test_rehearsal_on_the_emulator_passes_every_stage(packed, machine):
     assert re.search(r"^timed .* of the roofline  rmsnorm:", result.stdout, re.MULTILINE)
     assert re.search(r"^ +decode of 4, graphs and overlap +same", (out / "report.txt").read_text(), re.MULTILINE)
     assert re.search(r"^prefill of 19 +\d", result.stdout, re.MULTILINE)
-    assert "# Rehearsal on cpu: no figure here is a GPU's" in result.stdout
+    assert "# Dry run on cpu: no figure here is a GPU's" in result.stdout
     for folder in (out, out / "untuned", out / "moe"):
         assert {file.name for file in folder.glob("peers.*")} == {"peers.json", "peers.md", "peers.svg"}
 
@@ -173,7 +173,7 @@ def test_check_tells_a_tier_that_declines_from_one_that_fails_and_hopper_takes_t
         return tilewright.json("check", *arguments, env=no_compiler, status=1)
 
     assert {("unfit" in row, "no compiler" in row["failure"]) for row in check("emu:sm_90a")} == {(False, True)}
-    assert all("has no hopper-tier kernel" in row["unfit"] for row in check("emu:sm_80"))
+    assert {"has no hopper-tier kernel" in row["unfit"] for row in check("emu:sm_80")} == {True}
 
 
 def test_pack_refuses_a_folder_that_holds_something_else(tilewright, tmp_path):
@@ -199,10 +199,10 @@ def gpu(machine):
     return run
 
 
-def test_it_picks_the_first_usable_gpu_and_passes_over_tiers_with_no_kernel(gpu, machine):
+def test_it_picks_the_first_usable_gpu_and_skips_tiers_with_no_kernel(gpu, machine):
     steps = gpu()
     assert ("skipped", "sanitizer", "compute-sanitizer is not installed") in steps
-    assert all("--device cuda:1" in call for call in machine.calls(("tilewright check", "tilewright tune")))
+    assert {"--device cuda:1" in call for call in machine.calls(("tilewright check", "tilewright tune"))} == {True}
     assert not any("hopper" in label for _, _, label in steps)
     assert re.search(r"tuned +12.5 us, from +20.0; 0 rejected  gemm:", gpu.report.read_text())
 
@@ -302,7 +302,7 @@ def test_flashinfer_is_built_side_by_side_and_left_out_if_that_takes_too_long(gp
     steps = gpu("peers", "--seconds", 12, status=1)
     assert [(outcome, label.split(",")[0]) for outcome, _, label in steps] == [
         ("NOT RUN", "flashinfer"),
-        ("ok", "every contender"),
+        ("ok", "every implementation"),
     ]
     assert "--without vllm-moe,sglang-moe,flashinfer " in machine.calls("tilewright_peers --device")[0]
     builds = [Path("/proc", process) for process in (machine.home / "builds").read_text().split()]
@@ -410,7 +410,7 @@ def test_an_archive_holds_the_results_even_of_a_failed_run(gpu, machine):
     assert "cannot write absent/x" in machine.run("tools/gpu-check", "run", "--archive", "absent/x", status=1).stderr
 
 
-def test_with_no_gpu_it_says_how_to_rehearse(machine):
+def test_with_no_gpu_it_says_how_to_make_a_dry_run(machine):
     machine.mock(machine.checkout / "build/bin/tilewright", """echo '{"device":"cpu","key":"avx2"}'""")
     assert "no usable GPU" in machine.run("tools/gpu-check", "run", status=1).stderr
 

@@ -56,6 +56,7 @@ def wrong_includes(layer, root):
 
 @pytest.mark.parametrize("layer", BELOW)
 def test_a_layer_includes_only_those_below_it(layer):
+    assert (SOURCE_FOLDER / layer).is_dir()
     assert wrong_includes(layer, SOURCE_FOLDER) == []
 
 
@@ -63,10 +64,10 @@ def test_every_folder_of_src_has_a_place_among_the_layers():
     assert {f"src/{folder.name}" for folder in (SOURCE_FOLDER / "src").iterdir() if folder.is_dir()} <= set(BELOW)
 
 
-@pytest.mark.parametrize("spelling", ['"plan/op.h"', "<plan/op.h>", '"src/plan/op.h"', '"../ops/op.h"'])
+@pytest.mark.parametrize("spelling", ['"plan/op.h"', "<plan/op.h>", '"src/plan/op.h"', '"../plan/op.h"'])
 def test_an_upward_include_is_found_however_it_is_spelled(tmp_path: Path, spelling):
     for name, text in {"plan/op.h": '#include "support/error.h"', "support/error.h": f"#include {spelling}"}.items():
         (tmp_path / "src" / name).parent.mkdir(parents=True)
         (tmp_path / "src" / name).write_text(text)
-    assert wrong_includes("src/core", tmp_path) == ["src/support/error.h includes src/plan/op.h"]
-    assert wrong_includes("src/ops", tmp_path) == []
+    assert wrong_includes("src/support", tmp_path) == ["src/support/error.h includes src/plan/op.h"]
+    assert wrong_includes("src/plan", tmp_path) == []

@@ -115,6 +115,7 @@ TEST_F(Tuning, VerifiesAtTheRealSizeAndAtRaggedOnes) {
 TEST(RaggedSizes, AreSmallerOddAndInTheSameBucketWhereTheyCanBe) {
   for (int64_t size = 4; size < 600; ++size) {
     const bool first_of_bucket = next_power_of_two(size - 1) < size;
+    EXPECT_FALSE(ragged_sizes(size).empty()) << size;
     for (const int64_t ragged : ragged_sizes(size)) {
       EXPECT_LT(ragged, size);
       EXPECT_EQ(ragged % 2, 1);
@@ -143,12 +144,11 @@ TEST(ShippedConfigs, CanAllBeReachedAndAreValid) {
   EXPECT_EQ(faults_of(shipped_config_files()), "");
 
   // Only *.json is built in, so a file with any other ending would never be read.
-  std::error_code no_folder;
   size_t files = 0;
-  for (const auto& item :
-       std::filesystem::recursive_directory_iterator(test::source_folder() / "tuned_configs", no_folder)) {
+  for (const auto& item : std::filesystem::recursive_directory_iterator(test::source_folder() / "tuned_configs")) {
     files += item.is_regular_file() && item.path().filename() != ".lock" ? 1 : 0;
   }
+  EXPECT_GT(files, 0);
   EXPECT_EQ(files, embedded_configs().size());
 }
 

@@ -107,13 +107,16 @@ TEST_F(TuningInWorkers, StoresTheWinnerWithAllThatTheLadderAsksOfAnEntry) {
 
 TEST_F(TuningInWorkers, TheKernelOfEveryTierCanWinAndIsThenSelected) {
   options.retune = true;
+  int winners = 0;
   for (const Kernel* kernel : op_of(problem).kernels()) {
     if (!card.target.supports(kernel->tier())) continue;
     write_file_atomically(folder.path() / "script", fmt::format("sample {} win\n", kernel->name()));
     run();
     ConfigDatabase configs(options.config_folder);
     EXPECT_EQ(current_entry(problem, card, configs).value().config.kernel, kernel->name());
+    ++winners;
   }
+  EXPECT_GE(winners, 2);
 }
 
 TEST_F(TuningInWorkers, CompilesEachBinaryOnceAndAwayFromTheDevice) {

@@ -1,7 +1,6 @@
 #include "tools/cli/engine_timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <limits>
 #include <random>
@@ -9,6 +8,7 @@
 #include "engine/run/memory_plan.h"
 #include "plan/op.h"
 #include "plan/registry.h"
+#include "support/clock.h"
 
 namespace tilewright::cli {
 namespace {
@@ -21,14 +21,14 @@ Request random_request(int64_t seed, int64_t vocabulary, int64_t prompt_tokens, 
 }
 
 double microseconds_of(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
+  const double start = steady_seconds();
   work();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  return 1e6 * (steady_seconds() - start);
 }
 
 std::vector<Output> checked_step(Engine& engine) {
   std::vector<Output> outputs = engine.step().outputs;
-  if (std::ranges::count(outputs, Finish::error, &Output::finish) != 0) {
+  if (std::ranges::count(outputs, FinishReason::error, &Output::finish) != 0) {
     fail(ErrorKind::device, "the model's logits are not finite");
   }
   return outputs;
@@ -38,10 +38,10 @@ void drain(Engine& engine) {
   while (!engine.idle()) checked_step(engine);
 }
 
-double step_bytes(const Runner& runner, int64_t sequences, double cached_tokens) {
-  const Blueprint& blueprint = runner.blueprint();
-  double bytes = cached_tokens * MemoryNeeds::of(blueprint).page / static_cast<double>(blueprint.limits().page);
-  for (const Operation& operation : blueprint.operations()) {
+double step_bytes(const ModelRunner& runner, int64_t sequences, double cached_tokens) {
+  const ModelBuilder& builder = runner.builder();
+  double bytes = cached_tokens * MemoryNeeds::of(builder).page / static_cast<double>(builder.limits().page);
+  for (const Operation& operation : builder.operations()) {
     const Op& op = op_of(operation.problem);
     if (op.name() != "gemm" && op.name() != "moe") continue;
     const Work work = op.work(op.resized(operation.problem, sequences), runner.queue().device->info().target);
@@ -50,7 +50,7 @@ double step_bytes(const Runner& runner, int64_t sequences, double cached_tokens)
   return bytes;
 }
 
-std::vector<float> logits_row(const Runner& runner, int64_t row) {
+std::vector<float> logits_row(const ModelRunner& runner, int64_t row) {
   std::vector<float> values(runner.logits().shape[1]);
   runner.queue().device->copy_to_host(values.data(), runner.logits().address(row), values.size() * sizeof(float),
                                       runner.queue().stream);
@@ -111,7 +111,7 @@ tuner::Estimate time_prefill(Engine& engine, int64_t vocabulary, int64_t tokens,
   return tuner::estimate(times);
 }
 
-double logits_distance(Runner& subject, Runner& reference, int64_t vocabulary) {
+double logits_distance(ModelRunner& subject, ModelRunner& reference, int64_t vocabulary) {
   constexpr int64_t kRequests = 3;
   Scheduler scheduler(std::min(subject.limits(), reference.limits(),
                                [](const auto& a, const auto& b) { return a.cache_pages < b.cache_pages; }),

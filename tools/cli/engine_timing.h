@@ -14,7 +14,7 @@ struct DecodeLoad {
 
 struct DecodeTiming {
   tuner::Estimate step_us;
-  double bytes = 0;             // that a step must read: the operands of its products, and the cached keys and values
+  double bytes = 0;             // that a step must read: the operands of its GEMMs, and the cached keys and values
   int64_t replays = 0;          // timed steps that replayed a graph
   std::vector<Output> outputs;  // all of them, with requests counted from 0
 };
@@ -26,6 +26,6 @@ tuner::Estimate time_prefill(Engine& engine, int64_t vocabulary, int64_t tokens,
 
 // Runs the same steps on both, which have the same limits. Gives the largest relative L2 distance of a row of logits
 // from the reference's, which is infinite if a logit is not finite.
-double logits_distance(Runner& subject, Runner& reference, int64_t vocabulary);
+double logits_distance(ModelRunner& subject, ModelRunner& reference, int64_t vocabulary);
 
 }  // namespace tilewright::cli

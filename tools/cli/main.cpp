@@ -7,35 +7,16 @@
 #include "support/error.h"
 #include "support/strings.h"
 #include "tools/cli/command.h"
-#include "tools/cli/options/parser.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/report/output.h"
 #include "tuner/workers/service.h"
 
 namespace tilewright::cli {
-
-#define TW_COMMAND(name) std::unique_ptr<Command> name##_command();
-#include "command_list.inc"
-#undef TW_COMMAND
-
 namespace {
-
-struct Listing {
-  std::string_view name;
-  std::unique_ptr<Command> (*make)();
-};
-
-std::vector<Listing> all_commands() {
-  return {
-#define TW_COMMAND(name) {#name, name##_command},
-#include "command_list.inc"  // NOLINT(readability-duplicate-include)
-#undef TW_COMMAND
-  };
-}
 
 std::string command_names() {
   std::vector<std::string_view> names;
-  for (const Listing& listing : all_commands()) names.push_back(listing.name);
+  for (const Command& command : all_commands()) names.push_back(command.name);
   return join(names, ", ");
 }
 
@@ -43,8 +24,8 @@ void print_overview() {
   print_line("Tuned LLM kernels, compiled at run time for each GPU.\n");
   print_line("Usage: tilewright COMMAND [OPTIONS]\n       tilewright --version\n");
   Table table({{}, {}, {}});
-  for (const Listing& listing : all_commands()) {
-    table.add({"", std::string(listing.name), std::string(listing.make()->summary())});
+  for (const Command& command : all_commands()) {
+    table.add({"", std::string(command.name), std::string(command.summary)});
   }
   table.print();
   print_line("\n`tilewright COMMAND --help` lists a command's options.");
@@ -52,13 +33,12 @@ void print_overview() {
 }
 
 ExitStatus run_command(std::string_view name, const std::vector<std::string>& arguments) {
-  const std::vector<Listing> commands = all_commands();
-  const auto listing = std::ranges::find(commands, name, &Listing::name);
-  if (listing == commands.end()) {
+  const std::vector<Command> commands = all_commands();
+  const auto command = std::ranges::find(commands, name, &Command::name);
+  if (command == commands.end()) {
     fail(ErrorKind::invalid_input, "unknown command {}; the commands are {}", in_quotes(name), command_names());
   }
-  const std::unique_ptr<Command> command = listing->make();
-  return parse_arguments(*command, name, arguments) ? command->run() : ExitStatus::success;
+  return command->run(*command, arguments);
 }
 
 ExitStatus run(const std::vector<std::string>& words) {

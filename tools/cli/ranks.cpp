@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "engine/collectives/nccl.h"
-#include "engine/config/model_problems.h"
 #include "engine/distributed/launcher.h"
 #include "engine/engine.h"
+#include "engine/run/model_problems.h"
 #include "support/log.h"
 
 namespace tilewright::cli {
@@ -14,7 +14,7 @@ namespace {
 
 struct Invocation {
   std::vector<std::string> arguments;
-  std::optional<Lifeline> lifeline;  // if this program started this process
+  std::optional<LauncherSocket> launcher_socket;  // if this program started this process
 };
 
 Invocation& invocation() {
@@ -22,11 +22,11 @@ Invocation& invocation() {
   return instance;
 }
 
-ExitStatus run_as_rank(const RankedJob& job, const Lifeline* lifeline) {
+ExitStatus run_as_rank(const RankedJob& job, const LauncherSocket* launcher_socket) {
   // A closed output is then an error that can be told, and not a rank's death.
   std::signal(SIGPIPE, SIG_IGN);
   Nccl::set_environment();
-  Cluster cluster(job.deployment.parallelism, lifeline, job.deployment.run.watchdog_seconds,
+  Cluster cluster(job.deployment.parallelism, launcher_socket, job.deployment.run.watchdog_seconds,
                   [&job](const Error& error) {
                     const ExitStatus status = report_error(error);
                     job.on_failure(error);
@@ -38,12 +38,12 @@ ExitStatus run_as_rank(const RankedJob& job, const Lifeline* lifeline) {
       write_to_stderr(level, fmt::format("rank {}: {}", rank, message));
     });
   try {
-    cluster.settle();
+    cluster.handshake();
     ExitStatus status = ExitStatus::success;
     if (rank == 0) {
       status = job.lead({cluster.device_name(job.device), &cluster});
     } else {
-      work_as_rank(cluster, job.model, job.device, job.deployment);
+      run_worker(cluster, job.model, job.device, job.deployment);
     }
     cluster.finish(static_cast<int>(status));
     return status;
@@ -56,7 +56,7 @@ ExitStatus run_as_rank(const RankedJob& job, const Lifeline* lifeline) {
 
 std::vector<std::string> users_arguments(std::vector<std::string> words) {
   if (words.size() == 2 && words.front() == kRankFlag) {
-    invocation().lifeline = Lifeline::connect(words.back(), invocation().arguments);
+    invocation().launcher_socket = LauncherSocket::connect(words.back(), invocation().arguments);
   } else {
     invocation().arguments = std::move(words);
   }
@@ -66,8 +66,8 @@ std::vector<std::string> users_arguments(std::vector<std::string> words) {
 ExitStatus run_on_ranks(const RankedJob& job) {
   const Parallelism& parallelism = job.deployment.parallelism;
   if (parallelism.is_one_device()) return job.lead({job.device});
-  if (invocation().lifeline) return run_as_rank(job, &*invocation().lifeline);
-  check_split(job.model, job.deployment);
+  if (invocation().launcher_socket) return run_as_rank(job, &*invocation().launcher_socket);
+  check_sharding(job.model, job.deployment);
   const int64_t started = processes_of_outside_launcher();
   if (started == 1) return static_cast<ExitStatus>(launch_ranks(parallelism.processes(), invocation().arguments));
   if (started != parallelism.processes()) {

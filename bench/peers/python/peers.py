@@ -17,12 +17,12 @@ class Peer:
 
 
 PEERS = {
-    "torch-matmul": Peer("torch", "products", "torch_matmul"),
-    "torch-scaled-mm": Peer("torch", "products", "torch_scaled_mm"),
+    "torch-matmul": Peer("torch", "gemm", "torch_matmul"),
+    "torch-scaled-mm": Peer("torch", "gemm", "torch_scaled_mm"),
     "torch-flash": Peer("torch", "attention", "torch_flash"),
     "torch-cudnn": Peer("torch", "attention", "torch_cudnn"),
     "flashinfer": Peer("flashinfer", "attention", "flashinfer"),
-    "deepgemm": Peer("deep_gemm", "products", "deepgemm"),
+    "deepgemm": Peer("deep_gemm", "gemm", "deepgemm"),
     "flashmla": Peer("flash_mla", "attention", "flashmla"),
     "vllm-moe": Peer("vllm_moe", "experts", "vllm"),
     "sglang-moe": Peer("sglang_moe", "experts", "sglang"),

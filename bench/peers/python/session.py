@@ -1,4 +1,4 @@
-"""Loads, times and checks one peer's calls, as ../worker/serve.cpp does for the contenders in C++."""
+"""Loads, times and checks one peer's calls, as ../worker/serve.cpp does for the implementations in C++."""
 
 import importlib
 import mmap
@@ -71,7 +71,7 @@ class GpuTimer:
             raise RuntimeError(f"PyTorch {torch.__version__} can't use {name}")
         self.device = torch.device("cuda", int(ordinal))
         torch.cuda.set_device(self.device)
-        # Like the other contenders, and unlike the default stream, it waits for no other.
+        # Like the other implementations, and unlike the default stream, it waits for no other.
         torch.cuda.set_stream(torch.cuda.Stream(self.device))
         memory = torch.cuda.get_device_properties(self.device).total_memory
         self.filled = torch.empty(memory // FILLS_IN_MEMORY // 4, dtype=torch.int32, device=self.device)
@@ -136,7 +136,7 @@ class Session:
 
     def load(self, request: Message) -> Message:
         self.rotations = []
-        # Every contender has a process, so none may sit on memory that it no longer uses.
+        # Every implementation has a process, so none may sit on memory that it no longer uses.
         torch.cuda.empty_cache()
         mapped = mmap.mmap(OPERANDS_DESCRIPTOR, 0)
         file = torch.frombuffer(mapped, dtype=torch.uint8, count=len(mapped) // 8 * 8)

@@ -12,7 +12,7 @@ PLOT_LEFT, PLOT_RIGHT = 640, 1040
 LEGEND_STEP, LEGEND_COLUMNS = 125, 8
 LONGEST_LABEL = 92
 INK, GRID, STRIPE = "#1f2328", "#c8ccd0", "#f3f4f6"
-MET, MISSED, UNJUDGED = "#007a5a", "#c24e00", "#6e7781"
+MET, MISSED, NO_VERDICT = "#007a5a", "#c24e00", "#6e7781"
 # Okabe and Ito's, which stay apart for colour-blind readers, and two for `moe`, whose rows have no others.
 PEER_COLOURS = [
     "#0072b2",
@@ -61,7 +61,7 @@ class Canvas:
         self.y += 2 * ROW
         self.text(MARGIN, words, style='font-size="14" font-weight="bold"')
         for octave in range(-OCTAVES, OCTAVES + 1):
-            self.text(x_of(2.0**octave), f"{2.0**octave:g}×", UNJUDGED, 'text-anchor="middle"')
+            self.text(x_of(2.0**octave), f"{2.0**octave:g}×", NO_VERDICT, 'text-anchor="middle"')
         self.rows = 0
 
     def row(self, label: str) -> None:
@@ -87,7 +87,7 @@ def draw_targets(canvas: Canvas, results: Results) -> None:
     for target in TARGETS:
         canvas.row(f"{target.name}: {target.goal:g} {target.unit}")
         figure, verdict = target.figure(results), target.verdict(results)
-        colour = {"met": MET, "missed": MISSED}.get(verdict.split(",")[0], UNJUDGED)
+        colour = {"met": MET, "missed": MISSED}.get(verdict.split(",")[0], NO_VERDICT)
         if figure:
             canvas.mark(figure.scaled(1 / target.goal), colour)
         canvas.text(PLOT_RIGHT + 16, f"{number(figure.median)}, {verdict}" if figure else verdict, colour)
@@ -115,8 +115,8 @@ def draw_problem(canvas: Canvas, problem: Problem, colours: dict[str, str]) -> N
 def chart(results: Results) -> str:
     canvas = Canvas()
     canvas.y += ROW // 2
-    canvas.text(MARGIN, results.title(), MISSED if results.rehearsal else INK, 'font-size="18" font-weight="bold"')
-    if not results.rehearsal:
+    canvas.text(MARGIN, results.title(), MISSED if results.dry_run else INK, 'font-size="18" font-weight="bold"')
+    if not results.dry_run:
         draw_targets(canvas, results)
     colours = {
         peer: colour

@@ -46,19 +46,19 @@ class Problem:
     not_run: str
     multiplied: str  # the type whose matrix rate applies
 
-    def time_us(self, contender: str) -> Figure | None:
-        found = self.outcomes.get(contender, {}).get("time_us")
+    def time_us(self, implementation: str) -> Figure | None:
+        found = self.outcomes.get(implementation, {}).get("time_us")
         return Figure(**found) if found else None
 
     def speedup(self, ours: str, other: str) -> Figure | None:
         found = self.outcomes.get(ours, {}).get("speedup", {}).get(other)
         return Figure(**found) if found else None
 
-    def teraflops(self, contender: str) -> Figure | None:
-        return per_second(self.flops / 1e12, self.time_us(contender))
+    def teraflops(self, implementation: str) -> Figure | None:
+        return per_second(self.flops / 1e12, self.time_us(implementation))
 
-    def bandwidth(self, contender: str) -> Figure | None:
-        return per_second(self.bytes, self.time_us(contender))
+    def bandwidth(self, implementation: str) -> Figure | None:
+        return per_second(self.bytes, self.time_us(implementation))
 
     def copy_bandwidth(self) -> Figure | None:
         return per_second(self.outcomes.get(COPY, {}).get("copied_bytes", 0), self.time_us(COPY))
@@ -71,9 +71,9 @@ class Problem:
 @dataclass(frozen=True)
 class Results:
     version: str
-    rehearsal: bool
+    dry_run: bool
     device: dict[str, Any]
-    contenders: dict[str, dict[str, str]]
+    implementations: dict[str, dict[str, str]]
     problems: dict[str, Problem]
 
     @staticmethod
@@ -96,12 +96,12 @@ class Results:
         return Results(data["version"], data["rehearsal"], data["device"], data["contenders"], problems)
 
     def title(self) -> str:
-        if self.rehearsal:
-            return "Rehearsal on cpu: no figure here is a GPU's"
+        if self.dry_run:
+            return "Dry run on cpu: no figure here is a GPU's"
         return f"Tilewright {self.version} beside its peers on {self.device['label']}"
 
     def side(self, side: str) -> list[str]:
-        return [name for name, contender in self.contenders.items() if contender["side"] == side]
+        return [name for name, implementation in self.implementations.items() if implementation["side"] == side]
 
     def lists(self) -> dict[str, list[Problem]]:
         """In the order in which they ran."""

@@ -35,7 +35,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def best_rate(problems: Iterable[Problem], measure: Measure) -> tuple[float, str, str] | None:
-    """The rate, the contender that reached it, and the problem."""
+    """The rate, the implementation that reached it, and the problem."""
     rates = (
         (rate.median, name, problem.problem)
         for problem in problems
@@ -67,8 +67,8 @@ def ceilings(results: Results) -> str:
 
 
 def targets(results: Results) -> str:
-    if results.rehearsal:
-        return "The targets are for a GPU, so a rehearsal has no figure for them."
+    if results.dry_run:
+        return "The targets are for a GPU, so a dry run has no figure for them."
     tiers = [name for name in results.side("ours") if name in ("hopper", "matrix")]
     rows = (
         [
@@ -83,8 +83,8 @@ def targets(results: Results) -> str:
     return table(["Kernel", "Target", SELECTED, "Verdict", *(f"{tier} default" for tier in tiers)], rows)
 
 
-def cell(problem: Problem, contender: str, text: str) -> str:
-    status: str = problem.outcomes.get(contender, {}).get("status", "ok")
+def cell(problem: Problem, implementation: str, text: str) -> str:
+    status: str = problem.outcomes.get(implementation, {}).get("status", "ok")
     return text if status == "ok" else status
 
 
@@ -133,17 +133,19 @@ def not_timed(results: Results) -> str:
             if outcome["status"] != "ok":
                 causes.setdefault((name, outcome["status"], outcome["reason"]), []).append(problem.problem)
     rows = [
-        [name, "absent", "", plain(each["absent"])] for name, each in results.contenders.items() if "absent" in each
+        [name, "absent", "", plain(each["absent"])]
+        for name, each in results.implementations.items()
+        if "absent" in each
     ]
     for (name, status, reason), lines in causes.items():
         more = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
         rows.append([name, status, f"`{lines[0]}`{more}", plain(reason)])
-    return table(["Contender", "Outcome", "On", "Reason"], rows) if rows else "Everything was timed."
+    return table(["Implementation", "Outcome", "On", "Reason"], rows) if rows else "Everything was timed."
 
 
 def markdown(results: Results, chart_file: str) -> str:
     device = results.device
-    versions = [f"{name} {results.contenders[name]['version']}" for name in results.side("peer")]
+    versions = [f"{name} {results.implementations[name]['version']}" for name in results.side("peer")]
     versions = [each for each in versions if not each.endswith(" ")]
     sections = [
         f"# {plain(results.title())}",

@@ -7,9 +7,9 @@ from bench.peers.report.results import SELECTED, Figure, Problem, Results, geome
 
 TARGET_ARCH = "sm_90a"
 R1_WEIGHTS = [(2112, 7168), (24576, 1536), (32768, 512), (7168, 16384), (4096, 7168), (7168, 2048)]
-R1_PRODUCTS = [f"gemm:m={m},n={n},k={k}" for m in (1, 16, 128, 1024, 4096) for n, k in R1_WEIGHTS]
+R1_GEMMS = [f"gemm:m={m},n={n},k={k}" for m in (1, 16, 128, 1024, 4096) for n, k in R1_WEIGHTS]
 
-# Of one contender on one problem.
+# Of one implementation on one problem.
 Measure = Callable[[Problem, str], Figure | None]
 
 
@@ -51,7 +51,7 @@ class Target:
         return [figure.over(baseline) for figure in figures] if baseline else []
 
     def figure(self, results: Results, ours: str = SELECTED) -> Figure | None:
-        figures = [] if results.rehearsal else self.figures(results, ours)
+        figures = [] if results.dry_run else self.figures(results, ours)
         return geometric_mean(figures) if figures else None
 
     def verdict(self, results: Results) -> str:
@@ -73,7 +73,7 @@ TARGETS = [
     Target("MLA, 128 heads, batch 128, 4k", 550, "TFLOP/s", Problem.teraflops, [mla(128)]),
     Target("Paged causal prefill, 4k", 0.9, "of unpaged cuDNN", against("torch-cudnn"), [prefill(32, 8)]),
     Target("Paged causal prefill, 4k", 1.5, "times PyTorch's flash", against("torch-flash"), [prefill(32, 8)]),
-    Target("Block FP8, R1's shapes, geometric mean", 1.05, "times cuBLASLt", against("cublaslt"), R1_PRODUCTS),
+    Target("Block FP8, R1's shapes, geometric mean", 1.05, "times cuBLASLt", against("cublaslt"), R1_GEMMS),
     Target("Decode, 40/8 heads", 0.95, "of the bandwidth of 32/8", Problem.bandwidth, [decode(40, 8)], decode(32, 8)),
     Target("Decode, 28/4 heads", 0.95, "of the bandwidth of 32/8", Problem.bandwidth, [decode(28, 4)], decode(32, 8)),
     Target("Prefill, 40/8 heads", 0.95, "of the rate of 32/8", Problem.teraflops, [prefill(40, 8)], prefill(32, 8)),

@@ -71,7 +71,7 @@ class CublasLtGemm final : public Subject {
         packed_(job, shape),
         rotation_(job, packed_.buffers(job)),
         workspace_(job.runtime.device(), kWorkspaceBytes),
-        product_(api.make(api.create_product, api.destroy_product, CublasLt::kComputeFp32, CublasLt::kFp32)),
+        matmul_(api.make(api.create_matmul, api.destroy_matmul, CublasLt::kComputeFp32, CublasLt::kFp32)),
         weights_(layout_of(job.operands[kB], shape.n)),
         activations_(layout_of(job.operands[kA], packed_.rows)),
         out_(layout_of(job.operands[kOut], packed_.rows)) {
@@ -113,7 +113,7 @@ class CublasLtGemm final : public Subject {
 
   template <class Value>
   void set(int attribute, Value value) const {
-    api_.check(api_.set_product_attribute, product_.get(), attribute, static_cast<const void*>(&value), sizeof value);
+    api_.check(api_.set_matmul_attribute, matmul_.get(), attribute, static_cast<const void*>(&value), sizeof value);
   }
 
   void point_at_scales() const {
@@ -126,7 +126,7 @@ class CublasLtGemm final : public Subject {
     const float one = 1;
     const float zero = 0;
     point_at_scales();
-    api_.check(api_.multiply, api_.handle(), product_.get(), &one, rotation_.address(kB), weights_.get(),
+    api_.check(api_.multiply, api_.handle(), matmul_.get(), &one, rotation_.address(kB), weights_.get(),
                rotation_.address(kA), activations_.get(), &zero, rotation_.address(kOut), out_.get(),
                rotation_.address(kOut), out_.get(), &algorithm, workspace_.data(), workspace_.bytes(), job_.stream);
   }
@@ -138,7 +138,7 @@ class CublasLtGemm final : public Subject {
                sizeof kWorkspaceBytes);
     std::array<CublasLt::Heuristic, kMaxAlgorithms> suggested{};
     int found = 0;
-    api_.check(api_.suggest_algorithms, api_.handle(), product_.get(), weights_.get(), activations_.get(), out_.get(),
+    api_.check(api_.suggest_algorithms, api_.handle(), matmul_.get(), weights_.get(), activations_.get(), out_.get(),
                out_.get(), preference.get(), kMaxAlgorithms, suggested.data(), &found);
     std::string reason = "it has no algorithm for this problem";
     for (const CublasLt::Heuristic& each : std::span(suggested).first(found)) {
@@ -159,7 +159,7 @@ class CublasLtGemm final : public Subject {
   Packed packed_;
   Rotation rotation_;
   DeviceBuffer workspace_;
-  CublasLt::Owned product_, weights_, activations_, out_;
+  CublasLt::Owned matmul_, weights_, activations_, out_;
   std::vector<CublasLt::Algorithm> algorithms_;
 };
 

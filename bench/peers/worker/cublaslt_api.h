@@ -29,7 +29,7 @@ struct CublasLtApi {
   static constexpr int kBf16 = 14;
   static constexpr int kE4m3 = 28;
   static constexpr int kComputeFp32 = 68;
-  // Attributes of a product, and their values.
+  // Attributes of a matmul descriptor, and their values.
   static constexpr int kTransposeA = 3;
   static constexpr int kAScales = 17;
   static constexpr int kBScales = 18;
@@ -44,18 +44,18 @@ struct CublasLtApi {
   EntryPoint<size_t()> version;
   EntryPoint<const char*(int status)> status_name;
   EntryPoint<int(Handle*)> create;
-  EntryPoint<int(Handle*, int compute_type, int scale_type)> create_product;
-  EntryPoint<int(Handle)> destroy_product;
-  EntryPoint<int(Handle, int attribute, const void* value, size_t bytes)> set_product_attribute;
+  EntryPoint<int(Handle*, int compute_type, int scale_type)> create_matmul;
+  EntryPoint<int(Handle)> destroy_matmul;
+  EntryPoint<int(Handle, int attribute, const void* value, size_t bytes)> set_matmul_attribute;
   EntryPoint<int(Handle*, int type, uint64_t rows, uint64_t columns, int64_t column_stride)> create_layout;
   EntryPoint<int(Handle)> destroy_layout;
   EntryPoint<int(Handle*)> create_preference;
   EntryPoint<int(Handle)> destroy_preference;
   EntryPoint<int(Handle, int attribute, const void* value, size_t bytes)> set_preference_attribute;
-  EntryPoint<int(Handle library, Handle product, Handle a, Handle b, Handle c, Handle d, Handle preference, int wanted,
+  EntryPoint<int(Handle library, Handle matmul, Handle a, Handle b, Handle c, Handle d, Handle preference, int wanted,
                  Heuristic*, int* found)>
       suggest_algorithms;
-  EntryPoint<int(Handle library, Handle product, const void* alpha, const void* a, Handle a_layout, const void* b,
+  EntryPoint<int(Handle library, Handle matmul, const void* alpha, const void* a, Handle a_layout, const void* b,
                  Handle b_layout, const void* beta, const void* c, Handle c_layout, void* d, Handle d_layout,
                  const Algorithm*, void* workspace, size_t workspace_bytes, Handle stream)>
       multiply;
@@ -65,9 +65,9 @@ struct CublasLtApi {
   X(version, cublasLtGetVersion)                                    \
   X(status_name, cublasLtGetStatusName)                             \
   X(create, cublasLtCreate)                                         \
-  X(create_product, cublasLtMatmulDescCreate)                       \
-  X(destroy_product, cublasLtMatmulDescDestroy)                     \
-  X(set_product_attribute, cublasLtMatmulDescSetAttribute)          \
+  X(create_matmul, cublasLtMatmulDescCreate)                        \
+  X(destroy_matmul, cublasLtMatmulDescDestroy)                      \
+  X(set_matmul_attribute, cublasLtMatmulDescSetAttribute)           \
   X(create_layout, cublasLtMatrixLayoutCreate)                      \
   X(destroy_layout, cublasLtMatrixLayoutDestroy)                    \
   X(create_preference, cublasLtMatmulPreferenceCreate)              \

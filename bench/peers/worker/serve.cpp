@@ -51,8 +51,8 @@ class MappedOperands {
 
 class Worker {
  public:
-  Worker(std::string contender, const std::string& device)
-      : contender_(std::move(contender)), runtime_(device), device_(runtime_.device()), stream_(device_) {}
+  Worker(std::string implementation, const std::string& device)
+      : implementation_(std::move(implementation)), runtime_(device), device_(runtime_.device()), stream_(device_) {}
 
   Json answer(const Json& request) {
     try {
@@ -77,9 +77,9 @@ class Worker {
     const Signature signature = op_of(problem).signature(problem, runtime_.info().target);
     job_.emplace(Job{runtime_, stream_.get(), problem, operands_->views(signature, request.at("operands")),
                      request.at("scalars"), request.at("copies")});
-    subject_ = contender_ == "copy"       ? make_copy(*job_)
-               : contender_ == "cublaslt" ? make_cublaslt(*job_)
-                                          : make_ours(contender_, *job_);
+    subject_ = implementation_ == "copy"       ? make_copy(*job_)
+               : implementation_ == "cublaslt" ? make_cublaslt(*job_)
+                                               : make_ours(implementation_, *job_);
     launch(0, 1);
     device_.synchronize(stream_.get());
     const Subject::Description description = subject_->describe();
@@ -124,7 +124,7 @@ class Worker {
     }
   }
 
-  std::string contender_;
+  std::string implementation_;
   Runtime runtime_;
   Device& device_;
   OwnedStream stream_;
@@ -148,10 +148,10 @@ std::string read_request() {
 
 }  // namespace
 
-int serve(const std::string& contender, const std::string& device) {
+int serve(const std::string& implementation, const std::string& device) {
   // A compiler that inherited the channel would hide this process's end from the driver.
   if (fcntl(kChannelDescriptor, F_SETFD, FD_CLOEXEC) != 0) fail(ErrorKind::invalid_input, "--serve is for workers");
-  Worker worker(contender, device);
+  Worker worker(implementation, device);
   for (std::string line = read_request(); !line.empty(); line = read_request()) {
     const std::string reply =
         worker.answer(Json::parse(line)).dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";

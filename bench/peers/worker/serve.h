@@ -4,7 +4,7 @@
 
 namespace tilewright::peers {
 
-// Answers the driver for one contender, until it hangs up. See protocol.h.
-int serve(const std::string& contender, const std::string& device);
+// Answers the driver for one implementation, until it hangs up. See protocol.h.
+int serve(const std::string& implementation, const std::string& device);
 
 }  // namespace tilewright::peers

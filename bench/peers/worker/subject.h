@@ -21,7 +21,7 @@ struct Job {
   int copies;
 };
 
-// One contender's way of running one job, which must outlive it.
+// One implementation's way of running one job, which must outlive it.
 class Subject {
  public:
   struct Description {
@@ -40,7 +40,7 @@ class Subject {
   virtual void run_once(int /*variant*/) {}
 };
 
-// These throw Dropped or Error if the contender doesn't take the job.
+// These throw Dropped or Error if the implementation doesn't take the job.
 
 // `name` is "selected" or a tier.
 std::unique_ptr<Subject> make_ours(const std::string& name, const Job& job);

@@ -6,25 +6,19 @@
 #include <array>
 #include <cmath>
 
+#include "engine/range.h"
 #include "support/strings.h"
 
 namespace tilewright {
 namespace {
 
-using Kind = CollectiveCase::Kind;
+using Kind = Collective;
 using Parts = CollectiveCase::Parts;
 using Element = uint16_t;  // the bits of a bf16 or an fp16
 
 constexpr int kTimedCalls = 20;
 // Of elements that must stay as they are. It keeps equal parts aligned as the engine's are.
 constexpr int64_t kGap = 128;
-
-struct Range {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  int64_t end() const { return first + count; }
-};
 
 // Where one rank's tensors lie in its buffer.
 struct Placement {
@@ -164,11 +158,6 @@ class Oracle {
 };
 
 }  // namespace
-
-std::string_view name_of(Kind kind) {
-  constexpr std::array kNames{"all_reduce", "reduce_scatter", "all_gather", "all_to_all"};
-  return kNames.at(static_cast<size_t>(kind));
-}
 
 std::string_view name_of(Parts parts) {
   constexpr std::array kNames{"equal", "spaced", "unequal", "single", "empty"};

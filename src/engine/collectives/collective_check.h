@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "engine/collectives/communicator.h"
+#include "engine/collectives/traffic.h"
 
 namespace tilewright {
 
 struct CollectiveCase {
-  enum class Kind { all_reduce, reduce_scatter, all_gather, all_to_all };
   enum class Parts {
     equal,   // and end to end
     spaced,  // equal, with gaps
@@ -20,14 +20,13 @@ struct CollectiveCase {
     empty,
   };
 
-  Kind kind = Kind::all_reduce;
+  Collective kind = Collective::all_reduce;
   Parts parts = Parts::equal;
   DType dtype = DType::bf16;
   int64_t bytes = 0;  // roughly, of all parts together
   bool from_graph = false;
 };
 
-std::string_view name_of(CollectiveCase::Kind kind);
 std::string_view name_of(CollectiveCase::Parts parts);
 
 // Every collective, with every kind of parts and every type that it treats differently.

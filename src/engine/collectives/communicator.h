@@ -6,9 +6,9 @@
 
 namespace tilewright {
 
-// Passes tensors between the devices of some ranks, which all make the same calls in the same order. A call is ordered
-// on `stream` like a launch. Tensors are dense and may be empty, sums are of bf16 or fp16, and a span has an entry for
-// each rank, this one included.
+// Collectives (all-reduce, reduce-scatter, all-gather, all-to-all) between the devices of some ranks, which all make
+// the same calls in the same order. A call is ordered on `stream` like a launch. Tensors are dense and may be empty,
+// sums are of bf16 or fp16, and a span has an entry for each rank, this one included.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -22,7 +22,7 @@ class Communicator {
   // Rank r's received[q] becomes rank q's sent[r]. What is sent may overlap, but nothing overlaps what is received.
   virtual void all_to_all(std::span<const Tensor> sent, std::span<const Tensor> received, Stream stream) = 0;
 
-  // Whether a graph can hold these calls.
+  // Whether a CUDA graph can capture these calls.
   virtual bool can_be_captured() const = 0;
 };
 

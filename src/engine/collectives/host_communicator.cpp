@@ -29,7 +29,7 @@ class Collectives {
     const Tensor flat = Tensor::dense(values.data, values.dtype, {values.elements()});
     Tensors parts;
     for (int rank = 0; rank < ranks_; ++rank) {
-      const Range part = even_part(flat.shape[0], ranks_, rank);
+      const Range part = even_partition(flat.shape[0], ranks_, rank);
       parts.push_back(flat.slice(0, part.first, part.count));
     }
     reduce_scatter(parts);
@@ -45,19 +45,19 @@ class Collectives {
       received.push_back(Tensor::dense(terms_.data() + rank * own.elements(), own.dtype, {own.elements()}));
       terms.push_back((rank == rank_ ? own : received.back()).as<uint16_t>());
     }
-    swap_with_others(parts, received);
+    exchange_with_peers(parts, received);
     cpu::sum_terms(terms, own.dtype, own.elements(), own.as<uint16_t>());
   }
 
-  void all_gather(const Tensors& parts) { swap_with_others(Tensors(ranks_, parts[rank_]), parts); }
+  void all_gather(const Tensors& parts) { exchange_with_peers(Tensors(ranks_, parts[rank_]), parts); }
 
   void all_to_all(const Tensors& sent, const Tensors& received) {
     std::ranges::copy(bytes_of(sent[rank_]), received[rank_].as<std::byte>());
-    swap_with_others(sent, received);
+    exchange_with_peers(sent, received);
   }
 
  private:
-  void swap_with_others(const Tensors& sent, const Tensors& received) {
+  void exchange_with_peers(const Tensors& sent, const Tensors& received) {
     std::vector<Transfer> outgoing, incoming;
     // Each begins with its neighbour, so that all don't send to one at once.
     for (int distance = 1; distance < ranks_; ++distance) {
@@ -102,39 +102,39 @@ class InPlace final : public Communicator {
   Collectives host_;
 };
 
-// Twins on the host of tensors on a GPU.
-class Twins {
+// Host copies of tensors on a GPU.
+class StagedTensors {
  public:
-  Twins(Device& device, std::span<const Tensor> tensors, Stream stream)
-      : device_(device), stream_(stream), originals_(tensors), twins_(copy_of(tensors)) {
-    for (Tensor& twin : twins_) twin.data = memory_.emplace_back(bytes_of(twin).size()).data();
+  StagedTensors(Device& device, std::span<const Tensor> tensors, Stream stream)
+      : device_(device), stream_(stream), originals_(tensors), staged_(copy_of(tensors)) {
+    for (Tensor& staged : staged_) staged.data = memory_.emplace_back(bytes_of(staged).size()).data();
   }
 
-  const Tensors& on_host() const { return twins_; }
+  const Tensors& on_host() const { return staged_; }
 
-  void fetch(size_t index) {
-    const auto bytes = bytes_of(twins_[index]);
+  void to_host(size_t index) {
+    const auto bytes = bytes_of(staged_[index]);
     if (!bytes.empty()) device_.copy_to_host(bytes.data(), originals_[index].data, bytes.size(), stream_);
   }
 
-  void put_back(size_t index) {
-    const auto bytes = bytes_of(twins_[index]);
+  void to_device(size_t index) {
+    const auto bytes = bytes_of(staged_[index]);
     if (!bytes.empty()) device_.copy_to_device(originals_[index].data, bytes.data(), bytes.size(), stream_);
   }
 
-  void fetch_all() {
-    for (size_t index = 0; index < twins_.size(); ++index) fetch(index);
+  void all_to_host() {
+    for (size_t index = 0; index < staged_.size(); ++index) to_host(index);
   }
 
-  void put_all_back() {
-    for (size_t index = 0; index < twins_.size(); ++index) put_back(index);
+  void all_to_device() {
+    for (size_t index = 0; index < staged_.size(); ++index) to_device(index);
   }
 
  private:
   Device& device_;
   Stream stream_;
   std::span<const Tensor> originals_;
-  Tensors twins_;
+  Tensors staged_;
   std::vector<std::vector<std::byte>> memory_;
 };
 
@@ -143,31 +143,31 @@ class ThroughHost final : public Communicator {
   ThroughHost(Device& device, Collectives collectives) : device_(device), host_(std::move(collectives)) {}
 
   void all_reduce(const Tensor& values, Stream stream) override {
-    Twins twins(device_, {&values, 1}, stream);
-    twins.fetch_all();
-    host_.all_reduce(twins.on_host().front());
-    twins.put_all_back();
+    StagedTensors staged(device_, {&values, 1}, stream);
+    staged.all_to_host();
+    host_.all_reduce(staged.on_host().front());
+    staged.all_to_device();
   }
 
   void reduce_scatter(std::span<const Tensor> parts, Stream stream) override {
-    Twins twins(device_, parts, stream);
-    twins.fetch_all();
-    host_.reduce_scatter(twins.on_host());
-    twins.put_back(host_.rank());
+    StagedTensors staged(device_, parts, stream);
+    staged.all_to_host();
+    host_.reduce_scatter(staged.on_host());
+    staged.to_device(host_.rank());
   }
 
   void all_gather(std::span<const Tensor> parts, Stream stream) override {
-    Twins twins(device_, parts, stream);
-    twins.fetch(host_.rank());
-    host_.all_gather(twins.on_host());
-    twins.put_all_back();
+    StagedTensors staged(device_, parts, stream);
+    staged.to_host(host_.rank());
+    host_.all_gather(staged.on_host());
+    staged.all_to_device();
   }
 
   void all_to_all(std::span<const Tensor> sent, std::span<const Tensor> received, Stream stream) override {
-    Twins from(device_, sent, stream), to(device_, received, stream);
-    from.fetch_all();
+    StagedTensors from(device_, sent, stream), to(device_, received, stream);
+    from.all_to_host();
     host_.all_to_all(from.on_host(), to.on_host());
-    to.put_all_back();
+    to.all_to_device();
   }
 
   bool can_be_captured() const override { return false; }

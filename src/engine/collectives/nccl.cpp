@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "engine/collectives/nccl_api.h"
-#include "engine/collectives/nccl_communicator.h"
 #include "support/environment.h"
 #include "support/error.h"
 #include "support/log.h"
@@ -102,16 +101,6 @@ std::string Nccl::new_id() const {
   NcclApi::UniqueId id{};
   api_->check("a new communicator", api_->get_unique_id, &id);
   return {id.bytes.begin(), id.bytes.end()};
-}
-
-std::unique_ptr<Communicator> Nccl::connect(Device& device, std::string_view id, int ranks, int rank) const {
-  NcclApi::UniqueId unique_id{};
-  if (id.size() != unique_id.bytes.size()) {
-    fail(ErrorKind::invalid_input, "an id of {} has {} bytes, not {}", describe(), unique_id.bytes.size(), id.size());
-  }
-  if (rank < 0 || rank >= ranks) fail(ErrorKind::invalid_input, "there is no rank {} among {}", rank, ranks);
-  id.copy(unique_id.bytes.data(), id.size());
-  return connect_with_nccl(api_, device, unique_id, ranks, rank);
 }
 
 }  // namespace tilewright

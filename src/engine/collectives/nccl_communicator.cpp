@@ -1,11 +1,11 @@
-#include "engine/collectives/nccl_communicator.h"
-
 #include <chrono>
 #include <future>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "engine/collectives/nccl.h"
+#include "engine/collectives/nccl_api.h"
 #include "support/error.h"
 #include "support/log.h"
 
@@ -34,7 +34,8 @@ bool are_even_slices(Parts parts) {
   return bytes != 0;
 }
 
-// Early launch needs no care here: a kernel that asks for it waits by itself for the one before, whoever launched that.
+// Programmatic dependent launch (PDL) needs no care here: a kernel that asks for it waits by itself for the one before,
+// whoever launched that.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(std::shared_ptr<const NcclApi> api, Device& device, const NcclApi::UniqueId& id, int ranks, int rank)
@@ -183,9 +184,14 @@ void warm_up(Communicator& communicator, Device& device, int ranks) {
 
 }  // namespace
 
-std::unique_ptr<Communicator> connect_with_nccl(std::shared_ptr<const NcclApi> api, Device& device,
-                                                const NcclApi::UniqueId& id, int ranks, int rank) {
-  auto communicator = std::make_unique<NcclCommunicator>(std::move(api), device, id, ranks, rank);
+std::unique_ptr<Communicator> Nccl::connect(Device& device, std::string_view id, int ranks, int rank) const {
+  NcclApi::UniqueId unique_id{};
+  if (id.size() != unique_id.bytes.size()) {
+    fail(ErrorKind::invalid_input, "an id of {} has {} bytes, not {}", describe(), unique_id.bytes.size(), id.size());
+  }
+  if (rank < 0 || rank >= ranks) fail(ErrorKind::invalid_input, "there is no rank {} among {}", rank, ranks);
+  id.copy(unique_id.bytes.data(), id.size());
+  auto communicator = std::make_unique<NcclCommunicator>(api_, device, unique_id, ranks, rank);
   warm_up(*communicator, device, ranks);
   return communicator;
 }

@@ -9,6 +9,7 @@ namespace tilewright {
 enum class Collective { all_reduce, reduce_scatter, all_gather, all_to_all };
 
 constexpr std::array<std::string_view, 4> kCollectiveNames{"all_reduce", "reduce_scatter", "all_gather", "all_to_all"};
+constexpr std::string_view name_of(Collective kind) { return kCollectiveNames.at(static_cast<size_t>(kind)); }
 
 // What one rank has done. A call's bytes are those of the whole tensor, or for all_to_all those that the rank receives.
 struct Traffic {

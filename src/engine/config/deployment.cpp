@@ -13,7 +13,7 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
   }
   const int64_t groups = parallelism.attention_groups();
   EngineLimits limits = defaults;
-  limits.caches_prefixes = caches_prefixes;
+  limits.prefix_caching = prefix_caching;
   limits.deterministic = deterministic;
   if (page != 0) limits.page = page;
   if (sequences != 0) limits.sequences = ceil_div(sequences, groups);
@@ -28,7 +28,7 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
            context, limits.context);
     }
   }
-  if (chunks_prompts || limits.step_tokens >= limits.context) return limits;
+  if (chunked_prefill || limits.step_tokens >= limits.context) return limits;
   if (step_tokens != 0 && context != 0) {
     fail(ErrorKind::invalid_input,
          "without chunked prefill, a step must hold a whole prompt, but it has {} tokens and the context has {}; the "
@@ -41,11 +41,12 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
 }
 
 EngineLimits Deployment::limits_of_serve(Platform platform, int64_t model_context) const {
-  // Tables, graphs and the least KV cache all grow with the context, and some models allow millions of tokens.
+  // Block tables, CUDA graphs and the minimum KV cache all grow with the context, and some models allow millions of
+  // tokens.
   constexpr int64_t kLargestDefaultContext = 32768;
   EngineLimits defaults = serving_limits(platform);
-  // Without chunks, one step would have to hold it all.
-  if (chunks_prompts) defaults.context = kLargestDefaultContext;
+  // Without chunked prefill, one step would have to hold it all.
+  if (chunked_prefill) defaults.context = kLargestDefaultContext;
   return group_limits(defaults, model_context);
 }
 

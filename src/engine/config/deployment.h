@@ -20,8 +20,8 @@ struct Deployment {
   EngineLimits limits_of_serve(Platform platform, int64_t model_context) const;
 
   int64_t step_tokens = 0, sequences = 0, context = 0, page = 0, cache_tokens = 0;
-  bool chunks_prompts = true;
-  bool caches_prefixes = true;
+  bool chunked_prefill = true;
+  bool prefix_caching = true;
   bool deterministic = false;
   bool skips_tokenizer = false;
   JsonValue config_overrides;  // an object, or absent

@@ -23,7 +23,7 @@ EngineLimits EngineLimits::resolved(int64_t model_context) const {
   check_range("sequences", sequences, 1, kMaxSequences);
   check_range("context", context, 1, kLargestSize);
   check_range("tokens in a page", page, 1, kLargestSize);
-  const int64_t max_pages = kLargestSize / page;  // slots are 32-bit
+  const int64_t max_pages = kLargestSize / page;  // KV slots are 32-bit
   check_range("cache pages", cache_pages, 0, max_pages);
 
   EngineLimits limits = *this;

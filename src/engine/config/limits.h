@@ -8,14 +8,14 @@ namespace tilewright {
 
 // What an engine is built to hold. Its plans and its memory follow from these, and are fixed at start-up.
 struct EngineLimits {
-  int64_t step_tokens = 512;    // in one step, over all sequences; a longer prompt is prefilled in chunks
-  int64_t sequences = 16;       // that run at once
-  int64_t context = 4096;       // tokens of one sequence, prompt and output; the model's own limit applies too
-  int64_t cache_pages = 0;      // of the KV cache; zero means enough for every sequence at its longest, if that fits
-  int64_t page = 16;            // tokens
-  bool caches_prefixes = true;  // full pages are shared between sequences, and outlive them
-  bool deterministic = false;   // a sequence's bits depend on neither the batch, nor chunks, nor what the cache held
-  int64_t logit_rows = 0;       // computed at once, when a prompt is scored; never fewer than `sequences`
+  int64_t step_tokens = 512;   // max_num_batched_tokens; a longer prompt gets chunked prefill
+  int64_t sequences = 16;      // max_num_seqs: the running batch size
+  int64_t context = 4096;      // max_model_len: prompt and output; the model's own limit applies too
+  int64_t cache_pages = 0;     // of the KV cache; zero means enough for every sequence at its longest, if that fits
+  int64_t page = 16;           // tokens in a KV page, which vLLM calls a block
+  bool prefix_caching = true;  // full pages are shared between sequences, and outlive them
+  bool deterministic = false;  // a sequence's bits depend on neither batching, chunking nor prefix cache hits
+  int64_t logit_rows = 0;      // computed at once, when a prompt is scored; never fewer than `sequences`
 
   int64_t pages_for(int64_t tokens) const { return ceil_div(tokens, page); }
 

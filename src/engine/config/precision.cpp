@@ -56,12 +56,12 @@ int64_t block_of(const JsonValue& size) {
   return side(0);
 }
 
-// The largest block that a rank's part of one dimension doesn't cut, or zero if there is none. The parts are equal, so
+// The largest block that a rank's shard of one dimension doesn't cut, or zero if there is none. Shards are equal, so
 // every rank gets the same.
 int64_t uncut_block(Range part, int64_t extent, int64_t stored_block) {
   if (part.count == extent) return kLargestBlock;
   if (part.count % kSmallestBlock == 0) return std::gcd(part.count, kLargestBlock);
-  // Each such part lies within one stored block.
+  // Each such shard lies within one stored block.
   return stored_block % part.count == 0 ? kLargestBlock : 0;
 }
 
@@ -128,6 +128,8 @@ int64_t fp8_block_for(std::span<const WeightSource> sources) {
   return block;
 }
 
-WeightSource as_held(const WeightSource& source) { return uncut_block(source) == 0 ? source.widened() : source; }
+WeightSource upcast_if_unaligned(const WeightSource& source) {
+  return uncut_block(source) == 0 ? source.upcast() : source;
+}
 
 }  // namespace tilewright

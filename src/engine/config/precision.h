@@ -46,10 +46,10 @@ class Precision {
   std::set<std::string, std::less<>> exempt_;
 };
 
-// The block size of products with these FP8 sources, or zero if none is FP8. Where a rank's part cuts a stored block,
-// this is a smaller one, at which the scales are repeated. The sources are `as_held`.
+// The block size of GEMMs with these FP8 sources, or zero if none is FP8. Where a rank's shard cuts a stored block,
+// this is a smaller one, at which the scales are repeated. The sources come from `upcast_if_unaligned`.
 int64_t fp8_block_for(std::span<const WeightSource> sources);
-// A rank's part of a weight, widened to 16 bits if it would cut even the smallest FP8 block.
-WeightSource as_held(const WeightSource& source);
+// A rank's shard of a weight, upcast to 16 bits if it would cut even the smallest FP8 block.
+WeightSource upcast_if_unaligned(const WeightSource& source);
 
 }  // namespace tilewright

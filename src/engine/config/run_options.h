@@ -7,9 +7,9 @@
 namespace tilewright {
 
 // How an engine saves the host's time. Neither changes a result, and `cpu` has no use for either.
-struct Pacing {
-  bool graphs = true;   // decode steps replay graphs that were captured at start-up
-  bool overlap = true;  // a step is enqueued while the one before it runs
+struct LaunchMode {
+  bool cuda_graphs = true;  // decode steps replay CUDA or HIP graphs that were captured at start-up
+  bool overlap = true;      // overlap scheduling: a step is enqueued while the one before it runs
 };
 
 // Told how far a stage of start-up, such as "compiling kernels", has come: from any thread, but one at a time.
@@ -17,10 +17,10 @@ using StartupProgress = std::function<void(std::string_view stage, int64_t done,
 
 // The choices that leave a model's problems as they are.
 struct RunOptions {
-  Pacing pacing;
+  LaunchMode launch_mode;
   double memory_fraction = 0.9;  // of the device's, for weights, activations and the KV cache
   bool random_weights = false;   // in place of a checkpoint, to measure speed
-  // On `cpu`, the most memory of KV pages that no sequence holds, such as kept prefixes; negative for the default.
+  // On `cpu`, the most memory of KV pages that no sequence holds, such as the prefix cache; negative for the default.
   int64_t idle_cache_mb = -1;
   // With several ranks, how long a step may make no progress before all of them stop.
   double watchdog_seconds = 300;

@@ -55,7 +55,7 @@ std::optional<Nccl> load_nccl(World& world, const DeviceInfo& device, bool any_c
   } catch (const Error& error) {
     obstacle = error.what();
   }
-  for (const std::string& reason : world.roll_call(obstacle)) {
+  for (const std::string& reason : world.all_gather(obstacle)) {
     if (reason.empty()) continue;
     if (world.rank() == 0) log_at(LogLevel::warning, "tensors pass between ranks through the host, slowly: {}", reason);
     return std::nullopt;
@@ -66,13 +66,13 @@ std::optional<Nccl> load_nccl(World& world, const DeviceInfo& device, bool any_c
 
 }  // namespace
 
-Cluster::Cluster(const Parallelism& parallelism, const Lifeline* lifeline, double watchdog_seconds,
+Cluster::Cluster(const Parallelism& parallelism, const LauncherSocket* launcher_socket, double watchdog_seconds,
                  Watchdog::Reporter reporter)
     : parallelism_(parallelism),
-      lifeline_(lifeline),
-      watchdog_(world_, lifeline, watchdog_seconds, std::move(reporter)) {}
+      launcher_socket_(launcher_socket),
+      watchdog_(world_, launcher_socket, watchdog_seconds, std::move(reporter)) {}
 
-void Cluster::settle() {
+void Cluster::handshake() {
   if (world_.size() != parallelism_.processes()) {
     fail(ErrorKind::invalid_input,
          "{} needs {} processes, but MPI counts {}; its launcher must be that of the MPI that the program was built "
@@ -83,7 +83,7 @@ void Cluster::settle() {
   const std::string machine = machine_name();
   const cpu_set_t cores = allowed_cores();
   std::vector<std::string> answers =
-      world_.roll_call(MessageWriter().put_list(program).put_list(machine).put(cores).take());
+      world_.all_gather(MessageWriter().put_list(program).put_list(machine).put(cores).take());
   int sharers = 0;
   for (int rank = 0; rank < world_.size(); ++rank) {
     MessageReader answer(std::move(answers[rank]));
@@ -116,42 +116,42 @@ std::unique_ptr<Communicator> Cluster::over_host(Device& device, Range ranks) {
                            });
 }
 
-std::unique_ptr<Links> Cluster::connect(Device& device) {
+std::unique_ptr<Communicators> Cluster::connect(Device& device) {
   const DeviceInfo& info = device.info();
   const std::string kind = info.name.substr(0, info.name.find(':'));
-  if (const std::string first = world_.roll_call(kind).front(); first != kind) {
+  if (const std::string first = world_.all_gather(kind).front(); first != kind) {
     fail(ErrorKind::unsupported, "its device is {}, but rank 0 has one of the kind {}", info.name, first);
   }
-  const std::vector<std::string> devices = world_.roll_call(identity_of(info, info.identity(), world_.rank()));
+  const std::vector<std::string> devices = world_.all_gather(identity_of(info, info.identity(), world_.rank()));
   // A MIG slice has memory of its own, but NCCL refuses two ranks on one card.
-  const std::vector<std::string> cards = world_.roll_call(identity_of(info, info.bus_id, world_.rank()));
+  const std::vector<std::string> cards = world_.all_gather(identity_of(info, info.bus_id, world_.rank()));
   const bool is_any_shared = std::set(cards.begin(), cards.end()).size() < cards.size();
-  const bool needs_nccl = !device.shares_host_memory() && parallelism_.ranks > 1;
+  const bool needs_nccl = !device.shares_host_memory() && parallelism_.tp_size > 1;
   const std::optional<Nccl> nccl = needs_nccl ? load_nccl(world_, info, is_any_shared) : std::nullopt;
 
   const auto join = [&](int64_t count) -> std::shared_ptr<Communicator> {
     const Range ranks{world_.rank() / count * count, count};
     if (count == 1) return nullptr;
     if (!nccl) return over_host(device, ranks);
-    const std::string id = world_.roll_call(world_.rank() == ranks.first ? nccl->new_id() : "")[ranks.first];
+    const std::string id = world_.all_gather(world_.rank() == ranks.first ? nccl->new_id() : "")[ranks.first];
     const Watchdog::Step step(watchdog_);
     return nccl->connect(device, id, static_cast<int>(count), static_cast<int>(world_.rank() - ranks.first));
   };
   const int64_t group_ranks = parallelism_.group_ranks();
-  const std::shared_ptr<Communicator> all = join(parallelism_.ranks);
-  auto links = std::make_unique<Links>(all, group_ranks == parallelism_.ranks ? all : join(group_ranks));
-  links->device_sharers = std::ranges::count(devices, devices[world_.rank()]);
-  links->machine_ranks = machine_ranks_;
-  links->rank_on_machine = rank_on_machine_;
-  links->min_of_all_ranks = [this](int64_t value) { return min(value); };
+  const std::shared_ptr<Communicator> all = join(parallelism_.tp_size);
+  auto comms = std::make_unique<Communicators>(all, group_ranks == parallelism_.tp_size ? all : join(group_ranks));
+  comms->device_sharers = std::ranges::count(devices, devices[world_.rank()]);
+  comms->machine_ranks = machine_ranks_;
+  comms->rank_on_machine = rank_on_machine_;
+  comms->min_of_all_ranks = [this](int64_t value) { return min(value); };
   log_at(LogLevel::info, "process {} has {}, which {} use, with {} threads", getpid(), info.name,
-         links->device_sharers == 1 ? "no others" : fmt::format("{} ranks", links->device_sharers),
+         comms->device_sharers == 1 ? "no others" : fmt::format("{} ranks", comms->device_sharers),
          cpu::own_share_of(cpu::usable_threads()));
-  return links;
+  return comms;
 }
 
 int64_t Cluster::min(int64_t value) {
-  for (std::string& answer : world_.roll_call(MessageWriter().put(value).take())) {
+  for (std::string& answer : world_.all_gather(MessageWriter().put(value).take())) {
     value = std::min(value, MessageReader(std::move(answer)).get<int64_t>());
   }
   return value;
@@ -160,7 +160,8 @@ int64_t Cluster::min(int64_t value) {
 void Cluster::finish(int status) {
   wait_for_all();
   watchdog_.stop();
-  if (lifeline_ != nullptr && world_.rank() == 0) lifeline_->send({Lifeline::Note::Kind::status, status});
+  if (launcher_socket_ != nullptr && world_.rank() == 0)
+    launcher_socket_->send({LauncherSocket::Note::Kind::status, status});
   world_.finish();
 }
 

@@ -13,7 +13,7 @@
 #include <list>
 #include <optional>
 
-#include "engine/distributed/lifeline.h"
+#include "engine/distributed/launcher_socket.h"
 #include "engine/distributed/mpiexec.h"
 #include "engine/distributed/world.h"
 #include "support/environment.h"
@@ -25,7 +25,7 @@ namespace tilewright {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Note = Lifeline::Note;
+using Note = LauncherSocket::Note;
 
 // From the first sign of the end until the ranks are killed, and from then until mpiexec is.
 constexpr std::chrono::seconds kGrace{4};
@@ -45,7 +45,7 @@ class SignalQueue {
       if (number != SIGHUP || before.sa_handler != SIG_IGN) sigaddset(&taken, number);
     }
     sigprocmask(SIG_BLOCK, &taken, &before_);
-    descriptor_ = Descriptor(signalfd(-1, &taken, SFD_NONBLOCK | SFD_CLOEXEC));
+    descriptor_ = FileDescriptor(signalfd(-1, &taken, SFD_NONBLOCK | SFD_CLOEXEC));
   }
 
   ~SignalQueue() { sigprocmask(SIG_SETMASK, &before_, nullptr); }
@@ -62,11 +62,11 @@ class SignalQueue {
 
  private:
   sigset_t before_{};
-  Descriptor descriptor_;
+  FileDescriptor descriptor_;
 };
 
 struct Rank {
-  Lifeline line;
+  LauncherSocket line;
   pid_t pid;
   int number = -1;  // until it says
 };
@@ -82,7 +82,7 @@ class Supervisor {
  public:
   Supervisor(int64_t count, std::span<const std::string> arguments)
       : arguments_(arguments),
-        listener_(Lifeline::listen(address_)),
+        listener_(LauncherSocket::listen(address_)),
         mpiexec_(count, {std::filesystem::read_symlink("/proc/self/exe"), std::string(kRankFlag), address_}) {}
 
   Outcome run() {
@@ -105,7 +105,7 @@ class Supervisor {
     for (const Rank& rank : ranks_) watched.push_back({rank.line.descriptor(), POLLIN, 0});
     poll(watched.data(), watched.size(), deadline_ ? kPollMilliseconds : -1);
     if ((watched.front().revents & POLLIN) == 0) return;
-    if (std::optional<Lifeline> line = listener_.accept()) {
+    if (std::optional<LauncherSocket> line = listener_.accept()) {
       line->hand_over(arguments_, files_);
       const pid_t pid = line->peer();
       ranks_.push_back({std::move(*line), pid});
@@ -160,7 +160,7 @@ class Supervisor {
   std::vector<int> files_ = inherited_files();
   std::string address_;
   SignalQueue signals_;
-  Lifeline listener_;
+  LauncherSocket listener_;
   Mpiexec mpiexec_;
   std::list<Rank> ranks_;
   std::optional<Clock::time_point> deadline_;

@@ -7,7 +7,7 @@
 
 namespace tilewright {
 
-// The first argument of a rank that launch_ranks starts. The second is the address of its Lifeline.
+// The first argument of a rank that launch_ranks starts. The second is the address of its LauncherSocket.
 constexpr std::string_view kRankFlag = "--rank-of";
 
 // How many processes mpirun, srun or the like started with this one; 1 if there was no such launcher.

@@ -1,15 +1,10 @@
 #include "engine/distributed/mpiexec.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdlib>
 #include <random>
 #include <string_view>
 
@@ -17,7 +12,6 @@
 #include "support/environment.h"
 #include "support/error.h"
 #include "support/strings.h"
-#include "support/subprocess.h"
 
 namespace tilewright {
 namespace {
@@ -76,36 +70,14 @@ bool is_of_outer_launcher(std::string_view variable) {
 }
 
 std::vector<std::string> environment_of_ranks(const std::string& folder) {
-  std::vector<std::string> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!is_of_outer_launcher(*variable)) variables.emplace_back(*variable);
-  }
+  std::vector<std::string> variables = current_environment();
+  std::erase_if(variables, is_of_outer_launcher);
   for (const std::string& setting : open_mpi_settings(folder)) {
     const std::string name = setting.substr(0, setting.find('=') + 1);
     const auto sets_it = [&](const std::string& variable) { return variable.starts_with(name); };
     if (std::ranges::none_of(variables, sets_it)) variables.push_back(setting);
   }
   return variables;
-}
-
-std::vector<char*> pointers_to(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
-
-[[noreturn]] void become(char* const* words, char* const* variables, int output, pid_t parent) {
-  // Ctrl-C must not reach it, since it would end the ranks without letting them finish their requests.
-  setsid();
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  if (getppid() == parent) execve(words[0], words, variables);
-  std::_Exit(EXIT_FAILURE);
 }
 
 }  // namespace
@@ -115,32 +87,24 @@ Mpiexec::Mpiexec(int64_t ranks, const std::vector<std::string>& command)
                           std::random_device()())) {
   std::vector<std::string> words{find_mpiexec(), "-n", std::to_string(ranks)};
   words.insert(words.end(), command.begin(), command.end());
-  std::vector<std::string> variables = environment_of_ranks(folder_);
-  const std::vector<char*> word_pointers = pointers_to(words), variable_pointers = pointers_to(variables);
-  const pid_t parent = getpid();
-  output_ = Descriptor(memfd_create("mpiexec", MFD_CLOEXEC));
-  pid_ = output_.get() < 0 ? -1 : fork();
-  if (pid_ == 0) become(word_pointers.data(), variable_pointers.data(), output_.get(), parent);
-  if (pid_ < 0) fail(ErrorKind::io, "cannot start {}: {}", words.front(), std::generic_category().message(errno));
+  const FileDescriptor no_input = FileDescriptor::open("/dev/null", O_RDONLY);
+  process_.emplace(Subprocess::Options{
+      .command = words,
+      .environment = environment_of_ranks(folder_),
+      .files = {no_input.get(), output_.get(), output_.get()},
+      // Ctrl-C must not reach it, since it would end the ranks without letting them finish their requests.
+      .group = Subprocess::Group::own_session,
+      .parent_death_signal = SIGTERM,
+      .unblock_signals = true});
 }
 
 Mpiexec::~Mpiexec() {
-  if (!has_ended()) {
-    kill(pid_, SIGKILL);
-    waitpid(pid_, nullptr, 0);
-  }
+  process_.reset();
   // It removes this itself, unless it was killed.
   std::error_code ignored;
   std::filesystem::remove_all(folder_, ignored);
 }
 
-bool Mpiexec::has_ended() {
-  if (pid_ != 0 && waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;
-  return pid_ == 0;
-}
-
-void Mpiexec::terminate() {
-  if (!has_ended()) kill(pid_, SIGTERM);
-}
+void Mpiexec::terminate() { process_->signal(SIGTERM); }
 
 }  // namespace tilewright

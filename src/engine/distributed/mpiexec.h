@@ -1,12 +1,12 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "engine/distributed/descriptor.h"
+#include "support/file_descriptor.h"
+#include "support/subprocess.h"
 
 namespace tilewright {
 
@@ -16,10 +16,8 @@ class Mpiexec {
   // Throws `unsupported` if there is none.
   Mpiexec(int64_t ranks, const std::vector<std::string>& command);
   ~Mpiexec();
-  Mpiexec(const Mpiexec&) = delete;
-  Mpiexec& operator=(const Mpiexec&) = delete;
 
-  bool has_ended();
+  bool has_ended() { return process_->has_ended(); }
   // Asks it to end its ranks, and then itself.
   void terminate();
   // What it has printed, which matters only if the ranks don't start.
@@ -27,8 +25,8 @@ class Mpiexec {
 
  private:
   std::string folder_;  // for its temporary files
-  pid_t pid_ = 0;       // zero once it has ended
-  Descriptor output_;
+  FileDescriptor output_ = FileDescriptor::in_memory();
+  std::optional<Subprocess> process_;
 };
 
 }  // namespace tilewright

@@ -35,18 +35,18 @@ Error as_error(const std::exception& exception) {
 
 }  // namespace
 
-Watchdog::Watchdog(World& world, const Lifeline* lifeline, double step_seconds, Reporter reporter)
+Watchdog::Watchdog(World& world, const LauncherSocket* launcher_socket, double step_seconds, Reporter reporter)
     : world_(world),
-      lifeline_(lifeline),
+      launcher_socket_(launcher_socket),
       step_seconds_(step_seconds),
       reporter_(std::move(reporter)),
       silence_(world.size()) {
   for (int rank = 0; rank < world.size(); ++rank) {
     if ((rank == 0) != (world.rank() == 0)) peers_.push_back(rank);
   }
-  if (lifeline_ != nullptr) lifeline_->send({Lifeline::Note::Kind::rank, world.rank()});
-  talker_ = repeat(&Watchdog::talk);
-  looker_ = repeat(&Watchdog::look);
+  if (launcher_socket_ != nullptr) launcher_socket_->send({LauncherSocket::Note::Kind::rank, world.rank()});
+  heartbeat_thread_ = repeat(&Watchdog::exchange_heartbeats);
+  monitor_thread_ = repeat(&Watchdog::monitor);
 }
 
 void Watchdog::stop() {
@@ -55,8 +55,8 @@ void Watchdog::stop() {
     must_stop_ = true;
   }
   wake_.notify_all();
-  if (talker_.joinable()) talker_.join();
-  if (looker_.joinable()) looker_.join();
+  if (heartbeat_thread_.joinable()) heartbeat_thread_.join();
+  if (monitor_thread_.joinable()) monitor_thread_.join();
 }
 
 std::thread Watchdog::repeat(void (Watchdog::*beat)(double)) {
@@ -79,22 +79,22 @@ std::thread Watchdog::repeat(void (Watchdog::*beat)(double)) {
   });
 }
 
-void Watchdog::talk(double /*seconds*/) {
-  while (std::optional<Message> message = world_.try_receive(Topic::heartbeat)) hear(std::move(*message));
-  tell_peers(MessageWriter().put(Beat::alive).take());
+void Watchdog::exchange_heartbeats(double /*seconds*/) {
+  while (std::optional<Message> message = world_.try_receive(Topic::heartbeat)) on_heartbeat(std::move(*message));
+  send_to_peers(MessageWriter().put(Beat::alive).take());
 }
 
-void Watchdog::tell_peers(const std::string& beat) {
+void Watchdog::send_to_peers(const std::string& beat) {
   for (const int peer : peers_) world_.post(peer, Topic::heartbeat, beat);
 }
 
-void Watchdog::look(double seconds) {
-  hear_launcher();
+void Watchdog::monitor(double seconds) {
+  check_launcher();
   check_silence(seconds);
   check_step(seconds);
 }
 
-void Watchdog::hear(Message message) {
+void Watchdog::on_heartbeat(Message message) {
   silence_[message.from] = 0;
   MessageReader reader(std::move(message.bytes));
   const auto beat = reader.get<Beat>();
@@ -104,16 +104,16 @@ void Watchdog::hear(Message message) {
   raise({kind, fmt::format("rank {}: {}", message.from, reader.get_text())});
 }
 
-void Watchdog::hear_launcher() {
-  const auto note = lifeline_ == nullptr ? std::nullopt : lifeline_->try_receive();
+void Watchdog::check_launcher() {
+  const auto note = launcher_socket_ == nullptr ? std::nullopt : launcher_socket_->try_receive();
   if (!note) return;
   if (world_.rank() != 0) std::_Exit(EXIT_FAILURE);
-  if (note->kind == Lifeline::Note::Kind::closed) raise({ErrorKind::device, "the ranks' launcher has died"});
+  if (note->kind == LauncherSocket::Note::Kind::closed) raise({ErrorKind::device, "the ranks' launcher has died"});
   raise({ErrorKind::device, note->value < 0 ? "a rank has died" : fmt::format("rank {} has died", note->value)});
 }
 
 void Watchdog::suspect_a_death() {
-  if (lifeline_ == nullptr) suspicious_for_ = kSuspicionSeconds;
+  if (launcher_socket_ == nullptr) suspicious_for_ = kSuspicionSeconds;
 }
 
 void Watchdog::check_silence(double seconds) {
@@ -138,7 +138,7 @@ void Watchdog::raise(const Error& error) {
   const bool is_first = !has_failed_.exchange(true);
   if (world_.rank() == 0) is_first ? exit(reporter_(error)) : wait_for_the_end();
   if (!is_first) return;
-  tell_peers(MessageWriter().put(Beat::failed).put(error.kind()).put_list(std::string_view(error.what())).take());
+  send_to_peers(MessageWriter().put(Beat::failed).put(error.kind()).put_list(std::string_view(error.what())).take());
 }
 
 void Watchdog::fail(const std::exception& exception) {
@@ -148,10 +148,10 @@ void Watchdog::fail(const std::exception& exception) {
 
 void Watchdog::exit(int status) {
   has_failed_ = true;
-  if (lifeline_ != nullptr) lifeline_->send({Lifeline::Note::Kind::status, status});
+  if (launcher_socket_ != nullptr) launcher_socket_->send({LauncherSocket::Note::Kind::status, status});
   // If MPI fails or hangs, they will notice the silence.
   const auto told =
-      std::async(std::launch::async, [&] { tell_peers(MessageWriter().put(Beat::exit).put(status).take()); });
+      std::async(std::launch::async, [&] { send_to_peers(MessageWriter().put(Beat::exit).put(status).take()); });
   told.wait_for(Seconds(kBeatSeconds));
   std::_Exit(status);
 }

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/distributed/lifeline.h"
+#include "engine/distributed/launcher_socket.h"
 #include "engine/distributed/world.h"
 #include "support/error.h"
 
@@ -36,8 +36,8 @@ class Watchdog {
     Watchdog& watchdog_;
   };
 
-  // `lifeline` is null under an outside launcher.
-  Watchdog(World& world, const Lifeline* lifeline, double step_seconds, Reporter reporter);
+  // `launcher_socket` is null under an outside launcher.
+  Watchdog(World& world, const LauncherSocket* launcher_socket, double step_seconds, Reporter reporter);
   ~Watchdog() { stop(); }
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -46,7 +46,7 @@ class Watchdog {
   // On rank 0, after SIGTERM or SIGINT. That is how mpirun says that a rank has died, a second before it kills the
   // rest.
   void suspect_a_death();
-  // On any rank. A step that fails calls it before its Runner is destroyed, since that waits for the device, whose
+  // On any rank. A step that fails calls it before its ModelRunner is destroyed, since that waits for the device, whose
   // kernels may be waiting for other ranks.
   [[noreturn]] void fail(const std::exception& exception);
   // On rank 0: ends all ranks at once.
@@ -57,18 +57,18 @@ class Watchdog {
  private:
   // Calls `beat` with the seconds since its last call, until `stop`.
   std::thread repeat(void (Watchdog::*beat)(double));
-  void talk(double seconds);
-  void tell_peers(const std::string& beat);
-  void look(double seconds);
-  void hear(Message message);
-  void hear_launcher();
+  void exchange_heartbeats(double seconds);
+  void send_to_peers(const std::string& beat);
+  void monitor(double seconds);
+  void on_heartbeat(Message message);
+  void check_launcher();
   void check_silence(double seconds);
   void check_step(double seconds);
   // As `fail`, but on ranks other than 0 it returns.
   void raise(const Error& error);
 
   World& world_;
-  const Lifeline* lifeline_;
+  const LauncherSocket* launcher_socket_;
   double step_seconds_;
   Reporter reporter_;
   std::vector<int> peers_;
@@ -80,7 +80,7 @@ class Watchdog {
   std::mutex mutex_;
   std::condition_variable wake_;
   bool must_stop_ = false;
-  std::thread talker_, looker_;
+  std::thread heartbeat_thread_, monitor_thread_;
 };
 
 }  // namespace tilewright

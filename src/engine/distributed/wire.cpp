@@ -8,7 +8,7 @@ void write_token(MessageWriter& message, const SampledToken& token) {
 }
 
 SampledToken read_token(MessageReader& message) {
-  return {message.get<TokenId>(), message.get<float>(), message.get_list<Alternative>()};
+  return {message.get<TokenId>(), message.get<float>(), message.get_list<TopLogprob>()};
 }
 
 }  // namespace
@@ -16,13 +16,14 @@ SampledToken read_token(MessageReader& message) {
 void write(MessageWriter& message, const Batch& batch) {
   message.put(batch.size());
   for (BatchItem item : batch) {
-    // A sequence's history is needed only to fill its slot.
-    if (!item.starts || item.slot == kNoSlot) {
+    // A sequence's history is needed only to fill its penalty row.
+    if (!item.starts || item.penalty_row == kNoPenaltyRow) {
       item.prompt = item.output = {};
       item.logit_bias = {};
     }
     message.put(item).put_list(item.logit_bias);
-    for (const auto list : {item.tokens, item.pages, item.prompt, item.output, item.scored}) message.put_list(list);
+    for (const auto list : {item.tokens, item.block_table, item.prompt, item.output, item.scored})
+      message.put_list(list);
   }
 }
 
@@ -31,21 +32,21 @@ void read(MessageReader& message, ReceivedBatch& batch) {
   for (BatchItem& item : batch.items) {
     item = message.get<BatchItem>();
     item.logit_bias = batch.biases.emplace_back(message.get_list<LogitBias>());
-    for (auto* list : {&item.tokens, &item.pages, &item.prompt, &item.output, &item.scored}) {
+    for (auto* list : {&item.tokens, &item.block_table, &item.prompt, &item.output, &item.scored}) {
       *list = batch.numbers.emplace_back(message.get_list<int32_t>());
     }
   }
 }
 
-void write(MessageWriter& message, const StepOutline& outline) {
-  message.put_list(outline.shapes).put(outline.scored_rows.size());
-  for (const std::vector<int64_t>& round : outline.scored_rows) message.put_list(round);
+void write(MessageWriter& message, const StepMetadata& metadata) {
+  message.put_list(metadata.shapes).put(metadata.scored_rows.size());
+  for (const std::vector<int64_t>& round : metadata.scored_rows) message.put_list(round);
 }
 
-void read(MessageReader& message, StepOutline& outline) {
-  outline.shapes = message.get_list<StepShape>();
-  outline.scored_rows.resize(message.get<size_t>());
-  for (std::vector<int64_t>& round : outline.scored_rows) round = message.get_list<int64_t>();
+void read(MessageReader& message, StepMetadata& metadata) {
+  metadata.shapes = message.get_list<StepShape>();
+  metadata.scored_rows.resize(message.get<size_t>());
+  for (std::vector<int64_t>& round : metadata.scored_rows) round = message.get_list<int64_t>();
 }
 
 void write(MessageWriter& message, const Request& request) {
@@ -55,8 +56,9 @@ void write(MessageWriter& message, const Request& request) {
 }
 
 void read(MessageReader& message, Request& request) {
-  request = {message.get_list<TokenId>(),   message.get<int64_t>(), message.get<Sampling>(), message.get<bool>(),
-             message.get_list<LogitBias>(), message.get<bool>(),    message.get_text()};
+  request = {message.get_list<TokenId>(), message.get<int64_t>(),        message.get<SamplingParams>(),
+             message.get<bool>(),         message.get_list<LogitBias>(), message.get<bool>(),
+             message.get_text()};
 }
 
 void write(MessageWriter& message, const std::vector<SampledToken>& tokens) {
@@ -89,11 +91,11 @@ void write(MessageWriter& message, const StepResult& result) {
 }
 
 void read(MessageReader& message, StepResult& result) {
-  result.started = message.get_list<Start>();
+  result.started = message.get_list<RequestStart>();
   result.outputs.resize(message.get<size_t>());
   for (Output& output : result.outputs) {
     output.request = message.get<RequestId>();
-    output.finish = message.get<std::optional<Finish>>();
+    output.finish = message.get<std::optional<FinishReason>>();
     output.token = read_token(message);
   }
   read(message, result.prompt_scores);

@@ -5,7 +5,7 @@
 
 #include "engine/distributed/message.h"
 #include "engine/engine_status.h"
-#include "engine/run/step_outline.h"
+#include "engine/run/step_shape.h"
 
 // The engine's values within messages.
 namespace tilewright {
@@ -18,14 +18,14 @@ struct ReceivedBatch {
 };
 
 void write(MessageWriter& message, const Batch& batch);
-void write(MessageWriter& message, const StepOutline& outline);
+void write(MessageWriter& message, const StepMetadata& metadata);
 void write(MessageWriter& message, const Request& request);
 void write(MessageWriter& message, const std::vector<SampledToken>& tokens);
 void write(MessageWriter& message, const std::vector<PromptScores>& scores);
 void write(MessageWriter& message, const StepResult& result);
 
 void read(MessageReader& message, ReceivedBatch& batch);
-void read(MessageReader& message, StepOutline& outline);
+void read(MessageReader& message, StepMetadata& metadata);
 void read(MessageReader& message, Request& request);
 void read(MessageReader& message, std::vector<SampledToken>& tokens);
 void read(MessageReader& message, std::vector<PromptScores>& scores);

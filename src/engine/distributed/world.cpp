@@ -20,34 +20,34 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kForever = std::numeric_limits<double>::infinity();
 
 // How a rank waits. It yields at first, and then sleeps for a share of the time so far.
-struct Patience {
+struct WaitPolicy {
   double yields_for;
   double share;
 };
 
 // A long tensor moves in many rounds, each of which needs both ends awake.
-constexpr Patience kForTensors{20e-3, 1.0 / 1000};
-// The next order comes within a step, or else the engine is idle.
-constexpr Patience kForMessages{2e-3, 1.0 / 50};
+constexpr WaitPolicy kForTensors{20e-3, 1.0 / 1000};
+// The next command comes within a step, or else the engine is idle.
+constexpr WaitPolicy kForMessages{2e-3, 1.0 / 50};
 constexpr double kYieldsWhenCrowded = 100e-6;
 constexpr double kShortestSleep = 30e-6, kLongestSleep = 5e-3;
 
 template <class Condition>
-bool wait_until(const Condition& holds, Patience patience, bool is_crowded, double limit = kForever) {
+bool wait_until(const Condition& holds, WaitPolicy policy, bool is_crowded, double limit = kForever) {
   const auto start = std::chrono::steady_clock::now();
   while (!holds()) {
     const double waited = Seconds(std::chrono::steady_clock::now() - start).count();
     if (waited > limit) return false;
-    if (waited < (is_crowded ? kYieldsWhenCrowded : patience.yields_for)) {
+    if (waited < (is_crowded ? kYieldsWhenCrowded : policy.yields_for)) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(Seconds(std::clamp(waited * patience.share, kShortestSleep, kLongestSleep)));
+      std::this_thread::sleep_for(Seconds(std::clamp(waited * policy.share, kShortestSleep, kLongestSleep)));
     }
   }
   return true;
 }
 
-struct Letter {
+struct PendingMessage {
   Message message;
   mpi::Request request{};
 };
@@ -68,12 +68,12 @@ void start_in_pieces(std::span<const Transfer> transfers, const Start& start, st
 
 struct World::State {
   void forget_sent(Topic topic) {
-    outgoing[topic].remove_if([](Letter& letter) { return mpi::is_done(letter.request); });
+    outgoing[topic].remove_if([](PendingMessage& pending) { return mpi::is_done(pending.request); });
   }
 
   std::mutex mutex;  // for MPI, and for these
-  std::map<Topic, std::list<Letter>> outgoing;
-  std::map<Topic, Letter> incoming;
+  std::map<Topic, std::list<PendingMessage>> outgoing;
+  std::map<Topic, PendingMessage> incoming;
 };
 
 void World::require_support() {
@@ -93,8 +93,8 @@ World::~World() = default;
 void World::post(int to, Topic topic, std::string bytes) {
   const std::lock_guard lock(state_->mutex);
   state_->forget_sent(topic);
-  Letter& letter = state_->outgoing[topic].emplace_back(Letter{{rank_, std::move(bytes)}});
-  letter.request = mpi::start_send(std::as_bytes(std::span(letter.message.bytes)), to, static_cast<int>(topic));
+  PendingMessage& pending = state_->outgoing[topic].emplace_back(PendingMessage{{rank_, std::move(bytes)}});
+  pending.request = mpi::start_send(std::as_bytes(std::span(pending.message.bytes)), to, static_cast<int>(topic));
 }
 
 void World::flush(Topic topic) {
@@ -112,7 +112,8 @@ std::optional<Message> World::try_receive_from(int source, Topic topic) {
   if (found == state_->incoming.end()) {
     const auto envelope = mpi::peek(source, static_cast<int>(topic));
     if (!envelope) return std::nullopt;
-    found = state_->incoming.emplace(topic, Letter{{envelope->source, std::string(envelope->bytes, '\0')}}).first;
+    found =
+        state_->incoming.emplace(topic, PendingMessage{{envelope->source, std::string(envelope->bytes, '\0')}}).first;
     found->second.request = mpi::start_receive(std::as_writable_bytes(std::span(found->second.message.bytes)),
                                                envelope->source, static_cast<int>(topic));
   }
@@ -130,15 +131,15 @@ std::optional<Message> World::receive_within(Topic topic, double seconds) {
 
 Message World::receive(Topic topic) { return *receive_within(topic, kForever); }
 
-std::vector<std::string> World::roll_call(const std::string& own) {
-  for (int rank = 0; rank < size_; ++rank) post(rank, Topic::roll_call, own);
+std::vector<std::string> World::all_gather(const std::string& own) {
+  for (int rank = 0; rank < size_; ++rank) post(rank, Topic::all_gather, own);
   std::vector<std::string> answers;
   for (int rank = 0; rank < size_; ++rank) {
     std::optional<Message> message;
-    wait_until([&] { return (message = try_receive_from(rank, Topic::roll_call)).has_value(); }, kForMessages, true);
+    wait_until([&] { return (message = try_receive_from(rank, Topic::all_gather)).has_value(); }, kForMessages, true);
     answers.push_back(std::move(message->bytes));
   }
-  flush(Topic::roll_call);
+  flush(Topic::all_gather);
   return answers;
 }
 

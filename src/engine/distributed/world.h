@@ -10,7 +10,7 @@
 namespace tilewright {
 
 // Between two ranks, messages of one topic arrive in the order in which they were posted.
-enum class Topic { roll_call, request, order, reply, report, heartbeat, tensor };
+enum class Topic { all_gather, request, command, reply, report, heartbeat, tensor };
 
 struct Message {
   int from;
@@ -51,9 +51,9 @@ class World {
   std::optional<Message> receive_within(Topic topic, double seconds);
   Message receive(Topic topic);
   // What each rank gave, once all have called it.
-  std::vector<std::string> roll_call(const std::string& own);
+  std::vector<std::string> all_gather(const std::string& own);
 
-  // Waits for all of them. Both ends must give the same size, and an empty one is passed over.
+  // Waits for all of them. Both ends must give the same size, and an empty one is skipped.
   void exchange(std::span<const Transfer> sent, std::span<const Transfer> received);
 
   // Ends MPI, once all ranks have called it. A process that exits without it makes its launcher end the others.

@@ -5,30 +5,30 @@
 #include <string>
 
 #include "engine/layers/basic.h"
-#include "engine/layers/layer.h"
 #include "engine/layers/linear.h"
 #include "engine/layers/paged_attention.h"
+#include "engine/layers/sublayer.h"
 
 namespace tilewright {
 
-// An RMS norm over each head of q and of k, before they are rotated.
-enum class HeadNorm { none, learned, weightless };
+// An RMS norm over each head of q and of k, before RoPE.
+enum class QkNorm { none, learned, weightless };
 
 struct AttentionSpec {
   int64_t hidden = 0, heads = 0, kv_heads = 0, head_dim = 0;
-  Rotation rotation;
-  Reach reach;
+  RopeSpec rope;
+  LocalMask mask;
   bool qkv_bias = false, out_bias = false;
-  HeadNorm head_norm = HeadNorm::none;
+  QkNorm qk_norm = QkNorm::none;
   float epsilon = 0;                     // of that norm
   const Tensor* query_scales = nullptr;  // fp32 [positions, 1]
 };
 
-// x = o_proj(attention(q_proj(x), k_proj(x), v_proj(x))), with grouped heads. The ranks of an attention group split the
-// heads, and repeat the KV heads if there are too few.
-class SelfAttention final : public Layer {
+// x = o_proj(attention(q_proj(x), k_proj(x), v_proj(x))), with GQA. The ranks of an attention group shard the heads,
+// and replicate the KV heads if there are too few.
+class SelfAttention final : public Sublayer {
  public:
-  SelfAttention(Blueprint& blueprint, const std::string& module, const AttentionSpec& spec);
+  SelfAttention(ModelBuilder& builder, const std::string& module, const AttentionSpec& spec);
 
   Layout layout() const override { return Layout::grouped; }
   void operator()(const Step& step, const Tensor& x) const override;
@@ -36,13 +36,13 @@ class SelfAttention final : public Layer {
  private:
   AttentionSpec spec_;
   Range heads_, kv_heads_;
-  Linear project_in_;
+  Linear qkv_proj_;
   std::optional<RmsNorm> q_norm_, k_norm_;
   const Operation* scale_queries_ = nullptr;
   PagedAttention attention_;
-  Linear project_out_;
+  Linear o_proj_;
   const Tensor& qkv_;
-  const Tensor& attended_;
+  const Tensor& attn_output_;
 };
 
 }  // namespace tilewright

@@ -6,22 +6,28 @@
 namespace tilewright {
 namespace {
 
-const Tensor& residual_stream(Blueprint& blueprint, int64_t hidden) {
-  return blueprint.activations("residual", blueprint.this_rank(), hidden);
+Problem::Settings rows_of_step(const ModelBuilder& builder, int64_t hidden) {
+  return {{"tokens", builder.limits().step_tokens}, {"hidden", hidden}, {"dtype", builder.dtype()}};
+}
+
+const Tensor& residual_stream(ModelBuilder& builder, int64_t hidden) {
+  return builder.activations("residual", builder.this_rank(), hidden);
 }
 
 }  // namespace
 
-const Operation& gather_rows(Blueprint& blueprint, int64_t hidden) {
-  return blueprint.operation(fmt::format("embedding:tokens={},hidden={},dtype={},align={}",
-                                         blueprint.limits().step_tokens, hidden, name_of(blueprint.dtype()),
-                                         blueprint.weight_alignment()));
+const Operation& scale_add_op(ModelBuilder& builder, int64_t tokens, int64_t hidden, const Problem::Settings& more) {
+  return builder.operation("scale_add", {{"tokens", tokens}, {"hidden", hidden}, {"dtype", builder.dtype()}}, more);
 }
 
-Embedding::Embedding(Blueprint& blueprint, const std::string& module, int64_t vocabulary, int64_t hidden)
-    : gather_(gather_rows(blueprint, hidden)),
-      table_(*blueprint.matrix({WeightSource::whole(module + ".weight", {vocabulary, hidden})}).values),
-      residual_(residual_stream(blueprint, hidden)) {}
+const Operation& gather_rows(ModelBuilder& builder, int64_t hidden) {
+  return builder.operation("embedding", rows_of_step(builder, hidden), {{"align", builder.weight_alignment()}});
+}
+
+Embedding::Embedding(ModelBuilder& builder, const std::string& module, int64_t vocabulary, int64_t hidden)
+    : gather_(gather_rows(builder, hidden)),
+      table_(*builder.matrix({WeightSource::whole(module + ".weight", {vocabulary, hidden})}).values),
+      residual_(residual_stream(builder, hidden)) {}
 
 void Embedding::operator()(const Step& step, const Tensor& x) const {
   if (step.tokens() == 0) return;
@@ -30,11 +36,10 @@ void Embedding::operator()(const Step& step, const Tensor& x) const {
   step.queue.device->fill(residual_.data, 0, x.extent_bytes(), step.queue.stream);
 }
 
-ResidualNorm::ResidualNorm(Blueprint& blueprint, const std::string& module, int64_t hidden, float epsilon)
-    : norm_(blueprint.operation(fmt::format("rmsnorm:tokens={},hidden={},dtype={},residual=1",
-                                            blueprint.limits().step_tokens, hidden, name_of(blueprint.dtype())))),
-      weight_(norm_weight(blueprint, module, hidden)),
-      residual_(residual_stream(blueprint, hidden)),
+ResidualNorm::ResidualNorm(ModelBuilder& builder, const std::string& module, int64_t hidden, float epsilon)
+    : norm_(builder.operation("rmsnorm", rows_of_step(builder, hidden), {{"residual", true}})),
+      weight_(norm_weight(builder, module, hidden)),
+      residual_(residual_stream(builder, hidden)),
       epsilon_(epsilon) {}
 
 void ResidualNorm::operator()(const Step& step, const Tensor& x) const {
@@ -42,14 +47,12 @@ void ResidualNorm::operator()(const Step& step, const Tensor& x) const {
   norm_.launch(step.queue, {{kX, x}, {kWeight, weight_}, {kResidual, step.rows_of(residual_)}, {kOut, x}}, epsilon_);
 }
 
-const Tensor& norm_weight(Blueprint& blueprint, const std::string& module, int64_t size) {
-  return blueprint.vector({WeightSource::whole(module + ".weight", {size})}, blueprint.dtype());
+const Tensor& norm_weight(ModelBuilder& builder, const std::string& module, int64_t size) {
+  return builder.vector({WeightSource::whole(module + ".weight", {size})}, builder.dtype());
 }
 
-RmsNorm::RmsNorm(Blueprint& blueprint, const Tensor& weight, float epsilon, int64_t heads)
-    : norm_(blueprint.operation(fmt::format("rmsnorm:tokens={},hidden={},heads={},dtype={}",
-                                            blueprint.limits().step_tokens, weight.shape[0], heads,
-                                            name_of(blueprint.dtype())))),
+RmsNorm::RmsNorm(ModelBuilder& builder, const Tensor& weight, float epsilon, int64_t heads)
+    : norm_(builder.operation("rmsnorm", rows_of_step(builder, weight.shape[0]), {{"heads", heads}})),
       weight_(weight),
       epsilon_(epsilon) {}
 

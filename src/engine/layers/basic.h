@@ -3,18 +3,21 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 #include "engine/run/step.h"
 
-// The small layers that families share. They are built and called like those of layer.h.
+// The small layers that families share. They are built and called like those of sublayer.h.
 namespace tilewright {
 
+// `scale_add` in the model's type. Without `more`, it is out = x + y.
+const Operation& scale_add_op(ModelBuilder& builder, int64_t tokens, int64_t hidden,
+                              const Problem::Settings& more = {});
 // `embedding`, for a step's rows.
-const Operation& gather_rows(Blueprint& blueprint, int64_t hidden);
+const Operation& gather_rows(ModelBuilder& builder, int64_t hidden);
 
 class Embedding {
  public:
-  Embedding(Blueprint& blueprint, const std::string& module, int64_t vocabulary, int64_t hidden);
+  Embedding(ModelBuilder& builder, const std::string& module, int64_t vocabulary, int64_t hidden);
 
   // Begins the step's x, which the other layers then replace in turn, and its residual stream.
   void operator()(const Step& step, const Tensor& x) const;
@@ -28,7 +31,7 @@ class Embedding {
 // Adds x to the residual stream, and replaces it with the normalised sum.
 class ResidualNorm {
  public:
-  ResidualNorm(Blueprint& blueprint, const std::string& module, int64_t hidden, float epsilon);
+  ResidualNorm(ModelBuilder& builder, const std::string& module, int64_t hidden, float epsilon);
 
   void operator()(const Step& step, const Tensor& x) const;
 
@@ -40,12 +43,12 @@ class ResidualNorm {
 };
 
 // <module>.weight, as a norm takes it.
-const Tensor& norm_weight(Blueprint& blueprint, const std::string& module, int64_t size);
+const Tensor& norm_weight(ModelBuilder& builder, const std::string& module, int64_t size);
 
 // Normalises [tokens, size] in place, or with `heads`, [tokens, heads, size].
 class RmsNorm {
  public:
-  RmsNorm(Blueprint& blueprint, const Tensor& weight, float epsilon, int64_t heads = 0);
+  RmsNorm(ModelBuilder& builder, const Tensor& weight, float epsilon, int64_t heads = 0);
 
   void operator()(const Queue& queue, const Tensor& x) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/layers/basic.h"
 #include "engine/layers/views.h"
 #include "ops/gemm/operands.h"
 #include "ops/small/quantize/operands.h"
@@ -27,63 +28,63 @@ std::vector<Stack> stacks_of(const std::vector<WeightSource>& parts, int64_t blo
 
 }  // namespace
 
-WeightSource projection(const Blueprint& blueprint, const std::string& module, int64_t outputs, int64_t inputs) {
-  return blueprint.precision().applied_to(WeightSource::whole(module + ".weight", {outputs, inputs}), module);
+WeightSource projection(const ModelBuilder& builder, const std::string& module, int64_t outputs, int64_t inputs) {
+  return builder.precision().applied_to(WeightSource::whole(module + ".weight", {outputs, inputs}), module);
 }
 
-std::string format_keys(DType dtype, int64_t block, DType out_dtype) {
-  const std::string operands = block == 0 ? fmt::format("dtype={}", name_of(dtype)) : fmt::format("block={}", block);
-  const DType usual = block == 0 ? dtype : DType::bf16;
-  return out_dtype == usual ? operands : fmt::format("{},out_dtype={}", operands, name_of(out_dtype));
+Problem::Settings gemm_types(DType dtype, int64_t block, DType out_dtype) {
+  Problem::Settings settings{block == 0 ? Problem::Setting("dtype", dtype) : Problem::Setting("block", block)};
+  // The default is left out, so that the problem is the one that a user would tune.
+  if (out_dtype != (block == 0 ? dtype : DType::bf16)) settings.emplace_back("out_dtype", out_dtype);
+  return settings;
 }
 
-Linear::Linear(Blueprint& blueprint, std::vector<WeightSource> parts, const LinearOptions& options) {
-  std::ranges::transform(parts, parts.begin(), as_held);
+Linear::Linear(ModelBuilder& builder, std::vector<WeightSource> parts, const LinearOptions& options) {
+  std::ranges::transform(parts, parts.begin(), upcast_if_unaligned);
   const int64_t inputs = parts.front().columns.count;
   const int64_t fp8_block = fp8_block_for(parts);
-  if (fp8_block != 0) add_quantizer(blueprint, options.max_rows, inputs, fp8_block);
-  for (const Stack& stack : stacks_of(parts, fp8_block, blueprint.maps_weights())) {
+  if (fp8_block != 0) add_quantizer(builder, options.max_rows, inputs, fp8_block);
+  for (const Stack& stack : stacks_of(parts, fp8_block, builder.maps_weights())) {
     const int64_t block = stack.front().fp8 ? fp8_block : 0;
-    const Matrices weight = blueprint.matrix(stack, block);
-    const std::string line =
-        fmt::format("gemm:m={},n={},k={},align={},{}", options.max_rows, weight.values->shape[0], inputs,
-                    blueprint.weight_alignment(),
-                    format_keys(blueprint.dtype(), block, options.out_dtype.value_or(blueprint.dtype())));
-    products_.push_back({&blueprint.operation(line), weight});
+    const Matrices weight = builder.matrix(stack, block);
+    const Operation& operation = builder.operation(
+        "gemm",
+        {{"m", options.max_rows}, {"n", weight.values->shape[0]}, {"k", inputs}, {"align", builder.weight_alignment()}},
+        gemm_types(builder.dtype(), block, options.out_dtype.value_or(builder.dtype())));
+    gemms_.push_back({&operation, weight});
   }
-  if (options.bias) add_bias(blueprint, parts, options.max_rows);
+  if (options.bias) add_bias(builder, parts, options.max_rows);
 }
 
-void Linear::add_quantizer(Blueprint& blueprint, int64_t rows, int64_t inputs, int64_t block) {
-  quantize_ = &blueprint.operation(
-      fmt::format("quantize:m={},k={},dtype={},block={}", rows, inputs, name_of(blueprint.dtype()), block));
-  quantized_ = {&blueprint.scratch("codes", Blueprint::kFp8, {rows, inputs}),
-                &blueprint.scratch("scales", DType::fp32, {rows, ceil_div(inputs, block)})};
+void Linear::add_quantizer(ModelBuilder& builder, int64_t rows, int64_t inputs, int64_t block) {
+  quantize_ =
+      &builder.operation("quantize", {{"m", rows}, {"k", inputs}, {"dtype", builder.dtype()}, {"block", block}});
+  quantized_ = {&builder.scratch("quantised input", ModelBuilder::kFp8, {rows, inputs}),
+                &builder.scratch("scales", DType::fp32, {rows, ceil_div(inputs, block)})};
 }
 
-void Linear::add_bias(Blueprint& blueprint, const std::vector<WeightSource>& parts, int64_t rows) {
+void Linear::add_bias(ModelBuilder& builder, const std::vector<WeightSource>& parts, int64_t rows) {
   std::vector<WeightSource> biases;
   for (const WeightSource& part : parts) {
     const std::string module = part.name.substr(0, part.name.rfind('.'));
     biases.push_back(WeightSource::whole(module + ".bias", {part.stored_rows()}).with_rows(part.rows));
   }
-  bias_ = &blueprint.vector(biases, blueprint.dtype());
-  add_bias_ = &blueprint.operation(
-      fmt::format("scale_add:tokens={},hidden={},dtype={}", rows, bias_->shape[0], name_of(blueprint.dtype())));
+  bias_ = &builder.vector(biases, builder.dtype());
+  add_bias_ = &scale_add_op(builder, rows, bias_->shape[0]);
 }
 
 void Linear::operator()(const Queue& queue, const Tensor& x, const Tensor& out) const {
-  Tensor codes, scales;
+  Tensor x_fp8, scales;
   if (quantize_ != nullptr) {
-    codes = rows_for(*quantized_.values, x);
+    x_fp8 = rows_for(*quantized_.values, x);
     scales = rows_for(*quantized_.scales, x);
-    quantize_->launch(queue, {{quantize::kX, x}, {quantize::kCodes, codes}, {quantize::kScales, scales}});
+    quantize_->launch(queue, {{quantize::kX, x}, {quantize::kCodes, x_fp8}, {quantize::kScales, scales}});
   }
   int64_t column = 0;
-  for (const auto& [operation, weight] : products_) {
+  for (const auto& [operation, weight] : gemms_) {
     const int64_t columns = weight.values->shape[0];
     const bool scaled = weight.scales != nullptr;
-    operation->launch(queue, {{gemm::kA, scaled ? codes : x},
+    operation->launch(queue, {{gemm::kA, scaled ? x_fp8 : x},
                               {gemm::kAScales, scaled ? &scales : nullptr},
                               {gemm::kB, weight.values},
                               {gemm::kBScales, weight.scales},

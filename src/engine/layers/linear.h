@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 
 namespace tilewright {
 
 // <module>.weight, which is FP8 if the model's projections are.
-WeightSource projection(const Blueprint& blueprint, const std::string& module, int64_t outputs, int64_t inputs);
+WeightSource projection(const ModelBuilder& builder, const std::string& module, int64_t outputs, int64_t inputs);
 
-// The keys of a `gemm` or `moe` problem that give its types. `block` is zero unless the weights are FP8.
-std::string format_keys(DType dtype, int64_t block, DType out_dtype);
+// The settings of a `gemm` or `moe` problem that give its types. `block` is zero unless the weights are FP8.
+Problem::Settings gemm_types(DType dtype, int64_t block, DType out_dtype);
 
 struct LinearOptions {
   int64_t max_rows = 0;
@@ -25,20 +25,20 @@ struct LinearOptions {
 // the weights are copied to the device they are stacked, so that one launch does them all.
 class Linear {
  public:
-  Linear(Blueprint& blueprint, std::vector<WeightSource> parts, const LinearOptions& options);
+  Linear(ModelBuilder& builder, std::vector<WeightSource> parts, const LinearOptions& options);
 
   void operator()(const Queue& queue, const Tensor& x, const Tensor& out) const;
 
  private:
-  struct Product {
+  struct Gemm {
     const Operation* gemm;
     Matrices weight;
   };
 
-  void add_quantizer(Blueprint& blueprint, int64_t rows, int64_t inputs, int64_t block);
-  void add_bias(Blueprint& blueprint, const std::vector<WeightSource>& parts, int64_t rows);
+  void add_quantizer(ModelBuilder& builder, int64_t rows, int64_t inputs, int64_t block);
+  void add_bias(ModelBuilder& builder, const std::vector<WeightSource>& parts, int64_t rows);
 
-  std::vector<Product> products_;
+  std::vector<Gemm> gemms_;
   const Operation* quantize_ = nullptr;
   Matrices quantized_;  // x, for FP8 weights
   const Operation* add_bias_ = nullptr;

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/layers/layer.h"
 #include "engine/layers/linear.h"
+#include "engine/layers/sublayer.h"
 #include "support/json/value.h"
 
 namespace tilewright {
@@ -15,10 +15,11 @@ struct MlpShape {
   bool bias = false;
 };
 
-// x = down(act(gate(x)) * up(x)). The ranks of `group` split its width; if that is one rank, they divide the rows.
-class GatedMlp final : public Layer {
+// x = down(act(gate(x)) * up(x)). The ranks of `group` shard its width: gate and up are column-parallel, and down is
+// row-parallel. If that is one rank, all ranks partition the rows.
+class GatedMlp final : public Sublayer {
  public:
-  GatedMlp(Blueprint& blueprint, const std::string& module, const MlpShape& shape, const RankGroup& group);
+  GatedMlp(ModelBuilder& builder, const std::string& module, const MlpShape& shape, const RankGroup& group);
 
   Layout layout() const override { return layout_; }
   void operator()(const Step& step, const Tensor& x) const override { apply(step.queue, x, x); }
@@ -27,10 +28,10 @@ class GatedMlp final : public Layer {
  private:
   Layout layout_;
   Range width_;
-  Linear gate_and_up_;
-  const Operation& activation_;
-  Linear down_;
-  const Tensor& gates_and_ups_;
+  Linear gate_up_proj_;
+  const Operation& act_and_mul_;
+  Linear down_proj_;
+  const Tensor& gate_up_;
 };
 
 }  // namespace tilewright

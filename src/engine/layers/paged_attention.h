@@ -4,50 +4,50 @@
 #include <string>
 
 #include "engine/layers/rotary.h"
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 #include "engine/run/step.h"
 
 namespace tilewright {
 
 // Which earlier keys a query sees. Zero means no limit.
-struct Reach {
-  int64_t window = 0;  // its own key included
-  int64_t chunk = 0;   // those in its own aligned chunk
+struct LocalMask {
+  int64_t window = 0;  // sliding window, its own key included
+  int64_t chunk = 0;   // chunked local attention: those in its own aligned chunk
 };
 
-// One rank's share of a layer's attention.
+// One rank's shard of a layer's attention.
 struct PagedShape {
   int64_t heads, kv_heads, head_dim;
-  // If not zero, the values have this size, and are also the start of their key: a slot holds [value, key].
-  int64_t latent = 0;
-  Reach reach;
-  float scale = 0;  // of the scores; zero means 1 / sqrt(head_dim)
+  // Only for MLA, whose V is the latent and also the start of K: a KV slot holds [latent, RoPE key].
+  int64_t kv_lora_rank = 0;
+  LocalMask mask;
+  float scale = 0;  // the softmax scale; zero means 1 / sqrt(head_dim)
 };
 
 // One layer's paged KV cache, and causal attention over it. Tensors are [tokens, their heads, their size].
 class PagedAttention {
  public:
-  PagedAttention(Blueprint& blueprint, const std::string& module, const PagedShape& shape, const Rotation& rotation);
+  PagedAttention(ModelBuilder& builder, const std::string& module, const PagedShape& shape, const RopeSpec& rope_spec);
 
-  // Rotates q and k, and adds k and v to the cache.
+  // Applies RoPE to q and k, and writes k and v to the KV cache.
   void append(const Step& step, const Tensor& q, const Tensor& k, const Tensor& v) const;
-  // With a latent, q has latent + head_dim values a head.
+  // With MLA, q has kv_lora_rank + head_dim values a head.
   void attend(const Step& step, const Tensor& q, const Tensor& out) const;
 
  private:
   PagedShape shape_;
-  const Tensor* rotary_;
+  const Tensor* cos_sin_;
   const Operation& rope_;
-  const Operation& mixed_;
+  const Operation& prefill_;
   const Operation& decode_;
   const Tensor& keys_;
-  const Tensor* values_;  // null with a latent
+  const Tensor* values_;  // null with MLA
   // Of an FP8 cache. A latent is part of its key, and has the same scale.
   const Tensor* k_scale_;
   const Tensor* v_scale_;
 };
 
-// As a bound, this list has the most sequences, the longest chunk and the most tokens of a step, all at once.
-std::string longest_chunks(const EngineLimits& limits);
+// As a bound, this list has the maximum batch size, query length and token count of a step, all at once.
+Problem::List max_query_lens(const EngineLimits& limits);
 
 }  // namespace tilewright

@@ -132,10 +132,10 @@ class Rotary {
 
 }  // namespace
 
-const Tensor& rotary_table(Blueprint& blueprint, const JsonValue& config, int64_t rotary_dim) {
-  const int64_t positions = blueprint.limits().context;
-  return blueprint.table("rotary", DType::fp32, {positions, rotary_dim},
-                         [rotary = Rotary(config, rotary_dim), positions] { return rotary.table(positions); });
+const Tensor& rotary_table(ModelBuilder& builder, const JsonValue& config, int64_t rotary_dim) {
+  const int64_t positions = builder.limits().context;
+  return builder.table("rotary", DType::fp32, {positions, rotary_dim},
+                       [rotary = Rotary(config, rotary_dim), positions] { return rotary.table(positions); });
 }
 
 int64_t yarn_context(const JsonValue& config) {
@@ -152,7 +152,7 @@ double yarn_score_gain(const JsonValue& config) {
   return std::pow(yarn_gain(scaling["factor"].positive(), weight), 2);
 }
 
-void require_pure_rotation(const JsonValue& config) {
+void require_unscaled_rope(const JsonValue& config) {
   const JsonValue type = type_of(scaling_of(config));
   if (type.text_or("default") == "yarn") type.refuse("that is not supported in this model", ErrorKind::unsupported);
 }

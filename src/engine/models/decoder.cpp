@@ -3,46 +3,46 @@
 #include <algorithm>
 
 #include "engine/layers/basic.h"
-#include "engine/layers/logits_head.h"
+#include "engine/layers/lm_head.h"
 
 namespace tilewright {
 namespace {
 
-struct Block {
+struct DecoderLayer {
   ResidualNorm attention_norm;
-  std::unique_ptr<Layer> attention;
+  std::unique_ptr<Sublayer> attention;
   ResidualNorm feed_forward_norm;
-  std::unique_ptr<Layer> feed_forward;
+  std::unique_ptr<Sublayer> feed_forward;
 };
 
 class Decoder final : public Model {
  public:
-  Decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
-          const LayerBuilder& feed_forward, const std::string& prefix)
-      : embedding_(blueprint, config.embedding_module, config.vocabulary, config.hidden),
-        room_(blueprint.activations("x", blueprint.all_ranks(), config.hidden)),
-        convert_(blueprint, config.hidden),
-        norm_(blueprint, prefix + "model.norm", config.hidden, config.epsilon),
-        head_(blueprint, config.head_module, config.vocabulary, config.hidden) {
+  Decoder(ModelBuilder& builder, const ModelConfig& config, const SublayerFactory& attention,
+          const SublayerFactory& feed_forward, const std::string& prefix)
+      : embedding_(builder, config.embedding_module, config.vocabulary, config.hidden),
+        hidden_states_(builder.activations("x", builder.all_ranks(), config.hidden)),
+        convert_(builder, config.hidden),
+        norm_(builder, prefix + "model.norm", config.hidden, config.epsilon),
+        head_(builder, config.head_module, config.vocabulary, config.hidden) {
     // with_stored_head has found it to be a copy.
-    if (config.has_tied_head()) blueprint.skip(prefix + "lm_head.weight");
+    if (config.has_tied_head()) builder.skip(prefix + "lm_head.weight");
     for (int64_t index = 0; index < config.layers; ++index) {
-      const std::string block = fmt::format("{}model.layers.{}", prefix, index);
-      blocks_.push_back({{blueprint, block + ".input_layernorm", config.hidden, config.epsilon},
-                         attention(block, index),
-                         {blueprint, block + ".post_attention_layernorm", config.hidden, config.epsilon},
-                         feed_forward(block, index)});
+      const std::string layer = fmt::format("{}model.layers.{}", prefix, index);
+      layers_.push_back({{builder, layer + ".input_layernorm", config.hidden, config.epsilon},
+                         attention(layer, index),
+                         {builder, layer + ".post_attention_layernorm", config.hidden, config.epsilon},
+                         feed_forward(layer, index)});
     }
   }
 
   Tensor forward(const Step& step) const override {
     const Tensor x = own_rows(step);
     embedding_(step, x);
-    for (const Block& block : blocks_) {
-      block.attention_norm(step, x);
-      apply(*block.attention, step);
-      block.feed_forward_norm(step, x);
-      apply(*block.feed_forward, step);
+    for (const DecoderLayer& layer : layers_) {
+      layer.attention_norm(step, x);
+      apply(*layer.attention, step);
+      layer.feed_forward_norm(step, x);
+      apply(*layer.feed_forward, step);
     }
     norm_(step, x);
     return head_(step, x);
@@ -53,34 +53,33 @@ class Decoder final : public Model {
   }
 
  private:
-  // Between layers, x is grouped, as the residual stream always is.
-  Activation between_layers(const Step& step) const { return {room_, step.group_tokens, Layout::grouped}; }
+  // Between sublayers, x is grouped, as the residual stream always is.
+  HiddenStates between_layers(const Step& step) const { return {hidden_states_, step.group_tokens, Layout::grouped}; }
   Tensor own_rows(const Step& step) const { return convert_.rows_of(between_layers(step)); }
 
-  void apply(const Layer& layer, const Step& step) const {
-    Activation x = convert_(step.queue, between_layers(step), layer.layout());
-    if (const Tensor rows = convert_.rows_of(x); rows.shape[0] != 0) layer(step, rows);
+  void apply(const Sublayer& sublayer, const Step& step) const {
+    HiddenStates x = convert_(step.queue, between_layers(step), sublayer.layout());
+    if (const Tensor rows = convert_.rows_of(x); rows.shape[0] != 0) sublayer(step, rows);
     x.is_partial = true;
     convert_(step.queue, x, Layout::grouped);
   }
 
   Embedding embedding_;
-  const Tensor& room_;
+  const Tensor& hidden_states_;
   LayoutConverter convert_;
-  std::vector<Block> blocks_;
+  std::vector<DecoderLayer> layers_;
   ResidualNorm norm_;
-  LogitsHead head_;
+  LmHead head_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
-                                     const LayerBuilder& feed_forward) {
-  return std::make_unique<Decoder>(blueprint, config, attention, feed_forward,
-                                   std::string(config.family->tensor_prefix));
+std::unique_ptr<Model> build_decoder(ModelBuilder& builder, const ModelConfig& config, const SublayerFactory& attention,
+                                     const SublayerFactory& feed_forward) {
+  return std::make_unique<Decoder>(builder, config, attention, feed_forward, std::string(config.family->tensor_prefix));
 }
 
-AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
+AttentionSpec gqa_spec(ModelBuilder& builder, const ModelConfig& config) {
   const JsonValue& json = config.json;
   const int64_t heads = json["num_attention_heads"].integer(1, kMaxHeads);
   const int64_t kv_heads = json["num_key_value_heads"].integer_or(heads, 1, heads);
@@ -92,32 +91,32 @@ AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config) {
           .heads = heads,
           .kv_heads = kv_heads,
           .head_dim = head_dim,
-          .rotation = {&rotary_table(blueprint, json, head_dim)},
+          .rope = {&rotary_table(builder, json, head_dim)},
           .qkv_bias = bias,
           .out_bias = bias,
           .epsilon = config.epsilon};
 }
 
-LayerBuilder uniform_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec) {
-  return [&blueprint, &config, spec](const std::string& block, int64_t index) {
-    const std::string expected = spec.reach.window == 0 ? "full_attention" : "sliding_attention";
-    const JsonValue type = entry_for_block(config.json["layer_types"], config, index);
+SublayerFactory uniform_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec) {
+  return [&builder, &config, spec](const std::string& layer, int64_t index) {
+    const std::string expected = spec.mask.window == 0 ? "full_attention" : "sliding_attention";
+    const JsonValue type = entry_for_layer(config.json["layer_types"], config, index);
     if (type.text_or(expected) != expected) {
       type.refuse("every layer of this model has " + expected, ErrorKind::unsupported);
     }
-    return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", spec);
+    return std::make_unique<SelfAttention>(builder, layer + ".self_attn", spec);
   };
 }
 
-LayerBuilder alternating_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec,
-                                   int64_t first_sliding) {
-  return [&blueprint, &config, spec, first_sliding](const std::string& block, int64_t index) {
-    const JsonValue type = entry_for_block(config.json["layer_types"], config, index);
+SublayerFactory alternating_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec,
+                                      int64_t first_sliding) {
+  return [&builder, &config, spec, first_sliding](const std::string& layer, int64_t index) {
+    const JsonValue type = entry_for_layer(config.json["layer_types"], config, index);
     const bool slides = type ? is_local_layer(type, "sliding_attention") : index >= first_sliding;
-    if (type && slides && spec.reach.window == 0) type.refuse("the model has no sliding_window in use");
+    if (type && slides && spec.mask.window == 0) type.refuse("the model has no sliding_window in use");
     AttentionSpec own = spec;
-    if (!slides) own.reach.window = 0;
-    return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", own);
+    if (!slides) own.mask.window = 0;
+    return std::make_unique<SelfAttention>(builder, layer + ".self_attn", own);
   };
 }
 
@@ -128,11 +127,11 @@ bool is_local_layer(const JsonValue& type, const std::string& local) {
   return type.text() == local;
 }
 
-LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config) {
+SublayerFactory uniform_mlp(ModelBuilder& builder, const ModelConfig& config) {
   MlpShape shape = mlp_shape(config, "intermediate_size");
   shape.bias = config.json["mlp_bias"].flag_or(false);
-  return [&blueprint, shape](const std::string& block, int64_t) {
-    return std::make_unique<GatedMlp>(blueprint, block + ".mlp", shape, blueprint.all_ranks());
+  return [&builder, shape](const std::string& layer, int64_t) {
+    return std::make_unique<GatedMlp>(builder, layer + ".mlp", shape, builder.all_ranks());
   };
 }
 
@@ -144,11 +143,11 @@ void refuse_if_set(const JsonValue& flag) {
   if (flag.flag_or(false)) flag.refuse("that is not supported in this architecture", ErrorKind::unsupported);
 }
 
-bool lists_block(const JsonValue& list, int64_t index) {
+bool lists_layer(const JsonValue& list, int64_t index) {
   return std::ranges::any_of(list.items(), [&](const JsonValue& item) { return item.integer(0, kMaxLayers) == index; });
 }
 
-JsonValue entry_for_block(const JsonValue& list, const ModelConfig& config, int64_t index) {
+JsonValue entry_for_layer(const JsonValue& list, const ModelConfig& config, int64_t index) {
   const std::vector<JsonValue> entries = list.items();
   if (entries.empty()) return {};
   if (std::ssize(entries) < config.layers)

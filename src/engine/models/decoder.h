@@ -9,34 +9,34 @@
 #include "engine/layers/mlp.h"
 #include "engine/models/model.h"
 
-// What the families have in common: an embedding, blocks of two layers with a norm before each, and a head.
+// What the families have in common: an embedding, pre-norm decoder layers, and an LM head.
 namespace tilewright {
 
-// `block` is the prefix of the block's tensors, such as model.layers.3.
-using LayerBuilder = std::function<std::unique_ptr<Layer>(const std::string& block, int64_t index)>;
+// `layer` is the prefix of the layer's tensors, such as model.layers.3.
+using SublayerFactory = std::function<std::unique_ptr<Sublayer>(const std::string& layer, int64_t index)>;
 
-std::unique_ptr<Model> build_decoder(Blueprint& blueprint, const ModelConfig& config, const LayerBuilder& attention,
-                                     const LayerBuilder& feed_forward);
+std::unique_ptr<Model> build_decoder(ModelBuilder& builder, const ModelConfig& config, const SublayerFactory& attention,
+                                     const SublayerFactory& feed_forward);
 
-// Grouped heads that rotate in halves, from the usual keys of config.json.
-AttentionSpec usual_attention(Blueprint& blueprint, const ModelConfig& config);
-// The same attention in every block.
-LayerBuilder uniform_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec);
-// The spec's window applies in the blocks that layer_types names, or without that list, from `first_sliding` on.
-LayerBuilder alternating_attention(Blueprint& blueprint, const ModelConfig& config, const AttentionSpec& spec,
-                                   int64_t first_sliding);
+// GQA with NeoX-style RoPE, from the usual keys of config.json.
+AttentionSpec gqa_spec(ModelBuilder& builder, const ModelConfig& config);
+// The same attention in every layer.
+SublayerFactory uniform_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec);
+// The spec's window applies in the layers that layer_types names, or without that list, from `first_sliding` on.
+SublayerFactory alternating_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec,
+                                      int64_t first_sliding);
 // Whether an entry of layer_types is `local`. Throws unless it is that or full_attention.
 bool is_local_layer(const JsonValue& type, const std::string& local);
-// A dense MLP of intermediate_size in every block.
-LayerBuilder uniform_mlp(Blueprint& blueprint, const ModelConfig& config);
+// A dense MLP of intermediate_size in every layer.
+SublayerFactory uniform_mlp(ModelBuilder& builder, const ModelConfig& config);
 // `width` is the key of config.json that gives it.
 MlpShape mlp_shape(const ModelConfig& config, std::string_view width);
 
 // For a feature that the family lacks.
 void refuse_if_set(const JsonValue& flag);
-// Whether a list in config.json holds this block's number.
-bool lists_block(const JsonValue& list, int64_t index);
-// This block's entry in a list that has one for each; absent if the list is absent or empty.
-JsonValue entry_for_block(const JsonValue& list, const ModelConfig& config, int64_t index);
+// Whether a list in config.json holds this layer's number.
+bool lists_layer(const JsonValue& list, int64_t index);
+// This layer's entry in a list that has one for each; absent if the list is absent or empty.
+JsonValue entry_for_layer(const JsonValue& list, const ModelConfig& config, int64_t index);
 
 }  // namespace tilewright

@@ -2,9 +2,9 @@
 
 namespace tilewright {
 
-std::unique_ptr<Model> build_llama(Blueprint& blueprint, const ModelConfig& config) {
-  return build_decoder(blueprint, config, uniform_attention(blueprint, config, usual_attention(blueprint, config)),
-                       uniform_mlp(blueprint, config));
+std::unique_ptr<Model> build_llama(ModelBuilder& builder, const ModelConfig& config) {
+  return build_decoder(builder, config, uniform_attention(builder, config, gqa_spec(builder, config)),
+                       uniform_mlp(builder, config));
 }
 
 }  // namespace tilewright

@@ -1,17 +1,17 @@
 #include <cmath>
 
-#include "engine/layers/experts.h"
+#include "engine/layers/moe.h"
 #include "engine/models/decoder.h"
 
 namespace tilewright {
 namespace {
 
-// Blocks that don't rotate sharpen their attention as the position grows.
-const Tensor* query_scales(Blueprint& blueprint, const JsonValue& json) {
+// Attention temperature tuning: NoPE layers scale their queries up as the position grows.
+const Tensor* query_scales(ModelBuilder& builder, const JsonValue& json) {
   // The first release wrote a number here.
   const JsonValue enabled = json["attn_temperature_tuning"];
   if (!(enabled.is_number() ? enabled.number() != 0 : enabled.flag_or(false))) return nullptr;
-  const int64_t positions = blueprint.limits().context;
+  const int64_t positions = builder.limits().context;
   const auto fill = [positions, period = json["floor_scale"].positive(), gain = json["attn_scale"].number()] {
     std::vector<float> scales(positions);
     for (int64_t position = 0; position < positions; ++position) {
@@ -20,37 +20,37 @@ const Tensor* query_scales(Blueprint& blueprint, const JsonValue& json) {
     }
     return scales;
   };
-  return &blueprint.table("query scales", DType::fp32, {positions, 1}, fill);
+  return &builder.table("query scales", DType::fp32, {positions, 1}, fill);
 }
 
-AttentionSpec attention_of(Blueprint& blueprint, const ModelConfig& config, int64_t index) {
+AttentionSpec attention_of(ModelBuilder& builder, const ModelConfig& config, int64_t index) {
   const JsonValue& json = config.json;
-  // Despite the list's name, 1 marks a block that rotates.
-  const JsonValue listed = entry_for_block(json["no_rope_layers"], config, index);
+  // Despite the list's name, 1 marks a layer with RoPE.
+  const JsonValue listed = entry_for_layer(json["no_rope_layers"], config, index);
   const bool rotates =
       listed ? listed.integer(0, 1) == 1 : (index + 1) % json["no_rope_layer_interval"].integer(1, kMaxLayers) != 0;
-  const JsonValue type = entry_for_block(json["layer_types"], config, index);
-  AttentionSpec spec = usual_attention(blueprint, config);
+  const JsonValue type = entry_for_layer(json["layer_types"], config, index);
+  AttentionSpec spec = gqa_spec(builder, config);
   if (type ? is_local_layer(type, "chunked_attention") : rotates) {
-    spec.reach.chunk = json["attention_chunk_size"].integer_or(0, 1, kLargestSize);
+    spec.mask.chunk = json["attention_chunk_size"].integer_or(0, 1, kLargestSize);
   }
   if (rotates) {
-    spec.rotation.adjacent = true;
-    // The model normalises after it rotates. A rotation keeps a head's length, so the order is free.
-    if (json["use_qk_norm"].flag_or(false)) spec.head_norm = HeadNorm::weightless;
+    spec.rope.interleaved = true;
+    // The model's QK norm follows RoPE. A rotation keeps a head's norm, so the order is free.
+    if (json["use_qk_norm"].flag_or(false)) spec.qk_norm = QkNorm::weightless;
   } else {
-    spec.rotation = {};
-    spec.query_scales = query_scales(blueprint, json);
+    spec.rope = {};
+    spec.query_scales = query_scales(builder, json);
   }
   return spec;
 }
 
 // gate_up_proj is [experts, hidden, 2 * inter], and down_proj is [experts, inter, hidden].
-ExpertLayout fused_experts(const Blueprint& blueprint, const MlpShape& shape, int64_t experts) {
-  return [&blueprint, shape, experts](const std::string& module, int64_t expert) {
+ExpertLayout fused_experts(const ModelBuilder& builder, const MlpShape& shape, int64_t experts) {
+  return [&builder, shape, experts](const std::string& module, int64_t expert) {
     const auto matrix = [&](const std::string& name, int64_t inputs, int64_t outputs) {
       const WeightSource stored{name, {experts, inputs, outputs}, expert, {0, inputs}, {0, outputs}};
-      return blueprint.precision().applied_to(stored.transpose(), name);
+      return builder.precision().applied_to(stored.transpose(), name);
     };
     const WeightSource both = matrix(module + ".experts.gate_up_proj", shape.hidden, 2 * shape.inter);
     return ExpertSources{both.with_rows({0, shape.inter}), both.with_rows({shape.inter, shape.inter}),
@@ -60,40 +60,40 @@ ExpertLayout fused_experts(const Blueprint& blueprint, const MlpShape& shape, in
 
 }  // namespace
 
-std::unique_ptr<Model> build_llama4_text(Blueprint& blueprint, const ModelConfig& config) {
+std::unique_ptr<Model> build_llama4_text(ModelBuilder& builder, const ModelConfig& config) {
   const JsonValue& json = config.json;
-  // Each is for one kind of block, which the model may lack.
+  // Each is for one kind of layer, which the model may lack.
   json.ignore({"no_rope_layer_interval", "attention_chunk_size", "attn_temperature_tuning", "floor_scale", "attn_scale",
                "intermediate_size_mlp"});
-  if (json["use_qk_norm"].flag_or(false)) require_pure_rotation(json);
-  const auto attention = [&](const std::string& block, int64_t index) {
-    return std::make_unique<SelfAttention>(blueprint, block + ".self_attn", attention_of(blueprint, config, index));
+  if (json["use_qk_norm"].flag_or(false)) require_unscaled_rope(json);
+  const auto attention = [&](const std::string& layer, int64_t index) {
+    return std::make_unique<SelfAttention>(builder, layer + ".self_attn", attention_of(builder, config, index));
   };
 
   const MlpShape shape = mlp_shape(config, "intermediate_size");
-  RoutingRule rule = routing_rule(json["num_local_experts"], json["num_experts_per_tok"]);
-  rule.sigmoid = rule.weighs_input = true;
-  rule.renormalize = false;
-  const ExpertsSpec experts{shape,           rule,       fused_experts(blueprint, shape, rule.experts), "router",
-                            "shared_expert", shape.inter};
+  RouterSpec routing = router_spec(json["num_local_experts"], json["num_experts_per_tok"]);
+  routing.sigmoid = routing.apply_router_weight_on_input = true;
+  routing.renormalize = false;
+  const MoeSpec experts{shape,    routing,         fused_experts(builder, shape, routing.experts),
+                        "router", "shared_expert", shape.inter};
   const int64_t period = json["interleave_moe_layer_step"].integer_or(1, 1, kMaxLayers);
-  const auto feed_forward = [&](const std::string& block, int64_t index) -> std::unique_ptr<Layer> {
-    const std::string module = block + ".feed_forward";
-    if (json["moe_layers"] ? lists_block(json["moe_layers"], index) : (index + 1) % period == 0) {
-      return std::make_unique<Experts>(blueprint, module, experts);
+  const auto feed_forward = [&](const std::string& layer, int64_t index) -> std::unique_ptr<Sublayer> {
+    const std::string module = layer + ".feed_forward";
+    if (json["moe_layers"] ? lists_layer(json["moe_layers"], index) : (index + 1) % period == 0) {
+      return std::make_unique<MoeLayer>(builder, module, experts);
     }
-    return std::make_unique<GatedMlp>(blueprint, module, mlp_shape(config, "intermediate_size_mlp"),
-                                      dense_group(blueprint));
+    return std::make_unique<GatedMlp>(builder, module, mlp_shape(config, "intermediate_size_mlp"),
+                                      dense_group(builder));
   };
-  return build_decoder(blueprint, config, attention, feed_forward);
+  return build_decoder(builder, config, attention, feed_forward);
 }
 
-std::unique_ptr<Model> build_llama4(Blueprint& blueprint, const ModelConfig& config) {
-  blueprint.skip("vision_model.");
-  blueprint.skip("multi_modal_projector.");
+std::unique_ptr<Model> build_llama4(ModelBuilder& builder, const ModelConfig& config) {
+  builder.skip("vision_model.");
+  builder.skip("multi_modal_projector.");
   // Only the flag in text_config ties the head.
   config.whole.ignore({"tie_word_embeddings"});
-  return build_llama4_text(blueprint, config);
+  return build_llama4_text(builder, config);
 }
 
 }  // namespace tilewright

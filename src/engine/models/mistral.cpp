@@ -1,32 +1,32 @@
-#include "engine/layers/experts.h"
+#include "engine/layers/moe.h"
 #include "engine/models/decoder.h"
 
 namespace tilewright {
 namespace {
 
-AttentionSpec windowed_attention(Blueprint& blueprint, const ModelConfig& config) {
-  AttentionSpec spec = usual_attention(blueprint, config);
-  spec.reach.window = config.json["sliding_window"].integer_or(0, 1, kLargestSize);
+AttentionSpec windowed_attention(ModelBuilder& builder, const ModelConfig& config) {
+  AttentionSpec spec = gqa_spec(builder, config);
+  spec.mask.window = config.json["sliding_window"].integer_or(0, 1, kLargestSize);
   return spec;
 }
 
 }  // namespace
 
-std::unique_ptr<Model> build_mistral(Blueprint& blueprint, const ModelConfig& config) {
-  const LayerBuilder attention = alternating_attention(blueprint, config, windowed_attention(blueprint, config), 0);
-  return build_decoder(blueprint, config, attention, uniform_mlp(blueprint, config));
+std::unique_ptr<Model> build_mistral(ModelBuilder& builder, const ModelConfig& config) {
+  const SublayerFactory attention = alternating_attention(builder, config, windowed_attention(builder, config), 0);
+  return build_decoder(builder, config, attention, uniform_mlp(builder, config));
 }
 
-std::unique_ptr<Model> build_mixtral(Blueprint& blueprint, const ModelConfig& config) {
+std::unique_ptr<Model> build_mixtral(ModelBuilder& builder, const ModelConfig& config) {
   const MlpShape shape = mlp_shape(config, "intermediate_size");
-  const ExpertsSpec spec{.shape = shape,
-                         .rule = routing_rule(config.json["num_local_experts"], config.json["num_experts_per_tok"]),
-                         .layout = separate_experts(blueprint, shape, "w1", "w3", "w2")};
-  const auto experts = [&](const std::string& block, int64_t) {
-    return std::make_unique<Experts>(blueprint, block + ".block_sparse_moe", spec);
+  const MoeSpec spec{.shape = shape,
+                     .routing = router_spec(config.json["num_local_experts"], config.json["num_experts_per_tok"]),
+                     .layout = separate_experts(builder, shape, "w1", "w3", "w2")};
+  const auto experts = [&](const std::string& layer, int64_t) {
+    return std::make_unique<MoeLayer>(builder, layer + ".block_sparse_moe", spec);
   };
-  const LayerBuilder attention = uniform_attention(blueprint, config, windowed_attention(blueprint, config));
-  return build_decoder(blueprint, config, attention, experts);
+  const SublayerFactory attention = uniform_attention(builder, config, windowed_attention(builder, config));
+  return build_decoder(builder, config, attention, experts);
 }
 
 }  // namespace tilewright

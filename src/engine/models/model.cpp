@@ -95,7 +95,7 @@ std::optional<Tokenizer> load_tokenizer(ModelFiles& files) {
   }
 }
 
-void add_end_tokens(const JsonValue& config, std::vector<TokenId>& tokens) {
+void add_eos_tokens(const JsonValue& config, std::vector<TokenId>& tokens) {
   const JsonValue ids = config["eos_token_id"];
   if (!ids) return;
   for (const JsonValue& id : ids.is_list() ? ids.items() : std::vector{ids}) {
@@ -145,11 +145,11 @@ ModelConfig with_stored_head(ModelConfig config, ModelFiles& files) {
   return config;
 }
 
-std::vector<TokenId> read_end_tokens(ModelFiles& files, const ModelConfig& config) {
+std::vector<TokenId> read_eos_tokens(ModelFiles& files, const ModelConfig& config) {
   std::vector<TokenId> tokens;
-  add_end_tokens(config.whole, tokens);
-  add_end_tokens(config.whole["text_config"], tokens);
-  if (const auto path = files.find_optional("generation_config.json")) add_end_tokens(JsonValue::read(*path), tokens);
+  add_eos_tokens(config.whole, tokens);
+  add_eos_tokens(config.whole["text_config"], tokens);
+  if (const auto path = files.find_optional("generation_config.json")) add_eos_tokens(JsonValue::read(*path), tokens);
   if (config.tokenizer && config.tokenizer->end_token()) tokens.push_back(*config.tokenizer->end_token());
   return tokens;
 }

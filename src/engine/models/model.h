@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "engine/config/deployment.h"
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 #include "engine/run/step.h"
 #include "hub/model_files.h"
 #include "support/json/value.h"
@@ -26,7 +26,7 @@ constexpr int64_t kLargestWidth = int64_t{1} << 22;
 class Model {
  public:
   virtual ~Model() = default;
-  // Launches one step, and gives the logits of step.sampled_rows. The same on every device.
+  // Launches one step, and gives the logits of step.logits_indices. The same on every device.
   virtual Tensor forward(const Step& step) const = 0;
   // The logits of any rows of the last step, at most the limits' logit_rows. They take the place of those before. All
   // ranks call it together, and `group_rows` has each attention group's count of rows.
@@ -35,14 +35,14 @@ class Model {
 
 struct ModelConfig;
 
-// Declares the model's needs in `blueprint`, or refuses by name a feature that it lacks. A key of config.json that it
+// Declares the model's needs in `builder`, or refuses by name a feature that it lacks. A key of config.json that it
 // neither reads nor ignores is refused afterwards.
-using FamilyBuilder = std::unique_ptr<Model>(Blueprint& blueprint, const ModelConfig& config);
+using ModelFactory = std::unique_ptr<Model>(ModelBuilder& builder, const ModelConfig& config);
 
 struct Family {
   std::string_view model_type;
   std::string_view architecture;
-  FamilyBuilder* build;
+  ModelFactory* build;
   // JSON: what transformers assumes for the keys that a config.json leaves out.
   std::string_view defaults = "{}";
   std::string_view tensor_prefix;  // comes before the name of each of the language model's tensors
@@ -73,10 +73,10 @@ struct ModelConfig {
 ModelConfig with_stored_head(ModelConfig config, ModelFiles& files);
 
 // Those of config.json, of generation_config.json and of the tokenizer.
-std::vector<TokenId> read_end_tokens(ModelFiles& files, const ModelConfig& config);
+std::vector<TokenId> read_eos_tokens(ModelFiles& files, const ModelConfig& config);
 
 // One file for each family, and a row in model.cpp.
-FamilyBuilder build_llama, build_llama4, build_llama4_text, build_mistral, build_mixtral, build_qwen2, build_qwen3,
+ModelFactory build_llama, build_llama4, build_llama4_text, build_mistral, build_mixtral, build_qwen2, build_qwen3,
     build_qwen3_moe, build_deepseek_v2, build_deepseek_v3;
 
 }  // namespace tilewright

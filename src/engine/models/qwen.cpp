@@ -1,4 +1,4 @@
-#include "engine/layers/experts.h"
+#include "engine/layers/moe.h"
 #include "engine/models/decoder.h"
 
 namespace tilewright {
@@ -11,16 +11,16 @@ int64_t window_of(const ModelConfig& config) {
   return json["use_sliding_window"].flag_or(false) ? json["sliding_window"].integer_or(0, 1, kLargestSize) : 0;
 }
 
-std::unique_ptr<Model> build_dense(Blueprint& blueprint, const ModelConfig& config, AttentionSpec spec) {
-  spec.reach.window = window_of(config);
+std::unique_ptr<Model> build_dense(ModelBuilder& builder, const ModelConfig& config, AttentionSpec spec) {
+  spec.mask.window = window_of(config);
   const int64_t first_sliding = config.json["max_window_layers"].integer_or(28, 0, kMaxLayers);
-  return build_decoder(blueprint, config, alternating_attention(blueprint, config, spec, first_sliding),
-                       uniform_mlp(blueprint, config));
+  return build_decoder(builder, config, alternating_attention(builder, config, spec, first_sliding),
+                       uniform_mlp(builder, config));
 }
 
-AttentionSpec normed_attention(Blueprint& blueprint, const ModelConfig& config) {
-  AttentionSpec spec = usual_attention(blueprint, config);
-  spec.head_norm = HeadNorm::learned;
+AttentionSpec normed_attention(ModelBuilder& builder, const ModelConfig& config) {
+  AttentionSpec spec = gqa_spec(builder, config);
+  spec.qk_norm = QkNorm::learned;
   const JsonValue normed = config.json["use_qk_norm"];
   if (!normed.flag_or(true)) normed.refuse("this architecture always has that norm", ErrorKind::unsupported);
   return spec;
@@ -28,40 +28,40 @@ AttentionSpec normed_attention(Blueprint& blueprint, const ModelConfig& config) 
 
 }  // namespace
 
-std::unique_ptr<Model> build_qwen2(Blueprint& blueprint, const ModelConfig& config) {
-  AttentionSpec spec = usual_attention(blueprint, config);
+std::unique_ptr<Model> build_qwen2(ModelBuilder& builder, const ModelConfig& config) {
+  AttentionSpec spec = gqa_spec(builder, config);
   // Whatever attention_bias says.
   spec.qkv_bias = true;
   spec.out_bias = false;
-  return build_dense(blueprint, config, spec);
+  return build_dense(builder, config, spec);
 }
 
-std::unique_ptr<Model> build_qwen3(Blueprint& blueprint, const ModelConfig& config) {
-  return build_dense(blueprint, config, normed_attention(blueprint, config));
+std::unique_ptr<Model> build_qwen3(ModelBuilder& builder, const ModelConfig& config) {
+  return build_dense(builder, config, normed_attention(builder, config));
 }
 
-std::unique_ptr<Model> build_qwen3_moe(Blueprint& blueprint, const ModelConfig& config) {
+std::unique_ptr<Model> build_qwen3_moe(ModelBuilder& builder, const ModelConfig& config) {
   const JsonValue& json = config.json;
-  AttentionSpec attention = normed_attention(blueprint, config);
-  // Here the window is that of every block. There may be no dense one.
-  attention.reach.window = window_of(config);
+  AttentionSpec attention = normed_attention(builder, config);
+  // Here the window is that of every layer. There may be no dense one.
+  attention.mask.window = window_of(config);
   json.ignore({"max_window_layers", "intermediate_size", "mlp_only_layers"});
 
   const MlpShape shape = mlp_shape(config, "moe_intermediate_size");
-  ExpertsSpec spec{
+  MoeSpec spec{
       .shape = shape,
-      .rule = routing_rule(json["num_experts"].or_same(json["num_local_experts"]), json["num_experts_per_tok"]),
-      .layout = separate_experts(blueprint, shape)};
-  spec.rule.renormalize = json["norm_topk_prob"].flag_or(false);
+      .routing = router_spec(json["num_experts"].or_same(json["num_local_experts"]), json["num_experts_per_tok"]),
+      .layout = separate_experts(builder, shape)};
+  spec.routing.renormalize = json["norm_topk_prob"].flag_or(false);
   const int64_t period = json["decoder_sparse_step"].integer_or(1, 1, kMaxLayers);
-  const auto feed_forward = [&](const std::string& block, int64_t index) -> std::unique_ptr<Layer> {
-    if ((index + 1) % period == 0 && !lists_block(json["mlp_only_layers"], index)) {
-      return std::make_unique<Experts>(blueprint, block + ".mlp", spec);
+  const auto feed_forward = [&](const std::string& layer, int64_t index) -> std::unique_ptr<Sublayer> {
+    if ((index + 1) % period == 0 && !lists_layer(json["mlp_only_layers"], index)) {
+      return std::make_unique<MoeLayer>(builder, layer + ".mlp", spec);
     }
-    return std::make_unique<GatedMlp>(blueprint, block + ".mlp", mlp_shape(config, "intermediate_size"),
-                                      dense_group(blueprint));
+    return std::make_unique<GatedMlp>(builder, layer + ".mlp", mlp_shape(config, "intermediate_size"),
+                                      dense_group(builder));
   };
-  return build_decoder(blueprint, config, uniform_attention(blueprint, config, attention), feed_forward);
+  return build_decoder(builder, config, uniform_attention(builder, config, attention), feed_forward);
 }
 
 }  // namespace tilewright

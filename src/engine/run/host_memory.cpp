@@ -25,36 +25,37 @@ void advise(const Tensor& tensor, int advice) {
 
 void prefer_huge_pages(const Tensor& weight) { advise(weight, MADV_HUGEPAGE); }
 
-void settle_host_memory(const Blueprint& blueprint) {
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
+void trim_host_memory(const ModelBuilder& builder) {
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
     // One token would otherwise take a huge page of every layer's keys and values.
-    if (memory.role == Blueprint::Role::cache) advise(memory.tensor, MADV_NOHUGEPAGE);
+    if (memory.role == ModelBuilder::Role::cache) advise(memory.tensor, MADV_NOHUGEPAGE);
   }
-  give_back_pages(blueprint, {0, blueprint.limits().cache_pages});
+  release_pages(builder, {0, builder.limits().cache_pages});
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
 }
 
-int64_t max_idle_pages(const Blueprint& blueprint, size_t workspace_bytes, int64_t megabytes) {
+int64_t max_idle_pages(const ModelBuilder& builder, size_t workspace_bytes, int64_t megabytes) {
   constexpr int64_t kMegabyte = 1'000'000;
   // The rest of the 200 is for the program and a large tokenizer.
   constexpr int64_t kActivationsAndIdlePages = 120 * kMegabyte;
   int64_t left = kActivationsAndIdlePages - static_cast<int64_t>(workspace_bytes);
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
-    const bool is_activation = memory.role == Blueprint::Role::scratch || memory.role == Blueprint::Role::table;
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
+    const bool is_activation = memory.role == ModelBuilder::Role::scratch || memory.role == ModelBuilder::Role::table;
     if (is_activation) left -= memory.tensor.extent_bytes();
   }
   const int64_t bytes = megabytes >= 0 ? megabytes * kMegabyte : std::max<int64_t>(left, 0);
-  const int64_t pages = bytes / static_cast<int64_t>(MemoryNeeds::of(blueprint).page);
+  const int64_t pages = bytes / static_cast<int64_t>(MemoryNeeds::of(builder).page);
   log_at(LogLevel::info, "idle KV pages may keep {} MB, for {} tokens", bytes / kMegabyte,
-         pages * blueprint.limits().page);
+         pages * builder.limits().page);
   return pages;
 }
 
-void give_back_pages(const Blueprint& blueprint, Range pages) {
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
-    if (memory.role == Blueprint::Role::cache) advise(memory.tensor.slice(0, pages.first, pages.count), MADV_DONTNEED);
+void release_pages(const ModelBuilder& builder, Range pages) {
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
+    if (memory.role == ModelBuilder::Role::cache)
+      advise(memory.tensor.slice(0, pages.first, pages.count), MADV_DONTNEED);
   }
 }
 

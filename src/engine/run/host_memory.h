@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 
 // On `cpu` a tensor is resident only where it has been written. These keep that to what is in use, and change no
 // result.
@@ -10,13 +10,13 @@ namespace tilewright {
 void prefer_huge_pages(const Tensor& weight);
 
 // After loading: gives the system the memory that loading freed, and all of the KV cache.
-void settle_host_memory(const Blueprint& blueprint);
+void trim_host_memory(const ModelBuilder& builder);
 
 // How many pages of the KV cache may stay resident while no sequence holds them. If `megabytes` is negative, they
 // get what is left of the 200 MB that a process may have beside its weights and the pages in use.
-int64_t max_idle_pages(const Blueprint& blueprint, size_t workspace_bytes, int64_t megabytes);
+int64_t max_idle_pages(const ModelBuilder& builder, size_t workspace_bytes, int64_t megabytes);
 
 // Gives the system the memory of these pages of the KV cache, which lose their contents.
-void give_back_pages(const Blueprint& blueprint, Range pages);
+void release_pages(const ModelBuilder& builder, Range pages);
 
 }  // namespace tilewright

@@ -24,10 +24,10 @@ std::string in_units(double bytes) {
   return bytes < 1e8 ? fmt::format("{:.2f} MB", bytes / 1e6) : fmt::format("{:.2f} GB", bytes / 1e9);
 }
 
-MemoryNeeds MemoryNeeds::of(const Blueprint& blueprint, size_t workspace_bytes) {
-  using Role = Blueprint::Role;
+MemoryNeeds MemoryNeeds::of(const ModelBuilder& builder, size_t workspace_bytes) {
+  using Role = ModelBuilder::Role;
   MemoryNeeds needs{.activations = static_cast<double>(workspace_bytes)};
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
     if (memory.role == Role::cache) {
       needs.page += static_cast<double>(memory.tensor.slice(0, 0, 1).extent_bytes());
     } else if (memory.tensor.data == nullptr) {

@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <string>
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 
 namespace tilewright {
 
 // In bytes. Weights and activations that have their memory already, as mapped weights do, are not counted.
 struct MemoryNeeds {
-  static MemoryNeeds of(const Blueprint& blueprint, size_t workspace_bytes = 0);
+  static MemoryNeeds of(const ModelBuilder& builder, size_t workspace_bytes = 0);
 
   double weights = 0;
   double activations = 0;  // the workspace included

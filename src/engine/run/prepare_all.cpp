@@ -63,13 +63,13 @@ std::vector<KernelSource> likely_sources(Runtime& runtime, const std::deque<Oper
   return sources;
 }
 
-// One plan compiles its buckets in turn, and a model's products all want the same ones at the same time. So do the
+// One plan compiles its buckets in turn, and a model's GEMMs all want the same ones at the same time. So do the
 // ranks of a machine, each of which compiles a part, and then finds the rest in the cache on disk.
 void compile_ahead(Runtime& runtime, const std::deque<Operation>& operations, size_t threads,
-                   const StartupProgress& progress, const Links& links) {
+                   const StartupProgress& progress, const Communicators& comms) {
   const std::vector<KernelSource> all = likely_sources(runtime, operations);
   std::vector<KernelSource> sources;
-  for (int64_t i = links.rank_on_machine; i < std::ssize(all); i += links.machine_ranks) sources.push_back(all[i]);
+  for (int64_t i = comms.rank_on_machine; i < std::ssize(all); i += comms.machine_ranks) sources.push_back(all[i]);
   run_tasks("compiling kernels", sources.size(), threads, progress, [&](size_t index) {
     try {
       runtime.jit().build(sources[index], runtime.info());
@@ -83,12 +83,12 @@ void compile_ahead(Runtime& runtime, const std::deque<Operation>& operations, si
 }  // namespace
 
 void prepare_all(Runtime& runtime, std::deque<Operation>& operations, const StartupProgress& progress,
-                 const Links& links) {
+                 const Communicators& comms) {
   // `cpu` compiles nothing, and each of its checks has all the cores already.
   const bool compiles = runtime.info().platform != Platform::cpu;
   const size_t threads = compiles ? cpu::own_share_of(cpu::usable_threads()) : 1;
-  if (compiles && threads * links.machine_ranks > 1) compile_ahead(runtime, operations, threads, progress, links);
-  links.wait_for_all_ranks();
+  if (compiles && threads * comms.machine_ranks > 1) compile_ahead(runtime, operations, threads, progress, comms);
+  comms.wait_for_all_ranks();
   const auto trials_of_all_plans = runtime.trial_process();
   run_tasks("preparing operations", operations.size(), threads, progress, [&](size_t index) {
     Operation& operation = operations[index];

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/collectives/links.h"
-#include "engine/distributed/agreement.h"
+#include "engine/collectives/communicators.h"
 #include "engine/run/host_memory.h"
 #include "engine/run/memory_plan.h"
 #include "engine/run/prepare_all.h"
@@ -16,7 +15,7 @@
 namespace tilewright {
 namespace {
 
-using Role = Blueprint::Role;
+using Role = ModelBuilder::Role;
 
 // Stored scales are for e4m3fn, whose largest value is about twice that of e4m3fnuz.
 float read_cache_scale(const StoredTensor& stored, DType format) {
@@ -47,30 +46,31 @@ std::string sample_of(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options, Links& links)
+Resources::Resources(Runtime& runtime, ModelBuilder& builder, ModelFiles& files, const RunOptions& options,
+                     Communicators& comms)
     : device_(runtime.device()),
       stream_(device_),
-      queue_{.device = &device_, .stream = stream_.get(), .links = &links, .bad_indices = bad_indices_.counts()} {
+      queue_{.device = &device_, .stream = stream_.get(), .comms = &comms, .bad_indices = bad_indices_.counts()} {
   if (!options.random_weights) {
     checkpoint_.emplace(files);
-    check_weights(blueprint);
-    if (blueprint.parallelism().processes() > 1) require_same_on_all_ranks(links, sample_of(*checkpoint_), "weights");
-    if (blueprint.maps_weights()) map_weights(blueprint);
+    check_weights(builder);
+    if (builder.parallelism().processes() > 1) comms.require_same_on_all_ranks(sample_of(*checkpoint_), "weights");
+    if (builder.maps_weights()) map_weights(builder);
   }
   // Once to refuse early, and again when the plans have said what workspace they need.
-  plan_pages(blueprint, options.memory_fraction);
-  prepare_all(runtime, blueprint.operations(), options.progress, links);
-  for (const Operation& operation : blueprint.operations()) {
+  plan_pages(builder, options.memory_fraction);
+  prepare_all(runtime, builder.operations(), options.progress, comms);
+  for (const Operation& operation : builder.operations()) {
     queue_.workspace_bytes = std::max(queue_.workspace_bytes, operation.plan->workspace_bytes());
   }
-  blueprint.resize_caches(plan_pages(blueprint, options.memory_fraction));
+  builder.resize_caches(plan_pages(builder, options.memory_fraction));
 
   queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
   RandomWeights random(queue_);
   std::vector<std::string_view> mapped;
   int64_t loaded = 0;
-  for (Blueprint::Memory& memory : blueprint.memory()) {
-    options.progress("loading tensors", ++loaded, std::ssize(blueprint.memory()));
+  for (ModelBuilder::Memory& memory : builder.memory()) {
+    options.progress("loading tensors", ++loaded, std::ssize(builder.memory()));
     if (memory.tensor.data != nullptr) {
       mapped.emplace_back(memory.tensor.as<char>(), memory.tensor.extent_bytes());
       continue;
@@ -78,7 +78,7 @@ Resources::Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, 
     allocate(memory);
     if (!memory.sources.empty()) checkpoint_ ? load_weight(memory) : random.fill(memory);
   }
-  if (device_.info().platform == Platform::cpu) settle_host_memory(blueprint);
+  if (device_.info().platform == Platform::cpu) trim_host_memory(builder);
   // Last, since copying a weight drops its neighbours in the file.
   std::ranges::for_each(mapped, make_resident);
   maps_weights_ = !mapped.empty();
@@ -89,34 +89,34 @@ void Resources::check_mapped_weights() const {
   if (maps_weights_) checkpoint_->require_unchanged();
 }
 
-void Resources::check_weights(Blueprint& blueprint) const {
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
+void Resources::check_weights(ModelBuilder& builder) const {
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
     for (const WeightSource& source : memory.sources) const WeightReader checked(*checkpoint_, source);
     if (!memory.stored_names.empty()) table_values(memory);
   }
-  if (blueprint.all_ranks().rank == 0) refuse_unused_tensors(*checkpoint_, blueprint);
+  if (builder.all_ranks().rank == 0) refuse_unused_tensors(*checkpoint_, builder);
 }
 
-void Resources::map_weights(Blueprint& blueprint) const {
-  for (Blueprint::Memory& memory : blueprint.memory()) {
+void Resources::map_weights(ModelBuilder& builder) const {
+  for (ModelBuilder::Memory& memory : builder.memory()) {
     // Vectors are too small to matter, and experts are stacked, so both are copied and keep the full alignment.
     if (memory.sources.size() != 1 || memory.tensor.rank != 2) continue;
     const char* stored = WeightReader(*checkpoint_, memory.sources.front()).in_place(memory.tensor.dtype).data();
-    if (reinterpret_cast<uintptr_t>(stored) % Blueprint::kMappedAlignment == 0) {
+    if (reinterpret_cast<uintptr_t>(stored) % ModelBuilder::kMappedAlignment == 0) {
       memory.tensor.data = const_cast<char*>(stored);
     }
   }
 }
 
 // Every rank gets the same count. Agreeing on it also keeps a rank from allocating while another is measuring.
-int64_t Resources::plan_pages(const Blueprint& blueprint, double fraction) const {
+int64_t Resources::plan_pages(const ModelBuilder& builder, double fraction) const {
   const MemoryBudget budget{device_.info().name, static_cast<double>(device_.info().memory_bytes),
-                            static_cast<double>(device_.free_bytes()), fraction, queue_.links->device_sharers};
-  return queue_.links->min_of_all_ranks(
-      plan_cache_pages(MemoryNeeds::of(blueprint, queue_.workspace_bytes), blueprint.limits(), budget));
+                            static_cast<double>(device_.free_bytes()), fraction, queue_.comms->device_sharers};
+  return queue_.comms->min_of_all_ranks(
+      plan_cache_pages(MemoryNeeds::of(builder, queue_.workspace_bytes), builder.limits(), budget));
 }
 
-std::vector<float> Resources::table_values(const Blueprint::Memory& memory) const {
+std::vector<float> Resources::table_values(const ModelBuilder::Memory& memory) const {
   for (const std::string& name : memory.stored_names) {
     const StoredTensor* stored = checkpoint_ ? checkpoint_->find(name) : nullptr;
     if (stored != nullptr) return {read_cache_scale(*stored, device_.info().target.fp8_format)};
@@ -125,7 +125,7 @@ std::vector<float> Resources::table_values(const Blueprint::Memory& memory) cons
 }
 
 // An FP8 weight's scales are declared before it, so they have their memory by now.
-void Resources::allocate(Blueprint::Memory& memory) {
+void Resources::allocate(ModelBuilder::Memory& memory) {
   Tensor& tensor = memory.tensor;
   if (is_fp8(tensor.dtype)) tensor.dtype = device_.info().target.fp8_format;
   tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
@@ -137,7 +137,7 @@ void Resources::allocate(Blueprint::Memory& memory) {
 }
 
 // In pieces, so that the host never holds much of it.
-void Resources::load_weight(const Blueprint::Memory& memory) const {
+void Resources::load_weight(const ModelBuilder::Memory& memory) const {
   constexpr int64_t kPieceValues = int64_t{4} << 20;
   const auto append = [&](std::byte*& to, const void* from, size_t bytes) {
     if (bytes != 0) device_.copy_to_device(to, from, bytes, queue_.stream);

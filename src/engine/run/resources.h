@@ -4,30 +4,31 @@
 #include <vector>
 
 #include "engine/config/run_options.h"
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 #include "engine/weights/checkpoint.h"
 #include "plan/bad_index_report.h"
 #include "plan/runtime.h"
 
 namespace tilewright {
 
-// Gives a blueprint's tensors their memory and contents, and its operations their plans. All that can be refused (a
+// Gives a ModelBuilder's tensors their memory and contents, and its operations their plans. All that can be refused (a
 // tensor, the model's size) is refused before anything slow begins.
 class Resources {
  public:
-  Resources(Runtime& runtime, Blueprint& blueprint, ModelFiles& files, const RunOptions& options, Links& links);
+  Resources(Runtime& runtime, ModelBuilder& builder, ModelFiles& files, const RunOptions& options,
+            Communicators& comms);
 
   const Queue& queue() const { return queue_; }
   // Throws if weights are read in place from a file that has since been overwritten.
   void check_mapped_weights() const;
 
  private:
-  void check_weights(Blueprint& blueprint) const;
-  void map_weights(Blueprint& blueprint) const;
-  int64_t plan_pages(const Blueprint& blueprint, double fraction) const;
-  std::vector<float> table_values(const Blueprint::Memory& memory) const;
-  void allocate(Blueprint::Memory& memory);
-  void load_weight(const Blueprint::Memory& memory) const;
+  void check_weights(ModelBuilder& builder) const;
+  void map_weights(ModelBuilder& builder) const;
+  int64_t plan_pages(const ModelBuilder& builder, double fraction) const;
+  std::vector<float> table_values(const ModelBuilder::Memory& memory) const;
+  void allocate(ModelBuilder::Memory& memory);
+  void load_weight(const ModelBuilder::Memory& memory) const;
 
   Device& device_;
   std::optional<Checkpoint> checkpoint_;  // none for random weights

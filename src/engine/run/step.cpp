@@ -9,6 +9,7 @@ namespace tilewright {
 namespace {
 
 constexpr int64_t kSectionAlignment = 16;
+constexpr int32_t kPadSlot = -1;  // writes nothing to the KV cache
 
 struct Packing {
   Step step;
@@ -25,17 +26,17 @@ Packing lay_out(const StepShape& sizes, int64_t token_counts, std::byte* base) {
   };
   layout.step = {.token_ids = next(DType::int32, {sizes.tokens}),
                  .positions = next(DType::int32, {sizes.tokens}),
-                 .slots = next(DType::int32, {sizes.tokens}),
+                 .slot_mapping = next(DType::int32, {sizes.tokens}),
                  .q_starts = next(DType::int32, {sizes.sequences + 1}),
                  .kv_lens = next(DType::int32, {sizes.sequences}),
-                 .sampled_rows = next(DType::int32, {sizes.sampled}),
+                 .logits_indices = next(DType::int32, {sizes.sampled}),
                  .temperatures = next(DType::fp32, {sizes.sampled}),
                  .top_k = next(DType::int32, {sizes.sampled}),
                  .top_p = next(DType::fp32, {sizes.sampled}),
                  .min_p = next(DType::fp32, {sizes.sampled}),
                  .seeds = next(DType::int64, {sizes.sampled}),
-                 .draw_positions = next(DType::int32, {sizes.sampled}),
-                 .sampling_slots = next(DType::int32, {sizes.sampled}),
+                 .sample_positions = next(DType::int32, {sizes.sampled}),
+                 .penalty_rows = next(DType::int32, {sizes.sampled}),
                  .top_counts = next(DType::int32, {sizes.sampled}),
                  .penalties = next(DType::fp32, {sizes.sampled, sample::kPenaltyKinds}),
                  .token_counts = next(DType::int32, {token_counts}),
@@ -60,19 +61,19 @@ void pack_tokens(const Step& host, const BatchItem& item, int64_t first_row, int
     const int64_t position = item.first_position + i;
     put<int32_t>(host.token_ids, first_row + i, item.tokens[i]);
     put<int32_t>(host.positions, first_row + i, position);
-    put<int32_t>(host.slots, first_row + i, item.pages[position / page] * page + position % page);
+    put<int32_t>(host.slot_mapping, first_row + i, item.block_table[position / page] * page + position % page);
   }
 }
 
-void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t row) {
-  put<int32_t>(host.sampled_rows, draw, row);
+void pack_sampling(const Step& host, const BatchItem& item, int64_t draw, int64_t row) {
+  put<int32_t>(host.logits_indices, draw, row);
   put<float>(host.temperatures, draw, item.sampling.temperature);
   put<int32_t>(host.top_k, draw, item.sampling.top_k);
   put<float>(host.top_p, draw, item.sampling.top_p);
   put<int64_t>(host.seeds, draw, item.sampling.seed);
-  put<int32_t>(host.draw_positions, draw, item.end_position());
+  put<int32_t>(host.sample_positions, draw, item.end_position());
   put<float>(host.min_p, draw, item.sampling.min_p);
-  put<int32_t>(host.sampling_slots, draw, item.slot);
+  put<int32_t>(host.penalty_rows, draw, item.penalty_row);
   put<int32_t>(host.top_counts, draw, item.sampling.top_logprobs);
   put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kRepetition, item.sampling.repetition_penalty);
   put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kPresence, item.sampling.presence_penalty);
@@ -80,16 +81,16 @@ void pack_draw(const Step& host, const BatchItem& item, int64_t draw, int64_t ro
 }
 
 // Sequences keep their order from step to step, so there is one run until some of them leave.
-void copy_earlier_draws(const Batch& batch, const Tensor& drawn, const Tensor& token_ids, const Queue& queue) {
+void copy_pending_samples(const Batch& batch, const Tensor& drawn, const Tensor& token_ids, const Queue& queue) {
   int64_t row = 0;
   for (auto first = batch.begin(); first != batch.end();) {
-    if (!first->earlier_draw) {
+    if (!first->pending_sample) {
       row += std::ssize(first++->tokens);
       continue;
     }
     int64_t count = 1;
-    while (first + count != batch.end() && first[count].earlier_draw == *first->earlier_draw + count) ++count;
-    queue.device->copy_within_device(token_ids.address(row), drawn.address(*first->earlier_draw),
+    while (first + count != batch.end() && first[count].pending_sample == *first->pending_sample + count) ++count;
+    queue.device->copy_within_device(token_ids.address(row), drawn.address(*first->pending_sample),
                                      count * sizeof(TokenId), queue.stream);
     row += count;
     first += count;
@@ -98,12 +99,12 @@ void copy_earlier_draws(const Batch& batch, const Tensor& drawn, const Tensor& t
 
 }  // namespace
 
-StepUploader::StepUploader(Blueprint& blueprint)
-    : limits_(blueprint.limits()),
-      group_(blueprint.group_index()),
-      token_counts_(blueprint.token_counts()),
-      packed_(blueprint.scratch("step", DType::int32,
-                                {largest_step_bytes(limits_, token_counts_) / size_of(DType::int32)})) {}
+StepUploader::StepUploader(ModelBuilder& builder)
+    : limits_(builder.limits()),
+      group_(builder.group_index()),
+      token_counts_(builder.token_counts()),
+      packed_(builder.scratch("step", DType::int32,
+                              {largest_step_bytes(limits_, token_counts_) / size_of(DType::int32)})) {}
 
 Step StepUploader::on_device(std::span<const StepShape> shapes, const Queue& queue) const {
   Step step = lay_out(shapes[group_], token_counts_, packed_.as<std::byte>()).step;
@@ -129,17 +130,17 @@ void StepUploader::upload(const Batch& batch, const StepShape& shape, const Pinn
     row += std::ssize(item.tokens);
     put<int32_t>(host.q_starts, sequence + 1, row);
     put<int32_t>(host.kv_lens, sequence, item.end_position());
-    const auto pages = item.pages.first(limits_.pages_for(item.end_position()));
+    const auto pages = item.block_table.first(limits_.pages_for(item.end_position()));
     std::memcpy(host.block_table.address(sequence), pages.data(), pages.size_bytes());
-    if (item.samples) pack_draw(host, item, draw++, row - 1);
+    if (item.samples) pack_sampling(host, item, draw++, row - 1);
   }
   for (; row < shape.tokens; ++row) {
-    put<int32_t>(host.slots, row, kNoSlot);
-    put<int32_t>(host.sampling_slots, row, kNoSlot);
+    put<int32_t>(host.slot_mapping, row, kPadSlot);
+    put<int32_t>(host.penalty_rows, row, kNoPenaltyRow);
   }
   for (int64_t i = 0; i < token_counts_; ++i) put<int32_t>(host.token_counts, i, shape.tokens);
   queue.device->start_copy_to_device(packed_.data, staging.data(), bytes, queue.stream);
-  copy_earlier_draws(batch, drawn, lay_out(shape, token_counts_, packed_.as<std::byte>()).step.token_ids, queue);
+  copy_pending_samples(batch, drawn, lay_out(shape, token_counts_, packed_.as<std::byte>()).step.token_ids, queue);
 }
 
 }  // namespace tilewright

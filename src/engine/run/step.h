@@ -4,29 +4,29 @@
 #include <span>
 #include <vector>
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 #include "engine/run/step_shape.h"
 #include "engine/schedule/batch.h"
 
 namespace tilewright {
 
-// A batch on the device. Its sequences' tokens lie end to end. Sequences of padding come last: each has one token that
-// is not cached, and attends to nothing.
+// The inputs of a forward pass: a batch on the device. Its sequences' tokens lie end to end. Sequences of padding come
+// last: each has one token that is not cached, and attends to nothing.
 struct Step {
   int64_t tokens() const { return token_ids.shape[0]; }
   int64_t sequences() const { return kv_lens.shape[0]; }
-  int64_t sampled() const { return sampled_rows.shape[0]; }
+  int64_t sampled() const { return logits_indices.shape[0]; }
   bool only_decodes() const { return tokens() == sequences(); }
-  // This step's part of an activation.
+  // This step's rows of an activation buffer.
   Tensor rows_of(const Tensor& activations) const { return activations.slice(0, 0, tokens()); }
 
   Queue queue;
-  Tensor token_ids, positions, slots;  // [tokens]
-  Tensor q_starts;                     // [sequences + 1]
-  Tensor kv_lens;                      // [sequences]
-  Tensor block_table;                  // [sequences, at least the pages that each uses]
+  Tensor token_ids, positions, slot_mapping;  // [tokens]
+  Tensor q_starts;                            // [sequences + 1]
+  Tensor kv_lens;                             // [sequences]
+  Tensor block_table;                         // [sequences, at least the pages that each uses]
   // [sampled]: the rows whose logits are needed, and how to draw from them.
-  Tensor sampled_rows, temperatures, top_k, top_p, min_p, seeds, draw_positions, sampling_slots, top_counts;
+  Tensor logits_indices, temperatures, top_k, top_p, min_p, seeds, sample_positions, penalty_rows, top_counts;
   Tensor penalties;          // [sampled, 3]
   Tensor token_counts;       // the step's count of tokens, as many times as the model asked
   bool reads_cache = false;  // whether any sequence has tokens from an earlier step
@@ -38,7 +38,7 @@ struct Step {
 class StepUploader {
  public:
   // Comes after the model's layers, which say what it must hold.
-  explicit StepUploader(Blueprint& blueprint);
+  explicit StepUploader(ModelBuilder& builder);
 
   int64_t largest_bytes() const { return packed_.extent_bytes(); }
   // Where a step's tensors lie, which depends on its shape alone. `shapes` has one for each attention group.

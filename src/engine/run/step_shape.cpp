@@ -13,8 +13,8 @@ int64_t padded_sequences(int64_t sequences, const EngineLimits& limits) {
   return std::min(power > 8 && sequences <= midway ? midway : power, limits.sequences);
 }
 
-// For 256 tokens, 1,024, 4,096 and so on. Attention splits its keys by the table's width, and every step uploads the
-// table, so a short sequence should not pay for the whole context.
+// For 256 tokens, 1,024, 4,096 and so on. Attention chooses its KV splits by the block table's width, and every step
+// uploads the table, so a short sequence should not pay for the whole context.
 int64_t padded_width(int64_t pages, const EngineLimits& limits) {
   int64_t tokens = 256;
   while (limits.pages_for(tokens) < pages) tokens *= 4;
@@ -23,6 +23,20 @@ int64_t padded_width(int64_t pages, const EngineLimits& limits) {
 
 StepShape decode_shape(int64_t sequences, int64_t table_width) {
   return {sequences, sequences, sequences, table_width, true};
+}
+
+std::vector<std::vector<int64_t>> rounds_of_scoring(std::span<const Batch* const> batches, int64_t logit_rows) {
+  std::vector<std::vector<int64_t>> rounds;
+  for (size_t group = 0; group < batches.size(); ++group) {
+    size_t round = 0;
+    for (const BatchItem& item : *batches[group]) {
+      for (int64_t left = std::ssize(item.scored); left > 0; left -= logit_rows) {
+        if (round == rounds.size()) rounds.emplace_back(batches.size());
+        rounds[round++][group] = std::min(left, logit_rows);
+      }
+    }
+  }
+  return rounds;
 }
 
 }  // namespace
@@ -53,5 +67,20 @@ std::vector<StepShape> decode_shapes(const EngineLimits& limits) {
   }
   return shapes;
 }
+
+StepMetadata StepMetadata::of(std::span<const Batch* const> batches, const EngineLimits& limits, bool pads) {
+  StepMetadata metadata{.scored_rows = rounds_of_scoring(batches, limits.logit_rows)};
+  StepShape largest;
+  for (const Batch* batch : batches) {
+    const StepShape& shape = metadata.shapes.emplace_back(StepShape::of(*batch, limits));
+    pads &= batch->empty() || shape.only_decodes();
+    largest.sequences = std::max(largest.sequences, shape.sequences);
+    largest.table_width = std::max(largest.table_width, shape.table_width);
+  }
+  if (pads) std::ranges::fill(metadata.shapes, padded_decode_shape(largest.sequences, largest.table_width, limits));
+  return metadata;
+}
+
+bool StepMetadata::is_uniform() const { return std::ranges::count(shapes, shapes.front()) == std::ssize(shapes); }
 
 }  // namespace tilewright

@@ -6,12 +6,13 @@
 
 namespace tilewright {
 
-PromptScorer::PromptScorer(Blueprint& blueprint, int64_t vocabulary)
-    : logit_rows_(blueprint.limits().logit_rows),
-      score_(blueprint.operation(
-          fmt::format("sample:rows={},vocab={},top={},draw=0,spread=1", logit_rows_, vocabulary, kMaxTopLogprobs))),
-      top_counts_(blueprint.scratch("top counts", DType::int32, {logit_rows_})),
-      results_(blueprint, "scored tokens", blueprint.limits().step_tokens) {}
+PromptScorer::PromptScorer(ModelBuilder& builder, int64_t vocabulary)
+    : logit_rows_(builder.limits().logit_rows),
+      score_(builder.operation(
+          "sample",
+          {{"rows", logit_rows_}, {"vocab", vocabulary}, {"top", kMaxTopLogprobs}, {"draw", false}, {"spread", true}})),
+      top_counts_(builder.scratch("top counts", DType::int32, {logit_rows_})),
+      results_(builder, "scored tokens", builder.limits().step_tokens) {}
 
 std::vector<PromptScores> PromptScorer::operator()(const Batch& batch, Rounds rounds, const Model& model,
                                                    const Step& step) const {
@@ -21,7 +22,7 @@ std::vector<PromptScores> PromptScorer::operator()(const Batch& batch, Rounds ro
     if (!item.scored.empty()) scores.push_back(score(item, row, rounds, model, step));
     row += std::ssize(item.tokens);
   }
-  // Other attention groups need this rank's part of the head for as long as they have rows.
+  // Other attention groups need this rank's shard of the LM head for as long as they have rows.
   for (const std::vector<int64_t>& group_rows : rounds) model.logits_of(step, {}, group_rows);
   return scores;
 }

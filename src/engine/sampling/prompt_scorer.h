@@ -13,10 +13,10 @@ namespace tilewright {
 // were, so its memory doesn't grow with the prompt.
 class PromptScorer {
  public:
-  PromptScorer(Blueprint& blueprint, int64_t vocabulary);
+  PromptScorer(ModelBuilder& builder, int64_t vocabulary);
 
   // Comes after the batch's draws are launched, and before the next step. It waits for the device only if some item has
-  // tokens to score. `rounds` are the scored_rows of the step's outline.
+  // tokens to score. `rounds` are the scored_rows of the step's metadata.
   using Rounds = std::span<const std::vector<int64_t>>;
   std::vector<PromptScores> operator()(const Batch& batch, Rounds rounds, const Model& model, const Step& step) const;
 

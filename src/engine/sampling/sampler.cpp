@@ -27,18 +27,22 @@ void set_row(const Tensor& table, int64_t row, const std::vector<T>& values, con
 
 }  // namespace
 
-Sampler::Sampler(Blueprint& blueprint, int64_t vocabulary)
-    : sample_(blueprint.operation(fmt::format("sample:rows={},vocab={},min_p=1,penalties=1,top={},spread=1",
-                                              blueprint.limits().sequences, vocabulary, kMaxTopLogprobs))),
-      biases_(blueprint.scratch("logit biases", DType::fp32, {blueprint.limits().sequences, vocabulary})),
-      counts_(blueprint.scratch("counts of tokens", DType::int32, {blueprint.limits().sequences, vocabulary})),
-      results_(blueprint, "sampled tokens", blueprint.limits().sequences) {}
+Sampler::Sampler(ModelBuilder& builder, int64_t vocabulary)
+    : sample_(builder.operation("sample", {{"rows", builder.limits().sequences},
+                                           {"vocab", vocabulary},
+                                           {"min_p", true},
+                                           {"penalties", true},
+                                           {"top", kMaxTopLogprobs},
+                                           {"spread", true}})),
+      biases_(builder.scratch("logit biases", DType::fp32, {builder.limits().sequences, vocabulary})),
+      counts_(builder.scratch("counts of tokens", DType::int32, {builder.limits().sequences, vocabulary})),
+      results_(builder, "sampled tokens", builder.limits().sequences) {}
 
-void Sampler::fill_slots(const Batch& batch, const Queue& queue) const {
+void Sampler::fill_penalty_rows(const Batch& batch, const Queue& queue) const {
   for (const BatchItem& item : batch) {
-    if (!item.starts || item.slot == kNoSlot) continue;
-    set_row(biases_, item.slot, biases_of(item, biases_.shape[1]), queue);
-    set_row(counts_, item.slot, counts_of(item, counts_.shape[1]), queue);
+    if (!item.starts || item.penalty_row == kNoPenaltyRow) continue;
+    set_row(biases_, item.penalty_row, biases_of(item, biases_.shape[1]), queue);
+    set_row(counts_, item.penalty_row, counts_of(item, counts_.shape[1]), queue);
   }
 }
 
@@ -51,9 +55,9 @@ void Sampler::launch(const Step& step, const Tensor& logits) const {
                               {kTopP, step.top_p},
                               {kMinP, step.min_p},
                               {kSeeds, step.seeds},
-                              {kPositions, step.draw_positions},
+                              {kPositions, step.sample_positions},
                               {kPenalties, step.penalties},
-                              {kSlots, step.sampling_slots},
+                              {kSlots, step.penalty_rows},
                               {kBiases, biases_},
                               {kCounts, counts_},
                               {kTopCounts, step.top_counts},

@@ -9,15 +9,16 @@
 
 namespace tilewright {
 
-// Draws a step's tokens. A sequence with biases or penalties has a slot: a bias and a count for every token of the
-// vocabulary. Each draw counts its own token there, so the host need not have seen it, and no step's cost grows with
-// the history.
+// Samples a step's tokens. A sequence with biases or penalties has a penalty row: a bias and a count for every token of
+// the vocabulary. Each draw counts its own token there, so the host need not have seen it, and no step's cost grows
+// with the history.
 class Sampler {
  public:
-  Sampler(Blueprint& blueprint, int64_t vocabulary);
+  Sampler(ModelBuilder& builder, int64_t vocabulary);
 
-  // Comes before a batch's launch. It copies, and waits for the stream, only for items that start and have a slot.
-  void fill_slots(const Batch& batch, const Queue& queue) const;
+  // Comes before a batch's launch. It copies, and waits for the stream, only for items that start and have a penalty
+  // row.
+  void fill_penalty_rows(const Batch& batch, const Queue& queue) const;
   // The same launches and buffers whatever the requests ask for, so it can be captured.
   void launch(const Step& step, const Tensor& logits) const;
 

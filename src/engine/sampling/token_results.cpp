@@ -4,8 +4,8 @@
 
 namespace tilewright {
 
-TokenResults::TokenResults(Blueprint& blueprint, const std::string& name, int64_t capacity)
-    : capacity_(capacity), words_(blueprint.scratch(name, DType::int32, {first_top_word(capacity)})) {}
+TokenResults::TokenResults(ModelBuilder& builder, const std::string& name, int64_t capacity)
+    : capacity_(capacity), words_(builder.scratch(name, DType::int32, {first_top_word(capacity)})) {}
 
 SampledToken TokenResults::read(std::span<const int32_t> copy, int64_t row, int32_t top_count) const {
   SampledToken token{.id = copy[row], .logprob = std::bit_cast<float>(copy[capacity_ + row])};

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 #include "engine/schedule/request.h"
 
 namespace tilewright {
@@ -14,7 +14,7 @@ namespace tilewright {
 //   tokens [capacity] | logprobs [capacity] | for each row: top tokens [kMaxTopLogprobs], their logprobs [the same]
 class TokenResults {
  public:
-  TokenResults(Blueprint& blueprint, const std::string& name, int64_t capacity);
+  TokenResults(ModelBuilder& builder, const std::string& name, int64_t capacity);
 
   const Tensor& words() const { return words_; }
   // Of the first `rows` rows.

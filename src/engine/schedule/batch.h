@@ -9,23 +9,24 @@
 
 namespace tilewright {
 
-constexpr int32_t kNoSlot = -1;
+constexpr int32_t kNoPenaltyRow = -1;
 
-// One sequence's share of a step: a chunk of its prompt, or its latest token.
+// One sequence's part of a step: a prefill chunk, or one decode token.
 struct BatchItem {
   RequestId request = 0;
   std::span<const TokenId> tokens;
-  int64_t first_position = 0;      // which is also how many of its tokens the cache holds
-  std::span<const int32_t> pages;  // of the KV cache, in order; they cover these tokens
-  bool samples = false;            // the last of these tokens is the last one known, so the next one is drawn
-  Sampling sampling;
-  bool starts = false;  // its first step, or the first after a preemption: all before first_position is a prefix hit
+  int64_t first_position = 0;            // which is also how many of its tokens the cache holds
+  std::span<const int32_t> block_table;  // its KV pages, in order; they cover these tokens
+  bool samples = false;                  // the last of these tokens is the last one known, so the next one is drawn
+  SamplingParams sampling;
+  bool starts =
+      false;  // its first step, or the first after a preemption: all before first_position is a prefix cache hit
   // Set if the host doesn't know its one token yet, which is then this one among the draws of the step before.
-  std::optional<int64_t> earlier_draw;
+  std::optional<int64_t> pending_sample;
 
-  // A sequence that has biases or penalties keeps them in a slot on the device, below the limit on sequences. The slot
-  // is filled when the item starts, from the next three.
-  int32_t slot = kNoSlot;
+  // A sequence that has biases or penalties keeps them in a row of the sampler's tables, below the limit on sequences.
+  // The row is filled when the item starts, from the next three.
+  int32_t penalty_row = kNoPenaltyRow;
   std::span<const TokenId> prompt, output;
   std::span<const LogitBias> logit_bias;
 

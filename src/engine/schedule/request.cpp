@@ -40,7 +40,7 @@ void check_biases(std::vector<LogitBias> biases, int64_t vocabulary) {
 
 }  // namespace
 
-void check_sampling(const Sampling& sampling) {
+void check_sampling(const SamplingParams& sampling) {
   if (!std::isfinite(sampling.temperature) || sampling.temperature < 0) {
     refuse("temperature", sampling.temperature, "0 or more");
   }

@@ -10,14 +10,14 @@
 
 namespace tilewright {
 
-// The most alternatives that can be listed beside a token.
+// The maximum of top_logprobs.
 constexpr int32_t kMaxTopLogprobs = 20;
 // A bias lies within this of zero, and so does a presence or frequency penalty, as in OpenAI's API.
 constexpr float kLargestBias = 100;
 constexpr float kLargestPenalty = 2;
 
 // After a request's biases, the penalties apply, then the temperature, and then the filters in their order here.
-struct Sampling {
+struct SamplingParams {
   float temperature = 0;  // 0 is greedy
   int32_t top_k = 0;      // 0 keeps all
   float top_p = 1;
@@ -39,7 +39,7 @@ struct LogitBias {
 struct Request {
   std::vector<TokenId> prompt;
   int64_t max_tokens = 128;  // the end of the context stops it sooner
-  Sampling sampling;
+  SamplingParams sampling;
   bool ignore_eos = false;
   std::vector<LogitBias> logit_bias;
   // Scores each token of the prompt but the first. That takes its logits, so the prefix cache cannot serve the prompt.
@@ -50,21 +50,21 @@ struct Request {
 };
 
 // These throw `invalid_input`, naming what is wrong.
-void check_sampling(const Sampling& sampling);
+void check_sampling(const SamplingParams& sampling);
 void check_request(const Request& request, int64_t vocabulary, int64_t context);
 
 // Counts up from 0, in the order of arrival.
 using RequestId = int64_t;
 
 // `error` is for logits that are not finite, and its token means nothing.
-enum class Finish { stop, length, error };
+enum class FinishReason { stop, length, error };
 
-constexpr std::string_view name_of(Finish finish) {
-  if (finish == Finish::error) return "error";
-  return finish == Finish::stop ? "stop" : "length";
+constexpr std::string_view name_of(FinishReason finish) {
+  if (finish == FinishReason::error) return "error";
+  return finish == FinishReason::stop ? "stop" : "length";
 }
 
-struct Alternative {
+struct TopLogprob {
   TokenId id = 0;
   float logprob = 0;
 };
@@ -73,7 +73,7 @@ struct Alternative {
 struct SampledToken {
   TokenId id = 0;
   float logprob = 0;
-  std::vector<Alternative> top;  // the likeliest first
+  std::vector<TopLogprob> top;  // the likeliest first
 };
 
 // The next tokens of a prompt, from its second on. Each comes once, and before the request's first output.
@@ -85,7 +85,7 @@ struct PromptScores {
 struct Output {
   RequestId request = 0;
   SampledToken token;
-  std::optional<Finish> finish;  // set on a request's last token, which for `stop` is the end token
+  std::optional<FinishReason> finish;  // set on a request's last token, which for `stop` is EOS
 };
 
 }  // namespace tilewright

@@ -27,7 +27,7 @@ std::vector<TokenId> read_token_ids(const JsonValue& list, int64_t largest) {
   return ids;
 }
 
-void read_model_sampling(const JsonValue& object, Sampling& sampling) {
+void read_model_sampling(const JsonValue& object, SamplingParams& sampling) {
   read_float(object["temperature"], sampling.temperature);
   read_float(object["top_p"], sampling.top_p);
   read_float(object["min_p"], sampling.min_p);

@@ -8,15 +8,15 @@
 
 namespace tilewright {
 
-Scheduler::Scheduler(const EngineLimits& limits, std::vector<TokenId> end_tokens)
-    : limits_(limits), end_tokens_(std::move(end_tokens)), pool_(limits) {}
+Scheduler::Scheduler(const EngineLimits& limits, std::vector<TokenId> eos_tokens)
+    : limits_(limits), eos_tokens_(std::move(eos_tokens)), pool_(limits) {}
 
 RequestId Scheduler::add(Request request, std::optional<RequestId> id) {
   next_id_ = id.value_or(next_id_);
   const int64_t prompt_tokens = std::ssize(request.prompt);
   waiting_.push_back({.id = next_id_,
                       .tokens = std::move(request.prompt),
-                      .longest = prompt_tokens + std::min(request.max_tokens, limits_.context - prompt_tokens),
+                      .max_length = prompt_tokens + std::min(request.max_tokens, limits_.context - prompt_tokens),
                       .sampling = request.sampling,
                       .ignore_eos = request.ignore_eos,
                       .prompt_tokens = prompt_tokens,
@@ -28,7 +28,7 @@ RequestId Scheduler::add(Request request, std::optional<RequestId> id) {
 
 void Scheduler::cancel(RequestId id) {
   std::erase_if(waiting_, [id](const Sequence& sequence) { return sequence.id == id; });
-  std::erase_if(ending_, [id](const Sequence& sequence) { return sequence.id == id; });
+  std::erase_if(finishing_, [id](const Sequence& sequence) { return sequence.id == id; });
   if (const auto found = std::ranges::find(running_, id, &Sequence::id); found != running_.end()) {
     pool_.release(found->pages);
     running_.erase(found);
@@ -40,7 +40,7 @@ Scheduler::Sequence* Scheduler::find(RequestId id) {
     const auto found = std::ranges::lower_bound(sequences, id, {}, &Sequence::id);
     return found != sequences.end() && found->id == id ? &*found : nullptr;
   };
-  for (Sequence* found : {search(running_), search(ending_), search(waiting_)}) {
+  for (Sequence* found : {search(running_), search(finishing_), search(waiting_)}) {
     if (found != nullptr) return found;
   }
   return nullptr;
@@ -56,14 +56,15 @@ void Scheduler::advance() {
     sequence->cached = item.end_position();
     sequence->starts = false;
     sequence->unscored -= std::ssize(item.scored);
-    pool_.publish(sequence->pages, {sequence->cache_scope, std::span(sequence->tokens).first(sequence->cached)},
-                  item.first_position);
+    pool_.cache_full_pages(sequence->pages,
+                           {sequence->cache_scope, std::span(sequence->tokens).first(sequence->cached)},
+                           item.first_position);
     if (!item.samples) continue;
-    sequence->awaited_draw = draws - 1;
+    sequence->pending_sample = draws - 1;
     sequence->tokens.push_back(0);
-    if (std::ssize(sequence->tokens) < sequence->longest) continue;
+    if (std::ssize(sequence->tokens) < sequence->max_length) continue;
     pool_.release(sequence->pages);
-    ending_.push_back(std::move(*sequence));
+    finishing_.push_back(std::move(*sequence));
     running_.erase(running_.begin() + (sequence - running_.data()));
   }
   batch_.clear();
@@ -89,12 +90,12 @@ void Scheduler::admit() {
   for (const Sequence& sequence : running_) tokens += sequence.uncached();
   while (!waiting_.empty() && tokens < limits_.step_tokens && std::ssize(running_) < limits_.sequences) {
     Sequence& next = waiting_.front();
-    if (next.awaited_draw) return;
-    const std::optional<int64_t> cached = pool_.start(next.pages, next.contents(), next.first_needed());
+    if (next.pending_sample) return;
+    const std::optional<int64_t> cached = pool_.allocate(next.pages, next.contents(), next.first_needed());
     if (!cached) return;
     next.cached = *cached;
     next.starts = true;
-    if (next.sampling.has_penalties() || !next.logit_bias.empty()) next.slot = free_slot();
+    if (next.sampling.has_penalties() || !next.logit_bias.empty()) next.penalty_row = free_penalty_row();
     tokens += next.uncached();
     running_.push_back(std::move(next));
     waiting_.pop_front();
@@ -102,16 +103,16 @@ void Scheduler::admit() {
 }
 
 // The lowest, so that a host commits memory only for as many as are in use at once.
-int32_t Scheduler::free_slot() const {
+int32_t Scheduler::free_penalty_row() const {
   std::vector<bool> taken(limits_.sequences);
   for (const Sequence& sequence : running_) {
-    if (sequence.slot != kNoSlot) taken[sequence.slot] = true;
+    if (sequence.penalty_row != kNoPenaltyRow) taken[sequence.penalty_row] = true;
   }
   return static_cast<int32_t>(std::find(taken.begin(), taken.end(), false) - taken.begin());
 }
 
 void Scheduler::add_sampling(const Sequence& sequence, BatchItem& item) {
-  item.slot = sequence.slot;
+  item.penalty_row = sequence.penalty_row;
   item.prompt = std::span(sequence.tokens).first(sequence.prompt_tokens);
   item.output = std::span(sequence.tokens).subspan(sequence.prompt_tokens);
   item.logit_bias = sequence.logit_bias;
@@ -127,18 +128,18 @@ const Batch& Scheduler::schedule() {
   grow_or_preempt();
   admit();
   std::vector<RequestId> drawing;
-  int64_t room = limits_.step_tokens;
+  int64_t token_budget = limits_.step_tokens;
   for (const Sequence& sequence : running_) {
-    const int64_t count = std::min(sequence.uncached(), room);
-    room -= count;
+    const int64_t count = std::min(sequence.uncached(), token_budget);
+    token_budget -= count;
     batch_.push_back({.request = sequence.id,
                       .tokens = std::span(sequence.tokens).subspan(sequence.cached, count),
                       .first_position = sequence.cached,
-                      .pages = sequence.pages,
+                      .block_table = sequence.pages,
                       .samples = count == sequence.uncached(),
                       .sampling = sequence.sampling,
                       .starts = sequence.starts,
-                      .earlier_draw = sequence.awaited_draw});
+                      .pending_sample = sequence.pending_sample});
     if (batch_.back().samples) drawing.push_back(sequence.id);
     add_sampling(sequence, batch_.back());
   }
@@ -146,10 +147,10 @@ const Batch& Scheduler::schedule() {
   return batch_;
 }
 
-std::optional<Finish> Scheduler::finish_of(const Sequence& sequence, const SampledToken& token) const {
-  if (!std::isfinite(token.logprob)) return Finish::error;
-  if (!sequence.ignore_eos && std::ranges::find(end_tokens_, token.id) != end_tokens_.end()) return Finish::stop;
-  if (std::ssize(sequence.tokens) == sequence.longest) return Finish::length;
+std::optional<FinishReason> Scheduler::finish_of(const Sequence& sequence, const SampledToken& token) const {
+  if (!std::isfinite(token.logprob)) return FinishReason::error;
+  if (!sequence.ignore_eos && std::ranges::find(eos_tokens_, token.id) != eos_tokens_.end()) return FinishReason::stop;
+  if (std::ssize(sequence.tokens) == sequence.max_length) return FinishReason::length;
   return std::nullopt;
 }
 
@@ -164,11 +165,11 @@ std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
     Sequence* sequence = find(in_flight_.front()[draw]);
     if (sequence == nullptr) continue;
     sequence->tokens.back() = sampled[draw].id;
-    sequence->awaited_draw.reset();
+    sequence->pending_sample.reset();
     const Output& output =
         outputs.emplace_back(Output{sequence->id, sampled[draw], finish_of(*sequence, sampled[draw])});
     // A NaN spreads to the earlier tokens of its step too, so their pages would fail other requests.
-    if (output.finish == Finish::error) pool_.forget(sequence->contents());
+    if (output.finish == FinishReason::error) pool_.forget(sequence->contents());
     if (output.finish) cancel(output.request);
   }
   in_flight_.pop_front();

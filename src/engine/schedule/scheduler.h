@@ -14,19 +14,20 @@
 
 namespace tilewright {
 
-// Decides what each step computes, and which pages of the KV cache each sequence holds. It knows no device.
+// Continuous batching with chunked prefill: decides what each step computes, and which pages of the KV cache each
+// sequence holds. It knows no device.
 //
-// Requests are served in the order of arrival. A step has one token of every sequence that is decoding, and as much of
-// the next prompts as fits. When pages run out, the newest sequence gives up its own, and later computes
-// again those that the prefix cache has not kept.
+// Requests are served first come, first served. A step has one token of every sequence that is decoding, and as much of
+// the next prompts as fits the token budget. When pages run out, the newest sequence is preempted, and later recomputes
+// those that the prefix cache has not kept.
 //
-// A step may be scheduled before the one ahead of it is committed. The device runs steps in order, so by then the
-// earlier one counts as done: its pages are shared and reused, and only the tokens that it draws are unknown. A
-// sequence that turns out to have ended there wastes its place in the later step.
+// With overlap scheduling, a step is scheduled before the one ahead of it is committed. The device runs steps in order,
+// so by then the earlier one counts as done: its pages are shared and reused, and only the tokens that it draws are
+// unknown. A sequence that turns out to have ended there wastes its place in the later step.
 class Scheduler {
  public:
   // `limits` are resolved.
-  Scheduler(const EngineLimits& limits, std::vector<TokenId> end_tokens);
+  Scheduler(const EngineLimits& limits, std::vector<TokenId> eos_tokens);
 
   // `request` has passed check_request. An `id` is above all earlier ones, and by default it is the next.
   RequestId add(Request request, std::optional<RequestId> id = std::nullopt);
@@ -40,7 +41,7 @@ class Scheduler {
   int64_t free_pages() const { return pool_.available(); }
   // As PagePool::trim. No step may be in flight.
   std::vector<Range> trim_pages(int64_t max_idle) { return pool_.trim(max_idle); }
-  int64_t running() const { return std::ssize(running_) + std::ssize(ending_); }
+  int64_t running() const { return std::ssize(running_) + std::ssize(finishing_); }
   int64_t unfinished() const { return running() + std::ssize(waiting_); }
   int64_t preemptions() const { return preemptions_; }
   // Drops the prefixes that no running sequence shares.
@@ -56,19 +57,19 @@ class Scheduler {
   struct Sequence {
     RequestId id;
     std::vector<TokenId> tokens;  // the prompt, then the output
-    int64_t longest;              // it finishes with this many tokens
-    Sampling sampling;
+    int64_t max_length;           // it finishes with this many tokens
+    SamplingParams sampling;
     bool ignore_eos;
     int64_t cached = 0;
-    PagePool::Pages pages;
+    PagePool::BlockTable pages;
     bool starts = true;  // it has had no step since it was admitted
     int64_t prompt_tokens = 0;
     std::vector<LogitBias> logit_bias;
-    int32_t slot = kNoSlot;  // while it runs
-    int64_t unscored = 0;    // the last so many tokens of the prompt have yet to be scored
+    int32_t penalty_row = kNoPenaltyRow;  // while it runs
+    int64_t unscored = 0;                 // the last so many tokens of the prompt have yet to be scored
     std::string cache_scope;
-    // Set while its last token only holds the place of this draw of the oldest step in flight.
-    std::optional<int64_t> awaited_draw;
+    // Set while its last token is a placeholder for this sample of the oldest step in flight.
+    std::optional<int64_t> pending_sample;
 
     PagePool::Contents contents() const { return {cache_scope, tokens}; }
     int64_t uncached() const { return std::ssize(tokens) - cached; }
@@ -80,17 +81,17 @@ class Scheduler {
   Sequence* find(RequestId id);
   void grow_or_preempt();
   void admit();
-  int32_t free_slot() const;
+  int32_t free_penalty_row() const;
   static void add_sampling(const Sequence& sequence, BatchItem& item);
-  std::optional<Finish> finish_of(const Sequence& sequence, const SampledToken& token) const;
+  std::optional<FinishReason> finish_of(const Sequence& sequence, const SampledToken& token) const;
 
   EngineLimits limits_;
-  std::vector<TokenId> end_tokens_;
+  std::vector<TokenId> eos_tokens_;
   PagePool pool_;
   // Both in the order of arrival, and all of running_ came first.
   std::vector<Sequence> running_;
   std::deque<Sequence> waiting_;
-  std::vector<Sequence> ending_;                  // they await their last token, and hold no pages
+  std::vector<Sequence> finishing_;               // they await their last token, and hold no pages
   std::deque<std::vector<RequestId>> in_flight_;  // for each step, whose tokens it draws
   RequestId next_id_ = 0;
   int64_t preemptions_ = 0;

@@ -1,5 +1,6 @@
 #include "engine/weights/mapped_file.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -26,7 +27,7 @@ void advise(std::string_view mapped, int64_t unit, int advice) {
 }  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path)
-    : path_(path), file_(path, OpenFile::Mode::read), mapped_version_(version()) {
+    : path_(path), file_(FileDescriptor::open(path, O_RDONLY)), mapped_version_(version()) {
   const auto size = static_cast<size_t>(mapped_version_.first);
   if (size == 0) return;
   const size_t reserved_bytes = size + 2 * span_bytes();
@@ -34,13 +35,13 @@ MappedFile::MappedFile(const std::filesystem::path& path)
   if (reserved == MAP_FAILED) file_.fail_to("map");
   reservation_ = {reserved, Unmapper{reserved_bytes}};
   auto* const start = reinterpret_cast<char*>(round_up(reinterpret_cast<intptr_t>(reserved), span_bytes()));
-  if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file_.descriptor(), 0) == MAP_FAILED) file_.fail_to("map");
+  if (mmap(start, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file_.get(), 0) == MAP_FAILED) file_.fail_to("map");
   bytes_ = {start, size};
 }
 
 std::pair<int64_t, int64_t> MappedFile::version() const {
   struct stat status{};
-  if (fstat(file_.descriptor(), &status) != 0) file_.fail_to("read");
+  if (fstat(file_.get(), &status) != 0) file_.fail_to("read");
   return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
 }
 

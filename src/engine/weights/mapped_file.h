@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "support/open_file.h"
+#include "support/file_descriptor.h"
 
 namespace tilewright {
 
@@ -29,7 +29,7 @@ class MappedFile {
   std::pair<int64_t, int64_t> version() const;
 
   std::filesystem::path path_;
-  OpenFile file_;
+  FileDescriptor file_;
   std::pair<int64_t, int64_t> mapped_version_;
   std::unique_ptr<void, Unmapper> reservation_{nullptr, Unmapper{0}};
   std::string_view bytes_;

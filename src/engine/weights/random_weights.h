@@ -3,33 +3,33 @@
 #include <map>
 #include <string>
 
-#include "engine/run/blueprint.h"
+#include "engine/run/model_builder.h"
 
 namespace tilewright {
 
-// Fills weights at the speed of the device's memory, with pieces of a few random blocks. Each product keeps the scale
+// Fills weights at the speed of the device's memory, with pieces of a few random pools. Each GEMM keeps the scale
 // of its input, so logits stay finite. A tensor gets the same values on every device, however it is stacked.
 class RandomWeights {
  public:
   explicit RandomWeights(const Queue& queue) : queue_(queue) {}
 
   // A weight, and its scales. Returns when they are filled.
-  void fill(const Blueprint::Memory& memory);
+  void fill(const ModelBuilder::Memory& memory);
 
  private:
-  struct Spread {
+  struct Distribution {
     DType dtype;
     float mean, deviation;
 
-    auto operator<=>(const Spread&) const = default;
+    auto operator<=>(const Distribution&) const = default;
   };
 
-  const DeviceBuffer& block_of(const Spread& spread);
+  const DeviceBuffer& pool_of(const Distribution& distribution);
   // Returns the end of what it filled.
-  std::byte* scatter(std::byte* to, int64_t count, const Spread& spread, const std::string& seed);
+  std::byte* scatter(std::byte* to, int64_t count, const Distribution& distribution, const std::string& seed);
 
   Queue queue_;
-  std::map<Spread, DeviceBuffer> blocks_;
+  std::map<Distribution, DeviceBuffer> pools_;
 };
 
 }  // namespace tilewright

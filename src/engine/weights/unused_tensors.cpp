@@ -15,11 +15,12 @@ constexpr std::array kHarmlessEnds = {
     ".prob_scale",         "v_head.summary.weight", "v_head.summary.bias"};
 constexpr std::array kCacheScaleEnds = {".k_scale", ".v_scale", ".kv_scale"};
 
-bool is_harmless(std::string_view tensor, const Blueprint& blueprint) {
+bool is_harmless(std::string_view tensor, const ModelBuilder& builder) {
   const auto is_end = [&](const char* end) { return tensor.ends_with(end); };
   return std::ranges::any_of(kHarmlessEnds, is_end) ||
-         (!blueprint.precision().has_fp8_cache() && std::ranges::any_of(kCacheScaleEnds, is_end)) ||
-         std::ranges::any_of(blueprint.skip_reason(), [&](const auto& prefix) { return tensor.starts_with(prefix); });
+         (!builder.precision().has_fp8_cache() && std::ranges::any_of(kCacheScaleEnds, is_end)) ||
+         std::ranges::any_of(builder.skipped_prefixes(),
+                             [&](const auto& prefix) { return tensor.starts_with(prefix); });
 }
 
 // Another rank's expert has the tensors of the first.
@@ -31,9 +32,9 @@ std::string as_of_first_expert(std::string tensor) {
   return tensor.replace(number, tensor.find_first_not_of("0123456789", number) - number, "0");
 }
 
-std::set<std::string> used_tensors(const Blueprint& blueprint) {
+std::set<std::string> used_tensors(const ModelBuilder& builder) {
   std::set<std::string> used;
-  for (const Blueprint::Memory& memory : blueprint.memory()) {
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
     used.insert(memory.stored_names.begin(), memory.stored_names.end());
     for (const WeightSource& source : memory.sources) {
       used.insert(source.name);
@@ -45,12 +46,12 @@ std::set<std::string> used_tensors(const Blueprint& blueprint) {
 
 }  // namespace
 
-void refuse_unused_tensors(const Checkpoint& checkpoint, const Blueprint& blueprint) {
-  const std::set<std::string> used = used_tensors(blueprint);
+void refuse_unused_tensors(const Checkpoint& checkpoint, const ModelBuilder& builder) {
+  const std::set<std::string> used = used_tensors(builder);
   std::vector<const StoredTensor*> unused;
   for (const auto& [name, tensor] : checkpoint.tensors()) {
-    if (used.contains(name) || is_harmless(name, blueprint)) continue;
-    if (!blueprint.parallelism().splits_experts() || !used.contains(as_of_first_expert(name)))
+    if (used.contains(name) || is_harmless(name, builder)) continue;
+    if (!builder.parallelism().uses_expert_parallelism() || !used.contains(as_of_first_expert(name)))
       unused.push_back(&tensor);
   }
   if (unused.empty()) return;

@@ -47,7 +47,7 @@ std::string_view WeightReader::in_place(DType dtype) const {
 WeightReader::Rows WeightReader::read(Range rows, DType dtype, int64_t block, int threads) const {
   const WeightSource part = source_.with_rows(rows);
   if (is_fp8(dtype)) {
-    return scales_ != nullptr ? recoded(part, dtype, block, threads) : quantised(part, dtype, block, threads);
+    return scales_ != nullptr ? converted_fp8(part, dtype, block, threads) : quantised(part, dtype, block, threads);
   }
   if (scales_ != nullptr) return {dequantised(part, dtype)};
   return {stored_.dtype == dtype ? gather(part) : convert_values(gather(part), *stored_.dtype, dtype)};
@@ -89,19 +89,20 @@ float WeightReader::scale_at(const WeightSource& part, int64_t row, int64_t colu
 }
 
 std::string WeightReader::dequantised(const WeightSource& part, DType dtype) const {
-  const std::string codes = gather(part);
-  std::vector<float> values(codes.size());
+  const std::string fp8_values = gather(part);
+  std::vector<float> values(fp8_values.size());
   for (int64_t row = 0; row < part.rows.count; ++row) {
     for (int64_t column = 0; column < part.columns.count; ++column) {
       const int64_t i = row * part.columns.count + column;
-      values[i] = static_cast<float>(load_value(*stored_.dtype, &codes[i])) * scale_at(part, row, column);
+      values[i] = static_cast<float>(load_value(*stored_.dtype, &fp8_values[i])) * scale_at(part, row, column);
     }
   }
   drop_from_memory(scales_->bytes);
   return convert_values(values, dtype);
 }
 
-WeightReader::Rows WeightReader::recoded(const WeightSource& part, DType dtype, int64_t block, int threads) const {
+WeightReader::Rows WeightReader::converted_fp8(const WeightSource& part, DType dtype, int64_t block,
+                                               int threads) const {
   Rows rows{gather(part)};
   for (int64_t row = 0; row < part.rows.count; row += block) {
     for (int64_t column = 0; column < part.columns.count; column += block) {
@@ -110,9 +111,9 @@ WeightReader::Rows WeightReader::recoded(const WeightSource& part, DType dtype, 
   }
   drop_from_memory(scales_->bytes);
   if (stored_.dtype == dtype) return rows;
-  const tw::View codes = dense_view(rows.values.data(), part.columns.count);
+  const tw::View fp8_values = dense_view(rows.values.data(), part.columns.count);
   const tw::View scales = dense_view(rows.scales.data(), ceil_div(part.columns.count, block));
-  cpu::convert_fp8({codes, scales, codes, scales, static_cast<int>(part.rows.count),
+  cpu::convert_fp8({fp8_values, scales, fp8_values, scales, static_cast<int>(part.rows.count),
                     static_cast<int>(part.columns.count), static_cast<int>(block), static_cast<int>(block)},
                    *stored_.dtype, dtype, threads);
   return rows;

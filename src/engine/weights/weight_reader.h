@@ -10,7 +10,7 @@
 
 namespace tilewright {
 
-// Reads a source out of a checkpoint, in the type that the device holds: cut to a rank's part, transposed, converted,
+// Reads a source out of a checkpoint, in the type that the device holds: sharded, transposed, converted,
 // quantised or dequantised as need be.
 class WeightReader {
  public:
@@ -34,7 +34,7 @@ class WeightReader {
   // The stored scale over an element of `part`.
   float scale_at(const WeightSource& part, int64_t row, int64_t column) const;
   std::string dequantised(const WeightSource& part, DType dtype) const;
-  Rows recoded(const WeightSource& part, DType dtype, int64_t block, int threads) const;
+  Rows converted_fp8(const WeightSource& part, DType dtype, int64_t block, int threads) const;
   Rows quantised(const WeightSource& part, DType dtype, int64_t block, int threads) const;
 
   const WeightSource& source_;

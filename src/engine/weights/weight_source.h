@@ -4,15 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "engine/range.h"
+
 namespace tilewright {
-
-struct Range {
-  // The values of these heads, at `size` each.
-  Range times(int64_t size) const { return {first * size, count * size}; }
-
-  int64_t first = 0;
-  int64_t count = 0;
-};
 
 // A rectangle of a checkpoint's tensor, as a matrix of [outputs, inputs]. A vector has one column.
 struct WeightSource {
@@ -37,8 +31,8 @@ struct WeightSource {
     return source;
   }
 
-  // To be held in 16 bits, however it is stored.
-  WeightSource widened() const {
+  // Dequantised to 16 bits at load, however it is stored.
+  WeightSource upcast() const {
     WeightSource source = *this;
     source.fp8 = false;
     return source;

@@ -7,7 +7,7 @@
 namespace tilewright {
 namespace {
 
-constexpr const char* kMaxClusters = "most_clusters";
+constexpr const char* kMaxClusters = "max_clusters";
 
 }  // namespace
 

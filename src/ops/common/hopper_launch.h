@@ -26,7 +26,7 @@ TensorMapDescription panel_map(const void* base, DType dtype, int64_t row_length
 // The most clusters that a persistent kernel starts: as many as run at once.
 int64_t resident_clusters(int cluster_blocks, const Params& params, const DeviceInfo& device);
 
-// Gives a self-check so few clusters that each serves several work items. Other tiers ignore it.
+// Gives a self-check so few clusters that each serves several work tiles. Other tiers ignore it.
 void crowd_persistent_kernel(Params& params);
 
 }  // namespace tilewright

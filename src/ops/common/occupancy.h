@@ -10,7 +10,7 @@ struct BlockNeeds {
   int registers;  // of one thread; an estimate, since cost models run before the compiler
 };
 
-// How many such blocks one compute unit runs at once. Zero if not even one fits.
+// How many such blocks one SM runs at once. Zero if not even one fits.
 int resident_blocks(const BlockNeeds& block, const Target& target);
 
 }  // namespace tilewright

@@ -43,26 +43,26 @@ OperandSpec output_spec(const Shape& shape, Leading experts, Dim rows) {
 
 double weight_bytes(const Shape& shape) { return static_cast<double>(shape.n) * shape.k * size_of(shape.dtype); }
 
-tw::MatrixView matrix_view(const Tensor& tensor) {
+tw::gemm::MatrixView matrix_view(const Tensor& tensor) {
   const int element = size_of(tensor.dtype);
   return {tensor.as<char>(), tensor.rank == 3 ? tensor.strides[0] * element : 0,
           tensor.strides[tensor.rank - 2] * element};
 }
 
-tw::ScaleView scale_view(const Tensor* tensor) {
+tw::gemm::ScaleView scale_view(const Tensor* tensor) {
   if (tensor == nullptr) return {};
   const int rank = tensor->rank;
   return {tensor->as<float>(), rank == 3 ? tensor->strides[0] : 0, tensor->strides[rank - 2],
           tensor->strides[rank - 1]};
 }
 
-Work product_work(const Shape& shape, int64_t rows, int64_t experts) {
+Work gemm_work(const Shape& shape, int64_t rows, int64_t experts) {
   const double weights = experts * weight_bytes(shape);
   const double row_bytes = shape.k * size_of(shape.dtype) + shape.n * size_of(shape.out_dtype);
   return {2.0 * rows * shape.n * shape.k, weights + rows * row_bytes, shape.dtype, {kB}, weights};
 }
 
-tw::GemmArgs product_args(const Shape& shape, const Call& call, int64_t m) {
+tw::gemm::Args gemm_args(const Shape& shape, const Call& call, int64_t m) {
   return {.a = matrix_view(call[kA]),
           .b = matrix_view(call[kB]),
           .out = matrix_view(call[kOut]),

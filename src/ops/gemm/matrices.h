@@ -21,14 +21,14 @@ OperandSpec output_spec(const Shape& shape, Leading experts, Dim rows);
 // The bytes of one expert's weights.
 double weight_bytes(const Shape& shape);
 
-tw::MatrixView matrix_view(const Tensor& tensor);
+tw::gemm::MatrixView matrix_view(const Tensor& tensor);
 // Empty if `tensor` is null.
-tw::ScaleView scale_view(const Tensor* tensor);
+tw::gemm::ScaleView scale_view(const Tensor* tensor);
 
 // Of `rows` rows in all, which meet the weights of `experts` experts.
-Work product_work(const Shape& shape, int64_t rows, int64_t experts);
+Work gemm_work(const Shape& shape, int64_t rows, int64_t experts);
 
 // For a call whose first operands are those of `gemm`.
-tw::GemmArgs product_args(const Shape& shape, const Call& call, int64_t m);
+tw::gemm::Args gemm_args(const Shape& shape, const Call& call, int64_t m);
 
 }  // namespace tilewright::gemm

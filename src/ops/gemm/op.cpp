@@ -39,7 +39,7 @@ class GemmOp final : public Op {
 
   Work work(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    return product_work(shape, shape.m, shape.m == 0 ? 0 : 1);
+    return gemm_work(shape, shape.m, shape.m == 0 ? 0 : 1);
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {

@@ -21,9 +21,9 @@ Row scaled_row(Row row, const HostTensor& scales, int64_t expert, int64_t scale_
 
 void fill_operand(HostTensor& values, HostTensor& scales, double deviation, Random& random) {
   if (!scales.present()) return values.fill_normal(random, deviation);
-  const double code_deviation = fp8_maximum(values.dtype()) / 3;
-  values.fill_normal(random, code_deviation);
-  scales.fill([&] { return deviation / code_deviation * std::exp2(random.uniform(-1, 1)); });
+  const double fp8_deviation = fp8_maximum(values.dtype()) / 3;
+  values.fill_normal(random, fp8_deviation);
+  scales.fill([&] { return deviation / fp8_deviation * std::exp2(random.uniform(-1, 1)); });
 }
 
 Row read_row(const HostTensor& values, int64_t expert, int64_t row) {
@@ -37,14 +37,14 @@ Row read_activations(const Shape& shape, const HostTensor& values, const HostTen
 
 std::vector<Row> multiply(const Shape& shape, const std::vector<Row>& rows, const HostTensor& weights,
                           const HostTensor& scales, int64_t expert) {
-  std::vector<Row> products(rows.size(), Row(shape.n));
+  std::vector<Row> out(rows.size(), Row(shape.n));
   for (int64_t column = 0; column < shape.n && !rows.empty(); ++column) {
     const Row weight = scaled_row(read_row(weights, expert, column), scales, expert, column / shape.block, shape.block);
     for (size_t i = 0; i < rows.size(); ++i) {
-      products[i][column] = std::transform_reduce(weight.begin(), weight.end(), rows[i].begin(), 0.0);
+      out[i][column] = std::transform_reduce(weight.begin(), weight.end(), rows[i].begin(), 0.0);
     }
   }
-  return products;
+  return out;
 }
 
 }  // namespace tilewright::gemm

@@ -6,12 +6,12 @@
 #include "ops/gemm/shape.h"
 #include "plan/checking/test_case.h"
 
-// Test inputs and the float64 product, for every op made of GEMMs.
+// Test inputs and the float64 GEMM, for every op made of GEMMs.
 namespace tilewright::gemm {
 
 using Row = std::vector<double>;
 
-// Draws values of about `deviation`. With FP8 the codes span their range, and no two scales are alike.
+// Draws values of about `deviation`. With FP8 the quantised values span their range, and no two scales are alike.
 void fill_operand(HostTensor& values, HostTensor& scales, double deviation, Random& random);
 
 // Row `row` of a matrix; of that of `expert`, if the tensor has one for each.

@@ -10,17 +10,21 @@
 
 namespace tilewright::gemm {
 
+constexpr int64_t kMaxExperts = 4096;
+
 // A `gemm` problem with every default resolved for a target.
 struct Shape {
   Shape(const Problem& problem, const Target& target);
-  // A product within any op that has the format keys.
+  // A GEMM within any op that has the format keys.
   Shape(const Problem& problem, const Target& target, int64_t m, int64_t n, int64_t k);
 
   bool scaled() const { return is_fp8(dtype); }
+  // Zero without scales.
+  int scale_block() const { return scaled() ? block : 0; }
   int64_t k_blocks() const { return ceil_div(k, block); }
   // What tuned entries must have in common.
   std::string match_class() const;
-  // The least size from `size` on whose rows keep the alignment.
+  // The smallest size from `size` on whose rows keep the alignment.
   int64_t aligned(int64_t size) const { return round_up(size, align / size_of(dtype)); }
 
   int64_t m, n, k;

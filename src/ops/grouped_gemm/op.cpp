@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/gemm/gpu/workload.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
 #include "ops/grouped_gemm/gpu/kernel.h"
@@ -18,24 +17,24 @@ namespace {
 
 using gemm::Row;
 
-// Compares the rows that `expert` has in use with their products, and in a masked layout the rest with what they were.
+// Compares the rows that `expert` has in use with the reference, and in a masked layout the rest with what they were.
 void compare_expert(const Shape& shape, const TestCase& before, const TestCase& after, int expert, Coverage coverage,
                     RowComparison& comparison) {
   const int64_t room = before[kA].extent(shape.masked ? 1 : 0);
   const int64_t first_number = shape.masked ? expert * room : 0;
-  const double flops_per_row = 2.0 * shape.product.n * shape.product.k * (shape.masked ? shape.experts() : 1);
+  const double flops_per_row = 2.0 * shape.per_expert.n * shape.per_expert.k * (shape.masked ? shape.experts() : 1);
   std::vector<int64_t> indices;
   std::vector<Row> rows;
   for (int64_t row = 0; row < room; ++row) {
     if (!is_covered(coverage, row, room, flops_per_row)) continue;
     if (shape.masked ? row < before[kRowCounts].integer(expert) : before[kRowExperts].integer(row) == expert) {
       indices.push_back(row);
-      rows.push_back(gemm::read_activations(shape.product, before[kA], before[kAScales], expert, row));
+      rows.push_back(gemm::read_activations(shape.per_expert, before[kA], before[kAScales], expert, row));
     } else if (shape.masked) {
       comparison.add(first_number + row, after[kOut].row(expert, row), before[kOut].row(expert, row));
     }
   }
-  const std::vector<Row> expected = gemm::multiply(shape.product, rows, before[kB], before[kBScales], expert);
+  const std::vector<Row> expected = gemm::multiply(shape.per_expert, rows, before[kB], before[kBScales], expert);
   for (size_t i = 0; i < rows.size(); ++i) {
     comparison.add(first_number + indices[i], gemm::read_row(after[kOut], expert, indices[i]), expected[i]);
   }
@@ -67,13 +66,13 @@ class GroupedGemmOp final : public Op {
 
   Signature signature(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    const gemm::Shape& product = shape.product;
+    const gemm::Shape& per_expert = shape.per_expert;
     const Dim experts = Dim::fixed("experts", shape.experts());
     const Dim rows = Dim::varying("rows", kRows);
     const gemm::Leading leading = shape.masked ? gemm::Leading(experts) : std::nullopt;
-    return {{gemm::activations_spec("a", product, leading, rows), gemm::weights_spec("b", product, experts),
-             gemm::activation_scales_spec("a_scales", product, leading, rows),
-             gemm::weight_scales_spec("b_scales", product, experts), gemm::output_spec(product, leading, rows),
+    return {{gemm::activations_spec("a", per_expert, leading, rows), gemm::weights_spec("b", per_expert, experts),
+             gemm::activation_scales_spec("a_scales", per_expert, leading, rows),
+             gemm::weight_scales_spec("b_scales", per_expert, experts), gemm::output_spec(per_expert, leading, rows),
              only_if(!shape.masked, {"row_experts", DType::int32, {rows}}),
              only_if(shape.masked, {"row_counts", DType::int32, {experts}})},
             {shape.room}};
@@ -102,18 +101,18 @@ class GroupedGemmOp final : public Op {
 
   LookupKey lookup_key(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    const gemm::Shape& product = shape.product;
-    return {fmt::format("{} masked={}", product.match_class(), shape.masked),
+    const gemm::Shape& per_expert = shape.per_expert;
+    return {fmt::format("{} masked={}", per_expert.match_class(), shape.masked),
             {{next_power_of_two(shape.room), 1},
-             {next_power_of_two(product.m), 1},
-             {product.n, 1},
-             {product.k, 0.5},
+             {next_power_of_two(per_expert.m), 1},
+             {per_expert.n, 1},
+             {per_expert.k, 0.5},
              {shape.experts(), 0.5}}};
   }
 
   Work work(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    return gemm::product_work(shape.product, shape.used_rows(), shape.active_experts());
+    return gemm::gemm_work(shape.per_expert, shape.used_rows(), shape.active_experts());
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
@@ -121,7 +120,7 @@ class GroupedGemmOp final : public Op {
     Random random(seed);
     TestCase inputs(signature(problem, target), {shape.room});
     gemm::fill_operand(inputs[kA], inputs[kAScales], 1, random);
-    gemm::fill_operand(inputs[kB], inputs[kBScales], 1 / std::sqrt(shape.product.k), random);
+    gemm::fill_operand(inputs[kB], inputs[kBScales], 1 / std::sqrt(shape.per_expert.k), random);
     int64_t next_row = 0;
     for (int expert = 0; expert < shape.experts(); ++expert) {
       if (shape.masked) inputs[kRowCounts].set(shape.rows[expert], expert);
@@ -133,7 +132,7 @@ class GroupedGemmOp final : public Op {
   Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
                  Coverage coverage) const override {
     const Shape shape(problem, Target{});
-    RowComparison comparison("out", tolerance_of(shape.product.out_dtype));
+    RowComparison comparison("out", tolerance_of(shape.per_expert.out_dtype));
     for (int expert = 0; expert < shape.experts(); ++expert) {
       compare_expert(shape, before, after, expert, coverage, comparison);
     }

@@ -18,8 +18,8 @@ struct Shape {
 
   std::vector<int64_t> rows;
   bool masked;
-  int64_t room;         // the rows of a: of each expert's if masked, or else of all
-  gemm::Shape product;  // its m is the mean over the active experts
+  int64_t room;            // the rows of a: of each expert's if masked, or else of all
+  gemm::Shape per_expert;  // its m is the mean over the active experts
 };
 
 // The problem with three experts: one of `m` rows, an empty one, and one of a single row.

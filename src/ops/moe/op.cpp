@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/gemm/gpu/workload.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
 #include "ops/moe/draw_routing.h"

@@ -43,15 +43,15 @@ Verdict compare_routing(const Shape& shape, Row logits, int64_t token, const Tes
   return {};
 }
 
-// What a product sees of a row. Quantising is defined in fp32, and bf16 inputs often land exactly on its ties.
-Row as_operand(const gemm::Shape& product, Row row) {
-  for (size_t first = 0; product.scaled() && first < row.size(); first += product.block) {
-    const std::span block = std::span(row).subspan(first, std::min<size_t>(product.block, row.size() - first));
+// What a GEMM sees of a row. Quantising is defined in fp32, and bf16 inputs often land exactly on its ties.
+Row as_operand(const gemm::Shape& shape, Row row) {
+  for (size_t first = 0; shape.scaled() && first < row.size(); first += shape.block) {
+    const std::span block = std::span(row).subspan(first, std::min<size_t>(shape.block, row.size() - first));
     float largest = 0;
     for (const double value : block) largest = std::max(largest, static_cast<float>(std::abs(value)));
-    const float scale = largest / elementwise::largest_code(product.dtype);
+    const float scale = largest / elementwise::largest_code(shape.dtype);
     for (double& value : block)
-      value = scale == 0 ? 0 : round_to(product.dtype, static_cast<float>(value) / scale) * scale;
+      value = scale == 0 ? 0 : round_to(shape.dtype, static_cast<float>(value) / scale) * scale;
   }
   return row;
 }
@@ -66,21 +66,21 @@ std::vector<Row> run_expert(const Shape& shape, const TestCase& inputs, int loca
   return gemm::multiply(shape.down, activations, inputs[kDown], inputs[kDownScales], local);
 }
 
-// Adds one expert's share to `outs`, which has a row for each token of interest.
+// Adds one expert's output to `outs`, which has a row for each token of interest.
 void add_expert(const Shape& shape, const TestCase& before, const TestCase& after, int local,
                 std::map<int64_t, Row>& outs) {
-  std::vector<std::pair<Row*, double>> shares;
+  std::vector<std::pair<Row*, double>> targets;
   std::vector<Row> xs;
   for (auto& [token, out] : outs) {
     for (int place = 0; place < shape.top_k; ++place) {
       if (after[kExpertIds].integer(token, place) != shape.first_expert + local) continue;
-      shares.emplace_back(&out, after[kExpertWeights].get(token, place));
+      targets.emplace_back(&out, after[kExpertWeights].get(token, place));
       xs.push_back(as_operand(shape.up, before[kX].row(token)));
     }
   }
   const std::vector<Row> results = run_expert(shape, before, local, xs);
   for (size_t row = 0; row < results.size(); ++row) {
-    const auto [out, weight] = shares[row];
+    const auto [out, weight] = targets[row];
     for (int i = 0; i < shape.hidden; ++i) (*out)[i] += weight * results[row][i];
   }
 }

@@ -15,7 +15,7 @@ Scratch::Scratch(const Shape& shape, int64_t tokens, void* workspace) {
   };
   const int64_t pairs = tokens * shape.top_k;
   const bool scaled = shape.up.scaled();
-  x_codes = take(shape.up.dtype, scaled ? tokens : 0, shape.hidden);
+  x_quantized = take(shape.up.dtype, scaled ? tokens : 0, shape.hidden);
   x_scales = take(DType::fp32, scaled ? tokens : 0, shape.up.k_blocks(), 1);
   gates = take(DType::fp32, pairs, shape.inter);
   ups = take(DType::fp32, pairs, shape.inter);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+
+#include "ops/moe/operands.h"
 
 namespace tilewright::moe {
 namespace {
@@ -32,21 +35,34 @@ Shape::Shape(const Problem& problem, const Target& target)
 }
 
 int64_t Shape::active_experts() const {
-  // An expert is idle if every token passes it over.
+  // An expert is idle if no token chooses it.
   const double idle = std::pow(1 - static_cast<double>(top_k) / experts, tokens);
   return tokens == 0 ? 0 : std::max<int64_t>(std::llround(local_experts * (1 - idle)), 1);
 }
 
+tw::RouteArgs route_args(const Shape& shape, const Call& call, int64_t tokens) {
+  const auto rows_of = [&](int operand) { return tw::View{call[operand].data, {call[operand].strides[0]}}; };
+  return {.logits = rows_of(kLogits),
+          .expert_ids = rows_of(kExpertIds),
+          .expert_weights = rows_of(kExpertWeights),
+          .tokens = static_cast<int>(tokens),
+          .experts = shape.experts,
+          .top_k = shape.top_k,
+          .sigmoid = shape.router == Router::sigmoid,
+          .renormalize = shape.renormalize,
+          .min_key = -std::numeric_limits<float>::infinity()};
+}
+
 Problem self_check_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden) {
-  const gemm::Shape product = Shape(problem, target).up;
+  const gemm::Shape up = Shape(problem, target).up;
   return problem.with("tokens", 2 * rows)
       .with("experts", int64_t{4})
       .with("top_k", int64_t{2})
       .with("local_experts", int64_t{3})
       .with("first_expert", int64_t{1})
-      .with("inter", product.aligned(inter))
-      .with("hidden", product.aligned(hidden))
-      .with("align", int64_t{product.align});
+      .with("inter", up.aligned(inter))
+      .with("hidden", up.aligned(hidden))
+      .with("align", int64_t{up.align});
 }
 
 }  // namespace tilewright::moe

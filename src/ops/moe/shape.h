@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "ops/gemm/shape.h"
+#include "plan/call.h"
+#include "templates/small/route_args.h"
 
 namespace tilewright::moe {
 
@@ -25,6 +27,9 @@ struct Shape {
   gemm::Shape up, down;
   DType x_dtype;  // also out's
 };
+
+// For the router that `moe` shares with the `route` op. The call has logits.
+tw::RouteArgs route_args(const Shape& shape, const Call& call, int64_t tokens);
 
 // The problem with four experts, of which the last three are local and have about `rows` rows each.
 Problem self_check_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden);

@@ -18,8 +18,8 @@ void Choice::note(Progress& progress) {
   if (!progress.prompt_scores.empty()) prompt_scores_ = std::exchange(progress.prompt_scores, {});
 }
 
-void Choice::add(SampledToken token, std::optional<Finish> finish) {
-  if (finish == Finish::error) throw HttpError(500, std::string(kLogitsNotFinite));
+void Choice::add(SampledToken token, std::optional<FinishReason> finish) {
+  if (finish == FinishReason::error) throw HttpError(500, std::string(kLogitsNotFinite));
   // The engine always draws a token, even where only the prompt was wanted.
   if (settings().max_tokens == 0) {
     ending_ = Ending{};
@@ -28,14 +28,14 @@ void Choice::add(SampledToken token, std::optional<Finish> finish) {
   const TokenId id = token.id;
   tokens_.push_back(std::move(token));
   offsets_.push_back(characters_);
-  const bool stops = finish == Finish::stop || std::ranges::binary_search(settings().stop_tokens, id);
+  const bool stops = finish == FinishReason::stop || std::ranges::binary_search(settings().stop_tokens, id);
   if (decoder_ && (!stops || settings().keeps_stop)) add_text(decoder_->push(id));
   if (decoder_ && (stops || finish)) add_text(decoder_->finish());
 
   if (stop_finder_.found()) {
-    ending_ = Ending{.reason = Finish::stop, .stop_string = stop_finder_.found()};
+    ending_ = Ending{.reason = FinishReason::stop, .stop_string = stop_finder_.found()};
   } else if (stops) {
-    ending_ = Ending{.reason = Finish::stop, .stop_token = id};
+    ending_ = Ending{.reason = FinishReason::stop, .stop_token = id};
   } else if (finish) {
     ending_ = Ending{};
   }

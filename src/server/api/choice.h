@@ -21,7 +21,7 @@ struct Question {
 };
 
 struct Ending {
-  Finish reason = Finish::length;
+  FinishReason reason = FinishReason::length;
   // What stopped it.
   std::optional<std::string> stop_string;
   std::optional<TokenId> stop_token;
@@ -35,7 +35,7 @@ class Choice {
   // Takes all but the tokens.
   void note(Progress& progress);
   // `finish` is the engine's, for its last token. Throws HttpError 500 for logits that are not finite.
-  void add(SampledToken token, std::optional<Finish> finish);
+  void add(SampledToken token, std::optional<FinishReason> finish);
 
   const Prompt& prompt() const { return question_->prompt; }
   const Settings& settings() const { return *question_->settings; }

@@ -11,7 +11,7 @@ namespace tilewright::server {
 
 using FieldNames = std::span<const std::string_view>;
 
-// An object, within the limits of support/json/limits.h.
+// An object, within the limits of support/json/text.h.
 JsonValue parse_body(const HttpRequest& request);
 
 // Refuses each field of `object` that isn't `known`, unless its value asks for nothing: null, an empty string, list or

@@ -1,5 +1,4 @@
 #include <array>
-#include <charconv>
 #include <utility>
 
 #include "server/api/cache_scope.h"
@@ -48,21 +47,6 @@ JsonObject model_card(const ServedModel& model) {
   return card.add("root", model.path).add("parent", std::nullopt).add("max_model_len", model.context);
 }
 
-// OpenAI's client escapes the slash in a model's name.
-std::string percent_decoded(std::string_view text) {
-  constexpr int kHexadecimal = 16;
-  std::string decoded;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const std::string_view digits = text.substr(at + 1, 2);
-    unsigned char byte = 0;
-    const bool is_escape = text[at] == '%' && digits.size() == 2 &&
-                           std::from_chars(digits.begin(), digits.end(), byte, kHexadecimal).ptr == digits.end();
-    decoded += is_escape ? static_cast<char>(byte) : text[at];
-    if (is_escape) at += digits.size();
-  }
-  return decoded;
-}
-
 }  // namespace
 
 void check_model_field(const JsonValue& body, const ServedModel& model) {
@@ -73,7 +57,8 @@ HttpResponse complete(GenerationService& service, const HttpRequest& request) {
   const ServedModel& model = service.model();
   const JsonValue body = parse_body(request);
   check_model_field(body, model);
-  refuse_other_fields(body, {kSharedFields, kCompletionFields, kSettingsFields, kCacheScopeFields, kInertFields});
+  refuse_other_fields(
+      body, {kSharedFields, kCompletionFields, kSamplingFields, kSettingsFields, kCacheScopeFields, kInertFields});
   const bool streams = body["stream"].flag_or(false);
   // A client that shares its code with chat may send false for none.
   const JsonValue top = body["logprobs"].dump() == "false" ? JsonValue() : body["logprobs"];
@@ -96,8 +81,8 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
   const ServedModel& model = service.model();
   const JsonValue body = parse_body(request);
   check_model_field(body, model);
-  refuse_other_fields(
-      body, {kSharedFields, kChatFields, kChatPromptFields, kSettingsFields, kCacheScopeFields, kInertFields});
+  refuse_other_fields(body, {kSharedFields, kChatFields, kChatPromptFields, kSamplingFields, kSettingsFields,
+                             kCacheScopeFields, kInertFields});
   const bool streams = body["stream"].flag_or(false);
   const OpenAiOptions options = read_options(body, body["logprobs"].flag_or(false));
 
@@ -120,7 +105,7 @@ HttpResponse list_models(GenerationService& service, const HttpRequest& /*reques
 }
 
 HttpResponse describe_model(GenerationService& service, const HttpRequest& request) {
-  check_model_name(percent_decoded(std::string_view(request.path).substr(kModelPath.size())), service.model());
+  check_model_name(std::string_view(request.path).substr(kModelPath.size()), service.model());
   return {.body = model_card(service.model()).text()};
 }
 

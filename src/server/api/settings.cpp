@@ -5,7 +5,6 @@
 #include <random>
 
 #include "core/problem.h"
-#include "engine/schedule/request_json.h"
 #include "server/api/fields.h"
 #include "server/api/prompt.h"
 
@@ -57,7 +56,7 @@ void check_min_length(const JsonValue& min, const Settings& settings) {
   const int64_t tokens = min.integer_or(0, 0, kLargestSize);
   const bool can_stop = !settings.request.ignore_eos || !settings.stop_strings.empty() || !settings.stop_tokens.empty();
   if (tokens == 0 || (!can_stop && tokens <= settings.max_tokens.value_or(0))) return;
-  min.refuse(fmt::format("this server doesn't support a least length; set ignore_eos and {} for an exact one",
+  min.refuse(fmt::format("this server doesn't support a minimum length; set ignore_eos and {} for an exact one",
                          settings.max_tokens_field),
              ErrorKind::unsupported);
 }

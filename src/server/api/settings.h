@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/schedule/request_json.h"
 #include "server/generation.h"
 #include "support/json/value.h"
 
@@ -25,28 +26,10 @@ struct Settings {
   DecodeOptions decoding;
 };
 
-// The fields that read_settings reads, or that can't change its result.
-inline constexpr auto kSettingsFields = std::to_array<std::string_view>({"temperature",
-                                                                         "top_k",
-                                                                         "top_p",
-                                                                         "min_p",
-                                                                         "repetition_penalty",
-                                                                         "presence_penalty",
-                                                                         "frequency_penalty",
-                                                                         "logit_bias",
-                                                                         "ignore_eos",
-                                                                         "seed",
-                                                                         "sampling_seed",
-                                                                         "n",
-                                                                         "best_of",
-                                                                         "stop",
-                                                                         "stop_token_ids",
-                                                                         "include_stop_str_in_output",
-                                                                         "no_stop_trim",
-                                                                         "min_tokens",
-                                                                         "min_new_tokens",
-                                                                         "skip_special_tokens",
-                                                                         "spaces_between_special_tokens"});
+// Beside kSamplingFields, the fields that read_settings reads, or that can't change its result.
+inline constexpr auto kSettingsFields = std::to_array<std::string_view>(
+    {"seed", "sampling_seed", "n", "best_of", "stop", "stop_token_ids", "include_stop_str_in_output", "no_stop_trim",
+     "min_tokens", "min_new_tokens", "skip_special_tokens", "spaces_between_special_tokens"});
 
 // Routes differ in what they call the limit on new tokens, and in its default. A null means no limit.
 struct LengthField {

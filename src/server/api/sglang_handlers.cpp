@@ -63,7 +63,7 @@ GenerateOptions read_options(const PromptFields& fields, const Prompt& prompt) {
 }
 
 Settings read_sampling_params(const JsonValue& params, const ServedModel& model) {
-  refuse_other_fields(params, {kSettingsFields, kParamsFields});
+  refuse_other_fields(params, {kSamplingFields, kSettingsFields, kParamsFields});
   return read_settings(params, {"max_new_tokens", kDefaultNewTokens}, model);
 }
 

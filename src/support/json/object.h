@@ -10,7 +10,8 @@
 namespace tilewright {
 
 // Writes a JSON object, with its fields in the order given. NaN, infinities and empty optionals become null, and
-// vectors and tuples become lists.
+// vectors and tuples become lists. nlohmann/json formats the strings and numbers. Its tree is not used: that takes many
+// times the text's memory, which the server's answer budget counts, and its header is slow to compile.
 class JsonObject {
  public:
   template <class Value>

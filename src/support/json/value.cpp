@@ -9,10 +9,8 @@
 #include <utility>
 
 #include "support/field_error.h"
-#include "support/files.h"
-#include "support/json/limits.h"
+#include "support/json/text.h"
 #include "support/strings.h"
-#include "text/python_json.h"
 
 namespace tilewright {
 namespace {
@@ -27,12 +25,6 @@ std::optional<int64_t> whole_number(const Json& value) {
   const double real = value.get<double>();
   if (real != std::floor(real) || std::abs(real) > kLargestExact) return std::nullopt;
   return static_cast<int64_t>(real);
-}
-
-// Each item of a list holds a copy of its path.
-std::string shortened(std::string_view key) {
-  constexpr size_t kLongestInFull = 200;
-  return key.size() <= kLongestInFull ? std::string(key) : in_quotes(key);
 }
 
 std::string describe(const Json* value) {
@@ -60,6 +52,7 @@ struct JsonValue::Document {
   Json root;
   std::string source;
   std::string advice;
+  JsonLines lines;
   std::shared_ptr<std::set<std::string>> read_paths;  // null unless it is tracked
 };
 
@@ -78,8 +71,15 @@ JsonValue JsonValue::parse(std::string_view text, const std::string& source) {
   }
 }
 
+JsonValue JsonValue::parse_with_lines(const std::string& text, const std::string& source) {
+  JsonLines lines = find_json_lines(text, source);
+  const auto document = std::make_shared<Document>(text, source);
+  document->lines = std::move(lines);
+  return {document, &document->root, ""};
+}
+
 JsonValue JsonValue::read(const std::filesystem::path& path) {
-  JsonValue root = parse(text::quote_non_finite(read_text_file(path, kLargestJsonFile)), printable(path.string()));
+  JsonValue root = parse(read_json_text(path), printable(path.string()));
   if (!root.is_object()) root.refuse("expected an object");
   return root;
 }
@@ -125,7 +125,7 @@ void JsonValue::ignore(std::initializer_list<std::string_view> keys) const {
 std::vector<UnreadKey> JsonValue::unread_keys() const {
   std::vector<UnreadKey> unread;
   for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
-    const JsonValue member(document_, &value, path_of(key));
+    const JsonValue member(document_, &value, json_path(path_, key));
     if (!document_->read_paths->contains(member.path_)) {
       if (member) unread.push_back({{key}, member});
     } else if (member.is_object()) {
@@ -138,8 +138,14 @@ std::vector<UnreadKey> JsonValue::unread_keys() const {
   return unread;
 }
 
-std::string JsonValue::path_of(std::string_view key) const {
-  return fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", shortened(key));
+int JsonValue::line() const {
+  if (!document_ || document_->lines.empty()) return 0;
+  std::string path = path_;
+  while (!document_->lines.contains(path)) {
+    const size_t last_step = path.find_last_of(".[");
+    path.resize(last_step == std::string::npos ? 0 : last_step);
+  }
+  return document_->lines.at(path);
 }
 
 JsonValue JsonValue::operator[](std::string_view key) const {
@@ -148,8 +154,8 @@ JsonValue JsonValue::operator[](std::string_view key) const {
     if (!is_object()) refuse("expected an object");
     if (const auto found = value_->find(std::string(key)); found != value_->end()) member = &*found;
   }
-  if (member != nullptr && document_->read_paths) document_->read_paths->insert(path_of(key));
-  return {document_, member, path_of(key)};
+  if (member != nullptr && document_->read_paths) document_->read_paths->insert(json_path(path_, key));
+  return {document_, member, json_path(path_, key)};
 }
 
 std::vector<std::string> JsonValue::keys() const {
@@ -165,7 +171,7 @@ size_t JsonValue::size() const {
 }
 
 JsonValue JsonValue::item(size_t index) const {
-  return {document_, index < size() ? &(*value_)[index] : nullptr, fmt::format("{}[{}]", path_, index)};
+  return {document_, index < size() ? &(*value_)[index] : nullptr, json_path(path_, index)};
 }
 
 std::vector<JsonValue> JsonValue::items() const {
@@ -204,10 +210,11 @@ bool JsonValue::flag_or(bool fallback) const {
 std::string JsonValue::dump() const { return *this ? value_->dump() : "null"; }
 
 void JsonValue::refuse(std::string_view reason, ErrorKind kind) const {
-  throw FieldError(kind, path_,
-                   fmt::format("{}: {} is {}; {}{}", document_ ? document_->source : "",
-                               path_.empty() ? "the JSON" : printable(path_), describe(value_), reason,
-                               document_ ? document_->advice : ""));
+  throw FieldError(
+      kind, path_,
+      fmt::format("{}{}: {} is {}; {}{}", document_ ? document_->source : "",
+                  line() == 0 ? "" : fmt::format(", line {}", line()), path_.empty() ? "the JSON" : printable(path_),
+                  describe(value_), reason, document_ ? document_->advice : ""));
 }
 
 }  // namespace tilewright

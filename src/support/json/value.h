@@ -26,8 +26,10 @@ class JsonValue {
   // Absent.
   JsonValue() = default;
 
-  // Within the limits of support/json/limits.h. `source` begins each error.
+  // Within the limits of support/json/text.h. `source` begins each error.
   static JsonValue parse(std::string_view text, const std::string& source);
+  // For a file that people edit. Errors give the line too, and a key that is given twice is refused.
+  static JsonValue parse_with_lines(const std::string& text, const std::string& source);
   // A file that holds an object. Python's Infinity and NaN are read as strings.
   static JsonValue read(const std::filesystem::path& path);
 
@@ -39,6 +41,8 @@ class JsonValue {
 
   // Like "rope_scaling.factor"; empty for the whole document.
   const std::string& path() const { return path_; }
+  // After parse_with_lines, and otherwise 0. A missing key has the line of its object.
+  int line() const;
 
   // Every key of an absent value is absent.
   JsonValue operator[](std::string_view key) const;
@@ -87,8 +91,6 @@ class JsonValue {
   struct Document;
 
   JsonValue(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string path);
-
-  std::string path_of(std::string_view key) const;
 
   std::shared_ptr<const Document> document_;
   const nlohmann::json* value_ = nullptr;

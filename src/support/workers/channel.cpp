@@ -2,9 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstring>
 #include <string_view>
@@ -32,8 +30,6 @@ std::optional<std::string_view> take_field(std::string_view& bytes) {
 
 }  // namespace
 
-Channel::~Channel() { close(descriptor_); }
-
 void Channel::send(const WorkerMessage& message, double seconds) const {
   std::string fields;
   for (const std::string& field : message) append_field(fields, field);
@@ -42,9 +38,9 @@ void Channel::send(const WorkerMessage& message, double seconds) const {
   const double ends = steady_seconds() + seconds;
   for (std::string_view left = bytes; !left.empty() && steady_seconds() < ends;) {
     constexpr int kTickMilliseconds = 100;
-    pollfd writable{descriptor_, POLLOUT};
+    pollfd writable{socket_.get(), POLLOUT};
     poll(&writable, 1, kTickMilliseconds);
-    const ssize_t sent = ::send(descriptor_, left.data(), left.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    const ssize_t sent = ::send(socket_.get(), left.data(), left.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent < 0 && errno != EINTR && errno != EAGAIN) return;
     if (sent > 0) left.remove_prefix(sent);
   }
@@ -63,17 +59,14 @@ std::optional<WorkerMessage> Channel::take_message() {
 std::optional<WorkerMessage> Channel::receive(double seconds) {
   while (true) {
     if (auto message = take_message()) return message;
-    pollfd readable{descriptor_, POLLIN};
+    pollfd readable{socket_.get(), POLLIN};
     if (closed_ || poll(&readable, 1, static_cast<int>(1000 * seconds)) <= 0) return std::nullopt;
-    std::array<char, 4096> piece;
-    const ssize_t count = read(descriptor_, piece.data(), piece.size());
-    if (count > 0) received_.append(piece.data(), count);
-    closed_ = count == 0 || (count < 0 && errno != EINTR);
+    closed_ = !socket_.read_some(received_);
   }
 }
 
 bool Channel::closes_within(double seconds) const {
-  pollfd hung_up{descriptor_, POLLRDHUP};
+  pollfd hung_up{socket_.get(), POLLRDHUP};
   return poll(&hung_up, 1, static_cast<int>(1000 * seconds)) > 0;
 }
 

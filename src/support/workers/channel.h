@@ -3,7 +3,10 @@
 #include <limits>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
+
+#include "support/file_descriptor.h"
 
 namespace tilewright {
 
@@ -13,11 +16,7 @@ using WorkerMessage = std::vector<std::string>;
 // One end of a socket between two processes of the same program.
 class Channel {
  public:
-  // Takes over the descriptor.
-  explicit Channel(int descriptor) : descriptor_(descriptor) {}
-  ~Channel();
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
+  explicit Channel(FileDescriptor socket) : socket_(std::move(socket)) {}
 
   // Gives up if the other end has gone, or has not taken it all within `seconds`. `receive` will then tell.
   void send(const WorkerMessage& message, double seconds = std::numeric_limits<double>::infinity()) const;
@@ -30,7 +29,7 @@ class Channel {
  private:
   std::optional<WorkerMessage> take_message();
 
-  int descriptor_;
+  FileDescriptor socket_;
   std::string received_;
   bool closed_ = false;
 };

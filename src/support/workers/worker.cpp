@@ -1,26 +1,18 @@
 #include "support/workers/worker.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
-#include <chrono>
 #include <csignal>
-#include <cstring>
+#include <cstdlib>
 #include <mutex>
-#include <span>
 #include <thread>
 
 #include "support/clock.h"
 #include "support/error.h"
 #include "support/log.h"
-#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -43,52 +35,6 @@ void pass_on_log(const WorkerMessage& message) {
   level == LogLevel::warning ? warn_once(message.at(2), message.at(2)) : write_log(level, message.at(2));
 }
 
-// This process's environment, with TMPDIR replaced if `setting` is not empty.
-std::vector<char*> environment_with(std::string& setting) {
-  std::vector<char*> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (setting.empty() || !std::string_view(*variable).starts_with("TMPDIR=")) variables.push_back(*variable);
-  }
-  if (!setting.empty()) variables.push_back(setting.data());
-  variables.push_back(nullptr);
-  return variables;
-}
-
-// Returns an error number. The socket becomes the worker's standard input.
-int spawn(const Worker::Options& options, int socket, pid_t& process) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  std::string name = kProcessName;
-  std::vector<char*> words{name.data()};
-  for (const std::string& word : std::span(options.command).subspan(1))
-    words.push_back(const_cast<char*>(word.c_str()));
-  words.push_back(nullptr);
-  std::string scratch = options.scratch_folder.empty() ? "" : "TMPDIR=" + options.scratch_folder.string();
-  const int error_number = posix_spawn(&process, options.command.at(0).c_str(), &actions, &attributes, words.data(),
-                                       environment_with(scratch).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  return error_number;
-}
-
-// A process that is stuck in a driver may take any time to die, and is then left to it.
-std::string reap(pid_t process) {
-  constexpr double kPatienceSeconds = 10;
-  int status = 0;
-  pid_t reaped = 0;
-  for (const double ends = steady_seconds() + kPatienceSeconds; reaped == 0 && steady_seconds() < ends;) {
-    reaped = waitpid(process, &status, WNOHANG);
-    if (reaped == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  if (reaped != process) return "was lost";
-  if (WIFSIGNALED(status)) return fmt::format("crashed ({})", strsignal(WTERMSIG(status)));
-  return fmt::format("exited with status {}", WEXITSTATUS(status));
-}
-
 WorkerMessage answer_or_error(const std::function<WorkerMessage(const WorkerMessage&)>& answer,
                               const WorkerMessage& request) {
   try {
@@ -105,23 +51,17 @@ WorkerMessage answer_or_error(const std::function<WorkerMessage(const WorkerMess
 }
 
 // Returns the socket to the parent.
-int become_worker() {
+FileDescriptor become_worker() {
   struct stat input{};
   if (fstat(STDIN_FILENO, &input) != 0 || !S_ISSOCK(input.st_mode) || getpgrp() != getpid()) {
     fail(ErrorKind::invalid_input, "only Tilewright itself can start a worker");
   }
   // A child that held the socket would hide this process's death from the parent.
-  const int socket = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  FileDescriptor socket(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   // Whatever a driver prints must not mix with the parent's results.
   dup2(STDERR_FILENO, STDOUT_FILENO);
   prctl(PR_SET_NAME, kProcessName);
-  // A worker that is stopped must wake to see that its parent has gone. This also comes when only the thread that
-  // started it ends, so it can't be SIGKILL.
-  prctl(PR_SET_PDEATHSIG, SIGCONT);
-  // Crashes are expected here, and a core holds gigabytes of operands.
-  const rlimit no_core{};
-  setrlimit(RLIMIT_CORE, &no_core);
   return socket;
 }
 
@@ -133,24 +73,30 @@ int become_worker() {
 }  // namespace
 
 void Worker::start() {
-  std::array<int, 2> ends{};
-  int error_number = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? 0 : errno;
-  if (error_number == 0) {
-    channel_.emplace(ends[0]);
-    error_number = spawn(options_, ends[1], process_);
-    close(ends[1]);
+  std::vector<std::string> environment = current_environment();
+  if (!options_.scratch_folder.empty()) {
+    std::erase_if(environment, [](const std::string& variable) { return variable.starts_with("TMPDIR="); });
+    environment.push_back("TMPDIR=" + options_.scratch_folder.string());
   }
-  if (error_number == 0) return;
-  channel_.reset();
-  fail(ErrorKind::io, "cannot start {} as a worker: {}", printable(options_.command.at(0)),
-       std::generic_category().message(error_number));
+  auto [ours, theirs] = FileDescriptor::socket_pair();
+  process_.emplace(Subprocess::Options{
+      .command = options_.command,
+      .name = kProcessName,
+      .environment = environment,
+      .files = {theirs.get()},
+      .group = Subprocess::Group::own,
+      // A stopped worker must wake to see that its parent has gone. SIGKILL would also come if only this thread ended.
+      .parent_death_signal = SIGCONT,
+      // Crashes are expected, and a core holds gigabytes of operands.
+      .dump_core = false});
+  channel_.emplace(std::move(ours));
 }
 
 std::string Worker::end() {
   if (!is_running()) return {};
-  kill(-process_, SIGKILL);
+  const ExitStatus status = process_->kill();
   channel_.reset();
-  return reap(process_);
+  return status.text;
 }
 
 WorkerMessage Worker::next_message(double ends, double seconds) {

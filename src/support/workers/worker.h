@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <exception>
 #include <filesystem>
 #include <functional>
@@ -9,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "support/subprocess.h"
 #include "support/workers/channel.h"
 
 // A process that answers requests, so that whatever goes wrong in one costs only that process. It is a program started
@@ -21,7 +20,7 @@ struct Stopped : std::exception {
   const char* what() const noexcept override { return "stopped"; }
 };
 
-// How often a wait looks up.
+// How often a wait polls for a reason to stop.
 constexpr double kTickSeconds = 0.1;
 
 // The parent's side.
@@ -37,9 +36,6 @@ class Worker {
   };
 
   explicit Worker(Options options) : options_(std::move(options)) {}
-  ~Worker() { end(); }
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
 
   // Starts the process if there is none. Throws the Error that the request threw there. If the process dies or takes
   // more than `seconds`, it is ended, and this throws a `device` error.
@@ -54,7 +50,7 @@ class Worker {
 
   Options options_;
   std::optional<Channel> channel_;
-  pid_t process_ = 0;
+  std::optional<Subprocess> process_;
 };
 
 // The worker's side. Its log goes to the parent, and it dies with the parent, whatever `answer` is doing then.

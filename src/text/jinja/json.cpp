@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/error.h"
-#include "support/json/limits.h"
+#include "support/json/text.h"
 #include "support/strings.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/limits.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "support/clock.h"
 #include "support/strings.h"
-#include "tuner/clock.h"
 #include "tuner/workers/service.h"
 
 namespace tilewright::tuner {

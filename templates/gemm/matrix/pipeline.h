@@ -1,66 +1,70 @@
 #pragma once
 
-#include "templates/gemm/tile_scheduler.h"
+#include "templates/arch/mma.h"
+#include "templates/gemm/matrix/spec.h"
 #include "templates/pipeline/multistage.h"
 
-// How the operands of a product reach shared memory, on the matrix tier.
-namespace tw {
+// How the operands of a GEMM reach shared memory, on the matrix tier.
+namespace tw::gemm {
 
-template <class Spec>
-using TileOf = OutputTile<Spec::kGrouping, Spec::kTileM, Spec::kTileN>;
+// A stage's scales in shared memory, in the order of StageLayout.
+struct ScaleTile {
+  TW_DEVICE char* at(int index) const { return data + index * kSizeOf<fp32>; }
+  TW_DEVICE const float* values() const { return reinterpret_cast<const float*>(data); }
 
-template <class Spec>
-constexpr GemmStageLayout kStageLayout{Spec::kTileM, Spec::kTileN,
-                                       Spec::kTileK, kSizeOf<typename Spec::Shared>,
-                                       Spec::kBlock, Spec::kAlternate ? kBlockThreads : 0};
+  char* data;
+};
 
-// Brings the scales of a step's blocks of K along with its tiles, so that no multiplication waits for global memory.
+// Brings a K tile's scales along with its operands, so that no MMA waits for global memory.
 template <class Spec, bool Staged>
 class ScaleCopy {
  public:
-  TW_DEVICE ScaleCopy(const GemmArgs& args, const TileOf<Spec>& tile) {
+  TW_DEVICE ScaleCopy(const Args& args, const typename Spec::Tile& tile) {
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       const int place = entry(pass) % kPerBlock;
       const bool of_a = place < Spec::kTileM;
       const int64 stride = of_a ? args.a_scales.block_stride : 1;
-      next_[pass] = of_a ? tile.a_scales(place) : tile.b_scales((place - Spec::kTileM) * Spec::kBlock, Spec::kBlock);
-      next_[pass] += (tile.first_k / Spec::kBlock + entry(pass) / kPerBlock) * stride;
-      stride_[pass] = stride * ceil_div(Spec::kTileK, Spec::kBlock);
+      next_[pass] =
+          of_a ? tile.a_scales(place) : tile.b_scales((place - Spec::kTileM) * Spec::kScaleBlock, Spec::kScaleBlock);
+      next_[pass] += (tile.first_k / Spec::kScaleBlock + entry(pass) / kPerBlock) * stride;
+      stride_[pass] = stride * ceil_div(Spec::kTileK, Spec::kScaleBlock);
     }
   }
 
-  // For each step in turn. Blocks from element `end` of K on get scales of zero.
-  TW_DEVICE void fetch(char* scales, int start, int end) {
-    const bool ends_block = Spec::kTileK >= Spec::kBlock || (start + Spec::kTileK) % Spec::kBlock == 0;
+  // For each K tile in turn. Blocks from element `end` of K on get scales of zero.
+  TW_DEVICE void fetch(ScaleTile scales, int start, int end) {
+    const bool ends_block = Spec::kTileK >= Spec::kScaleBlock || (start + Spec::kTileK) % Spec::kScaleBlock == 0;
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      const bool present = entry(pass) < kScales && start + entry(pass) / kPerBlock * Spec::kBlock < end;
+      const bool present = entry(pass) < kScales && start + entry(pass) / kPerBlock * Spec::kScaleBlock < end;
       const auto* from = reinterpret_cast<const char*>(next_[pass]);
       if constexpr (Staged) {
         staged_[pass] = Loader::load<4>(from, 0, present);
-      } else if (has_slot(pass)) {
-        Loader::issue<4>(scales + entry(pass) * 4, from, present);
+      } else if (has_room(pass)) {
+        Loader::issue<4>(scales.at(entry(pass)), from, present);
       }
       next_[pass] += ends_block ? stride_[pass] : 0;
     }
   }
 
-  TW_DEVICE void deposit(char* scales) const {
+  TW_DEVICE void deposit(ScaleTile scales) const {
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (Staged && has_slot(pass)) store_aligned<4>(scales + entry(pass) * 4, staged_[pass]);
+      if (Staged && has_room(pass)) store_aligned<4>(scales.at(entry(pass)), staged_[pass]);
     }
   }
 
  private:
-  static constexpr int kPerBlock = kStageLayout<Spec>.scales_per_block();
-  static constexpr int kScales = kStageLayout<Spec>.scales();
-  static constexpr int kSlots = kStageLayout<Spec>.scale_slots();
-  static constexpr int kPasses = ceil_div(kSlots, kBlockThreads);
+  static constexpr int kPerBlock = Spec::kStageLayout.scales_per_block();
+  static constexpr int kScales = Spec::kStageLayout.scales();
+  static constexpr int kCapacity = Spec::kStageLayout.scale_capacity();
+  static constexpr int kPasses = ceil_div(kCapacity, kBlockThreads);
 
   static TW_DEVICE int entry(int pass) { return pass * kBlockThreads + thread_index(); }
-  static TW_DEVICE bool has_slot(int pass) { return (pass + 1) * kBlockThreads <= kSlots || entry(pass) < kSlots; }
+  static TW_DEVICE bool has_room(int pass) {
+    return (pass + 1) * kBlockThreads <= kCapacity || entry(pass) < kCapacity;
+  }
 
   const float* next_[kPasses];
   int64 stride_[kPasses];
@@ -68,32 +72,32 @@ class ScaleCopy {
 };
 
 template <class Spec, bool Staged>
-  requires(!kIsFp8<typename Spec::In>)
+  requires(!Spec::kScaled)
 class ScaleCopy<Spec, Staged> {
  public:
-  TW_DEVICE ScaleCopy(const GemmArgs&, const TileOf<Spec>&) {}
-  TW_DEVICE void fetch(char*, int, int) {}
-  TW_DEVICE void deposit(char*) const {}
+  TW_DEVICE ScaleCopy(const Args&, const typename Spec::Tile&) {}
+  TW_DEVICE void fetch(ScaleTile, int, int) {}
+  TW_DEVICE void deposit(ScaleTile) const {}
 };
 
-// One step's operands in shared memory.
+// One K tile's operands in shared memory.
 template <class Spec>
 struct Stage {
   using Tile = SharedTile<typename Spec::Shared, Spec::kTileK>;
 
   TW_DEVICE Tile a() const { return {shared_memory() + offset}; }
-  TW_DEVICE Tile b() const { return {a().data + Spec::kTileM * Tile::kPitch}; }
-  TW_DEVICE char* scales() const { return b().data + Spec::kTileN * Tile::kPitch; }
+  TW_DEVICE Tile b() const { return a().from_row(Spec::kTileM); }
+  TW_DEVICE ScaleTile scales() const { return {b().from_row(Spec::kTileN).data}; }
 
-  // `block` counts the step's blocks of K, and `column_block` the tile's blocks of b.
+  // `block` counts the K tile's scale blocks, and `column_block` the tile's blocks of b.
   TW_DEVICE float a_scale(int block, int row) const {
-    constexpr int kPerBlock = kStageLayout<Spec>.scales_per_block();
-    return (reinterpret_cast<const float*>(scales()) + row)[block * kPerBlock];
+    constexpr int kPerBlock = Spec::kStageLayout.scales_per_block();
+    return (scales().values() + row)[block * kPerBlock];
   }
   TW_DEVICE float b_scale(int block, int column_block) const { return a_scale(block, Spec::kTileM + column_block); }
 
   TW_DEVICE Stage next() const {
-    constexpr int kBytes = kStageLayout<Spec>.bytes();
+    constexpr int kBytes = Spec::kStageLayout.bytes();
     return {Spec::kStages == 1 || offset == (Spec::kStages - 1) * kBytes ? 0 : offset + kBytes};
   }
 
@@ -103,11 +107,11 @@ struct Stage {
 // Streams a tile's range of K through the stages. Past its end come zeros, for which nothing is read, so that a main
 // loop needs no branch. The whole block takes part in every call.
 template <class Spec>
-class Stages {
+class Pipeline {
  public:
   // Row r of b's tile in shared memory is for column `column_of(r)` of the output tile.
   template <class ColumnOf>
-  TW_DEVICE Stages(const GemmArgs& args, const TileOf<Spec>& tile, const ColumnOf& column_of)
+  TW_DEVICE Pipeline(const Args& args, const typename Spec::Tile& tile, const ColumnOf& column_of)
       : scales_(args, tile), next_k_(tile.first_k), end_k_(tile.end_k) {
     a_.aim([&](int row) { return tile.a_row(row); });
     b_.aim([&](int row) { return tile.b_row(column_of(row)); });
@@ -115,23 +119,23 @@ class Stages {
 
   TW_DEVICE const Stage<Spec>& current() const { return current_; }
 
-  // Makes the first step current, with as many behind it as can be on their way.
-  TW_DEVICE void start() {
+  // Makes the first K tile current, with as many behind it as can be on their way.
+  TW_DEVICE void prologue() {
     if constexpr (kStaged) {
       TW_ROLLED
-      for (int turn = 0; turn < 2; ++turn) {
-        if (turn == 1) deposit(current_);
+      for (int i = 0; i < 2; ++i) {
+        if (i == 1) deposit(current_);
         fetch(current_);
       }
     } else {
       TW_ROLLED
-      for (int turn = 0; turn < Spec::kStages; ++turn, current_ = current_.next()) fetch(current_);
+      for (int i = 0; i < Spec::kStages; ++i, current_ = current_.next()) fetch(current_);
       Loader::wait<Spec::kStages - 1>();
     }
     block_barrier();
   }
 
-  // Makes the next step current. The caller has read all that it needs of this one.
+  // Makes the next K tile current. The caller has read all that it needs of this one.
   TW_DEVICE void advance() {
     if constexpr (kStaged) {
       if constexpr (Spec::kStages == 1) block_barrier();
@@ -183,4 +187,4 @@ class Stages {
   int next_k_, end_k_;
 };
 
-}  // namespace tw
+}  // namespace tw::gemm

@@ -2,22 +2,31 @@
 
 #include "templates/common/memory.h"
 #include "templates/common/wave.h"
+#include "templates/gemm/spec.h"
 #include "templates/gemm/tile_scheduler.h"
 
-namespace tw {
+namespace tw::gemm {
 
-// out = a * transpose(b) with plain FMA. A wave computes kRows by kColumns outputs, and its lanes part K.
-template <class Spec>
-class GemmPortable {
+template <class Given>
+struct PortableSpec : CommonSpec<Given> {
+  static constexpr int kRows = Given::kRows;  // of one wave's outputs; a block's waves lie side by side
+  static constexpr int kColumns = Given::kColumns;
+
+  static_assert(Given::kScaleBlock % kColumns == 0, "a wave's columns share one scale");
+};
+
+// out = a * transpose(b) with plain FMA. A wave's lanes partition K, and the epilogue adds up their accumulators.
+template <class Given>
+class PortableKernel {
  public:
-  using Args = GemmArgs;
+  using Args = gemm::Args;
 
   static TW_DEVICE void run(const Args& args) {
     check_row_counts<Spec::kGrouping>(args, kBlockThreads);
     const Tile tile(args, work_of_block(args));
     if (tile.empty()) return;
     const int wave_column = wave_index() * kColumns;
-    float sums[kRows][kColumns] = {};
+    float acc[kRows][kColumns] = {};
     for (int first = lane_index() * kRun; first < args.k; first += kWaveSize * kRun) {
       float b[kColumns][kRun];
       TW_UNROLL
@@ -30,18 +39,19 @@ class GemmPortable {
         load_from_row<T, Spec::kAlign>(a, tile.a_row(row), first, args.k);
         const float scale = scale_of(args, tile, row, wave_column, first);
         TW_UNROLL
-        for (int column = 0; column < kColumns; ++column) sums[row][column] += scale * dot(a, b[column]);
+        for (int column = 0; column < kColumns; ++column) acc[row][column] += scale * dot(a, b[column]);
       }
     }
-    store(args, tile, wave_column, sums);
+    epilogue(args, tile, wave_column, acc);
   }
 
  private:
+  using Spec = PortableSpec<Given>;
   using T = typename Spec::In;
   static constexpr int kRows = Spec::kRows;
   static constexpr int kColumns = Spec::kColumns;
   static constexpr int kRun = 8;
-  using Tile = OutputTile<Spec::kGrouping, kRows, kColumns * kBlockWaves>;
+  using Tile = WorkTile<Spec::kGrouping, kRows, kColumns * kBlockWaves>;
 
   static TW_DEVICE float dot(const float (&a)[kRun], const float (&b)[kRun]) {
     float sum = 0;
@@ -50,23 +60,23 @@ class GemmPortable {
     return sum;
   }
 
-  // A run of K, and a wave's columns, lie within one block of scales.
+  // A run of K, and a wave's columns, lie within one scale block.
   static TW_DEVICE float scale_of(const Args& args, const Tile& tile, int row, int column, int first) {
-    if constexpr (kIsFp8<T>) {
-      const int block = first / Spec::kBlock;
-      return tile.a_scales(row)[block * args.a_scales.block_stride] * tile.b_scales(column, Spec::kBlock)[block];
+    if constexpr (Spec::kScaled) {
+      const int block = first / Spec::kScaleBlock;
+      return tile.a_scales(row)[block * args.a_scales.block_stride] * tile.b_scales(column, Spec::kScaleBlock)[block];
     } else {
       return 1;
     }
   }
 
-  static TW_DEVICE void store(const Args& args, const Tile& tile, int wave_column, float (&sums)[kRows][kColumns]) {
+  static TW_DEVICE void epilogue(const Args& args, const Tile& tile, int wave_column, float (&acc)[kRows][kColumns]) {
     TW_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (row >= tile.rows) continue;
       TW_UNROLL
       for (int column = 0; column < kColumns; ++column) {
-        const float sum = wave_sum(sums[row][column]);
+        const float sum = wave_sum(acc[row][column]);
         if (lane_index() != 0) continue;
         store_in_row<typename Spec::Out, 1>(tile.out_row(row), tile.first_column + wave_column + column, args.n, &sum);
       }
@@ -74,4 +84,4 @@ class GemmPortable {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::gemm

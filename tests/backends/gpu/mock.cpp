@@ -180,6 +180,7 @@ void launch(Mock::Launch launch, void** arguments, void** extra) {
   require(arguments != nullptr && extra == nullptr, "the arguments must come in one way");
   queue_of(launch.stream);
   launch.arguments.assign(static_cast<const char*>(arguments[0]), Mock::kRecordedArgumentBytes);
+  if (state.host_kernel) enqueue(launch.stream, state.host_kernel(arguments[0]));
   Object* graph = capture_of(launch.stream);
   if (graph == nullptr) return state.launches.push_back(std::move(launch));
   graph->work.emplace_back([launch] { state.launches.emplace_back(launch).stream = state.replaying_on; });

@@ -74,6 +74,8 @@ struct Mock {
   std::vector<Context*> context_stack;
   int hip_device = 0;
   int capture_mode = 0;
+  // If set, it gets each launch's arguments, and gives the work that then runs in stream order in place of the kernel.
+  std::function<std::function<void()>(const void* arguments)> host_kernel;
 
   std::array<Context, kMaxCards> primary_contexts{{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}};
   std::thread::id last_caller;

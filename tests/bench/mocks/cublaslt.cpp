@@ -107,9 +107,9 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* product, cublasComputeType_t sums, cudaDataType_t alpha) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* matmul, cublasComputeType_t sums, cudaDataType_t alpha) {
   require(sums == CUBLAS_COMPUTE_32F && alpha == CUDA_R_32F, "sums and alpha are FP32");
-  *product = reinterpret_cast<cublasLtMatmulDesc_t>(new Attributes);
+  *matmul = reinterpret_cast<cublasLtMatmulDesc_t>(new Attributes);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -126,8 +126,8 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDa
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t product) {
-  delete &attributes_of(product);
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmul) {
+  delete &attributes_of(matmul);
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -141,11 +141,11 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product, cublasLtMatmulDescAttributes_t attribute,
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmul, cublasLtMatmulDescAttributes_t attribute,
                                               const void* value, size_t bytes) {
   const bool pointer =
       attribute == CUBLASLT_MATMUL_DESC_A_SCALE_POINTER || attribute == CUBLASLT_MATMUL_DESC_B_SCALE_POINTER;
-  return set(product, attribute, value, bytes, pointer ? sizeof(void*) : sizeof(int32_t));
+  return set(matmul, attribute, value, bytes, pointer ? sizeof(void*) : sizeof(int32_t));
 }
 
 cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
@@ -166,13 +166,13 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t product, const void* alpha, const void* a_data,
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t matmul, const void* alpha, const void* a_data,
                               cublasLtMatrixLayout_t a_layout, const void* b_data, cublasLtMatrixLayout_t b_layout,
                               const void* beta, const void*, cublasLtMatrixLayout_t, void* d_data,
                               cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* algorithm, void* workspace,
                               size_t workspace_bytes, cudaStream_t stream) {
   const Layout &a = layout_of(a_layout), &b = layout_of(b_layout), &d = layout_of(d_layout);
-  Attributes& attributes = attributes_of(product);
+  Attributes& attributes = attributes_of(matmul);
   require(attributes[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T, "A is transposed");
   require(attributes[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_N, "B is not");
   require(a.rows == b.rows && d.rows == a.columns && d.columns == b.columns, "the shapes agree");

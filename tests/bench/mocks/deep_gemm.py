@@ -1,4 +1,4 @@
-"""DeepGEMM 2's products, computing on the host."""
+"""DeepGEMM 2's GEMMs, computing on the host."""
 
 import torch
 

@@ -24,7 +24,7 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using Kind = CollectiveCase::Kind;
+using Kind = Collective;
 using Parts = CollectiveCase::Parts;
 
 void on_threads(int count, const std::function<void(int)>& action) {

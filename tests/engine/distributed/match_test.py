@@ -87,8 +87,8 @@ def test_graphs_and_overlap_change_no_bit_on_several_ranks(tilewright, split_mod
     requests += [{"prompt_ids": [9, 3], "max_tokens": 4, "repetition_penalty": 1.5}]
     flags = ["--device", "emu:gfx942", "--tp", 4, "--dp", 2, "--enable-dp-attention", "--deterministic"]
 
-    def answers(*pacing):
-        arguments = ["generate", "--model", folder, "--prompts", "-", *flags, *pacing]
+    def answers(*launch_mode):
+        arguments = ["generate", "--model", folder, "--prompts", "-", *flags, *launch_mode]
         rows = tilewright.json(*arguments, stdin="\n".join(map(json.dumps, requests)))
         return [(row["output_ids"], row["logprobs"], row.get("prompt_logprobs")) for row in rows]
 

@@ -49,7 +49,9 @@ def test_r1_under_its_launch_command_fits_eight_cards_of_192_gb(plan):
 
 def test_under_tensor_parallelism_r1s_ranks_split_attention_too(plan):
     *split, never = weights_of_r1()
-    for row in rows_of(plan(R1, "--tp 8 --device-memory 141 --json")):
+    rows = rows_of(plan(R1, "--tp 8 --device-memory 141 --json"))
+    assert len(rows) == 8
+    for row in rows:
         assert row["weight_bytes"] == pytest.approx(sum(split) / 8 + never, rel=0.002)
 
 
@@ -78,11 +80,13 @@ def test_the_plan_is_the_one_that_serve_makes(tilewright, serve, model):
         pytest.param(separate_experts(128, 1536, 2), "F8_E4M3", ["--enable-ep-moe"], id="whole experts"),
     ],
 )
-def test_a_ranks_peak_is_near_its_share_of_the_weights(serve, model, tmp_path, layer, stored, flags):
+def test_a_ranks_peak_is_near_its_shard_of_the_weights(serve, model, tmp_path, layer, stored, flags):
     def peaks(folder, *more):
         with serve(folder, "--device", "cpu", "--tp", 2, "--context", 8, "--sequences", 1, *more) as server:
             server.post("/generate", {"input_ids": [1, 2, 3], "sampling_params": {"max_new_tokens": 2}})
-            return [1024 * process_status(f"/proc/{pid}/status", "VmHWM") for pid in ranks_below(server.process.pid)]
+            ranks = ranks_below(server.process.pid)
+            assert len(ranks) == 2
+            return [1024 * process_status(f"/proc/{pid}/status", "VmHWM") for pid in ranks]
 
     projections, rest = write_zeros(tmp_path, layer, stored)
     share = projections * (2 if stored == "BF16" else 1) / 2

@@ -11,7 +11,7 @@
 #include "engine/engine.h"
 #include "support/shared_library.h"
 #include "tests/backends/gpu/mock.h"
-#include "tests/engine/pretending_jit.h"
+#include "tests/engine/mock_jit.h"
 
 namespace tilewright::test {
 namespace {
@@ -30,9 +30,9 @@ void clear_memory(const Mock& state) {
   }
 }
 
-void describe(Cluster& cluster, const Runner& runner) {
+void describe(Cluster& cluster, const ModelRunner& runner) {
   fmt::print("{} {} {} {}\n", cluster.world().rank(), runner.queue().device->info().name,
-             runner.queue().links->device_sharers, runner.replays());
+             runner.queue().comms->device_sharers, runner.replays());
 }
 
 void run(const std::vector<std::string>& arguments) {
@@ -45,14 +45,14 @@ void run(const std::vector<std::string>& arguments) {
   const RunOptions options{.random_weights = true};
   Cluster cluster({std::stoi(arguments[3]), groups, groups > 1}, nullptr, options.watchdog_seconds,
                   [](const Error& error) { return report(error, kToldByTheWatchdog); });
-  cluster.settle();
+  cluster.handshake();
   const auto begin = [&] {
     clear_memory(state);
     if (arguments.size() > 5 && std::stoi(arguments[5]) == cluster.world().rank())
       state.injected["cuLaunchKernel"] = 719;
   };
   {
-    Runtime runtime(open_device(cluster.device_name(arguments[1])), std::make_shared<PretendingJit>(),
+    Runtime runtime(open_device(cluster.device_name(arguments[1])), std::make_shared<MockJit>(),
                     std::make_shared<ConfigDatabase>());
     ModelFiles files(arguments[0]);
     const ModelConfig config = ModelConfig::read(files);
@@ -66,9 +66,9 @@ void run(const std::vector<std::string>& arguments) {
       while (!engine.idle()) engine.step();
       describe(cluster, engine.runner());
     } else {
-      Runner runner(runtime, files, config, limits_from_rank_0(cluster), options, &cluster);
+      ModelRunner runner(runtime, files, config, limits_from_rank_0(cluster), options, &cluster);
       begin();
-      follow(runner, cluster);
+      serve_driver(runner, cluster);
       describe(cluster, runner);
     }
   }

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "engine/config/model_problems.h"
-#include "engine/run/runner.h"
+#include "engine/run/model_problems.h"
+#include "engine/run/model_runner.h"
 #include "engine/weights/weight_reader.h"
 #include "support/files.h"
 #include "tests/support/environment.h"
@@ -29,10 +29,10 @@ class Ranks : public testing::Test {
   // For each rank, where its part of a tensor begins and how large it is: row, rows, column, columns.
   std::vector<std::vector<int64_t>> parts_of(const std::string& tensor, const Parallelism& parallelism) const {
     ModelFiles files(folder_.path().string());
-    std::vector<std::vector<int64_t>> parts(parallelism.ranks);
-    for (int64_t rank = 0; rank < parallelism.ranks; ++rank) {
-      Pipeline pipeline(ModelConfig::read(files), {}, {Platform::hip, parallelism, rank});
-      for (const Blueprint::Memory& memory : pipeline.blueprint.memory()) {
+    std::vector<std::vector<int64_t>> parts(parallelism.tp_size);
+    for (int64_t rank = 0; rank < parallelism.tp_size; ++rank) {
+      RankModel rank_model(ModelConfig::read(files), {}, {Platform::hip, parallelism, rank});
+      for (const ModelBuilder::Memory& memory : rank_model.builder.memory()) {
         for (const WeightSource& source : memory.sources) {
           if (source.name != tensor) continue;
           parts[rank] = {source.rows.first, source.rows.count, source.columns.first, source.columns.count};
@@ -45,22 +45,22 @@ class Ranks : public testing::Test {
   TemporaryFolder folder_;
 };
 
-TEST_F(Ranks, EachHasItsOwnPartOfAWeight) {
+TEST_F(Ranks, EachHasItsOwnShardOfAWeight) {
   using Part = std::vector<int64_t>;
-  const Parallelism grouped{.ranks = 4, .data = 2, .data_attention = true};
+  const Parallelism grouped{.tp_size = 4, .dp_size = 2, .dp_attention = true};
   EXPECT_THAT(parts_of("model.layers.0.self_attn.o_proj.weight", grouped),
               ElementsAre(Part{0, 256, 0, 512}, Part{0, 256, 512, 512}, Part{0, 256, 0, 512}, Part{0, 256, 512, 512}));
   const std::string expert = "model.layers.2.mlp.experts.9.up_proj.weight";
   EXPECT_THAT(parts_of(expert, grouped), ElementsAre(Part{0, 192, 0, 256}, Part{192, 192, 0, 256},
                                                      Part{384, 192, 0, 256}, Part{576, 192, 0, 256}));
-  EXPECT_THAT(parts_of(expert, {.ranks = 4, .expert_parallel = true}),
+  EXPECT_THAT(parts_of(expert, {.tp_size = 4, .expert_parallel = true}),
               ElementsAre(Part{}, Part{}, Part{0, 768, 0, 256}, Part{}));
 }
 
 TEST_F(Ranks, AProblemCountsItsUsesAndEveryRunOfExpertsIsListed) {
   std::map<int64_t, int64_t> uses_by_first_expert;
   std::map<std::pair<int64_t, int64_t>, int64_t> uses_by_shape;
-  const Deployment deployment{.parallelism = {.ranks = 4, .expert_parallel = true}};
+  const Deployment deployment{.parallelism = {.tp_size = 4, .expert_parallel = true}};
   for (const auto& [problem, uses] : model_problems(folder_.path().string(), Platform::hip, deployment)) {
     if (problem.op() == "moe") uses_by_first_expert[problem.integer("first_expert")] = uses;
     if (problem.op() == "gemm") uses_by_shape[{problem.integer("n"), problem.integer("k")}] += uses;
@@ -80,7 +80,7 @@ TEST_F(Ranks, AGpuIsGivenLargerStepsThanACpu) {
   EXPECT_EQ(tokens_on(Platform::cpu), 512);
 }
 
-TEST_F(Ranks, APartThatCutsABlockKeepsItsValuesInEitherFormat) {
+TEST_F(Ranks, AShardThatCutsAnFp8BlockKeepsItsValuesInEitherFormat) {
   constexpr int64_t kRows = 384, kColumns = 130;
   const std::vector<float> scales{1, 2, 3, 4, 5, 6};
   std::string codes(kRows * kColumns, '\0');

@@ -49,7 +49,10 @@ void expect_half_of_the_card_at_work(const char* device, const std::string& line
 TEST(SplitDecode, OneSequenceOf32kKeysGivesWorkToHalfOfTheCard) {
   expect_half_of_the_card_at_work("emu:gfx942", "decode:heads=5,kv_heads=1,head_dim=32,kv_lens=32768");
   expect_half_of_the_card_at_work("emu:sm_89", "attention:heads=5,kv_heads=1,head_dim=32,q_lens=3,kv_lens=32768");
-  if (!test::long_mode()) return;
+}
+
+TEST(SplitDecode, OneMlaSequenceOf32kKeysGivesWorkToHalfOfTheCard) {
+  if (!test::long_mode()) GTEST_SKIP() << "it is slow on the emulator; tools/test --long runs it";
   expect_half_of_the_card_at_work("emu:gfx942", fmt::format("decode:heads=16,kv_heads=1,{},kv_lens=32768", kMla));
 }
 

@@ -1,10 +1,11 @@
-// The host's side of the products on a GPU: occupancy, splits and the cost model.
+// The host's side of the GEMMs on a GPU: occupancy, splits and the cost model.
 
 #include <gtest/gtest.h>
 
 #include <set>
 
 #include "ops/common/occupancy.h"
+#include "ops/gemm/gpu/split_k.h"
 #include "ops/gemm/matrix/config.h"
 #include "plan/registry.h"
 
@@ -28,7 +29,7 @@ void for_each_card_and_type(const Visit& visit) {
 }
 
 MatrixLayout default_layout(const Workload& workload, const DeviceInfo& card) {
-  return {MatrixParams::from(matrix_tiling().default_params(workload, card)), workload.shape, card.target};
+  return {default_matrix_config(workload, card), workload.shape, card.target};
 }
 
 TEST(Occupancy, IsSetByWhicheverResourceRunsOutFirst) {
@@ -44,17 +45,17 @@ TEST(Occupancy, IsSetByWhicheverResourceRunsOutFirst) {
   EXPECT_EQ(resident_blocks({.threads = 512, .shared_bytes = 0, .registers = 257}, mi300), 0);
 }
 
-TEST(SplitRule, LeavesNoPartEmptyAndFitsTheWorkspaceOfItsBound) {
+TEST(SplitK, LeavesNoSplitEmptyAndFitsTheWorkspaceOfItsBound) {
   const Target target = target_named("sm_80");
-  for (const tw::Grouping grouping : {tw::kOneGroup, tw::kMaskedGroups, tw::kSortedGroups}) {
+  for (const tw::gemm::Grouping grouping : {tw::gemm::kOneGroup, tw::gemm::kMaskedGroups, tw::gemm::kSortedGroups}) {
     for (const int k : {100, 256, 257, 1153, 7168, 100000}) {
       Workload workload = workload_of(fmt::format("m=300,n=2113,k={}", k), target);
       workload.grouping = grouping;
-      workload.experts = grouping == tw::kOneGroup ? 1 : 40;
-      const SplitRule rule(workload.shape, {16, 64, 64, 2}, 4, target.compute_units);
-      const auto room = static_cast<int64_t>(rule.workspace_bytes(workload));
+      workload.experts = grouping == tw::gemm::kOneGroup ? 1 : 40;
+      const SplitK split_k(workload.shape, {16, 64, 64, 2, 4}, target.compute_units);
+      const auto room = static_cast<int64_t>(split_k.workspace_bytes(workload));
       for (; workload.rows > 0; --workload.rows) {
-        const auto [count, length] = rule.cut(workload);
+        const auto [count, length] = split_k.splits(workload);
         ASSERT_LT((count - 1) * length, k);
         ASSERT_GE(count * length, k);
         if (count == 1) continue;
@@ -71,8 +72,8 @@ TEST(MatrixDefaults, GiveOneRowOfDeepSeekHalfOfTheCard) {
       const Workload workload =
           workload_of(fmt::format("m=1,n=2112,k=7168,dtype={},align={}", dtype, align), card.target);
       const MatrixLayout layout = default_layout(workload, card);
-      const SplitRule rule(workload.shape, layout.tile(), layout.blocks_per_unit, card.compute_units);
-      EXPECT_GE(2 * ceil_div(workload.shape.n, layout.tile_n) * rule.cut(workload).count, card.compute_units);
+      const SplitK split_k(workload.shape, layout.tile(), card.compute_units);
+      EXPECT_GE(2 * ceil_div(workload.shape.n, layout.tile_n) * split_k.splits(workload).count, card.compute_units);
     }
   });
 }
@@ -94,7 +95,7 @@ TEST(MatrixDefaults, FitTheCardAndShareFewBinariesAcrossAPlan) {
       for (int m = 1; m <= 16384; m *= 2) {
         const MatrixLayout layout =
             default_layout(workload_of(fmt::format("m={},{},dtype={}", m, sizes, dtype), card.target), card);
-        EXPECT_GE(layout.resident, 1);
+        EXPECT_GE(layout.occupancy, 1);
         tiles.emplace(layout.tile_m, layout.tile_n);
       }
       EXPECT_LE(tiles.size(), 7) << sizes;
@@ -102,11 +103,11 @@ TEST(MatrixDefaults, FitTheCardAndShareFewBinariesAcrossAPlan) {
   });
 }
 
-TEST(MatrixCost, ChargesForALastWaveOfOneBlock) {
+TEST(MatrixCost, ChargesForALastRoundOfOneBlock) {
   const Target target = target_named("sm_80");
   const auto cycles = [&](int tiles) {
     const Workload workload = workload_of(fmt::format("m={},n=256,k=4096,dtype=bf16", 128 * tiles), target);
-    return estimated_cycles({{128, 256, 2, 4, 64, 3}, workload.shape, target}, workload, describe_gpu(target.arch));
+    return estimated_cycles({{128, 256, 64, 2, 4, 3}, workload.shape, target}, workload, describe_gpu(target.arch));
   };
   EXPECT_GT(cycles(target.compute_units + 1), 1.9 * cycles(target.compute_units));
   EXPECT_DOUBLE_EQ(cycles(target.compute_units + 1), cycles(2 * target.compute_units));

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <limits>
 
 #include "ops/gemm/operands.h"
 #include "ops/grouped_gemm/operands.h"
@@ -42,7 +43,7 @@ TestCase first_token_of(const TestCase& all, const Plan& plan, std::initializer_
   return one;
 }
 
-TEST_P(Gemm, SumsSixteenThousandPositiveFp8Products) {
+TEST_P(Gemm, AccumulatesSixteenThousandPositiveFp8Terms) {
   const Plan plan = plan_for("gemm:m=2,n=16,k=16384");
   TestCase inputs = inputs_of(plan);
   Random random(0);
@@ -50,7 +51,7 @@ TEST_P(Gemm, SumsSixteenThousandPositiveFp8Products) {
   checked_outputs(plan, inputs);
 }
 
-TEST_P(Gemm, TakesEveryCodeOfBothFp8Formats) {
+TEST_P(Gemm, TakesEveryValueOfBothFp8Formats) {
   for (const DType format : {DType::e4m3fn, DType::e4m3fnuz}) {
     const Plan plan = plan_for(fmt::format("gemm:m=16,n=16,k=16,dtype={}", name_of(format)));
     TestCase inputs = inputs_of(plan);
@@ -123,6 +124,19 @@ TEST_P(Moe, RoutesTiesToTheLowestIdAndNeverToNan) {
   }
 }
 
+TEST_P(Moe, RanksTheLowestFloatAboveNanAndMinusInfinity) {
+  const Plan plan = layer("tokens=1");
+  TestCase inputs = inputs_of(plan);
+  inputs[moe::kLogits].fill([expert = 0]() mutable { return expert++ == 0 ? NAN : -INFINITY; });
+  inputs[moe::kLogits].set(std::numeric_limits<float>::lowest(), 0, 5);
+  EXPECT_THAT(checked_outputs(plan, inputs)[moe::kExpertIds].row(0), ElementsAre(5, 0));
+}
+
+TEST_P(Moe, RoutesAmongMoreExpertsAndChoicesThanTheRouteOpTakes) {
+  const Plan plan = plan_for("moe:tokens=1,experts=4096,top_k=65,local_experts=1,hidden=64,inter=48,renormalize=0");
+  checked_outputs(plan, inputs_of(plan));
+}
+
 TEST_P(Moe, KeepsANanTokenToItself) {
   const Plan plan = layer("tokens=6");
   TestCase inputs = inputs_of(plan);
@@ -138,9 +152,11 @@ TEST_P(Moe, AVeryLargeCallGoesInBatchesThatShareOneWorkspace) {
     return plan_for(fmt::format("moe:tokens={},experts=32,top_k=32,local_experts=1,hidden=16,inter=16", tokens));
   };
   EXPECT_EQ(plan_of(1 << 16).workspace_bytes(), plan_of(1 << 17).workspace_bytes());
-  if (!test::long_mode()) return;
-  // One more than a GPU's batch.
-  const Plan plan = plan_of(4097);
+}
+
+TEST_P(Moe, ACallOfOneTokenMoreThanAGpusBatchMatchesTheReference) {
+  if (!test::long_mode()) GTEST_SKIP() << "it is slow on the emulator; tools/test --long runs it";
+  const Plan plan = plan_for("moe:tokens=4097,experts=32,top_k=32,local_experts=1,hidden=16,inter=16");
   checked_outputs(plan, inputs_of(plan));
 }
 

@@ -1,4 +1,4 @@
-"""The products on the matrix tier: what the emulator counts of their defaults, and what the compilers make of them."""
+"""The GEMMs on the matrix tier: what the emulator counts of their defaults, and what the compilers make of them."""
 
 import itertools
 import re
@@ -37,7 +37,7 @@ def test_up_to_sixteen_rows_read_the_weights_once(tilewright, target, dtype, pro
 
 @pytest.mark.long
 @pytest.mark.parametrize(("target", "dtype"), spread(["bf16", "e4m3fn", "e4m3fnuz", "fp16", "e4m3fn"]))
-def test_every_product_of_up_to_sixteen_rows_reads_the_weights_once(tilewright, target, dtype):
+def test_every_gemm_of_up_to_sixteen_rows_reads_the_weights_once(tilewright, target, dtype):
     assert_read_once(tilewright, target, dtype, FEW_ROWS)
 
 
@@ -59,12 +59,12 @@ def config_of(kernel, tile, waves, stages, blocks_per_unit=0):
     ("target", "formats", "tile", "stages"),
     [
         pytest.param("sm_80", "dtype=bf16", (128, 256, 64), 3, id="four_slices"),
-        pytest.param("sm_80", "scales=column", (128, 128, 64), 2, id="widened_while_copying"),
-        pytest.param("sm_89", "block=32,out_dtype=fp32", (64, 128, 128), 3, id="four_blocks_a_step"),
-        pytest.param("sm_90a", "out_dtype=fp16", (128, 128, 128), 3, id="widened_by_instruction"),
-        pytest.param("gfx942", "block=64", (128, 256, 128), 1, id="turns_with_fp8"),
+        pytest.param("sm_80", "scales=column", (128, 128, 64), 2, id="upcast_while_copying"),
+        pytest.param("sm_89", "block=32,out_dtype=fp32", (64, 128, 128), 3, id="four_scale_blocks_a_k_tile"),
+        pytest.param("sm_90a", "out_dtype=fp16", (128, 128, 128), 3, id="upcast_by_instruction"),
+        pytest.param("gfx942", "block=64", (128, 256, 128), 1, id="ping_pong_with_fp8"),
         pytest.param("gfx942", "block=32", (64, 128, 128), 2, id="blocks_shorter_than_an_operand"),
-        pytest.param("gfx90a", "dtype=fp16", (128, 256, 64), 1, id="turns_with_fp16"),
+        pytest.param("gfx90a", "dtype=fp16", (128, 256, 64), 1, id="ping_pong_with_fp16"),
     ],
 )
 def test_large_tiles_are_right_and_free_of_bank_conflicts(tilewright, target, formats, tile, stages):
@@ -81,13 +81,13 @@ def test_large_tiles_are_right_and_free_of_bank_conflicts(tilewright, target, fo
         ("gfx942", "moe:tokens=2,experts=4,top_k=2,hidden=528,inter=528,local_experts=3", 3 * 2 * 17),
     ],
 )
-def test_k_is_split_in_every_product(tilewright, target, problem, tiles):
+def test_k_is_split_in_every_gemm(tilewright, target, problem, tiles):
     config = config_of(problem.partition(":")[0] + "_matrix", (16, 32, 64), (1, 2), 2, blocks_per_unit=1)
     [result] = check(tilewright, target, problem, config=config)
     assert result["blocks"] >= 2 * tiles
 
 
-def test_a_deterministic_product_is_never_split(tilewright):
+def test_a_deterministic_gemm_is_never_split(tilewright):
     config = config_of("gemm_matrix", (16, 32, 64), (1, 2), 2, blocks_per_unit=4)
     [result] = check(tilewright, "sm_89", "gemm:m=19,n=37,k=1104,deterministic=1", config=config)
     assert result["blocks"] == 4

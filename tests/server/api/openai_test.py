@@ -170,7 +170,7 @@ def test_a_stream_adds_up_to_the_whole_answer(server, path, body):
 
 def test_a_stream_has_usage_only_if_asked(server):
     body = {"prompt": "a", "max_tokens": 3, "ignore_eos": True}
-    assert all("usage" not in event and event["choices"] for event in server.stream(COMPLETIONS, body))
+    assert [("usage" in event, len(event["choices"])) for event in server.stream(COMPLETIONS, body)] == [(False, 1)] * 3
     events = server.stream(COMPLETIONS, body | {"stream_options": {"continuous_usage_stats": True}})
     assert [event["usage"]["completion_tokens"] for event in events] == [1, 2, 3]
 
@@ -258,6 +258,7 @@ def test_the_model_is_listed_and_found_by_name(server, tiny):
     [card] = server.get("/v1/models")["data"]
     assert (card["id"], card["root"], card["max_model_len"]) == (NAME, str(tiny), CONTEXT)
     assert server.get("/v1/models/org/tiny") == server.get("/v1/models/org%2Ftiny") == card
+    assert "org%2Ftiny" in server.get("/v1/models/org%252Ftiny", 404)["error"]["message"]  # decoded only once
     assert NAME in server.get("/v1/models/other%ff%", 404)["error"]["message"]
 
 

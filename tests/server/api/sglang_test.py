@@ -54,7 +54,9 @@ def test_a_stream_is_cumulative_and_ends_with_the_whole_answer(server):
     params = {"seed": 1, "max_new_tokens": 200, "stop": "ababab", **only(*"abé".encode())}
     body = {"text": ["a", "b"], "rid": ["r", "s"], "sampling_params": params, "return_logprob": True}
     events = server.stream(GENERATE, body)
-    for index, whole in enumerate(server.post(GENERATE, body)):
+    answers = server.post(GENERATE, body)
+    assert len(answers) == 2
+    for index, whole in enumerate(answers):
         own = [event for event in events if event["index"] == index]
         assert own[-1] == whole | {"index": index}
         for earlier, later in itertools.pairwise(own):

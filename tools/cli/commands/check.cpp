@@ -1,14 +1,12 @@
 #include <algorithm>
-#include <limits>
 #include <optional>
 
 #include "backends/emu/emu_device.h"
 #include "plan/checking/check.h"
 #include "plan/op.h"
 #include "plan/registry.h"
-#include "tools/cli/command.h"
-#include "tools/cli/options/problems.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -53,29 +51,18 @@ std::optional<std::string> why_unsupported(Runtime& runtime, const Problem& prob
   return candidates.back().skip_reason;
 }
 
-class CheckCommand final : public Command {
+class CheckCommand {
  public:
-  std::string_view summary() const override { return "Runs kernels on seeded inputs against the float64 reference"; }
+  explicit CheckCommand(const CheckSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    problems_.declare(options);
-    options.device(device_);
-    declare_tier(options, plan_options_);
-    declare_config(options, plan_options_);
-    options.integer("--seed N", seed_, 0, std::numeric_limits<int64_t>::max(), "The seed of the inputs");
-    options.json(json_);
-    options.example("gemm:m=7,n=2112,k=7168");
-    options.example("decode:heads=8,kv_heads=2,head_dim=64,kv_lens=4x100 --device emu:gfx942 --tier matrix");
-  }
-
-  ExitStatus run() override {
-    Runtime runtime(device_);
-    const std::vector<Problem> problems = problems_.read(runtime.info().platform);
+  ExitStatus run() {
+    Runtime runtime(settings_.device);
+    const std::vector<Problem> problems = settings_.problems.read(runtime.info().platform);
     ExitStatus status = ExitStatus::success;
     size_t passed = 0;
     for (const Problem& problem : problems) {
       const Finding finding = check(runtime, problem);
-      json_ ? print_json(problem, finding) : print_row(problem, finding);
+      settings_.json ? print_json(problem, finding) : print_row(problem, finding);
       status = std::max(status, finding.status);
       passed += finding.status == ExitStatus::success ? 1 : 0;
     }
@@ -88,14 +75,14 @@ class CheckCommand final : public Command {
   Finding check(Runtime& runtime, const Problem& problem) const {
     Finding finding;
     try {
-      finding.unsupported = why_unsupported(runtime, problem, plan_options_);
-      const Plan plan = prepare(runtime, problem, plan_options_);
+      finding.unsupported = why_unsupported(runtime, problem, settings_.plan);
+      const Plan plan = prepare(runtime, problem, settings_.plan);
       const Candidate& chosen = plan.buckets().back().chosen();
       finding.tier = name_of(chosen.kernel->tier());
       finding.source = name_of(chosen.rung);
       finding.config = chosen.config.text();
       take_emu_counts(runtime.device());  // drops what the self-check counted
-      const Verdict verdict = check_plan(plan, seed_);
+      const Verdict verdict = check_plan(plan, settings_.seed);
       if (const auto counts = take_emu_counts(runtime.device())) finding.traffic = traffic_of(plan, *counts);
       finding.error = verdict.error;
       if (!verdict.ok()) problem.refuse(verdict.failure, ErrorKind::device);
@@ -125,17 +112,12 @@ class CheckCommand final : public Command {
     table_.print();
   }
 
-  ProblemOptions problems_;
-  std::string device_;
-  // The inputs have exactly the problem's sizes, so no smaller bucket would run.
-  PlanOptions plan_options_{.largest_bucket_only = true};
-  int64_t seed_ = 0;
-  bool json_ = false;
+  const CheckSettings& settings_;
   Table table_{{{"result"}, {"error", 7}, {"tier", 8}, {"source", 13}, {"problem"}}};
 };
 
 }  // namespace
 
-std::unique_ptr<Command> check_command() { return std::make_unique<CheckCommand>(); }
+ExitStatus run_check(const CheckSettings& settings) { return CheckCommand(settings).run(); }
 
 }  // namespace tilewright::cli

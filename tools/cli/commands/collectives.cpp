@@ -8,16 +8,11 @@
 #include "engine/collectives/collective_check.h"
 #include "engine/collectives/nccl.h"
 #include "support/error.h"
-#include "tools/cli/command.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
-
-// About one token's activations, where only latency counts.
-constexpr int64_t kSmallBytes = 16 << 10;
-constexpr int64_t kMaxBytes = 256 << 20;
-constexpr int64_t kMaxRanks = 1024;
 
 struct Rank {
   std::unique_ptr<Device> device;
@@ -44,28 +39,19 @@ std::string describe(const CollectiveCase& checked) {
 // A thread that waits for a peer inside the library can't be stopped, so nothing can be unwound.
 [[noreturn]] void give_up(const std::exception& error) { std::_Exit(static_cast<int>(report_error(error))); }
 
-class CollectivesCommand final : public Command {
+class CollectivesCommand {
  public:
-  std::string_view summary() const override { return "Checks and times NCCL or RCCL on this machine's GPUs"; }
+  explicit CollectivesCommand(const CollectivesSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    options.text("--device D", first_device_, "The first of the GPUs, cuda:N or hip:N (default: the first GPU)");
-    options.integer("--ranks N", wanted_ranks_, 0, kMaxRanks, "How many GPUs take part; 0 means all");
-    options.integer("--bytes N", bytes_, kSmallBytes, kMaxBytes, "The larger of the two sizes");
-    options.real("--patience SECONDS", patience_, 0.1, 3600, "How long connecting, or one case, may take");
-    options.json(json_);
-    options.example("--device hip:4 --ranks 2");
-  }
-
-  ExitStatus run() override {
+  ExitStatus run() {
     Nccl::set_environment();
     connect();
     int cases = 0, failures = 0;
-    for (const int64_t bytes : std::set{kSmallBytes, bytes_}) {
+    for (const int64_t bytes : std::set{CollectivesSettings::kSmallBytes, settings_.bytes}) {
       for (const bool from_graph : {false, true}) {
         for (const CollectiveCase& checked : collective_cases(bytes, from_graph)) {
           const Outcome outcome = run_case(checked);
-          json_ ? print_json(checked, outcome) : print_row(checked, outcome);
+          settings_.json ? print_json(checked, outcome) : print_row(checked, outcome);
           ++cases;
           failures += outcome.failure.empty() ? 0 : 1;
         }
@@ -81,9 +67,9 @@ class CollectivesCommand final : public Command {
   int rank_count() const { return static_cast<int>(ranks_.size()); }
 
   void choose_devices() {
-    device_names_ = {device_for_rank(first_device_, 0)};
-    for (int r = 1; r != wanted_ranks_; ++r) {
-      std::string name = device_for_rank(first_device_, r);
+    device_names_ = {device_for_rank(settings_.first_device, 0)};
+    for (int r = 1; r != settings_.ranks; ++r) {
+      std::string name = device_for_rank(settings_.first_device, r);
       if (name == device_names_[0]) break;
       device_names_.push_back(std::move(name));
     }
@@ -93,9 +79,9 @@ class CollectivesCommand final : public Command {
     choose_devices();
     for (const std::string& name : device_names_) ranks_.push_back({.device = open_device(name)});
     const Nccl nccl(ranks_[0].device->info());
-    if (rank_count() < wanted_ranks_) {
+    if (rank_count() < settings_.ranks) {
       fail(ErrorKind::unsupported, "--ranks is {}, but each rank needs a GPU of its own, and only {} can be seen",
-           wanted_ranks_, join(device_names_, ", "));
+           settings_.ranks, join(device_names_, ", "));
     }
     library_ = nccl.describe();
     for (const Rank& rank : ranks_) print_note(describe_device(rank.device->info()));
@@ -137,11 +123,11 @@ class CollectivesCommand final : public Command {
         }
       }));
     }
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(patience_);
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(settings_.patience_seconds);
     for (int r = 0; r < rank_count(); ++r) {
       if (threads[r].wait_until(deadline) == std::future_status::ready) continue;
       give_up(Error(ErrorKind::device, fmt::format("{} has not ended on {} after {} s; NCCL_DEBUG=INFO may show why",
-                                                   work, device_names_[r], patience_)));
+                                                   work, device_names_[r], settings_.patience_seconds)));
     }
   }
 
@@ -170,12 +156,7 @@ class CollectivesCommand final : public Command {
     table_.print();
   }
 
-  std::string first_device_;
-  int64_t wanted_ranks_ = 0;
-  int64_t bytes_ = 16 << 20;
-  double patience_ = 60;
-  bool json_ = false;
-
+  const CollectivesSettings& settings_;
   std::string library_;
   std::vector<std::string> device_names_;
   std::vector<Rank> ranks_;
@@ -191,6 +172,6 @@ class CollectivesCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> collectives_command() { return std::make_unique<CollectivesCommand>(); }
+ExitStatus run_collectives(const CollectivesSettings& settings) { return CollectivesCommand(settings).run(); }
 
 }  // namespace tilewright::cli

@@ -8,10 +8,9 @@
 #include "jit/jit.h"
 #include "support/files.h"
 #include "support/log.h"
-#include "tools/cli/command.h"
 #include "tools/cli/needed_kernels.h"
-#include "tools/cli/options/problems.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -27,33 +26,19 @@ std::string_view extension_of(Platform platform) {
   return platform == Platform::cuda ? "cubin" : "hsaco";
 }
 
-class CompileCommand final : public Command {
+class CompileCommand {
  public:
-  std::string_view summary() const override { return "Compiles kernels with the vendor's compiler, with no GPU"; }
+  explicit CompileCommand(const CompileSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    problems_.declare(options);
-    options.text("--target ARCH", target_, "An architecture like sm_90a or gfx942, a device key, or emu:ARCH")
-        .required = true;
-    declare_tier(options, plan_options_);
-    declare_config(options, plan_options_);
-    options.flag("--fallbacks", fallbacks_, "Compile every rung, for every card of ARCH; --model implies it");
-    options.text("--out DIR", out_, "Write the binaries to this folder, which can then serve as the cache");
-    options.json(json_);
-    options.example("gemm:m=7,n=2112,k=7168 --target gfx942 --out objects");
-    options.example("--model HuggingFaceTB/SmolLM2-135M-Instruct --target sm_90a --out cache");
-  }
-
-  ExitStatus run() override {
-    fallbacks_ = fallbacks_ || problems_.names_model();
-    NeededKernels needed(target_, plan_options_, fallbacks_);
+  ExitStatus run() {
+    NeededKernels needed(settings_.target, settings_.plan, settings_.fallbacks);
     const DeviceInfo& card = needed.card();
-    const std::vector<Problem> problems = problems_.read(card.platform);
+    const std::vector<Problem> problems = settings_.problems.read(card.platform);
     std::vector<Job> jobs;
     ExitStatus status = for_each_problem(problems, [&](const Problem& problem) {
       for (NeededKernel& kernel : needed.of(problem)) jobs.push_back({&problem, std::move(kernel)});
     });
-    if (out_ && !jobs.empty()) require_writable(*out_);
+    if (settings_.out && !jobs.empty()) require_writable(*settings_.out);
 
     std::vector<KernelSource> sources(jobs.size());
     std::ranges::transform(jobs, sources.begin(), [](const Job& job) { return job.kernel.source; });
@@ -67,7 +52,7 @@ class CompileCommand final : public Command {
         status = std::max(status, report_error(error));
       }
     });
-    if (out_ && status == ExitStatus::success) print_summary(card);
+    if (settings_.out && status == ExitStatus::success) print_summary(card);
     return status;
   }
 
@@ -81,7 +66,7 @@ class CompileCommand final : public Command {
   void finish(const Job& job, const DeviceInfo& card) {
     const std::shared_ptr<const Binary> binary = build(job.kernel, card);
     const std::optional<std::string> file = write_out(job.kernel.source, *binary, card);
-    json_ ? print_json(job, *binary, file) : print_row(job, *binary, file);
+    settings_.json ? print_json(job, *binary, file) : print_row(job, *binary, file);
   }
 
   std::shared_ptr<const Binary> build(const NeededKernel& kernel, const DeviceInfo& card) {
@@ -94,13 +79,13 @@ class CompileCommand final : public Command {
 
   // Twice: as an entry of the cache, and bare, for a disassembler.
   std::optional<std::string> write_out(const KernelSource& source, const Binary& binary, const DeviceInfo& card) {
-    if (!out_) return std::nullopt;
+    if (!settings_.out) return std::nullopt;
     const std::filesystem::path path =
-        std::filesystem::path(*out_) /
+        std::filesystem::path(*settings_.out) /
         fmt::format("{}-{}-{:.12}.{}", source.entry, card.target.arch, binary.hash, extension_of(card.platform));
     if (written_.insert(binary.cache_name).second) {
       write_file_atomically(path, binary.code);
-      DiskCache(*out_).import_binary(binary);
+      DiskCache(*settings_.out).import_binary(binary);
       min_driver_ = std::max(min_driver_, binary.min_driver);
     }
     return path.string();
@@ -108,8 +93,9 @@ class CompileCommand final : public Command {
 
   void print_summary(const DeviceInfo& card) const {
     print_note(fmt::format("Wrote {} binaries for {} to {}, which TILEWRIGHT_CACHE_DIR can name.", written_.size(),
-                           card.name, printable(*out_)));
-    if (!fallbacks_) print_note(fmt::format("They are the first choices of {}; --fallbacks adds the rest.", card.key));
+                           card.name, printable(*settings_.out)));
+    if (!settings_.fallbacks)
+      print_note(fmt::format("They are the first choices of {}; --fallbacks adds the rest.", card.key));
     if (min_driver_ > 0) {
       print_note(fmt::format("They need a driver for CUDA {} or later.", min_driver_ / 1000));
     }
@@ -135,13 +121,7 @@ class CompileCommand final : public Command {
     for (const std::string& warning : binary.warnings) warn_once(binary.hash + warning, warning);
   }
 
-  ProblemOptions problems_;
-  std::string target_;
-  PlanOptions plan_options_;
-  bool fallbacks_ = false;
-  std::optional<std::string> out_;
-  bool json_ = false;
-
+  const CompileSettings& settings_;
   Jit jit_;
   std::set<std::string> written_;
   int min_driver_ = 0;
@@ -156,6 +136,6 @@ class CompileCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> compile_command() { return std::make_unique<CompileCommand>(); }
+ExitStatus run_compile(const CompileSettings& settings) { return CompileCommand(settings).run(); }
 
 }  // namespace tilewright::cli

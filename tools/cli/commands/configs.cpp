@@ -3,8 +3,8 @@
 
 #include "support/environment.h"
 #include "support/error.h"
-#include "tools/cli/command.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 #include "tuner/audit.h"
 
 namespace tilewright::cli {
@@ -57,28 +57,18 @@ void print_entries(const ConfigFile& file, const std::vector<AuditedEntry>& entr
   table.print();
 }
 
-class ConfigsCommand final : public Command {
+class ConfigsCommand {
  public:
-  std::string_view summary() const override { return "Lists, validates and merges folders of tuned configs"; }
+  explicit ConfigsCommand(const ConfigsSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    options.text("ACTION", action_, "list, validate or merge").required = true;
-    options.texts("FOLDER", folders_,
-                  "Holds DEVICE_KEY/OP.json, or is one such file (default: yours and the built-in)");
-    options.text("--into FOLDER", into_, "Where merge writes (default: your folder)");
-    options.json(json_);
-    options.example("list");
-    options.example("validate tuned_configs");
-    options.example("merge from_node_1 from_node_2 --into tuned_configs");
-  }
-
-  ExitStatus run() override {
-    if (action_ == "merge") return merge();
-    if (action_ != "list" && action_ != "validate") {
-      fail(ErrorKind::invalid_input, "unknown action {}; expected list, validate or merge", in_quotes(action_));
+  ExitStatus run() {
+    if (settings_.action == "merge") return merge();
+    if (settings_.action != "list" && settings_.action != "validate") {
+      fail(ErrorKind::invalid_input, "unknown action {}; expected list, validate or merge",
+           in_quotes(settings_.action));
     }
-    if (into_) fail(ErrorKind::invalid_input, "--into is for `configs merge`");
-    return inspect(action_ == "validate");
+    if (settings_.into) fail(ErrorKind::invalid_input, "--into is for `configs merge`");
+    return inspect(settings_.action == "validate");
   }
 
  private:
@@ -98,13 +88,14 @@ class ConfigsCommand final : public Command {
   }
 
   ExitStatus inspect(bool validating) const {
-    const std::vector<ConfigFile> files = folders_.empty() ? own_and_shipped_files() : files_in_named_folders(folders_);
+    const std::vector<ConfigFile> files =
+        settings_.folders.empty() ? own_and_shipped_files() : files_in_named_folders(settings_.folders);
     std::map<Standing, int> counts;
     const int bad_files = for_each_file(files, [&](const ConfigFile& file) {
       std::vector<AuditedEntry> entries = tuner::audit(file);
       for (const AuditedEntry& entry : entries) ++counts[entry.standing];
       if (validating) std::erase_if(entries, [](const AuditedEntry& entry) { return entry.standing == Standing::ok; });
-      if (!json_) return print_entries(file, entries);
+      if (!settings_.json) return print_entries(file, entries);
       for (const AuditedEntry& entry : entries) print_json(file, entry);
     });
     print_note(fmt::format("Files: {} read, {} unusable. Entries: {} ok, {} stale, {} invalid.",
@@ -115,13 +106,15 @@ class ConfigsCommand final : public Command {
   }
 
   ExitStatus merge() const {
-    if (folders_.empty()) fail(ErrorKind::invalid_input, "name the folders to merge from: configs merge FOLDER...");
-    const fs::path into = into_ ? fs::path(*into_) : default_config_folder();
-    const int bad_files = for_each_file(files_in_named_folders(folders_), [&](const ConfigFile& file) {
+    if (settings_.folders.empty()) {
+      fail(ErrorKind::invalid_input, "name the folders to merge from: configs merge FOLDER...");
+    }
+    const fs::path into = settings_.into ? fs::path(*settings_.into) : default_config_folder();
+    const int bad_files = for_each_file(files_in_named_folders(settings_.folders), [&](const ConfigFile& file) {
       const Rivalry rivalry = tuner::rivalry_in(file);
       const fs::path path = config_path(into, file.device_key, file.op);
       const MergeCounts counts = merge_entries(file, path, rivalry);
-      if (json_) {
+      if (settings_.json) {
         JsonObject line;
         line.add("file", file.name()).add("into", path.string());
         print_line(line.add("added", counts.added).add("replaced", counts.replaced).add("kept", counts.kept));
@@ -133,14 +126,11 @@ class ConfigsCommand final : public Command {
     return bad_files == 0 ? ExitStatus::success : ExitStatus::failure;
   }
 
-  std::string action_;
-  std::vector<std::string> folders_;
-  std::optional<std::string> into_;
-  bool json_ = false;
+  const ConfigsSettings& settings_;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> configs_command() { return std::make_unique<ConfigsCommand>(); }
+ExitStatus run_configs(const ConfigsSettings& settings) { return ConfigsCommand(settings).run(); }
 
 }  // namespace tilewright::cli

@@ -4,8 +4,8 @@
 #include "backends/open_device.h"
 #include "jit/compiler.h"
 #include "support/error.h"
-#include "tools/cli/command.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -118,44 +118,28 @@ void print_table(const std::vector<CompilerRow>& rows) {
   table.print();
 }
 
-class DevicesCommand final : public Command {
- public:
-  std::string_view summary() const override { return "Lists devices and compilers, and why one is unusable"; }
-
-  void declare(Options& options) override {
-    options.flag("--compilers", only_compilers_, "List only the compilers");
-    options.json(json_);
-  }
-
-  ExitStatus run() override {
-    // Devices come first, because the search for hipRTC starts beside the runtime that they load.
-    const std::vector<DeviceListing> listings = only_compilers_ ? std::vector<DeviceListing>() : list_devices();
-    const std::vector<CompilerRow> compilers = list_compilers();
-    std::vector<DeviceRow> devices;
-    devices.reserve(listings.size());
-    for (const DeviceListing& listing : listings) devices.push_back(pair_with_compiler(listing, compilers));
-
-    if (json_ && only_compilers_) {
-      for (const CompilerRow& row : compilers) print_json(row);
-    } else if (json_) {
-      for (const DeviceRow& row : devices) print_json(row);
-    } else {
-      if (!only_compilers_) {
-        print_table(devices);
-        print_line("");
-      }
-      print_table(compilers);
-    }
-    return ExitStatus::success;
-  }
-
- private:
-  bool only_compilers_ = false;
-  bool json_ = false;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> devices_command() { return std::make_unique<DevicesCommand>(); }
+ExitStatus run_devices(const DevicesSettings& settings) {
+  // Devices come first, because the search for hipRTC starts beside the runtime that they load.
+  const std::vector<DeviceListing> listings = settings.only_compilers ? std::vector<DeviceListing>() : list_devices();
+  const std::vector<CompilerRow> compilers = list_compilers();
+  std::vector<DeviceRow> devices;
+  devices.reserve(listings.size());
+  for (const DeviceListing& listing : listings) devices.push_back(pair_with_compiler(listing, compilers));
+
+  if (settings.json && settings.only_compilers) {
+    for (const CompilerRow& row : compilers) print_json(row);
+  } else if (settings.json) {
+    for (const DeviceRow& row : devices) print_json(row);
+  } else {
+    if (!settings.only_compilers) {
+      print_table(devices);
+      print_line("");
+    }
+    print_table(compilers);
+  }
+  return ExitStatus::success;
+}
 
 }  // namespace tilewright::cli

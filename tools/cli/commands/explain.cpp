@@ -1,9 +1,8 @@
 #include <utility>
 
 #include "plan/plan.h"
-#include "tools/cli/command.h"
-#include "tools/cli/options/problems.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -41,43 +40,18 @@ void print_ladder(const PlannedBucket& planned) {
   table.print();
 }
 
-class ExplainCommand final : public Command {
- public:
-  std::string_view summary() const override {
-    return "Shows each rung of the fallback ladder, and why it was passed over";
-  }
-
-  void declare(Options& options) override {
-    problems_.declare(options);
-    declare_all_buckets(options, all_buckets_);
-    options.device(device_);
-    declare_tier(options, plan_options_);
-    options.json(json_);
-    options.example("gemm:m=7,n=2112,k=7168");
-  }
-
-  ExitStatus run() override {
-    Runtime runtime(device_);
-    std::vector<Problem> problems = problems_.read(runtime.info().platform);
-    if (all_buckets_) problems = all_buckets_of(problems, runtime.info().target);
-    print_note(describe_device(runtime.info()));
-    const auto trials_of_all_plans = runtime.trial_process();
-    return for_each_problem(problems, [&](const Problem& problem) {
-      const Plan plan = prepare(runtime, problem, plan_options_);
-      json_ ? print_json(plan.buckets().back()) : print_ladder(plan.buckets().back());
-    });
-  }
-
- private:
-  ProblemOptions problems_;
-  bool all_buckets_ = false;
-  std::string device_;
-  PlanOptions plan_options_{.largest_bucket_only = true};
-  bool json_ = false;
-};
-
 }  // namespace
 
-std::unique_ptr<Command> explain_command() { return std::make_unique<ExplainCommand>(); }
+ExitStatus run_explain(const ExplainSettings& settings) {
+  Runtime runtime(settings.device);
+  std::vector<Problem> problems = settings.problems.read(runtime.info().platform);
+  if (settings.all_buckets) problems = all_buckets_of(problems, runtime.info().target);
+  print_note(describe_device(runtime.info()));
+  const auto trials_of_all_plans = runtime.trial_process();
+  return for_each_problem(problems, [&](const Problem& problem) {
+    const Plan plan = prepare(runtime, problem, settings.plan);
+    settings.json ? print_json(plan.buckets().back()) : print_ladder(plan.buckets().back());
+  });
+}
 
 }  // namespace tilewright::cli

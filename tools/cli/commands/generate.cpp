@@ -3,14 +3,12 @@
 
 #include "engine/engine.h"
 #include "text/chat_template.h"
-#include "tools/cli/command.h"
-#include "tools/cli/options/deployment.h"
 #include "tools/cli/options/prompts.h"
-#include "tools/cli/options/request.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/report/download_meter.h"
 #include "tools/cli/report/output.h"
 #include "tools/cli/report/transcript.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -57,43 +55,27 @@ void require_json_for_logprobs(const Request& request) {
        request.prompt_logprobs ? "prompt_logprobs" : "top_logprobs");
 }
 
-class GenerateCommand final : public Command {
+class GenerateCommand {
  public:
-  std::string_view summary() const override { return "Generates text with a model"; }
+  explicit GenerateCommand(const GenerateSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    Option& model = options.text("--model M", model_, "A folder, or a name on the Hugging Face hub");
-    model.required = true;
-    model.aliases = {"--model-path"};
-    options.text("--prompt TEXT", text_, "The text to continue");
-    options.text("--prompt-ids IDS", ids_, "Token ids to continue, such as 1,2,3; needs no tokenizer");
-    options.text("--prompts FILE", file_, R"(JSON Lines, each like {"prompt": "..."}; - is standard input)");
-    options.flag("--chat", chat_, "Send each text as a user's message, through the model's chat template");
-    request_.declare(options);
-    deployment_.declare(options);
-    options.device(device_);
-    options.json(json_);
-    options.example(R"(--model HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt "What is a GPU?")");
-    options.example("--model ./my-model --prompts prompts.jsonl --temperature 0.8 --seed 1 --json");
-  }
-
-  ExitStatus run() override {
-    if (int{text_.has_value()} + int{ids_.has_value()} + int{file_.has_value()} != 1) {
-      fail(ErrorKind::invalid_input, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --prompts FILE");
-    }
-    return run_on_ranks({model_, device_, deployment_.asked(), [this](const Lead& lead) { return generate(lead); }});
+  ExitStatus run() {
+    return run_on_ranks({settings_.model, settings_.device, settings_.deployment.asked(),
+                         [this](const Lead& lead) { return generate(lead); }});
   }
 
  private:
   ExitStatus generate(const Lead& lead) const {
     std::vector<Prompt> prompts = gather_prompts();
     const bool has_text = std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
-    if (chat_ && !has_text) fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
-    const Deployment deployment = deployment_.read();
+    if (settings_.chat && !has_text) {
+      fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
+    }
+    const Deployment deployment = settings_.deployment.read();
     Runtime runtime(lead.device);
 
     // All that the small files can show to be wrong is refused before the weights are fetched.
-    ModelFiles files(model_, download_meter());
+    ModelFiles files(settings_.model, download_meter());
     const ModelConfig config = ModelConfig::read_with_tokenizer(files, deployment);
     const EngineLimits limits = deployment.group_limits({.context = config.context}, config.context);
     const std::optional<Tokenizer>& tokenizer = config.tokenizer;
@@ -103,12 +85,12 @@ class GenerateCommand final : public Command {
       files.find("tokenizer.json");
       fail(ErrorKind::invalid_input, "{} has no tokenizer.json; --prompt-ids needs none", files.name());
     }
-    const auto chat_template = chat_ ? std::optional(load_chat_template(files)) : std::nullopt;
+    const auto chat_template = settings_.chat ? std::optional(load_chat_template(files)) : std::nullopt;
     for (Prompt& prompt : prompts) {
       try {
         if (prompt.text) encode(prompt, *tokenizer, chat_template);
         check_request(prompt.request, config.vocabulary, limits.context);
-        if (!json_) require_json_for_logprobs(prompt.request);
+        if (!settings_.json) require_json_for_logprobs(prompt.request);
       } catch (const Error& error) {
         if (prompt.origin.empty()) throw;
         fail(error.kind(), "{}: {}", prompt.origin, error.what());
@@ -116,7 +98,7 @@ class GenerateCommand final : public Command {
     }
 
     Engine engine(runtime, files, config, fitted(limits, prompts), deployment.run, lead.cluster);
-    Transcript transcript(prompts, tokenizer, chat_, json_);
+    Transcript transcript(prompts, tokenizer, settings_.chat, settings_.json);
     for (const Prompt& prompt : prompts) engine.add(prompt.request);
     while (!engine.idle()) {
       const auto start = Transcript::Clock::now();
@@ -130,21 +112,17 @@ class GenerateCommand final : public Command {
   }
 
   std::vector<Prompt> gather_prompts() const {
-    Request request = request_.read();
-    if (file_) return read_prompts(*file_, request);
-    if (ids_) request.prompt = parse_token_ids(*ids_);
-    return {{.text = text_, .request = request}};
+    Request request = settings_.request;
+    if (settings_.prompts_file) return read_prompts(*settings_.prompts_file, request);
+    if (settings_.prompt_ids) request.prompt = parse_token_ids(*settings_.prompt_ids);
+    return {{.text = settings_.prompt, .request = request}};
   }
 
-  std::string model_, device_;
-  std::optional<std::string> text_, ids_, file_;
-  RequestOptions request_;
-  DeploymentOptions deployment_;
-  bool chat_ = false, json_ = false;
+  const GenerateSettings& settings_;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> generate_command() { return std::make_unique<GenerateCommand>(); }
+ExitStatus run_generate(const GenerateSettings& settings) { return GenerateCommand(settings).run(); }
 
 }  // namespace tilewright::cli

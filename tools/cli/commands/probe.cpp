@@ -5,8 +5,8 @@
 #include "probes/probe.h"
 #include "probes/recording.h"
 #include "support/error.h"
-#include "tools/cli/command.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
@@ -16,22 +16,12 @@ struct Outcome {
   std::optional<std::string> error;
 };
 
-class ProbeCommand final : public Command {
+class ProbeCommand {
  public:
-  std::string_view summary() const override { return "Compares a GPU's primitives with the emulator's"; }
+  explicit ProbeCommand(const ProbeSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    options.device(device_name_);
-    options.text("--record FILE", record_path_, "Write each probe's inputs and outputs to FILE");
-    options.text("--against FILE", against_path_,
-                 "Replay a recording and compare with it; the device is then its emulator unless one is named");
-    options.json(json_);
-    options.example("--device cuda:0 --record probes.json");
-    options.example("--against probes.json");
-  }
-
-  ExitStatus run() override {
-    if (against_path_) replayed_ = ProbeRecording::read(*against_path_);
+  ExitStatus run() {
+    if (settings_.against) replayed_ = ProbeRecording::read(*settings_.against);
     open_devices();
     recording_ = {device_->info().target.arch, device_->info().label};
 
@@ -41,25 +31,25 @@ class ProbeCommand final : public Command {
       show(probe, outcome);
       if (outcome.error) status = ExitStatus::failure;
       // After each probe, since the next may hang the card.
-      if (record_path_ && !recording_.runs.empty()) recording_.write(*record_path_);
+      if (settings_.record && !recording_.runs.empty()) recording_.write(*settings_.record);
     }
     return status;
   }
 
  private:
   void open_devices() {
-    device_ = open_device(replayed_ && device_name_.empty() ? "emu:" + replayed_->arch : device_name_);
+    device_ = open_device(replayed_ && settings_.device.empty() ? "emu:" + replayed_->arch : settings_.device);
     const DeviceInfo& info = device_->info();
     if (info.platform == Platform::cpu) {
       fail(ErrorKind::invalid_input, "cpu has no primitives to probe; name a GPU or an emulator with --device");
     }
     if (!replayed_) return open_emulator();
     if (replayed_->arch != info.target.arch) {
-      fail(ErrorKind::invalid_input, "{} was recorded on {}, but {} is {}", printable(*against_path_), replayed_->arch,
-           info.name, info.target.arch);
+      fail(ErrorKind::invalid_input, "{} was recorded on {}, but {} is {}", printable(*settings_.against),
+           replayed_->arch, info.name, info.target.arch);
     }
     std::error_code ignored;
-    if (record_path_ && std::filesystem::equivalent(*record_path_, *against_path_, ignored)) {
+    if (settings_.record && std::filesystem::equivalent(*settings_.record, *settings_.against, ignored)) {
       fail(ErrorKind::invalid_input, "--record would overwrite the recording that --against names");
     }
   }
@@ -71,7 +61,7 @@ class ProbeCommand final : public Command {
       jit_.build(probes_for(emulator->info().target).front().source, emulator->info());
       emulator_ = std::move(emulator);
     } catch (const Error& error) {
-      if (!record_path_ || device_->info().platform == Platform::emu) throw;
+      if (!settings_.record || device_->info().platform == Platform::emu) throw;
       print_note(fmt::format("{}\nRecording only; replay the file elsewhere with --against", error.what()));
     }
     if (device_->info().platform == Platform::emu) print_note("The emulator is only being compared with itself");
@@ -111,18 +101,14 @@ class ProbeCommand final : public Command {
   }
 
   void show(const PrimitiveProbe& probe, const Outcome& outcome) const {
-    if (json_)
+    if (settings_.json)
       return print_line(JsonObject().add("probe", probe.name).add("ok", outcome.ok).add("error", outcome.error));
     const char* uncompared = replayed_ ? "not in the recording" : "recorded";
     const std::string verdict = outcome.error ? "FAILED: " + *outcome.error : outcome.ok ? "ok" : uncompared;
     print_line(fmt::format("{:<28}{}", probe.name, verdict));
   }
 
-  std::string device_name_;
-  std::optional<std::string> record_path_;
-  std::optional<std::string> against_path_;
-  bool json_ = false;
-
+  const ProbeSettings& settings_;
   Jit jit_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Device> emulator_;
@@ -132,6 +118,6 @@ class ProbeCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> probe_command() { return std::make_unique<ProbeCommand>(); }
+ExitStatus run_probe(const ProbeSettings& settings) { return ProbeCommand(settings).run(); }
 
 }  // namespace tilewright::cli

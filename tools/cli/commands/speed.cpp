@@ -1,13 +1,12 @@
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <set>
 
-#include "tools/cli/command.h"
+#include "support/clock.h"
 #include "tools/cli/engine_timing.h"
-#include "tools/cli/options/deployment.h"
 #include "tools/cli/report/download_meter.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/settings.h"
 #include "tuner/roofline.h"
 
 namespace tilewright::cli {
@@ -20,17 +19,18 @@ constexpr int64_t kTokensBeforeDecode = 128;
 constexpr double kLargestDistance = 0.04;
 
 // What the flags allow, the plainest first.
-std::vector<Pacing> pacings_within(const Pacing& allowed) {
-  std::vector<Pacing> pacings;
-  for (const Pacing pacing : {Pacing{false, false}, {false, true}, {true, false}, {true, true}}) {
-    if ((allowed.graphs || !pacing.graphs) && (allowed.overlap || !pacing.overlap)) pacings.push_back(pacing);
+std::vector<LaunchMode> launch_modes_within(const LaunchMode& allowed) {
+  std::vector<LaunchMode> launch_modes;
+  for (const LaunchMode launch_mode : {LaunchMode{false, false}, {false, true}, {true, false}, {true, true}}) {
+    if ((allowed.cuda_graphs || !launch_mode.cuda_graphs) && (allowed.overlap || !launch_mode.overlap))
+      launch_modes.push_back(launch_mode);
   }
-  return pacings;
+  return launch_modes;
 }
 
-std::string describe(const Pacing& pacing) {
-  if (pacing.graphs) return pacing.overlap ? "graphs and overlap" : "graphs";
-  return pacing.overlap ? "overlap" : "plain";
+std::string describe(const LaunchMode& launch_mode) {
+  if (launch_mode.cuda_graphs) return launch_mode.overlap ? "graphs and overlap" : "graphs";
+  return launch_mode.overlap ? "overlap" : "plain";
 }
 
 bool same_output(const Output& a, const Output& b) {
@@ -46,73 +46,65 @@ struct Row {
   std::optional<bool> same;
 };
 
-class SpeedCommand final : public Command {
+class SpeedCommand {
  public:
-  std::string_view summary() const override { return "Times a model's prefill and decode in the engine"; }
+  explicit SpeedCommand(const SpeedSettings& settings) : settings_(settings) {}
 
-  void declare(Options& options) override {
-    Option& model = options.text("--model M", model_, "A folder, or a name on the Hugging Face hub");
-    model.required = true;
-    model.aliases = {"--model-path"};
-    options.integer("--steps N", steps_, 1, kLongestList, "The decode steps to time in each case");
-    options.text("--against D", against_, "Time nothing, and compare the logits with those on this device");
-    deployment_.declare(options);
-    options.device(device_);
-    options.json(json_);
-    options.example("--model Qwen/Qwen3-8B --load-format dummy");
-    options.example("--model ./small-model --load-format dummy --context 256 --against cpu");
-  }
-
-  ExitStatus run() override {
-    const Deployment& deployment = deployment_.read();
+  ExitStatus run() {
+    const Deployment& deployment = settings_.deployment.read();
     if (!deployment.parallelism.is_one_device()) {
       fail(ErrorKind::unsupported, "speed runs on one device, so it cannot take {}; time generate or serve instead",
            deployment.parallelism.flags());
     }
-    Runtime runtime(device_);
-    ModelFiles files(model_, download_meter());
+    Runtime runtime(settings_.device);
+    ModelFiles files(settings_.model, download_meter());
     const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
     EngineLimits limits = deployment.group_limits(serving_limits(runtime.info().platform), config.context);
-    limits.caches_prefixes = false;  // every repeat must compute its prompt
+    limits.prefix_caching = false;  // every repeat must compute its prompt
     print_note(describe_device(runtime.info()));
-    if (against_) {
-      Runtime other(*against_);
-      Runner subject(runtime, files, config, limits, deployment.run);
-      Runner reference(other, files, config, limits, deployment.run);
+    if (settings_.against) {
+      Runtime other(*settings_.against);
+      ModelRunner subject(runtime, files, config, limits, deployment.run);
+      ModelRunner reference(other, files, config, limits, deployment.run);
       return report_distance(logits_distance(subject, reference, config.vocabulary));
     }
     if (runtime.info().platform != Platform::emu) bandwidth_ = tuner::Roofline(runtime).bytes_per_second();
-    const auto start = std::chrono::steady_clock::now();
+    const double start = steady_seconds();
     Engine engine(runtime, files, config, limits, deployment.run);
-    const std::chrono::duration<double> start_up = std::chrono::steady_clock::now() - start;
-    print_note(bandwidth_ ? fmt::format("Started in {:.1f} s. The memory's bandwidth is {:.0f} GB/s.", start_up.count(),
+    const double start_up = steady_seconds() - start;
+    print_note(bandwidth_ ? fmt::format("Started in {:.1f} s. The memory's bandwidth is {:.0f} GB/s.", start_up,
                                         *bandwidth_ / 1e9)
                           : "The emulator gives no timings, so outputs are only compared.");
-    return time_all(engine, config.vocabulary, deployment.run.pacing);
+    return time_all(engine, config.vocabulary, deployment.run.launch_mode);
   }
 
  private:
   ExitStatus report_distance(double distance) const {
     const bool ok = distance <= kLargestDistance;
-    if (json_) {
-      print_line(JsonObject().add("model", model_).add("against", against_).add("distance", distance).add("ok", ok));
+    if (settings_.json) {
+      print_line(JsonObject()
+                     .add("model", settings_.model)
+                     .add("against", settings_.against)
+                     .add("distance", distance)
+                     .add("ok", ok));
     } else {
       print_line(fmt::format("{}: a row of logits is at most {:.2g} from that on {}; the limit is {}",
-                             ok ? "ok" : "FAILED", distance, printable(*against_), kLargestDistance));
+                             ok ? "ok" : "FAILED", distance, printable(*settings_.against), kLargestDistance));
     }
     return ok ? ExitStatus::success : ExitStatus::failure;
   }
 
-  ExitStatus time_all(Engine& engine, int64_t vocabulary, const Pacing& allowed) {
+  ExitStatus time_all(Engine& engine, int64_t vocabulary, const LaunchMode& allowed) {
     const EngineLimits& limits = engine.limits();
-    const std::vector<Pacing> pacings = pacings_within(engine.runner().is_on_gpu() ? allowed : Pacing{false, false});
+    const std::vector<LaunchMode> launch_modes =
+        launch_modes_within(engine.runner().is_on_gpu() ? allowed : LaunchMode{false, false});
     std::set<int64_t> batch_sizes;
     for (const int64_t size : kBatchSizes) batch_sizes.insert(std::min(size, limits.sequences));
     std::vector<Row> rows;
     try {
       for (const int64_t size : batch_sizes) {
-        const DecodeLoad load{size, std::clamp<int64_t>(limits.context / 4, 1, kTokensBeforeDecode), steps_};
-        time_each_pacing(engine, vocabulary, load, pacings, rows);
+        const DecodeLoad load{size, std::clamp<int64_t>(limits.context / 4, 1, kTokensBeforeDecode), settings_.steps};
+        time_each_pacing(engine, vocabulary, load, launch_modes, rows);
       }
     } catch (...) {
       // What ran before a fault tells which case had it.
@@ -123,7 +115,7 @@ class SpeedCommand final : public Command {
     const bool all_same = std::ranges::all_of(rows, [](const Row& row) { return row.same.value_or(true); });
     if (bandwidth_) {
       const int64_t tokens = std::min(kPrefillTokens, limits.context - 1);
-      const int64_t repeats = std::min<int64_t>(steps_, tuner::kFewestSamples);
+      const int64_t repeats = std::min<int64_t>(settings_.steps, tuner::kMinSamples);
       print({fmt::format("prefill of {}", tokens), tokens, time_prefill(engine, vocabulary, tokens, repeats)});
     }
     if (!all_same) print_note("Graphs or overlap changed a token or a log-probability, which they must not.");
@@ -132,12 +124,12 @@ class SpeedCommand final : public Command {
 
   // Adds a row for each, which says whether it gave the outputs of the first.
   static void time_each_pacing(Engine& engine, int64_t vocabulary, const DecodeLoad& load,
-                               const std::vector<Pacing>& pacings, std::vector<Row>& rows) {
+                               const std::vector<LaunchMode>& launch_modes, std::vector<Row>& rows) {
     std::vector<Output> plain;
-    for (const Pacing& pacing : pacings) {
-      engine.set_pacing(pacing);
+    for (const LaunchMode& launch_mode : launch_modes) {
+      engine.set_launch_mode(launch_mode);
       const DecodeTiming timing = time_decode(engine, vocabulary, load);
-      Row row{fmt::format("decode of {}, {}", load.sequences, describe(pacing)), load.sequences, timing.step_us};
+      Row row{fmt::format("decode of {}, {}", load.sequences, describe(launch_mode)), load.sequences, timing.step_us};
       row.bytes = timing.bytes;
       row.replays = timing.replays;
       if (plain.empty()) {
@@ -165,8 +157,8 @@ class SpeedCommand final : public Command {
 
   void print(const Row& row, std::optional<double> roofline_fraction = {}, JsonObject line = {}) {
     const double rate = static_cast<double>(row.tokens) * 1e6 / row.time_us.median;
-    if (json_) {
-      line.add("model", model_).add("work", row.work).add("same", row.same);
+    if (settings_.json) {
+      line.add("model", settings_.model).add("work", row.work).add("same", row.same);
       if (bandwidth_) {
         line.add("tokens_per_s", rate).add("time_us", row.time_us.median);
         line.add("interval_us", std::vector{row.time_us.low, row.time_us.high});
@@ -181,11 +173,7 @@ class SpeedCommand final : public Command {
     table_.print();
   }
 
-  std::string model_, device_;
-  std::optional<std::string> against_;
-  int64_t steps_ = 48;
-  DeploymentOptions deployment_;
-  bool json_ = false;
+  const SpeedSettings& settings_;
   std::optional<double> bandwidth_;  // none on the emulator
   Table table_{{{"work", 32},
                 {"tokens/s", 9, Table::Align::right},
@@ -196,6 +184,6 @@ class SpeedCommand final : public Command {
 
 }  // namespace
 
-std::unique_ptr<Command> speed_command() { return std::make_unique<SpeedCommand>(); }
+ExitStatus run_speed(const SpeedSettings& settings) { return SpeedCommand(settings).run(); }
 
 }  // namespace tilewright::cli

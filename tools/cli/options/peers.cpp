@@ -22,25 +22,19 @@ std::vector<Problem> problems_of(const std::filesystem::path& file, const PeerMo
 
 }  // namespace
 
-void PeerOptions::declare(Options& options) {
-  options.texts("--from DIR", folders_, "The shapes of SGLang's and vLLM's config files, in this folder or below");
-  options.integer("--moe-hidden N", moe_.hidden, 1, kLargestSize, "For --from: the hidden size, which MoE files lack");
-  options.integer("--moe-top-k N", moe_.top_k, 1, kLargestSize, "For --from: experts a token, which MoE files lack");
-}
-
 std::vector<Problem> PeerOptions::read() const {
-  if (folders_.empty() && moe_.hidden + moe_.top_k > 0) {
+  if (folders.empty() && moe.hidden + moe.top_k > 0) {
     fail(ErrorKind::invalid_input, "--moe-hidden and --moe-top-k are for --from");
   }
   std::vector<Problem> problems;
-  std::set<std::string> lines;  // the peers have a file for each device and Triton version
-  for (const std::string& folder : folders_) {
+  std::set<std::string> seen;  // the peers have a file for each device and Triton version
+  for (const std::string& folder : folders) {
     const std::vector<std::filesystem::path> files = peer_files_in(folder);
     size_t used = 0;
     for (const std::filesystem::path& file : files) {
       try {
-        for (Problem& problem : problems_of(file, moe_)) {
-          if (lines.insert(problem.line()).second) problems.push_back(std::move(problem));
+        for (Problem& problem : problems_of(file, moe)) {
+          if (seen.insert(problem.line()).second) problems.push_back(std::move(problem));
         }
         ++used;
       } catch (const Error& error) {

@@ -5,21 +5,17 @@
 
 #include "configs/peer_files.h"
 #include "core/problem.h"
-#include "tools/cli/options/options.h"
 
 namespace tilewright::cli {
 
 // --from, which takes problems from SGLang's and vLLM's config files.
-class PeerOptions {
- public:
-  void declare(Options& options);
+struct PeerOptions {
   // Each problem once. A file that can't be used is named on standard error, with the cause. Throws `invalid_input` for
   // a folder with no file that can.
   std::vector<Problem> read() const;
 
- private:
-  std::vector<std::string> folders_;
-  PeerMoeSizes moe_;
+  std::vector<std::string> folders;
+  PeerMoeSizes moe;
 };
 
 }  // namespace tilewright::cli

@@ -34,15 +34,6 @@ void read_problem_file(const std::string& file, std::vector<ModelProblem>& probl
 
 }  // namespace
 
-void ProblemOptions::declare(Options& options) {
-  options.texts("PROBLEM", lines_, "A problem line, such as gemm:m=7,n=2112,k=7168");
-  options.texts("--file F", files_, "Problem lines, one a line, with # comments; - is standard input");
-  peers_.declare(options);
-  options.text("--model M", model_, "The problems of a model, from its folder or hub name; only config.json is read")
-      .aliases = {"--model-path"};
-  deployment_.declare(options);
-}
-
 std::vector<Problem> ProblemOptions::read(Platform platform) const {
   std::vector<Problem> problems;
   for (ModelProblem& used : read_with_uses(platform)) problems.push_back(std::move(used.problem));
@@ -51,33 +42,17 @@ std::vector<Problem> ProblemOptions::read(Platform platform) const {
 
 std::vector<ModelProblem> ProblemOptions::read_with_uses(Platform platform) const {
   std::vector<ModelProblem> problems;
-  problems.reserve(lines_.size());
-  for (const std::string& line : lines_) problems.push_back({parse_problem(line)});
-  for (const std::string& file : files_) read_problem_file(file, problems);
-  for (Problem& problem : peers_.read()) problems.push_back({std::move(problem)});
-  if (model_) {
-    for (ModelProblem& problem : model_problems(*model_, platform, deployment_.read()))
+  problems.reserve(lines.size());
+  for (const std::string& line : lines) problems.push_back({parse_problem(line)});
+  for (const std::string& file : files) read_problem_file(file, problems);
+  for (Problem& problem : peers.read()) problems.push_back({std::move(problem)});
+  if (model) {
+    for (ModelProblem& problem : model_problems(*model, platform, deployment.read()))
       problems.push_back(std::move(problem));
   }
   if (!problems.empty()) return problems;
-  if (!files_.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files_, ", ")));
+  if (!files.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files, ", ")));
   fail(ErrorKind::invalid_input, "no problem is named; give a line like gemm:m=7,n=2112,k=7168, --file F or --model M");
-}
-
-void declare_tier(Options& options, PlanOptions& plan) {
-  options.custom(
-      "--tier T", [&plan](const std::string& name) { plan.tier = parse_tier(name); },
-      "Use only this tier: hopper, matrix, portable or simd");
-}
-
-void declare_config(Options& options, PlanOptions& plan) {
-  options.custom(
-      "--config C", [&plan](const std::string& text) { plan.config = Config::parse(text); },
-      "Use this config, KERNEL:NAME=NUMBER,...; missing parameters take their defaults");
-}
-
-void declare_all_buckets(Options& options, bool& all_buckets) {
-  options.flag("--all-buckets", all_buckets, "Also take each smaller size bucket of a problem");
 }
 
 std::vector<Problem> all_buckets_of(const std::vector<Problem>& problems, const Target& target) {

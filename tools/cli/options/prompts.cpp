@@ -12,24 +12,9 @@
 namespace tilewright::cli {
 namespace {
 
-// The last two are for the user's own labels.
-constexpr std::array<std::string_view, 17> kKeys = {"prompt",
-                                                    "prompt_ids",
-                                                    "max_tokens",
-                                                    "ignore_eos",
-                                                    "temperature",
-                                                    "top_k",
-                                                    "top_p",
-                                                    "min_p",
-                                                    "repetition_penalty",
-                                                    "presence_penalty",
-                                                    "frequency_penalty",
-                                                    "logit_bias",
-                                                    "seed",
-                                                    "top_logprobs",
-                                                    "prompt_logprobs",
-                                                    "id",
-                                                    "metadata"};
+// Beside kSamplingFields. The last two are for the user's own labels.
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"prompt", "prompt_ids", "max_tokens", "seed", "top_logprobs", "prompt_logprobs", "id", "metadata"});
 
 JsonValue parse_line(const InputLine& input) {
   try {
@@ -57,13 +42,14 @@ void read_object(const JsonValue& line, Prompt& prompt) {
   request.max_tokens = line["max_tokens"].integer_or(request.max_tokens, 1, kLargestSize);
   request.prompt_logprobs = line["prompt_logprobs"].flag_or(request.prompt_logprobs);
   read_sampling(line, request);
-  Sampling& sampling = request.sampling;
+  SamplingParams& sampling = request.sampling;
   sampling.seed = line["seed"].integer_or(sampling.seed, 0, std::numeric_limits<int64_t>::max());
   sampling.top_logprobs =
       static_cast<int32_t>(line["top_logprobs"].integer_or(sampling.top_logprobs, 0, kMaxTopLogprobs));
 
   for (const std::string& key : line.keys()) {
-    if (std::ranges::find(kKeys, key) == kKeys.end()) line[key].refuse("the known keys are " + join(kKeys, ", "));
+    if (std::ranges::count(kKeys, key) + std::ranges::count(kSamplingFields, key) != 0) continue;
+    line[key].refuse(fmt::format("the known keys are {}, {}", join(kKeys, ", "), join(kSamplingFields, ", ")));
   }
 }
 

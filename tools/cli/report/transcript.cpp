@@ -47,7 +47,7 @@ void Transcript::Answer::add(const Output& output, Clock::time_point now) {
   if (ids.empty()) first_token = now;
   last_token = now;
   finish = output.finish;
-  if (finish == Finish::error) {
+  if (finish == FinishReason::error) {
     print_note(fmt::format("{}{}{}", prompt->origin, prompt->origin.empty() ? "" : ": ", kLogitsNotFinite));
     return;
   }
@@ -57,7 +57,7 @@ void Transcript::Answer::add(const Output& output, Clock::time_point now) {
     text += fmt::format("{}{}", text.empty() ? "" : ",", output.token.id);
     return;
   }
-  if (finish != Finish::stop) text += decoder->push(output.token.id);
+  if (finish != FinishReason::stop) text += decoder->push(output.token.id);
   if (finish) text += decoder->finish();
 }
 
@@ -132,7 +132,7 @@ void Transcript::print_json(const Answer& answer) {
 }
 
 bool Transcript::has_failures() const {
-  return std::ranges::any_of(answers_, [](const Answer& answer) { return answer.finish == Finish::error; });
+  return std::ranges::any_of(answers_, [](const Answer& answer) { return answer.finish == FinishReason::error; });
 }
 
 std::string Transcript::speed() const {

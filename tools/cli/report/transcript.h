@@ -43,7 +43,7 @@ class Transcript {
     Scores scores, prompt_scores;
     std::string text;
     size_t printed_bytes = 0;
-    std::optional<Finish> finish;
+    std::optional<FinishReason> finish;
     std::optional<Clock::time_point> started;
     int64_t cached_tokens = 0;
     Clock::time_point first_token, last_token;

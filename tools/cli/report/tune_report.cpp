@@ -1,11 +1,12 @@
 #include "tools/cli/report/tune_report.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <set>
 
 #include "support/files.h"
 #include "tools/cli/report/output.h"
-#include "tools/cli/report/svg_charts.h"
 #include "tools/cli/report/tune_results.h"
 
 namespace tilewright::cli {
@@ -34,10 +35,17 @@ dl, .shapes { display: grid; gap: 12px; }
 dl { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); }
 dt { color: var(--faint); font-size: 13px; } dd { font-size: 26px; font-weight: 600; margin: 0; }
 .shapes { grid-template-columns: repeat(auto-fill, minmax(min(440px, 100%), 1fr)); }
-figcaption { margin-bottom: 8px; }
-svg { display: block; width: 100%; } text { font-size: 12px; fill: var(--faint); }
-.before { fill: var(--before); background: var(--before); } .after { fill: var(--after); background: var(--after); }
-.grid { stroke: var(--rule); } .limit { stroke: var(--faint); stroke-dasharray: 3 3; }
+figcaption { margin-bottom: 8px; } figure, .key { print-color-adjust: exact; }
+.before { background: var(--before); } .after { background: var(--after); }
+.axis { display: flex; justify-content: space-between; } .speed-ups, .size { font-size: 12px; color: var(--faint); }
+.speed-ups { display: flex; gap: 6px; } .speed-ups .axis { flex-direction: column-reverse; }
+.columns { flex: 1; display: flex; align-items: flex-end; gap: .1%; height: 170px; margin: 9px 0;
+  border-top: 1px solid var(--rule); background: repeating-linear-gradient(0deg, var(--rule) 0 1px, #0000 1px 20%); }
+.columns div { flex: 1; position: relative; max-width: 40px; min-height: 2px; }
+.size { display: grid; grid-template-columns: 40px 1fr 40px; gap: 8px; align-items: center; text-align: right; }
+.size .axis { grid-column: 2; margin: 0 -16px; } .size .axis span { width: 32px; text-align: center; }
+.bars { padding: 4px 0; border-right: 1px dashed var(--faint);
+  background: repeating-linear-gradient(90deg, var(--rule) 0 1px, #0000 1px 20%); } .bars div { height: 7px; }
 .key { display: inline-block; width: 18px; height: 9px; }
 .sheet { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; min-width: 760px; font-size: 13.5px; font-variant-numeric: tabular-nums; }
@@ -48,14 +56,35 @@ li { white-space: pre-wrap; }
 </style>
 )";
 
+// The style sheet draws a grid line at every fifth.
+constexpr int kGridSteps = 5;
+
+// Makes any text safe inside an element, or inside an attribute's quotes.
+std::string escape_html(std::string_view text) {
+  std::string escaped;
+  for (const char character : text) {
+    const bool is_markup = std::string_view("&<>\"'").find(character) != std::string_view::npos;
+    escaped += is_markup ? fmt::format("&#{};", static_cast<int>(character)) : std::string(1, character);
+  }
+  return escaped;
+}
+
 std::string element(std::string_view name, std::string_view text) {
   return fmt::format("<{0}>{1}</{0}>", name, escape_html(text));
 }
 
+std::string axis(double low, double high, std::string (*label)(std::optional<double>)) {
+  std::string labels;
+  for (int step = 0; step <= kGridSteps; ++step)
+    labels += element("span", label(low + (high - low) * step / kGridSteps));
+  return fmt::format(R"(<div class="axis">{}</div>)", labels);
+}
+
 std::string tooltip_of(const Outcome& outcome) {
   const Figures figures(outcome);
-  return fmt::format("{}\n{} on {}: from {} to {}", outcome.problem.line(), Figures::as_factor(figures.speed_up),
-                     outcome.device.name, Figures::as_time(figures.default_us), Figures::as_time(figures.time_us));
+  return escape_html(fmt::format("{}\n{} on {}: from {} to {}", outcome.problem.line(),
+                                 Figures::as_factor(figures.speed_up), outcome.device.name,
+                                 Figures::as_time(figures.default_us), Figures::as_time(figures.time_us)));
 }
 
 std::set<std::string> devices_of(const std::vector<Outcome>& results) {
@@ -81,31 +110,46 @@ std::string totals(const TuneReport& report) {
 }
 
 std::string speed_up_section(const std::vector<Outcome>& results) {
-  std::vector<RatioBar> bars;
+  std::multimap<double, const Outcome*, std::greater<>> ranked;
   for (const Outcome& outcome : results) {
-    if (const auto speed_up = Figures(outcome).speed_up) bars.push_back({*speed_up, tooltip_of(outcome)});
+    if (const auto speed_up = Figures(outcome).speed_up) ranked.emplace(*speed_up, &outcome);
   }
-  if (bars.empty()) return {};
-  std::ranges::stable_sort(bars, std::greater(), &RatioBar::ratio);
+  if (ranked.empty()) return {};
+  // In whole tenths, which gives the axis round labels.
+  const double low = std::floor(10 * std::min(ranked.rbegin()->first, 1.0)) / 10;
+  const double high = std::ceil(10 * std::max(ranked.begin()->first, 1.05)) / 10;
+  std::string columns;
+  for (const auto& [speed_up, outcome] : ranked) {
+    // It rises from 1, or hangs from it.
+    columns +=
+        fmt::format(R"(<div class="{}" title="{}" style="bottom:{:.1f}%;height:{:.1f}%"></div>)",
+                    speed_up > 1 ? "after" : "before", tooltip_of(*outcome),
+                    100 * (std::min(speed_up, 1.0) - low) / (high - low), 100 * std::abs(speed_up - 1) / (high - low));
+  }
   return fmt::format(
       "<h2>Speed-up over the default</h2><p>A column for each problem, best first; point at one to name it. At 1.00x, "
-      "nothing beat the default beyond noise. The mean above is geometric.</p>\n<figure>{}</figure>\n",
-      ratio_chart(bars, "The speed-up of each problem"));
+      "nothing beat the default beyond noise. The mean above is geometric.</p>\n"
+      R"(<figure class="speed-ups" aria-label="The speed-up of each problem">{}<div class="columns">{}</div></figure>)",
+      axis(low, high, Figures::as_factor), columns);
 }
 
 std::string roofline_figure(const Family& family, bool names_device) {
-  std::vector<BarPair> rows;
+  std::string rows;
   for (const auto& [size, outcome] : family.members) {
     const Figures figures(*outcome);
     if (!figures.fraction) continue;
-    rows.push_back({std::to_string(size), figures.default_fraction.value_or(0), *figures.fraction,
-                    Figures::as_factor(figures.speed_up), tooltip_of(*outcome)});
+    rows +=
+        fmt::format(R"(<div class="size" title="{}"><span>{}</span><div class="bars">)"
+                    R"(<div class="before" style="width:{:.1f}%"></div><div class="after" style="width:{:.1f}%"></div>)"
+                    "</div>{}</div>\n",
+                    tooltip_of(*outcome), size, 100 * figures.default_fraction.value_or(0), 100 * *figures.fraction,
+                    element("span", Figures::as_factor(figures.speed_up)));
   }
   if (rows.empty()) return {};
-  const std::string line = family.largest().problem.line();
-  return fmt::format("<figure><figcaption>{}{}</figcaption>{}</figure>\n", element("code", line),
-                     names_device ? element("small", family.largest().device.key) : "",
-                     fraction_chart(rows, "Fractions of the roofline for " + line));
+  return fmt::format(R"(<figure><figcaption>{}{}</figcaption>{}<div class="size">{}</div></figure>)",
+                     element("code", family.largest().problem.line()),
+                     names_device ? element("small", family.largest().device.key) : "", rows,
+                     axis(0, 1, Figures::as_percent));
 }
 
 std::string roofline_section(const std::vector<Family>& families, bool names_devices) {

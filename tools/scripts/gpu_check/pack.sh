@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # gpu-check pack: makes the folder that travels.
 
-most_packed_megabytes=60
+max_packed_megabytes=60
 packed_programs=(tilewright tilewright_peers)
 # The GPU's driver works only with the machine's own C library.
 c_library='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl)\.so.*)$'
@@ -116,6 +116,6 @@ pack_command() {
   if ((${#targets[@]} == 0)); then pack_peers "$folder" || die "could not pack the peers into $folder"; fi
   for target in "${targets[@]}"; do pack_kernels "$folder" "$target" || die "could not compile for $target"; done
   bytes=$(du -sb "$folder" | cut -f 1)
-  ((bytes < most_packed_megabytes * 1000000)) || die "$folder has $bytes bytes, over the limit of $most_packed_megabytes MB"
+  ((bytes < max_packed_megabytes * 1000000)) || die "$folder has $bytes bytes, over the limit of $max_packed_megabytes MB"
   say "$folder is ready ($((bytes / 1000000)) MB). On the GPU machine: $(basename "$folder")/gpu-check run"
 }

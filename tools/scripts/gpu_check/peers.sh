@@ -109,7 +109,7 @@ stage_peers() {
     record "NOT RUN" 0 "flashinfer, which is still compiling; a later run goes on from there"
     without+=,flashinfer
   fi
-  compare_with_peers "every contender" "$out" "$only_targets" --without "$without" ${quick:+rehearsal}
+  compare_with_peers "every implementation" "$out" "$only_targets" --without "$without" ${quick:+rehearsal}
 }
 
 stage_moe() {

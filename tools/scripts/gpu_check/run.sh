@@ -10,13 +10,13 @@ declare -A time_share=([probes]=4 [checks]=4 [untuned]=5 [python]=3 [families]=4
   [moe]=4 [profile]=3 [benchmarks]=1 [engine]=3 [serving]=2 [ranks]=3)
 # Ten seconds short of 5, 9 and 27 minutes, which leaves time for the summary.
 opening_seconds=290
-most_seconds_of_a_stage=530
-most_seconds=1610
+max_seconds_of_a_stage=530
+max_seconds=1610
 describing_seconds=60
 
 parse_run_arguments() {
   local named=" " name
-  device='' out=gpu-check-results archive='' total_seconds=$most_seconds quick='' stages=()
+  device='' out=gpu-check-results archive='' total_seconds=$max_seconds quick='' stages=()
   while (($#)); do
     case $1 in
       --device | --out | --archive | --seconds) [[ -n ${2:-} ]] || refuse_usage "$1 needs a value" ;;&
@@ -34,13 +34,13 @@ parse_run_arguments() {
     esac
     shift
   done
-  if [[ ! $total_seconds =~ ^[1-9][0-9]{0,3}$ ]] || ((total_seconds > most_seconds)); then
-    refuse_usage "--seconds is '$total_seconds'; expected a whole number from 1 to $most_seconds"
+  if [[ ! $total_seconds =~ ^[1-9][0-9]{0,3}$ ]] || ((total_seconds > max_seconds)); then
+    refuse_usage "--seconds is '$total_seconds'; expected a whole number from 1 to $max_seconds"
   fi
   for name in "${all_stages[@]}"; do
     if [[ $named == " " || $named == *" $name "* ]]; then stages+=("$name"); fi
   done
-  if ((${#stages[@]} == 1 && total_seconds > most_seconds_of_a_stage)); then total_seconds=$most_seconds_of_a_stage; fi
+  if ((${#stages[@]} == 1 && total_seconds > max_seconds_of_a_stage)); then total_seconds=$max_seconds_of_a_stage; fi
 }
 
 find_program() {
@@ -79,7 +79,7 @@ first_gpu() {
 
 choose_device() {
   device=${device:-$(first_gpu)}
-  [[ -n $device ]] || die "there is no usable GPU; $report says why. To rehearse, add --device emu:sm_90a --quick"
+  [[ -n $device ]] || die "there is no usable GPU; $report says why. For a dry run, add --device emu:sm_90a --quick"
 
   # The emulator gives no timings, and PyTorch has no tensors on it.
   timed_device=$device
@@ -100,7 +100,7 @@ share_time() {
   for stage in "${@:2}"; do shares=$((shares + ${time_share[$stage]})); done
   for stage in "${@:2}"; do
     seconds=$((($1 - SECONDS) * ${time_share[$stage]} / shares))
-    stage_deadline=$((SECONDS + (seconds < most_seconds_of_a_stage ? seconds : most_seconds_of_a_stage)))
+    stage_deadline=$((SECONDS + (seconds < max_seconds_of_a_stage ? seconds : max_seconds_of_a_stage)))
     shares=$((shares - ${time_share[$stage]}))
     if [[ " ${*:2} " == *" peers "* ]]; then start_flashinfer_builds; fi
     "stage_$stage"

@@ -12,10 +12,10 @@ small_model_limits=(--context 640 --sequences 16 --step-tokens 256)
 quick_model_limits=(--context 20 --sequences 4 --step-tokens 4)
 # What the tuner may take beyond its budget.
 tuning_overrun_seconds=10
-least_budget=5
+min_budget=5
 # Not every op has a kernel on every tier.
 no_such_kernel='has no [a-z]+-tier kernel'
-is_unfit='"unfit":'
+is_unsupported='"unfit":'
 # compute-sanitizer can exit with 0 when the program under it never ran.
 check_passed='"ok": ?true'
 ran_short='budget was too short for ([0-9]+)'
@@ -38,7 +38,7 @@ check_on_every_tier() {
   local tier problem skip
   for tier in "${tiers[@]}"; do
     # The other tiers must take every problem.
-    if [[ $tier == hopper ]]; then skip=$is_unfit; else skip=''; fi
+    if [[ $tier == hopper ]]; then skip=$is_unsupported; else skip=''; fi
     for problem in "${problems[@]}"; do
       step_excuse=$no_such_kernel step_skip=$skip step_proof=$check_passed step_in_parallel "$1$tier $problem" "$2" \
         "${@:3}" "$program" check "$problem" --device "$device" --tier "$tier" --json
@@ -109,7 +109,7 @@ stage_tuning() {
     mapfile -t problems < <(printf '%s\n' "${waiting[@]}" | grep "^$op:")
     budget=$(($(seconds_left) - tuning_overrun_seconds))
     budget=$((budget * $(tuning_shares "${problems[@]}") / $(tuning_shares "${waiting[@]}")))
-    if [[ -n $quick ]] || ((budget < least_budget)); then budget=$least_budget; fi
+    if [[ -n $quick ]] || ((budget < min_budget)); then budget=$min_budget; fi
     step_proof="$was_timed|$ran_short" step "$op" $((budget + 60)) \
       "$program" tune "${problems[@]}" --device "$timed_device" --budget "$budget" --json
     note_figures "tuned %10.1f us, from %10.1f; %d rejected" time_us default_us rejected

@@ -4,9 +4,9 @@
 
 grace_seconds=3
 # A sanitizer can print millions of lines for one fault.
-most_bytes_of_a_step=30000
-most_jobs=8
-most_listed_in_summary=40
+max_bytes_of_a_step=30000
+max_jobs=8
+max_listed_in_summary=40
 
 seconds_left() { echo $((stage_deadline - SECONDS - grace_seconds)); }
 
@@ -21,12 +21,12 @@ record() {
 }
 
 excerpt() {
-  if (($(wc -c <"$1") <= most_bytes_of_a_step)); then
+  if (($(wc -c <"$1") <= max_bytes_of_a_step)); then
     cat "$1"
   else
-    head -c $((most_bytes_of_a_step / 2)) "$1"
+    head -c $((max_bytes_of_a_step / 2)) "$1"
     printf '\n[...]\n'
-    tail -c $((most_bytes_of_a_step / 2)) "$1"
+    tail -c $((max_bytes_of_a_step / 2)) "$1"
   fi
 }
 
@@ -75,7 +75,7 @@ within_stage() {
   if ((left > 0)); then timeout --kill-after="$grace_seconds" $(($1 < left ? $1 : left)) "${@:2}" </dev/null &>/dev/null; fi
 }
 
-wait_for_a_core() { while (($(jobs -pr | wc -l) >= (jobs < most_jobs ? jobs : most_jobs))); do wait -n; done; }
+wait_for_a_core() { while (($(jobs -pr | wc -l) >= (jobs < max_jobs ? jobs : max_jobs))); do wait -n; done; }
 
 # For steps that measure no time: they are mostly compiling, which spreads over the cores.
 step_in_parallel() {
@@ -97,7 +97,7 @@ count_outcomes() { grep -cE "^($2) " "$work/$1.outcomes"; }
 summarise() {
   local name columns='%-11s %5s %7s %10s %8s %8s\n'
   for name in FAILED "TIMED OUT" "NOT RUN" skipped; do grep -h "^$name " "$work"/*.outcomes; done |
-    head -n "$most_listed_in_summary"
+    head -n "$max_listed_in_summary"
   echo
   # shellcheck disable=SC2059
   printf "$columns" stage ok failed "timed out" "not run" skipped

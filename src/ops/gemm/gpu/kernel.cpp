@@ -8,16 +8,16 @@ namespace {
 
 class GpuLauncher final : public Launcher {
  public:
-  GpuLauncher(const Product& product, const Shape& shape) : product_(product), shape_(shape) {}
+  GpuLauncher(const GpuGemm& gpu_gemm, const Shape& shape) : gemm_(gpu_gemm), shape_(shape) {}
 
-  size_t workspace_bytes(const Sizes& bounds) const override { return product_.workspace_bytes(bounds[kM]); }
+  size_t workspace_bytes(const Sizes& bounds) const override { return gemm_.workspace_bytes(bounds[kM]); }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    product_.multiply(product_args(shape_, call, sizes[kM]), call.workspace, call.stream);
+    gemm_.launch(gemm_args(shape_, call, sizes[kM]), call.workspace, call.stream);
   }
 
  private:
-  Product product_;
+  GpuGemm gemm_;
   Shape shape_;
 };
 
@@ -29,9 +29,9 @@ Problem GpuKernel::resized(const Problem& problem, const Target& target, const S
   return with_sizes(problem, target, sizes.m, sizes.n, sizes.k);
 }
 
-std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const Product& product, Device& device,
+std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const GpuGemm& gpu_gemm, Device& device,
                                               std::span<const Function>) const {
-  return std::make_unique<GpuLauncher>(product, Shape(problem, device.info().target));
+  return std::make_unique<GpuLauncher>(gpu_gemm, Shape(problem, device.info().target));
 }
 
 }  // namespace tilewright::gemm

@@ -4,14 +4,14 @@
 
 namespace tilewright::gemm {
 
-class GpuKernel final : public ProductKernel {
+class GpuKernel final : public GpuKernelBase {
  public:
-  using ProductKernel::ProductKernel;
+  using GpuKernelBase::GpuKernelBase;
 
  private:
   Workload workload(const Problem& problem, const Target& target) const override;
   Problem resized(const Problem& problem, const Target& target, const Shape& sizes) const override;
-  std::unique_ptr<Launcher> launcher(const Problem& problem, const Product& product, Device& device,
+  std::unique_ptr<Launcher> launcher(const Problem& problem, const GpuGemm& gpu_gemm, Device& device,
                                      std::span<const Function> other_functions) const override;
 };
 

@@ -4,14 +4,14 @@
 #include <memory>
 #include <vector>
 
-#include "ops/gemm/gpu/launcher.h"
+#include "ops/gemm/gpu/gemm.h"
 
 namespace tilewright::gemm {
 
 // What the GPU kernels of `gemm`, `grouped_gemm` and `moe` share, on every tier.
-class ProductKernel : public Kernel {
+class GpuKernelBase : public Kernel {
  public:
-  ProductKernel(std::string_view op, const GpuTiling& tiling) : Kernel(tiling.describe(op)), tiling_(tiling) {}
+  GpuKernelBase(std::string_view op, const GpuTiling& tiling) : Kernel(tiling.describe(op)), tiling_(tiling) {}
 
   Params default_params(const Problem& problem, const DeviceInfo& device) const final;
   std::optional<double> estimated_cost(const Problem& problem, const Params& params,
@@ -24,12 +24,12 @@ class ProductKernel : public Kernel {
                                  std::span<const Function> functions) const final;
 
  private:
-  // The product that the config is chosen for.
+  // The GEMM that the config is chosen for.
   virtual Workload workload(const Problem& problem, const Target& target) const = 0;
-  // The problem in which that product has about these sizes.
+  // The problem in which that GEMM has about these sizes.
   virtual Problem resized(const Problem& problem, const Target& target, const Shape& sizes) const = 0;
   virtual std::vector<KernelSource> other_sources(const Problem&, const Target&) const { return {}; }
-  virtual std::unique_ptr<Launcher> launcher(const Problem& problem, const Product& product, Device& device,
+  virtual std::unique_ptr<Launcher> launcher(const Problem& problem, const GpuGemm& gpu_gemm, Device& device,
                                              std::span<const Function> other_functions) const = 0;
 
   const GpuTiling& tiling_;

@@ -11,20 +11,24 @@
 
 namespace tilewright::gemm {
 
-// A GEMM template with its parameters and its cost model. `gemm`, `grouped_gemm` and `moe` build their kernels on it.
-//
-// A template that honours OutputTile's range of K gets split-K by listing SplitRule::parameter().
+// In cycles, for the cost models of all tiers. They are guesses of the right order.
+constexpr double kMemoryLatency = 1200;
+constexpr double kCacheLatency = 300;
+constexpr double kLaunchCycles = 3000;
+
+// What the code that all tiers share knows of a config.
+struct TileShape {
+  int m, n, k;
+  int stages;
+  int blocks_per_unit = 0;  // split-K makes at most this many blocks for each SM; 0 never splits
+};
+
+// One tier's GEMM template, with its config and its heuristics. `gemm`, `grouped_gemm` and `moe` all build on it.
 class GpuTiling {
  public:
-  struct Tile {
-    int rows, columns;
-    int step;  // elements of K in one stage
-    int stages;
-  };
-
-  // Starts the main kernel. `args` is complete, the number of experts included. `moe` has two pairs of N and K, so
-  // sizes come from there. Allocates nothing and never synchronises.
-  using Launch = std::function<void(const tw::GemmArgs& args, Stream stream)>;
+  // Starts the main kernel. `moe` has two pairs of N and K, so sizes come from `args`. Allocates nothing and never
+  // synchronises.
+  using Launch = std::function<void(const tw::gemm::Args& args, Stream stream)>;
 
   virtual ~GpuTiling() = default;
 
@@ -33,24 +37,31 @@ class GpuTiling {
   virtual std::optional<double> estimated_cost(const Workload&, const Params&, const DeviceInfo&) const { return {}; }
   virtual std::optional<std::string> why_unsupported(const Workload&, const Params&, const Target&) const { return {}; }
   virtual KernelSource source(const Workload& workload, const Params& params, const Target& target) const = 0;
-  virtual Tile tile(const Params& params, const Target& target) const = 0;
+  virtual TileShape tile(const Params& params, const Target& target) const = 0;
 
-  // If not, a SecondProduct gets a launch of its own.
-  virtual bool takes_second_product() const { return false; }
-  // Whether rows of `out` that are whole 16-byte chunks take a path of their own, which a self-check must then reach.
-  virtual bool stores_whole_chunks() const { return false; }
-  // By default, there is a block for each piece of work.
-  virtual Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const;
+  // Whether rows of `out` that are whole 16-byte chunks take an epilogue of their own, which a self-check must reach.
+  virtual bool has_tma_epilogue() const { return false; }
+  // By default, there is a block for each work tile.
+  virtual Launch bind(const Workload&, const Params&, Device& device, Function function) const {
+    return [&device, function](const tw::gemm::Args& args, Stream stream) {
+      device.launch(function, args.work_count(), &args, sizeof args, stream);
+    };
+  }
 
  protected:
-  // The constants that every GEMM template takes.
-  static Spec common_spec(const Workload& workload);
+  // The members of CommonSpec in templates/gemm/spec.h.
+  static Spec common_spec(const Workload& workload) {
+    const Shape& shape = workload.shape;
+    Spec spec;
+    spec.type("In", shape.dtype).type("Out", shape.out_dtype).integer("kAlign", shape.align);
+    return spec.integer("kGrouping", workload.grouping).integer("kScaleBlock", shape.scale_block());
+  }
 };
 
 const GpuTiling& hopper_tiling();
 const GpuTiling& matrix_tiling();
 const GpuTiling& portable_tiling();
 // One for each GPU tier, in the order of the tiers.
-std::vector<const GpuTiling*> all_tilings();
+inline std::vector<const GpuTiling*> all_tilings() { return {&hopper_tiling(), &matrix_tiling(), &portable_tiling()}; }
 
 }  // namespace tilewright::gemm

@@ -10,7 +10,7 @@ int64_t Workload::typical_rows() const {
 }
 
 int64_t Workload::row_tiles(int tile_rows) const {
-  if (grouping != tw::kSortedGroups) return experts * ceil_div(rows, tile_rows);
+  if (grouping != tw::gemm::kSortedGroups) return experts * ceil_div(rows, tile_rows);
   // At worst, every expert that can have a row has a tile of one.
   return (rows + std::min<int64_t>(experts, rows) * (tile_rows - 1)) / tile_rows;
 }

@@ -4,38 +4,44 @@
 #include <string>
 
 #include "ops/gemm/gpu/tiling.h"
+#include "plan/typed_config.h"
 #include "templates/gemm/hopper/args.h"
 
 namespace tilewright::gemm {
 
-// How the operands of a product get into shared memory on the hopper tier.
-struct HopperOperands {
-  explicit HopperOperands(const Workload& workload);
+// For templates/gemm/hopper/kernel.h.
+struct HopperConfig {
+  TW_PARAMETER(tile_m, 8, 16, 32, 64, 128, 256);
+  TW_PARAMETER(tile_n, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256);
+  TW_PARAMETER(swap, 0, 1);  // swap A and B, so that a small M is wgmma's N
+  TW_PARAMETER(stages, 2, 3, 4, 5, 6, 8);
+  TW_PARAMETER(out_slots, 0, 1, 2);           // stages of the asynchronous TMA epilogue; 0 stores from registers
+  TW_PARAMETER(cluster_m, 1, 2);              // 2 multicasts b
+  TW_PARAMETER(cluster_n, 1, 2);              // 2 multicasts a
+  TW_PARAMETER(blocks_per_unit, 0, 1, 2, 4);  // split-K; see TileShape
 
-  bool gathers() const { return gathers_a || gathers_b; }
-  // What the copying warpgroup keeps when there are two that compute.
-  int copy_registers() const { return gathers() ? 72 : 40; }
-
-  DType type;                 // as wgmma takes them
-  bool gathers_a, gathers_b;  // by threads, since TMA can't
-};
-
-// A config of the hopper tier's GEMM.
-struct HopperLayout : tw::HopperGemmLayout {
-  // Has slots for all of its outputs, and then `stages` as deep as shared memory allows.
-  static HopperLayout deepest(const Workload& workload, int tile_m, int tile_n, const Target& target);
-  static HopperLayout from(const Workload& workload, const Params& params);
-  static std::vector<ParameterSpec> parameters();
-  static GpuTiling::Tile cluster_tile(const Params& params);
-
-  Params params() const;
-  GpuTiling::Tile cluster_tile() const;
   int cluster_blocks() const { return cluster_m * cluster_n; }
-  bool can_store_boxes(const Workload& workload) const;
-  std::optional<std::string> why_unsupported(const Workload& workload) const;
-
-  int cluster_m = 1, cluster_n = 1;
-  int blocks_per_unit = 0;
+  // That of a whole cluster. FP8's K tile is a whole number of any other type's.
+  TileShape tile() const {
+    return {tile_m * cluster_m, tile_n * cluster_n, tw::kPanelRowBytes, stages, blocks_per_unit};
+  }
 };
+
+// What follows from a config for one workload.
+struct HopperLayout : HopperConfig {
+  HopperLayout(const HopperConfig& config, const Workload& workload);
+
+  // What the producer warpgroup keeps when there are two consumers.
+  int producer_registers() const { return gathers_a || gathers_b ? 72 : 40; }
+  std::optional<std::string> why_unsupported() const;
+
+  DType operand_dtype;        // as wgmma takes it
+  bool gathers_b, gathers_a;  // the producer's threads load it, since TMA can't
+  bool allows_tma_epilogue;
+  tw::gemm::HopperBlockLayout block;  // what the template derives too
+};
+
+HopperConfig default_hopper_config(const Workload& workload, const DeviceInfo& device);
+double estimated_cycles(const HopperLayout& layout, const Workload& workload, const DeviceInfo& device);
 
 }  // namespace tilewright::gemm

@@ -1,165 +1,158 @@
 #include <algorithm>
-#include <limits>
 
-#include "ops/common/gather_cost.h"
-#include "ops/gemm/gpu/latencies.h"
+#include "ops/common/hopper_launch.h"
 #include "ops/gemm/gpu/split_k.h"
 #include "ops/gemm/hopper/config.h"
-#include "ops/gemm/hopper/launch.h"
 
 namespace tilewright::gemm {
 namespace {
 
-// Of the producer waves, if TMA can't load an operand. Each fills a stage of its own.
-double gathering_cycles(const HopperLayout& layout, const Workload& workload) {
-  const HopperOperands operands(workload);
-  if (!operands.gathers()) return 0;
-  const int rows = (operands.gathers_a ? layout.tile_m : 0) + (operands.gathers_b ? layout.tile_n : 0);
-  // Activations are in L2. Weights are gathered only where they must be converted or aligned.
-  const double latency = operands.gathers_b ? kMemoryLatency : kCacheLatency;
-  return gather_cycles(rows, 1, !operands.gathers_b, latency) / std::min(layout.stages, tw::kWarpgroupWaves);
+// What a consumer thread holds of accumulators and, with FP8, of one scale block's accumulator and its scales.
+int data_registers(const tw::gemm::HopperBlockLayout& block) {
+  const int accumulator = block.wgmma_n() / 2;
+  if (block.scale_block == 0) return block.wgmma_tiles() * accumulator;
+  return (block.wgmma_tiles() + 1) * accumulator + (block.swap_ab ? accumulator / 2 : block.b_scales());
 }
 
-double step_cycles(const HopperLayout& layout, const Workload& workload, const Rates& rates, double busy_share) {
-  constexpr double kLatency = 100;
-  const double right = layout.right_rows();
-  // A step is 64 values of 16 bits, or twice as many of FP8 at twice the rate. A narrow wgmma waits for its operands.
-  constexpr double kDepth = tw::kPanelRowBytes / 2.0;
-  const double each = std::max(tw::kWarpgroupRows * right * kDepth / rates.wgmma,
-                               tw::panel_bytes(tw::kWarpgroupRows + layout.right_rows()) / rates.shared_bytes);
-  const double multiplying = layout.groups() * layout.runs_each() * each;
-  // With scales, a warpgroup waits for each product and then adds it, which only a second warpgroup can hide.
-  const double one_group = layout.runs_each() * (each + layout.spans() * (kLatency + right));
-  // L2 serves a compute unit faster while others are idle.
-  const double bytes_per_cycle = rates.cache_bytes * std::min(1 / busy_share, 2.0);
-  const double loaded = tw::panel_bytes(layout.tile_m / layout.cluster_n + layout.tile_n / layout.cluster_m);
-  return std::max({multiplying, one_group, loaded / bytes_per_cycle, gathering_cycles(layout, workload)});
-}
-
-double store_cycles(const HopperLayout& layout, const Rates& rates) {
-  constexpr double kOutputBytes = 2;
-  const double slotted = static_cast<double>(layout.out_slots) / std::max(layout.runs_each(), 1);
-  return layout.tile_m * layout.tile_n * kOutputBytes *
-         (slotted / rates.shared_bytes + (1 - slotted) / rates.cache_bytes);
-}
-
-double estimated_cycles(const HopperLayout& layout, const Workload& workload, const DeviceInfo& device) {
-  constexpr double kClusterCycles = 500;
-  const Rates& rates = device.target.rates;
-  const int compute_units = device.compute_units;
-  const Shape& shape = workload.shape;
-  const GpuTiling::Tile tile = layout.cluster_tile();
-  const int64_t experts = shape.deterministic ? 1 : workload.active_experts;
-  const SplitRule::Cut cut = SplitRule(shape, tile, layout.blocks_per_unit, compute_units).cut(workload);
-  const int64_t blocks = experts * workload.products * ceil_div(workload.typical_rows(), tile.rows) *
-                         ceil_div(shape.n, tile.columns) * cut.count * layout.cluster_blocks();
-  const double busy_share = std::min(static_cast<double>(blocks) / compute_units, 1.0);
-  const double tile_cycles =
-      static_cast<double>(ceil_div(cut.length, layout.step)) * step_cycles(layout, workload, rates, busy_share) +
-      store_cycles(layout, rates);
-  const double weight_bytes = static_cast<double>(experts * workload.products) * static_cast<double>(shape.n) *
-                              static_cast<double>(shape.k) * size_of(shape.dtype);
-  // A compute unit keeps only so many bytes in flight, so memory is saturated only when most of them are busy.
-  const double streaming = weight_bytes / (rates.memory_bytes * compute_units * std::min(busy_share / 0.75, 1.0));
-  const double computing = static_cast<double>(ceil_div(blocks, compute_units)) * tile_cycles;
-  // The two overlap, but not wholly. A persistent block fills its pipeline only once.
-  return 2 * kMemoryLatency + std::max(computing, streaming) + std::min(computing, streaming) / 8 +
-         adding_cycles(workload, cut.count, device) + (layout.cluster_blocks() > 1 ? kClusterCycles : 0);
-}
-
-// Calls `visit(layout)` for each layout that may be a default, valid or not.
-template <class Visit>
-void for_each_default(const Workload& workload, const Target& target, const Visit& visit) {
-  const int64_t rows = workload.typical_rows();
-  if (rows <= tw::kWarpgroupRows) {
-    // One tile of rows, so that the weights are read once.
-    const auto tile_m = static_cast<int>(std::max<int64_t>(next_power_of_two(rows), tw::kSwizzleRows));
-    for (const int tile_n : {64, 128}) {
-      HopperLayout layout = HopperLayout::deepest(workload, tile_m, tile_n, target);
-      layout.blocks_per_unit = workload.shape.deterministic ? 0 : 1;
-      visit(layout);
-    }
-    return;
+// Encodes the tensor maps of each call, and starts as many persistent clusters as run at once.
+struct HopperLaunch {
+  void operator()(const tw::gemm::Args& gemm, Stream stream) const {
+    tw::gemm::HopperArgs args{.gemm = gemm,
+                              .clusters = static_cast<int>(std::min<int64_t>(gemm.work_count(), max_clusters))};
+    if (args.clusters == 0) return;
+    add_operand_maps(args);
+    if (layout.out_slots > 0 && gemm.splits.count == 1) add_out_map(args);
+    device.launch(function, int64_t{args.clusters} * layout.cluster_blocks(), &args, sizeof args, stream);
   }
-  for (const int tile_m : {64, 128, 256}) {
-    for (int tile_n = 64; tile_n <= tw::kMaxWgmmaColumns; tile_n += 16) {
-      HopperLayout layout = HopperLayout::deepest(workload, tile_m, tile_n, target);
-      for (const auto& [down, across] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
-        layout.cluster_m = down;
-        layout.cluster_n = across;
-        visit(layout);
-      }
-    }
+
+  void add_operand_maps(tw::gemm::HopperArgs& args) const {
+    const tw::gemm::Args& gemm = args.gemm;
+    const auto map = [&](const tw::gemm::MatrixView& matrix, int rows, int box_rows) {
+      return device.encode(panel_map(matrix.data, layout.operand_dtype, gemm.k,
+                                     {{rows, matrix.row_stride, box_rows}, {gemm.experts, matrix.group_stride}}));
+    };
+    if (!layout.gathers_a) args.a = map(gemm.a, gemm.m, layout.tile_m / layout.cluster_n);
+    if (layout.gathers_b) return;
+    args.b = map(gemm.b, gemm.n, layout.tile_n / layout.cluster_m);
+    if (gemm.gemms() > 1) args.second_b = map(gemm.second.b, gemm.n, layout.tile_n / layout.cluster_m);
   }
-  if (workload.shape.deterministic) return;
-  // A narrow N has too few tiles to fill the card, unless K is split.
-  for (const auto& [tile_m, tile_n] : {std::pair{64, 64}, {64, 128}, {128, 128}}) {
-    HopperLayout layout = HopperLayout::deepest(workload, tile_m, tile_n, target);
-    layout.blocks_per_unit = 1;
-    visit(layout);
+
+  // No alignment is promised for `out`. Without it, the epilogue stores from registers.
+  void add_out_map(tw::gemm::HopperArgs& args) const {
+    const tw::gemm::Args& gemm = args.gemm;
+    TensorMapDescription map =
+        panel_map(gemm.out.data, out_dtype, gemm.n,
+                  {{gemm.m, gemm.out.row_stride, tw::kWaveRows}, {gemm.experts, gemm.out.group_stride}});
+    map.box[0] = layout.block.out_box_columns();
+    map.swizzle_bytes = map.box[0] * map.element_bytes;
+    // So it does for a row that ends within a chunk, since the self-check takes that way for it.
+    args.tma_epilogue = gemm.n * map.element_bytes % tw::kChunkBytes == 0 && why_unencodable(map) == nullptr;
+    if (args.tma_epilogue) args.out = device.encode(map);
   }
-}
+
+  Device& device;
+  Function function;
+  HopperLayout layout;
+  DType out_dtype;
+  int64_t max_clusters;
+};
 
 class HopperTiling final : public GpuTiling {
  public:
   Kernel::Description describe(std::string_view op) const override {
-    return {kernel_name(op, Tier::hopper), Tier::hopper, 2, HopperLayout::parameters()};
+    return {kernel_name(op, Tier::hopper), Tier::hopper, 2, parameters_of<HopperConfig>()};
   }
 
   Params default_params(const Workload& workload, const DeviceInfo& device) const override {
-    HopperLayout best{};
-    double min = std::numeric_limits<double>::infinity();
-    for_each_default(workload, device.target, [&](const HopperLayout& layout) {
-      const double cycles = estimated_cycles(layout, workload, device);
-      if (cycles >= min || layout.why_unsupported(workload)) return;
-      best = layout;
-      min = cycles;
-    });
-    return best.params();
+    return params_of(default_hopper_config(workload, device));
   }
 
   std::optional<double> estimated_cost(const Workload& workload, const Params& params,
                                        const DeviceInfo& device) const override {
-    const HopperLayout layout = HopperLayout::from(workload, params);
+    const HopperLayout layout(config_from<HopperConfig>(params), workload);
     // A short pipeline leaves some of memory's latency exposed.
     return estimated_cycles(layout, workload, device) * (1 + 1.0 / (layout.stages * layout.stages));
   }
 
   std::optional<std::string> why_unsupported(const Workload& workload, const Params& params,
                                              const Target&) const override {
-    return HopperLayout::from(workload, params).why_unsupported(workload);
+    return HopperLayout(config_from<HopperConfig>(params), workload).why_unsupported();
   }
 
   KernelSource source(const Workload& workload, const Params& params, const Target&) const override {
-    const HopperLayout layout = HopperLayout::from(workload, params);
-    const HopperOperands operands(workload);
+    const HopperLayout layout(config_from<HopperConfig>(params), workload);
     Spec spec = common_spec(workload);
-    spec.type("Operand", operands.type).flag("kGathersA", operands.gathers_a).flag("kGathersB", operands.gathers_b);
-    spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).flag("kSwap", layout.swap);
+    spec.type("Operand", layout.operand_dtype).flag("kGathersA", layout.gathers_a).flag("kGathersB", layout.gathers_b);
+    spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).flag("kSwapAB", layout.swap != 0);
     spec.integer("kClusterM", layout.cluster_m).integer("kClusterN", layout.cluster_n);
-    spec.integer("kStages", layout.stages).integer("kCopyRegisters", operands.copy_registers());
-    spec.integer("kOutSlots", layout.out_slots).flag("kSplits", layout.blocks_per_unit > 0);
+    spec.integer("kStages", layout.stages).integer("kEpilogueStages", layout.out_slots);
+    spec.integer("kProducerRegisters", layout.producer_registers());
+    spec.flag("kSplitK", SplitK::is_enabled(workload.shape, layout.tile()));
     return {.entry = "gemm_hopper",
             .header = "templates/gemm/hopper/kernel.h",
-            .class_name = "GemmHopper",
+            .class_name = "gemm::HopperKernel",
             .spec = spec,
-            .threads = tw::hopper_threads(layout.groups()),
-            .shared_bytes = layout.shared_bytes(),
+            .threads = tw::hopper_threads(layout.block.consumers()),
+            .shared_bytes = layout.block.shared_bytes(),
             .tier = Tier::hopper,
             .cluster_blocks = layout.cluster_blocks()};
   }
 
-  Tile tile(const Params& params, const Target&) const override { return HopperLayout::cluster_tile(params); }
-
-  bool takes_second_product() const override { return true; }
-  bool stores_whole_chunks() const override { return true; }
+  TileShape tile(const Params& params, const Target&) const override {
+    return config_from<HopperConfig>(params).tile();
+  }
+  bool has_tma_epilogue() const override { return true; }
 
   Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const override {
-    return hopper_launch(workload, params, device, function);
+    const HopperLayout layout(config_from<HopperConfig>(params), workload);
+    return HopperLaunch{device, function, layout, workload.shape.out_dtype,
+                        resident_clusters(layout.cluster_blocks(), params, device.info())};
   }
 };
 
 }  // namespace
+
+HopperLayout::HopperLayout(const HopperConfig& config, const Workload& workload)
+    : HopperConfig(config),
+      operand_dtype(workload.shape.dtype == DType::e4m3fnuz ? DType::fp16 : workload.shape.dtype),
+      gathers_b(workload.shape.align < tw::kChunkBytes || operand_dtype != workload.shape.dtype),
+      gathers_a(gathers_b || workload.grouping == tw::gemm::kSortedGroups),
+      allows_tma_epilogue(swap == 0 && workload.grouping != tw::gemm::kSortedGroups &&
+                          size_of(workload.shape.out_dtype) == 2),
+      block{tile_m,
+            tile_n,
+            tw::kPanelRowBytes / size_of(operand_dtype),
+            swap != 0,
+            stages,
+            out_slots,
+            workload.shape.scale_block()} {}
+
+std::optional<std::string> HopperLayout::why_unsupported() const {
+  if (block.wgmma_m() != block.consumers() * block.wgmma_tiles() * tw::kWarpgroupRows || block.wgmma_tiles() == 0) {
+    return fmt::format("{} is {}; expected 64, 128 or 256",
+                       block.swap_ab ? "with swap, tile_n" : "without swap, tile_m", block.wgmma_m());
+  }
+  if (block.swap_ab && tile_m > tw::kWarpgroupRows)
+    return fmt::format("with swap, tile_m is at most {}", tw::kWarpgroupRows);
+  constexpr int kOtherRegisters = 36;
+  const int max_registers = tw::consumer_registers(block.consumers(), producer_registers()) - kOtherRegisters;
+  if (data_registers(block) > max_registers) {
+    return fmt::format("a thread would hold {} values; the limit is {}", data_registers(block), max_registers);
+  }
+  if (out_slots > block.wgmma_tiles())
+    return fmt::format("with this tile, out_slots is at most {}", block.wgmma_tiles());
+  if (out_slots > 0 && !allows_tma_epilogue) {
+    return "the TMA epilogue (out_slots) needs 16-bit output rows that lie in order, and no swap";
+  }
+  if (cluster_blocks() > 2) return "a cluster has at most two blocks";
+  if ((cluster_m > 1 && gathers_b) || (cluster_n > 1 && gathers_a)) {
+    return "a cluster can multicast only an operand that TMA loads";
+  }
+  if (cluster_n > 1 && tile_m < 2 * tw::kSwizzleRows) {
+    return fmt::format("multicasting a needs at least {} rows", 2 * tw::kSwizzleRows);
+  }
+  return std::nullopt;
+}
 
 const GpuTiling& hopper_tiling() {
   static const HopperTiling kTiling;

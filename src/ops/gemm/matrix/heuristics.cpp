@@ -1,98 +1,246 @@
+// The matrix tier's choices: what follows from a config, what it costs, and which one is the default.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
+#include <vector>
 
-#include "ops/gemm/gpu/latencies.h"
+#include "ops/common/occupancy.h"
+#include "ops/gemm/gpu/split_k.h"
 #include "ops/gemm/matrix/config.h"
 
-// The cost model of the matrix tier.
 namespace tilewright::gemm {
 namespace {
 
-using Widening = MatrixLayout::Widening;
+// An SM has this many schedulers, each with a matrix unit.
+constexpr int kSchedulers = 4;
+constexpr int kWordBytes = 4;
 
-// In one cycle.
-constexpr double kVectorOperations = 64;
-// A unit can take somewhat more than its share of the memory's rate while others idle.
-constexpr double kMaxMemoryShare = 1.15;
-
-// Routing is uneven, so some experts need a tile more than the mean does.
-double row_tiles_each(const Workload& workload, int tile_rows) {
-  const int64_t mean = workload.typical_rows();
-  const int64_t spread = workload.active_experts > 1 ? std::llround(std::sqrt(mean)) : 0;
-  return static_cast<double>(ceil_div(mean, tile_rows) + ceil_div(mean + spread, tile_rows)) / 2;
+int pipeline_bytes(const MatrixConfig& config, DType shared_dtype, const Shape& shape, int ping_pong_threads = 0) {
+  const tw::gemm::StageLayout stage{config.tile_m,         config.tile_n,       config.tile_k,
+                                    size_of(shared_dtype), shape.scale_block(), ping_pong_threads};
+  return config.stages * stage.bytes();
 }
 
-// How long one step of one block keeps a unit's busiest part at work, and a little for the other parts, which never
+Upcast choose_upcast(const MatrixConfig& config, const Shape& shape, const Target& target) {
+  if (!shape.scaled() || (target.has(Feature::fp8_mma) && shape.dtype == target.fp8_format)) return Upcast::none;
+  if (shape.dtype == DType::e4m3fn && target.has(Feature::fp8_conversion)) return Upcast::by_instruction;
+  // More than two stages are of use only to asynchronous copies.
+  constexpr int kMinRows = 64;
+  const bool early = config.tile_m >= kMinRows && config.stages <= 2 &&
+                     pipeline_bytes(config, DType::fp16, shape) <= target.shared_bytes;
+  return early ? Upcast::while_copying : Upcast::in_registers;
+}
+
+// Accumulators, scales, two slices of operands, a pointer for each row that the thread copies, and the copies that wait
+// in registers.
+int estimated_registers(const MatrixLayout& layout, const Shape& shape) {
+  constexpr int kOperandRegisters = 4;
+  constexpr int kThreadsPerRow = 8;
+  constexpr int kLanesPerScale = 4;
+  constexpr int kOthers = 32;
+  const int operands = 2 * layout.wave_rows() / tw::kFragment * kOperandRegisters;
+  const int pointers = 2 * layout.rows() * kThreadsPerRow / layout.threads;
+  // Narrow loads each take a register until they are joined.
+  const int words =
+      layout.rows() * layout.tile_k * size_of(shape.dtype) / std::min(shape.align, kWordBytes) / layout.threads;
+  // Ping-pong holds the unscaled accumulators of half a wave's rows at a time.
+  const int accumulators = layout.ping_pong && shape.scaled() ? layout.accumulators * 3 / 4 : layout.accumulators;
+  const int row_scales = layout.tile_m / layout.waves_m * kLanesPerScale * layout.waves() / layout.threads;
+  const int scales = shape.scaled() ? (row_scales + 1) * std::max(layout.tile_k / shape.block, 1) : 0;
+  // The compilers upcast a whole K tile's operands before they multiply any.
+  const bool upcasts = layout.upcast == Upcast::in_registers;
+  const int upcast = upcasts ? layout.wave_rows() * layout.tile_k / 2 * layout.waves() / layout.threads : 0;
+  return accumulators + scales + operands + upcast + pointers + (layout.register_staged ? words : 0) + kOthers;
+}
+
+// Routing is uneven, so some experts need a tile more than the mean does.
+double row_tiles_per_expert(const Workload& workload, int tile_m) {
+  const int64_t mean = workload.typical_rows();
+  const int64_t spread = workload.active_experts > 1 ? std::llround(std::sqrt(mean)) : 0;
+  return static_cast<double>(ceil_div(mean, tile_m) + ceil_div(mean + spread, tile_m)) / 2;
+}
+
+// How long one K tile of one block keeps an SM's busiest pipe at work, and a little for the other pipes, which never
 // overlap it perfectly.
-double busy_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates) {
+double k_tile_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates) {
+  constexpr double kVectorOperationsPerCycle = 64;
+  constexpr double kOperationsPerUpcast = 3;
+  constexpr double kExposed = 0.25;
   const Shape& shape = workload.shape;
   const double depth = layout.tile_k;
   const double outputs = layout.tile_m * layout.tile_n;
   const double operands = depth * layout.waves() * layout.wave_rows();
   const double copied = depth * layout.rows();
-  constexpr double kOperationsToWiden = 3;
   double operations = shape.scaled() ? outputs * std::max(layout.tile_k / shape.block, 1) : 0;
-  if (layout.widening == Widening::by_instruction) operations += operands / 2;
-  if (layout.widening == Widening::in_registers) operations += kOperationsToWiden * operands;
-  if (layout.widening == Widening::while_copying) operations += kOperationsToWiden * copied;
-  const bool fp8_rate = shape.scaled() && layout.widening == Widening::none;
+  if (layout.upcast == Upcast::by_instruction) operations += operands / 2;
+  if (layout.upcast == Upcast::in_registers) operations += kOperationsPerUpcast * operands;
+  if (layout.upcast == Upcast::while_copying) operations += kOperationsPerUpcast * copied;
+  const bool fp8_rate = shape.scaled() && layout.upcast == Upcast::none;
   const double loaded_rows = layout.tile_n + std::min<double>(layout.tile_m, workload.typical_rows());
 
-  const std::array parts{outputs * depth / rates.mma / (fp8_rate ? 2 : 1), operations / kVectorOperations,
+  const std::array pipes{outputs * depth / rates.mma / (fp8_rate ? 2 : 1), operations / kVectorOperationsPerCycle,
                          (operands + copied) * size_of(layout.shared_dtype) / rates.shared_bytes,
                          loaded_rows * depth * size_of(shape.dtype) / rates.cache_bytes};
-  constexpr double kExposed = 0.25;
-  return (1 - kExposed) * std::ranges::max(parts) + kExposed * std::reduce(parts.begin(), parts.end());
+  return (1 - kExposed) * std::ranges::max(pipes) + kExposed * std::reduce(pipes.begin(), pipes.end());
 }
 
-// Of `together` blocks that share a unit from start to end.
-double round_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates, int64_t steps,
-                    int64_t together) {
-  if (together == 0) return 0;
-  const auto blocks = static_cast<double>(together);
-  // A unit has four quarters. Each needs a wave, and a second one to cover the stalls of the first.
+// Of a round: `resident` blocks that share an SM from start to end.
+double round_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates, int64_t k_tiles,
+                    int64_t resident) {
+  // Each scheduler needs a wave, and a second one to cover the stalls of the first.
+  constexpr double kLoneWaveUtilization = 0.85;
+  // An SM can take somewhat more than its share of the memory's bandwidth while others idle.
+  constexpr double kMaxMemoryShare = 1.15;
+  if (resident == 0) return 0;
+  const auto blocks = static_cast<double>(resident);
   const double waves = blocks * layout.waves();
-  const double use = std::min(waves / 4, 1.0) * (waves >= 8 ? 1.0 : 0.85);
+  const double utilization =
+      std::min(waves / kSchedulers, 1.0) * (waves >= 2 * kSchedulers ? 1.0 : kLoneWaveUtilization);
   // Row tiles share b through L2, so each brings only its part from memory.
   const double fresh_bytes =
-      layout.tile_n * layout.tile_k * size_of(workload.shape.dtype) / row_tiles_each(workload, layout.tile_m);
-  const int in_flight = layout.staged ? 1 : layout.stages - 1;
-  const double step =
-      std::max({blocks * busy_cycles(layout, workload, rates) / use,
+      layout.tile_n * layout.tile_k * size_of(workload.shape.dtype) / row_tiles_per_expert(workload, layout.tile_m);
+  const int in_flight = layout.register_staged ? 1 : layout.stages - 1;
+  const double k_tile =
+      std::max({blocks * k_tile_cycles(layout, workload, rates) / utilization,
                 blocks * fresh_bytes / (kMaxMemoryShare * rates.memory_bytes), kMemoryLatency / in_flight});
   const double stored_bytes = blocks * layout.tile_m * layout.tile_n * size_of(workload.shape.out_dtype);
-  return 2 * kMemoryLatency + static_cast<double>(steps) * step + stored_bytes / rates.cache_bytes;
+  return 2 * kMemoryLatency + static_cast<double>(k_tiles) * k_tile + stored_bytes / rates.cache_bytes;
+}
+
+// Few, so that a plan's buckets share their binaries.
+std::vector<MatrixConfig> candidate_tiles(const Workload& workload, const Target& target) {
+  const auto tile = [](int m, int n, int waves_m, int waves_n) {
+    return MatrixConfig{.tile_m = m, .tile_n = n, .waves_m = waves_m, .waves_n = waves_n};
+  };
+  const Shape& shape = workload.shape;
+  // Up to 16 rows take one tile, so that b is read once.
+  const int min_rows = target.matrix_unit.min_rows;
+  const int small_m = workload.rows <= min_rows ? min_rows : tw::kFragment;
+  std::vector tiles{tile(small_m, 64, 1, 4), tile(small_m, 32, 1, 2)};
+  if (workload.rows <= tw::kFragment) return tiles;
+  tiles.push_back(tile(32, 64, 1, 4));
+  if (shape.align < tw::kChunkBytes) {
+    // Narrow loads take many registers and much code, which larger tiles have no room for.
+    tiles.push_back(tile(64, 64, 2, 2));
+  } else if (target.has(Feature::wave_priority)) {
+    // The larger one runs ping-pong.
+    tiles.insert(tiles.end(), {tile(64, 128, 2, 2), tile(128, 256, 2, 4)});
+  } else {
+    tiles.push_back(tile(64, 128, 2, 4));
+    // With several scale blocks in a K tile, the compiler overlaps their accumulators, and this tile would spill.
+    if (!shape.scaled() || shape.block >= tw::kBankLineBytes) tiles.push_back(tile(128, 128, 2, 4));
+    if (!shape.scaled()) tiles.push_back(tile(128, 256, 2, 4));
+  }
+  return tiles;
+}
+
+// As it lies in shared memory.
+int default_tile_k_bytes(const MatrixLayout& layout, const Shape& shape, const Target& target) {
+  if (shape.align < tw::kChunkBytes) return shape.align < kWordBytes ? tw::kBankLineBytes / 2 : tw::kBankLineBytes;
+  // Small tiles wait on memory, so they keep more of it in flight: in registers on CDNA, and elsewhere in the stages,
+  // if there is room. Upcasting that much at once would take all of a thread's registers there.
+  constexpr int kMaxSmallTileM = 32;
+  constexpr int kRoomyBytes = 128 * 1024;
+  const bool has_room =
+      !target.has(Feature::async_copy) || (target.shared_bytes >= kRoomyBytes && layout.upcast != Upcast::in_registers);
+  return layout.tile_m <= kMaxSmallTileM && has_room ? 2 * tw::kBankLineBytes : tw::kBankLineBytes;
+}
+
+// Chooses tile_k and the stages, unless the tile can't have enough of them.
+std::optional<MatrixConfig> with_pipeline(MatrixConfig config, const Shape& shape, const Target& target) {
+  const auto with_stages = [&](int stages) {
+    config.stages = stages;
+    return MatrixLayout(config, shape, target);
+  };
+  const MatrixLayout outline = with_stages(1);
+  config.tile_k = default_tile_k_bytes(outline, shape, target) / size_of(outline.shared_dtype);
+  const auto depths = with_stages(2).register_staged ? std::array{2, 1} : std::array{4, 3};
+  // A second block hides the first one's prologue and epilogue, which is worth more than a last stage.
+  for (const int occupancy : {2, 1}) {
+    for (const int stages : depths) {
+      const MatrixLayout layout = with_stages(stages);
+      if (layout.shared_bytes <= target.shared_bytes && layout.occupancy >= occupancy) return config;
+    }
+  }
+  return std::nullopt;
+}
+
+// A deterministic plan has one config, whatever its rows are.
+Workload without_sizes(const Workload& workload) {
+  Workload fixed{.shape = workload.shape, .rows = workload.typical_rows()};
+  fixed.shape.m = fixed.rows;
+  return fixed;
 }
 
 }  // namespace
+
+MatrixLayout::MatrixLayout(const MatrixConfig& config, const Shape& shape, const Target& target)
+    : MatrixConfig(config),
+      upcast(choose_upcast(config, shape, target)),
+      shared_dtype(upcast == Upcast::while_copying ? DType::fp16 : shape.dtype),
+      threads(waves() * target.wave_size) {
+  register_staged =
+      !target.has(Feature::async_copy) || shape.align < tw::kChunkBytes || shared_dtype != shape.dtype || stages == 1;
+  // The schedule is for two slices of 64 bytes, which a shorter scale block would cut further.
+  const bool two_slices =
+      tile_k * size_of(shared_dtype) == tw::kBankLineBytes && (!shape.scaled() || 2 * shape.block >= tile_k);
+  ping_pong = target.has(Feature::wave_priority) && waves() == 2 * kSchedulers && stages == 1 && two_slices &&
+              tile_m / waves_m >= 2 * tw::kFragment;
+  shared_bytes = pipeline_bytes(config, shared_dtype, shape, ping_pong ? threads : 0);
+  accumulators = tile_m * tile_n / threads * (shape.scaled() ? 2 : 1);
+  registers = estimated_registers(*this, shape);
+  // A compiler spills rather than take more, unless there is a second register file.
+  constexpr int kMaxRegisters = 255;
+  const bool has_agprs = target.has(Feature::accumulator_registers);
+  occupancy = registers > kMaxRegisters && !has_agprs ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
+  // With room for only one wave on each scheduler, AMD's compiler keeps accumulators in AGPRs, and copies each one out
+  // to scale it. Short scale blocks and narrow loads need that room.
+  const bool modest = shape.scaled() && shape.block >= tw::kBankLineBytes && shape.align == tw::kChunkBytes;
+  min_blocks = has_agprs && waves() == kSchedulers && occupancy >= 2 && modest ? 2 : 1;
+}
 
 double estimated_cycles(const MatrixLayout& layout, const Workload& workload, const DeviceInfo& device) {
   const Rates& rates = device.target.rates;
   const int compute_units = device.compute_units;
   const Shape& shape = workload.shape;
-  const SplitRule::Cut cut = SplitRule(shape, layout.tile(), layout.blocks_per_unit, compute_units).cut(workload);
-  const auto matrices = static_cast<double>(workload.active_experts * workload.products);
-  const double blocks = matrices * row_tiles_each(workload, layout.tile_m) *
-                        static_cast<double>(ceil_div(shape.n, layout.tile_n) * cut.count);
+  const SplitK::Splits splits = SplitK(shape, layout.tile(), compute_units).splits(workload);
+  const auto matrices = static_cast<double>(workload.active_experts * workload.gemms);
+  const double blocks = matrices * row_tiles_per_expert(workload, layout.tile_m) *
+                        static_cast<double>(ceil_div(shape.n, layout.tile_n) * splits.count);
 
-  // The busiest unit decides, so a last wave of few blocks costs as much as a full one.
-  const auto each = static_cast<int64_t>(std::ceil(blocks / compute_units));
-  const int resident = std::max(layout.resident, 1);
-  const int64_t steps = ceil_div(cut.length, layout.tile_k);
-  const int64_t full_rounds = each / resident;
-  double cycles = static_cast<double>(full_rounds) * round_cycles(layout, workload, rates, steps, resident) +
-                  round_cycles(layout, workload, rates, steps, each % resident);
+  // The busiest SM decides, so a last round of few blocks costs as much as a full one.
+  const auto blocks_per_sm = static_cast<int64_t>(std::ceil(blocks / compute_units));
+  const int resident = std::max(layout.occupancy, 1);
+  const int64_t k_tiles = ceil_div(splits.length, layout.tile_k);
+  const int64_t full_rounds = blocks_per_sm / resident;
+  double cycles = static_cast<double>(full_rounds) * round_cycles(layout, workload, rates, k_tiles, resident) +
+                  round_cycles(layout, workload, rates, k_tiles, blocks_per_sm % resident);
   constexpr double kSpillFactor = 3;
-  if (layout.resident == 0) cycles *= kSpillFactor;
+  if (layout.occupancy == 0) cycles *= kSpillFactor;
 
   // Among configs that all wait for memory, the one with the most to spare wins.
   constexpr double kTieBreak = 0.1;
   const double columns = matrices * static_cast<double>(shape.n) / compute_units;
   cycles = std::max(cycles, columns * static_cast<double>(shape.k * size_of(shape.dtype)) / rates.memory_bytes) +
            kTieBreak * cycles;
-  return cycles + adding_cycles(workload, cut.count, device);
+  return cycles + reduction_cycles(workload, splits.count, device);
+}
+
+MatrixConfig default_matrix_config(const Workload& workload, const DeviceInfo& device) {
+  const Shape& shape = workload.shape;
+  const Workload typical = shape.deterministic ? without_sizes(workload) : workload;
+  std::vector<std::pair<double, MatrixConfig>> choices;
+  for (const MatrixConfig& tile : candidate_tiles(typical, device.target)) {
+    std::optional<MatrixConfig> config = with_pipeline(tile, shape, device.target);
+    if (!config) continue;
+    for (const int blocks_per_unit : {0, 1, 2, 4}) {
+      config->blocks_per_unit = shape.deterministic ? 0 : blocks_per_unit;
+      choices.emplace_back(estimated_cycles({*config, shape, device.target}, typical, device), *config);
+    }
+  }
+  return std::ranges::min_element(choices, {}, [](const auto& choice) { return choice.first; })->second;
 }
 
 }  // namespace tilewright::gemm

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "backends/cpu/scratch.h"
-#include "ops/gemm/simd/operands.h"
+#include "ops/gemm/simd/args.h"
 
 namespace tilewright::gemm::simd {
 

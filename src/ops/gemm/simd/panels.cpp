@@ -1,10 +1,11 @@
-// Vector lanes run along m. Only a, the small operand, is then transposed; rows of b are widened as they lie, a few at
-// a time, and their elements broadcast. Sums come out transposed, [n][m], and are turned back once a tile is finished.
+// Vector lanes run along m. Only a, the small operand, is then transposed; rows of b are upcast as they lie, a few at
+// a time, and their elements broadcast. Accumulators come out transposed, [n][m], and are turned back once a tile is
+// finished.
 #include <algorithm>
 #include <array>
 
 #include "backends/cpu/targets.h"
-#include "ops/gemm/simd/operands.h"
+#include "ops/gemm/simd/args.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/gemm/simd/panels.cpp"
@@ -19,39 +20,39 @@ namespace {
 static_assert(kPackUnit % kPanelWidth == 0 && kMaxTileRows % kTileRows == 0);
 
 // How many floats hold `elements` of a row.
-int64_t steps_in(const Product& product, const Tiling& tiling, int64_t elements) {
-  return tiling.bf16_pairs ? ceil_div(elements, 2) : round_up(elements, widened_unit(product.a.dtype));
+int64_t steps_in(const Args& args, const Tiling& tiling, int64_t elements) {
+  return tiling.bf16_pairs ? ceil_div(elements, 2) : round_up(elements, upcast_unit(args.a.dtype));
 }
 
 // Copies up to Tiling::k elements of a row, from `first`, as the register tile reads them.
 template <DType kType>
-HWY_INLINE void stage(const Product& product, const Tiling& tiling, const std::byte* row, const RowScales& scales,
+HWY_INLINE void stage(const Args& args, const Tiling& tiling, const std::byte* row, const RowScales& scales,
                       int64_t first, float* to) {
-  const int64_t count = std::min(tiling.k, product.k() - first);
+  const int64_t count = std::min(tiling.k, args.k() - first);
   if (tiling.bf16_pairs) {
     to[count / 2] = 0;
     std::memcpy(to, row + first * size_of(kType), count * size_of(kType));
   } else {
-    widen_row<kType>(product, row, scales, first, count, to);
+    upcast_row<kType>(args, row, scales, first, count, to);
   }
 }
 
 // The panel that starts at `row`, from its element `k`.
-int64_t panel_offset(const Product& product, const Tiling& tiling, int64_t row, int64_t k) {
-  return row * steps_in(product, tiling, product.k()) + steps_in(product, tiling, k) * kPanelWidth;
+int64_t panel_offset(const Args& args, const Tiling& tiling, int64_t row, int64_t k) {
+  return row * steps_in(args, tiling, args.k()) + steps_in(args, tiling, k) * kPanelWidth;
 }
 
 template <DType kType>
-void pack_panels(const Product& product, const Tiling& tiling, int64_t first_row, float* packed, float* staged) {
+void pack_panels(const Args& args, const Tiling& tiling, int64_t first_row, float* packed, float* staged) {
   const int64_t stride = tiling.staged_stride();
-  for (int64_t panel = first_row; panel < std::min(product.m, first_row + kPackUnit); panel += kPanelWidth) {
-    for (int64_t k = 0; k < product.k(); k += tiling.k) {
+  for (int64_t panel = first_row; panel < std::min(args.m, first_row + kPackUnit); panel += kPanelWidth) {
+    for (int64_t k = 0; k < args.k(); k += tiling.k) {
       for (int i = 0; i < kPanelWidth; ++i) {
-        const int64_t row = std::min(panel + i, product.m - 1);
-        stage<kType>(product, tiling, product.a_row(row), RowScales::of_a(product, row), k, staged + i * stride);
+        const int64_t row = std::min(panel + i, args.m - 1);
+        stage<kType>(args, tiling, args.a_row(row), RowScales::of_a(args, row), k, staged + i * stride);
       }
-      transpose(staged, stride, kPanelWidth, steps_in(product, tiling, std::min(tiling.k, product.k() - k)),
-                packed + panel_offset(product, tiling, panel, k), kPanelWidth);
+      transpose(staged, stride, kPanelWidth, steps_in(args, tiling, std::min(tiling.k, args.k() - k)),
+                packed + panel_offset(args, tiling, panel, k), kPanelWidth);
     }
   }
 }
@@ -61,24 +62,24 @@ struct Strip {
   int64_t column, k;
 };
 
-int64_t row_of_b(const Product& product, const Tile& tile, Strip strip, int64_t i) {
-  return std::min(tile.first_column + strip.column + i, product.n() - 1);
+int64_t row_of_b(const Args& args, const Tile& tile, Strip strip, int64_t i) {
+  return std::min(tile.first_column + strip.column + i, args.n() - 1);
 }
 
 // After a tile's last strip comes a guess: the first of the tile that this thread would take if it were alone.
-Strip strip_after(const Product& product, const Tiling& tiling, const Tile& tile, Strip strip) {
+Strip strip_after(const Args& args, const Tiling& tiling, const Tile& tile, Strip strip) {
   if (strip.column + kTileRows < tile.columns) return {strip.column + kTileRows, strip.k};
-  return strip.k + tiling.k < product.k() ? Strip{0, strip.k + tiling.k} : Strip{tile.columns, 0};
+  return strip.k + tiling.k < args.k() ? Strip{0, strip.k + tiling.k} : Strip{tile.columns, 0};
 }
 
-// Fetches a strip in step with the products of the one before.
+// Fetches a strip while the one before is multiplied.
 class StripFetch {
  public:
-  StripFetch(const Product& product, const Tiling& tiling, const Tile& tile, Strip strip)
-      : step_bytes_(size_of(product.b.dtype) * (tiling.bf16_pairs ? 2 : 1)) {
-    const std::byte* first = product.b.address(0, strip.k);
-    const int64_t row_bytes = product.b.strides[0] * size_of(product.b.dtype);
-    for (int i = 0; i < kTileRows; ++i) rows_[i] = first + row_of_b(product, tile, strip, i) * row_bytes;
+  StripFetch(const Args& args, const Tiling& tiling, const Tile& tile, Strip strip)
+      : step_bytes_(size_of(args.b.dtype) * (tiling.bf16_pairs ? 2 : 1)) {
+    const std::byte* first = args.b.address(0, strip.k);
+    const int64_t row_bytes = args.b.strides[0] * size_of(args.b.dtype);
+    for (int i = 0; i < kTileRows; ++i) rows_[i] = first + row_of_b(args, tile, strip, i) * row_bytes;
   }
 
   // Rows seldom start a cache line, so this takes the lines in which a stretch ends.
@@ -95,53 +96,53 @@ class StripFetch {
   int64_t step_bytes_;
 };
 
-// Adds the staged strip, times each of the tile's panels, to `sums`.
+// Adds the staged strip, times each of the tile's panels, to `acc`.
 template <bool kPairs>
-HWY_NOINLINE void sweep_panels(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile,
-                               Strip strip, const float* staged, float* sums) {
+HWY_NOINLINE void sweep_panels(const Args& args, const Tiling& tiling, const float* packed, const Tile& tile,
+                               Strip strip, const float* staged, float* acc) {
   const ScalarRows weights{staged, tiling.staged_stride(), 1};
-  const int64_t steps = steps_in(product, tiling, std::min(tiling.k, product.k() - strip.k));
+  const int64_t steps = steps_in(args, tiling, std::min(tiling.k, args.k() - strip.k));
   const int64_t panels = ceil_div(tile.rows, kPanelWidth);
-  const StripFetch next(product, tiling, tile, strip_after(product, tiling, tile, strip));
+  const StripFetch next(args, tiling, tile, strip_after(args, tiling, tile, strip));
   const auto fetch = [&](int64_t step) HWY_ATTR { next.fetch<kPairs ? 2 : 1>(step); };
-  for (int64_t i = 0; i < panels; ++i, sums += kPanelWidth) {
-    const float* panel = packed + panel_offset(product, tiling, tile.first_row + i * kPanelWidth, strip.k);
+  for (int64_t i = 0; i < panels; ++i, acc += kPanelWidth) {
+    const float* panel = packed + panel_offset(args, tiling, tile.first_row + i * kPanelWidth, strip.k);
     if (i + 1 < panels) {
-      multiply_panel<2, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0);
+      multiply_panel<2, kPairs>(weights, panel, steps, acc, tiling.acc_stride(), strip.k > 0);
     } else if (tile.rows - i * kPanelWidth > kLanes) {
-      multiply_panel<2, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0, fetch);
+      multiply_panel<2, kPairs>(weights, panel, steps, acc, tiling.acc_stride(), strip.k > 0, fetch);
     } else {
-      multiply_panel<1, kPairs>(weights, panel, steps, sums, tiling.sums_stride(), strip.k > 0, fetch);
+      multiply_panel<1, kPairs>(weights, panel, steps, acc, tiling.acc_stride(), strip.k > 0, fetch);
     }
   }
 }
 
-void write_tile(const Product& product, const Tiling& tiling, const Tile& tile, const float* sums, float* staged) {
+void write_tile(const Args& args, const Tiling& tiling, const Tile& tile, const float* acc, float* staged) {
   for (int64_t first = 0; first < tile.rows; first += kPackUnit) {
     const int64_t rows = std::min(kPackUnit, tile.rows - first);
-    transpose(sums + first, tiling.sums_stride(), tile.columns, round_up(rows, 4), staged, tiling.n);
+    transpose(acc + first, tiling.acc_stride(), tile.columns, round_up(rows, 4), staged, tiling.n);
     for (int64_t row = 0; row < rows; ++row) {
-      narrow(staged + row * tiling.n, tile.columns, product.out.dtype,
-             product.out_at(tile.first_row + first + row, tile.first_column));
+      narrow(staged + row * tiling.n, tile.columns, args.out.dtype,
+             args.out_at(tile.first_row + first + row, tile.first_column));
     }
   }
 }
 
 template <DType kType>
-void multiply_panels(const Product& product, const Tiling& tiling, const float* packed, const Tile& tile, float* sums) {
-  float* staged = sums + tiling.n * tiling.sums_stride();
+void multiply_panels(const Args& args, const Tiling& tiling, const float* packed, const Tile& tile, float* acc) {
+  float* staged = acc + tiling.n * tiling.acc_stride();
   const auto sweep = tiling.bf16_pairs ? sweep_panels<true> : sweep_panels<false>;
-  for (int64_t k = 0; k < product.k(); k += tiling.k) {
+  for (int64_t k = 0; k < args.k(); k += tiling.k) {
     for (int64_t column = 0; column < tile.columns; column += kTileRows) {
       for (int i = 0; i < kTileRows; ++i) {
-        const int64_t row = row_of_b(product, tile, {column, k}, i);
-        stage<kType>(product, tiling, product.b.address(row), RowScales::of_b(product, row), k,
+        const int64_t row = row_of_b(args, tile, {column, k}, i);
+        stage<kType>(args, tiling, args.b.address(row), RowScales::of_b(args, row), k,
                      staged + i * tiling.staged_stride());
       }
-      sweep(product, tiling, packed, tile, {column, k}, staged, sums + column * tiling.sums_stride());
+      sweep(args, tiling, packed, tile, {column, k}, staged, acc + column * tiling.acc_stride());
     }
   }
-  write_tile(product, tiling, tile, sums, staged);
+  write_tile(args, tiling, tile, acc, staged);
 }
 
 Form panel_form_for(DType type) {

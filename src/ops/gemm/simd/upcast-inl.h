@@ -1,16 +1,16 @@
-// How both forms of the simd GEMM widen a row. Include it as simd-inl.h says.
-#if defined(TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H
-#undef TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H
+// How both forms of the simd GEMM upcast a row. Include it as simd-inl.h says.
+#if defined(TILEWRIGHT_GEMM_SIMD_UPCAST_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_GEMM_SIMD_UPCAST_INL_H
+#undef TILEWRIGHT_GEMM_SIMD_UPCAST_INL_H
 #else
-#define TILEWRIGHT_GEMM_SIMD_WIDEN_INL_H
+#define TILEWRIGHT_GEMM_SIMD_UPCAST_INL_H
 #endif
 
 #include <algorithm>
 #include <limits>
 
 #include "backends/cpu/dot-inl.h"
-#include "ops/gemm/simd/operands.h"
+#include "ops/gemm/simd/args.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::gemm::simd::HWY_NAMESPACE {
@@ -32,25 +32,25 @@ HWY_INLINE void for_blocks(int64_t count, int block, const Action& action) {
   for (; first < count; first += block) action(first, std::min<int64_t>(block, count - first));
 }
 
-// Turns FP8 codes into fp16 values that lack kFp8OverFp16, shuffled within each kPackUnit. Going through memory is
-// faster than widening in registers, which needs slow moves between the halves of a vector. A NaN is only noted.
+// Upcasts FP8 to fp16 values that lack kFp8OverFp16, shuffled within each kPackUnit. Going through memory is
+// faster than upcasting in registers, which needs slow moves between the halves of a vector. A NaN is only noted.
 template <DType kType>
-class Recoder {
+class Fp8Upcaster {
  public:
-  HWY_INLINE Recoder() : nans_(hn::Zero(kPairs)) {}
+  HWY_INLINE Fp8Upcaster() : nans_(hn::Zero(kPairs)) {}
 
   // Pads with zeros to a multiple of kPackUnit.
-  HWY_INLINE void recode(const std::byte* codes, int64_t count, int16_t* to) {
+  HWY_INLINE void to_fp16(const std::byte* fp8, int64_t count, int16_t* to) {
     int64_t done = 0;
 #pragma GCC unroll 4
-    for (; done + kPackUnit <= count; done += kPackUnit) recode_unit(codes + done, to + done);
+    for (; done + kPackUnit <= count; done += kPackUnit) unit_to_fp16(fp8 + done, to + done);
     if (done == count) return;
     std::byte padded[kPackUnit] = {};
-    std::memcpy(padded, codes + done, count - done);
-    recode_unit(padded, to + done);
+    std::memcpy(padded, fp8 + done, count - done);
+    unit_to_fp16(padded, to + done);
   }
 
-  // NaN if any code so far was one, and otherwise 1.
+  // NaN if any value so far was one, and otherwise 1.
   HWY_INLINE float taint() const {
     const bool is_clean = hn::AllTrue(kPairs, hn::Eq(hn::And(nans_, both(0x80)), hn::Zero(kPairs)));
     return is_clean ? 1 : std::numeric_limits<float>::quiet_NaN();
@@ -63,23 +63,23 @@ class Recoder {
   static HWY_INLINE Pairs both(uint8_t byte) { return hn::Set(kPairs, static_cast<int16_t>(byte * 0x101)); }
 
   // The top bit of each byte says whether it is a NaN.
-  static HWY_INLINE Pairs nan_bits(Pairs codes) {
-    const Pairs magnitudes = hn::And(codes, both(0x7f));
-    return kType == DType::e4m3fn ? hn::Add(magnitudes, both(1)) : hn::AndNot(hn::Add(magnitudes, both(0x7f)), codes);
+  static HWY_INLINE Pairs nan_bits(Pairs fp8) {
+    const Pairs magnitudes = hn::And(fp8, both(0x7f));
+    return kType == DType::e4m3fn ? hn::Add(magnitudes, both(1)) : hn::AndNot(hn::Add(magnitudes, both(0x7f)), fp8);
   }
 
   // The shift copies the sign into the top bit of the exponent, which the mask clears again.
-  static HWY_INLINE Pairs upper_code(Pairs codes) {
-    return hn::And(hn::ShiftRight<1>(codes), hn::Set(kPairs, static_cast<int16_t>(0xbf80)));
+  static HWY_INLINE Pairs upper_to_fp16(Pairs fp8) {
+    return hn::And(hn::ShiftRight<1>(fp8), hn::Set(kPairs, static_cast<int16_t>(0xbf80)));
   }
 
-  HWY_INLINE void recode_unit(const std::byte* from, int16_t* to) {
+  HWY_INLINE void unit_to_fp16(const std::byte* from, int16_t* to) {
     constexpr int kCount = hn::MaxLanes(kPairs);
     for (int i = 0; i < kPackUnit; i += 2 * kCount) {
-      const Pairs codes = hn::LoadU(kPairs, reinterpret_cast<const int16_t*>(from + i));
-      nans_ = hn::Or(nans_, nan_bits(codes));
-      hn::StoreU(upper_code(hn::ShiftLeft<8>(codes)), kPairs, to + i);
-      hn::StoreU(upper_code(codes), kPairs, to + i + kCount);
+      const Pairs fp8 = hn::LoadU(kPairs, reinterpret_cast<const int16_t*>(from + i));
+      nans_ = hn::Or(nans_, nan_bits(fp8));
+      hn::StoreU(upper_to_fp16(hn::ShiftLeft<8>(fp8)), kPairs, to + i);
+      hn::StoreU(upper_to_fp16(fp8), kPairs, to + i + kCount);
     }
   }
 
@@ -87,18 +87,18 @@ class Recoder {
 };
 
 // Padding makes a multiple of this many elements.
-constexpr int64_t widened_unit(DType type) { return is_fp8(type) ? kPackUnit : kStep; }
+constexpr int64_t upcast_unit(DType type) { return is_fp8(type) ? kPackUnit : kStep; }
 
-// Widens and scales `count` elements of a row from `first`, which starts a block, in an order that depends on the type
-// alone. A NaN may move to the front, where it spoils the same sums.
+// Upcasts and scales `count` elements of a row from `first`, which starts a block, in an order that depends on the type
+// alone. A NaN may move to the front, where it spoils the same outputs.
 template <DType kType>
-HWY_INLINE void widen_row(const Product& product, const std::byte* row, const RowScales& scales, int64_t first,
-                          int64_t count, float* to, float factor = 1) {
+HWY_INLINE void upcast_row(const Args& args, const std::byte* row, const RowScales& scales, int64_t first,
+                           int64_t count, float* to, float factor = 1) {
   if constexpr (is_fp8(kType)) {
-    Recoder<kType> recoder;
+    Fp8Upcaster<kType> upcaster;
     alignas(64) int16_t block[kLargestBlock];
-    for_blocks(count, product.block, [&](int64_t at, auto length) HWY_ATTR __attribute__((always_inline)) {
-      recoder.recode(row + first + at, length, block);
+    for_blocks(count, args.block, [&](int64_t at, auto length) HWY_ATTR __attribute__((always_inline)) {
+      upcaster.to_fp16(row + first + at, length, block);
       const Floats scale = splat(scales.at(first + at) * kFp8OverFp16<kType> * factor);
       const int64_t padded = round_up(length, kPackUnit);
 #pragma GCC unroll 4
@@ -106,7 +106,7 @@ HWY_INLINE void widen_row(const Product& product, const std::byte* row, const Ro
         store(hn::Mul(load<DType::fp16>(block + i), scale), to + at + i);
       }
     });
-    to[0] *= recoder.taint();
+    to[0] *= upcaster.taint();
   } else {
     upcast_steps<kType>(row + first * size_of(kType), count, to);
   }

@@ -11,24 +11,24 @@ namespace {
 
 class GpuLauncher final : public Launcher {
  public:
-  GpuLauncher(const gemm::Product& product, const Shape& shape)
-      : product_(product), shape_(shape.product), masked_(shape.masked) {}
+  GpuLauncher(const gemm::GpuGemm& gpu_gemm, const Shape& shape)
+      : gemm_(gpu_gemm), shape_(shape.per_expert), masked_(shape.masked) {}
 
-  size_t workspace_bytes(const Sizes& bounds) const override { return product_.workspace_bytes(bounds[kRows]); }
+  size_t workspace_bytes(const Sizes& bounds) const override { return gemm_.workspace_bytes(bounds[kRows]); }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    tw::GemmArgs args = gemm::product_args(shape_, call, sizes[kRows]);
+    tw::gemm::Args args = gemm::gemm_args(shape_, call, sizes[kRows]);
     if (masked_) {
       args.row_counts = call.data<int>(kRowCounts);
       args.bad_indices = call.bad_indices;
     } else {
-      product_.sort(call[kRowExperts], 0, static_cast<int>(call[kB].shape[0]), call.workspace, call);
+      gemm_.sort(call[kRowExperts], 0, static_cast<int>(call[kB].shape[0]), call.workspace, call);
     }
-    product_.multiply(args, call.workspace, call.stream);
+    gemm_.launch(args, call.workspace, call.stream);
   }
 
  private:
-  gemm::Product product_;
+  gemm::GpuGemm gemm_;
   gemm::Shape shape_;
   bool masked_;
 };
@@ -37,8 +37,8 @@ class GpuLauncher final : public Launcher {
 
 gemm::Workload GpuKernel::workload(const Problem& problem, const Target& target) const {
   const Shape shape(problem, target);
-  return {.shape = shape.product,
-          .grouping = shape.masked ? tw::kMaskedGroups : tw::kSortedGroups,
+  return {.shape = shape.per_expert,
+          .grouping = shape.masked ? tw::gemm::kMaskedGroups : tw::gemm::kSortedGroups,
           .rows = shape.room,
           .experts = shape.experts(),
           .active_experts = std::max<int64_t>(shape.active_experts(), 1)};
@@ -48,9 +48,9 @@ Problem GpuKernel::resized(const Problem& problem, const Target& target, const g
   return self_check_problem(problem, target, sizes.m, sizes.n, sizes.k);
 }
 
-std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const gemm::Product& product, Device& device,
+std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const gemm::GpuGemm& gpu_gemm, Device& device,
                                               std::span<const Function>) const {
-  return std::make_unique<GpuLauncher>(product, Shape(problem, device.info().target));
+  return std::make_unique<GpuLauncher>(gpu_gemm, Shape(problem, device.info().target));
 }
 
 }  // namespace tilewright::grouped_gemm

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/gemm/simd/experts.h"
+#include "ops/gemm/simd/gemm.h"
 #include "ops/gemm/simd/kernel.h"
-#include "ops/gemm/simd/multiplier.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
 
@@ -13,11 +13,12 @@ namespace {
 
 using namespace gemm::simd;
 
-// Experts take turns, and all the threads share each one's product.
+// Experts run one after another, and all the threads share each one's GEMM.
 class SimdLauncher final : public Launcher {
  public:
   SimdLauncher(Shape shape, const Params& params, const DeviceInfo& device)
-      : shape_(std::move(shape)), multiplier_(params, shape_.product.deterministic, device) {}
+      : shape_(std::move(shape)),
+        gemm_(config_from<gemm::SimdConfig>(params), shape_.per_expert.deterministic, device) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
     cpu::Scratch scratch;
@@ -27,7 +28,7 @@ class SimdLauncher final : public Launcher {
 
   void launch(const Call& call, const Sizes& sizes) const override {
     cpu::Scratch scratch(call.workspace);
-    const auto [sorted, product_workspace] = lay_out(scratch, sizes[kRows]);
+    const auto [sorted, gemm_workspace] = lay_out(scratch, sizes[kRows]);
     if (!shape_.masked) sorted.sort(sizes[kRows], [&](int64_t row) { return call.data<int32_t>(kRowExperts)[row]; });
     for (int expert = 0; expert < shape_.experts(); ++expert) {
       const int64_t m = shape_.masked ? std::min<int64_t>(call.data<int32_t>(kRowCounts)[expert], sizes[kRows])
@@ -35,25 +36,25 @@ class SimdLauncher final : public Launcher {
       if (m <= 0) continue;
       const RowMap rows = shape_.masked ? RowMap{} : sorted.of(expert);
       const auto matrix = [&](int operand) { return matrix_of(call, operand, expert); };
-      multiplier_.multiply({m, matrix(kA), matrix(kB), matrix(kOut), matrix(kAScales), matrix(kBScales),
-                            shape_.product.block, rows, rows},
-                           product_workspace);
+      gemm_.run({m, matrix(kA), matrix(kB), matrix(kOut), matrix(kAScales), matrix(kBScales), shape_.per_expert.block,
+                 rows, rows},
+                gemm_workspace);
     }
   }
 
  private:
   std::pair<ExpertRows, void*> lay_out(cpu::Scratch& scratch, int64_t rows) const {
     return {ExpertRows(scratch, shape_.experts(), shape_.masked ? 0 : rows),
-            scratch.take<std::byte>(multiplier_.workspace_bytes(rows, shape_.product.k))};
+            scratch.take<std::byte>(gemm_.workspace_bytes(rows, shape_.per_expert.k))};
   }
 
   Shape shape_;
-  Multiplier multiplier_;
+  CpuGemm gemm_;
 };
 
-class SimdKernel final : public ProductKernel {
+class SimdKernel final : public KernelBase {
  public:
-  SimdKernel() : ProductKernel("grouped_gemm_simd") {}
+  SimdKernel() : KernelBase("grouped_gemm") {}
 
   std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
                                  std::span<const Function>) const override {
@@ -61,12 +62,12 @@ class SimdKernel final : public ProductKernel {
   }
 
  private:
-  gemm::Shape typical_product(const Problem& problem, const Target& target) const override {
-    return Shape(problem, target).product;
+  gemm::Shape typical_gemm(const Problem& problem, const Target& target) const override {
+    return Shape(problem, target).per_expert;
   }
 
-  Problem with_product_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
-                             int64_t k) const override {
+  Problem with_gemm_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
+                          int64_t k) const override {
     return self_check_problem(problem, target, m, n, k);
   }
 };

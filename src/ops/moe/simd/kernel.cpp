@@ -1,14 +1,14 @@
 #include "ops/moe/simd/kernel.h"
 
 #include <algorithm>
-#include <array>
 
 #include "backends/cpu/parallel.h"
 #include "ops/gemm/simd/experts.h"
+#include "ops/gemm/simd/gemm.h"
 #include "ops/gemm/simd/kernel.h"
-#include "ops/gemm/simd/multiplier.h"
 #include "ops/moe/batches.h"
 #include "ops/moe/simd/steps.h"
+#include "ops/small/route/host_kernel.h"
 
 namespace tilewright::moe {
 namespace {
@@ -21,7 +21,9 @@ constexpr int64_t kBatchBytes = 64 << 20;
 class SimdLauncher final : public Launcher {
  public:
   SimdLauncher(const Shape& shape, const Params& params, const DeviceInfo& device)
-      : shape_(shape), multiplier_(params, shape.up.deterministic, device), threads_(device.compute_units) {}
+      : shape_(shape),
+        gemm_(config_from<gemm::SimdConfig>(params), shape.up.deterministic, device),
+        threads_(device.compute_units) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
     cpu::Scratch memory;
@@ -38,7 +40,7 @@ class SimdLauncher final : public Launcher {
   struct Workspace {
     Scratch scratch;
     ExpertRows pairs;
-    void* for_products;
+    void* for_gemms;
   };
 
   struct Input {
@@ -54,17 +56,19 @@ class SimdLauncher final : public Launcher {
     cpu::Scratch memory(call.workspace);
     const Workspace workspace = lay_out(memory, tokens);
     const Scratch& scratch = workspace.scratch;
-    const bool scaled = shape_.up.scaled(), routes = shape_.router != Router::given;
+    const bool scaled = shape_.up.scaled();
 
-    if (routes)
-      for_each_row(tokens, shape_.experts * shape_.top_k, [&](int64_t token) { simd::route(shape_, call, token); });
+    if (shape_.router != Router::given) {
+      const tw::RouteArgs args = route_args(shape_, call, tokens);
+      for_each_row(tokens, shape_.experts * shape_.top_k, [&](int64_t token) { cpu::route_token(args, token); });
+    }
     if (scaled) {
       for_each_row(tokens, shape_.hidden, [&](int64_t token) { simd::quantize_input(shape_, call, scratch, token); });
     }
     workspace.pairs.sort(tokens * shape_.top_k,
                          [&](int64_t pair) { return simd::local_expert_of(shape_, call, pair); });
 
-    const Input x{scaled ? scratch.x_codes : call[kX], scratch.x_scales, shape_.top_k};
+    const Input x{scaled ? scratch.x_quantized : call[kX], scratch.x_scales, shape_.top_k};
     multiply(call, workspace, x, kGate, kGateScales, scratch.gates);
     multiply(call, workspace, x, kUp, kUpScales, scratch.ups);
     for_each_row(workspace.pairs.total(), 2 * int64_t{shape_.inter},
@@ -77,10 +81,10 @@ class SimdLauncher final : public Launcher {
   Workspace lay_out(cpu::Scratch& memory, int64_t tokens) const {
     // Given routing may send all of a token's pairs to one expert.
     const int64_t pairs = tokens * shape_.top_k;
-    const size_t product_bytes =
-        std::max(multiplier_.workspace_bytes(pairs, shape_.hidden), multiplier_.workspace_bytes(pairs, shape_.inter));
+    const size_t gemm_bytes =
+        std::max(gemm_.workspace_bytes(pairs, shape_.hidden), gemm_.workspace_bytes(pairs, shape_.inter));
     return {Scratch(shape_, tokens, memory.take<std::byte>(Scratch(shape_, tokens, nullptr).bytes)),
-            ExpertRows(memory, shape_.local_experts, pairs), memory.take<std::byte>(product_bytes)};
+            ExpertRows(memory, shape_.local_experts, pairs), memory.take<std::byte>(gemm_bytes)};
   }
 
   template <class Step>
@@ -90,27 +94,27 @@ class SimdLauncher final : public Launcher {
     });
   }
 
-  // Fills each local pair's row of `out`. Experts take turns, and all the threads share each one's product.
+  // Fills each local pair's row of `out`. Experts run one after another, and all the threads share each one's GEMM.
   void multiply(const Call& call, const Workspace& workspace, const Input& input, int weights, int weight_scales,
                 const Tensor& out) const {
     const ExpertRows& pairs = workspace.pairs;
     for (int expert = 0; expert < shape_.local_experts; ++expert) {
       if (pairs.count(expert) == 0) continue;
-      multiplier_.multiply({pairs.count(expert), input.values, matrix_of(call, weights, expert), out, input.scales,
-                            matrix_of(call, weight_scales, expert), shape_.up.block,
-                            pairs.of(expert, input.pairs_per_row), pairs.of(expert)},
-                           workspace.for_products);
+      gemm_.run({pairs.count(expert), input.values, matrix_of(call, weights, expert), out, input.scales,
+                 matrix_of(call, weight_scales, expert), shape_.up.block, pairs.of(expert, input.pairs_per_row),
+                 pairs.of(expert)},
+                workspace.for_gemms);
     }
   }
 
   Shape shape_;
-  Multiplier multiplier_;
+  CpuGemm gemm_;
   int threads_;
 };
 
-class SimdKernel final : public ProductKernel {
+class SimdKernel final : public KernelBase {
  public:
-  SimdKernel() : ProductKernel("moe_simd") {}
+  SimdKernel() : KernelBase("moe") {}
 
   std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
                                  std::span<const Function>) const override {
@@ -118,12 +122,12 @@ class SimdKernel final : public ProductKernel {
   }
 
  private:
-  gemm::Shape typical_product(const Problem& problem, const Target& target) const override {
+  gemm::Shape typical_gemm(const Problem& problem, const Target& target) const override {
     return Shape(problem, target).up;
   }
 
-  Problem with_product_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
-                             int64_t k) const override {
+  Problem with_gemm_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
+                          int64_t k) const override {
     return self_check_problem(problem, target, m, n, k);
   }
 };

@@ -21,18 +21,18 @@ using namespace cpu::HWY_NAMESPACE;
 float* floats_at(const Tensor& tensor, int64_t row) { return reinterpret_cast<float*>(tensor.address(row)); }
 
 template <DType kType>
-void quantize_row(const Tensor& values, int block, const Tensor& codes, const Tensor& scales, int64_t row) {
+void quantize_row(const Tensor& values, int block, const Tensor& quantized, const Tensor& scales, int64_t row) {
   const auto quantize =
-      codes.dtype == DType::e4m3fn ? quantize_block<kType, DType::e4m3fn> : quantize_block<kType, DType::e4m3fnuz>;
+      quantized.dtype == DType::e4m3fn ? quantize_block<kType, DType::e4m3fn> : quantize_block<kType, DType::e4m3fnuz>;
   for (int64_t i = 0; i < values.shape[1]; i += block) {
     floats_at(scales, row)[i / block] =
-        quantize(values.address(row, i), std::min<int64_t>(block, values.shape[1] - i), codes.address(row, i), {});
+        quantize(values.address(row, i), std::min<int64_t>(block, values.shape[1] - i), quantized.address(row, i), {});
   }
 }
 
 void quantize_input_row(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token) {
   const auto quantize = shape.x_dtype == DType::bf16 ? quantize_row<DType::bf16> : quantize_row<DType::fp16>;
-  quantize(call[kX], shape.up.block, scratch.x_codes, scratch.x_scales, token);
+  quantize(call[kX], shape.up.block, scratch.x_quantized, scratch.x_scales, token);
 }
 
 void activate_row(const Shape& shape, const Scratch& scratch, int64_t pair) {
@@ -52,7 +52,7 @@ void activate_row(const Shape& shape, const Scratch& scratch, int64_t pair) {
 
 void combine_row(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token) {
   const int64_t first_pair = token * shape.top_k;
-  float* sums = floats_at(scratch.results, first_pair);
+  float* acc = floats_at(scratch.results, first_pair);
   bool started = false;
   for (int place = 0; place < shape.top_k; ++place) {
     const int64_t expert = local_expert_of(shape, call, first_pair + place);
@@ -61,13 +61,13 @@ void combine_row(const Shape& shape, const Call& call, const Scratch& scratch, i
     const Floats weight = splat(floats_at(call[kExpertWeights], token)[place]);
     for (int i = 0; i < shape.hidden; i += kLanes) {
       const int left = shape.hidden - i;
-      const Floats earlier = started ? load_first<DType::fp32>(sums + i, left) : splat(0);
-      store_first<DType::fp32>(hn::MulAdd(load_first<DType::fp32>(results + i, left), weight, earlier), sums + i, left);
+      const Floats earlier = started ? load_first<DType::fp32>(acc + i, left) : splat(0);
+      store_first<DType::fp32>(hn::MulAdd(load_first<DType::fp32>(results + i, left), weight, earlier), acc + i, left);
     }
     started = true;
   }
-  if (!started) std::fill_n(sums, shape.hidden, 0.0f);
-  narrow(sums, shape.hidden, shape.x_dtype, call[kOut].address(token));
+  if (!started) std::fill_n(acc, shape.hidden, 0.0f);
+  narrow(acc, shape.hidden, shape.x_dtype, call[kOut].address(token));
 }
 
 }  // namespace

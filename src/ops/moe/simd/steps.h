@@ -2,19 +2,21 @@
 
 #include <cstdint>
 
+#include "ops/moe/operands.h"
 #include "ops/moe/scratch.h"
 #include "ops/moe/shape.h"
 #include "plan/call.h"
 
-// The steps of the simd kernel around its products, each for one row.
+// The steps of the simd kernel around its GEMMs, each for one row.
 namespace tilewright::moe::simd {
 
 // Negative, or local_experts or more, if the call doesn't own the expert.
-int64_t local_expert_of(const Shape& shape, const Call& call, int64_t pair);
+inline int64_t local_expert_of(const Shape& shape, const Call& call, int64_t pair) {
+  const auto* id = reinterpret_cast<const int32_t*>(call[kExpertIds].address(pair / shape.top_k, pair % shape.top_k));
+  return int64_t{*id} - shape.first_expert;
+}
 
-// Writes the token's expert ids and weights.
-void route(const Shape& shape, const Call& call, int64_t token);
-// FP8 only: fills the token's x_codes and x_scales.
+// FP8 only: fills the token's x_quantized and x_scales.
 void quantize_input(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token);
 // Fills the pair's activations, and overwrites its gates.
 void activate_pair(const Shape& shape, const Scratch& scratch, int64_t pair);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
+#include <limits>
 #include <span>
 
 #include "backends/cpu/parallel.h"
@@ -12,64 +12,80 @@
 namespace tilewright::cpu {
 namespace {
 
-using tw::ordered_key;
-using PerExpert = std::array<float, tw::kMaxRoutedExperts>;
-
-// Brings the `count` best of `ids` to the front, in order.
-void sort_best(std::span<int> ids, int count, const float* keys) {
-  std::ranges::partial_sort(ids, ids.begin() + count,
-                            [&](int a, int b) { return keys[a] > keys[b] || (keys[a] == keys[b] && a < b); });
+// Fills `best` with the indices of the largest keys, in order, by insertion. The lowest index wins a tie.
+template <class KeyOf>
+void top_k(std::span<int> best, int count, const KeyOf& key_of) {
+  const int last = static_cast<int>(best.size()) - 1;
+  float threshold = 0;
+  for (int i = 0; i < count; ++i) {
+    const float key = key_of(i);
+    if (i > last && key <= threshold) continue;
+    int place = std::min(i, last);
+    for (; place > 0 && key > key_of(best[place - 1]); --place) best[place] = best[place - 1];
+    best[place] = i;
+    if (i >= last) threshold = key_of(best[last]);
+  }
 }
 
-void score_experts(const tw::RouterArgs& args, const float* logits, PerExpert& scores, PerExpert& keys) {
-  float highest = tw::kLowestKey;
-  for (int expert = 0; expert < args.experts; ++expert) highest = std::max(highest, ordered_key(logits[expert]));
+// Softmax's is not yet divided by `denominator`. The equality covers infinite logits, whose difference is NaN.
+float score(const tw::RouteArgs& args, float logit, float max_logit) {
+  if (args.sigmoid) return 1 / (1 + std::exp(-logit));
+  return logit == max_logit ? 1 : std::exp(logit - max_logit);
+}
+
+double denominator(const tw::RouteArgs& args, const float* logits, float max_logit) {
+  if (args.sigmoid) return 1;
   double total = 0;
-  for (int expert = 0; expert < args.experts; ++expert) {
-    const float logit = ordered_key(logits[expert]);
-    // The equality covers infinite logits, whose difference is NaN.
-    scores[expert] = args.sigmoid ? 1 / (1 + std::exp(-logit)) : logit == highest ? 1 : std::exp(logit - highest);
-    total += scores[expert];
-  }
-  for (int expert = 0; expert < args.experts; ++expert) {
-    if (!args.sigmoid) scores[expert] /= static_cast<float>(total);
-    keys[expert] = ordered_key(args.key_of(expert, ordered_key(logits[expert]), scores[expert]));
-  }
+  for (int expert = 0; expert < args.experts; ++expert) total += score(args, args.ordered(logits[expert]), max_logit);
+  return total;
 }
 
-// Lists the experts of the groups that are kept.
-std::span<int> list_candidates(const tw::RouterArgs& args, const PerExpert& keys, std::span<int> ids) {
-  const size_t size = args.group_size();
-  std::array<float, tw::kMaxRoutedGroups> group_keys;
-  std::array<int, tw::kMaxRoutedGroups> groups;
-  for (int group = 0; group < args.groups; ++group) {
-    group_keys[group] = args.group_key(&keys[group * size]);
-    groups[group] = group;
+// With a bias or groups. The experts outside the best groups get a key of -inf, which is below every other.
+void choose_by_keys(const tw::RouteArgs& args, const float* logits, float max_logit, std::span<int> ids) {
+  tw::RouteKeys keys;
+  const auto total = static_cast<float>(args.ranks_by_score() ? denominator(args, logits, max_logit) : 1);
+  for (int expert = 0; expert < args.experts; ++expert) {
+    const float logit = args.ordered(logits[expert]);
+    keys.experts[expert] =
+        args.ranks_by_score() ? args.key_of_score(expert, score(args, logit, max_logit) / total) : logit;
   }
-  sort_best(std::span(groups).first(args.groups), args.top_groups, group_keys.data());
-  for (int place = 0; place < args.top_groups; ++place) {
-    const std::span<int> members = ids.subspan(place * size, size);
-    std::iota(members.begin(), members.end(), groups[place] * args.group_size());
+  const int size = args.group_size();
+  for (int group = 0; group < args.groups; ++group) keys.groups[group] = args.group_key(&keys.experts[group * size]);
+  std::array<int, tw::kMaxRoutedGroups> ranking;
+  top_k(std::span(ranking).first(args.groups), args.groups, [&](int group) { return keys.groups[group]; });
+  for (int place = args.top_groups; place < args.groups; ++place) {
+    std::fill_n(&keys.experts[ranking[place] * size], size, -std::numeric_limits<float>::infinity());
   }
-  return ids.first(args.top_groups * size);
-}
-
-void route_token(const tw::RouterArgs& args, int64_t token) {
-  PerExpert scores, keys;
-  std::array<int, tw::kMaxRoutedExperts> ids;
-  score_experts(args, args.logits.at<float>(token), scores, keys);
-  sort_best(list_candidates(args, keys, ids), args.top_k, keys.data());
-  float total = 0;
-  for (int place = 0; place < args.top_k && args.renormalize; ++place) total += scores[ids[place]];
-  for (int place = 0; place < args.top_k; ++place) {
-    args.expert_ids.at<int32_t>(token)[place] = ids[place];
-    args.expert_weights.at<float>(token)[place] = scores[ids[place]] / (total == 0 ? 1 : total) * args.scale;
-  }
+  top_k(ids, args.experts, [&](int expert) { return keys.experts[expert]; });
 }
 
 }  // namespace
 
-void route(const tw::RouterArgs& args, int threads) {
+void route_token(const tw::RouteArgs& args, int64_t token) {
+  const float* logits = args.logits.at<float>(token);
+  const std::span ids(args.expert_ids.at<int32_t>(token), args.top_k);
+  float* weights = args.expert_weights.at<float>(token);
+  float max_logit = args.min_key;
+  if (args.groups == 1 && !args.ranks_by_score()) {
+    top_k(ids, args.experts,
+          [logits, min_key = args.min_key](int expert) { return std::max(min_key, logits[expert]); });
+    max_logit = args.ordered(logits[ids[0]]);
+  } else {
+    for (int expert = 0; expert < args.experts; ++expert) max_logit = std::max(max_logit, logits[expert]);
+    choose_by_keys(args, logits, max_logit, ids);
+  }
+  double total = 0;
+  for (int place = 0; place < args.top_k; ++place) {
+    weights[place] = score(args, args.ordered(logits[ids[place]]), max_logit);
+    total += weights[place];
+  }
+  if (!args.renormalize) total = denominator(args, logits, max_logit);
+  if (total == 0) return;
+  for (int place = 0; place < args.top_k; ++place)
+    weights[place] = static_cast<float>(weights[place] / total) * args.scale;
+}
+
+void route(const tw::RouteArgs& args, int threads) {
   constexpr int64_t kWorkPerLogit = 200;
   parallel_for(threads, args.tokens, kWorkPerLogit * args.tokens * args.experts, [&](int64_t begin, int64_t end) {
     for (int64_t token = begin; token < end; ++token) route_token(args, token);

@@ -1,9 +1,12 @@
 #pragma once
 
-#include "templates/small/args.h"
+#include <cstdint>
+
+#include "templates/small/route_args.h"
 
 namespace tilewright::cpu {
 
-void route(const tw::RouterArgs& args, int threads);
+void route_token(const tw::RouteArgs& args, int64_t token);
+void route(const tw::RouteArgs& args, int threads);
 
 }  // namespace tilewright::cpu

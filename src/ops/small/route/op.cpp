@@ -9,19 +9,21 @@ namespace {
 using namespace elementwise;
 
 struct Shape {
-  Shape(const Problem& problem, const Target&)
+  Shape(const Problem& problem, const Target& target)
       : fixed{.experts = static_cast<int>(problem.integer("experts")),
               .top_k = static_cast<int>(problem.integer("top_k")),
               .groups = static_cast<int>(problem.integer("groups")),
               .top_groups = static_cast<int>(problem.integer("top_groups")),
               .sigmoid = problem.word("router") == "sigmoid",
               .top_two = problem.word("group_key") == "top2",
-              .renormalize = problem.flag("renormalize")} {}
+              .renormalize = problem.flag("renormalize")},
+        plain(!problem.flag("bias") && fixed.groups == 1 && !fixed.top_two),
+        wave_size(target.wave_size) {}
 
   static Problem self_check_problem(const Problem& problem) { return problem.with("tokens", 5); }
 
-  tw::RouterArgs args(const Call& call, const Sizes& sizes) const {
-    tw::RouterArgs args = fixed;
+  tw::RouteArgs args(const Call& call, const Sizes& sizes) const {
+    tw::RouteArgs args = fixed;
     args.logits = view_of(call, kLogits);
     args.expert_ids = view_of(call, kExpertIds);
     args.expert_weights = view_of(call, kExpertWeights);
@@ -33,16 +35,18 @@ struct Shape {
 
   KernelSource source() const {
     return {.header = "templates/small/route.h",
-            .class_name = "GroupedRouter",
-            .spec = Spec().flag("kSigmoid", fixed.sigmoid),
-            .threads = kThreads,
-            .shared_bytes = sizeof(tw::RouterShared)};
+            .class_name = "RouteKernel",
+            .spec = Spec().flag("kPlain", plain).flag("kSigmoid", fixed.sigmoid),
+            .threads = wave_size,
+            .shared_bytes = plain ? 0 : static_cast<int>(sizeof(tw::RouteKeys))};
   }
 
-  int64_t items(const tw::RouterArgs& args) const { return args.tokens; }
-  void run_on_cpu(const tw::RouterArgs& args, int threads) const { cpu::route(args, threads); }
+  int64_t items(const tw::RouteArgs& args) const { return args.tokens; }
+  void run_on_cpu(const tw::RouteArgs& args, int threads) const { cpu::route(args, threads); }
 
-  tw::RouterArgs fixed;  // what the problem decides
+  tw::RouteArgs fixed;  // what the problem decides
+  bool plain;
+  int wave_size;
 };
 
 ProblemSchema route_schema() {
@@ -58,7 +62,7 @@ class Route final : public SmallOp {
   Route() : SmallOp(route_schema(), kernels_of<Shape>("route_portable", "route_simd")) {}
 
   void validate(const Problem& problem) const override {
-    const tw::RouterArgs shape = Shape(problem, Target{}).fixed;
+    const tw::RouteArgs shape = Shape(problem, Target{}).fixed;
     if (shape.experts % shape.groups != 0) {
       problem.refuse(fmt::format("experts is {}, which is not a multiple of groups, {}", shape.experts, shape.groups));
     }

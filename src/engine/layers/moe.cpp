@@ -1,0 +1,180 @@
+#include "engine/layers/moe.h"
+
+#include <algorithm>
+
+#include "engine/layers/basic.h"
+#include "engine/layers/views.h"
+#include "ops/moe/operands.h"
+#include "ops/small/route/operands.h"
+#include "ops/small/scale_add/operands.h"
+#include "templates/small/route_args.h"
+
+namespace tilewright {
+namespace {
+
+Problem::Settings scoring_settings(const RouterSpec& routing) {
+  return {{"router", routing.sigmoid ? "sigmoid" : "softmax"}, {"renormalize", routing.renormalize}};
+}
+
+bool needs_route(const RouterSpec& routing) {
+  return routing.top_groups < routing.groups || routing.has_bias || routing.scale != 1 ||
+         routing.apply_router_weight_on_input;
+}
+
+void require_silu(const JsonValue& hidden_act) {
+  const std::string name = hidden_act.text_or("silu");
+  if (name != "silu" && name != "swish") hidden_act.refuse("experts support only silu", ErrorKind::unsupported);
+}
+
+// One `moe` multiplies them all, so they need one format.
+int64_t common_block(const std::vector<WeightSource>& gates, const std::vector<WeightSource>& ups,
+                     const std::vector<WeightSource>& downs) {
+  for (const auto* sources : {&gates, &ups, &downs}) {
+    const auto odd = std::ranges::find(*sources, !gates.front().fp8, &WeightSource::fp8);
+    if (odd == sources->end()) continue;
+    fail(ErrorKind::unsupported, "config.json makes only one of {} and {} FP8; a layer's experts must be alike",
+         gates.front().name, odd->name);
+  }
+  return std::min({fp8_block_for(gates), fp8_block_for(ups), fp8_block_for(downs)});
+}
+
+}  // namespace
+
+RouterSpec router_spec(const JsonValue& experts, const JsonValue& top_k) {
+  const int64_t count = experts.integer(1, tw::kMaxRoutedExperts);
+  return {count, top_k.integer(1, std::min<int64_t>(count, tw::kMaxRoutedChoices))};
+}
+
+ExpertLayout separate_experts(const ModelBuilder& builder, const MlpShape& shape, const std::string& gate,
+                              const std::string& up, const std::string& down) {
+  return [&builder, shape, gate, up, down](const std::string& module, int64_t expert) {
+    const std::string prefix = fmt::format("{}.experts.{}.", module, expert);
+    return ExpertSources{projection(builder, prefix + gate, shape.inter, shape.hidden),
+                         projection(builder, prefix + up, shape.inter, shape.hidden),
+                         projection(builder, prefix + down, shape.hidden, shape.inter)};
+  };
+}
+
+RankGroup dense_group(const ModelBuilder& builder) {
+  return builder.parallelism().replicates_dense() ? builder.this_rank() : builder.all_ranks();
+}
+
+MoeLayer::MoeLayer(ModelBuilder& builder, const std::string& module, const MoeSpec& spec)
+    : routing_(spec.routing),
+      router_(builder,
+              {WeightSource::whole(fmt::format("{}.{}.weight", module, spec.router),
+                                   {routing_.experts, spec.shape.hidden})},
+              {builder.all_ranks().tokens, DType::fp32}),
+      logits_(builder.scratch("router logits", DType::fp32, {builder.all_ranks().tokens, routing_.experts})),
+      ids_(builder.scratch("expert ids", DType::int32, {builder.all_ranks().tokens, routing_.top_k})),
+      weights_(builder.scratch("expert weights", DType::fp32, {builder.all_ranks().tokens, routing_.top_k})) {
+  require_silu(spec.shape.hidden_act);
+  if (needs_route(routing_)) declare_routing(builder, module + "." + spec.router, builder.all_ranks().tokens);
+  declare_experts(builder, module, spec);
+  if (spec.shared_inter != 0 || routing_.apply_router_weight_on_input) declare_sums(builder, module, spec);
+}
+
+void MoeLayer::declare_routing(ModelBuilder& builder, const std::string& module, int64_t tokens) {
+  route_ = &builder.operation("route",
+                              {{"tokens", tokens},
+                               {"experts", routing_.experts},
+                               {"top_k", routing_.top_k},
+                               {"bias", routing_.has_bias},
+                               {"groups", routing_.groups},
+                               {"top_groups", routing_.top_groups},
+                               {"group_key", routing_.groups_by_top_two ? "top2" : "max"}},
+                              scoring_settings(routing_));
+  if (!routing_.has_bias) return;
+  bias_ = &builder.vector({WeightSource::whole(module + ".e_score_correction_bias", {routing_.experts})}, DType::fp32);
+}
+
+void MoeLayer::declare_experts(ModelBuilder& builder, const std::string& module, const MoeSpec& spec) {
+  const RankGroup group = builder.all_ranks();
+  const bool whole = builder.parallelism().uses_expert_parallelism();
+  const Range local = (whole ? group : builder.this_rank()).shard(routing_.experts, "experts");
+  const Range width = (whole ? builder.this_rank() : group).shard(spec.shape.inter, "columns of an expert");
+  std::vector<WeightSource> gates, ups, downs;
+  for (int64_t expert = local.first; expert < local.end(); ++expert) {
+    const ExpertSources sources = spec.layout(module, expert);
+    gates.push_back(upcast_if_unaligned(sources.gate.with_rows(width)));
+    ups.push_back(upcast_if_unaligned(sources.up.with_rows(width)));
+    downs.push_back(upcast_if_unaligned(sources.down.with_columns(width)));
+  }
+  const int64_t block = common_block(gates, ups, downs);
+  gate_ = builder.matrices(gates, block);
+  up_ = builder.matrices(ups, block);
+  down_ = builder.matrices(downs, block);
+  Problem::Settings settings = route_ == nullptr ? scoring_settings(routing_) : Problem::Settings{{"router", "given"}};
+  settings.insert(settings.end(), {{"tokens", group.tokens},
+                                   {"experts", routing_.experts},
+                                   {"top_k", routing_.apply_router_weight_on_input ? 1 : routing_.top_k},
+                                   {"hidden", spec.shape.hidden},
+                                   {"inter", width.count},
+                                   {"local_experts", local.count},
+                                   {"first_expert", local.first}});
+  moe_ = &builder.operation("moe", settings, gemm_types(builder.dtype(), block, builder.dtype()));
+}
+
+void MoeLayer::declare_sums(ModelBuilder& builder, const std::string& module, const MoeSpec& spec) {
+  const RankGroup group = builder.all_ranks();
+  const MlpShape shared{spec.shape.hidden, spec.shared_inter, spec.shape.hidden_act};
+  if (spec.shared_inter != 0) shared_.emplace(builder, module + "." + spec.shared, shared, group);
+  add_ = &scale_add_op(builder, group.tokens, shared.hidden);
+  sum_ = &builder.activations("sum of experts", group, shared.hidden);
+  if (!routing_.apply_router_weight_on_input) return;
+  scale_input_ = &scale_add_op(builder, group.tokens, shared.hidden, {{"scale", "token"}, {"add", false}});
+  scaled_input_ = &builder.activations("scaled input", group, shared.hidden);
+  ones_ = &builder.ones(DType::fp32, {group.tokens, 1});
+}
+
+void MoeLayer::operator()(const Step& step, const Tensor& x) const {
+  const Queue& queue = step.queue;
+  const Tensor logits = rows_for(logits_, x);
+  const Tensor ids = rows_for(ids_, x);
+  const Tensor weights = rows_for(weights_, x);
+  router_(queue, x, logits);
+  if (route_ != nullptr) {
+    using namespace route;
+    route_->launch(queue, {{kLogits, logits}, {kBias, bias_}, {kExpertIds, ids}, {kExpertWeights, weights}},
+                   routing_.scale);
+  }
+  if (shared_) shared_->apply(queue, x, rows_for(*sum_, x));
+  if (routing_.apply_router_weight_on_input) return run_with_weights_on_input(queue, x);
+  run_experts(queue, x, route_ == nullptr ? &logits : nullptr, ids, weights);
+  if (shared_) add(queue, x, rows_for(*sum_, x), x);
+}
+
+// Each of a token's experts then has an input of its own, so they run in turn.
+void MoeLayer::run_with_weights_on_input(const Queue& queue, const Tensor& x) const {
+  const Tensor sum = rows_for(*sum_, x);
+  const Tensor scaled_input = rows_for(*scaled_input_, x);
+  if (!shared_) queue.device->fill(sum.data, 0, sum.extent_bytes(), queue.stream);
+  for (int64_t choice = 0; choice < routing_.top_k; ++choice) {
+    const Tensor weights = rows_for(weights_, x).slice(1, choice, 1);
+    scale_input_->launch(queue, {{scale_add::kX, x}, {scale_add::kScales, weights}, {scale_add::kOut, scaled_input}});
+    run_experts(queue, scaled_input, nullptr, rows_for(ids_, x).slice(1, choice, 1), rows_for(*ones_, x));
+    add(queue, scaled_input, sum, choice + 1 == routing_.top_k ? x : sum);
+  }
+}
+
+void MoeLayer::run_experts(const Queue& queue, const Tensor& x, const Tensor* logits, const Tensor& ids,
+                           const Tensor& weights) const {
+  using namespace moe;
+  moe_->launch(queue, {{kX, x},
+                       {kLogits, logits},
+                       {kGate, gate_.values},
+                       {kUp, up_.values},
+                       {kDown, down_.values},
+                       {kGateScales, gate_.scales},
+                       {kUpScales, up_.scales},
+                       {kDownScales, down_.scales},
+                       {kExpertIds, ids},
+                       {kExpertWeights, weights},
+                       {kOut, x}});
+}
+
+void MoeLayer::add(const Queue& queue, const Tensor& x, const Tensor& y, const Tensor& out) const {
+  add_->launch(queue, {{scale_add::kX, x}, {scale_add::kY, y}, {scale_add::kOut, out}});
+}
+
+}  // namespace tilewright

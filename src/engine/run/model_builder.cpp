@@ -1,0 +1,157 @@
+#include "engine/run/model_builder.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "plan/op.h"
+#include "plan/registry.h"
+
+namespace tilewright {
+namespace {
+
+int64_t total_rows(const std::vector<WeightSource>& sources) {
+  int64_t rows = 0;
+  for (const WeightSource& source : sources) rows += source.rows.count;
+  return rows;
+}
+
+// With its shape, a weight's first source tells it from any other.
+std::string weight_name(const std::vector<WeightSource>& sources) {
+  const WeightSource& first = sources.front();
+  return fmt::format("{} from ({}, {})", first.name, first.rows.first, first.columns.first);
+}
+
+// An op without the key treats every row alike as it is.
+Problem made_deterministic(const Problem& problem) {
+  constexpr std::string_view kKey = "deterministic";
+  const std::vector<KeySpec>& keys = op_of(problem).schema().keys;
+  return std::ranges::find(keys, kKey, &KeySpec::name) == keys.end() ? problem : problem.with(kKey, int64_t{1});
+}
+
+}  // namespace
+
+void Operation::launch(const Queue& queue, std::initializer_list<Operand> operands, float scalar) const {
+  Call call{.scalars = {scalar},
+            .workspace = queue.workspace,
+            .workspace_bytes = queue.workspace_bytes,
+            .stream = queue.stream};
+  call.bad_indices = queue.bad_indices;
+  for (const Operand& operand : operands) call.operands[operand.position] = operand.tensor;
+  plan->launch(call);
+}
+
+ModelBuilder::ModelBuilder(const EngineLimits& limits, Precision precision, const Placement& placement)
+    : limits_(limits), precision_(std::move(precision)), placement_(placement) {
+  parallelism().check();
+}
+
+RankGroup ModelBuilder::attention_group() const {
+  const int64_t ranks = parallelism().group_ranks();
+  return {ranks, placement_.rank % ranks, limits_.step_tokens};
+}
+
+RankGroup ModelBuilder::all_ranks() const {
+  return {parallelism().tp_size, placement_.rank, limits_.step_tokens * parallelism().attention_groups()};
+}
+
+bool ModelBuilder::maps_weights() const {
+  return placement_.platform == Platform::cpu && parallelism().tp_size == 1 && !precision_.has_fp8_weights();
+}
+
+const Operation& ModelBuilder::operation(std::string_view op, Problem::Settings settings,
+                                         const Problem::Settings& more) {
+  settings.insert(settings.end(), more.begin(), more.end());
+  Problem problem = make_problem(op, settings);
+  if (limits_.deterministic) problem = made_deterministic(problem);
+  Operation*& known = operation_by_line_[problem.line()];
+  if (known == nullptr) known = &operations_.emplace_back(Operation{problem});
+  ++known->uses;
+  return *known;
+}
+
+const Tensor& ModelBuilder::declare(Memory memory) {
+  const Memory*& known = memory_by_name_[fmt::format("{} {}", memory.name, memory.tensor.describe())];
+  if (known == nullptr) known = &memory_.emplace_back(std::move(memory));
+  return known->tensor;
+}
+
+const Tensor& ModelBuilder::vector(const std::vector<WeightSource>& sources, DType dtype) {
+  return *declare_weight(sources, Tensor::dense(nullptr, dtype, {total_rows(sources)}), 0).values;
+}
+
+Matrices ModelBuilder::matrix(const std::vector<WeightSource>& sources, int64_t block) {
+  const DType type = block == 0 ? dtype() : kFp8;
+  return declare_weight(sources, Tensor::dense(nullptr, type, {total_rows(sources), sources[0].columns.count}), block);
+}
+
+Matrices ModelBuilder::matrices(const std::vector<WeightSource>& sources, int64_t block) {
+  const DType type = block == 0 ? dtype() : kFp8;
+  const WeightSource& each = sources.front();
+  return declare_weight(
+      sources, Tensor::dense(nullptr, type, {std::ssize(sources), each.rows.count, each.columns.count}), block);
+}
+
+Matrices ModelBuilder::declare_weight(const std::vector<WeightSource>& sources, const Tensor& values, int64_t block) {
+  const std::string name = weight_name(sources);
+  const Tensor* scales = nullptr;
+  if (block != 0) {
+    const int64_t rows = ceil_div(values.shape[values.rank - 2], block);
+    const int64_t columns = ceil_div(values.shape[values.rank - 1], block);
+    scales = &declare({Role::weight, "scales of " + name,
+                       values.rank == 2 ? Tensor::dense(nullptr, DType::fp32, {rows, columns})
+                                        : Tensor::dense(nullptr, DType::fp32, {values.shape[0], rows, columns})});
+  }
+  return {&declare({Role::weight, name, values, sources, {}, scales, block}), scales};
+}
+
+const Tensor& ModelBuilder::table(const std::string& name, DType dtype, std::initializer_list<int64_t> shape,
+                                  const TableFiller& fill) {
+  return declare({Role::table, name, Tensor::dense(nullptr, dtype, shape), {}, fill});
+}
+
+const Tensor& ModelBuilder::ones(DType dtype, std::initializer_list<int64_t> shape) {
+  const int64_t count = Tensor::dense(nullptr, dtype, shape).elements();
+  return table("ones", dtype, shape, [count] { return std::vector<float>(count, 1); });
+}
+
+const Tensor& ModelBuilder::arange(int64_t count) {
+  return table("arange", DType::int32, {count}, [count] {
+    std::vector<float> numbers(count);
+    std::iota(numbers.begin(), numbers.end(), 0.0F);
+    return numbers;
+  });
+}
+
+const Tensor& ModelBuilder::scratch(const std::string& name, DType dtype, std::initializer_list<int64_t> shape) {
+  return declare({Role::scratch, name, Tensor::dense(nullptr, dtype, shape)});
+}
+
+const Tensor& ModelBuilder::activations(const std::string& name, const RankGroup& group, int64_t width) {
+  return scratch(name, dtype(), {group.tokens, width});
+}
+
+const Tensor& ModelBuilder::cache(const std::string& name, int64_t heads, int64_t dim) {
+  const DType type = precision_.has_fp8_cache() ? kFp8 : dtype();
+  Tensor pages = Tensor::dense(nullptr, type, {limits_.cache_pages, limits_.page, heads, dim});
+  // A thread reads one head at a time, and memory serves long runs much faster than scattered keys.
+  if (placement_.platform == Platform::cpu) pages.strides = {pages.strides[0], dim, limits_.page * dim, 1};
+  return declare({Role::cache, name, pages});
+}
+
+const Tensor& ModelBuilder::cache_scale(const std::vector<std::string>& stored_names) {
+  return declare({.role = Role::table,
+                  .name = stored_names.front(),
+                  .tensor = Tensor::dense(nullptr, DType::fp32, {1}),
+                  .fill = [] { return std::vector<float>{1}; },
+                  .stored_names = stored_names});
+}
+
+void ModelBuilder::resize_caches(int64_t pages) {
+  limits_.cache_pages = pages;
+  for (Memory& memory : memory_) {
+    if (memory.role == Role::cache) memory.tensor.shape[0] = pages;
+  }
+}
+
+}  // namespace tilewright

@@ -1,0 +1,26 @@
+#include <algorithm>
+
+#include "backends/cpu/machine.h"
+#include "ops/gemm/simd/config.h"
+
+namespace tilewright::gemm {
+
+SimdConfig default_simd_config(const Shape& shape, const DeviceInfo& device) {
+  // This tile of a takes half of a small second-level cache.
+  constexpr int kTileM = 128, kTileK = 512;
+  // Wide tiles reuse more of a, but a thread that has few of them waits long for the last one.
+  constexpr int kMinTileN = 24, kMaxTileN = 192;
+  constexpr int64_t kTasksPerThread = 8;
+  const int64_t wanted_across =
+      ceil_div(kTasksPerThread * device.compute_units, ceil_div(std::max<int64_t>(shape.m, 1), kTileM));
+  int tile_n = kMaxTileN;
+  while (tile_n > kMinTileN && ceil_div(shape.n, tile_n) < wanted_across) tile_n /= 2;
+  return {.stream_rows = 12,
+          .stream_kib = 1024,
+          .tile_m = kTileM,
+          .tile_n = tile_n,
+          .tile_k = shape.k <= kTileK * 3 / 2 ? 2 * kTileK : kTileK,  // a short K is not worth a second pass
+          .bf16_pairs = shape.dtype == DType::bf16 && cpu::has_bf16_dot()};
+}
+
+}  // namespace tilewright::gemm

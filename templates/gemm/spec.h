@@ -1,0 +1,21 @@
+#pragma once
+
+#include "templates/gemm/args.h"
+
+namespace tw::gemm {
+
+// The compile-time constants that every tier's GEMM takes. `Given` is the struct that the JIT writes.
+template <class Given>
+struct CommonSpec {
+  using In = typename Given::In;  // of a and b
+  using Out = typename Given::Out;
+  static constexpr int kAlign = Given::kAlign;            // of the rows of a and b, in bytes
+  static constexpr int kGrouping = Given::kGrouping;      // a Grouping
+  static constexpr int kScaleBlock = Given::kScaleBlock;  // the elements of K, and the rows of b, that share a scale
+  static constexpr bool kScaled = kScaleBlock != 0;
+
+  static_assert(kScaled == kIsFp8<In>, "FP8 has block scales, and no other type has");
+  static_assert(kAlign % kSizeOf<In> == 0 && 16 % kAlign == 0);
+};
+
+}  // namespace tw::gemm
