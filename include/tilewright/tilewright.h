@@ -29,7 +29,8 @@ enum {
   TW_ERROR_DEVICE = 4,
   TW_ERROR_OUT_OF_MEMORY = 5,
   TW_ERROR_IO = 6,
-  TW_ERROR_INTERNAL = 7
+  TW_ERROR_INTERNAL = 7,
+  TW_ERROR_WRONG_TYPE = 8 /* only from tw_derive: an operand or a size is missing, or a dtype is wrong */
 };
 
 /* The message of this thread's last failed call, or "". It is valid until that thread's next failed call. */
@@ -95,7 +96,7 @@ typedef struct tw_prepare_options {
 /* What serves one range of sizes. The plan owns it, and later versions may add fields. */
 typedef struct tw_bucket {
   size_t struct_size;
-  int64_t limit;      /* the most rows or tokens that it serves */
+  int64_t limit;      /* the maximum rows or tokens that it serves */
   const char* tier;   /* "hopper", "matrix", "portable" or "simd" */
   const char* rung;   /* "exact", "nearest_shape", "same_arch", "default", "portable" or "requested" */
   const char* config; /* "kernel:name=value,..." */
@@ -287,11 +288,11 @@ typedef struct tw_scale_add_args {
 TW_API tw_status tw_scale_add(const tw_plan* plan, const tw_scale_add_args* args, void* workspace,
                               size_t workspace_bytes, void* stream);
 
-/* Chooses and weighs each token's experts, as `moe` takes them with router=given. */
+/* Chooses each token's experts and their weights, as `moe` takes them with router=given. */
 typedef struct tw_route_args {
   size_t struct_size;
   const tw_tensor* logits;         /* fp32 [tokens, experts] */
-  const tw_tensor* bias;           /* bias=1: fp32 [experts]; it chooses, and doesn't weigh */
+  const tw_tensor* bias;           /* bias=1: fp32 [experts]; it changes the choice, and not the weights */
   const tw_tensor* expert_ids;     /* int32 [tokens, top_k], written */
   const tw_tensor* expert_weights; /* fp32 [tokens, top_k], written */
   double scale;                    /* of every weight; zero means 1 */
@@ -336,6 +337,71 @@ typedef struct tw_sample_args {
 
 TW_API tw_status tw_sample(const tw_plan* plan, const tw_sample_args* args, void* workspace, size_t workspace_bytes,
                            void* stream);
+
+/* Any op, by name
+ *
+ * These serve bindings, and ops that have no function above. */
+
+/* Null past the last. */
+TW_API const char* tw_op_name(size_t index);
+
+typedef int32_t tw_parameter_kind;
+enum {
+  TW_INPUT = 1,
+  TW_OUTPUT = 2,
+  TW_UPDATED = 3, /* read and written */
+  TW_SCALAR = 4,
+  TW_SIZE = 5, /* varies from launch to launch; the first one picks the bucket */
+  TW_KEY = 6   /* of the problem line */
+};
+
+/* The library owns it. A string that doesn't apply is "". An operand may have several forms, each a parameter of its
+ * own: a problem has the first whose condition holds, or else no such operand. */
+typedef struct tw_parameter {
+  size_t struct_size;
+  tw_parameter_kind kind;
+  int32_t position; /* of an operand or a scalar, in an array of tw_arg */
+  const char* name;
+  const char* type;      /* an operand's dtype, or the key that gives it; a key's "integer", "real", "list" or "word" */
+  const char* shape;     /* like "m k/block", "sequences+1" or "sequences*q_len heads"; division rounds up */
+  const char* condition; /* like "dtype=fp8 v_dim!=0"; fp8 is either format, and the key op is the op's name */
+  const char* fallback;  /* a key's default, or "=other" if it follows another; what a scalar's zero means */
+  const char* choices;   /* a key's only values, between spaces */
+} tw_parameter;
+
+/* Null past the last, and for an unknown op. */
+TW_API const tw_parameter* tw_op_parameter(const char* op, size_t index);
+
+/* A call's arguments are an array of these. The first holds the array's size in bytes, and each operand and scalar lies
+ * at its position. The structs above have the same layout, so a pointer to one may be cast. */
+typedef union tw_arg {
+  size_t struct_size;
+  const tw_tensor* tensor;
+  double scalar;
+} tw_arg;
+
+TW_API tw_status tw_launch(const tw_plan* plan, const tw_arg* args, void* workspace, size_t workspace_bytes,
+                           void* stream);
+
+typedef struct tw_derived {
+  size_t struct_size;
+  const char* problem;             /* for tw_prepare */
+  const char* keys;                /* "name=value,...": all that a plan fixes, defaults included */
+  const char* sizes;               /* likewise, the sizes that may vary */
+  size_t positions;                /* the length of the next two, which are null where the problem has no operand */
+  const tw_tensor* const* tensors; /* an output that the call left out has the layout to allocate, and null data */
+  const tw_parameter* const* forms;
+} tw_derived;
+
+/* The problem of a call, from its tensors' dtypes, shapes, strides and addresses. Outputs may be left out. `settings`,
+ * such as "block=64,m=128" or null, gives the keys that no tensor does, and bounds for sizes that may vary. */
+TW_API tw_status tw_derive(const tw_device* device, const char* op, const char* settings, const tw_arg* args,
+                           const tw_derived** derived);
+/* Null is ignored. */
+TW_API void tw_derived_destroy(const tw_derived* derived);
+
+/* Writes just the layout keys that `settings` leaves out, like "align=4,out_dtype=fp32". Any tensor may be absent. */
+TW_API tw_status tw_derive_layout(const char* op, const char* settings, const tw_arg* args, char* keys, size_t size);
 
 #ifdef __cplusplus
 }

@@ -9,8 +9,6 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
-#include <tilewright/detail/layout.hpp>
-#include <utility>
 #include <vector>
 
 namespace tilewright::api {
@@ -71,10 +69,38 @@ struct Workspace {
   size_t bytes = 0;
 };
 
+namespace detail {
+
+// `decode` takes the struct of `attention`.
+constexpr const char* op_of(const tw_attention_args&) { return "attention"; }
+constexpr const char* op_of(const tw_merge_args&) { return "merge"; }
+constexpr const char* op_of(const tw_rope_args&) { return "rope"; }
+constexpr const char* op_of(const tw_gemm_args&) { return "gemm"; }
+constexpr const char* op_of(const tw_grouped_gemm_args&) { return "grouped_gemm"; }
+constexpr const char* op_of(const tw_moe_args&) { return "moe"; }
+constexpr const char* op_of(const tw_quantize_args&) { return "quantize"; }
+constexpr const char* op_of(const tw_convert_fp8_args&) { return "convert_fp8"; }
+constexpr const char* op_of(const tw_rmsnorm_args&) { return "rmsnorm"; }
+constexpr const char* op_of(const tw_activation_args&) { return "activation"; }
+constexpr const char* op_of(const tw_scale_add_args&) { return "scale_add"; }
+constexpr const char* op_of(const tw_route_args&) { return "route"; }
+constexpr const char* op_of(const tw_embedding_args&) { return "embedding"; }
+constexpr const char* op_of(const tw_sample_args&) { return "sample"; }
+
+template <class Args>
+const tw_arg* sized(Args& args) {
+  args.struct_size = sizeof(args);
+  return reinterpret_cast<const tw_arg*>(&args);
+}
+
+}  // namespace detail
+
 class Plan {
  public:
   // Takes ownership.
-  explicit Plan(tw_plan* plan) : plan_(plan, tw_plan_destroy), is_decode_(problem().rfind("decode:", 0) == 0) {}
+  explicit Plan(tw_plan* plan) : plan_(plan, tw_plan_destroy), op_(problem().substr(0, problem().find(':'))) {
+    if (op_ == "decode") op_ = "attention";
+  }
 
   tw_plan* get() const { return plan_.get(); }
   std::string problem() const { return tw_plan_problem(get()); }
@@ -87,44 +113,30 @@ class Plan {
     return all;
   }
 
-  // Calls the launch function that takes `Args`, with its struct_size filled in.
+  // `args` is the struct of this plan's op. Its struct_size is filled in.
   template <class Args>
   void launch(Args args, Workspace workspace = {}, void* stream = nullptr) const {
-    args.struct_size = sizeof(args);
-    check(function_for(args)(get(), &args, workspace.data, workspace.bytes, stream));
+    if (op_ != detail::op_of(args)) {
+      const std::string message = std::string("tw_") + detail::op_of(args) + ": plan is for " + problem();
+      throw Error(TW_ERROR_INVALID_ARGUMENT, message.c_str());
+    }
+    check(tw_launch(get(), detail::sized(args), workspace.data, workspace.bytes, stream));
   }
 
  private:
-  template <class Args>
-  using Launch = tw_status (*)(const tw_plan*, const Args*, void*, size_t, void*);
-
-  Launch<tw_attention_args> function_for(const tw_attention_args&) const {
-    return is_decode_ ? tw_decode : tw_attention;
-  }
-  static Launch<tw_merge_args> function_for(const tw_merge_args&) { return tw_merge; }
-  static Launch<tw_rope_args> function_for(const tw_rope_args&) { return tw_rope; }
-  static Launch<tw_gemm_args> function_for(const tw_gemm_args&) { return tw_gemm; }
-  static Launch<tw_grouped_gemm_args> function_for(const tw_grouped_gemm_args&) { return tw_grouped_gemm; }
-  static Launch<tw_moe_args> function_for(const tw_moe_args&) { return tw_moe; }
-  static Launch<tw_quantize_args> function_for(const tw_quantize_args&) { return tw_quantize; }
-  static Launch<tw_convert_fp8_args> function_for(const tw_convert_fp8_args&) { return tw_convert_fp8; }
-  static Launch<tw_rmsnorm_args> function_for(const tw_rmsnorm_args&) { return tw_rmsnorm; }
-  static Launch<tw_activation_args> function_for(const tw_activation_args&) { return tw_activation; }
-  static Launch<tw_scale_add_args> function_for(const tw_scale_add_args&) { return tw_scale_add; }
-  static Launch<tw_route_args> function_for(const tw_route_args&) { return tw_route; }
-  static Launch<tw_embedding_args> function_for(const tw_embedding_args&) { return tw_embedding; }
-  static Launch<tw_sample_args> function_for(const tw_sample_args&) { return tw_sample; }
-
   std::unique_ptr<tw_plan, void (*)(tw_plan*)> plan_;
-  bool is_decode_;
+  std::string op_;
 };
 
 // `problem`, with the layout keys that it leaves out taken from the tensors of a typical call.
 template <class Args>
-std::string with_layout(std::string problem, const Args& args) {
-  detail::Line line(std::move(problem));
-  detail::add_layout(line, args);
-  return line.text();
+std::string with_layout(const std::string& problem, Args args) {
+  const size_t colon = problem.find(':');
+  const bool has_settings = colon != std::string::npos;
+  std::array<char, 256> keys{};
+  check(tw_derive_layout(detail::op_of(args), has_settings ? &problem[colon + 1] : "", detail::sized(args), keys.data(),
+                         keys.size()));
+  return keys[0] == '\0' ? problem : problem + (has_settings ? ',' : ':') + keys.data();
 }
 
 class Device {

@@ -12,6 +12,7 @@ nb::object make_exception(const char* name, std::string_view message) {
 const char* exception_for(tw_status status) {
   switch (status) {
     case TW_ERROR_INVALID_ARGUMENT: return "ArgumentError";
+    case TW_ERROR_WRONG_TYPE: return "ArgumentTypeError";
     case TW_ERROR_UNSUPPORTED: return "UnsupportedError";
     case TW_ERROR_COMPILE: return "CompileError";
     case TW_ERROR_DEVICE: return "DeviceError";

@@ -1,9 +1,14 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <omp.h>
 
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <memory>
 #include <tuple>
 
 #include "op.h"
@@ -22,6 +27,42 @@ struct Device {
   tw_device* handle = nullptr;
 };
 
+// A dtype, a shape, strides and an address.
+using Described = tuple<string, vector<int64_t>, vector<int64_t>, uintptr_t>;
+
+nb::tuple as_tuple(const tw_parameter& each) {
+  return nb::make_tuple(each.kind, each.position, each.name, each.type, each.shape, each.condition, each.fallback,
+                        each.choices);
+}
+
+nb::tuple derive(const Device& device, const string& op, const string& settings,
+                 const std::map<size_t, Described>& given) {
+  std::array<tw_tensor, kMaxPositions> tensors;
+  std::array<tw_arg, kMaxPositions> args{};
+  args[0].struct_size = sizeof args;
+  for (const auto& [position, described] : given) {
+    const auto& [dtype, shape, strides, address] = described;
+    tensors.at(position) = {sizeof(tw_tensor),
+                            std::bit_cast<void*>(address),
+                            library_dtype_named(dtype),
+                            static_cast<int32_t>(shape.size()),
+                            shape.data(),
+                            strides.data()};
+    args[position].tensor = &tensors[position];
+  }
+  const tw_derived* derived = nullptr;
+  check_without_gil([&] { return tw_derive(device.handle, op.c_str(), settings.c_str(), args.data(), &derived); });
+  const std::unique_ptr<const tw_derived, void (*)(const tw_derived*)> owner(derived, tw_derived_destroy);
+  nb::dict operands;
+  for (size_t position = 0; position < derived->positions; ++position) {
+    const tw_tensor* tensor = derived->tensors[position];
+    if (tensor == nullptr) continue;
+    operands[nb::int_(position)] = nb::make_tuple(as_tuple(*derived->forms[position]), string(name_of(tensor->dtype)),
+                                                  vector(tensor->shape, tensor->shape + tensor->rank));
+  }
+  return nb::make_tuple(derived->problem, derived->keys, derived->sizes, operands);
+}
+
 void bind_devices(nb::module_& module) {
   nb::class_<Device>(module, "Device")
       .def("__init__",
@@ -36,6 +77,7 @@ void bind_devices(nb::module_& module) {
           [](const Device& self) { return tw_device_fp8_dtype(self.handle) == TW_E4M3FN ? "e4m3fn" : "e4m3fnuz"; })
       .def("check_indices",
            [](const Device& self) { check_without_gil([&] { return tw_device_check_indices(self.handle); }); })
+      .def("derive", derive)
       .def("prepare", [](const Device& self, const string& problem) {
         tw_plan* plan = nullptr;
         check_without_gil([&] { return tw_prepare(self.handle, problem.c_str(), nullptr, &plan); });
@@ -63,10 +105,16 @@ void bind_plans(nb::module_& module) {
       });
 }
 
-void make_route(Route* self, const Plan& plan, const vector<tuple<size_t, int, int64_t>>& limits,
+void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, std::pair<size_t, int> rows,
+                vector<size_t> written, vector<size_t> returned, const vector<tuple<size_t, int, int64_t>>& limits,
                 const vector<tuple<size_t, nb::object>>& allocated,
                 const vector<tuple<size_t, string, int64_t>>& unwanted, nb::object allocate_workspace) {
-  Route route{.plan = plan.handle, .allocate_workspace = std::move(allocate_workspace)};
+  Route route{.plan = plan.handle,
+              .varying_dims = std::move(varying_dims),
+              .rows = rows,
+              .written = std::move(written),
+              .returned = std::move(returned),
+              .allocate_workspace = std::move(allocate_workspace)};
   for (const auto& [operand, dim, max] : limits) route.limits.push_back({operand, dim, max});
   for (const auto& [operand, allocate] : allocated) route.allocated.push_back({operand, allocate});
   for (const auto& [operand, dtype, columns] : unwanted) {
@@ -75,24 +123,32 @@ void make_route(Route* self, const Plan& plan, const vector<tuple<size_t, int, i
   new (self) Route(std::move(route));
 }
 
-void make_op(Op* self, string function, const string& op,
-             const vector<tuple<string, string, unsigned, bool, bool, bool>>& described, int rows_dim,
-             nb::object planner) {
-  const EntryPoint& entry = entry_point_of(op);
-  vector<Operand> operands;
-  operands.reserve(described.size());
-  for (const auto& [name, field, varying_dims, aligned, written, returned] : described) {
-    operands.push_back({name, entry.position_of(field), varying_dims, aligned, written, returned});
-  }
-  new (self) Op(std::move(function), entry, std::move(operands), rows_dim, std::move(planner));
+void make_op(Op* self, string function, const vector<tuple<string, size_t>>& tensors,
+             const vector<tuple<string, size_t, bool>>& numbers, nb::object planner) {
+  vector<Operand> operands(tensors.size());
+  vector<Scalar> scalars(numbers.size());
+  std::ranges::transform(tensors, operands.begin(),
+                         [](const auto& each) { return std::make_from_tuple<Operand>(each); });
+  std::ranges::transform(numbers, scalars.begin(), [](const auto& each) { return std::make_from_tuple<Scalar>(each); });
+  new (self) Op(std::move(function), std::move(operands), std::move(scalars), std::move(planner));
 }
 
 void bind_ops(nb::module_& module) {
   nb::class_<Route>(module, "Route")
-      .def("__init__", make_route, "plan"_a, "limits"_a, "allocated"_a, "unwanted"_a, "allocate_workspace"_a.none());
+      .def("__init__", make_route, "plan"_a, "varying_dims"_a, "rows"_a, "written"_a, "returned"_a, "limits"_a,
+           "allocated"_a, "unwanted"_a, "allocate_workspace"_a.none());
   nb::class_<Op>(module, "Op")
       .def("__init__", make_op)
-      .def("run", &Op::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none());
+      .def("run", &Op::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
+  module.def("describe_ops", [] {
+    nb::dict ops;
+    while (const char* op = tw_op_name(ops.size())) {
+      nb::list parameters;
+      while (const tw_parameter* each = tw_op_parameter(op, parameters.size())) parameters.append(as_tuple(*each));
+      ops[op] = parameters;
+    }
+    return ops;
+  });
   module.def("count_warmups", [](int change) { Op::warmups_under_way += change; });
 }
 

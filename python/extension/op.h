@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "entry_points.h"
 #include "view.h"
 
 namespace tilewright::python {
@@ -18,13 +18,19 @@ struct Plan {
   const tw_plan* handle;
 };
 
+// The maximum length of an array of tw_arg, and of its tensors.
+constexpr size_t kMaxPositions = 21;
+constexpr size_t kMaxOperands = 16;
+
 struct Operand {
   std::string name;
-  size_t field;
-  unsigned varying_dims;  // a bit for each dimension that is a run-time size
-  bool aligned;           // whether its alignment is part of the problem
-  bool written;
-  bool returned;
+  size_t position;
+};
+
+struct Scalar {
+  std::string name;
+  size_t position;
+  bool has_default;  // which the library would take a zero for
 };
 
 // How a plan serves the calls that are alike in all but their run-time sizes. Python works it out at the first.
@@ -38,7 +44,7 @@ struct Route {
   // An output that the caller left out.
   struct Allocated {
     size_t operand;
-    nb::object allocate;  // from the first operand's rows
+    nb::object allocate;  // from the call's rows
   };
   // One that the caller doesn't want. It is a matrix that lies behind the workspace.
   struct Unwanted {
@@ -48,6 +54,10 @@ struct Route {
   };
 
   const tw_plan* plan;
+  std::vector<unsigned> varying_dims;  // of each operand, a bit for each dimension that is a run-time size
+  std::pair<size_t, int> rows;         // the operand and the dimension that give the outputs' run-time size
+  std::vector<size_t> written;         // of those that the caller gives
+  std::vector<size_t> returned;
   std::vector<Limit> limits;
   std::vector<Allocated> allocated;
   std::vector<Unwanted> unwanted;
@@ -58,11 +68,10 @@ struct Route {
 class Op {
  public:
   // `planner` has the methods route(views, options) and reword(exception).
-  Op(std::string function, const EntryPoint& entry, std::vector<Operand> operands, int rows_dim, nb::object planner);
+  Op(std::string function, std::vector<Operand> operands, std::vector<Scalar> scalars, nb::object planner);
 
-  // Returns None, the one returned operand, or a tuple of them.
-  nb::object run(const nb::tuple& tensors, nb::handle options, nb::handle workspace, nb::handle stream,
-                 nb::handle softmax_scale);
+  // `arguments` are the tensors and then the scalars. Returns None, the one returned operand, or a tuple of them.
+  nb::object run(const nb::tuple& arguments, nb::handle options, nb::handle workspace, nb::handle stream);
 
   // While any thread warms up, every call asks the planner, which alone knows the bounds that are wanted.
   static inline int warmups_under_way = 0;
@@ -74,16 +83,26 @@ class Op {
     using is_transparent = void;
   };
 
+  template <class Value>
+  using Map = std::unordered_map<std::string, Value, KeyHash, std::equal_to<>>;
+
+  // Calls that are alike in all but their extents. Which of those vary is known only from the first one's route.
+  struct Kind {
+    std::vector<unsigned> varying_dims;
+    Map<std::deque<Route>> by_fixed_extents;
+  };
+
+  const Route* find_route(const Call& call, nb::handle options_id) const;
   const Route& route_for(const Call& call, nb::handle options);
 
   std::string function_;
-  const EntryPoint& entry_;
   std::vector<Operand> operands_;
-  int rows_dim_;
+  std::vector<Scalar> scalars_;
+  size_t positions_ = 0;  // of its array of tw_arg
   nb::object planner_;
   nb::dict option_ids_;
   // Routes are never removed or moved, so a launch can use one without the GIL.
-  std::unordered_map<std::string, std::deque<Route>, KeyHash, std::equal_to<>> routes_;
+  Map<Kind> kinds_;
 };
 
 }  // namespace tilewright::python

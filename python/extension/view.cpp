@@ -226,4 +226,8 @@ dlpack::DataType dtype_named(std::string_view name) {
   return found->dtype;
 }
 
+tw_dtype library_dtype_named(std::string_view name) { return find_known(dtype_named(name))->in_library; }
+
+std::string_view name_of(tw_dtype dtype) { return std::ranges::find(kKnownTypes, dtype, &KnownType::in_library)->name; }
+
 }  // namespace tilewright::python

@@ -27,7 +27,7 @@ struct View {
 
   bool present() const { return rank != 0; }
   bool on_host() const { return device.type == dlpack::kCpu; }
-  // The most bytes, up to 16, that divide the address and all strides but the last.
+  // The largest power of two, up to 16, that divides the address and all strides but the last.
   int alignment() const;
   bool last_dim_is_dense() const { return shape[rank - 1] <= 1 || strides[rank - 1] == 1; }
   tw_dtype library_dtype() const;  // 0 if it has none
@@ -39,5 +39,7 @@ struct View {
 void read_view(nb::handle object, const Argument& argument, void* stream, View& view);
 
 dlpack::DataType dtype_named(std::string_view name);
+tw_dtype library_dtype_named(std::string_view name);
+std::string_view name_of(tw_dtype dtype);
 
 }  // namespace tilewright::python

@@ -16,6 +16,7 @@ with _explaining_missing_libraries():
     from tilewright import _core
 
 from tilewright import _logs, _transformers_hook
+from tilewright._any_op import ops, run
 from tilewright._attention import attention, decode, merge, rope, write_kv
 from tilewright._devices import check_indices, devices, fp8_format
 from tilewright._errors import (
@@ -52,9 +53,11 @@ __all__ = [
     "grouped_gemm",
     "merge",
     "moe",
+    "ops",
     "plans",
     "quantize",
     "rope",
+    "run",
     "warmup",
     "write_kv",
 ]

@@ -67,9 +67,10 @@ def attention(
     Returns:
         out.
     """
-    tensors = (q, k, v, q_starts, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out)
+    arguments = (q, k, v, q_starts, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
+                 softmax_scale)  # fmt: skip
     options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype)
-    result: T = call(_ops.ATTENTION, tensors, options, workspace, stream, softmax_scale)
+    result: T = call(_ops.ATTENTION, arguments, options, workspace, stream)
     return result
 
 
@@ -105,9 +106,10 @@ def decode(
 
     The other arguments are those of `attention`.
     """
-    tensors = (q, k, v, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out)
+    arguments = (q, k, v, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
+                 softmax_scale)  # fmt: skip
     options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, q_len)
-    result: T = call(_ops.DECODE, tensors, options, workspace, stream, softmax_scale)
+    result: T = call(_ops.DECODE, arguments, options, workspace, stream)
     return result
 
 

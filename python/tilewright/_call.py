@@ -6,22 +6,16 @@ from typing import Any
 from tilewright._planner import Op
 
 
-def call(
-    op: Op,
-    tensors: tuple[object, ...],
-    options: tuple[object, ...],
-    workspace: object,
-    stream: object,
-    softmax_scale: object = None,
-) -> Any:
+def call(op: Op, arguments: tuple[object, ...], options: tuple[object, ...], workspace: object, stream: object) -> Any:
+    """`arguments` are the tensors and then the scalars."""
     torch = sys.modules.get("torch")
     if (
         torch is not None
         and (torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing())
-        and isinstance(tensors[0], torch.Tensor)
+        and isinstance(arguments[0], torch.Tensor)
     ):
         # torch.compile runs an import for real, so this registers the ops even if PyTorch was imported after us.
         from tilewright.torch_ops import trace
 
-        return trace(op.signature, tensors, options, stream, softmax_scale)
-    return op.run(tensors, options, workspace, stream, softmax_scale)
+        return trace(op.signature, arguments, options, stream)
+    return op.run(arguments, options, workspace, stream)

@@ -7,6 +7,7 @@ def version() -> str: ...
 def device_names() -> list[str]: ...
 def set_log_function(function: Callable[[int, str], None] | None, /) -> None: ...
 def stop_thread_pool() -> None: ...
+def describe_ops() -> dict[str, list[tuple[Any, ...]]]: ...
 def count_warmups(change: int, /) -> None: ...
 
 class Plan:
@@ -24,12 +25,19 @@ class Device:
     @property
     def fp8_format(self) -> str: ...
     def check_indices(self) -> None: ...
+    def derive(
+        self, op: str, settings: str, tensors: dict[int, Any], /
+    ) -> tuple[str, str, str, dict[int, tuple[tuple[Any, ...], str, list[int]]]]: ...
     def prepare(self, problem: str, /) -> Plan: ...
 
 class Route:
     def __init__(
         self,
         plan: Plan,
+        varying_dims: Sequence[int],
+        rows: tuple[int, int],
+        written: Sequence[int],
+        returned: Sequence[int],
         limits: Sequence[tuple[int, int, int]],
         allocated: Sequence[tuple[int, Callable[[int], object]]],
         unwanted: Sequence[tuple[int, str, int]],
@@ -44,18 +52,11 @@ class Op:
     def __init__(
         self,
         function: str,
-        op: str,
-        operands: Sequence[tuple[str, str, int, bool, bool, bool]],
-        rows_dim: int,
+        operands: Sequence[tuple[str, int]],
+        scalars: Sequence[tuple[str, int, bool]],
         planner: _Planner,
         /,
     ) -> None: ...
     def run(
-        self,
-        tensors: tuple[object, ...],
-        options: tuple[object, ...],
-        workspace: object,
-        stream: object,
-        softmax_scale: object,
-        /,
+        self, arguments: tuple[object, ...], options: tuple[object, ...], workspace: object, stream: object, /
     ) -> Any: ...

@@ -1,22 +1,44 @@
-"""Every way to call the library."""
+"""Each function's order of arguments, which is also that of its PyTorch op, and so is in saved programs."""
 
-from tilewright import _attention_signatures as attention
-from tilewright import _product_signatures as products
+from typing import Any
+
 from tilewright._planner import Op
+from tilewright._signature import Signature
 
-ALL = (
-    ATTENTION := Op(attention.Attention()),
-    DECODE := Op(attention.Decode()),
-    MERGE := Op(attention.Merge()),
-    ROPE := Op(attention.Rope()),
-    WRITE_KV := Op(attention.WriteKv()),
-    QUANTIZE := Op(products.Quantize()),
-    QUANTIZE_WEIGHTS := Op(products.QuantizeWeights()),
-    CONVERT_FP8 := Op(products.ConvertFp8()),
-    CONVERT_FP8_WEIGHTS := Op(products.ConvertFp8Weights()),
-    GEMM := Op(products.Gemm()),
-    GROUPED_GEMM := Op(products.GroupedGemm()),
-    MASKED_GEMM := Op(products.MaskedGemm()),
-    MOE := Op(products.Moe()),
-    ROUTED_MOE := Op(products.RoutedMoe()),
+ALL: list[Op] = []
+
+
+def _op(name: str, tensors: str, options: str, returns: str, **others: Any) -> Op:
+    ALL.append(Op(Signature(name, tensors, options, returns, **others)))
+    return ALL[-1]
+
+
+_INDEX = "kv_lens? block_table? kv_starts? slots? sinks? alibi? k_scale? v_scale? lse? out"
+_MASKS = "causal prefix window chunk softcap v_dim? deterministic out_dtype?"
+ATTENTION = _op("attention", f"q k v? q_starts {_INDEX}", _MASKS, "out", zeroes=True)
+DECODE = _op("decode", f"q k v? {_INDEX}", f"{_MASKS} q_len", "out")
+MERGE = _op("merge", "a a_lse b b_lse out lse", "out_dtype?", "out lse")
+
+_CACHES = "slots k_cache v_cache? k_scale? v_scale?"
+ROPE = _op("rope", f"k q? v? positions cos_sin {_CACHES}", "pairs", "")
+WRITE_KV = _op("write_kv", f"k v? {_CACHES}", "", "", op="rope", settings={"rotary_dim": 0})
+
+_QUANTIZE = ("x out:codes out_scales:scales", "block eps pow2 scales? out_dtype?", "out out_scales")
+QUANTIZE = _op("quantize", *_QUANTIZE)
+QUANTIZE_WEIGHTS = _op("quantize_weights", *_QUANTIZE, function="quantize", settings={"weights": 1})
+_CONVERT = ("codes scales out:out_codes out_scales", "block out_dtype?", "out out_scales")
+CONVERT_FP8 = _op("convert_fp8", *_CONVERT)
+CONVERT_FP8_WEIGHTS = _op("convert_fp8_weights", *_CONVERT, function="convert_fp8", settings={"weights": 1})
+
+_FACTORS, _FORMAT = "a b a_scales? b_scales?", "block deterministic out_dtype?"
+_GROUPED: dict[str, Any] = {"options": _FORMAT, "returns": "out", "function": "grouped_gemm", "zeroes": True}
+GEMM = _op("gemm", f"{_FACTORS} out", _FORMAT, "out")
+GROUPED_GEMM = _op("grouped_gemm", f"{_FACTORS} row_experts out", **_GROUPED)
+MASKED_GEMM = _op("grouped_gemm_masked", f"{_FACTORS} row_counts out", settings={"layout": "masked"}, **_GROUPED)
+
+_LAYER, _ROUTING = "x gate up down gate_scales? up_scales? down_scales?", "expert_ids? expert_weights? out"
+_EXPERTS = "top_k? experts? first_expert block deterministic"
+MOE = _op(
+    "moe", f"{_LAYER} logits {_ROUTING}", f"{_EXPERTS} router? renormalize?", "out", scratch="expert_ids expert_weights"
 )
+ROUTED_MOE = _op("moe_routed", f"{_LAYER} {_ROUTING}", _EXPERTS, "out", function="moe", settings={"router": "given"})

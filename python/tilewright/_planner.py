@@ -1,14 +1,26 @@
-"""The slow path of a call: checks its arguments, finds its plan, and tells the extension how to serve its like."""
+"""The slow path of a call: has the library derive its problem, finds its plan, and routes its like to that."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewright import _core
+from tilewright._description import INPUT, OUTPUT, Keys, Parameter, is_by_column, parsed, spelled
 from tilewright._devices import device_for
 from tilewright._errors import ArgumentTypeError, Error
-from tilewright._plans import Prepared, find_plan, plan_for
-from tilewright._signature import Keys, Operand, Signature, View, Views
+from tilewright._plans import Family, Prepared
+from tilewright._signature import Signature
+
+
+class _Resolved(NamedTuple):
+    """An operand that the call's problem has."""
+
+    place: int  # among the function's tensors
+    name: str
+    given: bool
+    form: Parameter
+    dtype: str
+    shape: list[int]
 
 
 class Op:
@@ -16,84 +28,105 @@ class Op:
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
-        operands = [
-            (
-                each.name,
-                each.field,
-                self._varying_dims(each),
-                each.aligned,
-                each.role != "read",
-                each.role == "returned",
-            )
-            for each in signature.operands
-        ]
-        rows_dim = [dim.key for dim in signature.operands[0].dims].index(signature.rows)
-        self.run = _core.Op(signature.function, signature.op, operands, rows_dim, self).run
+        operands = [(each.name, each.form.position) for each in signature.operands]
+        scalars = [(each.name, each.position, bool(each.fallback)) for each in signature.described.scalars]
+        self.run = _core.Op(signature.function, operands, scalars, self).run
 
-    def route(self, place: str, is_torch: bool, described: list[Any], values: tuple[object, ...]) -> _core.Route:
-        """`place` is where the tensors are, and `described` has the fields of a View, or None, for each operand."""
+    def route(self, place: str, is_torch: bool, views: list[Any], values: tuple[object, ...]) -> _core.Route:
+        """`place` is where the tensors are. A view is None, or a dtype, a shape, strides and an address."""
         signature = self.signature
-        pairs = zip(signature.operands, described, strict=True)
-        views = {operand.name: View(*fields) for operand, fields in pairs if fields is not None}
-        options = signature.read_options(values)
+        settings = signature.read_options(values)
+        tensors = {}
+        for operand, view in zip(signature.operands, views, strict=True):
+            if view is not None:
+                signature.check_dtype(operand, view[0])
+                tensors[operand.form.position] = view
+            elif not operand.optional and operand.name not in (signature.returns or ()):
+                signature.refuse(f"{operand.name} is None; expected a tensor", ArgumentTypeError)
         device = device_for(place)
-        keys = signature.gather(views, options, device.fp8_format)
-        signature.check(views, options, keys)
-        keys["align"] = signature.alignment(views)
 
-        absent = [(index, operand) for index, operand in enumerate(signature.operands) if operand.name not in views]
-        returned = [(index, operand) for index, operand in absent if operand.role == "returned"]
-        if returned and not is_torch:
-            fault = f"{returned[0][1].name} is missing; outputs are allocated only for PyTorch's tensors"
-            signature.refuse(fault, ArgumentTypeError)
-        prepared, limits = self._plan(device, keys)
+        def derive(bounds: Keys) -> tuple[str, str, str, dict[int, Any]]:
+            try:
+                return device.derive(signature.op, spelled(settings | bounds), tensors)
+            except Error as error:
+                raise self.reword(error) from None
+
+        _, keys, sizes, derived = derive({})
+        family = Family(device, parsed(keys), parsed(sizes), signature.described.sizes[0])
+        operands = [
+            _Resolved(index, each.name, position in tensors, Parameter(*derived[position][0]), *derived[position][1:])
+            for index, each in enumerate(signature.operands)
+            if (position := each.form.position) in derived
+        ]
+        rows, allocated, unwanted = self._outputs(operands, family, place if is_torch else None)
+        prepared, limits = self._plan(family, lambda bounds: derive(bounds)[0])
+        varying_dims = [0] * len(views)
+        dim_limits = []
+        for each in operands:
+            for index, dim in enumerate(each.form.dims()):
+                varying_dims[each.place] |= (dim.left in family.sizes) << index
+                if each.given and dim.left in limits:
+                    dim_limits.append((each.place, index, dim.extent(family.keys | limits)))
+        written = [each.place for each in operands if each.given and each.form.kind != INPUT]
+        returned = [each.place for each in sorted(operands, key=lambda each: each.form.position) if self._returns(each)]
+        workspace = _workspace_allocator(place) if is_torch else None
         return _core.Route(
-            prepared.native,
-            self._limits_of_dims(views, limits),
-            [(index, self._allocator(operand, keys, place)) for index, operand in returned],
-            [(index, each.dtype, each.dims[1].extent(keys)) for index, each in absent if each.role == "reported"],
-            _workspace_allocator(place) if is_torch else None,
+            prepared.native, varying_dims, rows, written, returned, dim_limits, allocated, unwanted, workspace
         )
 
     def reword(self, error: Exception) -> Exception:
         """An error of the library, with the names that the caller knows."""
         first_line, newline, rest = str(error).partition("\n")
-        first_line = first_line.removeprefix("tw_").removeprefix(f"{self.signature.op}: ")
-        names = {operand.field: operand.name for operand in self.signature.operands}
+        first_line = re.sub(rf"^(tw_\w+|{self.signature.op}): ", "", first_line)
+        names = {operand.form.name: operand.name for operand in self.signature.operands}
         first_line = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), first_line)
         return type(error)(f"{self.signature.function}: {first_line}{newline}{rest}")
 
-    def _plan(self, device: _core.Device, keys: Keys) -> tuple[Prepared, Keys]:
-        signature = self.signature
+    def _returns(self, operand: _Resolved) -> bool:
+        names = self.signature.returns
+        return operand.form.kind == OUTPUT if names is None else operand.name in names
+
+    def _plan(self, family: Family, line_for: Callable[[Keys], str]) -> tuple[Prepared, Keys]:
         # One row of column-major scales looks row-major, and should not cost a plan of its own.
-        if signature.varying and keys.get("scales") == "row" and keys[signature.rows] <= 1:
-            by_column = keys | {"scales": "column"}
-            if not find_plan(device, signature, keys) and (found := find_plan(device, signature, by_column)):
-                return found, {signature.rows: 1}
+        if family.keys.get("scales") == "row" and family.sizes.get(family.rows, 2) <= 1:
+            by_column = family._replace(keys=family.keys | {"scales": "column"})
+            if not family.find() and (found := by_column.find()):
+                return found, {family.rows: 1}
         try:
-            prepared = plan_for(device, signature, keys)
+            prepared = family.plan(line_for)
         except Error as error:
-            raise type(error)(str(error).replace(signature.op, signature.function, 1)) from None
-        return prepared, signature.limits(keys, prepared.bounds) if signature.varying else {}
+            raise type(error)(re.sub(rf"^{self.signature.op}\b", self.signature.function, str(error))) from None
+        return prepared, family.limits(prepared.bounds)
 
-    def _varying_dims(self, operand: Operand) -> int:
-        return sum(1 << index for index, dim in enumerate(operand.dims) if dim.key in self.signature.varying)
-
-    def _limits_of_dims(self, views: Views, limits: Keys) -> list[tuple[int, int, int]]:
-        return [
-            (index, position, dim.extent(limits))
-            for index, operand in enumerate(self.signature.operands)
-            for position, dim in enumerate(operand.dims)
-            if operand.name in views and dim.key in limits
+    def _outputs(
+        self, operands: list[_Resolved], family: Family, place: str | None
+    ) -> tuple[tuple[int, int], list[tuple[int, Callable[[int], object]]], list[tuple[int, str, int]]]:
+        """Where the call's rows are read, and the outputs that are allocated from them or lie in the workspace."""
+        signature, sizes = self.signature, family.sizes
+        dims = [
+            (each.place, index, dim) for each in operands if each.given for index, dim in enumerate(each.form.dims())
         ]
+        rows_place, rows_index, rows_dim = next((each for each in dims if each[2].left in sizes), dims[0])
+        allocated, unwanted = [], []
+        for each in operands:
+            if each.given:
+                continue
+            varying = [dim.text if dim.left in sizes else None for dim in each.form.dims()]
+            if each.name in signature.scratch:
+                unwanted.append((each.place, each.dtype, each.shape[1]))
+            elif not self._returns(each) or not set(varying) <= {None, rows_dim.text}:
+                condition = each.form.condition and f" with {each.form.condition}"
+                signature.refuse(f"{each.name} is needed{condition}", ArgumentTypeError)
+            elif place is None:
+                fault = f"{each.name} is missing; outputs are allocated only for PyTorch's tensors"
+                signature.refuse(fault, ArgumentTypeError)
+            else:
+                from tilewright import _torch
 
-    def _allocator(self, operand: Operand, keys: Keys, place: str) -> Callable[[int], object]:
-        from tilewright import _torch
-
-        is_rows = [dim.key in self.signature.varying for dim in operand.dims]
-        shape = [None if varies else extent for varies, extent in zip(is_rows, operand.shape(keys), strict=True)]
-        column_major = self.signature.is_column_major(operand, keys)
-        return _torch.allocator(shape, operand.dtype_in(keys), place, column_major, self.signature.leaves_rows_alone)
+                shape = [None if varies else extent for varies, extent in zip(varying, each.shape, strict=True)]
+                by_column = is_by_column(each.form, family.keys)
+                allocated.append((each.place, _torch.allocator(shape, each.dtype, place, by_column, signature.zeroes)))
+        return (rows_place, rows_index), allocated, unwanted
 
 
 def _workspace_allocator(place: str) -> Callable[[int], object]:

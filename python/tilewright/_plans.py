@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright import _core
+from tilewright._description import Keys, spelled
 from tilewright._devices import slow_calls
 from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._logs import logger
-from tilewright._signature import Bounds, Keys, Signature
 
 _LARGEST_SIZE = 1 << 30
 # Lengths only steer the choice of configs, so they are rounded more coarsely than the sizes that set the workspace.
@@ -34,6 +34,14 @@ class Plan:
     buckets: tuple[tuple[int, str, str, str], ...]
 
 
+class Bounds(NamedTuple):
+    """The run-time sizes of a call, or the largest that a plan serves."""
+
+    tokens: int = 0
+    sequences: int = 0
+    kv_len: int = 0
+
+
 class Prepared(NamedTuple):
     bounds: Bounds
     native: _core.Plan
@@ -47,8 +55,8 @@ class _Warmup(threading.local):
 
 _warmup = _Warmup()
 _all: list[Plan] = []
-# By device, signature, and all keys but the run-time sizes. Each plan in a list covers those before it.
-_families: dict[tuple[str, str, str], list[Prepared]] = {}
+# By device and fixed keys. Each plan in a list covers those before it.
+_families: dict[tuple[str, str], list[Prepared]] = {}
 
 
 def plans() -> list[Plan]:
@@ -64,9 +72,9 @@ def warmup(run: Callable[[], object], *, tokens: int = 0, sequences: int = 0, kv
 
     Args:
         run: a function of no arguments, such as a small step of a model.
-        tokens: the most tokens or rows of a call. `decode` goes by `sequences` instead.
-        sequences: the most sequences of `attention` or `decode`.
-        kv_len: the most keys that `block_table` has room for in a row, or the length of `slots`.
+        tokens: the maximum tokens or rows of a call. `decode` goes by `sequences` instead.
+        sequences: the maximum sequences of `attention` or `decode`.
+        kv_len: the maximum keys that `block_table` has room for in a row, or the length of `slots`.
 
     Returns:
         The plans that serve those calls.
@@ -91,62 +99,66 @@ def warmup(run: Callable[[], object], *, tokens: int = 0, sequences: int = 0, kv
     return list(dict.fromkeys(used))
 
 
-def find_plan(device: _core.Device, signature: Signature, keys: Keys) -> Prepared | None:
-    """The smallest plan that serves a call."""
-    needed = _needed(signature, keys)
-    for prepared in _family(device, signature, keys):
-        if _largest(needed, prepared.bounds) == prepared.bounds:
-            return _noted(prepared)
-    return None
+class Family(NamedTuple):
+    """A call, as one of those that differ only in their run-time sizes."""
 
+    device: _core.Device
+    keys: Keys
+    sizes: Keys
+    rows: str  # the size that `Bounds.tokens` stands for
 
-def plan_for(device: _core.Device, signature: Signature, keys: Keys) -> Prepared:
-    if found := find_plan(device, signature, keys):
-        return found
-    with slow_calls:
-        return find_plan(device, signature, keys) or _noted(_prepare(device, signature, keys))
+    def find(self) -> Prepared | None:
+        """The smallest plan that serves the call."""
+        needed = self._needed()
+        return next((_noted(each) for each in self._plans() if _largest(needed, each.bounds) == each.bounds), None)
 
+    def plan(self, line_for: Callable[[Keys], str]) -> Prepared:
+        """`line_for` gives the call's problem line with other sizes."""
+        if found := self.find():
+            return found
+        with slow_calls:
+            return self.find() or _noted(self._prepare(line_for))
 
-def _prepare(device: _core.Device, signature: Signature, keys: Keys) -> Prepared:
-    family = _family(device, signature, keys)
-    needed = _needed(signature, keys)
-    rounded = Bounds(
-        _round_up(needed.tokens), _round_up(needed.sequences), _round_up(needed.kv_len, _SHORTEST_KV_BOUND, _KV_GROWTH)
-    )
-    # Otherwise sizes that grow in turn would need a plan for each combination.
-    bounds = _largest(rounded, family[-1].bounds) if family else rounded
-    sizes = signature.size_keys(keys, bounds) if signature.varying else {}
-    native = device.prepare(f"{signature.op}:{_spelled(sizes | _fixed_keys(signature, keys))}")
-    public = Plan(device.name, native.problem, native.workspace_bytes, tuple(native.buckets))
-    family.append(Prepared(bounds, native, public))
-    _all.append(public)
-    logger.info("prepared %s on %s", public.problem, device.name)
-    return family[-1]
+    def limits(self, bounds: Bounds) -> Keys:
+        """The largest sizes of the tensors that a plan with these bounds serves."""
+        limits = self._named(bounds)
+        if 0 < bounds.kv_len < _LARGEST_SIZE:
+            limits["entries"] = bounds.kv_len // (1 if self.keys["index"] == "slots" else self.keys["page"])
+        return limits
 
+    def _prepare(self, line_for: Callable[[Keys], str]) -> Prepared:
+        family = self._plans()
+        tokens, sequences, kv_len = self._needed()
+        kv_len = _round_up(kv_len, _SHORTEST_KV_BOUND, _KV_GROWTH) if "kv_len" in self.sizes else 0
+        rounded = Bounds(_round_up(tokens), _round_up(sequences), kv_len)
+        # Otherwise sizes that grow in turn would need a plan for each combination.
+        bounds = _largest(rounded, family[-1].bounds) if family else rounded
+        native = self.device.prepare(line_for(self._named(bounds)))
+        public = Plan(self.device.name, native.problem, native.workspace_bytes, tuple(native.buckets))
+        family.append(Prepared(bounds, native, public))
+        _all.append(public)
+        logger.info("prepared %s on %s", public.problem, self.device.name)
+        return family[-1]
 
-def _needed(signature: Signature, keys: Keys) -> Bounds:
-    wanted = _largest(signature.sizes(keys), _warmup.bounds)
-    # A bound that the op doesn't have must not cost a new plan.
-    return Bounds(**{name: getattr(wanted, name) for name in signature.bounded})
+    def _named(self, bounds: Bounds) -> Keys:
+        return {name: bound for name, bound in zip(self._names(), bounds, strict=True) if name in self.sizes}
+
+    def _names(self) -> tuple[str, str, str]:
+        return self.rows, "sequences", "kv_len"
+
+    def _needed(self) -> Bounds:
+        # A bound that the op doesn't have must not cost a new plan.
+        warm = self._named(_warmup.bounds)
+        return Bounds(*(max(self.sizes.get(name, 0), warm.get(name, 0)) for name in self._names()))
+
+    def _plans(self) -> list[Prepared]:
+        return _families.setdefault((self.device.name, spelled(self.keys)), [])
 
 
 def _noted(prepared: Prepared) -> Prepared:
     if _warmup.used is not None:
         _warmup.used.append(prepared.public)
     return prepared
-
-
-def _family(device: _core.Device, signature: Signature, keys: Keys) -> list[Prepared]:
-    fixed = {key: keys[key] for key in sorted(keys) if key not in signature.varying}
-    return _families.setdefault((device.name, signature.name, _spelled(fixed)), [])
-
-
-def _fixed_keys(signature: Signature, keys: Keys) -> Keys:
-    return {key: value for key, value in keys.items() if key not in (*signature.varying, *signature.helpers)}
-
-
-def _spelled(keys: Keys) -> str:
-    return ",".join(f"{key}={int(value) if isinstance(value, bool) else value}" for key, value in keys.items())
 
 
 def _largest(a: Bounds, b: Bounds) -> Bounds:

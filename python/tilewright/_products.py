@@ -1,4 +1,4 @@
-"""Matrix products, and the block FP8 that they take."""
+"""GEMMs, and the block FP8 that they take."""
 
 from typing import Literal
 
@@ -21,13 +21,13 @@ def quantize(
     out_scales: T | None = None,
     stream: int | None = None,
 ) -> tuple[T, T]:
-    """Converts to block FP8, as `gemm` takes it: x is close to the codes times their block's scale.
+    """Converts to block FP8, as `gemm` takes it: x is close to the FP8 values times their block's scale.
 
     Args:
         x: bf16, fp16 or fp32 [m, k].
         block: 32, 64 or 128.
         weights: whether a scale covers `block` rows, instead of one.
-        eps: the least that a block's largest magnitude counts as.
+        eps: a lower limit on a block's largest magnitude.
         pow2: whether each scale is rounded up to a power of two.
         scales: whether the scales are row-major or column-major. By default they are as `out_scales` is, or row-major.
         out_dtype: e4m3fn or e4m3fnuz; the device's own format by default.

@@ -19,5 +19,5 @@ def search_environment() -> dict[str, str]:
 
 
 def _holds_compilers(site: Path) -> bool:
-    # Unlike Path.is_dir, this passes over a folder that may not be read.
+    # Unlike Path.is_dir, this skips a folder that may not be read.
     return site.is_absolute() and any(os.path.isdir(site / package) for package in _PACKAGES)  # noqa: PTH112

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from tilewright._signature import TORCH_NAMES
+from tilewright._types import TORCH_NAMES
 
 DTYPES = {ours: getattr(torch, theirs) for ours, theirs in TORCH_NAMES.items()}
 # DLPack's numbers. PyTorch for ROCm calls its devices "cuda".
@@ -69,7 +69,7 @@ def workspace_allocator(place: str) -> Callable[[int], object]:
 def allocator(
     shape: list[int | None], dtype_name: str, place: str, column_major: bool, zeroed: bool
 ) -> Callable[[int], object]:
-    """Allocates from a count of rows, which stands where `shape` has None. Each case is spelled out, for speed."""
+    """Allocates from a count of rows, which stands where `shape` has None. Most cases are spelled out, for speed."""
     dense, strided = torch.zeros if zeroed else torch.empty, torch.empty_strided
     dtype, device = DTYPES[dtype_name], _device_at(place)
     match shape, column_major:
@@ -83,4 +83,4 @@ def allocator(
             return lambda rows: dense(rows, heads, columns, dtype=dtype, device=device)
         case [experts, None, columns], _:
             return lambda rows: dense(experts, rows, columns, dtype=dtype, device=device)
-    return lambda _: dense(shape, dtype=dtype, device=device)
+    return lambda rows: dense([rows if extent is None else extent for extent in shape], dtype=dtype, device=device)

@@ -18,6 +18,22 @@ Workspace = Tensor | Callable[[int], Tensor]
 # "bf16", "fp16", "fp32", "e4m3fn" or "e4m3fnuz", or PyTorch's dtype for one of those.
 DType = object
 
+TORCH_NAMES = {
+    "bf16": "bfloat16",
+    "fp16": "float16",
+    "fp32": "float32",
+    "e4m3fn": "float8_e4m3fn",
+    "e4m3fnuz": "float8_e4m3fnuz",
+    "int32": "int32",
+    "int64": "int64",
+}
+
+
+def dtype_name(dtype: object) -> str:
+    """Our name for a dtype, given ours, PyTorch's or NumPy's."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    return next((ours for ours, theirs in TORCH_NAMES.items() if theirs == name), name)
+
 
 def is_torch_type(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))

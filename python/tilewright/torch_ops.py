@@ -10,10 +10,11 @@ from typing import Any
 import torch
 
 from tilewright import _ops, _torch
+from tilewright._description import INPUT, Keys, is_by_column
 from tilewright._devices import device_for
 from tilewright._errors import ArgumentTypeError
 from tilewright._planner import Op
-from tilewright._signature import FP8, Keys, Operand, Signature, View
+from tilewright._signature import Operand, Signature
 
 __all__: list[str] = []
 
@@ -23,35 +24,32 @@ _KEEP_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_
 _library = torch.library.Library("tilewright", "DEF")
 
 
-def trace(
-    signature: Signature, tensors: tuple[Any, ...], values: tuple[Any, ...], stream: object, softmax_scale: object
-) -> Any:
-    """Does what `call` does, in PyTorch's own terms."""
+def trace(signature: Signature, given: tuple[Any, ...], values: tuple[Any, ...], stream: object) -> Any:
+    """Does what `call` does, in PyTorch's own terms. The library checks the call when it runs."""
     if stream is not None:
         signature.refuse("stream is not for PyTorch's tensors, which use the current stream")
     values = tuple(
         [_DTYPE_NAMES.get(value, str(value)) if isinstance(value, torch.dtype) else value for value in values]
     )
-    views = {}
+    count = len(signature.operands)
+    tensors = given[:count]
+    # Sizes may be symbolic here, so the library cannot be asked for the shapes.
+    keys = {option.name: value for option, value in zip(signature.options, values, strict=True) if value is not None}
     for operand, tensor in zip(signature.operands, tensors, strict=True):
         if tensor is not None:
-            views[operand.name] = _view_of(signature, operand, tensor)
-    options = {option.name: value for option, value in zip(signature.options, values, strict=True) if value is not None}
-    device = tensors[0].device
-    keys = signature.gather(views, options, _fp8_format(device) if signature.dtypes.get("out_dtype") == FP8 else "")
+            _learn(signature, operand, tensor, keys)
 
     arguments, results = [], []
     for operand, tensor in zip(signature.operands, tensors, strict=True):
-        if operand.role == "returned":
-            tensor = _allocate(signature, operand, keys, device) if tensor is None else tensor
+        if operand.name in (signature.returns or ()):
+            tensor = _allocate(signature, operand, keys, tensors[0].device) if tensor is None else tensor
             results.append(tensor)
         arguments.append(tensor)
-    scalars = (*values, softmax_scale) if signature.takes_softmax_scale else values
-    getattr(torch.ops.tilewright, signature.name)(*arguments, *scalars)
+    getattr(torch.ops.tilewright, signature.name)(*arguments, *values, *given[count:])
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
-def _view_of(signature: Signature, operand: Operand, tensor: Any) -> View:
+def _learn(signature: Signature, operand: Operand, tensor: Any, keys: Keys) -> None:
     if not isinstance(tensor, torch.Tensor):
         signature.refuse(f"{operand.name} must be PyTorch's tensor while the call is traced", ArgumentTypeError)
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -59,11 +57,16 @@ def _view_of(signature: Signature, operand: Operand, tensor: Any) -> View:
             f"{operand.name} requires a gradient, but the kernels have none; call them under torch.no_grad()"
         )
     dtype = _DTYPE_NAMES.get(tensor.dtype, str(tensor.dtype))
-    if tensor.dim() == 0:
-        return View(dtype, (1,))
+    signature.check_dtype(operand, dtype)
+    keys.setdefault(operand.form.type, dtype)
+    shape = tuple(tensor.shape) or (1,)
+    if len(shape) != len(operand.dims):
+        signature.refuse(f"{operand.name} has {len(shape)} dimensions; expected {len(operand.dims)}")
+    for dim, extent in zip(operand.dims, shape, strict=True):
+        keys.setdefault(dim.text, extent)
     # Only an output that is allocated like its input depends on a stride, and a comparison costs a guard.
-    is_dense = operand.name != "scales" or tensor.shape[-1] <= 1 or tensor.stride(-1) == 1
-    return View(dtype, tuple(tensor.shape), last_dim_is_dense=is_dense)
+    if operand.name == "scales" and shape[-1] > 1 and tensor.stride(-1) != 1:
+        keys["scales"] = "column"
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -72,21 +75,35 @@ def _fp8_format(device: Any) -> str:
 
 
 def _allocate(signature: Signature, operand: Operand, keys: Keys, device: Any) -> Any:
-    shape, dtype = operand.shape(keys), _torch.DTYPES[operand.dtype_in(keys)]
-    if signature.is_column_major(operand, keys):
+    shape = []
+    for dim in operand.dims:
+        if dim.text not in keys and dim.left not in keys:
+            signature.refuse(f"{dim.left} is needed for the shape of {operand.name}", ArgumentTypeError)
+        shape.append(keys[dim.text] if dim.text in keys else dim.extent(keys))
+    dtype = _torch.DTYPES[_dtype_of(signature, operand.form.type, keys, device)]
+    if is_by_column(operand.form, keys):
         return torch.empty_strided(shape, (1, shape[0]), dtype=dtype, device=device)
-    return (torch.zeros if signature.leaves_rows_alone else torch.empty)(shape, dtype=dtype, device=device)
+    return (torch.zeros if signature.zeroes else torch.empty)(shape, dtype=dtype, device=device)
+
+
+def _dtype_of(signature: Signature, name: str, keys: Keys, device: Any) -> Any:
+    if name in _torch.DTYPES:
+        return name
+    if name in keys:
+        return keys[name]
+    fallback = signature.described.keys[name].fallback
+    if fallback == "fp8":
+        return _fp8_format(device)
+    return "bf16" if fallback == "auto" and keys["dtype"].startswith("e4m3") else keys["dtype"]
 
 
 def _schema(signature: Signature) -> str:
     parameters = []
     for index, operand in enumerate(signature.operands):
-        mutation = "" if operand.role == "read" else f"(t{index}!)"
-        optional = "?" if operand.optional and operand.role != "returned" else ""
-        parameters.append(f"Tensor{mutation}{optional} {operand.name}")
-    parameters += [f"{option.kind} {option.name}" for option in signature.options]
-    if signature.takes_softmax_scale:
-        parameters.append("float? softmax_scale")
+        mutation = "" if operand.form.kind == INPUT else f"(t{index}!)"
+        parameters.append(f"Tensor{mutation}{'?' * operand.optional} {operand.name}")
+    parameters += [f"{option.kind}{'?' * option.optional} {option.name}" for option in signature.options]
+    parameters += [f"float? {scalar.name}" for scalar in signature.described.scalars]
     return f"{signature.name}({', '.join(parameters)}) -> ()"
 
 
@@ -95,7 +112,7 @@ def _kernel(op: Op) -> Callable[..., None]:
     end = count + len(op.signature.options)
 
     def kernel(*arguments: object) -> None:
-        run(arguments[:count], arguments[count:end], None, None, arguments[end] if len(arguments) > end else None)
+        run(arguments[:count] + arguments[end:], arguments[count:end], None, None)
 
     return kernel
 

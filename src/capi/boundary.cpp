@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 
+#include "plan/derive.h"
+
 namespace tilewright::capi {
 namespace {
 
@@ -43,6 +45,8 @@ tw_status record(tw_status status, const char* message) noexcept {
 tw_status record_current_exception() noexcept {
   try {
     throw;
+  } catch (const WrongType& error) {
+    return record(TW_ERROR_WRONG_TYPE, error.what());
   } catch (const Error& error) {
     return record(status_of(error.kind()), error.what());
   } catch (const std::bad_alloc&) {
@@ -56,7 +60,8 @@ tw_status record_current_exception() noexcept {
 
 void Argument::refuse(std::string_view fault, ErrorKind kind) const { fail(kind, "{}: {} {}", function, name, fault); }
 
-void check_struct_size(const void* given, size_t size, size_t known, const Argument& argument) {
+void copy_struct(const void* given, void* copy, size_t known, const Argument& argument) {
+  const size_t size = dereference(static_cast<const size_t*>(given), argument);
   // A struct is whole words with no padding, so that a field added later never lies where an older caller left junk.
   constexpr size_t kLargest = 4096;
   if (size == 0 || size > kLargest || size % sizeof(size_t) != 0) {
@@ -67,6 +72,8 @@ void check_struct_size(const void* given, size_t size, size_t known, const Argum
     argument.refuse(fmt::format("sets a field that is newer than this library, {}", tw_version()),
                     ErrorKind::unsupported);
   }
+  std::memcpy(copy, given, std::min(size, known));
+  if (size < known) std::memset(static_cast<char*>(copy) + size, 0, known - size);
 }
 
 Tensor read_tensor(const tw_tensor* given, const Argument& argument) {

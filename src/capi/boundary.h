@@ -39,17 +39,15 @@ T& dereference(T* pointer, const Argument& argument) {
   return *pointer;
 }
 
-// Throws if the size is absurd, or if anything past the `known` bytes is set.
-void check_struct_size(const void* given, size_t size, size_t known, const Argument& argument);
+// Copies a caller's struct, which an older or a newer header may have declared, into `known` bytes. Missing fields are
+// zero. Throws if its struct_size is absurd, or if it sets anything past those bytes.
+void copy_struct(const void* given, void* copy, size_t known, const Argument& argument);
 
-// A copy of a caller's struct, which an older or a newer header may have declared. Missing fields are zero.
 template <class Struct>
 Struct read_struct(const Struct* given, const Argument& argument) {
-  const size_t size = dereference(given, argument).struct_size;
-  if (size == sizeof(Struct)) return *given;
-  check_struct_size(given, size, sizeof(Struct), argument);
-  Struct copy{};
-  std::memcpy(&copy, given, std::min(size, sizeof(Struct)));
+  if (dereference(given, argument).struct_size == sizeof(Struct)) return *given;
+  Struct copy;
+  copy_struct(given, &copy, sizeof copy, argument);
   return copy;
 }
 

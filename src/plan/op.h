@@ -14,9 +14,10 @@
 
 namespace tilewright {
 
+class KnownKeys;
 struct IndexReader;
 
-// The least that a problem asks of a device, for the roofline.
+// The minimum that a problem asks of a device, for the roofline.
 struct Work {
   double flops = 0;
   double bytes = 0;
@@ -30,17 +31,27 @@ struct Work {
 class Op {
  public:
   // `kernels` are in order of preference.
-  Op(ProblemSchema schema, std::vector<const Kernel*> kernels)
-      : schema_(std::move(schema)), kernels_(std::move(kernels)) {}
+  Op(ProblemSchema schema, Declaration declaration, std::vector<const Kernel*> kernels)
+      : schema_(std::move(schema)), declaration_(std::move(declaration)), kernels_(std::move(kernels)) {}
   virtual ~Op() = default;
 
   std::string_view name() const { return schema_.op; }
   const ProblemSchema& schema() const { return schema_; }
+  // Null if there is none of that name.
+  const KeySpec* key(std::string_view name) const;
+  const Declaration& declaration() const { return declaration_; }
   const std::vector<const Kernel*>& kernels() const { return kernels_; }
 
   // Calls problem.refuse if its keys contradict one another.
   virtual void validate(const Problem& /*problem*/) const {}
-  virtual Signature signature(const Problem& problem, const Target& target) const = 0;
+  Signature signature(const Problem& problem, const Target& target) const;
+  // The `align` in force, which the kernels rely on in the operands that are declared as aligned.
+  virtual int alignment(const Problem& problem, const Target& target) const = 0;
+  // The value of a name in the declared shapes; for a run-time size, its bound. By default that is the key of the same
+  // name, or else no bound.
+  virtual int64_t extent(const Problem& problem, std::string_view name) const;
+  // The inverse of `extent`: adds the keys that follow from the sizes of a call. Some of those may be unknown.
+  virtual void derive_keys(KnownKeys& /*keys*/) const {}
   // Refuses the lengths and indices that a GPU's kernels would report. It runs within a launch on `cpu`, so it
   // allocates nothing.
   virtual void validate_indices(const IndexReader& /*reader*/) const {}
@@ -64,6 +75,7 @@ class Op {
 
  private:
   ProblemSchema schema_;
+  Declaration declaration_;
   std::vector<const Kernel*> kernels_;
 };
 

@@ -28,6 +28,7 @@ class Plan {
   Plan(Device& device, Problem problem, std::vector<PlannedBucket> buckets);
 
   Device& device() const { return *device_; }
+  const Op& op() const { return *op_; }
   const Problem& problem() const { return problem_; }
   const Signature& signature() const { return signature_; }
   const std::vector<PlannedBucket>& buckets() const { return buckets_; }

@@ -21,7 +21,7 @@ void warn_of_failures(const Runtime& runtime, const PlannedBucket& planned) {
   for (const Candidate& candidate : planned.tried) {
     if (!candidate.failed) continue;
     warn_once(runtime.info().name + describe(candidate),
-              fmt::format("{} passes over {}\n  problem: {}", runtime.info().name, describe(candidate),
+              fmt::format("{} skips the rung {}\n  problem: {}", runtime.info().name, describe(candidate),
                           planned.bucket.problem.line()));
   }
 }

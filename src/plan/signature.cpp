@@ -8,8 +8,6 @@
 namespace tilewright {
 namespace {
 
-constexpr int kWidestAccess = 16;
-
 int lowest_set_bit(uint64_t bytes) { return 1 << std::countr_zero(bytes | kWidestAccess); }
 
 // Checks a call's operands in turn, and learns each run-time size from the first operand that has it.
@@ -141,7 +139,9 @@ void Signature::refuse_overlaps(const Call& call, const Tensor& workspace, const
 }
 
 DType dtype_of(const Problem& problem, std::string_view key, const Target& target) {
-  return parse_dtype(problem.word(key)).value_or(target.fp8_format);
+  if (problem.word(key) != "auto") return parse_dtype(problem.word(key)).value_or(target.fp8_format);
+  const DType input = dtype_of(problem, "dtype", target);
+  return is_fp8(input) ? DType::bf16 : input;
 }
 
 KeySpec align_key() { return {.name = "align", .fallback = "0", .choices = {"0", "1", "2", "4", "8", "16"}}; }
@@ -155,7 +155,7 @@ int alignment_for(const Problem& problem, std::initializer_list<int64_t> row_byt
 int alignment_of(const Tensor& tensor) {
   auto all = reinterpret_cast<uintptr_t>(tensor.data);
   for (int dim = 0; dim + 1 < tensor.rank; ++dim) {
-    if (tensor.shape[dim] > 1) all |= tensor.strides[dim] * size_of(tensor.dtype);
+    if (tensor.shape[dim] > 1) all |= static_cast<uint64_t>(tensor.strides[dim]) * size_of(tensor.dtype);
   }
   return lowest_set_bit(all);
 }

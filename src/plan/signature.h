@@ -10,8 +10,11 @@
 #include "core/problem.h"
 #include "core/target.h"
 #include "plan/call.h"
+#include "plan/declaration.h"
 
 namespace tilewright {
+
+constexpr int kWidestAccess = 16;
 
 // One dimension of an operand: `offset`, plus `scale` times a run-time size if it names one.
 struct Dim {
@@ -20,16 +23,11 @@ struct Dim {
   int64_t scale = 1;
   int64_t offset = 0;
 
-  static Dim fixed(std::string_view noun, int64_t extent) { return {noun, -1, 1, extent}; }
-  static Dim varying(std::string_view noun, int size) { return {noun, size}; }
   int64_t extent(const Sizes& sizes) const { return offset + (size < 0 ? 0 : scale * sizes[size]); }
 };
 
-enum class Access { read, write, update };
-
 struct OperandSpec {
   static constexpr int kLastDim = -1;
-  static constexpr int kNoDim = -2;
 
   std::string_view name;
   DType dtype = DType::bf16;
@@ -41,17 +39,7 @@ struct OperandSpec {
   unsigned in_place_of = 0;  // a bit for each input that this output may be, element for element
 };
 
-inline OperandSpec only_if(bool present, OperandSpec spec) {
-  spec.present = present;
-  return spec;
-}
-
-inline OperandSpec may_be(std::initializer_list<int> inputs, OperandSpec output) {
-  for (const int input : inputs) output.in_place_of |= 1U << input;
-  return output;
-}
-
-// The one description of a problem's tensors. Launch checks calls against it, and `check` builds its inputs from it.
+// An op's Declaration, resolved for one problem. Launch checks calls against it, and `check` builds its inputs from it.
 struct Signature {
   std::vector<OperandSpec> operands;
   Sizes bounds{};  // kLargestSize where the problem sets none
@@ -66,14 +54,14 @@ struct Signature {
   void refuse_overlaps(const Call& call, const Tensor& workspace, const Problem& problem) const;
 };
 
-// The type that `key` names, where `fp8` is the target's own format.
+// The type that `key` names, where `fp8` is the target's own format, and `auto` is `dtype`, or bf16 for FP8.
 DType dtype_of(const Problem& problem, std::string_view key, const Target& target);
 
-// The `align` key: bytes, of bases and strides. The default, 0, means the most that the sizes allow.
+// The `align` key: bytes, of bases and strides. The default, 0, means the maximum that the sizes allow.
 KeySpec align_key();
 // The alignment in force, given the length in bytes of each kind of row, and never less than `element_bytes`.
 int alignment_for(const Problem& problem, std::initializer_list<int64_t> row_bytes, int element_bytes);
-// The most, up to 16, that a tensor's base and strides allow.
+// The largest alignment, up to 16, that a tensor's base and strides allow.
 int alignment_of(const Tensor& tensor);
 
 }  // namespace tilewright

@@ -1,17 +1,26 @@
 #pragma once
 
+#include "templates/small/activation_args.h"
 #include "templates/small/activation_functions.h"
-#include "templates/small/args.h"
 #include "templates/small/run.h"
 
-namespace tw {
+namespace tw::activation {
 
-template <class Spec>
+template <class Given>
+struct Spec {
+  using T = typename Given::T;
+  static constexpr int kAlign = Given::kAlign;
+  static constexpr auto kKind = static_cast<Activation>(Given::kActivation);
+  static_assert(kIsHalf<T>);
+  static_assert(kIsAlignment<kAlign, T>);
+};
+
+template <class Given>
 struct GatedActivation {
-  using Args = ActivationArgs;
-  using T = typename Spec::T;
-  static constexpr int kAlign = Spec::kAlign;
-  static constexpr auto kKind = static_cast<Activation>(Spec::kActivation);
+  using Args = activation::Args;
+  using S = Spec<Given>;
+  using T = typename S::T;
+  static constexpr int kAlign = S::kAlign;
 
   static TW_DEVICE void run(const Args& args) {
     for_matrix_runs(args.tokens, args.inter, [&](int64 token, int column, int count) {
@@ -19,10 +28,10 @@ struct GatedActivation {
       const Run<float> gates = load_floats<kAlign>(args.gate.at<T>(token) + column, count);
       Run<float> values = load_floats<kAlign>(args.up.at<T>(token) + column, count);
       TW_UNROLL
-      for (int i = 0; i < kRunLength; ++i) values[i] *= activate<kKind>(gates[i]);
+      for (int i = 0; i < kRunLength; ++i) values[i] *= activate<S::kKind>(gates[i]);
       store_run<kAlign>(args.out.at<T>(token) + column, rounded<T>(values), count);
     });
   }
 };
 
-}  // namespace tw
+}  // namespace tw::activation

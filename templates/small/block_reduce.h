@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/common/wave.h"
 #include "templates/small/args.h"
 

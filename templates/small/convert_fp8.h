@@ -1,26 +1,36 @@
 #pragma once
 
 #include "templates/formats/fp8_conversion.h"
-#include "templates/small/args.h"
+#include "templates/small/convert_fp8_args.h"
 #include "templates/small/run.h"
 
-namespace tw {
+namespace tw::convert_fp8 {
+
+template <class Given>
+struct Spec {
+  using From = typename Given::From;
+  using To = typename Given::To;
+  static constexpr int kAlign = Given::kAlign;
+  static_assert(kIsFp8<From> && kIsFp8<To>);
+  static_assert(kIsAlignment<kAlign, From>);
+};
 
 // Every code and scale is read and written by one thread, so the outputs may be the inputs.
-template <class Spec>
+template <class Given>
 struct ConvertFp8 {
-  using Args = ConvertFp8Args;
-  using From = typename Spec::From;
-  using To = typename Spec::To;
+  using Args = convert_fp8::Args;
+  using S = Spec<Given>;
+  using From = typename S::From;
+  using To = typename S::To;
 
   static TW_DEVICE void run(const Args& args) {
     for_matrix_runs(args.m, args.k, [&](int64 row, int column, int count) {
       if (count <= 0) return;
-      const Run<From> codes = load_run<Spec::kAlign>(args.codes.at<From>(row) + column, count);
+      const Run<From> codes = load_run<S::kAlign>(args.codes.at<From>(row) + column, count);
       Run<To> new_codes;
       TW_UNROLL
       for (int i = 0; i < kRunLength; ++i) new_codes[i] = {converted_code<From, To>(codes[i].bits)};
-      store_run<Spec::kAlign>(args.out_codes.at<To>(row) + column, new_codes, count);
+      store_run<S::kAlign>(args.out_codes.at<To>(row) + column, new_codes, count);
 
       const int down = static_cast<int>(row) / args.block_rows;
       const int across = column / args.block;
@@ -31,4 +41,4 @@ struct ConvertFp8 {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::convert_fp8

@@ -3,22 +3,35 @@
 #include "templates/attention/args.h"
 #include "templates/attention/softmax.h"
 #include "templates/common/memory.h"
+#include "templates/common/numeric.h"
 #include "templates/small/args.h"
+#include "templates/small/run.h"
 
-namespace tw {
+namespace tw::merge {
+
+template <class Given>
+struct Spec {
+  using In = typename Given::In;
+  using Out = typename Given::Out;
+  static constexpr int kAlign = Given::kAlign;  // of the inputs
+  static_assert(kIsHalf<In> || kSame<In, float>);
+  static_assert(kIsHalf<Out> || kSame<Out, float>);
+  static_assert(kIsAlignment<kAlign, In>);
+};
 
 // Joins two attention results over disjoint keys by their log-sum-exps. A block joins one row at a time.
-template <class Spec>
+template <class Given>
 struct MergePair {
   using Args = MergeArgs;
 
   static TW_DEVICE void run(const Args& args) {
     for (int64 row = block_index(); row < int64{args.tokens} * args.heads; row += kMaxBlocks) {
-      merge(args, static_cast<int>(row / args.heads), static_cast<int>(row % args.heads));
+      merge_row(args, static_cast<int>(row / args.heads), static_cast<int>(row % args.heads));
     }
   }
 
-  static TW_DEVICE void merge(const Args& args, int token, int head) {
+  static TW_DEVICE void merge_row(const Args& args, int token, int head) {
+    using S = Spec<Given>;
     const float a_lse = *args.a_lse.at(token, head);
     const float b_lse = *args.b_lse.at(token, head);
     // The result may replace either input.
@@ -35,14 +48,14 @@ struct MergePair {
     for (int first = thread_index() * kRun; first < args.v_dim; first += kBlockThreads * kRun) {
       float a[kRun];
       float b[kRun];
-      load_from_row<typename Spec::In, Spec::kAlign>(a, a_row, first, args.v_dim);
-      load_from_row<typename Spec::In, Spec::kAlign>(b, b_row, first, args.v_dim);
+      load_from_row<typename S::In, S::kAlign>(a, a_row, first, args.v_dim);
+      load_from_row<typename S::In, S::kAlign>(b, b_row, first, args.v_dim);
       TW_UNROLL
       for (int i = 0; i < kRun; ++i) a[i] = a_weight * normaliser * a[i] + b_weight * normaliser * b[i];
-      store_in_row<typename Spec::Out, kRun>(args.out.row(token, head), first, args.v_dim, a);
+      store_in_row<typename S::Out, kRun>(args.out.row(token, head), first, args.v_dim, a);
     }
     if (thread_index() == 0) *args.lse.at(token, head) = softmax.log_sum_exp();
   }
 };
 
-}  // namespace tw
+}  // namespace tw::merge

@@ -1,24 +1,39 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/formats/block_fp8.h"
-#include "templates/small/args.h"
 #include "templates/small/block_reduce.h"
+#include "templates/small/quantize_args.h"
 #include "templates/small/run.h"
 
-namespace tw {
+namespace tw::quantize {
 
-template <class Spec>
+template <class Given>
+struct Spec {
+  using T = typename Given::T;
+  using Code = typename Given::Code;
+  static constexpr int kAlign = Given::kAlign;  // of x
+  static constexpr int kBlock = Given::kBlock;
+  static constexpr bool kWeights = Given::kWeights;  // a scale covers kBlock rows, and not one
+  static_assert(kIsHalf<T> || kSame<T, float>);
+  static_assert(kIsFp8<Code>);
+  static_assert(kIsAlignment<kAlign, T>);
+  static_assert(kBlock % kRunLength == 0 && kWaveSize % (kBlock / kRunLength) == 0, "a block lies within a wave");
+};
+
+template <class Given>
 struct Quantize {
-  using Args = QuantizeArgs;
-  using T = typename Spec::T;
-  using Code = typename Spec::Code;
-  static constexpr int kAlign = Spec::kAlign;
+  using Args = quantize::Args;
+  using S = Spec<Given>;
+  using T = typename S::T;
+  using Code = typename S::Code;
+  static constexpr int kAlign = S::kAlign;
   static constexpr int kCodeAlign = kAlign / sizeof(T);
-  static constexpr int kBlock = Spec::kBlock;
+  static constexpr int kBlock = S::kBlock;
   static constexpr int kRunsPerBlock = kBlock / kRunLength;
 
   static TW_DEVICE void run(const Args& args) {
-    if constexpr (Spec::kWeights) {
+    if constexpr (S::kWeights) {
       const int64 across = ceil_div(args.k, kBlock);
       for_block_items(ceil_div(args.m, kBlock) * across, [&](int64 square) {
         quantize_square(args, static_cast<int>(square / across), static_cast<int>(square % across));
@@ -61,4 +76,4 @@ struct Quantize {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::quantize

@@ -1,24 +1,35 @@
 #pragma once
 
-#include "templates/small/args.h"
+#include "templates/common/numeric.h"
 #include "templates/small/block_reduce.h"
+#include "templates/small/rmsnorm_args.h"
 #include "templates/small/run.h"
 
-namespace tw {
+namespace tw::rmsnorm {
+
+template <class Given>
+struct Spec {
+  using T = typename Given::T;
+  static constexpr int kAlign = Given::kAlign;
+  static constexpr bool kResidual = Given::kResidual;
+  static_assert(kIsHalf<T>);
+  static_assert(kIsAlignment<kAlign, T>);
+};
 
 // A block takes a row. Both passes give a value to the same thread, so `out` may be `x`.
-template <class Spec>
+template <class Given>
 struct RmsNorm {
-  using Args = RmsNormArgs;
-  using T = typename Spec::T;
-  static constexpr int kAlign = Spec::kAlign;
+  using Args = rmsnorm::Args;
+  using S = Spec<Given>;
+  using T = typename S::T;
+  static constexpr int kAlign = S::kAlign;
 
   static TW_DEVICE void run(const Args& args) {
     for_block_items(int64{args.tokens} * args.heads, [&](int64 item) {
       const int64 token = item / args.heads;
       const int64 head = item % args.heads;
       const T* row = args.x.at<T>(token, head);
-      if constexpr (Spec::kResidual) {
+      if constexpr (S::kResidual) {
         add_to(args.residual.at<T>(token, head), row, args.hidden);
         row = args.residual.at<T>(token, head);
       }
@@ -54,4 +65,4 @@ struct RmsNorm {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::rmsnorm

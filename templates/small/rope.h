@@ -1,21 +1,34 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/common/report.h"
-#include "templates/small/args.h"
+#include "templates/small/rope_args.h"
 #include "templates/small/run.h"
 
-namespace tw {
+namespace tw::rope {
+
+template <class Given>
+struct Spec {
+  using T = typename Given::T;
+  using Cached = typename Given::Cached;
+  static constexpr int kAlign = Given::kAlign;
+  static constexpr bool kAdjacent = Given::kAdjacent;
+  static_assert(kIsHalf<T>);
+  static_assert(kSame<Cached, T> || kIsFp8<Cached>);
+  static_assert(kIsAlignment<kAlign, T>);
+};
 
 // A block takes a token. A thread rotates kRunLength pairs of one head at a time, which lie in two runs:
 //
 //   halves:    [a0 a1 .. a7] ... [b0 b1 .. b7]      rotary_dim / 2 apart
 //   adjacent:  [a0 b0 .. a3 b3]  [a4 b4 .. a7 b7]
-template <class Spec>
+template <class Given>
 struct Rope {
-  using Args = RopeArgs;
-  using T = typename Spec::T;
-  using Cached = typename Spec::Cached;
-  static constexpr int kAlign = Spec::kAlign;
+  using Args = rope::Args;
+  using S = Spec<Given>;
+  using T = typename S::T;
+  using Cached = typename S::Cached;
+  static constexpr int kAlign = S::kAlign;
   static constexpr int kCacheAlign = kAlign * sizeof(Cached) / sizeof(T);
 
   static TW_DEVICE void run(const Args& args) {
@@ -52,7 +65,7 @@ struct Rope {
   }
 
   static TW_DEVICE void rotate(T* head, const float* cos_sin, int pairs, int first_pair, int count) {
-    constexpr bool kAdjacent = Spec::kAdjacent;
+    constexpr bool kAdjacent = S::kAdjacent;
     T* const low = head + (kAdjacent ? 2 * first_pair : first_pair);
     T* const high = low + (kAdjacent ? kRunLength : pairs);
     const int low_count = kAdjacent ? 2 * count : count;
@@ -79,7 +92,7 @@ struct Rope {
       const Run<T> run = load_run<kAlign>(from.at<T>(token, head) + column, count);
       Cached* to = cache.at<Cached>(slot / args.page, slot % args.page, head) + column;
       if constexpr (kIsFp8<Cached>) {
-        Run<float> values = widened(run);
+        Run<float> values = upcast(run);
         const float divisor = *scale;
         TW_UNROLL
         for (int i = 0; i < kRunLength; ++i) values[i] /= divisor;
@@ -91,4 +104,4 @@ struct Rope {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::rope

@@ -1,13 +1,19 @@
 #pragma once
 
 #include "templates/common/memory.h"
+#include "templates/common/numeric.h"
 #include "templates/small/args.h"
 
-// A run is the kRunLength adjacent values that one thread holds. It moves in pieces of `Align` bytes. Only its first
-// `count` values exist; that may be any number that leaves no piece partial, even a negative one.
+// A run is the kRunLength adjacent values that one thread holds. It moves in vectors of `Align` bytes. Only its first
+// `count` values exist; that may be any number that leaves no vector partial, even a negative one.
 namespace tw {
 
 constexpr int kBlockValues = kBlockThreads * kRunLength;
+
+template <class T>
+constexpr bool kIsHalf = kSame<T, bf16> || kSame<T, fp16>;
+template <int Bytes, class T>
+constexpr bool kIsAlignment = Bytes >= kSizeOf<T> && 16 % Bytes == 0;
 
 template <class T>
 struct Run {
@@ -18,7 +24,7 @@ struct Run {
 };
 
 template <class T, int Align>
-struct Piece {
+struct VectorAccess {
   static constexpr int kBytes = min(max(Align, kSizeOf<T>), kSizeOf<T>* kRunLength);
   static constexpr int kValues = kBytes / kSizeOf<T>;
 };
@@ -26,32 +32,32 @@ struct Piece {
 // Values that don't exist are zero.
 template <int Align, class T>
 TW_DEVICE Run<T> load_run(const T* from, int count) {
-  using P = Piece<T, Align>;
+  using V = VectorAccess<T, Align>;
   Run<T> run;
   TW_UNROLL
-  for (int first = 0; first < kRunLength; first += P::kValues) {
-    Words<P::kBytes> words{};
-    if (first < count) words = load_aligned<P::kBytes>(from + first);
+  for (int first = 0; first < kRunLength; first += V::kValues) {
+    Words<V::kBytes> words{};
+    if (first < count) words = load_aligned<V::kBytes>(from + first);
     TW_UNROLL
-    for (int i = 0; i < P::kValues; ++i) run[first + i] = element_of<T>(words, i);
+    for (int i = 0; i < V::kValues; ++i) run[first + i] = element_of<T>(words, i);
   }
   return run;
 }
 
 template <int Align, class T>
 TW_DEVICE void store_run(T* to, const Run<T>& run, int count) {
-  using P = Piece<T, Align>;
+  using V = VectorAccess<T, Align>;
   TW_UNROLL
-  for (int first = 0; first < kRunLength; first += P::kValues) {
-    Words<P::kBytes> words{};
+  for (int first = 0; first < kRunLength; first += V::kValues) {
+    Words<V::kBytes> words{};
     TW_UNROLL
-    for (int i = 0; i < P::kValues; ++i) set_element(words, i, run[first + i]);
-    if (first < count) store_aligned<P::kBytes>(to + first, words);
+    for (int i = 0; i < V::kValues; ++i) set_element(words, i, run[first + i]);
+    if (first < count) store_aligned<V::kBytes>(to + first, words);
   }
 }
 
 template <class T>
-TW_DEVICE Run<float> widened(const Run<T>& run) {
+TW_DEVICE Run<float> upcast(const Run<T>& run) {
   Run<float> values;
   TW_UNROLL
   for (int i = 0; i < kRunLength; ++i) values[i] = to_float(run[i]);
@@ -68,7 +74,7 @@ TW_DEVICE Run<T> rounded(const Run<float>& values) {
 
 template <int Align, class T>
 TW_DEVICE Run<float> load_floats(const T* from, int count) {
-  return widened(load_run<Align>(from, count));
+  return upcast(load_run<Align>(from, count));
 }
 
 // Calls `visit(item)` for this block's share of `items`. The grid has min(items, kMaxBlocks) blocks.

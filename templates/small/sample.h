@@ -1,15 +1,21 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/common/report.h"
+#include "templates/small/run.h"
+#include "templates/small/sample_args.h"
+#include "templates/small/sample_draw.h"
 #include "templates/small/sample_row.h"
+#include "templates/small/sample_run.h"
 
-namespace tw {
+namespace tw::sample {
 
 // A block takes a row.
-template <class Spec>
+template <class Given>
 struct Sample {
-  using Args = SampleArgs;
-  using Logits = BlockLogits<typename Spec::T, Spec::kAlign>;
+  using Args = sample::Args;
+  using S = Spec<Given>;
+  using Logits = BlockLogits<typename S::T, S::kAlign>;
 
   static TW_DEVICE void run(const Args& args) {
     for_block_items(args.rows, [&](int64 row) {
@@ -50,19 +56,19 @@ struct Sample {
       shared.leader_logits[place] = logit;
       shared.leader_ids[place] = id;
     };
-    const float least = float_max(logits.kth_largest(count), -kLargestFloat);
+    const float threshold = float_max(logits.kth_largest(count), -kLargestFloat);
     if (thread_index() == 0) shared.leaders = 0;
     block_barrier();
-    logits.for_each(least, [&](int id, float logit) {
-      if (logit > least) put(atomic_add(&shared.leaders, 1), id, logit);
+    logits.for_each(threshold, [&](int id, float logit) {
+      if (logit > threshold) put(atomic_add(&shared.leaders, 1), id, logit);
     });
     block_barrier();
     int found = shared.leaders;
     // Any number may tie for the last places, which go to the lowest ids.
     for (int id = -1; found < count; ++found) {
-      id = logits.first_with(least, id + 1);
+      id = logits.first_with(threshold, id + 1);
       if (id < 0) break;
-      if (thread_index() == 0) put(found, id, least);
+      if (thread_index() == 0) put(found, id, threshold);
     }
     block_barrier();
     return found;
@@ -84,4 +90,4 @@ struct Sample {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::sample

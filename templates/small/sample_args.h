@@ -1,10 +1,11 @@
 #pragma once
 
+#include "templates/common/bad_index.h"
 #include "templates/common/types.h"
 #include "templates/small/args.h"
 
 // The arguments of `sample`, for its templates and its CPU kernel. src/ops/small/sample/operands.h gives the meanings.
-namespace tw {
+namespace tw::sample {
 
 constexpr int kMaxTopTokens = 32;
 constexpr int kSampleBins = 256;
@@ -41,7 +42,7 @@ struct Adjustment {
 };
 
 // Pointers are null where the problem has no such operand.
-struct SampleArgs {
+struct Args {
   View logits, penalties, biases, counts, top_tokens, top_logprobs;
   const float* temperatures;
   const int32* top_k;
@@ -93,4 +94,4 @@ struct SampleShared {
   int leader_ids[kMaxTopTokens];
 };
 
-}  // namespace tw
+}  // namespace tw::sample

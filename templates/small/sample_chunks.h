@@ -1,28 +1,34 @@
 #pragma once
 
+#include "templates/common/numeric.h"
+#include "templates/common/wave.h"
+#include "templates/small/run.h"
+#include "templates/small/sample_args.h"
+#include "templates/small/sample_draw.h"
 #include "templates/small/sample_run.h"
 
-namespace tw {
+namespace tw::sample {
 
 // The first kernel of a spread `sample`: many blocks read each row once, and leave a summary of each chunk. Those
 // settle a draw that has no filter, and tell sample.h which few chunks a filter must look at.
-template <class Spec>
+template <class Given>
 struct SampleChunks {
-  using Args = SampleArgs;
-  using T = typename Spec::T;
+  using Args = sample::Args;
+  using S = Spec<Given>;
+  using T = typename S::T;
 
   static TW_DEVICE void run(const Args& args) {
     for_matrix_runs(args.rows, args.vocab, [&](int64 row, int first, int count) {
       const auto store = [&](Summarised logits_as, ChunkSummary summary) {
         if (count > 0 && first % kChunkValues == 0) args.summaries_of(row, logits_as)[first / kChunkValues] = summary;
       };
-      Run<float> logits = load_logits<Spec::kAlign>(args.logits.at<T>(row) + first, count);
+      Run<float> logits = load_logits<S::kAlign>(args.logits.at<T>(row) + first, count);
       float top = top_of(logits);
       store(Summarised::as_given, {top, mass_of(weights_of(logits, top, kToBase2)), 0, 0});
       if (!args.draws()) return;
 
       if (const Adjustment adjustment = args.adjustment(row); adjustment.applies()) {
-        adjust<Spec::kAlign>(logits, first, count, adjustment);
+        adjust<S::kAlign>(logits, first, count, adjustment);
         top = top_of(logits);
       }
       ChunkSummary summary{top, 0, 0, 0};
@@ -70,4 +76,4 @@ struct SampleChunks {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::sample

@@ -8,7 +8,7 @@
 // A draw is a race. Token i waits for a time -ln(1 - u), where u is a hash of the seed, the position and i, and the
 // largest ratio of weight to waiting time wins. That picks each token in proportion to its weight. No sum decides the
 // winner, so devices differ only if the first two finish within a rounding error of each other.
-namespace tw {
+namespace tw::sample {
 
 constexpr float kLargestFloat = 0x1.fffffep127F;
 
@@ -122,7 +122,7 @@ constexpr int race_within_top_p(const Logits& logits, Cut kept, Cut field, float
 
 // `top` is the largest of `logits`, which have had their biases and penalties.
 template <class Logits>
-constexpr int draw_token(const Logits& logits, float top, const SampleArgs& args, int64 row) {
+constexpr int draw_token(const Logits& logits, float top, const Args& args, int64 row) {
   if (!possible_tokens().keeps(top)) return 0;
   if (args.is_greedy(row)) return logits.first_with(top);
 
@@ -138,4 +138,4 @@ constexpr int draw_token(const Logits& logits, float top, const SampleArgs& args
                            Noise(args.seeds[row], args.positions[row]));
 }
 
-}  // namespace tw
+}  // namespace tw::sample

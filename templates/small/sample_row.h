@@ -1,9 +1,14 @@
 #pragma once
 
+#include "templates/common/numeric.h"
+#include "templates/common/wave.h"
 #include "templates/small/block_reduce.h"
+#include "templates/small/run.h"
+#include "templates/small/sample_args.h"
+#include "templates/small/sample_draw.h"
 #include "templates/small/sample_run.h"
 
-namespace tw {
+namespace tw::sample {
 
 TW_DEVICE SampleShared& sample_shared() { return *reinterpret_cast<SampleShared*>(shared_memory()); }
 
@@ -59,7 +64,7 @@ TW_DEVICE float kth_of_block(int k, float floor, const Offer& offer) {
 template <class T, int Align>
 class BlockLogits {
  public:
-  TW_DEVICE BlockLogits(const SampleArgs& args, int64 row, Summarised logits_as)
+  TW_DEVICE BlockLogits(const Args& args, int64 row, Summarised logits_as)
       : logits_(args.logits.at<T>(row)),
         vocab_(args.vocab),
         chunks_(args.chunks()),
@@ -91,8 +96,8 @@ class BlockLogits {
     // The threads' tops are so many different logits, and few others lie among the best k of them.
     const auto offer_top = [&](float /*floor*/, const auto& take) { take(own_top_); };
     const float floor = k <= kBlockThreads ? kth_of_block(k, -infinity(), offer_top) : -infinity();
-    return kth_of_block(k, floor, [&](float least, const auto& take) {
-      for_each(least, [&](int /*id*/, float logit) { take(logit); });
+    return kth_of_block(k, floor, [&](float threshold, const auto& take) {
+      for_each(threshold, [&](int /*id*/, float logit) { take(logit); });
     });
   }
 
@@ -185,4 +190,4 @@ class BlockLogits {
   float own_top_;
 };
 
-}  // namespace tw
+}  // namespace tw::sample

@@ -1,13 +1,24 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/common/wave.h"
 #include "templates/small/run.h"
+#include "templates/small/sample_args.h"
 #include "templates/small/sample_draw.h"
 
 // What both kernels of `sample` do with a thread's run of logits.
-namespace tw {
+namespace tw::sample {
 
-// float_max passes over a NaN.
+// Of both kernels.
+template <class Given>
+struct Spec {
+  using T = typename Given::T;
+  static constexpr int kAlign = Given::kAlign;
+  static_assert(kIsHalf<T> || kSame<T, float>);
+  static_assert(kIsAlignment<kAlign, T>);
+};
+
+// float_max skips a NaN.
 TW_DEVICE float cleaned(float logit) { return float_min(float_max(logit, -infinity()), kLargestFloat); }
 
 // Every pass must get the same bits. A product is cleaned before it is added, so that no compiler can fuse the two in
@@ -66,4 +77,4 @@ TW_DEVICE Entrant best_of_lanes(Entrant own) {
   return own;
 }
 
-}  // namespace tw
+}  // namespace tw::sample

@@ -1,17 +1,28 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/common/report.h"
-#include "templates/small/args.h"
 #include "templates/small/run.h"
+#include "templates/small/scale_add_args.h"
 
-namespace tw {
+namespace tw::scale_add {
+
+template <class Given>
+struct Spec {
+  using T = typename Given::T;
+  static constexpr int kAlign = Given::kAlign;
+  static constexpr bool kAdds = Given::kAdds;
+  static_assert(kIsHalf<T>);
+  static_assert(kIsAlignment<kAlign, T>);
+};
 
 // A block takes a token, and shares out the runs of all its heads, so that short heads keep it busy.
-template <class Spec>
+template <class Given>
 struct ScaleAdd {
-  using Args = ScaleAddArgs;
-  using T = typename Spec::T;
-  static constexpr int kAlign = Spec::kAlign;
+  using Args = scale_add::Args;
+  using S = Spec<Given>;
+  using T = typename S::T;
+  static constexpr int kAlign = S::kAlign;
 
   static TW_DEVICE void run(const Args& args) {
     const int runs_per_head = ceil_div(args.hidden, kRunLength);
@@ -25,7 +36,7 @@ struct ScaleAdd {
         Run<float> values = load_floats<kAlign>(args.x.at<T>(token, head) + column, count);
         TW_UNROLL
         for (int i = 0; i < kRunLength; ++i) values[i] *= scale;
-        if constexpr (Spec::kAdds) {
+        if constexpr (S::kAdds) {
           const Run<float> addends = load_floats<kAlign>(args.y.at<T>(token, head) + column, count);
           TW_UNROLL
           for (int i = 0; i < kRunLength; ++i) values[i] += addends[i];
@@ -36,4 +47,4 @@ struct ScaleAdd {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::scale_add

@@ -13,7 +13,7 @@
 
 #include "support/files.h"
 #include "support/shared_library.h"
-#include "templates/small/args.h"
+#include "templates/small/embedding_args.h"
 #include "tests/backends/gpu/mock.h"
 #include "tests/support/environment.h"
 
@@ -42,7 +42,7 @@ struct Embedding {
 
 // The mock runs no device code. With this in the kernel's place, the library's self-check has a result to verify.
 std::function<void()> embedding_on_host(const void* arguments) {
-  return [args = *static_cast<const tw::EmbeddingArgs*>(arguments)] {
+  return [args = *static_cast<const tw::embedding::Args*>(arguments)] {
     for (int token = 0; token < args.tokens; ++token) {
       std::copy_n(args.table.at<uint16_t>(args.ids[token]), args.hidden, args.out.at<uint16_t>(token));
     }

@@ -229,7 +229,7 @@ TEST_P(Launch, RmsnormAddsTheResidualAndTakesAnEpsilon) {
   for (const double epsilon : {-1.0, 1e300, std::nan("")}) {
     args.epsilon = epsilon;
     EXPECT_THAT(test::error_of([&] { call("rmsnorm:tokens=1,hidden=8,residual=1", args); }),
-                HasSubstr("tw_rmsnorm: epsilon is"));
+                HasSubstr("tw_launch: epsilon is"));
   }
 }
 

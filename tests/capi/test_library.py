@@ -1,5 +1,6 @@
 """The shared library and its headers, as a program outside the project meets them."""
 
+import ctypes
 import re
 
 import pytest
@@ -31,6 +32,27 @@ def test_the_library_has_a_versioned_soname_and_needs_no_sdk_or_engine_library()
 def test_the_header_is_c99_and_no_struct_has_padding():
     # A field added later would otherwise lie where older callers left junk.
     tool("cc")("-std=c99", "-Wpadded", *STRICT, "-fsyntax-only", "-xc", "-", stdin=HEADER)
+
+
+class Parameter(ctypes.Structure):
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        ("kind", ctypes.c_int32),
+        ("position", ctypes.c_int32),
+        ("name", ctypes.c_char_p),
+    )
+
+
+def test_each_typed_struct_has_its_ops_arguments_at_their_positions():
+    describe = ctypes.CDLL(str(LIBRARY)).tw_op_parameter
+    describe.argtypes, describe.restype = (ctypes.c_char_p, ctypes.c_size_t), ctypes.POINTER(Parameter)
+    functions = re.findall(r"tw_(\w+)\(const tw_plan\* plan, const (tw_\w+_args)\*", HEADER)
+    assert len(functions) >= 15
+    for op, struct in functions:
+        body = re.search(rf"struct {struct} {{(.*?)}}", HEADER, re.DOTALL)[1]
+        fields = re.findall(r"^  (?:const tw_tensor\*|double) (\w+);", body, re.MULTILINE)
+        parameters = [each.contents for index in range(100) if (each := describe(op.encode(), index))]
+        assert {each.position: each.name.decode() for each in parameters if each.position} == dict(enumerate(fields, 1))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("emu:gfx942", marks=pytest.mark.long)])

@@ -103,7 +103,7 @@ def test_an_entry_that_does_not_fit_the_card_is_skipped_with_a_warning(tilewrigh
     problem = "gemm:m=5,n=72,k=256,dtype=bf16"
     write_configs(A100, (problem, "gemm_matrix", {"tile_m": 128, "tile_n": 128, "tile_k": 128, "stages": 4}))
     result = tilewright("check", problem, "--device", "emu:sm_80")
-    assert "passes over exact" in result.stderr
+    assert "skips the rung exact" in result.stderr
     assert result.stdout.splitlines()[1].split()[::3] == ["ok", "default"]
 
 

@@ -81,7 +81,9 @@ def test_a_broken_rung_gives_way_to_the_next(tilewright, config_folder, tmp_path
 def test_a_failed_rung_warns_once_and_a_tuning_miss_not_at_all(tilewright, config_folder, tmp_path):
     assert "warning" not in tilewright("explain", PROBLEM, "--device", DEVICE).stderr
     env = break_rungs({"exact": "compile"}, config_folder, tmp_path)
-    assert tilewright("explain", PROBLEM, PROBLEM, "--device", DEVICE, env=env).stderr.count("passes over exact") == 1
+    assert (
+        tilewright("explain", PROBLEM, PROBLEM, "--device", DEVICE, env=env).stderr.count("skips the rung exact") == 1
+    )
 
 
 def test_a_card_that_is_left_on_the_portable_tier_gets_one_warning(tilewright):

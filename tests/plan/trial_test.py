@@ -114,7 +114,7 @@ def test_a_planted_kernel_gives_way_to_the_matrix_tier(tilewright, plant, statem
     tier, reason, log = explain(tilewright, env)
     assert tier == "matrix"
     assert cause in reason
-    assert log.count("passes over default (gemm_hopper") == 1
+    assert log.count("skips the rung default (gemm_hopper") == 1
     assert (STARTED not in log) == is_kept
     stored = re.search(r"stored in (.+); delete that file", reason)
     assert bool(stored) == is_kept

@@ -79,10 +79,14 @@ def test_each_fault_in_each_tensor_is_blamed_on_it(case, fault):
         assert re.search(rf"\b{name}\b", str(raised.value).splitlines()[0]), f"{name}: {raised.value}"
 
 
+HALF_CACHE = dict.fromkeys("kv", normal(4, 4, 2, 32, dtype=FP16)) | dict.fromkeys(["k_scale", "v_scale"])
+THREE_HEADS = {"q": normal(2, 3, 32)} | dict.fromkeys(["sinks", "alibi", "lse", "out"])
+
+
 @pytest.mark.parametrize(
     ("case", "changes", "message"),
     [
-        ("gemm", {"b": normal(256, 256)}, "b is bf16; expected e4m3fn, as a is"),
+        ("gemm", {"b": normal(256, 256)}, "b is bf16; expected e4m3fn, since a is e4m3fn"),
         (
             "gemm",
             {"b": normal(256, 128, dtype=E4M3FN)},
@@ -91,7 +95,7 @@ def test_each_fault_in_each_tensor_is_blamed_on_it(case, fault):
         ("gemm", {"b": TwoTensor(*[normal(257, 256)[1:]] * 2)}, "b is of type .*TwoTensor, which wraps"),
         ("gemm", {"a": normal(2, 256, dtype=torch.float8_e5m2)}, "a is e5m2; expected e4m3fn or"),
         ("gemm", {"b": None}, "b is None"),
-        ("gemm", {"a_scales": None}, "a_scales is needed with FP8"),
+        ("gemm", {"a_scales": None}, r"a_scales is needed with dtype=fp8 \(a is e4m3fn"),
         ("gemm", {"out_dtype": FP32}, "out is bf16; expected fp32, since out_dtype is fp32"),
         ("gemm", {"out_dtype": "int8"}, "out_dtype is 'int8'"),
         ("gemm", {"out": normal(1, 256).expand(2, 256)}, "rows of out have a stride of 0"),
@@ -99,18 +103,22 @@ def test_each_fault_in_each_tensor_is_blamed_on_it(case, fault):
         ("gemm", {"block": [128]}, "block is of type list"),
         ("gemm", {"stream": 0}, "stream is not for PyTorch's tensors"),
         ("grouped_gemm", {"row_counts": integers([1, 1])}, "exactly one of row_experts and row_counts"),
-        ("attention", {"q": normal(2, 3, 32), "out": None}, "q has 3 heads, which is not a multiple of the 2 that k"),
-        ("attention", {"k": normal(4, 4, 2, 32, dtype=FP16)}, "k is fp16; expected FP8, or bf16 as q is"),
+        ("attention", THREE_HEADS, r"not a multiple of kv_heads, 2 \(q has .* and k has"),
+        ("attention", HALF_CACHE, r"expected FP8 or dtype, bf16 \(q is bf16 and k is fp16"),
         ("attention", {"window": -1}, "window"),
         ("attention", {"window": "1,causal=0"}, "window is of type str"),
         ("attention", {"softmax_scale": 0}, "softmax_scale is zero"),
         ("attention", {"softmax_scale": float("nan")}, "^attention: softmax_scale is nan"),
         ("attention", {"block_table": None}, "block_table is needed"),
         ("attention", {"v": None, "v_scale": None, "out": None}, "v_dim is needed"),
-        ("decode", {"q_len": 2}, "q has 2 tokens, but kv_starts has 2 sequences and q_len is 2"),
-        ("write_kv", {"v_cache": None}, "v_cache is needed with v"),
-        ("rope", {"cos_sin": torch.ones(3, 64)}, "cos_sin has 64 columns"),
-        ("quantize", {"x": normal(2, 0)}, "x has the shape .* cannot be 0"),
+        ("decode", {"q_len": 2}, r"q has .* must be 4, since kv_starts has the shape \[3\] and q_len is 2"),
+        ("write_kv", {"v_cache": None}, "v_cache is needed with v_dim!=0"),
+        ("rope", {"cos_sin": torch.ones(3, 64)}, r"more than head_dim, 32 .* cos_sin has the shape \[3, 64\]"),
+        (
+            "quantize",
+            {"x": normal(2, 0), "out": None, "out_scales": None},
+            r"k is 0; the minimum is 1 \(x has the shape",
+        ),
         ("moe", {"expert_ids": None, "expert_weights": None}, "top_k is needed"),
         ("moe", {"logits": None, "router": "sigmoid"}, "router and renormalize need logits"),
     ],

@@ -68,7 +68,7 @@ Candidate NeededKernels::first_valid(const Problem& bucket) {
     if (candidate.rung < Rung::cost_model && !candidate.failed) continue;
     const std::string reason = fmt::format("{}: {}", name_of(candidate.rung), candidate.skip_reason);
     if (candidate.failed && !options_.config) {
-      warn_once(reason, fmt::format("{} passes over {}\n  problem: {}", card().name, reason, bucket.line()));
+      warn_once(reason, fmt::format("{} skips the rung {}\n  problem: {}", card().name, reason, bucket.line()));
     }
     reasons += "\n  " + reason;
   }

@@ -4,7 +4,8 @@
 #include <cstring>
 
 #include "engine/weights/convert.h"
-#include "ops/small/simd.h"
+#include "ops/small/convert_fp8/simd.h"
+#include "ops/small/quantize/simd.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
 

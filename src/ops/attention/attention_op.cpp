@@ -7,6 +7,7 @@
 #include "ops/attention/operands.h"
 #include "ops/attention/reference.h"
 #include "ops/attention/shape.h"
+#include "plan/known_keys.h"
 #include "support/arithmetic.h"
 
 namespace tilewright::attention {
@@ -15,7 +16,7 @@ namespace {
 constexpr int64_t kSmallestHead = 8;
 constexpr int64_t kLargestHead = 576;
 constexpr int64_t kMaxHeads = 4096;
-// Kernels part a slot into its page and its position in 32 bits.
+// Kernels split a slot into its page and its position in 32 bits.
 constexpr int64_t kMaxSlots = int64_t{1} << 31;
 constexpr double kSmallestSoftcap = 1e-3;
 
@@ -59,7 +60,7 @@ double mean_visible_keys(const tw::Mask& mask, int q_len, int kv_len) {
 }  // namespace
 
 AttentionOp::AttentionOp(std::string_view name, KeySpec query_lengths, std::vector<const Kernel*> kernels)
-    : Op({name, keys_with(std::move(query_lengths))}, std::move(kernels)) {}
+    : Op({name, keys_with(std::move(query_lengths))}, attention::declaration(), std::move(kernels)) {}
 
 void AttentionOp::validate(const Problem& problem) const {
   const Shape shape(problem, Target{});
@@ -97,44 +98,31 @@ void AttentionOp::validate_lengths(const Problem& problem, int64_t sequence, int
                              q_len, kv_len));
 }
 
-Signature AttentionOp::signature(const Problem& problem, const Target& target) const {
-  using enum DType;
-  const Shape shape(problem, target);
-  const Dim tokens =
-      shape.is_decode() ? Dim{"tokens", kSequences, shape.decode_q_len} : Dim::varying("tokens", kTokens);
-  const Dim heads = Dim::fixed("heads", shape.heads);
-  const Dim head_dim = Dim::fixed("values in a head", shape.head_dim);
-  const Dim v_dim = Dim::fixed("values in a head", shape.v_dim);
-  const Dim sequences = Dim::varying("sequences", kSequences);
-  const Dim starts{"entries", kSequences, 1, 1};
-  const Dim entries = Dim::varying("entries", kIndexEntries);
-  const Dim one = Dim::fixed("values", 1);
-  const auto cache = [&](std::string_view name, const Dim& values) {
-    return OperandSpec{name,
-                       shape.kv_dtype,
-                       {Dim::varying("pages", kPages), Dim::fixed("slots in a page", shape.page),
-                        Dim::fixed("heads", shape.kv_heads), values},
-                       Access::read,
-                       shape.align};
-  };
-  const bool scaled = is_fp8(shape.kv_dtype);
-  const int64_t max_pages = shape.slots ? std::min(kMaxSlots / shape.page, kLargestSize) : kLargestSize;
-  return {{{"q", shape.dtype, {tokens, heads, head_dim}, Access::read, shape.align},
-           cache("k", head_dim),
-           only_if(!shape.v_in_k, cache("v", v_dim)),
-           {"out", shape.out_dtype, {tokens, heads, v_dim}, Access::write},
-           only_if(!shape.is_decode(), {"q_starts", int32, {starts}}),
-           only_if(!shape.slots, {"kv_lens", int32, {sequences}}),
-           only_if(!shape.slots, {"block_table", shape.index_dtype, {sequences, entries}}),
-           only_if(shape.slots, {"kv_starts", int32, {starts}}),
-           only_if(shape.slots, {"slots", shape.index_dtype, {entries}}),
-           only_if(shape.sinks, {"sinks", fp32, {heads}}),
-           only_if(shape.alibi, {"alibi", fp32, {heads}}),
-           only_if(scaled, {"k_scale", fp32, {one}}),
-           only_if(scaled && !shape.v_in_k, {"v_scale", fp32, {one}}),
-           only_if(shape.lse, {"lse", fp32, {tokens, heads}, Access::write})},
-          {shape.tokens(), shape.sequences(), max_pages, kLargestSize},
-          tokens};
+int AttentionOp::alignment(const Problem& problem, const Target& target) const { return Shape(problem, target).align; }
+
+int64_t AttentionOp::extent(const Problem& problem, std::string_view name) const {
+  if (name == "tokens") return Shape(problem, Target{}).tokens();
+  if (name == "sequences") return std::ssize(problem.list("kv_lens"));
+  if (name == "pages" && problem.word("index") == "slots") {
+    return std::min(kMaxSlots / problem.integer("page"), kLargestSize);
+  }
+  return Op::extent(problem, name);
+}
+
+// The lengths are on the device, so this goes by what the index has room for.
+void AttentionOp::derive_keys(KnownKeys& keys) const {
+  const int64_t keys_of_entry = keys.text("index") == "slots" ? 1 : keys.integer("page");
+  keys.learn("kv_len", std::min(keys.integer("entries") * keys_of_entry, kLargestSize));
+  const int64_t tokens = keys.integer("tokens");
+  const int64_t sequences = std::max<int64_t>(keys.integer("sequences"), 1);
+  const int64_t kv_len =
+      std::max({keys.integer("kv_len"), keys.integer("q_len"), ceil_div(tokens, sequences), int64_t{1}});
+  keys.learn_list("kv_lens", {{sequences, kv_len}});
+  if (key("q_lens") == nullptr) return;
+  // As few sequences as possible have all the tokens, so that each bucket is tuned for a prefill of its size.
+  const int64_t whole = tokens / kv_len;
+  keys.learn_list("q_lens",
+                  {{whole, kv_len}, {whole < sequences ? 1 : 0, tokens % kv_len}, {sequences - whole - 1, 0}});
 }
 
 // Keeps the first sequences, and cuts the last one's queries short.

@@ -13,7 +13,9 @@ class AttentionOp final : public Op {
   AttentionOp(std::string_view name, KeySpec query_lengths, std::vector<const Kernel*> kernels);
 
   void validate(const Problem& problem) const override;
-  Signature signature(const Problem& problem, const Target& target) const override;
+  int alignment(const Problem& problem, const Target& target) const override;
+  int64_t extent(const Problem& problem, std::string_view name) const override;
+  void derive_keys(KnownKeys& keys) const override;
   void validate_indices(const IndexReader& reader) const override;
   Problem resized(const Problem& problem, int64_t size) const override;
   bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }

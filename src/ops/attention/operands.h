@@ -1,29 +1,61 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // The operands of `attention` and of `decode`. A sequence's queries are its last keys, or with prefix=1 follow them.
 namespace tilewright::attention {
 
 enum Operand {
-  kQ,           // [tokens, heads, head_dim]; in `decode`, tokens is sequences * q_len
-  kK,           // [pages, page, kv_heads, head_dim]
-  kV,           // [pages, page, kv_heads, v_dim]; absent with v_in_k
-  kOut,         // [tokens, heads, v_dim]; rows past the last sequence are left alone
-  kQStarts,     // `attention` only: int32 [sequences + 1], each sequence's first row of q
-  kKvLens,      // index=table: int32 [sequences]
-  kBlockTable,  // index=table: [sequences, any width], page ids
-  kKvStarts,    // index=slots: int32 [sequences + 1], each sequence's first entry of kSlots
-  kSlots,       // index=slots: [any length], page id * page + position in the page
-  kSinks,       // sinks=1: fp32 [heads], a score that joins each softmax and has no value
-  kAlibi,       // alibi=1: fp32 [heads]; a score loses slope * |query position - key position|
-  kKScale,      // FP8 cache: fp32 [1]
-  kVScale,      // FP8 cache: fp32 [1]; absent with v_in_k
-  kLse,         // lse=1: fp32 [tokens, heads], the natural log-sum-exp of the scores and the sink
+  kQ,
+  kK,
+  kV,
+  kOut,
+  kQStarts,
+  kKvLens,
+  kBlockTable,
+  kKvStarts,
+  kSlots,
+  kSinks,
+  kAlibi,
+  kKScale,
+  kVScale,
+  kLse
 };
-
-// Zero means 1 / sqrt(head_dim).
 enum Scalar { kSoftmaxScale };
 
 // kIndexEntries is the width of the block table, or the length of kSlots.
 enum Size { kTokens, kSequences, kPages, kIndexEntries };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      reads(kQ, "q", "dtype", "tokens heads head_dim").aligned().only("op=attention"),
+      reads(kQ, "q", "dtype", "sequences*q_len heads head_dim").aligned(),
+      reads(kK, "k", "kv_dtype", "pages page kv_heads head_dim").aligned(),
+      reads(kV, "v", "kv_dtype", "pages page kv_heads v_dim").aligned().only("v_in_k=0"),
+      // Rows past the last sequence are left alone.
+      writes(kOut, "out", "out_dtype", "tokens heads v_dim").only("op=attention"),
+      writes(kOut, "out", "out_dtype", "sequences*q_len heads v_dim"),
+      // Each sequence's first row of q.
+      reads(kQStarts, "q_starts", "int32", "sequences+1").only("op=attention"),
+      reads(kKvLens, "kv_lens", "int32", "sequences").only("index=table"),
+      reads(kBlockTable, "block_table", "index_dtype", "sequences entries").only("index=table"),
+      // Each sequence's first entry of slots, where an entry is page id * page + position in the page.
+      reads(kKvStarts, "kv_starts", "int32", "sequences+1").only("index=slots"),
+      reads(kSlots, "slots", "index_dtype", "entries").only("index=slots"),
+      // A score that joins each softmax and has no value.
+      reads(kSinks, "sinks", "fp32", "heads").only("sinks=1"),
+      // A score loses slope * |query position - key position|.
+      reads(kAlibi, "alibi", "fp32", "heads").only("alibi=1"),
+      reads(kKScale, "k_scale", "fp32", "1").only("kv_dtype=fp8"),
+      reads(kVScale, "v_scale", "fp32", "1").only("kv_dtype=fp8 v_in_k=0"),
+      // The natural log-sum-exp of the scores and the sink.
+      writes(kLse, "lse", "fp32", "tokens heads").only("lse=1 op=attention"),
+      writes(kLse, "lse", "fp32", "sequences*q_len heads").only("lse=1"),
+  };
+  // kv_len is no dimension. It is the length of each sequence in a derived problem, which steers its configs.
+  return {operands,
+          {{"tokens"}, {"sequences"}, {"pages"}, {"entries"}, {"kv_len"}},
+          {{"softmax_scale", "1/sqrt(head_dim)"}}};
+}
 
 }  // namespace tilewright::attention

@@ -3,43 +3,6 @@
 #include "ops/gemm/operands.h"
 
 namespace tilewright::gemm {
-namespace {
-
-std::vector<Dim> dims_of(const Leading& experts, const Dim& rows, const Dim& columns) {
-  if (experts) return {*experts, rows, columns};
-  return {rows, columns};
-}
-
-}  // namespace
-
-OperandSpec activations_spec(std::string_view name, const Shape& shape, Leading experts, Dim rows) {
-  return {name, shape.dtype, dims_of(experts, rows, Dim::fixed("columns", shape.k)), Access::read, shape.align};
-}
-
-OperandSpec activation_scales_spec(std::string_view name, const Shape& shape, Leading experts, Dim rows) {
-  const int row_dim = experts ? 1 : 0;
-  return {.name = name,
-          .dtype = DType::fp32,
-          .dims = dims_of(experts, rows, Dim::fixed("blocks", shape.k_blocks())),
-          .dense_dim = shape.column_scales ? row_dim : OperandSpec::kLastDim,
-          .present = shape.scaled()};
-}
-
-OperandSpec weights_spec(std::string_view name, const Shape& shape, Leading experts) {
-  return activations_spec(name, shape, experts, Dim::fixed("rows", shape.n));
-}
-
-OperandSpec weight_scales_spec(std::string_view name, const Shape& shape, Leading experts) {
-  return {.name = name,
-          .dtype = DType::fp32,
-          .dims = dims_of(experts, Dim::fixed("blocks of rows", ceil_div(shape.n, shape.block)),
-                          Dim::fixed("blocks of columns", shape.k_blocks())),
-          .present = shape.scaled()};
-}
-
-OperandSpec output_spec(const Shape& shape, Leading experts, Dim rows) {
-  return {"out", shape.out_dtype, dims_of(experts, rows, Dim::fixed("columns", shape.n)), Access::write};
-}
 
 double weight_bytes(const Shape& shape) { return static_cast<double>(shape.n) * shape.k * size_of(shape.dtype); }
 

@@ -16,17 +16,10 @@ namespace {
 class GemmOp final : public Op {
  public:
   GemmOp()
-      : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})},
+      : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})}, gemm::declaration(),
            kernels_of<GpuKernel>("gemm", simd_kernel())) {}
 
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const Dim rows = Dim::varying("rows", kM);
-    return {{activations_spec("a", shape, {}, rows), weights_spec("b", shape, {}),
-             activation_scales_spec("a_scales", shape, {}, rows), weight_scales_spec("b_scales", shape, {}),
-             output_spec(shape, {}, rows)},
-            {shape.m}};
-  }
+  int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).align; }
 
   Problem resized(const Problem& problem, int64_t size) const override { return problem.with("m", size); }
   bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }

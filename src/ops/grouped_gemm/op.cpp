@@ -10,6 +10,7 @@
 #include "ops/grouped_gemm/shape.h"
 #include "ops/grouped_gemm/simd/kernel.h"
 #include "plan/index_values.h"
+#include "plan/known_keys.h"
 
 namespace tilewright {
 namespace grouped_gemm {
@@ -46,7 +47,7 @@ class GroupedGemmOp final : public Op {
       : Op({"grouped_gemm", gemm::with_format_keys({list_key("rows"), size_key("n", 1), size_key("k", 1),
                                                     word_key("layout", "contiguous", {"contiguous", "masked"}),
                                                     size_key("max_rows", 0, "0")})},
-           gemm::kernels_of<GpuKernel>("grouped_gemm", simd_kernel())) {}
+           grouped_gemm::declaration(), gemm::kernels_of<GpuKernel>("grouped_gemm", simd_kernel())) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});
@@ -64,18 +65,26 @@ class GroupedGemmOp final : public Op {
     }
   }
 
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const gemm::Shape& per_expert = shape.per_expert;
-    const Dim experts = Dim::fixed("experts", shape.experts());
-    const Dim rows = Dim::varying("rows", kRows);
-    const gemm::Leading leading = shape.masked ? gemm::Leading(experts) : std::nullopt;
-    return {{gemm::activations_spec("a", per_expert, leading, rows), gemm::weights_spec("b", per_expert, experts),
-             gemm::activation_scales_spec("a_scales", per_expert, leading, rows),
-             gemm::weight_scales_spec("b_scales", per_expert, experts), gemm::output_spec(per_expert, leading, rows),
-             only_if(!shape.masked, {"row_experts", DType::int32, {rows}}),
-             only_if(shape.masked, {"row_counts", DType::int32, {experts}})},
-            {shape.room}};
+  int alignment(const Problem& problem, const Target& target) const override {
+    return Shape(problem, target).per_expert.align;
+  }
+
+  int64_t extent(const Problem& problem, std::string_view name) const override {
+    if (name == "experts") return std::ssize(problem.list("rows"));
+    return name == "m" ? Shape(problem, Target{}).room : Op::extent(problem, name);
+  }
+
+  // Unless the caller lists the rows, the experts get equal numbers.
+  void derive_keys(KnownKeys& keys) const override {
+    if (keys.find("m") == nullptr) return;
+    const int64_t rows = keys.integer("m");
+    const int64_t experts = std::max<int64_t>(keys.integer("experts"), 1);
+    if (keys.text("layout") != "masked") {
+      return keys.learn_list("rows",
+                             {{rows % experts, rows / experts + 1}, {experts - rows % experts, rows / experts}});
+    }
+    if (keys.find("rows") != nullptr) keys.learn("max_rows", rows);
+    keys.learn_list("rows", {{experts, rows}});
   }
 
   void validate_indices(const IndexReader& reader) const override {

@@ -1,21 +1,33 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // A `gemm` in which each row meets the b of its own expert.
 //
 // With layout=contiguous, the experts share the rows, in any order and with no padding needed. With layout=masked, a,
 // a_scales and out have a leading dimension of experts, and each has room for max_rows.
 namespace tilewright::grouped_gemm {
 
-enum Operand {
-  kA,           // [rows, k]; masked: [experts, rows, k]
-  kB,           // [experts, n, k]
-  kAScales,     // FP8 only: fp32 [rows, ceil(k / block)]; masked: [experts, rows, ceil(k / block)]
-  kBScales,     // FP8 only: fp32 [experts, ceil(n / block), ceil(k / block)]
-  kOut,         // [rows, n]; masked: [experts, rows, n]. Rows that are not in use are left alone.
-  kRowExperts,  // contiguous: int32 [rows]; a row whose expert doesn't exist, such as -1, is not in use
-  kRowCounts,   // masked: int32 [experts], how many of each one's rows are in use
-};
-
+enum Operand { kA, kB, kAScales, kBScales, kOut, kRowExperts, kRowCounts };
 enum Size { kRows };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      reads(kA, "a", "dtype", "m k").aligned().only("layout=contiguous"),
+      reads(kA, "a", "dtype", "experts m k").aligned().only("layout=masked"),
+      reads(kB, "b", "dtype", "experts n k").aligned(),
+      reads(kAScales, "a_scales", "fp32", "m k/block").ordered_by_scales().only("dtype=fp8 layout=contiguous"),
+      reads(kAScales, "a_scales", "fp32", "experts m k/block").ordered_by_scales().only("dtype=fp8"),
+      reads(kBScales, "b_scales", "fp32", "experts n/block k/block").only("dtype=fp8"),
+      // Rows that are not in use are left alone.
+      writes(kOut, "out", "out_dtype", "m n").only("layout=contiguous"),
+      writes(kOut, "out", "out_dtype", "experts m n"),
+      // -1 for a row that is not in use.
+      reads(kRowExperts, "row_experts", "int32", "m").only("layout=contiguous"),
+      // How many of each expert's rows are in use.
+      reads(kRowCounts, "row_counts", "int32", "experts").only("layout=masked"),
+  };
+  return {operands, {{"m"}}};
+}
 
 }  // namespace tilewright::grouped_gemm

@@ -12,6 +12,7 @@
 #include "ops/moe/shape.h"
 #include "ops/moe/simd/kernel.h"
 #include "plan/index_values.h"
+#include "plan/known_keys.h"
 
 namespace tilewright {
 namespace moe {
@@ -26,7 +27,7 @@ class MoeOp final : public Op {
                         size_key("local_experts", 1, "=experts", gemm::kMaxExperts),
                         size_key("first_expert", 0, "0", gemm::kMaxExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
-           gemm::kernels_of<GpuKernel>("moe", simd_kernel())) {}
+           moe::declaration(), gemm::kernels_of<GpuKernel>("moe", simd_kernel())) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});
@@ -43,31 +44,17 @@ class MoeOp final : public Op {
     }
     if (shape.up.scaled() ? shape.x_dtype == DType::fp32 : shape.x_dtype != shape.up.dtype) {
       problem.refuse(fmt::format("out_dtype is {}; expected {}", name_of(shape.x_dtype),
-                                 shape.up.scaled() ? "bf16 or fp16" : name_of(shape.up.dtype)));
+                                 shape.up.scaled() ? "bf16 or fp16" : problem.word("dtype") + ", as dtype is"));
     }
     if (shape.up.column_scales) problem.refuse("scales=column doesn't apply, since x has no scales");
   }
 
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const Dim tokens = Dim::varying("tokens", kTokens);
-    const Dim hidden = Dim::fixed("columns", shape.hidden);
-    const Dim experts = Dim::fixed("experts", shape.local_experts);
-    const Dim choices = Dim::fixed("choices", shape.top_k);
-    const bool given = shape.router == Router::given;
-    const Access routing = given ? Access::read : Access::write;
-    return {{{"x", shape.x_dtype, {tokens, hidden}, Access::read, shape.up.align},
-             only_if(!given, {"logits", DType::fp32, {tokens, Dim::fixed("experts", shape.experts)}}),
-             gemm::weights_spec("gate", shape.up, experts),
-             gemm::weights_spec("up", shape.up, experts),
-             gemm::weights_spec("down", shape.down, experts),
-             gemm::weight_scales_spec("gate_scales", shape.up, experts),
-             gemm::weight_scales_spec("up_scales", shape.up, experts),
-             gemm::weight_scales_spec("down_scales", shape.down, experts),
-             {"expert_ids", DType::int32, {tokens, choices}, routing},
-             {"expert_weights", DType::fp32, {tokens, choices}, routing},
-             may_be({kX}, {"out", shape.x_dtype, {tokens, hidden}, Access::write})},
-            {shape.tokens}};
+  int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).up.align; }
+
+  // Without logits, no tensor tells of other ranks' experts.
+  void derive_keys(KnownKeys& keys) const override {
+    keys.learn("experts",
+               std::max(keys.integer("first_expert") + keys.integer("local_experts"), keys.integer("top_k")));
   }
 
   void validate_indices(const IndexReader& reader) const override {

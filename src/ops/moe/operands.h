@@ -1,5 +1,7 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // A layer of gated experts: out = the sum over a token's experts of weight * down(silu(gate(x)) * up(x)). With FP8
 // weights, x and the activations are quantised on the way. Experts that this call doesn't own add nothing.
 //
@@ -7,20 +9,28 @@
 // the weights are inputs, and there are no logits. x and out have out_dtype, which is 16-bit.
 namespace tilewright::moe {
 
-enum Operand {
-  kX,              // [tokens, hidden]
-  kLogits,         // fp32 [tokens, experts]
-  kGate,           // [local_experts, inter, hidden]; it and kUp may be slices of one tensor
-  kUp,             // [local_experts, inter, hidden]
-  kDown,           // [local_experts, hidden, inter]
-  kGateScales,     // FP8 only: fp32 [local_experts, ceil(inter / block), ceil(hidden / block)]
-  kUpScales,       // as kGateScales
-  kDownScales,     // FP8 only: fp32 [local_experts, ceil(hidden / block), ceil(inter / block)]
-  kExpertIds,      // int32 [tokens, top_k], best first; the lowest id wins a tie
-  kExpertWeights,  // fp32 [tokens, top_k]
-  kOut,            // [tokens, hidden]; may be x
-};
-
+enum Operand { kX, kLogits, kGate, kUp, kDown, kGateScales, kUpScales, kDownScales, kExpertIds, kExpertWeights, kOut };
 enum Size { kTokens };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      reads(kX, "x", "out_dtype", "tokens hidden").aligned(),
+      reads(kLogits, "logits", "fp32", "tokens experts").only("router!=given"),
+      // These two may be slices of one tensor.
+      reads(kGate, "gate", "dtype", "local_experts inter hidden").aligned(),
+      reads(kUp, "up", "dtype", "local_experts inter hidden").aligned(),
+      reads(kDown, "down", "dtype", "local_experts hidden inter").aligned(),
+      reads(kGateScales, "gate_scales", "fp32", "local_experts inter/block hidden/block").only("dtype=fp8"),
+      reads(kUpScales, "up_scales", "fp32", "local_experts inter/block hidden/block").only("dtype=fp8"),
+      reads(kDownScales, "down_scales", "fp32", "local_experts hidden/block inter/block").only("dtype=fp8"),
+      // Best first; the lowest id wins a tie.
+      writes(kExpertIds, "expert_ids", "int32", "tokens top_k").only("router!=given"),
+      reads(kExpertIds, "expert_ids", "int32", "tokens top_k").only("router=given"),
+      writes(kExpertWeights, "expert_weights", "fp32", "tokens top_k").only("router!=given"),
+      reads(kExpertWeights, "expert_weights", "fp32", "tokens top_k").only("router=given"),
+      writes(kOut, "out", "out_dtype", "tokens hidden").may_be(kX),
+  };
+  return {operands, {{"tokens"}}};
+}
 
 }  // namespace tilewright::moe

@@ -1,9 +1,9 @@
 // The host's twin of templates/small/activation_functions.h. Include it as simd-inl.h says.
-#if defined(TILEWRIGHT_ELEMENTWISE_ACTIVATION_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TILEWRIGHT_ELEMENTWISE_ACTIVATION_INL_H
-#undef TILEWRIGHT_ELEMENTWISE_ACTIVATION_INL_H
+#if defined(TILEWRIGHT_SMALL_ACTIVATION_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_SMALL_ACTIVATION_INL_H
+#undef TILEWRIGHT_SMALL_ACTIVATION_INL_H
 #else
-#define TILEWRIGHT_ELEMENTWISE_ACTIVATION_INL_H
+#define TILEWRIGHT_SMALL_ACTIVATION_INL_H
 #endif
 
 #include "backends/cpu/simd-inl.h"

@@ -6,7 +6,7 @@
 #include "core/problem.h"
 #include "templates/small/activation_constants.h"
 
-namespace tilewright::elementwise {
+namespace tilewright::small {
 
 // The key `act`.
 inline KeySpec activation_key() { return word_key("act", "silu", {"silu", "gelu", "gelu_tanh"}); }
@@ -25,4 +25,4 @@ inline double reference_activation(tw::Activation kind, double x) {
   return x / (1 + std::exp(-2 * u));
 }
 
-}  // namespace tilewright::elementwise
+}  // namespace tilewright::small

@@ -1,9 +1,9 @@
 // The host's twin of templates/formats/block_fp8.h, with the same bits. Include it as simd-inl.h says.
-#if defined(TILEWRIGHT_ELEMENTWISE_BLOCK_QUANTIZE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef TILEWRIGHT_ELEMENTWISE_BLOCK_QUANTIZE_INL_H
-#undef TILEWRIGHT_ELEMENTWISE_BLOCK_QUANTIZE_INL_H
+#if defined(TILEWRIGHT_SMALL_BLOCK_QUANTIZE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TILEWRIGHT_SMALL_BLOCK_QUANTIZE_INL_H
+#undef TILEWRIGHT_SMALL_BLOCK_QUANTIZE_INL_H
 #else
-#define TILEWRIGHT_ELEMENTWISE_BLOCK_QUANTIZE_INL_H
+#define TILEWRIGHT_SMALL_BLOCK_QUANTIZE_INL_H
 #endif
 
 #include <algorithm>
@@ -32,7 +32,7 @@ HWY_INLINE float largest_finite_magnitude(const void* from, int64_t count) {
 }
 
 HWY_INLINE float block_scale(DType code_type, float largest_magnitude, tw::ScaleRule rule) {
-  const float ratio = std::max(largest_magnitude, rule.min_magnitude) / elementwise::largest_code(code_type);
+  const float ratio = std::max(largest_magnitude, rule.min_magnitude) / small::largest_code(code_type);
   const float scale = std::max(ratio, std::numeric_limits<float>::min());
   if (!rule.power_of_two) return scale;
   return std::bit_cast<float>((std::bit_cast<uint32_t>(scale) + tw::kFractionBits) & ~tw::kFractionBits);

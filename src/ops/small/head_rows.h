@@ -1,15 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <vector>
 
 #include "ops/small/kernels.h"
-#include "plan/signature.h"
 
-namespace tilewright::elementwise {
+namespace tilewright::small {
 
 // The rows of an op that takes [tokens, hidden], or with the key `heads` [tokens, heads, hidden]. The latter reaches
-// the heads of a slice of packed QKV, which no single stride does. Size 0 is the tokens.
+// the heads of a slice of packed QKV, which no single stride does.
 struct HeadRows {
   explicit HeadRows(const Problem& problem) : hidden(problem.integer("hidden")), heads(problem.integer("heads")) {}
 
@@ -21,14 +19,7 @@ struct HeadRows {
 
   int rows_per_token() const { return std::max(heads, 1); }
 
-  std::vector<Dim> dims() const {
-    const Dim tokens = Dim::varying("tokens", 0);
-    const Dim columns = Dim::fixed("columns", hidden);
-    if (heads == 0) return {tokens, columns};
-    return {tokens, Dim::fixed("heads", heads), columns};
-  }
-
   int hidden, heads;
 };
 
-}  // namespace tilewright::elementwise
+}  // namespace tilewright::small

@@ -14,13 +14,14 @@
 //
 //   Shape(const Problem&, const Target&)
 //   static Problem self_check_problem(const Problem&)       a small problem with the same source
-//   Args args(const Call&, const Sizes&) const      a struct of templates/small/args.h
+//   Args args(const Call&, const Sizes&) const      the struct of templates/small/NAME_args.h
 //   KernelSource source() const
 //   int64_t items(const Args&) const                what the template hands to for_block_items
 //   void run_on_cpu(const Args&, int threads) const
+//   int align                                       of the operands that are declared as aligned
 //
 // They have no parameters, so nothing that the tuner or the batch could change decides the order of a sum.
-namespace tilewright::elementwise {
+namespace tilewright::small {
 
 constexpr int kThreads = 256;
 
@@ -42,7 +43,7 @@ Problem narrowed(const Problem& problem, std::string_view key);
 template <class Shape>
 class ShapeKernel final : public Kernel {
  public:
-  ShapeKernel(std::string_view name, Tier tier) : Kernel({std::string(name), tier, 1, {}}) {}
+  ShapeKernel(std::string_view op, Tier tier) : Kernel({kernel_name(op, tier), tier, 1, {}}) {}
 
   Params default_params(const Problem&, const DeviceInfo&) const override { return {}; }
 
@@ -90,10 +91,10 @@ class ShapeKernel final : public Kernel {
 };
 
 template <class Shape>
-std::vector<const Kernel*> kernels_of(std::string_view portable_name, std::string_view simd_name) {
-  static const ShapeKernel<Shape> kPortable(portable_name, Tier::portable);
-  static const ShapeKernel<Shape> kSimd(simd_name, Tier::simd);
+std::vector<const Kernel*> kernels_of(std::string_view op) {
+  static const ShapeKernel<Shape> kPortable(op, Tier::portable);
+  static const ShapeKernel<Shape> kSimd(op, Tier::simd);
   return {&kPortable, &kSimd};
 }
 
-}  // namespace tilewright::elementwise
+}  // namespace tilewright::small

@@ -3,23 +3,21 @@
 #include <algorithm>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "ops/small/kernels.h"
 #include "plan/signature.h"
 #include "support/arithmetic.h"
 
-namespace tilewright::elementwise {
+namespace tilewright::small {
 
-// How scales cover an [m, k] matrix of block FP8, in `quantize` and `convert_fp8`. Size 0 is m.
+// How scales cover an [m, k] matrix of block FP8, in `quantize` and `convert_fp8`.
 struct ScaleGrid {
   explicit ScaleGrid(const Problem& problem)
       : problem(problem),
         m(problem.integer("m")),
         k(problem.integer("k")),
         block(problem.integer("block")),
-        block_rows(problem.flag("weights") ? block : 1),
-        by_column(problem.word("scales") == "column") {}
+        block_rows(problem.flag("weights") ? block : 1) {}
 
   static ProblemSchema schema(std::string_view op, KeySpec dtype) {
     return {op,
@@ -49,25 +47,6 @@ struct ScaleGrid {
   int64_t bands() const { return ceil_div(m, block_rows); }
   int64_t blocks_across() const { return ceil_div(k, block); }
 
-  std::vector<Dim> matrix_dims() const { return {Dim::varying("rows", 0), Dim::fixed("columns", k)}; }
-
-  OperandSpec scales(std::string_view name, Access access) const {
-    return {.name = name,
-            .dtype = DType::fp32,
-            .dims = {weights() ? Dim::fixed("rows", bands()) : Dim::varying("rows", 0),
-                     Dim::fixed("columns", blocks_across())},
-            .access = access,
-            .dense_dim = by_column ? 0 : OperandSpec::kLastDim};
-  }
-
-  // A signature cannot tie the scales of weights to a varying m, so this refuses any but the problem's.
-  int rows_of(const Sizes& sizes) const {
-    if (weights() && sizes[0] != m) {
-      problem.refuse(fmt::format("the matrix has {} rows, but with weights=1 it needs exactly {}", sizes[0], m));
-    }
-    return static_cast<int>(sizes[0]);
-  }
-
   // Calls visit(row, column) for each element under one scale, in a matrix of `rows`.
   template <class Visit>
   void for_block(int64_t rows, int64_t band, int64_t across, const Visit& visit) const {
@@ -79,7 +58,6 @@ struct ScaleGrid {
   Problem problem;
   int m, k;
   int block, block_rows;
-  bool by_column;
 };
 
-}  // namespace tilewright::elementwise
+}  // namespace tilewright::small

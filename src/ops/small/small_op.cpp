@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-namespace tilewright::elementwise {
+namespace tilewright::small {
 
 Problem narrowed(const Problem& problem, std::string_view key) {
   constexpr int64_t kEnough = 2 * kThreads * tw::kRunLength;
@@ -91,4 +91,4 @@ Verdict wrong_element(std::string_view operand, int64_t row, int64_t column, dou
   return {.failure = fmt::format("row {} of {} has {:.9g} at {}, not {:.9g}", row, operand, actual, column, expected)};
 }
 
-}  // namespace tilewright::elementwise
+}  // namespace tilewright::small

@@ -3,11 +3,12 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "ops/small/kernels.h"
 #include "plan/op.h"
 
-namespace tilewright::elementwise {
+namespace tilewright::small {
 
 // An op that streams through rows. The first key of its schema counts them.
 class SmallOp : public Op {
@@ -20,6 +21,16 @@ class SmallOp : public Op {
   LookupKey lookup_key(const Problem& problem, const Target& target) const override;
   // Every operand is read or written once, or both if it is updated.
   Work work(const Problem& problem, const Target& target) const override;
+};
+
+// With the two kernels that kernels.h makes of its Shape.
+template <class Shape>
+class ShapeOp : public SmallOp {
+ public:
+  ShapeOp(const ProblemSchema& schema, Declaration declaration)
+      : SmallOp(schema, std::move(declaration), kernels_of<Shape>(schema.op)) {}
+
+  int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).align; }
 };
 
 // The key `dtype`, for the 16-bit types.
@@ -47,4 +58,4 @@ bool same_value(double a, double b);
 bool is_rounding_of(DType type, double actual, double exact);
 Verdict wrong_element(std::string_view operand, int64_t row, int64_t column, double actual, double expected);
 
-}  // namespace tilewright::elementwise
+}  // namespace tilewright::small

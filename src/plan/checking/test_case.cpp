@@ -16,7 +16,7 @@ std::byte nan_byte(DType type) { return type == DType::e4m3fnuz ? std::byte{0x80
 
 using Fp8Values = std::array<double, 256>;
 
-// By their codes. The reference spends most of its time reading weights.
+// Indexed by their bits. The reference spends most of its time reading weights.
 const Fp8Values& fp8_values(DType type) {
   const auto list = [](DType listed) {
     Fp8Values values{};
@@ -83,16 +83,16 @@ std::vector<int64_t> Random::permutation(int64_t count) {
 }
 
 NormalPool::NormalPool(DType type, double deviation, Random& random)
-    : element_bytes_(size_of(type)), values_((kValues + kPieceValues) * element_bytes_) {
+    : element_bytes_(size_of(type)), values_((kValues + kSliceValues) * element_bytes_) {
   for (size_t at = 0; at < values_.size(); at += element_bytes_) {
     store_value(type, &values_[at], deviation * random.normal());
   }
 }
 
 void NormalPool::draw(std::byte* to, int64_t elements, Random& random) const {
-  for (int64_t done = 0; done < elements; done += kPieceValues) {
+  for (int64_t done = 0; done < elements; done += kSliceValues) {
     std::memcpy(to + done * element_bytes_, &values_[random.below(kValues) * element_bytes_],
-                std::min(kPieceValues, elements - done) * element_bytes_);
+                std::min(kSliceValues, elements - done) * element_bytes_);
   }
 }
 

@@ -27,7 +27,7 @@ class Random {
   uint64_t state_;
 };
 
-// Normal values for a large tensor. Drawing each of a model's weights would take seconds, and pieces from random places
+// Normal values for a large tensor. Drawing each of a model's weights would take seconds, and slices from random places
 // in a pool are as unlike.
 class NormalPool {
  public:
@@ -38,7 +38,7 @@ class NormalPool {
 
  private:
   static constexpr int64_t kValues = 1 << 20;
-  static constexpr int64_t kPieceValues = 4096;
+  static constexpr int64_t kSliceValues = 4096;
 
   int element_bytes_;
   std::vector<std::byte> values_;

@@ -44,5 +44,5 @@ def test_each_rank_has_its_own_trial_process(tilewright, model, tmp_path):
     (tmp_path / "cache").chmod(0o555)
     result = tilewright("generate", *flags, *request, "--json", env=env)
     assert result.stderr.count("starting a trial process") == 2
-    assert "passes over" not in result.stderr
+    assert "skips the rung" not in result.stderr
     assert_is_transformers_answer(model, json.loads(result.stdout))

@@ -278,7 +278,7 @@ TEST(SmallOpsOnCpu, RefuseWeightsWithAnotherNumberOfRows) {
   const Problem problem = parse_problem("quantize:m=100,k=128,weights=1");
   const TestCase inputs = op_of(problem).make_case(problem.with("m", 90), runtime.info().target, 0);
   EXPECT_THAT(error_of([&] { run_case(prepare(runtime, problem), inputs); }),
-              HasSubstr("the matrix has 90 rows, but with weights=1 it needs exactly 100"));
+              HasSubstr("x has 90 rows but the problem has 100"));
 }
 
 TEST(SmallOpProblems, ContradictionsAreRefusedByName) {

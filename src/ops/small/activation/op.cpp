@@ -1,12 +1,13 @@
 #include "ops/small/activation.h"
 #include "ops/small/activation/operands.h"
-#include "ops/small/simd.h"
+#include "ops/small/activation/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright::activation {
+namespace tilewright {
+namespace activation {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape {
   Shape(const Problem& problem, const Target& target)
@@ -17,19 +18,19 @@ struct Shape {
 
   static Problem self_check_problem(const Problem& problem) { return narrowed(problem, "inter").with("tokens", 3); }
 
-  tw::ActivationArgs args(const Call& call, const Sizes& sizes) const {
+  tw::activation::Args args(const Call& call, const Sizes& sizes) const {
     return {view_of(call, kGate), view_of(call, kUp), view_of(call, kOut), static_cast<int>(sizes[kTokens]), inter};
   }
 
   KernelSource source() const {
     return {.header = "templates/small/activation.h",
-            .class_name = "GatedActivation",
+            .class_name = "activation::GatedActivation",
             .spec = Spec().type("T", dtype).integer("kAlign", align).integer("kActivation", static_cast<int>(kind)),
             .threads = kThreads};
   }
 
-  int64_t items(const tw::ActivationArgs& args) const { return matrix_items(args.tokens, inter); }
-  void run_on_cpu(const tw::ActivationArgs& args, int threads) const { cpu::activation(args, dtype, kind, threads); }
+  int64_t items(const tw::activation::Args& args) const { return matrix_items(args.tokens, inter); }
+  void run_on_cpu(const tw::activation::Args& args, int threads) const { cpu::activation(args, dtype, kind, threads); }
 
   int inter;
   tw::Activation kind;
@@ -37,21 +38,12 @@ struct Shape {
   int align;
 };
 
-class GatedActivation final : public SmallOp {
+class GatedActivation final : public ShapeOp<Shape> {
  public:
   GatedActivation()
-      : SmallOp({"activation",
+      : ShapeOp({"activation",
                  {size_key("tokens", 0), size_key("inter", 1), activation_key(), half_type_key(), align_key()}},
-                kernels_of<Shape>("activation_portable", "activation_simd")) {}
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const std::vector<Dim> dims{Dim::varying("tokens", kTokens), Dim::fixed("columns", shape.inter)};
-    return {{{"gate", shape.dtype, dims, Access::read, shape.align},
-             {"up", shape.dtype, dims, Access::read, shape.align},
-             may_be({kGate, kUp}, {"out", shape.dtype, dims, Access::write, shape.align})},
-            {problem.integer("tokens")}};
-  }
+                activation::declaration()) {}
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
     const Signature operands = signature(problem, target);
@@ -79,9 +71,7 @@ class GatedActivation final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::activation
-
-namespace tilewright {
+}  // namespace activation
 
 const Op& activation_op() {
   static const activation::GatedActivation kOp;

@@ -1,16 +1,20 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // out = act(gate) * up, in FP32.
-//
-//   activation:tokens=T,inter=I   optional: act (silu; or gelu, gelu_tanh), dtype (bf16; or fp16), align
 namespace tilewright::activation {
 
-enum Operand {
-  kGate,  // [tokens, inter]
-  kUp,    // [tokens, inter]
-  kOut,   // [tokens, inter]; may be gate or up
-};
-
+enum Operand { kGate, kUp, kOut };
 enum Size { kTokens };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      reads(kGate, "gate", "dtype", "tokens inter").aligned(),
+      reads(kUp, "up", "dtype", "tokens inter").aligned(),
+      writes(kOut, "out", "dtype", "tokens inter").aligned().may_be(kGate).may_be(kUp),
+  };
+  return {operands, {{"tokens"}}};
+}
 
 }  // namespace tilewright::activation

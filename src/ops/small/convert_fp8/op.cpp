@@ -1,12 +1,13 @@
 #include "ops/small/convert_fp8/operands.h"
+#include "ops/small/convert_fp8/simd.h"
 #include "ops/small/scale_grid.h"
-#include "ops/small/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright::convert_fp8 {
+namespace tilewright {
+namespace convert_fp8 {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape : ScaleGrid {
   Shape(const Problem& problem, const Target& target)
@@ -15,12 +16,12 @@ struct Shape : ScaleGrid {
         to(dtype_of(problem, "out_dtype", target)),
         align(alignment_for(problem, {k}, 1)) {}
 
-  tw::ConvertFp8Args args(const Call& call, const Sizes& sizes) const {
+  tw::convert_fp8::Args args(const Call& call, const Sizes& sizes) const {
     return {.codes = view_of(call, kCodes),
             .scales = view_of(call, kScales),
             .out_codes = view_of(call, kOutCodes),
             .out_scales = view_of(call, kOutScales),
-            .m = rows_of(sizes),
+            .m = static_cast<int>(sizes[kM]),
             .k = k,
             .block_rows = block_rows,
             .block = block};
@@ -28,13 +29,13 @@ struct Shape : ScaleGrid {
 
   KernelSource source() const {
     return {.header = "templates/small/convert_fp8.h",
-            .class_name = "ConvertFp8",
+            .class_name = "convert_fp8::ConvertFp8",
             .spec = Spec().type("From", from).type("To", to).integer("kAlign", align),
             .threads = kThreads};
   }
 
-  int64_t items(const tw::ConvertFp8Args& args) const { return matrix_items(args.m, k); }
-  void run_on_cpu(const tw::ConvertFp8Args& args, int threads) const { cpu::convert_fp8(args, from, to, threads); }
+  int64_t items(const tw::convert_fp8::Args& args) const { return matrix_items(args.m, k); }
+  void run_on_cpu(const tw::convert_fp8::Args& args, int threads) const { cpu::convert_fp8(args, from, to, threads); }
 
   DType from, to;
   int align;
@@ -51,20 +52,10 @@ Verdict verify_multiplied(std::string_view name, const HostTensor& before, const
   return {};
 }
 
-class ConvertFp8 final : public SmallOp {
+class ConvertFp8 final : public ShapeOp<Shape> {
  public:
   ConvertFp8()
-      : SmallOp(ScaleGrid::schema("convert_fp8", ScaleGrid::fp8_key("dtype", "e4m3fn")),
-                kernels_of<Shape>("convert_fp8_portable", "convert_fp8_simd")) {}
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    return {{{"codes", shape.from, shape.matrix_dims(), Access::read, shape.align},
-             shape.scales("scales", Access::read),
-             may_be({kCodes}, {"out_codes", shape.to, shape.matrix_dims(), Access::write, shape.align}),
-             may_be({kScales}, shape.scales("out_scales", Access::write))},
-            {shape.m}};
-  }
+      : ShapeOp(ScaleGrid::schema("convert_fp8", ScaleGrid::fp8_key("dtype", "e4m3fn")), convert_fp8::declaration()) {}
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
     const ScaleGrid grid(problem);
@@ -92,9 +83,7 @@ class ConvertFp8 final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::convert_fp8
-
-namespace tilewright {
+}  // namespace convert_fp8
 
 const Op& convert_fp8_op() {
   static const convert_fp8::ConvertFp8 kOp;

@@ -1,12 +1,16 @@
+#include <cstring>
+
 #include "ops/small/embedding/operands.h"
-#include "ops/small/simd.h"
+#include "ops/small/for_rows.h"
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
+#include "templates/small/embedding_args.h"
 
-namespace tilewright::embedding {
+namespace tilewright {
+namespace embedding {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape {
   Shape(const Problem& problem, const Target& target)
@@ -16,7 +20,7 @@ struct Shape {
 
   static Problem self_check_problem(const Problem& problem) { return narrowed(problem, "hidden").with("tokens", 8); }
 
-  tw::EmbeddingArgs args(const Call& call, const Sizes& sizes) const {
+  tw::embedding::Args args(const Call& call, const Sizes& sizes) const {
     return {.ids = call.data<const int32_t>(kIds),
             .table = view_of(call, kTable),
             .out = view_of(call, kOut),
@@ -28,34 +32,35 @@ struct Shape {
 
   KernelSource source() const {
     return {.header = "templates/small/embedding.h",
-            .class_name = "Embedding",
+            .class_name = "embedding::Embedding",
             .spec = Spec().integer("kAlign", align),
             .threads = kThreads};
   }
 
-  int64_t items(const tw::EmbeddingArgs& args) const { return matrix_items(args.tokens, hidden); }
-  void run_on_cpu(const tw::EmbeddingArgs& args, int threads) const { cpu::embedding(args, threads); }
+  int64_t items(const tw::embedding::Args& args) const { return matrix_items(args.tokens, hidden); }
+
+  void run_on_cpu(const tw::embedding::Args& args, int threads) const {
+    const int64_t row_bytes = int64_t{2} * args.hidden;
+    cpu::for_rows(threads, args.tokens, row_bytes, [&](int64_t token) {
+      const int id = args.ids[token];
+      if (id >= 0 && id < args.table_rows) {
+        std::memcpy(args.out.at<uint16_t>(token), args.table.at<uint16_t>(id), row_bytes);
+      } else {
+        std::memset(args.out.at<uint16_t>(token), 0, row_bytes);
+      }
+    });
+  }
 
   int hidden;
   DType dtype;
   int align;
 };
 
-class Embedding final : public SmallOp {
+class Embedding final : public ShapeOp<Shape> {
  public:
   Embedding()
-      : SmallOp({"embedding", {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), align_key()}},
-                kernels_of<Shape>("embedding_portable", "embedding_simd")) {}
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const Dim tokens = Dim::varying("tokens", kTokens);
-    const Dim hidden = Dim::fixed("columns", shape.hidden);
-    return {{{"ids", DType::int32, {tokens}},
-             {"table", shape.dtype, {Dim::varying("rows", kTableRows), hidden}, Access::read, shape.align},
-             {"out", shape.dtype, {tokens, hidden}, Access::write, shape.align}},
-            {problem.integer("tokens"), kLargestSize}};
-  }
+      : ShapeOp({"embedding", {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), align_key()}},
+                embedding::declaration()) {}
 
   void validate_indices(const IndexReader& reader) const override {
     reader.read(kIds).require_all(0, reader.sizes[kTableRows] - 1);
@@ -86,9 +91,7 @@ class Embedding final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::embedding
-
-namespace tilewright {
+}  // namespace embedding
 
 const Op& embedding_op() {
   static const embedding::Embedding kOp;

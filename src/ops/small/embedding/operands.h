@@ -1,16 +1,20 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // Gathers rows of a table.
-//
-//   embedding:tokens=T,hidden=H   optional: dtype (bf16; or fp16), align
 namespace tilewright::embedding {
 
-enum Operand {
-  kIds,    // int32 [tokens], rows of kTable
-  kTable,  // [any length, hidden]
-  kOut,    // [tokens, hidden]
-};
-
+enum Operand { kIds, kTable, kOut };
 enum Size { kTokens, kTableRows };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      reads(kIds, "ids", "int32", "tokens"),
+      reads(kTable, "table", "dtype", "table_rows hidden").aligned(),
+      writes(kOut, "out", "dtype", "tokens hidden").aligned(),
+  };
+  return {operands, {{"tokens"}, {"table_rows"}}};
+}
 
 }  // namespace tilewright::embedding

@@ -23,7 +23,7 @@ struct Shape {
         align(alignment_for(problem, {int64_t{v_dim} * size_of(dtype)}, size_of(dtype))) {}
 
   static Problem self_check_problem(const Problem& problem) {
-    return elementwise::narrowed(problem, "v_dim").with("tokens", 3).with("heads", 3);
+    return small::narrowed(problem, "v_dim").with("tokens", 3).with("heads", 3);
   }
 
   tw::MergeArgs args(const Call& call, const Sizes& sizes) const {
@@ -42,7 +42,7 @@ struct Shape {
 
   KernelSource source() const {
     return {.header = "templates/small/merge.h",
-            .class_name = "MergePair",
+            .class_name = "merge::MergePair",
             .spec = Spec().type("In", dtype).type("Out", out_dtype).integer("kAlign", align),
             .threads = tw::kMergeThreads};
   }
@@ -66,27 +66,14 @@ void fill_part(HostTensor& values, HostTensor& lses, int empty_every, Random& ra
   }
 }
 
-class MergeOp final : public elementwise::SmallOp {
+class MergeOp final : public small::ShapeOp<Shape> {
  public:
   MergeOp()
-      : SmallOp({"merge",
+      : ShapeOp({"merge",
                  {size_key("tokens", 0), size_key("heads", 1), size_key("v_dim", 1),
                   word_key("dtype", "bf16", {"bf16", "fp16", "fp32"}),
                   word_key("out_dtype", "=dtype", {"bf16", "fp16", "fp32"}), align_key()}},
-                elementwise::kernels_of<Shape>("merge_portable", "merge_simd")) {}
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const std::vector<Dim> rows{Dim::varying("tokens", kTokens), Dim::fixed("heads", shape.heads)};
-    const std::vector<Dim> values{rows[0], rows[1], Dim::fixed("values in a head", shape.v_dim)};
-    return {{{"a", shape.dtype, values, Access::read, shape.align},
-             {"a_lse", DType::fp32, rows},
-             {"b", shape.dtype, values, Access::read, shape.align},
-             {"b_lse", DType::fp32, rows},
-             may_be({kA, kB}, {"out", shape.out_dtype, values, Access::write}),
-             may_be({kALse, kBLse}, {"lse", DType::fp32, rows, Access::write})},
-            {problem.integer("tokens")}};
-  }
+                merge::declaration()) {}
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
     Random random(seed);

@@ -20,25 +20,25 @@ void merge_row(const tw::MergeArgs& args, DType type, DType out_type, int token,
   const float a_lse = *args.a_lse.at(token, head);
   const float b_lse = *args.b_lse.at(token, head);
   // Two empty parts have a maximum of -inf; subtracting that would give NaN.
-  const float level = std::isinf(std::max(a_lse, b_lse)) ? 0 : std::max(a_lse, b_lse);
-  const float a_weight = std::exp(a_lse - level);
-  const float b_weight = std::exp(b_lse - level);
+  const float max_lse = std::isinf(std::max(a_lse, b_lse)) ? 0 : std::max(a_lse, b_lse);
+  const float a_weight = std::exp(a_lse - max_lse);
+  const float b_weight = std::exp(b_lse - max_lse);
   for (int first = 0; first < args.v_dim; first += kLanes) {
-    Floats sums = splat(0);
+    Floats merged = splat(0);
     const auto add = [&](const tw::HeadView& part, float weight) HWY_ATTR {
       if (weight == 0) return;
       with_type(type, [&](auto tag) HWY_ATTR {
         const Floats values = load_first<tag()>(part.row(token, head) + first * size_of(type), args.v_dim - first);
-        sums = hn::MulAdd(values, splat(weight / (a_weight + b_weight)), sums);
+        merged = hn::MulAdd(values, splat(weight / (a_weight + b_weight)), merged);
       });
     };
     add(args.a, a_weight);
     add(args.b, b_weight);
     with_type(out_type, [&](auto tag) HWY_ATTR {
-      store_first<tag()>(sums, args.out.row(token, head) + first * size_of(out_type), args.v_dim - first);
+      store_first<tag()>(merged, args.out.row(token, head) + first * size_of(out_type), args.v_dim - first);
     });
   }
-  *args.lse.at(token, head) = level + std::log(a_weight + b_weight);
+  *args.lse.at(token, head) = max_lse + std::log(a_weight + b_weight);
 }
 
 }  // namespace

@@ -3,14 +3,15 @@
 
 #include "ops/small/largest_code.h"
 #include "ops/small/quantize/operands.h"
+#include "ops/small/quantize/simd.h"
 #include "ops/small/scale_grid.h"
-#include "ops/small/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright::quantize {
+namespace tilewright {
+namespace quantize {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 ProblemSchema quantize_schema() {
   ProblemSchema schema = ScaleGrid::schema("quantize", word_key("dtype", "bf16", {"bf16", "fp16", "fp32"}));
@@ -27,8 +28,8 @@ struct Shape : ScaleGrid {
         align(alignment_for(problem, {int64_t{k} * size_of(dtype)}, size_of(dtype))),
         rule{static_cast<float>(problem.real("eps")), problem.flag("pow2")} {}
 
-  tw::QuantizeArgs args(const Call& call, const Sizes& sizes) const {
-    return {view_of(call, kX), view_of(call, kCodes), view_of(call, kScales), rows_of(sizes), k, rule};
+  tw::quantize::Args args(const Call& call, const Sizes& sizes) const {
+    return {view_of(call, kX), view_of(call, kCodes), view_of(call, kScales), static_cast<int>(sizes[kM]), k, rule};
   }
 
   KernelSource source() const {
@@ -36,16 +37,16 @@ struct Shape : ScaleGrid {
     spec.type("T", dtype).type("Code", code_dtype).integer("kAlign", align);
     spec.integer("kBlock", block).flag("kWeights", weights());
     return {.header = "templates/small/quantize.h",
-            .class_name = "Quantize",
+            .class_name = "quantize::Quantize",
             .spec = spec,
             .threads = kThreads,
             .shared_bytes = weights() ? tw::kReductionBytes : 0};
   }
 
-  int64_t items(const tw::QuantizeArgs& args) const {
+  int64_t items(const tw::quantize::Args& args) const {
     return weights() ? bands() * blocks_across() : matrix_items(args.m, k);
   }
-  void run_on_cpu(const tw::QuantizeArgs& args, int threads) const {
+  void run_on_cpu(const tw::quantize::Args& args, int threads) const {
     cpu::quantize(args, dtype, code_dtype, block_rows, block, threads);
   }
 
@@ -54,7 +55,7 @@ struct Shape : ScaleGrid {
   tw::ScaleRule rule;
 };
 
-// The codes are judged against the scale that was stored, and the scale against the block.
+// The FP8 values are verified against the scale that was stored, and the scale against the block.
 Verdict verify_block(const ScaleGrid& grid, const HostTensor& x, const TestCase& after, int64_t band, int64_t across) {
   const HostTensor& codes = after[kCodes];
   double largest = grid.problem.real("eps");
@@ -76,17 +77,9 @@ Verdict verify_block(const ScaleGrid& grid, const HostTensor& x, const TestCase&
   return verdict;
 }
 
-class Quantize final : public SmallOp {
+class Quantize final : public ShapeOp<Shape> {
  public:
-  Quantize() : SmallOp(quantize_schema(), kernels_of<Shape>("quantize_portable", "quantize_simd")) {}
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    return {{{"x", shape.dtype, shape.matrix_dims(), Access::read, shape.align},
-             {"codes", shape.code_dtype, shape.matrix_dims(), Access::write, shape.align / size_of(shape.dtype)},
-             shape.scales("scales", Access::write)},
-            {shape.m}};
-  }
+  Quantize() : ShapeOp(quantize_schema(), quantize::declaration()) {}
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
     const ScaleGrid grid(problem);
@@ -128,9 +121,7 @@ class Quantize final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::quantize
-
-namespace tilewright {
+}  // namespace quantize
 
 const Op& quantize_op() {
   static const quantize::Quantize kOp;

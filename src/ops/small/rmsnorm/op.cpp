@@ -2,13 +2,14 @@
 
 #include "ops/small/head_rows.h"
 #include "ops/small/rmsnorm/operands.h"
-#include "ops/small/simd.h"
+#include "ops/small/rmsnorm/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright::rmsnorm {
+namespace tilewright {
+namespace rmsnorm {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape : HeadRows {
   Shape(const Problem& problem, const Target& target)
@@ -17,7 +18,7 @@ struct Shape : HeadRows {
         residual(problem.flag("residual")),
         align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
 
-  tw::RmsNormArgs args(const Call& call, const Sizes& sizes) const {
+  tw::rmsnorm::Args args(const Call& call, const Sizes& sizes) const {
     return {.x = view_of(call, kX),
             .weight = view_of(call, kWeight),
             .residual = view_of(call, kResidual),
@@ -32,14 +33,14 @@ struct Shape : HeadRows {
     // A norm over one head would leave most of a full block idle.
     constexpr int kFewThreads = 64;
     return {.header = "templates/small/rmsnorm.h",
-            .class_name = "RmsNorm",
+            .class_name = "rmsnorm::RmsNorm",
             .spec = Spec().type("T", dtype).integer("kAlign", align).flag("kResidual", residual),
             .threads = hidden <= kFewThreads * tw::kRunLength ? kFewThreads : kThreads,
             .shared_bytes = tw::kReductionBytes};
   }
 
-  int64_t items(const tw::RmsNormArgs& args) const { return int64_t{args.tokens} * args.heads; }
-  void run_on_cpu(const tw::RmsNormArgs& args, int threads) const { cpu::rmsnorm(args, dtype, threads); }
+  int64_t items(const tw::rmsnorm::Args& args) const { return int64_t{args.tokens} * args.heads; }
+  void run_on_cpu(const tw::rmsnorm::Args& args, int threads) const { cpu::rmsnorm(args, dtype, threads); }
 
   DType dtype;
   bool residual;
@@ -64,23 +65,13 @@ Verdict verify_residual(const TestCase& before, const HostTensor& residual) {
   return {};
 }
 
-class RmsNorm final : public SmallOp {
+class RmsNorm final : public ShapeOp<Shape> {
  public:
   RmsNorm()
-      : SmallOp({"rmsnorm",
+      : ShapeOp({"rmsnorm",
                  {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), flag_key("residual"), HeadRows::key(),
                   align_key()}},
-                kernels_of<Shape>("rmsnorm_portable", "rmsnorm_simd")) {}
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const std::vector<Dim> rows = shape.dims();
-    return {{{"x", shape.dtype, rows, Access::read, shape.align},
-             {"weight", shape.dtype, {rows.back()}, Access::read, shape.align},
-             only_if(shape.residual, {"residual", shape.dtype, rows, Access::update, shape.align}),
-             may_be({kX}, {"out", shape.dtype, rows, Access::write, shape.align})},
-            {problem.integer("tokens")}};
-  }
+                rmsnorm::declaration()) {}
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
     const Signature operands = signature(problem, target);
@@ -110,9 +101,7 @@ class RmsNorm final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::rmsnorm
-
-namespace tilewright {
+}  // namespace rmsnorm
 
 const Op& rmsnorm_op() {
   static const rmsnorm::RmsNorm kOp;

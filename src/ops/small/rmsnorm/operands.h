@@ -1,21 +1,28 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // out = x / sqrt(mean(x^2) + epsilon) * weight, row by row, in FP32.
-//
-//   rmsnorm:tokens=T,hidden=H   optional: dtype (bf16; or fp16), residual (0), heads (0), align
-//
-// With heads=N, each token has N rows: x, residual and out are [tokens, N, hidden].
 namespace tilewright::rmsnorm {
 
-enum Operand {
-  kX,         // [tokens, hidden]
-  kWeight,    // [hidden]
-  kResidual,  // residual=1: [tokens, hidden]; x is added to it in place, and that rounded sum is normalised
-  kOut,       // [tokens, hidden]; may be x
-};
-
+enum Operand { kX, kWeight, kResidual, kOut };
 enum Scalar { kEpsilon };
-
 enum Size { kTokens };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      reads(kX, "x", "dtype", "tokens hidden").aligned().only("heads=0"),
+      reads(kX, "x", "dtype", "tokens heads hidden").aligned(),
+      reads(kWeight, "weight", "dtype", "hidden").aligned(),
+      // x is added to it in place, and that rounded sum is normalised.
+      updates(kResidual, "residual", "dtype", "tokens hidden").aligned().only("residual=1 heads=0"),
+      updates(kResidual, "residual", "dtype", "tokens heads hidden").aligned().only("residual=1"),
+      writes(kOut, "out", "dtype", "tokens hidden").aligned().may_be(kX).only("heads=0"),
+      writes(kOut, "out", "dtype", "tokens heads hidden").aligned().may_be(kX),
+  };
+  return {operands,
+          {{"tokens"}},
+          {{.name = "epsilon", .fallback = "1e-6", .replaces_zero = 1e-6F, .may_be_negative = false}}};
+}
 
 }  // namespace tilewright::rmsnorm

@@ -1,13 +1,14 @@
 #include "ops/small/rope/operands.h"
 #include "ops/small/rope/reference.h"
-#include "ops/small/simd.h"
+#include "ops/small/rope/simd.h"
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 
-namespace tilewright::rope {
+namespace tilewright {
+namespace rope {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 // These keep the count of a token's values within 32 bits.
 constexpr int64_t kMaxHeads = 1 << 14;
@@ -35,7 +36,7 @@ struct Shape {
         .with("page", at_most("page", 3));
   }
 
-  tw::RopeArgs args(const Call& call, const Sizes& sizes) const {
+  tw::rope::Args args(const Call& call, const Sizes& sizes) const {
     return {.q = view_of(call, kQ),
             .k = view_of(call, kK),
             .v = view_of(call, kV),
@@ -61,14 +62,14 @@ struct Shape {
   KernelSource source() const {
     return {
         .header = "templates/small/rope.h",
-        .class_name = "Rope",
+        .class_name = "rope::Rope",
         .spec =
             Spec().type("T", dtype).type("Cached", cache_dtype).integer("kAlign", align).flag("kAdjacent", adjacent),
         .threads = kThreads};
   }
 
-  int64_t items(const tw::RopeArgs& args) const { return args.tokens; }
-  void run_on_cpu(const tw::RopeArgs& args, int threads) const {
+  int64_t items(const tw::rope::Args& args) const { return args.tokens; }
+  void run_on_cpu(const tw::rope::Args& args, int threads) const {
     cpu::rope(args, dtype, cache_dtype, adjacent, threads);
   }
 
@@ -89,9 +90,9 @@ ProblemSchema rope_schema() {
            word_key("kv_dtype", "=dtype", {"bf16", "fp16", "fp8", "e4m3fn", "e4m3fnuz"}), align_key()}};
 }
 
-class Rope final : public SmallOp {
+class Rope final : public ShapeOp<Shape> {
  public:
-  Rope() : SmallOp(rope_schema(), kernels_of<Shape>("rope_portable", "rope_simd")) {}
+  Rope() : ShapeOp(rope_schema(), rope::declaration()) {}
 
   void validate(const Problem& problem) const override {
     const int64_t rotary_dim = problem.integer("rotary_dim");
@@ -106,34 +107,6 @@ class Rope final : public SmallOp {
     if ((cached == "bf16" || cached == "fp16") && cached != problem.word("dtype")) {
       problem.refuse(fmt::format("kv_dtype is {}, but must be FP8 or dtype, {}", cached, problem.word("dtype")));
     }
-  }
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const bool rotates = shape.rotary_dim > 0;
-    const bool has_v = shape.v_dim > 0;
-    const bool scaled = is_fp8(shape.cache_dtype);
-    const int cache_align = scaled ? shape.align / 2 : shape.align;
-    const Dim tokens = Dim::varying("tokens", kTokens);
-    const Dim pages = Dim::varying("pages", kPages);
-    const Dim page = Dim::fixed("slots a page", shape.page);
-    const Dim kv_heads = Dim::fixed("heads", shape.kv_heads);
-    const Dim head_dim = Dim::fixed("values a head", shape.head_dim);
-    const Dim v_dim = Dim::fixed("values a head", shape.v_dim);
-    const Dim one = Dim::fixed("values", 1);
-    const std::vector<Dim> q_dims{tokens, Dim::fixed("heads", shape.heads), head_dim};
-    const std::vector<Dim> table{Dim::varying("rows", kTableRows), Dim::fixed("columns", shape.rotary_dim)};
-    return {{only_if(shape.heads > 0, {"q", shape.dtype, q_dims, Access::update, shape.align}),
-             {"k", shape.dtype, {tokens, kv_heads, head_dim}, rotates ? Access::update : Access::read, shape.align},
-             only_if(has_v, {"v", shape.dtype, {tokens, kv_heads, v_dim}, Access::read, shape.align}),
-             only_if(rotates, {"positions", DType::int32, {tokens}}),
-             only_if(rotates, {"cos_sin", DType::fp32, table, Access::read, shape.align}),
-             {"slots", DType::int32, {tokens}},
-             {"k_cache", shape.cache_dtype, {pages, page, kv_heads, head_dim}, Access::write, cache_align},
-             only_if(has_v, {"v_cache", shape.cache_dtype, {pages, page, kv_heads, v_dim}, Access::write, cache_align}),
-             only_if(scaled, {"k_scale", DType::fp32, {one}}),
-             only_if(scaled && has_v, {"v_scale", DType::fp32, {one}})},
-            {problem.integer("tokens"), kLargestSize, kLargestSize}};
   }
 
   // A token writes one slot, not a whole page.
@@ -156,9 +129,7 @@ class Rope final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::rope
-
-namespace tilewright {
+}  // namespace rope
 
 const Op& rope_op() {
   static const rope::Rope kOp;

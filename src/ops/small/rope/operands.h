@@ -1,25 +1,31 @@
 #pragma once
 
+#include "plan/declaration.h"
+
 // Rotates the first rotary_dim values of each head of q and k in place, and writes k and v into a paged cache.
-//
-//   rope:tokens=T,heads=H,kv_heads=G,head_dim=D
-//   optional: v_dim (head_dim; 0 if there is no v), rotary_dim (head_dim; 0 makes it a plain KV write),
-//             pairs (halves; or adjacent), page (16), dtype (bf16; or fp16), kv_dtype (dtype; or fp8), align
 namespace tilewright::rope {
 
-enum Operand {
-  kQ,          // [tokens, heads, head_dim]; absent if heads or rotary_dim is 0
-  kK,          // [tokens, kv_heads, head_dim]
-  kV,          // [tokens, kv_heads, v_dim]; absent if v_dim is 0
-  kPositions,  // int32 [tokens], rows of kCosSin
-  kCosSin,  // fp32 [any length, rotary_dim]: each pair's cosine, then each pair's sine. Both absent if rotary_dim is 0
-  kSlots,   // int32 [tokens], page id * page + position in the page; a token with -1 is not cached
-  kKCache,  // [pages, page, kv_heads, head_dim]
-  kVCache,  // [pages, page, kv_heads, v_dim]; absent if v_dim is 0
-  kKScale,  // FP8 cache: fp32 [1]; the cache holds k / scale
-  kVScale,  // FP8 cache: fp32 [1]; absent if v_dim is 0
-};
-
+enum Operand { kQ, kK, kV, kPositions, kCosSin, kSlots, kKCache, kVCache, kKScale, kVScale };
 enum Size { kTokens, kPages, kTableRows };
+
+inline Declaration declaration() {
+  const std::vector operands{
+      updates(kQ, "q", "dtype", "tokens heads head_dim").aligned().only("heads!=0 rotary_dim!=0"),
+      updates(kK, "k", "dtype", "tokens kv_heads head_dim").aligned().only("rotary_dim!=0"),
+      reads(kK, "k", "dtype", "tokens kv_heads head_dim").aligned(),
+      reads(kV, "v", "dtype", "tokens kv_heads v_dim").aligned().only("v_dim!=0"),
+      // Rows of cos_sin, which hold each pair's cosine and then each pair's sine.
+      reads(kPositions, "positions", "int32", "tokens").only("rotary_dim!=0"),
+      reads(kCosSin, "cos_sin", "fp32", "table_rows rotary_dim").aligned().only("rotary_dim!=0"),
+      // Page id * page + position in the page; a token with -1 is not cached.
+      reads(kSlots, "slots", "int32", "tokens"),
+      writes(kKCache, "k_cache", "kv_dtype", "pages page kv_heads head_dim").aligned(Aligned::values),
+      writes(kVCache, "v_cache", "kv_dtype", "pages page kv_heads v_dim").aligned(Aligned::values).only("v_dim!=0"),
+      // The cache holds k / k_scale.
+      reads(kKScale, "k_scale", "fp32", "1").only("kv_dtype=fp8"),
+      reads(kVScale, "v_scale", "fp32", "1").only("kv_dtype=fp8 v_dim!=0"),
+  };
+  return {operands, {{"tokens"}, {"pages"}, {"table_rows"}}};
+}
 
 }  // namespace tilewright::rope

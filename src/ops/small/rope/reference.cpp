@@ -10,7 +10,7 @@
 namespace tilewright::rope {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 // Angles are random: with a model's, most pairs barely turn.
 void fill_angles(HostTensor& cos_sin, Random& random) {

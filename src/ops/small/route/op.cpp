@@ -3,10 +3,11 @@
 #include "ops/small/route/reference.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright::route {
+namespace tilewright {
+namespace route {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape {
   Shape(const Problem& problem, const Target& target)
@@ -47,6 +48,7 @@ struct Shape {
   tw::RouteArgs fixed;  // what the problem decides
   bool plain;
   int wave_size;
+  int align = 0;
 };
 
 ProblemSchema route_schema() {
@@ -57,9 +59,9 @@ ProblemSchema route_schema() {
            size_key("top_groups", 1, "=groups", tw::kMaxRoutedGroups), word_key("group_key", "max", {"max", "top2"})}};
 }
 
-class Route final : public SmallOp {
+class Route final : public ShapeOp<Shape> {
  public:
-  Route() : SmallOp(route_schema(), kernels_of<Shape>("route_portable", "route_simd")) {}
+  Route() : ShapeOp(route_schema(), route::declaration()) {}
 
   void validate(const Problem& problem) const override {
     const tw::RouteArgs shape = Shape(problem, Target{}).fixed;
@@ -73,17 +75,6 @@ class Route final : public SmallOp {
       problem.refuse(fmt::format("top_k is {} but the kept groups have only {} experts", shape.top_k, candidates));
     }
     if (shape.top_two && shape.group_size() < 2) problem.refuse("group_key=top2 needs two experts in a group");
-  }
-
-  Signature signature(const Problem& problem, const Target&) const override {
-    const Dim tokens = Dim::varying("tokens", kTokens);
-    const Dim experts = Dim::fixed("experts", problem.integer("experts"));
-    const Dim choices = Dim::fixed("choices", problem.integer("top_k"));
-    return {{{"logits", DType::fp32, {tokens, experts}},
-             only_if(problem.flag("bias"), {"bias", DType::fp32, {experts}}),
-             {"expert_ids", DType::int32, {tokens, choices}, Access::write},
-             {"expert_weights", DType::fp32, {tokens, choices}, Access::write}},
-            {problem.integer("tokens")}};
   }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
@@ -107,9 +98,7 @@ class Route final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::route
-
-namespace tilewright {
+}  // namespace route
 
 const Op& route_op() {
   static const route::Route kOp;

@@ -7,10 +7,11 @@
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 
-namespace tilewright::sample {
+namespace tilewright {
+namespace sample {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape {
   Shape(const Problem& problem, const Target& target)
@@ -25,7 +26,7 @@ struct Shape {
     return small.with("draw", 1).with("min_p", 1).with("penalties", 1).with("top", 5);
   }
 
-  tw::SampleArgs args(const Call& call, const Sizes& sizes) const {
+  tw::sample::Args args(const Call& call, const Sizes& sizes) const {
     return {.logits = view_of(call, kLogits),
             .penalties = view_of(call, kPenalties),
             .biases = view_of(call, kBiases),
@@ -54,19 +55,21 @@ struct Shape {
   KernelSource source() const {
     // Rows are long and often few, so each gets a large block.
     return {.header = "templates/small/sample.h",
-            .class_name = "Sample",
+            .class_name = "sample::Sample",
             .spec = spec(),
             .threads = 2 * kThreads,
-            .shared_bytes = sizeof(tw::SampleShared)};
+            .shared_bytes = sizeof(tw::sample::SampleShared)};
   }
 
   KernelSource chunks_source() const {
-    return {
-        .header = "templates/small/sample_chunks.h", .class_name = "SampleChunks", .spec = spec(), .threads = kThreads};
+    return {.header = "templates/small/sample_chunks.h",
+            .class_name = "sample::SampleChunks",
+            .spec = spec(),
+            .threads = kThreads};
   }
 
-  int64_t items(const tw::SampleArgs& args) const { return args.rows; }
-  void run_on_cpu(const tw::SampleArgs& args, int threads) const { cpu::sample(args, dtype, threads); }
+  int64_t items(const tw::sample::Args& args) const { return args.rows; }
+  void run_on_cpu(const tw::sample::Args& args, int threads) const { cpu::sample(args, dtype, threads); }
 
   int vocab, top;
   DType dtype;
@@ -81,16 +84,18 @@ class GpuLauncher final : public Launcher {
   }
 
   size_t workspace_bytes(const Sizes& bounds) const override {
-    return chunks_ ? bounds[kRows] * 2 * ceil_div(shape_.vocab, tw::kChunkValues) * sizeof(tw::ChunkSummary) : 0;
+    return chunks_
+               ? bounds[kRows] * 2 * ceil_div(shape_.vocab, tw::sample::kChunkValues) * sizeof(tw::sample::ChunkSummary)
+               : 0;
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    tw::SampleArgs args = shape_.args(call, sizes);
+    tw::sample::Args args = shape_.args(call, sizes);
     const auto run = [&](const Function& function, int64_t items) {
       device_.launch(function, std::min<int64_t>(items, tw::kMaxBlocks), &args, sizeof args, call.stream);
     };
     if (chunks_) {
-      args.summaries = static_cast<tw::ChunkSummary*>(call.workspace);
+      args.summaries = static_cast<tw::sample::ChunkSummary*>(call.workspace);
       run(*chunks_, matrix_items(args.rows, args.vocab));
     }
     run(rows_, shape_.items(args));
@@ -129,7 +134,7 @@ class GpuKernel final : public Kernel {
 
 std::vector<const Kernel*> all_kernels() {
   static const GpuKernel kPortable;
-  static const ShapeKernel<Shape> kSimd("sample_simd", Tier::simd);
+  static const ShapeKernel<Shape> kSimd("sample", Tier::simd);
   return {&kPortable, &kSimd};
 }
 
@@ -138,9 +143,9 @@ class Sample final : public SmallOp {
   Sample()
       : SmallOp({"sample",
                  {size_key("rows", 0), size_key("vocab", 1), word_key("dtype", "fp32", {"fp32", "bf16", "fp16"}),
-                  align_key(), flag_key("min_p"), flag_key("penalties"), size_key("top", 0, "0", tw::kMaxTopTokens),
-                  flag_key("draw", "1"), flag_key("spread")}},
-                all_kernels()) {}
+                  align_key(), flag_key("min_p"), flag_key("penalties"),
+                  size_key("top", 0, "0", tw::sample::kMaxTopTokens), flag_key("draw", "1"), flag_key("spread")}},
+                sample::declaration(), all_kernels()) {}
 
   void validate(const Problem& problem) const override {
     for (const std::string_view key : {"min_p", "penalties"}) {
@@ -150,33 +155,7 @@ class Sample final : public SmallOp {
     }
   }
 
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const bool draws = problem.flag("draw");
-    const bool adjusts = problem.flag("penalties");
-    const bool lists = shape.top > 0;
-    const Dim rows = Dim::varying("rows", kRows);
-    const Dim table_rows = Dim::varying("rows", kTableRows);
-    const Dim vocab = Dim::fixed("columns", shape.vocab);
-    const Dim top = Dim::fixed("columns", shape.top);
-    return {{{"logits", shape.dtype, {rows, vocab}, Access::read, shape.align},
-             only_if(draws, {"temperatures", DType::fp32, {rows}}),
-             only_if(draws, {"top_k", DType::int32, {rows}}),
-             only_if(draws, {"top_p", DType::fp32, {rows}}),
-             only_if(draws, {"seeds", DType::int64, {rows}}),
-             only_if(draws, {"positions", DType::int32, {rows}}),
-             {"tokens", DType::int32, {rows}, draws ? Access::write : Access::read},
-             {"logprobs", DType::fp32, {rows}, Access::write},
-             only_if(problem.flag("min_p"), {"min_p", DType::fp32, {rows}}),
-             only_if(adjusts, {"penalties", DType::fp32, {rows, Dim::fixed("columns", kPenaltyKinds)}}),
-             only_if(adjusts, {"slots", DType::int32, {rows}}),
-             only_if(adjusts, {"biases", DType::fp32, {table_rows, vocab}, Access::read, std::max(shape.align, 4)}),
-             only_if(adjusts, {"counts", DType::int32, {table_rows, vocab}, Access::update, std::max(shape.align, 4)}),
-             only_if(lists, {"top_counts", DType::int32, {rows}}),
-             only_if(lists, {"top_tokens", DType::int32, {rows, top}, Access::write}),
-             only_if(lists, {"top_logprobs", DType::fp32, {rows, top}, Access::write})},
-            {problem.integer("rows"), kLargestSize}};
-  }
+  int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).align; }
 
   // The logits alone: only the rows that have a slot read the tables.
   Work work(const Problem& problem, const Target& target) const override {
@@ -199,9 +178,7 @@ class Sample final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::sample
-
-namespace tilewright {
+}  // namespace sample
 
 const Op& sample_op() {
   static const sample::Sample kOp;

@@ -16,14 +16,16 @@
 namespace tilewright::sample {
 namespace {
 
-using elementwise::wrong_element;
+using small::wrong_element;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // What FP32 may get wrong: of top-p's sums, min-p's limit and the scores of a race, relatively, and of a
 // log-probability.
 constexpr double kSlack = 1e-4;
 
-double cleaned(double logit) { return std::isnan(logit) ? -kInfinity : std::min<double>(logit, tw::kLargestFloat); }
+double cleaned(double logit) {
+  return std::isnan(logit) ? -kInfinity : std::min<double>(logit, tw::sample::kLargestFloat);
+}
 
 std::vector<double> given_logits(const TestCase& inputs, int64_t row) {
   std::vector<double> logits = inputs[kLogits].row(row);
@@ -82,7 +84,7 @@ class Draw {
   double weight(double logit) const { return logit == -kInfinity ? 0 : std::exp((logit - top()) / temperature_); }
   double score(int64_t id) const { return weight(logits_[id]) / -std::log1p(-double{noise_.uniform(id)}); }
 
-  // The smallest logit that top-k, top-p and min-p keep, with the last two widened by `stretch`. Equal logits stay
+  // The smallest logit that top-k, top-p and min-p keep, with the last two loosened by `stretch`. Equal logits stay
   // together.
   double min_kept(std::span<const double> descending, double stretch) const {
     if (top_k_ > 0 && top_k_ < std::ssize(descending)) {
@@ -116,7 +118,7 @@ class Draw {
   double temperature_;
   int64_t top_k_;
   double top_p_, min_p_;
-  tw::Noise noise_;
+  tw::sample::Noise noise_;
   int64_t best_;
 };
 

@@ -35,29 +35,29 @@ HWY_INLINE Lanes lanes_of(Floats values) {
 }
 
 HWY_INLINE Words scramble(Words z) {
-  z = hn::Mul(hn::Xor(z, hn::ShiftRight<16>(z)), hn::Set(kWords, tw::Noise::kMultiplier1));
-  z = hn::Mul(hn::Xor(z, hn::ShiftRight<15>(z)), hn::Set(kWords, tw::Noise::kMultiplier2));
+  z = hn::Mul(hn::Xor(z, hn::ShiftRight<16>(z)), hn::Set(kWords, tw::sample::Noise::kMultiplier1));
+  z = hn::Mul(hn::Xor(z, hn::ShiftRight<15>(z)), hn::Set(kWords, tw::sample::Noise::kMultiplier2));
   return hn::Xor(z, hn::ShiftRight<16>(z));
 }
 
 // Noise::uniform for the ids from `first`, but for its clamp. It only spares work: the winner is decided by the real
 // one.
-HWY_INLINE Floats nearly_uniform(const tw::Noise& noise, int first) {
+HWY_INLINE Floats nearly_uniform(const tw::sample::Noise& noise, int first) {
   const Words keyed = hn::Xor(hn::Iota(kWords, first), hn::Set(kWords, noise.first_key()));
   const Words bits = scramble(hn::Add(scramble(keyed), hn::Set(kWords, noise.second_key())));
   return hn::Mul(hn::ConvertTo(kFloats, hn::BitCast(kInts, hn::ShiftRight<1>(bits))), splat(0x1p-31F));
 }
 
-HWY_INLINE Floats weights(Floats logits, tw::Weighting weighting) {
+HWY_INLINE Floats weights(Floats logits, tw::sample::Weighting weighting) {
   constexpr float kLn2 = 0.6931471805599453F;
   return exp(hn::Mul(hn::Sub(logits, splat(weighting.top)), splat(weighting.sharpness * kLn2)));
 }
 
 HWY_INLINE Floats cleaned(Floats logits) {
-  return hn::IfThenElse(hn::Eq(logits, logits), hn::Min(logits, splat(tw::kLargestFloat)), splat(-kInfinity));
+  return hn::IfThenElse(hn::Eq(logits, logits), hn::Min(logits, splat(tw::sample::kLargestFloat)), splat(-kInfinity));
 }
 
-HWY_INLINE auto kept_by(tw::Cut cut, Floats logits) {
+HWY_INLINE auto kept_by(tw::sample::Cut cut, Floats logits) {
   return cut.inclusive ? hn::Ge(logits, splat(cut.logit)) : hn::Gt(logits, splat(cut.logit));
 }
 
@@ -65,7 +65,7 @@ HWY_INLINE auto kept_by(tw::Cut cut, Floats logits) {
 template <DType kType, bool kAdjusted = false>
 class VectorLogits {
  public:
-  VectorLogits(const tw::SampleArgs& args, int64_t row, const tw::Adjustment& adjustment = {})
+  VectorLogits(const tw::sample::Args& args, int64_t row, const tw::sample::Adjustment& adjustment = {})
       : logits_(args.logits.at<Element>(row)), vocab_(args.vocab), adjustment_(adjustment) {}
 
   float at(int id) const { return id >= 0 && id < vocab_ ? hn::GetLane(from(id)) : -kInfinity; }
@@ -86,13 +86,13 @@ class VectorLogits {
   }
 
   // Sorts the largest logits into `leaders`, which start as -inf.
-  void rank(std::span<tw::Entrant> leaders) const {
+  void rank(std::span<tw::sample::Entrant> leaders) const {
     for (int first = 0; first < vocab_; first += kLanes) {
       const Floats logits = from(first);
       if (HWY_LIKELY(hn::AllFalse(kFloats, hn::Gt(logits, splat(leaders.back().score))))) continue;
       int id = first;
       for (const float logit : lanes_of(logits)) {
-        const auto place = std::ranges::upper_bound(leaders, logit, std::greater(), &tw::Entrant::score);
+        const auto place = std::ranges::upper_bound(leaders, logit, std::greater(), &tw::sample::Entrant::score);
         if (place != leaders.end()) {
           std::shift_right(place, leaders.end(), 1);
           *place = {logit, id};
@@ -107,26 +107,26 @@ class VectorLogits {
     float floor = at_most_kth_largest(k);
     uint32_t prefix = 0;
     for (int shift = 24; shift >= 0; shift -= 8) {
-      std::array<int, tw::kSampleBins> bins{};
+      std::array<int, tw::sample::kSampleBins> bins{};
       for (int first = 0; first < vocab_; first += kLanes) {
         const Floats logits = from(first);
         if (HWY_LIKELY(hn::AllFalse(kFloats, hn::Ge(logits, splat(floor))))) continue;
         for (const float logit : lanes_of(logits)) {
-          const uint32_t key = tw::order_key(std::bit_cast<uint32_t>(logit)) >> shift;
+          const uint32_t key = tw::sample::order_key(std::bit_cast<uint32_t>(logit)) >> shift;
           if (key >> 8 == prefix) ++bins[key & 0xff];
         }
       }
-      int bin = tw::kSampleBins - 1;
+      int bin = tw::sample::kSampleBins - 1;
       while (bin > 0 && bins[bin] < k) k -= bins[bin--];
       prefix = prefix << 8 | bin;
       // The bin of -inf starts at a NaN, which must not become the floor.
-      const auto start_of_bin = std::bit_cast<float>(tw::bits_of_order_key(prefix << shift));
+      const auto start_of_bin = std::bit_cast<float>(tw::sample::bits_of_order_key(prefix << shift));
       if (start_of_bin > floor) floor = start_of_bin;
     }
-    return std::bit_cast<float>(tw::bits_of_order_key(prefix));
+    return std::bit_cast<float>(tw::sample::bits_of_order_key(prefix));
   }
 
-  float mass(tw::Cut cut, tw::Weighting weighting) const {
+  float mass(tw::sample::Cut cut, tw::sample::Weighting weighting) const {
     // A long sum in FP32 would lose the small weights that follow a large one.
     constexpr int kStretch = 1024;
     double total = 0;
@@ -142,8 +142,8 @@ class VectorLogits {
     return static_cast<float>(total);
   }
 
-  int race(tw::Cut cut, tw::Weighting weighting, const tw::Noise& noise) const {
-    tw::Entrant leader{0, 0};
+  int race(tw::sample::Cut cut, tw::sample::Weighting weighting, const tw::sample::Noise& noise) const {
+    tw::sample::Entrant leader{0, 0};
     for (int first = 0; first < vocab_; first += kLanes) {
       const Floats logits = from(first);
       const auto kept = kept_by(cut, logits);
@@ -202,27 +202,28 @@ class VectorLogits {
 
   const Element* logits_;
   int vocab_;
-  tw::Adjustment adjustment_;
+  tw::sample::Adjustment adjustment_;
 };
 
 template <DType kType>
-void list_top(const VectorLogits<kType>& logits, tw::LogSoftmax log_softmax, const tw::SampleArgs& args, int64_t row) {
-  std::array<tw::Entrant, tw::kMaxTopTokens> leaders;
+void list_top(const VectorLogits<kType>& logits, tw::sample::LogSoftmax log_softmax, const tw::sample::Args& args,
+              int64_t row) {
+  std::array<tw::sample::Entrant, tw::sample::kMaxTopTokens> leaders;
   leaders.fill({-kInfinity, -1});
   if (const int count = args.top_count(row); count > 0) logits.rank(std::span(leaders).first(count));
   for (int i = 0; i < args.top; ++i) args.set_top(row, i, leaders[i].id, log_softmax(leaders[i].score));
 }
 
 template <DType kType>
-void sample_row_of(const tw::SampleArgs& args, int64_t row) {
+void sample_row_of(const tw::sample::Args& args, int64_t row) {
   const VectorLogits<kType> given(args, row);
-  const tw::LogSoftmax log_softmax = tw::log_softmax_of(given);
-  if (const tw::Adjustment adjustment = args.adjustment(row); adjustment.applies()) {
+  const tw::sample::LogSoftmax log_softmax = tw::sample::log_softmax_of(given);
+  if (const tw::sample::Adjustment adjustment = args.adjustment(row); adjustment.applies()) {
     const VectorLogits<kType, true> logits(args, row, adjustment);
-    args.tokens[row] = tw::draw_token(logits, logits.top(), args, row);
+    args.tokens[row] = tw::sample::draw_token(logits, logits.top(), args, row);
     adjustment.count(args.tokens[row]);
   } else if (args.draws()) {
-    args.tokens[row] = tw::draw_token(given, log_softmax.top, args, row);
+    args.tokens[row] = tw::sample::draw_token(given, log_softmax.top, args, row);
   }
   args.logprobs[row] = log_softmax(given.at(args.tokens[row]));
   list_top(given, log_softmax, args, row);
@@ -230,7 +231,7 @@ void sample_row_of(const tw::SampleArgs& args, int64_t row) {
 
 }  // namespace
 
-void sample_row(const tw::SampleArgs& args, DType type, int64_t row) {
+void sample_row(const tw::sample::Args& args, DType type, int64_t row) {
   if (type == DType::bf16) return sample_row_of<DType::bf16>(args, row);
   if (type == DType::fp16) return sample_row_of<DType::fp16>(args, row);
   sample_row_of<DType::fp32>(args, row);
@@ -244,7 +245,7 @@ namespace tilewright::cpu {
 
 HWY_EXPORT(sample_row);
 
-void sample(const tw::SampleArgs& args, DType type, int threads) {
+void sample(const tw::sample::Args& args, DType type, int threads) {
   parallel_tasks(threads, args.rows, int64_t{16} * args.rows * args.vocab,
                  [&](int64_t row, int /*worker*/) { HWY_DYNAMIC_DISPATCH(sample_row)(args, type, row); });
 }

@@ -6,6 +6,6 @@
 namespace tilewright::cpu {
 
 // Threads share out whole rows.
-void sample(const tw::SampleArgs& args, DType type, int threads);
+void sample(const tw::sample::Args& args, DType type, int threads);
 
 }  // namespace tilewright::cpu

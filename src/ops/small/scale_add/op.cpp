@@ -4,21 +4,21 @@
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 
-namespace tilewright::scale_add {
+namespace tilewright {
+namespace scale_add {
 namespace {
 
-using namespace elementwise;
+using namespace small;
 
 struct Shape : HeadRows {
   Shape(const Problem& problem, const Target& target)
       : HeadRows(problem),
         dtype(dtype_of(problem, "dtype", target)),
         adds(problem.flag("add")),
-        scales(problem.word("scale") != "none"),
         has_table(problem.word("scale") == "table"),
         align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
 
-  tw::ScaleAddArgs args(const Call& call, const Sizes& sizes) const {
+  tw::scale_add::Args args(const Call& call, const Sizes& sizes) const {
     return {.x = view_of(call, kX),
             .scales = view_of(call, kScales),
             .y = view_of(call, kY),
@@ -33,16 +33,16 @@ struct Shape : HeadRows {
 
   KernelSource source() const {
     return {.header = "templates/small/scale_add.h",
-            .class_name = "ScaleAdd",
+            .class_name = "scale_add::ScaleAdd",
             .spec = Spec().type("T", dtype).integer("kAlign", align).flag("kAdds", adds),
             .threads = kThreads};
   }
 
-  int64_t items(const tw::ScaleAddArgs& args) const { return args.tokens; }
-  void run_on_cpu(const tw::ScaleAddArgs& args, int threads) const { cpu::scale_add(args, dtype, threads); }
+  int64_t items(const tw::scale_add::Args& args) const { return args.tokens; }
+  void run_on_cpu(const tw::scale_add::Args& args, int threads) const { cpu::scale_add(args, dtype, threads); }
 
   DType dtype;
-  bool adds, scales, has_table;
+  bool adds, has_table;
   int align;
 };
 
@@ -52,31 +52,19 @@ double scale_of(const TestCase& inputs, int64_t token) {
   return row >= 0 && row < inputs[kScales].extent(0) ? inputs[kScales].get(row, 0) : 1;
 }
 
-class ScaleAdd final : public SmallOp {
+class ScaleAdd final : public ShapeOp<Shape> {
  public:
   ScaleAdd()
-      : SmallOp({"scale_add",
+      : ShapeOp({"scale_add",
                  {size_key("tokens", 0), size_key("hidden", 1), word_key("scale", "none", {"none", "token", "table"}),
                   flag_key("add", "1"), HeadRows::key(), half_type_key(), align_key()}},
-                kernels_of<Shape>("scale_add_portable", "scale_add_simd")) {}
+                scale_add::declaration()) {}
 
   void validate(const Problem& problem) const override {
     const HeadRows rows(problem);
     const int64_t values = int64_t{rows.rows_per_token()} * rows.hidden;
     if (values > kLargestSize)
       problem.refuse(fmt::format("a token has {} values; the limit is {}", values, kLargestSize));
-  }
-
-  Signature signature(const Problem& problem, const Target& target) const override {
-    const Shape shape(problem, target);
-    const std::vector<Dim> rows = shape.dims();
-    const Dim scale_rows = shape.has_table ? Dim::varying("rows", kTableRows) : rows.front();
-    return {{{"x", shape.dtype, rows, Access::read, shape.align},
-             only_if(shape.scales, {"scales", DType::fp32, {scale_rows, Dim::fixed("columns", 1)}}),
-             only_if(shape.has_table, {"scale_ids", DType::int32, {rows.front()}}),
-             only_if(shape.adds, {"y", shape.dtype, rows, Access::read, shape.align}),
-             may_be({kX, kY}, {"out", shape.dtype, rows, Access::write, shape.align})},
-            {problem.integer("tokens"), kLargestSize}};
   }
 
   void validate_indices(const IndexReader& reader) const override {
@@ -109,9 +97,7 @@ class ScaleAdd final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace tilewright::scale_add
-
-namespace tilewright {
+}  // namespace scale_add
 
 const Op& scale_add_op() {
   static const scale_add::ScaleAdd kOp;

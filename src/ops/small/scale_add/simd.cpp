@@ -1,7 +1,7 @@
 #include "ops/small/scale_add/simd.h"
 
-#include "backends/cpu/parallel.h"
 #include "backends/cpu/targets.h"
+#include "ops/small/for_rows.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/scale_add/simd.cpp"
@@ -14,7 +14,7 @@ namespace tilewright::cpu::HWY_NAMESPACE {
 namespace {
 
 template <DType kType>
-void scale_add_row(const tw::ScaleAddArgs& args, int64_t token, int head) {
+void scale_add_row(const tw::scale_add::Args& args, int64_t token, int head) {
   const Floats scale = splat(args.scale_of(token));
   const uint16_t* x = args.x.at<uint16_t>(token, head);
   const uint16_t* y = args.y.data == nullptr ? nullptr : args.y.at<uint16_t>(token, head);
@@ -26,7 +26,7 @@ void scale_add_row(const tw::ScaleAddArgs& args, int64_t token, int head) {
   }
 }
 
-void scale_add_token(const tw::ScaleAddArgs& args, DType type, int64_t token) {
+void scale_add_token(const tw::scale_add::Args& args, DType type, int64_t token) {
   for (int head = 0; head < args.heads; ++head) {
     type == DType::bf16 ? scale_add_row<DType::bf16>(args, token, head) : scale_add_row<DType::fp16>(args, token, head);
   }
@@ -38,17 +38,12 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tilewright::cpu {
-namespace {
 
 HWY_EXPORT(scale_add_token);
 
-}  // namespace
-
-void scale_add(const tw::ScaleAddArgs& args, DType type, int threads) {
-  const int64_t bytes = int64_t{6} * args.tokens * args.heads * args.hidden;
-  parallel_for(threads, args.tokens, bytes, [&](int64_t begin, int64_t end) {
-    for (int64_t token = begin; token < end; ++token) HWY_DYNAMIC_DISPATCH(scale_add_token)(args, type, token);
-  });
+void scale_add(const tw::scale_add::Args& args, DType type, int threads) {
+  for_rows(threads, args.tokens, int64_t{6} * args.heads * args.hidden,
+           [&](int64_t token) { HWY_DYNAMIC_DISPATCH(scale_add_token)(args, type, token); });
 }
 
 }  // namespace tilewright::cpu

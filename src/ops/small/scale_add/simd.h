@@ -1,10 +1,10 @@
 #pragma once
 
 #include "core/dtype.h"
-#include "templates/small/args.h"
+#include "templates/small/scale_add_args.h"
 
 namespace tilewright::cpu {
 
-void scale_add(const tw::ScaleAddArgs& args, DType type, int threads);
+void scale_add(const tw::scale_add::Args& args, DType type, int threads);
 
 }  // namespace tilewright::cpu

@@ -1,0 +1,77 @@
+"""The library's description of each op: its operands, scalars, run-time sizes and keys.
+
+torch.compile traces `Dim.extent` to learn the shapes of the outputs, so it uses only plain Python.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from tilewright import _core
+
+INPUT, OUTPUT, UPDATED, SCALAR, SIZE, KEY = range(1, 7)
+Keys = dict[str, Any]
+
+
+class Dim:
+    """An extent: a term, or two with "+", "*", or a "/" that rounds up. A term is a number, a key or a size."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.left, self.operator, self.right = (*re.split(r"([+*/])", text), "", "")[:3]
+        self.numbers = {term: int(term) for term in (self.left, self.right) if term.isdigit()}
+
+    def extent(self, keys: Keys) -> Any:
+        keys = {**keys, **self.numbers}
+        if self.operator == "+":
+            return keys[self.left] + keys[self.right]
+        if self.operator == "*":
+            return keys[self.left] * keys[self.right]
+        if self.operator == "/":
+            return (keys[self.left] + keys[self.right] - 1) // keys[self.right]
+        return keys[self.left]
+
+
+class Parameter(NamedTuple):
+    """As tw_parameter, in the C API."""
+
+    kind: int
+    position: int
+    name: str
+    type: str
+    shape: str
+    condition: str
+    fallback: str
+    choices: str
+
+    def dims(self) -> list[Dim]:
+        return [Dim(text) for text in self.shape.split()]
+
+    def may_apply(self, keys: Keys) -> bool:
+        """Whether no key among these breaks its condition."""
+        clauses = re.findall(r"(\w+)(!?)=(\w+)", self.condition)
+        return all(key not in keys or (str(keys[key]) == value) != bool(negated) for key, negated, value in clauses)
+
+
+class Description:
+    def __init__(self, parameters: list[Parameter]) -> None:
+        self.forms = [each for each in parameters if each.kind in (INPUT, OUTPUT, UPDATED)]
+        self.scalars = [each for each in parameters if each.kind == SCALAR]
+        self.sizes = [each.name for each in parameters if each.kind == SIZE]
+        self.keys = {each.name: each for each in parameters if each.kind == KEY}
+
+
+DESCRIPTIONS = {op: Description([Parameter(*each) for each in all_of]) for op, all_of in _core.describe_ops().items()}
+
+
+def is_by_column(output: Parameter, keys: Keys) -> bool:
+    """A call's strides cannot tell, since those of a single row are the same in both orders."""
+    return output.name.endswith("scales") and keys.get("scales") == "column"
+
+
+def spelled(keys: Keys) -> str:
+    return ",".join(f"{key}={int(value) if isinstance(value, bool) else value}" for key, value in keys.items())
+
+
+def parsed(settings: str) -> Keys:
+    pairs = (setting.split("=") for setting in settings.split(",") if setting)
+    return {key: int(value) if value.isdigit() else value for key, value in pairs}

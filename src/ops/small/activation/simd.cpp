@@ -1,0 +1,48 @@
+#include "ops/small/activation/simd.h"
+
+#include "backends/cpu/targets.h"
+#include "ops/small/for_rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/small/activation/simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/small/activation-inl.h"
+#include "ops/small/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+namespace {
+
+template <DType kType>
+void activation_row(const tw::activation::Args& args, tw::Activation kind, int64_t token) {
+  const int inter = args.inter;
+  const Half* gate = args.gate.at<Half>(token);
+  const Half* up = args.up.at<Half>(token);
+  Half* out = args.out.at<Half>(token);
+  for (int i = 0; i < inter; i += kLanes) {
+    const Floats activated = activate(kind, load_first<kType>(gate + i, inter - i));
+    store_first<kType>(hn::Mul(activated, load_first<kType>(up + i, inter - i)), out + i, inter - i);
+  }
+}
+
+void activation_of(const tw::activation::Args& args, DType type, tw::Activation kind, int64_t token) {
+  with_half_type(type, [&](auto half) HWY_ATTR { activation_row<half()>(args, kind, token); });
+}
+
+}  // namespace
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::cpu {
+
+HWY_EXPORT(activation_of);
+
+void activation(const tw::activation::Args& args, DType type, tw::Activation kind, int threads) {
+  for_rows(threads, args.tokens, int64_t{8} * args.inter,
+           [&](int64_t token) { HWY_DYNAMIC_DISPATCH(activation_of)(args, type, kind, token); });
+}
+
+}  // namespace tilewright::cpu
+#endif

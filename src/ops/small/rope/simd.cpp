@@ -1,0 +1,115 @@
+#include "ops/small/rope/simd.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/targets.h"
+#include "ops/small/for_rows.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/small/rope/simd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "ops/small/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::cpu::HWY_NAMESPACE {
+namespace {
+
+// Rotates `count` pairs (a, b), at most kLanes.
+HWY_INLINE void rotate(Floats& a, Floats& b, const float* cosines, const float* sines, int count) {
+  const Floats cosine = load_first<DType::fp32>(cosines, count);
+  const Floats sine = load_first<DType::fp32>(sines, count);
+  const Floats new_a = hn::NegMulAdd(b, sine, hn::Mul(a, cosine));
+  b = hn::MulAdd(a, sine, hn::Mul(b, cosine));
+  a = new_a;
+}
+
+template <DType kType>
+HWY_INLINE void rotate_halves(Half* head, const float* cos_sin, int pairs) {
+  for (int i = 0; i < pairs; i += kLanes) {
+    Floats a = load_first<kType>(head + i, pairs - i);
+    Floats b = load_first<kType>(head + pairs + i, pairs - i);
+    rotate(a, b, cos_sin + i, cos_sin + pairs + i, pairs - i);
+    store_first<kType>(a, head + i, pairs - i);
+    store_first<kType>(b, head + pairs + i, pairs - i);
+  }
+}
+
+template <DType kType>
+HWY_INLINE void rotate_adjacent(Half* head, const float* cos_sin, int pairs) {
+  for (int i = 0; i < pairs; i += kLanes) {
+    const int count = std::min(pairs - i, kLanes);
+    float interleaved[2 * kLanes] = {};
+    convert<kType, DType::fp32>(head + 2 * i, 2 * count, interleaved, 1);
+    Floats a, b;
+    hn::LoadInterleaved2(kFloats, interleaved, a, b);
+    rotate(a, b, cos_sin + i, cos_sin + pairs + i, count);
+    hn::StoreInterleaved2(a, b, kFloats, interleaved);
+    convert<DType::fp32, kType>(interleaved, 2 * count, head + 2 * i, 1);
+  }
+}
+
+template <DType kType>
+void rotate_heads(const tw::rope::Args& args, bool adjacent, int64_t token) {
+  const float* cos_sin = args.cos_sin.at<float>(args.positions[token]);
+  for (int head = 0; head < args.heads + args.kv_heads; ++head) {
+    Half* values = head < args.heads ? args.q.at<Half>(token, head) : args.k.at<Half>(token, head - args.heads);
+    if (adjacent) {
+      rotate_adjacent<kType>(values, cos_sin, args.rotary_dim / 2);
+    } else {
+      rotate_halves<kType>(values, cos_sin, args.rotary_dim / 2);
+    }
+  }
+}
+
+template <DType kType, DType kCodeType>
+void store_divided(const Half* from, int count, float divisor, uint8_t* to) {
+  for (int i = 0; i < count; i += kLanes) {
+    store_first<kCodeType>(hn::Div(load_first<kType>(from + i, count - i), splat(divisor)), to + i, count - i);
+  }
+}
+
+template <DType kType>
+void rope_token(const tw::rope::Args& args, DType cache_type, bool adjacent, int64_t token) {
+  if (args.rotary_dim > 0 && args.has_position(args.positions[token])) rotate_heads<kType>(args, adjacent, token);
+  const int slot = args.slots[token];
+  if (!args.has_slot(slot)) return;
+  const int page = slot / args.page;
+  const int place = slot % args.page;
+  const auto copy_to_cache = [&](const tw::View& from, const tw::View& cache, const float* scale, int dim) HWY_ATTR {
+    for (int head = 0; head < args.kv_heads; ++head) {
+      const Half* values = from.at<Half>(token, head);
+      if (is_fp8(cache_type)) {
+        with_fp8_type(cache_type, [&](auto code) HWY_ATTR {
+          store_divided<kType, code()>(values, dim, *scale, cache.at<uint8_t>(page, place, head));
+        });
+      } else {
+        std::memcpy(cache.at<Half>(page, place, head), values, dim * sizeof(Half));
+      }
+    }
+  };
+  copy_to_cache(args.k, args.k_cache, args.k_scale, args.head_dim);
+  if (args.v_dim > 0) copy_to_cache(args.v, args.v_cache, args.v_scale, args.v_dim);
+}
+
+void rope_of(const tw::rope::Args& args, DType type, DType cache_type, bool adjacent, int64_t token) {
+  with_half_type(type, [&](auto half) HWY_ATTR { rope_token<half()>(args, cache_type, adjacent, token); });
+}
+
+}  // namespace
+}  // namespace tilewright::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::cpu {
+
+HWY_EXPORT(rope_of);
+
+void rope(const tw::rope::Args& args, DType type, DType cache_type, bool adjacent, int threads) {
+  for_rows(threads, args.tokens, int64_t{4} * (args.heads + 2 * args.kv_heads) * args.head_dim,
+           [&](int64_t token) { HWY_DYNAMIC_DISPATCH(rope_of)(args, type, cache_type, adjacent, token); });
+}
+
+}  // namespace tilewright::cpu
+#endif

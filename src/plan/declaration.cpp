@@ -1,0 +1,53 @@
+#include "plan/declaration.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "support/strings.h"
+
+namespace tilewright {
+
+std::vector<DimExpression> DimExpression::all_of(std::string_view shape) {
+  std::vector<DimExpression> dims;
+  for (const std::string_view text : split(shape, ' ')) {
+    const size_t sign = text.find_first_of("+*/");
+    dims.push_back(sign == std::string_view::npos
+                       ? DimExpression{text, text}
+                       : DimExpression{text, text.substr(0, sign), text.substr(sign + 1), text[sign]});
+  }
+  return dims;
+}
+
+int64_t DimExpression::extent(const std::function<int64_t(std::string_view)>& value_of) const {
+  const auto term = [&](std::string_view word) {
+    const std::optional<int64_t> number = parse_integer(word);
+    return number ? *number : value_of(word);
+  };
+  switch (operation) {
+    case '+': return term(left) + term(right);
+    case '*': return term(left) * term(right);
+    case '/': return ceil_div(term(left), std::max<int64_t>(term(right), 1));
+    default: return term(left);
+  }
+}
+
+std::vector<Clause> Clause::all_of(std::string_view condition) {
+  std::vector<Clause> clauses;
+  if (condition.empty()) return clauses;
+  for (const std::string_view text : split(condition, ' ')) {
+    const size_t sign = text.find_first_of("!=");
+    clauses.push_back({text.substr(0, sign), text.substr(text.find('=') + 1), text[sign] == '!'});
+  }
+  return clauses;
+}
+
+bool holds(std::string_view condition, const KeyLookup& value_of) {
+  return std::ranges::all_of(Clause::all_of(condition), [&](const Clause& clause) {
+    const std::optional<std::string> value = value_of(clause.key);
+    if (!value) return true;
+    const bool equal = *value == clause.value || (clause.value == "fp8" && value->starts_with("e4m3"));
+    return equal != clause.negated;
+  });
+}
+
+}  // namespace tilewright

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "templates/small/args.h"
+
+namespace tw::quantize {
+
+struct Args {
+  View x, codes, scales;
+  int m, k;
+  ScaleRule rule;
+};
+
+}  // namespace tw::quantize
