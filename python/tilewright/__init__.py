@@ -29,7 +29,7 @@ from tilewright._errors import (
     UnsupportedError,
 )
 from tilewright._plans import Plan, plans, warmup
-from tilewright._products import convert_fp8, gemm, grouped_gemm, moe, quantize
+from tilewright._gemm import convert_fp8, gemm, grouped_gemm, moe, quantize
 from tilewright._types import Tensor
 
 __version__: str = _core.version()

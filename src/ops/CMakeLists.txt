@@ -1,4 +1,4 @@
-# Every folder with an op.cpp is an op: it defines `const Op& <folder>_op()`, and this lists it.
+# Every folder with an op.cpp is an op: it defines `const Op& <folder>::op()`, and this lists it.
 file(GLOB_RECURSE op_files CONFIGURE_DEPENDS op.cpp)
 list(TRANSFORM op_files REPLACE ".*/([^/]+)/op.cpp" "TW_OP(\\1)\n" OUTPUT_VARIABLE op_rows)
 list(SORT op_rows)

@@ -165,7 +165,7 @@ std::vector<Bucket> buckets_of(const Problem& problem, const Target& target) {
   const Op& op = op_of(problem);
   const int64_t bound = op.signature(problem, target).bounds[0];
   std::vector<Bucket> buckets;
-  if (op.has_buckets(problem)) {
+  if (op.is_tunable(problem)) {
     for (int64_t limit = 1; limit < bound; limit *= 2) buckets.push_back({limit, op.resized(problem, limit)});
   }
   buckets.push_back({bound, problem});

@@ -58,10 +58,9 @@ class Op {
 
   // The problem with its first run-time size cut down to `size`; it stands for the bucket that ends there.
   virtual Problem resized(const Problem& problem, int64_t size) const = 0;
-  // Whether sizes get configs of their own. If not, the plan has one bucket, with the default config of the problem.
-  virtual bool has_buckets(const Problem& /*problem*/) const { return true; }
-  // Whether tuned entries apply. A deterministic problem says no, since its bits must not depend on the database.
-  virtual bool is_tunable(const Problem& /*problem*/) const { return true; }
+  // Whether tuned entries apply, and sizes get configs of their own. If not, the plan has one bucket, with the default
+  // config. A deterministic problem says no, since its bits must not depend on the database.
+  virtual bool is_tunable(const Problem& problem) const { return !problem.flag("deterministic"); }
   virtual LookupKey lookup_key(const Problem& problem, const Target& target) const = 0;
   // One problem for all those that differ from it in nothing that tuning sees.
   virtual Problem representative(const Problem& problem) const { return problem; }
@@ -78,5 +77,12 @@ class Op {
   Declaration declaration_;
   std::vector<const Kernel*> kernels_;
 };
+
+// For the `op()` that each op.cpp defines.
+template <class SomeOp>
+const Op& the_op() {
+  static const SomeOp kOp;
+  return kOp;
+}
 
 }  // namespace tilewright

@@ -130,13 +130,6 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, AddSpecialTokens a
   return ids;
 }
 
-std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions options) const {
-  StreamDecoder decoder(*this, options);
-  std::string decoded;
-  for (const TokenId id : ids) decoded += decoder.push(id);
-  return decoded + decoder.finish();
-}
-
 std::string Tokenizer::bytes_of(TokenId id) const {
   const auto token = pipeline_->tokens.find(id);
   return token == pipeline_->tokens.end() ? "" : pipeline_->bytes_of(token->second, false);

@@ -33,9 +33,6 @@ class Tokenizer {
   // Throws `invalid_input` unless `text` is UTF-8. Added tokens in the text, special or not, get their own ids.
   std::vector<TokenId> encode(std::string_view text, AddSpecialTokens add_special_tokens) const;
 
-  // Always UTF-8: stray bytes become U+FFFD. An id with no token, as in a padded vocabulary, gives no text.
-  std::string decode(std::span<const TokenId> ids, DecodeOptions options = {}) const;
-
   // What `id` adds to a text, which may be part of a character. A special token is spelled out.
   std::string bytes_of(TokenId id) const;
 
@@ -51,7 +48,8 @@ class Tokenizer {
   std::shared_ptr<const Pipeline> pipeline_;
 };
 
-// Decodes a token at a time. Every piece is whole UTF-8, and together they are what Tokenizer::decode gives.
+// Decodes a token at a time. Every piece is whole UTF-8: stray bytes become U+FFFD. An id with no token, as in a padded
+// vocabulary, gives no text.
 class StreamDecoder {
  public:
   explicit StreamDecoder(Tokenizer tokenizer, DecodeOptions options = {});

@@ -55,13 +55,4 @@ TW_DEVICE void for_each_in_row(Mma::Accumulator (&acc)[Count], int i, const Visi
   }
 }
 
-// Writes one `at[i]` into a row of `length` T, in which the fragment starts at element `first`.
-template <class T>
-TW_DEVICE void store_fragment_row(char* row, int first, int length, const float (&values)[Mma::kColumns]) {
-  TW_UNROLL
-  for (int j = 0; j < Mma::kColumns; j += Mma::kRun) {
-    store_in_row<T, Mma::kRun>(row, first + Mma::column(j), length, &values[j]);
-  }
-}
-
 }  // namespace tw

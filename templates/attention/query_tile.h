@@ -1,24 +1,25 @@
 #pragma once
 
-#include "templates/attention/score_rule.h"
+#include "templates/attention/args.h"
 #include "templates/attention/sequence.h"
 #include "templates/attention/softmax.h"
 #include "templates/attention/split_kv/splits.h"
+#include "templates/attention/variant.h"
 #include "templates/common/report.h"
 #include "templates/common/search.h"
 
-namespace tw {
+namespace tw::attention {
 
-// Where a finished row goes, and what its sums must be multiplied by.
+// Where a finished row goes, and what its O must be multiplied by.
 struct RowResult {
-  char* values;  // fp32 if the keys are split
+  char* out;  // fp32 if the keys are split
   float factor;
 };
 
-// One work item: up to `TileRows` (token, head) pairs that share a sequence and a KV head, and its share of
-// the keys that they see. Key tiles lie at multiples of `TileKeys` whatever the queries are, so a row's sums don't
-// depend on its neighbours. Any thread can make one alone.
-template <class Spec, int TileRows, int TileKeys>
+// One work item: a tile of (token, head) pairs that share a sequence and a KV head, and its KV split of the keys that
+// they see. KV tiles lie at multiples of `TileKeys` whatever the queries are, so a row's bits don't depend on its
+// neighbours. Any thread can make one alone.
+template <class Spec, int TileKeys>
 class QueryTile {
  public:
   using Index = typename Spec::Index;
@@ -26,7 +27,7 @@ class QueryTile {
   TW_DEVICE QueryTile(const AttentionArgs& args, int work_item) : args_(args) {
     kv_head_ = work_item % args.kv_heads;
     const int index = work_item / args.kv_heads;
-    args.schedule == kUniform ? find_uniform_rows(index) : find_ragged_rows(index);
+    args.schedule == Schedule::decode ? find_decode_rows(index) : find_ragged_rows(index);
     if (empty()) return;
     keys_ = {args, sequence_};
     find_keys();
@@ -34,7 +35,7 @@ class QueryTile {
 
   TW_DEVICE bool empty() const { return rows_ <= 0; }
   TW_DEVICE int rows() const { return rows_; }
-  TW_DEVICE bool is_split() const { return Spec::kSplits && splits_ > 1; }
+  TW_DEVICE bool is_split() const { return Spec::kSplitKv && splits_ > 1; }
   TW_DEVICE int kv_head() const { return kv_head_; }
 
   TW_DEVICE int steps() const { return steps_; }
@@ -80,24 +81,25 @@ class QueryTile {
   }
 
   // Padding rows follow the last real one.
-  TW_DEVICE ScoreRule<Spec> rule(int row) const {
+  TW_DEVICE RowVariant variant(int row) const {
     row = min(row, rows_ - 1);
-    return {args_, head(row), position(row), keys_.length()};
+    return row_variant(DeviceMath<Spec>(), args_, head(row), position(row), keys_.length());
   }
 
-  // Closes a real row, given the sum over all of its keys. One thread of those that share the row writes its lse.
-  TW_DEVICE RowResult finish(int row, OnlineSoftmax softmax, bool writes_lse) const {
+  // The epilogue of a real row, given the sum over all of its keys. One thread of those that share the row writes its
+  // lse.
+  TW_DEVICE RowResult finish(int row, RowSoftmax softmax, bool writes_lse) const {
     float factor = args_.v_scale == nullptr ? 1.0F : *args_.v_scale;
     if (args_.sinks != nullptr && split_ == 0) {
       const float sink = args_.sinks[head(row)] * kLog2E;
-      factor *= softmax.admit(sink);
+      factor *= softmax.rescale_for(sink);
       softmax.add(sink);
     }
     factor *= softmax.normaliser();
     if (is_split()) {
-      const int64 index = args_.partial_row(piece_, token(row), head(row));
-      if (writes_lse) args_.splits.lses[index] = softmax.log_sum_exp();
-      return {reinterpret_cast<char*>(args_.splits.values + index * Spec::kVDim), factor};
+      const int64 index = args_.partial_row(batch_split_, token(row), head(row));
+      if (writes_lse) args_.split_kv.partial_lse[index] = softmax.log_sum_exp();
+      return {reinterpret_cast<char*>(args_.split_kv.partial_out + index * Spec::kVDim), factor};
     }
     const int out_token = tokens_.first + token(row);
     if (writes_lse && args_.lse.data != nullptr) *args_.lse.at(out_token, head(row)) = softmax.log_sum_exp();
@@ -105,7 +107,7 @@ class QueryTile {
   }
 
  private:
-  using Keys = KeyList<Index, Spec::kSlots>;
+  using Keys = KeyList<Spec>;
 
   TW_DEVICE int token(int row) const { return args_.group.quotient(first_row_ + row); }
   TW_DEVICE int head(int row) const { return kv_head_ * args_.group.value + args_.group.remainder(first_row_ + row); }
@@ -113,13 +115,14 @@ class QueryTile {
     return args_.mask.first_position(tokens_.count, keys_.length()) + token(row);
   }
 
-  TW_DEVICE void find_uniform_rows(int index) {
-    piece_ = index / args_.row_tiles;
-    const Piece piece = Spec::kSplits ? find_piece<Spec>(args_, piece_) : Piece{piece_, piece_, 1};
-    if (piece.count == 0) return;
-    sequence_ = piece.sequence;
-    split_ = piece_ - piece.first;
-    splits_ = piece.count;
+  TW_DEVICE void find_decode_rows(int index) {
+    batch_split_ = index / args_.row_tiles;
+    const KvSplit split =
+        Spec::kSplitKv ? find_split<Spec>(args_, batch_split_) : KvSplit{batch_split_, batch_split_, 1};
+    if (split.count == 0) return;
+    sequence_ = split.sequence;
+    split_ = batch_split_ - split.first;
+    splits_ = split.count;
     tokens_ = tokens_of(args_.batch, sequence_);
     if (tokens_.count <= args_.batch.q_len) take_rows(index % args_.row_tiles);
   }
@@ -128,18 +131,19 @@ class QueryTile {
     // Later rows see more keys, so they start first.
     const int tile = args_.row_tiles - 1 - index;
     const auto first_tile = [&](int sequence) {
-      return first_ragged_tile(sequence, first_token_of(args_.batch, sequence), args_.group.value, TileRows);
+      return first_ragged_tile(sequence, first_token_of(args_.batch, sequence), args_.group.value, Spec::kTileRows);
     };
     sequence_ = find_segment(args_.batch.sequences, tile, first_tile);
     tokens_ = tokens_of(args_.batch, sequence_);
-    if (args_.schedule == kRagged || tokens_.count > args_.batch.q_len) take_rows(tile - first_tile(sequence_));
+    if (args_.schedule == Schedule::ragged || tokens_.count > args_.batch.q_len)
+      take_rows(tile - first_tile(sequence_));
   }
 
   TW_DEVICE void take_rows(int tile) {
     const int all_rows = tokens_.count * args_.group.value;
-    if (tile < 0 || tile >= ceil_div(all_rows, TileRows)) return;
-    first_row_ = tile * TileRows;
-    rows_ = min(all_rows - first_row_, TileRows);
+    if (tile < 0 || tile >= ceil_div(all_rows, Spec::kTileRows)) return;
+    first_row_ = tile * Spec::kTileRows;
+    rows_ = min(all_rows - first_row_, Spec::kTileRows);
   }
 
   TW_DEVICE void find_keys() {
@@ -162,7 +166,8 @@ class QueryTile {
 
   const AttentionArgs& args_;
   int sequence_ = 0, kv_head_ = 0;
-  int piece_ = 0, split_ = 0, splits_ = 1;
+  int batch_split_ = 0;         // among all of the launch
+  int split_ = 0, splits_ = 1;  // of the sequence
   TokenRange tokens_{};
   int first_row_ = 0, rows_ = 0;
   Keys keys_;
@@ -171,4 +176,4 @@ class QueryTile {
   int first_tile_ = 0, steps_ = 0;
 };
 
-}  // namespace tw
+}  // namespace tw::attention

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "templates/attention/args.h"
+#include "templates/common/report.h"
 
 // Reads a batch's lengths and indices. They come from the caller's device memory, so each is forced into its range.
-namespace tw {
+namespace tw::attention {
 
 constexpr int kLongestSequence = 1 << 30;
 
@@ -34,14 +35,16 @@ struct CacheRow {
 };
 
 // Where one sequence's keys lie in the paged cache.
-template <class Index, bool Slots>
+template <class Spec>
 class KeyList {
+  using Index = typename Spec::Index;
+
  public:
   KeyList() = default;
   TW_DEVICE KeyList(const AttentionArgs& args, int sequence) {
     const Batch& batch = args.batch;
     const auto* index = static_cast<const Index*>(batch.index);
-    if constexpr (Slots) {
+    if constexpr (Spec::kSlots) {
       const int first = min(max(batch.kv_starts[sequence], 0), batch.index_entries);
       entries_ = index + first;
       length_ = min(max(batch.kv_starts[sequence + 1], first), batch.index_entries) - first;
@@ -56,17 +59,17 @@ class KeyList {
 
   // Reading a key's entry is apart from using it, so that a kernel can read ahead.
   TW_DEVICE Index entry(const AttentionArgs& args, int key) const {
-    return entries_[Slots ? key : args.page.quotient(key)];
+    return entries_[Spec::kSlots ? key : args.page.quotient(key)];
   }
 
   // The place of an entry that is not inside the cache means nothing.
   static TW_DEVICE bool is_inside(const AttentionArgs& args, Index entry) {
-    const uint32 limit = static_cast<uint32>(args.pages) * (Slots ? args.page.value : 1);
+    const uint32 limit = static_cast<uint32>(args.pages) * (Spec::kSlots ? args.page.value : 1);
     if constexpr (sizeof(Index) == sizeof(uint32)) return static_cast<uint32>(entry) < limit;
     return static_cast<uint64>(entry) < limit;
   }
   static TW_DEVICE KeyPlace place(const AttentionArgs& args, Index entry, int key) {
-    if constexpr (!Slots) return {static_cast<int>(entry), args.page.remainder(key)};
+    if constexpr (!Spec::kSlots) return {static_cast<int>(entry), args.page.remainder(key)};
     const int slot = static_cast<int>(entry & 0x7fffffff);
     return {args.page.quotient(slot), args.page.remainder(slot)};
   }
@@ -76,4 +79,28 @@ class KeyList {
   int length_ = 0;
 };
 
-}  // namespace tw
+// Reports what the above force into range. src/ops/attention/validate_indices.cpp is the host's twin.
+template <class Spec>
+TW_DEVICE void check_lengths(const AttentionArgs& args, int sequence) {
+  const Batch& batch = args.batch;
+  const auto is_run = [&](const int* starts, int limit) {
+    return starts[sequence] >= 0 && starts[sequence] <= starts[sequence + 1] && starts[sequence + 1] <= limit;
+  };
+  if (batch.q_starts != nullptr && !is_run(batch.q_starts, batch.tokens)) report(args.bad_indices, BadIndex::q_starts);
+  const int tokens = tokens_of(batch, sequence).count;
+  if (tokens == 0) return;
+  const int keys = KeyList<Spec>(args, sequence).length();
+  const bool in_range = Spec::kSlots ? is_run(batch.kv_starts, batch.index_entries) : keys == batch.kv_lens[sequence];
+  if (!in_range || args.mask.lacks_keys(tokens, keys, args.alibi != nullptr)) {
+    report(args.bad_indices, BadIndex::kv_length);
+  }
+}
+
+// For a grid that has a block for each sequence, at least. Only its first few blocks read anything.
+template <class Spec>
+TW_DEVICE void check_lengths(const AttentionArgs& args) {
+  const int64 sequence = int64{block_index()} * kBlockThreads + thread_index();
+  if (sequence < args.batch.sequences) check_lengths<Spec>(args, static_cast<int>(sequence));
+}
+
+}  // namespace tw::attention

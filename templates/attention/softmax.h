@@ -1,48 +1,113 @@
 #pragma once
 
+#include "templates/attention/variant.h"
 #include "templates/common/numeric.h"
 
-namespace tw {
+// The online softmax of every GPU tier. Scores are in base 2.
+namespace tw::attention {
 
-// One row's softmax over scores that arrive in parts. Scores are in base 2.
-struct OnlineSoftmax {
-  // Weights reach 2^7, which keeps small ones clear of fp16's subnormals.
+// The running maximum and sum of one row.
+struct RowSoftmax {
+  // P reaches 2^7, which keeps its small values clear of fp16's subnormals.
   static constexpr float kHeadroom = 7;
-  // A kernel may let them grow by this many more doublings, and so seldom has to correct its sums.
+  // A lazy rescale lets P grow by this many more doublings, and so is rare after the first few tiles.
   static constexpr float kSlack = 4;
 
-  float level = -infinity();  // the score whose weight is 1
-  float sum = 0;              // of the weights so far
+  float running_max = -infinity();  // less the headroom: the score whose P is 1
+  float sum = 0;                    // of P so far
 
-  TW_DEVICE bool overflows(float score) const { return score > level + (kHeadroom + kSlack); }
+  TW_DEVICE bool needs_rescale(float score) const { return score > running_max + (kHeadroom + kSlack); }
 
-  // Makes room for scores up to `highest`. Returns what earlier weights must be multiplied by.
-  TW_DEVICE float admit(float highest) { return raise_to(highest - kHeadroom); }
-
-  TW_DEVICE float raise_to(float new_level) {
-    const float old_level = level;
-    level = float_max(level, new_level);
-    const float correction = weight(old_level);
-    sum *= correction;
-    return correction;
+  // Both return what earlier values of P, and so O, must be multiplied by.
+  TW_DEVICE float rescale_for(float max_score) { return raise_to(max_score - kHeadroom); }
+  TW_DEVICE float raise_to(float new_max) {
+    const float old_max = running_max;
+    running_max = float_max(running_max, new_max);
+    const float factor = probability(old_max);
+    sum *= factor;
+    return factor;
   }
 
-  // A row with no visible key has a level of -inf; subtracting that would give NaN.
-  TW_DEVICE float finite_level() const { return level == -infinity() ? 0.0F : level; }
-  TW_DEVICE float weight(float score) const { return exp2_fast(score - finite_level()); }
+  // A row with no visible key has a maximum of -inf; subtracting that would give NaN.
+  TW_DEVICE float finite_max() const { return running_max == -infinity() ? 0.0F : running_max; }
+  TW_DEVICE float probability(float score) const { return exp2_fast(score - finite_max()); }
 
-  TW_DEVICE float add(float score) { return add_scaled(score, 1); }
-
-  // Adds the score `product * scale`, with one FMA.
-  TW_DEVICE float add_scaled(float product, float scale) {
-    const float result = exp2_fast(product * scale - finite_level());
-    sum += result;
-    return result;
+  // Adds the P of `score * scale` to the sum, and returns it.
+  TW_DEVICE float add(float score, float scale = 1) {
+    const float p = exp2_fast(score * scale - finite_max());
+    sum += p;
+    return p;
   }
 
   // An empty row gives zeros, and a log-sum-exp of -inf.
   TW_DEVICE float normaliser() const { return sum == 0 ? 0.0F : 1.0F / sum; }
-  TW_DEVICE float log_sum_exp() const { return sum == 0 ? -infinity() : (level + log2_fast(sum)) * kLn2; }
+  TW_DEVICE float log_sum_exp() const { return sum == 0 ? -infinity() : (running_max + log2_fast(sum)) * kLn2; }
 };
 
-}  // namespace tw
+// The `Math` of variant.h.
+template <class Spec>
+struct DeviceMath {
+  static constexpr bool has_softcap = Spec::kSoftcap, has_alibi = Spec::kAlibi;
+  static constexpr float kLogE = kLog2E;
+  static TW_DEVICE float tanh(float x) { return tanh_accurate(x); }
+  static TW_DEVICE float distance(int a, int b) { return absolute(static_cast<float>(a - b)); }
+  static TW_DEVICE float mask_outside(const int& first, const int& end, int key, float score) {
+    return key >= first && key < end ? score : -infinity();
+  }
+};
+
+// A linear variant can leave its scale to the exponent's FMA, if the largest QK is then the largest score.
+struct LateScale {
+  bool applies = false;
+  float factor = 1;
+};
+
+enum class Rescale { eager, lazy };
+
+// A lane's share of the softmax of `Rows` rows. A row's lanes agree on its maximum, but each sums only its own keys.
+template <class Spec, int Rows, Rescale When>
+struct OnlineSoftmax {
+  static constexpr bool kLinear = is_linear(DeviceMath<Spec>());
+
+  // Turns one tile of S = QK^T into P, in place. `rescale_o(row, factor)` brings O to a row's new maximum.
+  // `s` has this lane's values, with for_each_in_row(row, visit(value, key)), first(row), and row_max across lanes.
+  // Its keys count from `first_key`, and only a tile that is `on_edge` needs the mask.
+  template <class Scores, class RescaleO>
+  TW_DEVICE void update(Scores& s, int first_key, bool on_edge, LateScale late, const RescaleO& rescale_o) {
+    constexpr DeviceMath<Spec> kMath;
+    if (!late.applies) {
+      for_each(s, [&](int row, float& x, int key) { x = variants[row].score(kMath, x, first_key + key); });
+    }
+    if (on_edge) {
+      for_each(s, [&](int row, float& x, int key) { x = variants[row].masked(kMath, x, first_key + key); });
+    }
+    float tile_max[Rows];
+    for_each_row([&](int row) {
+      float own = s.first(row);
+      s.for_each_in_row(row, [&](float x, int) { own = float_max(own, x); });
+      tile_max[row] = s.row_max(own) * late.factor;
+    });
+    // One branch for all rows would let AMD's compiler pair the accumulators of different ones, and then copy them
+    // apart at every step.
+    for_each_row([&](int row) {
+      if (When == Rescale::lazy && !rows[row].needs_rescale(tile_max[row])) return;
+      rescale_o(row, rows[row].rescale_for(tile_max[row]));
+    });
+    for_each(s, [&](int row, float& x, int) { x = rows[row].add(x, late.factor); });
+  }
+
+  template <class Visit>
+  static TW_DEVICE void for_each_row(const Visit& visit) {
+    TW_UNROLL
+    for (int row = 0; row < Rows; ++row) visit(row);
+  }
+  template <class Scores, class Visit>
+  static TW_DEVICE void for_each(Scores& s, const Visit& visit) {
+    for_each_row([&](int row) { s.for_each_in_row(row, [&](float& x, int key) { visit(row, x, key); }); });
+  }
+
+  RowVariant variants[Rows] = {};
+  RowSoftmax rows[Rows];
+};
+
+}  // namespace tw::attention

@@ -7,16 +7,12 @@
 namespace tw::activation {
 
 template <class Given>
-struct Spec {
-  using T = typename Given::T;
-  static constexpr int kAlign = Given::kAlign;
+struct Spec : RowSpec<Given> {
   static constexpr auto kKind = static_cast<Activation>(Given::kActivation);
-  static_assert(kIsHalf<T>);
-  static_assert(kIsAlignment<kAlign, T>);
 };
 
 template <class Given>
-struct GatedActivation {
+struct Kernel {
   using Args = activation::Args;
   using S = Spec<Given>;
   using T = typename S::T;

@@ -17,7 +17,7 @@ struct Spec {
 
 // Every code and scale is read and written by one thread, so the outputs may be the inputs.
 template <class Given>
-struct ConvertFp8 {
+struct Kernel {
   using Args = convert_fp8::Args;
   using S = Spec<Given>;
   using From = typename S::From;

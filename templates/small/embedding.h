@@ -15,7 +15,7 @@ struct Spec {
 };
 
 template <class Given>
-struct Embedding {
+struct Kernel {
   using Args = embedding::Args;
   using S = Spec<Given>;
   using T = typename S::T;

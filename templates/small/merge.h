@@ -21,8 +21,8 @@ struct Spec {
 
 // Joins two attention results over disjoint keys by their log-sum-exps. A block joins one row at a time.
 template <class Given>
-struct MergePair {
-  using Args = MergeArgs;
+struct Kernel {
+  using Args = attention::MergeArgs;
 
   static TW_DEVICE void run(const Args& args) {
     for (int64 row = block_index(); row < int64{args.tokens} * args.heads; row += kMaxBlocks) {
@@ -36,7 +36,7 @@ struct MergePair {
     const float b_lse = *args.b_lse.at(token, head);
     // The result may replace either input.
     block_barrier();
-    OnlineSoftmax softmax;
+    attention::RowSoftmax softmax;
     softmax.raise_to(float_max(a_lse, b_lse) * kLog2E);
     const float a_weight = softmax.add(a_lse * kLog2E);
     const float b_weight = softmax.add(b_lse * kLog2E);

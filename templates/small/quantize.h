@@ -22,7 +22,7 @@ struct Spec {
 };
 
 template <class Given>
-struct Quantize {
+struct Kernel {
   using Args = quantize::Args;
   using S = Spec<Given>;
   using T = typename S::T;

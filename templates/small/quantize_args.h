@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/formats/fp8_scale.h"
 #include "templates/small/args.h"
 
 namespace tw::quantize {

@@ -8,17 +8,13 @@
 namespace tw::rmsnorm {
 
 template <class Given>
-struct Spec {
-  using T = typename Given::T;
-  static constexpr int kAlign = Given::kAlign;
+struct Spec : RowSpec<Given> {
   static constexpr bool kResidual = Given::kResidual;
-  static_assert(kIsHalf<T>);
-  static_assert(kIsAlignment<kAlign, T>);
 };
 
 // A block takes a row. Both passes give a value to the same thread, so `out` may be `x`.
 template <class Given>
-struct RmsNorm {
+struct Kernel {
   using Args = rmsnorm::Args;
   using S = Spec<Given>;
   using T = typename S::T;

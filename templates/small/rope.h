@@ -8,14 +8,10 @@
 namespace tw::rope {
 
 template <class Given>
-struct Spec {
-  using T = typename Given::T;
+struct Spec : RowSpec<Given> {
   using Cached = typename Given::Cached;
-  static constexpr int kAlign = Given::kAlign;
   static constexpr bool kAdjacent = Given::kAdjacent;
-  static_assert(kIsHalf<T>);
-  static_assert(kSame<Cached, T> || kIsFp8<Cached>);
-  static_assert(kIsAlignment<kAlign, T>);
+  static_assert(kSame<Cached, typename Given::T> || kIsFp8<Cached>);
 };
 
 // A block takes a token. A thread rotates kRunLength pairs of one head at a time, which lie in two runs:
@@ -23,7 +19,7 @@ struct Spec {
 //   halves:    [a0 a1 .. a7] ... [b0 b1 .. b7]      rotary_dim / 2 apart
 //   adjacent:  [a0 b0 .. a3 b3]  [a4 b4 .. a7 b7]
 template <class Given>
-struct Rope {
+struct Kernel {
   using Args = rope::Args;
   using S = Spec<Given>;
   using T = typename S::T;

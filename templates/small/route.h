@@ -5,11 +5,11 @@
 #include "templates/small/route_args.h"
 #include "templates/small/run.h"
 
-namespace tw {
+namespace tw::route {
 
 // The MoE router. A block is one wave, which takes a token and finds its top k with k rounds of argmax.
 template <class Given>
-class RouteKernel {
+class Kernel {
   struct Spec {
     static constexpr bool kPlain = Given::kPlain;      // no bias and no groups, so that the keys are the logits
     static constexpr bool kSigmoid = Given::kSigmoid;  // or softmax
@@ -17,7 +17,7 @@ class RouteKernel {
   };
 
  public:
-  using Args = RouteArgs;
+  using Args = route::Args;
 
   static TW_DEVICE void run(const Args& args) {
     for_block_items(args.tokens, [&](int64 token) {
@@ -36,9 +36,9 @@ class RouteKernel {
     }
   };
 
-  static TW_DEVICE RouteKeys& keys() { return *reinterpret_cast<RouteKeys*>(shared_memory()); }
+  static TW_DEVICE Keys& keys() { return *reinterpret_cast<Keys*>(shared_memory()); }
 
-  // RouteArgs::ordered, in one instruction.
+  // Args::ordered, in one instruction.
   static TW_DEVICE float ordered(const Args& args, float logit) { return float_max(logit, args.min_key); }
 
   static TW_DEVICE void route(const Args& args, const float* logits, int32* ids, float* weights) {
@@ -128,4 +128,4 @@ class RouteKernel {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::route

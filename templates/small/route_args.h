@@ -3,16 +3,16 @@
 #include "templates/small/args.h"
 
 // What the host and the MoE router agree on. The `route` op and `moe` both run it.
-namespace tw {
+namespace tw::route {
 
 // Of the `route` op. The plain router, which `moe` runs, stores no keys and takes more.
-constexpr int kMaxRoutedExperts = 1024;
-constexpr int kMaxRoutedChoices = 64;
-constexpr int kMaxRoutedGroups = 64;
+constexpr int kMaxExperts = 1024;
+constexpr int kMaxChoices = 64;
+constexpr int kMaxGroups = 64;
 
 constexpr float kLowestFloat = -0x1.fffffep127F;
 
-struct RouteArgs {
+struct Args {
   View logits, expert_ids, expert_weights;
   const float* bias;
   int tokens, experts, top_k;
@@ -43,9 +43,9 @@ struct RouteArgs {
 };
 
 // Of one token, unless the router is plain. On a GPU this is the shared memory.
-struct RouteKeys {
-  float experts[kMaxRoutedExperts];
-  float groups[kMaxRoutedGroups];
+struct Keys {
+  float experts[kMaxExperts];
+  float groups[kMaxGroups];
 };
 
-}  // namespace tw
+}  // namespace tw::route

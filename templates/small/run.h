@@ -15,6 +15,14 @@ constexpr bool kIsHalf = kSame<T, bf16> || kSame<T, fp16>;
 template <int Bytes, class T>
 constexpr bool kIsAlignment = Bytes >= kSizeOf<T> && 16 % Bytes == 0;
 
+// The Spec of an op on rows of 16-bit values.
+template <class Given>
+struct RowSpec {
+  using T = typename Given::T;
+  static constexpr int kAlign = Given::kAlign;  // bytes, of every row
+  static_assert(kIsHalf<T> && kIsAlignment<kAlign, T>);
+};
+
 template <class T>
 struct Run {
   T value[kRunLength];

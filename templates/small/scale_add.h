@@ -8,17 +8,13 @@
 namespace tw::scale_add {
 
 template <class Given>
-struct Spec {
-  using T = typename Given::T;
-  static constexpr int kAlign = Given::kAlign;
+struct Spec : RowSpec<Given> {
   static constexpr bool kAdds = Given::kAdds;
-  static_assert(kIsHalf<T>);
-  static_assert(kIsAlignment<kAlign, T>);
 };
 
 // A block takes a token, and shares out the runs of all its heads, so that short heads keep it busy.
 template <class Given>
-struct ScaleAdd {
+struct Kernel {
   using Args = scale_add::Args;
   using S = Spec<Given>;
   using T = typename S::T;

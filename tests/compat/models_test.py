@@ -145,7 +145,7 @@ def test_r1s_projection_of_2112_rows_ends_in_half_a_block(dtype, place):
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-def test_the_masked_product_ignores_nan_past_its_counts(dtype):
+def test_the_masked_gemm_ignores_nan_past_its_counts(dtype):
     (a, a_scales, exact_a), (b, b_scales, exact_b) = (
         block_fp8((2, 4, 256), (1, 128), dtype),
         block_fp8((2, 192, 256), (128, 128), dtype),

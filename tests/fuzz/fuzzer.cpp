@@ -98,7 +98,9 @@ void fuzz_tokenizer(std::string_view input) {
   // A model may give any ids, in any order.
   for (const char byte : sample) ids.push_back(byte % 16);
   for (const bool flag : {false, true}) {
-    require(!text::find_invalid_utf8(tokenizer.decode(ids, {flag, flag})), "decoding gives UTF-8");
+    StreamDecoder decoder(tokenizer, {flag, flag});
+    for (const TokenId id : ids) require(!text::find_invalid_utf8(decoder.push(id)), "decoding gives UTF-8");
+    require(!text::find_invalid_utf8(decoder.finish()), "decoding ends in UTF-8");
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -43,8 +44,9 @@ class Cpu {
   }
 
   // Changes one parameter at a time.
-  void expect_correct_with_each_value(const std::string& line, const Kernel& kernel) {
+  void expect_correct_with_each_value(const std::string& line) {
     const Problem problem = parse_problem(line);
+    const Kernel& kernel = **std::ranges::find(op_of(problem).kernels(), Tier::simd, &Kernel::tier);
     const TestCase inputs = this->inputs(line);
     for (const ParameterSpec& parameter : kernel.parameters()) {
       for (const int64_t value : parameter.values) {

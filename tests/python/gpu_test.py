@@ -1,5 +1,7 @@
 """Tensors on a GPU, over the mock drivers, which record kernels and run none."""
 
+import shutil
+
 import pytest
 
 from tests.support.environment import BUILD_FOLDER, DEV_FOLDER, require, require_module
@@ -12,13 +14,6 @@ COMPILERS = {
     "cuda": ("nvidia/cuda_nvrtc/lib", "nvrtc12/nvidia/cuda_nvrtc/lib", "libnvrtc-builtins"),
     "hip": ("torch/lib", "hip/lib", "libhiprtc"),
 }
-PASS_ON_EMU = """
-    import numpy as np
-    import tilewright
-
-    x, lse = np.ones((1, 1, 8), np.float32), np.ones((1, 1), np.float32)
-    tilewright.merge(x, lse, x, lse, out=x, lse=lse)
-"""
 
 
 @pytest.mark.parametrize("platform", COMPILERS)
@@ -39,10 +34,6 @@ def test_pytorchs_compiler_builds_kernels_that_run_on_the_callers_stream_and_mem
         return run_python(f"import sys; sys.argv[1:] = {arguments}; import tests.python.on_mock", **variables)
 
     assert f"{(DEV_FOLDER / in_dev_folder).resolve()}/{library}" in run_step("compile")
-    # No kernel ran, so every self-check failed. Their notes get the text of one that passed.
-    failed = set(notes.iterdir())
-    run_python(PASS_ON_EMU, TILEWRIGHT_DEVICE="emu:sm_80", **variables)
-    passed = next(note for note in set(notes.iterdir()) - failed if note.read_text().endswith("passed"))
-    for note in failed:
-        note.write_bytes(passed.read_bytes())
+    # No kernel ran, so every self-check failed. The next step repeats them, with a decode that the host computes.
+    shutil.rmtree(notes)
     assert run_step("launch") == "launched\n"

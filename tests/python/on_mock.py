@@ -36,6 +36,12 @@ def create_stream(card):
     return stream.value
 
 
+def run_decode_on_host(head_dim):
+    driver = ctypes.CDLL("libcuda.so.1" if PLATFORM == "cuda" else "libamdhip64.so.6")
+    driver.mock_state.restype = ctypes.c_void_p
+    ctypes.CDLL("libhost_decode.so").run_decode_on_host(ctypes.c_void_p(driver.mock_state()), head_dim)
+
+
 def compile_kernels():
     with pytest.raises(tilewright.DeviceError, match="self-check failed"):
         tilewright.decode(*map(on_card, ARRAYS), out=on_card(ARRAYS[0].copy()))
@@ -45,8 +51,10 @@ def compile_kernels():
 
 def launch_with_other_tensors(own_stream, other_stream):
     tensors, out = [on_card(array) for array in ARRAYS], on_card(ARRAYS[0].copy())
+    run_decode_on_host(CACHE.shape[-1])
     with pytest.raises(TypeError, match=r"workspace is missing; this call needs \d+ bytes"):
         tilewright.decode(*tensors, out=out)
+    run_decode_on_host(0)
     (plan,) = tilewright.plans()
     assert plan.device == f"{PLATFORM}:{CARD}"
     memory = np.empty(plan.workspace_bytes, np.uint8)

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/error.h"
+#include "support/strings.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -37,10 +38,11 @@ Json decode(const Json& request) {
   const std::vector<TokenId> ids = request.at("decode");
   const DecodeOptions options{request.value("special", false), request.value("continues", false)};
   StreamDecoder stream(tokenizer_of(request), options);
-  Json pieces = Json::array();
+  std::vector<std::string> pieces;
+  pieces.reserve(ids.size() + 1);
   for (const TokenId id : ids) pieces.push_back(stream.push(id));
   pieces.push_back(stream.finish());
-  return {{"text", tokenizer_of(request).decode(ids, options)}, {"pieces", pieces}};
+  return {{"text", join(pieces, "")}, {"pieces", pieces}};
 }
 
 Json end_token(const Json& request) {

@@ -14,7 +14,7 @@ from bench.peers.python.peers import Peer
 
 OPERANDS_DESCRIPTOR = 4
 FILLS_IN_MEMORY = 128
-MOST_REASON_CHARACTERS = 600
+MAX_REASON_CHARACTERS = 600
 DTYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
@@ -106,7 +106,7 @@ def view_in(file: Tensor, operand: Message) -> Tensor:
 def describe(error: Exception, warned: list[warnings.WarningMessage]) -> str:
     """PyTorch gives its reasons for refusing an attention backend as warnings."""
     causes = dict.fromkeys(str(each.message).split(" (Triggered internally")[0] for each in warned)
-    return " ".join([f"{type(error).__name__}: {error}", *causes])[:MOST_REASON_CHARACTERS]
+    return " ".join([f"{type(error).__name__}: {error}", *causes])[:MAX_REASON_CHARACTERS]
 
 
 class Session:

@@ -13,7 +13,7 @@ import torch
 from tilewright._errors import UnsupportedError
 
 # Only a mask that makes a sequence of nearly every query, over a long context, comes near this.
-_MOST_LISTED_KEYS = 1 << 28
+_MAX_LISTED_KEYS = 1 << 28
 
 
 def refuse(what: str) -> UnsupportedError:
@@ -64,8 +64,8 @@ def spans_without_mask(batch: int, q_length: int, kv_length: int, causal: bool) 
     return Spans(_range(batch * kv_length), first, first + count)
 
 
-def sequences_of(spans: Spans, least_keys: int, device: torch.device) -> Sequences:
-    """The fewest sequences that show each query its span. Their list of keys is padded to `least_keys`."""
+def sequences_of(spans: Spans, min_keys: int, device: torch.device) -> Sequences:
+    """The fewest sequences that show each query its span. Their list of keys is padded to `min_keys`."""
     causal_starts, window = _causal_starts(spans)
     full_starts = _full_starts(spans)
     causal = len(causal_starts) <= len(full_starts)
@@ -74,10 +74,10 @@ def sequences_of(spans: Spans, least_keys: int, device: torch.device) -> Sequenc
     first = spans.first[q_starts[:-1]]
     lengths = spans.end[q_starts[1:] - 1] - first
     total = int(lengths.sum())
-    if total > max(_MOST_LISTED_KEYS, least_keys):
+    if total > max(_MAX_LISTED_KEYS, min_keys):
         raise refuse(f"an attention_mask this irregular: it makes {len(lengths)} sequences with {total} keys")
     kv_starts = _with_total(lengths.cumsum(0) - lengths, total)
-    keys = spans.keys.new_zeros(max(total, least_keys))
+    keys = spans.keys.new_zeros(max(total, min_keys))
     keys[:total] = spans.keys[_range(total) + (first - kv_starts[:-1]).repeat_interleave(lengths)]
     return Sequences(
         q_starts.to(device, torch.int32),

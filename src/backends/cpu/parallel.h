@@ -42,4 +42,12 @@ void parallel_for(int threads, int64_t count, int64_t work, const Body& body) {
                  [&](int64_t task, int) { body(task * length, std::min(count, (task + 1) * length)); });
 }
 
+// Threads take whole rows, so a single row starts no team.
+template <class Body>
+void for_rows(int threads, int64_t rows, int64_t work_per_row, const Body& body) {
+  parallel_for(threads, rows, rows * work_per_row, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) body(row);
+  });
+}
+
 }  // namespace tilewright::cpu

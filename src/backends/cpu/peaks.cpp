@@ -5,11 +5,9 @@
 #include <vector>
 
 #include "backends/cpu/machine.h"
-#include "backends/cpu/targets.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/peaks.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/tile-inl.h"
 

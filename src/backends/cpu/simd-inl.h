@@ -1,9 +1,7 @@
 // Vector helpers for the simd tier. A file that uses them is compiled once for each instruction set:
 //
-//   #include "backends/cpu/targets.h"
-//   #undef HWY_TARGET_INCLUDE
 //   #define HWY_TARGET_INCLUDE "ops/NAME/FILE.cpp"
-//   #include <hwy/foreach_target.h>
+//   #include "backends/cpu/foreach_target.h"
 //   #include "backends/cpu/simd-inl.h"
 //
 // Vectors have from 1 to 16 lanes. Pointers need only their element's alignment.

@@ -2,11 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/targets.h"
-
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/collectives/host_sum.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/simd-inl.h"
 

@@ -41,8 +41,8 @@ int64_t common_block(const std::vector<WeightSource>& gates, const std::vector<W
 }  // namespace
 
 RouterSpec router_spec(const JsonValue& experts, const JsonValue& top_k) {
-  const int64_t count = experts.integer(1, tw::kMaxRoutedExperts);
-  return {count, top_k.integer(1, std::min<int64_t>(count, tw::kMaxRoutedChoices))};
+  const int64_t count = experts.integer(1, tw::route::kMaxExperts);
+  return {count, top_k.integer(1, std::min<int64_t>(count, tw::route::kMaxChoices))};
 }
 
 ExpertLayout separate_experts(const ModelBuilder& builder, const MlpShape& shape, const std::string& gate,

@@ -47,7 +47,7 @@ std::vector<KeySpec> keys_with(KeySpec query_lengths) {
 }
 
 // The mean number of keys that a sequence's queries see, from a sample of them.
-double mean_visible_keys(const tw::Mask& mask, int q_len, int kv_len) {
+double mean_visible_keys(const tw::attention::Mask& mask, int q_len, int kv_len) {
   const int samples = std::min(q_len, 1024);
   double total = 0;
   for (int i = 0; i < samples; ++i) {

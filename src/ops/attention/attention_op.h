@@ -18,8 +18,6 @@ class AttentionOp final : public Op {
   void derive_keys(KnownKeys& keys) const override;
   void validate_indices(const IndexReader& reader) const override;
   Problem resized(const Problem& problem, int64_t size) const override;
-  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
-  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
   LookupKey lookup_key(const Problem& problem, const Target& target) const override;
   Work work(const Problem& problem, const Target& target) const override;
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override;

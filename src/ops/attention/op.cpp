@@ -1,12 +1,11 @@
 #include "ops/attention/attention_op.h"
 #include "ops/attention/gpu/kernel.h"
 
-namespace tilewright {
+namespace tilewright::attention {
 
-const Op& attention_op() {
-  using namespace attention;
+const Op& op() {
   static const AttentionOp kOp("attention", list_key("q_lens"), unified_kernels());
   return kOp;
 }
 
-}  // namespace tilewright
+}  // namespace tilewright::attention

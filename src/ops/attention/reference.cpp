@@ -95,7 +95,7 @@ class Comparison {
       : shape_(shape),
         before_(before),
         after_(after),
-        // Weights are rounded to the input's type, so a wider output is no more exact.
+        // P is rounded to the input's type, so a wider output is no more exact.
         rows_("out", std::max(tolerance_of(shape.dtype), tolerance_of(shape.out_dtype))) {}
 
   int64_t first_token(int64_t sequence) const {

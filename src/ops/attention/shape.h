@@ -6,7 +6,7 @@
 #include "core/problem.h"
 #include "core/target.h"
 #include "plan/call.h"
-#include "templates/attention/mask.h"
+#include "templates/attention/variant.h"
 
 namespace tilewright::attention {
 
@@ -23,7 +23,7 @@ struct Shape {
   int64_t longest_query() const;
   int64_t longest_kv() const;
   float softmax_scale(const Call& call) const;
-  tw::Mask mask() const { return {causal, prefix, window, chunk}; }
+  tw::attention::Mask mask() const { return {causal, prefix, window, chunk}; }
 
   int heads, kv_heads, head_dim, v_dim, page;
   DType dtype, kv_dtype, out_dtype, index_dtype;

@@ -4,9 +4,9 @@
 #include "ops/attention/attention_op.h"
 #include "ops/attention/operands.h"
 #include "plan/index_values.h"
-#include "templates/attention/mask.h"
+#include "templates/attention/variant.h"
 
-// templates/attention/check_lengths.h is the GPU's twin.
+// check_lengths in templates/attention/sequence.h is the GPU's twin.
 namespace tilewright::attention {
 namespace {
 
@@ -20,7 +20,7 @@ Run run_of(const IndexReader::Values& starts, int64_t sequence, int64_t limit) {
 }
 
 // A Shape would allocate.
-tw::Mask mask_of(const Problem& problem) {
+tw::attention::Mask mask_of(const Problem& problem) {
   return {problem.flag("causal"), problem.flag("prefix"), static_cast<int>(problem.integer("window")),
           static_cast<int>(problem.integer("chunk"))};
 }
@@ -29,7 +29,7 @@ tw::Mask mask_of(const Problem& problem) {
 
 void AttentionOp::validate_indices(const IndexReader& reader) const {
   const Sizes& sizes = reader.sizes;
-  const tw::Mask mask = mask_of(reader.problem);
+  const tw::attention::Mask mask = mask_of(reader.problem);
   const int64_t page = reader.call[kK].shape[1];
   const bool by_slots = reader.has(kSlots);
   std::optional<IndexReader::Values> q_starts;

@@ -2,28 +2,60 @@
 
 #include <cmath>
 
-#include "ops/gemm/gpu/kernel.h"
+#include "ops/gemm/kernels.h"
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/operands.h"
 #include "ops/gemm/reference.h"
 #include "ops/gemm/shape.h"
-#include "ops/gemm/simd/kernel.h"
 
-namespace tilewright {
-namespace gemm {
+namespace tilewright::gemm {
 namespace {
+
+struct GpuLauncher final : Launcher {
+  GpuLauncher(const GpuGemm& gemm, const Shape& shape) : gemm(gemm), shape(shape) {}
+  size_t workspace_bytes(const Sizes& bounds) const override { return gemm.workspace_bytes(bounds[kM]); }
+  void launch(const Call& call, const Sizes& sizes) const override {
+    gemm.launch(gemm_args(shape, call, sizes[kM]), call.workspace, call.stream);
+  }
+
+  GpuGemm gemm;
+  Shape shape;
+};
+
+struct CpuLauncher final : Launcher {
+  CpuLauncher(const simd::CpuGemm& gemm, const Shape& shape) : gemm(gemm), shape(shape) {}
+  size_t workspace_bytes(const Sizes& bounds) const override { return gemm.workspace_bytes(bounds[kM], shape.k); }
+  void launch(const Call& call, const Sizes& sizes) const override {
+    const auto scales = [&](int operand) { return simd::matrix_of(call, operand); };
+    gemm.run({sizes[kM], call[kA], call[kB], call[kOut], scales(kAScales), scales(kBScales), shape.block},
+             call.workspace);
+  }
+
+  simd::CpuGemm gemm;
+  Shape shape;
+};
+
+Workload workload(const Problem& problem, const Target& target) { return {Shape(problem, target)}; }
+
+std::unique_ptr<Launcher> gpu_launcher(const Problem& problem, const GpuGemm& gpu_gemm, Device& device,
+                                       std::span<const Function>) {
+  return std::make_unique<GpuLauncher>(gpu_gemm, Shape(problem, device.info().target));
+}
+
+std::unique_ptr<Launcher> cpu_launcher(const Problem& problem, const simd::CpuGemm& cpu_gemm,
+                                       const DeviceInfo& device) {
+  return std::make_unique<CpuLauncher>(cpu_gemm, Shape(problem, device.target));
+}
 
 class GemmOp final : public Op {
  public:
   GemmOp()
       : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})}, gemm::declaration(),
-           kernels_of<GpuKernel>("gemm", simd_kernel())) {}
+           kernels_of({"gemm", workload, with_sizes, gpu_launcher, cpu_launcher})) {}
 
   int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).align; }
 
   Problem resized(const Problem& problem, int64_t size) const override { return problem.with("m", size); }
-  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
-  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
 
   LookupKey lookup_key(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
@@ -63,11 +95,7 @@ class GemmOp final : public Op {
 };
 
 }  // namespace
-}  // namespace gemm
 
-const Op& gemm_op() {
-  static const gemm::GemmOp kOp;
-  return kOp;
-}
+const Op& op() { return the_op<GemmOp>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::gemm

@@ -5,15 +5,13 @@
 
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
-#include "ops/grouped_gemm/gpu/kernel.h"
+#include "ops/grouped_gemm/launchers.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
-#include "ops/grouped_gemm/simd/kernel.h"
 #include "plan/index_values.h"
 #include "plan/known_keys.h"
 
-namespace tilewright {
-namespace grouped_gemm {
+namespace tilewright::grouped_gemm {
 namespace {
 
 using gemm::Row;
@@ -47,7 +45,8 @@ class GroupedGemmOp final : public Op {
       : Op({"grouped_gemm", gemm::with_format_keys({list_key("rows"), size_key("n", 1), size_key("k", 1),
                                                     word_key("layout", "contiguous", {"contiguous", "masked"}),
                                                     size_key("max_rows", 0, "0")})},
-           grouped_gemm::declaration(), gemm::kernels_of<GpuKernel>("grouped_gemm", simd_kernel())) {}
+           grouped_gemm::declaration(),
+           gemm::kernels_of({"grouped_gemm", workload, self_check_problem, gpu_launcher, cpu_launcher})) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});
@@ -105,9 +104,6 @@ class GroupedGemmOp final : public Op {
     return problem.with("rows", shape.rows).with("max_rows", shape.masked ? size : 0);
   }
 
-  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
-  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
-
   LookupKey lookup_key(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
     const gemm::Shape& per_expert = shape.per_expert;
@@ -154,11 +150,7 @@ class GroupedGemmOp final : public Op {
 };
 
 }  // namespace
-}  // namespace grouped_gemm
 
-const Op& grouped_gemm_op() {
-  static const grouped_gemm::GroupedGemmOp kOp;
-  return kOp;
-}
+const Op& op() { return the_op<GroupedGemmOp>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::grouped_gemm

@@ -6,16 +6,14 @@
 #include "ops/gemm/matrices.h"
 #include "ops/gemm/reference.h"
 #include "ops/moe/draw_routing.h"
-#include "ops/moe/gpu/kernel.h"
+#include "ops/moe/launchers.h"
 #include "ops/moe/operands.h"
 #include "ops/moe/reference.h"
 #include "ops/moe/shape.h"
-#include "ops/moe/simd/kernel.h"
 #include "plan/index_values.h"
 #include "plan/known_keys.h"
 
-namespace tilewright {
-namespace moe {
+namespace tilewright::moe {
 namespace {
 
 class MoeOp final : public Op {
@@ -27,7 +25,8 @@ class MoeOp final : public Op {
                         size_key("local_experts", 1, "=experts", gemm::kMaxExperts),
                         size_key("first_expert", 0, "0", gemm::kMaxExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")})},
-           moe::declaration(), gemm::kernels_of<GpuKernel>("moe", simd_kernel())) {}
+           moe::declaration(),
+           gemm::kernels_of({"moe", workload, self_check_problem, gpu_launcher, cpu_launcher, other_sources})) {}
 
   void validate(const Problem& problem) const override {
     const Shape shape(problem, Target{});
@@ -63,8 +62,6 @@ class MoeOp final : public Op {
   }
 
   Problem resized(const Problem& problem, int64_t size) const override { return problem.with("tokens", size); }
-  bool has_buckets(const Problem& problem) const override { return !problem.flag("deterministic"); }
-  bool is_tunable(const Problem& problem) const override { return !problem.flag("deterministic"); }
 
   Problem representative(const Problem& problem) const override { return problem.with("first_expert", int64_t{0}); }
 
@@ -107,11 +104,7 @@ class MoeOp final : public Op {
 };
 
 }  // namespace
-}  // namespace moe
 
-const Op& moe_op() {
-  static const moe::MoeOp kOp;
-  return kOp;
-}
+const Op& op() { return the_op<MoeOp>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::moe

@@ -8,7 +8,7 @@
 
 #include "ops/gemm/reference.h"
 #include "ops/moe/operands.h"
-#include "ops/small/largest_code.h"
+#include "ops/small/quant_max.h"
 
 namespace tilewright::moe {
 namespace {
@@ -49,7 +49,7 @@ Row as_operand(const gemm::Shape& shape, Row row) {
     const std::span block = std::span(row).subspan(first, std::min<size_t>(shape.block, row.size() - first));
     float largest = 0;
     for (const double value : block) largest = std::max(largest, static_cast<float>(std::abs(value)));
-    const float scale = largest / small::largest_code(shape.dtype);
+    const float scale = largest / small::quant_max(shape.dtype);
     for (double& value : block)
       value = scale == 0 ? 0 : round_to(shape.dtype, static_cast<float>(value) / scale) * scale;
   }

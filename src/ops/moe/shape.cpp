@@ -40,7 +40,7 @@ int64_t Shape::active_experts() const {
   return tokens == 0 ? 0 : std::max<int64_t>(std::llround(local_experts * (1 - idle)), 1);
 }
 
-tw::RouteArgs route_args(const Shape& shape, const Call& call, int64_t tokens) {
+tw::route::Args route_args(const Shape& shape, const Call& call, int64_t tokens) {
   const auto rows_of = [&](int operand) { return tw::View{call[operand].data, {call[operand].strides[0]}}; };
   return {.logits = rows_of(kLogits),
           .expert_ids = rows_of(kExpertIds),

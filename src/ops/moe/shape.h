@@ -29,7 +29,7 @@ struct Shape {
 };
 
 // For the router that `moe` shares with the `route` op. The call has logits.
-tw::RouteArgs route_args(const Shape& shape, const Call& call, int64_t tokens);
+tw::route::Args route_args(const Shape& shape, const Call& call, int64_t tokens);
 
 // The problem with four experts, of which the last three are local and have about `rows` rows each.
 Problem self_check_problem(const Problem& problem, const Target& target, int64_t rows, int64_t inter, int64_t hidden);

@@ -13,12 +13,12 @@
 // The two kernels of a small op, made from its Shape: a problem resolved for a target. A Shape has
 //
 //   Shape(const Problem&, const Target&)
-//   static Problem self_check_problem(const Problem&)       a small problem with the same source
-//   Args args(const Call&, const Sizes&) const      the struct of templates/small/NAME_args.h
-//   KernelSource source() const
-//   int64_t items(const Args&) const                what the template hands to for_block_items
+//   static Problem self_check_problem(const Problem&)   a small problem with the same source
+//   Args args(const Call&, const Sizes&) const          the struct of templates/small/NAME_args.h
+//   KernelSource source() const                         for tw::NAME::Kernel of templates/small/NAME.h
+//   int64_t items(const Args&) const                    what the template hands to for_block_items
 //   void run_on_cpu(const Args&, int threads) const
-//   int align                                       of the operands that are declared as aligned
+//   int align                                           of the operands that are declared as aligned
 //
 // They have no parameters, so nothing that the tuner or the batch could change decides the order of a sum.
 namespace tilewright::small {
@@ -43,7 +43,7 @@ Problem narrowed(const Problem& problem, std::string_view key);
 template <class Shape>
 class ShapeKernel final : public Kernel {
  public:
-  ShapeKernel(std::string_view op, Tier tier) : Kernel({kernel_name(op, tier), tier, 1, {}}) {}
+  ShapeKernel(std::string_view op, Tier tier) : Kernel({kernel_name(op, tier), tier, 1, {}}), op_(op) {}
 
   Params default_params(const Problem&, const DeviceInfo&) const override { return {}; }
 
@@ -51,6 +51,8 @@ class ShapeKernel final : public Kernel {
     if (tier() == Tier::simd) return {};
     KernelSource source = Shape(problem, device.target).source();
     source.entry = name();
+    source.header = "templates/small/" + op_ + ".h";
+    source.class_name = op_ + "::Kernel";
     return {std::move(source)};
   }
 
@@ -88,6 +90,8 @@ class ShapeKernel final : public Kernel {
     Device& device;
     Function function;
   };
+
+  std::string op_;
 };
 
 template <class Shape>

@@ -16,7 +16,6 @@ class SmallOp : public Op {
   using Op::Op;
 
   Problem resized(const Problem& problem, int64_t size) const override;
-  bool has_buckets(const Problem&) const override { return false; }
   bool is_tunable(const Problem&) const override { return false; }
   LookupKey lookup_key(const Problem& problem, const Target& target) const override;
   // Every operand is read or written once, or both if it is updated.

@@ -1,154 +1,173 @@
 #pragma once
 
-#include "templates/attention/hopper/consumer.h"
+#include "templates/attention/hopper/accumulators.h"
+#include "templates/attention/hopper/args.h"
 #include "templates/attention/hopper/exchange.h"
+#include "templates/attention/hopper/pipeline.h"
 #include "templates/attention/hopper/producer.h"
+#include "templates/attention/spec.h"
 #include "templates/pipeline/warp_specialization.h"
 
-namespace tw {
+namespace tw::attention {
 
-// Prefill and decode attention on wgmma. One warpgroup copies, and one or two compute. Two either have 64 rows each;
-// or, where V is as wide as in MLA, half of its columns each, and then only the first works out scores.
-template <class Spec>
-class AttentionHopper {
+template <class Given>
+struct HopperSpec : ProblemSpec<Given> {
+  static constexpr int kTileKeys = Given::kTileKeys, kStages = Given::kStages;  // of the K and V pipelines
+  static constexpr Overlap kOverlap = Overlap{Given::kOverlap};
+  static constexpr bool kTma = Given::kTma;            // TMA can read this cache; the launch says whether it does
+  static constexpr bool kPrefetch = Given::kPrefetch;  // a box goes into the L2 cache before its stage is free
+
+  static constexpr HopperLayout kLayout{Given::kHeadDim,  Given::kVDim, Given::kVInK,
+                                        Given::kTileRows, kTileKeys,    kStages};
+  static_assert(kLayout.groups() <= HopperLayout::kMaxGroups && hopper_threads(kLayout.groups()) == kBlockThreads);
+  static_assert(kOverlap == kNoOverlap || kLayout.column_groups() == 1);
+  static_assert(kOverlap != kPingPong || kLayout.row_groups() == 2);
+};
+
+// FlashAttention-3 for prefill and decode: a producer warpgroup, and one or two consumers. Two either have 64 rows
+// each; or, where V is as wide as in MLA, half of O's columns each, and then only the first computes S and P.
+template <class Given>
+class HopperKernel {
+  using Spec = HopperSpec<Given>;
+
  public:
-  using Args = HopperAttentionArgs;
+  using Args = HopperArgs;
   static constexpr bool kCallsPdlWait = true;
 
   static TW_DEVICE void run(const Args& args) {
-    constexpr int kCopyRegisters = 56;
-    AttentionCopier<Spec>::prefetch(args);
-    run_warp_specialized<kCopyRegisters>([] { Stages::init_barriers(); },
-                                         [&](int wave) { AttentionCopier<Spec>::run(args, wave); },
-                                         [&](int group) {
-                                           AttentionHopper self(group);
-                                           if (kPartsColumns && group != 0) {
-                                             Stages::for_each_tile(args, [&](const Tile& tile) { self.follow(tile); });
-                                           } else {
-                                             Stages::for_each_tile(args, [&](const Tile& tile) { self.attend(tile); });
-                                           }
-                                         });
+    constexpr int kProducerRegisters = 56;
+    const auto consume = [&](int warpgroup) {
+      HopperKernel consumer(warpgroup);
+      if (kSplitsColumns && warpgroup != 0) {
+        Storage::for_each_tile(args, [&](const Tile& tile) { consumer.follow(tile); });
+      } else {
+        Storage::for_each_tile(args, [&](const Tile& tile) { consumer.attend(tile); });
+      }
+    };
+    Producer<Spec>::prefetch_tensor_maps(args);
+    run_warp_specialized<kProducerRegisters>([] { Storage::init_barriers(); },
+                                             [&](int wave) { Producer<Spec>::run(args, wave); }, consume);
   }
 
  private:
-  using Stages = AttentionStages<Spec>;
-  using Tile = typename Stages::Tile;
-  using Scores = GroupScores<Spec>;
-  using Output = GroupOutput<Spec>;
-  using Softmax = OnlineSoftmax[2];
-  static constexpr bool kPartsColumns = Stages::kLayout.column_groups() > 1;
+  using Storage = SharedStorage<Spec>;
+  using Tile = typename Storage::Tile;
+  using Scores = ConsumerScores<Spec>;
+  using Output = ConsumerOutput<Spec>;
+  static constexpr bool kSplitsColumns = Spec::kLayout.column_groups() > 1;
 
-  TW_DEVICE explicit AttentionHopper(int group) : group_(group) {}
+  TW_DEVICE explicit HopperKernel(int warpgroup) : warpgroup_(warpgroup) {}
 
   TW_DEVICE void attend(const Tile& tile) {
-    const int first_row = kPartsColumns ? 0 : group_ * kWarpgroupRows;
-    Output output(0);
-    Softmax softmax;
+    const int first_row = kSplitsColumns ? 0 : warpgroup_ * kWarpgroupRows;
+    Output o(0);
+    ConsumerSoftmax<Spec> softmax;
     if (tile.steps() > 0) {
-      Scores scores(tile, first_row);
+      Scores s(tile, first_row, softmax);
       queries_.consumer_wait();
       if constexpr (Spec::kOverlap == kNoOverlap) {
-        run_steps(tile, scores, softmax, output);
+        main_loop(tile, s, o);
       } else {
-        run_overlapped_steps(tile, scores, softmax, output);
+        overlapped_main_loop(tile, s, o);
       }
       queries_.advance();
     }
-    if constexpr (kPartsColumns) mailbox_.send(softmax);
-    output.store(tile, first_row, softmax);
+    if constexpr (kSplitsColumns) exchange_.send(softmax.rows);
+    o.epilogue(tile, first_row, softmax.rows);
   }
 
-  TW_DEVICE void run_steps(const Tile& tile, Scores& scores, Softmax& softmax, Output& output) {
+  TW_DEVICE void main_loop(const Tile& tile, Scores& s, Output& o) {
     for (int step = 0; step < tile.steps(); ++step) {
-      start_scores(scores);
-      finish_scores<0>(tile, step);
-      scores.weigh(step, softmax);
-      scores.round_into(weights_);
-      if constexpr (kPartsColumns) mailbox_.send(weights_);
-      add_values(output);
+      start_qk(s);
+      finish_qk<0>(tile, step);
+      s.softmax(step);
+      s.round_into(p_);
+      if constexpr (kSplitsColumns) exchange_.send(p_);
+      accumulate(o);
     }
   }
 
-  TW_DEVICE void run_overlapped_steps(const Tile& tile, Scores& scores, Softmax& softmax, Output& output) {
-    start_scores(scores);
-    finish_scores<0>(tile, 0);
-    scores.weigh(0, softmax);
-    scores.round_into(weights_);
+  // Each tile's softmax runs during the previous tile's PV.
+  TW_DEVICE void overlapped_main_loop(const Tile& tile, Scores& s, Output& o) {
+    start_qk(s);
+    finish_qk<0>(tile, 0);
+    s.softmax(0);
+    s.round_into(p_);
     values_.consumer_wait();
     for (int step = 1; step < tile.steps(); ++step) {
-      take_turn();
-      start_scores(scores);
-      output.start_product(weights_, values_.stage());
-      pass_turn();
-      finish_scores<1>(tile, step);
-      scores.weigh(step, softmax);
-      // Here, this wait's branch also keeps ptxas from moving the wait for the product ahead of the softmax.
+      ping_pong_wait();
+      start_qk(s);
+      o.start_pv(p_, values_.stage());
+      ping_pong_arrive();
+      finish_qk<1>(tile, step);
+      s.softmax(step);
+      // Here, this wait's branch also keeps ptxas from moving the wait for PV ahead of the softmax.
       values_.next().consumer_wait();
-      finish_values(output);
-      scores.round_into(weights_);
-      output.correct(weights_);
+      finish_pv(o);
+      s.round_into(p_);
+      o.rescale(p_);
     }
-    output.start_product(weights_, values_.stage());
-    finish_values(output);
+    o.start_pv(p_, values_.stage());
+    finish_pv(o);
   }
 
-  // The warpgroup with the second half of the columns.
+  // The consumer with the second half of the columns.
   TW_DEVICE void follow(const Tile& tile) {
-    Output output(1);
+    Output o(1);
     for (int step = 0; step < tile.steps(); ++step) {
-      mailbox_.receive(weights_);
-      add_values(output);
+      exchange_.receive(p_);
+      accumulate(o);
     }
-    Softmax softmax;
-    mailbox_.receive(softmax);
-    output.store(tile, 0, softmax);
+    RowSoftmax softmax[2];
+    exchange_.receive(softmax);
+    o.epilogue(tile, 0, softmax);
   }
 
-  TW_DEVICE void start_scores(Scores& scores) const {
+  TW_DEVICE void start_qk(Scores& s) const {
     keys_.consumer_wait();
-    scores.start_product(keys_.stage());
+    s.start_qk(keys_.stage());
   }
 
-  template <int LaterProducts>
-  TW_DEVICE void finish_scores(const Tile& tile, int step) {
-    wgmma_wait<LaterProducts>();
+  template <int LaterGroups>
+  TW_DEVICE void finish_qk(const Tile& tile, int step) {
+    wgmma_wait<LaterGroups>();
     if constexpr (!Spec::kVInK) keys_.consumer_release();
     keys_.advance();
     if (step == tile.steps() - 1) queries_.consumer_release();
   }
 
-  TW_DEVICE void add_values(Output& output) {
-    output.correct(weights_);
+  TW_DEVICE void accumulate(Output& o) {
+    o.rescale(p_);
     values_.consumer_wait();
-    output.start_product(weights_, values_.stage());
-    finish_values(output);
+    o.start_pv(p_, values_.stage());
+    finish_pv(o);
   }
 
-  TW_DEVICE void finish_values(Output& output) {
-    output.finish_product(weights_);
+  TW_DEVICE void finish_pv(Output& o) {
+    o.finish_pv(p_);
     values_.consumer_release();
     values_.advance();
   }
 
-  // The turn is a slot, which the first warpgroup fills and the second frees. One is then in its softmax while the
-  // other's products run.
-  TW_DEVICE void take_turn() const {
-    if constexpr (Spec::kOverlap == kOverlapInTurns) group_ == 0 ? turn_.producer_acquire() : turn_.consumer_wait();
+  // Ping-pong is a pipeline of one stage, which the first consumer fills and the second frees.
+  TW_DEVICE void ping_pong_wait() const {
+    if constexpr (Spec::kOverlap == kPingPong)
+      warpgroup_ == 0 ? ping_pong_.producer_acquire() : ping_pong_.consumer_wait();
   }
-  TW_DEVICE void pass_turn() {
-    if constexpr (Spec::kOverlap == kOverlapInTurns) {
-      group_ == 0 ? turn_.producer_commit() : turn_.consumer_release();
-      turn_.advance();
+  TW_DEVICE void ping_pong_arrive() {
+    if constexpr (Spec::kOverlap == kPingPong) {
+      warpgroup_ == 0 ? ping_pong_.producer_commit() : ping_pong_.consumer_release();
+      ping_pong_.advance();
     }
   }
 
-  int group_;
-  typename Stages::QueryRing queries_;
-  typename Stages::KeyRing keys_;
-  typename Stages::ValueRing values_;
-  typename Stages::GroupRing turn_;
-  SoftmaxMailbox<Spec> mailbox_;
-  Weights<Spec::kTileKeys> weights_{};
+  int warpgroup_;
+  typename Storage::QueryPipeline queries_;
+  typename Storage::KeyPipeline keys_;
+  typename Storage::ValuePipeline values_;
+  typename Storage::ConsumerPipeline ping_pong_;
+  SoftmaxExchange<Spec> exchange_;
+  Probabilities<Spec> p_{};
 };
 
-}  // namespace tw
+}  // namespace tw::attention

@@ -5,50 +5,46 @@
 #include "templates/pipeline/mbarrier.h"
 #include "templates/pipeline/tma_tile.h"
 
-namespace tw {
+namespace tw::attention {
 
-// What the copying and the computing waves of a block share: its work, and the slots through which tiles pass.
+// What a block's producer and consumers share: its tiles, the pipelines that guard them, and the tile scheduler.
 template <class Spec>
-struct AttentionStages {
-  static constexpr HopperAttentionLayout kLayout{Spec::kHeadDim,  Spec::kVDim,     Spec::kVInK,
-                                                 Spec::kTileRows, Spec::kTileKeys, Spec::kStages};
-  // Half of the copying waves bring keys; the others bring queries and values.
-  static constexpr int kWavesEach = kWarpgroupWaves / 2;
-
-  using Tile = QueryTile<Spec, Spec::kTileRows, Spec::kTileKeys>;
-  using QueryRing = MbarrierPipeline<kLayout.q_ring_offset(), 1>;
-  using KeyRing = MbarrierPipeline<kLayout.k_ring_offset(), Spec::kStages>;
-  // Where the values lie in the keys, this is a second position in the same ring.
-  using ValueRing = MbarrierPipeline<Spec::kVInK ? kLayout.k_ring_offset() : kLayout.v_ring_offset(), Spec::kStages>;
-  using GroupRing = MbarrierPipeline<kLayout.group_ring_offset(), 1>;
+struct SharedStorage {
+  using Tile = QueryTile<Spec, Spec::kTileKeys>;
+  using QueryPipeline = MbarrierPipeline<Spec::kLayout.q_barriers(), 1>;
+  using KeyPipeline = MbarrierPipeline<Spec::kLayout.k_barriers(), Spec::kStages>;
+  // Where the values lie in the keys, this is a second position in the same pipeline.
+  using ValuePipeline =
+      MbarrierPipeline<Spec::kVInK ? Spec::kLayout.k_barriers() : Spec::kLayout.v_barriers(), Spec::kStages>;
+  using ConsumerPipeline = MbarrierPipeline<Spec::kLayout.consumer_barriers(), 1>;
 
   static TW_DEVICE void init_barriers() {
-    constexpr int kScoringWaves = kLayout.row_groups() * kWarpgroupWaves;
-    constexpr int kAllWaves = kLayout.groups() * kWarpgroupWaves;
-    QueryRing::init(kWavesEach, kScoringWaves);
-    if constexpr (!Spec::kVInK) KeyRing::init(1, kScoringWaves);
-    ValueRing::init(1, kAllWaves);
-    GroupRing::init(kWarpgroupWaves, kWarpgroupWaves);
+    constexpr int kScoringWaves = Spec::kLayout.row_groups() * kWarpgroupWaves;
+    constexpr int kAllWaves = Spec::kLayout.groups() * kWarpgroupWaves;
+    QueryPipeline::init(HopperLayout::kProducerWavesEach, kScoringWaves);
+    if constexpr (!Spec::kVInK) KeyPipeline::init(1, kScoringWaves);
+    ValuePipeline::init(1, kAllWaves);
+    ConsumerPipeline::init(kWarpgroupWaves, kWarpgroupWaves);
   }
 
-  using QTile = TmaTile<typename Spec::In, Spec::kTileRows, kLayout.q_panels()>;
-  using KTile = TmaTile<typename Spec::In, Spec::kTileKeys, kLayout.k_panels()>;
-  using VTile = TmaTile<typename Spec::In, Spec::kTileKeys, kLayout.v_panels()>;
+  using QTile = TmaTile<typename Spec::In, Spec::kTileRows, Spec::kLayout.q_panels()>;
+  using KTile = TmaTile<typename Spec::In, Spec::kTileKeys, Spec::kLayout.k_panels()>;
+  using VTile = TmaTile<typename Spec::In, Spec::kTileKeys, Spec::kLayout.v_panels()>;
 
   static TW_DEVICE QTile queries() { return {shared_memory()}; }
   static TW_DEVICE KTile keys(int stage) {
-    constexpr int kOffset = kLayout.k_offset();
+    constexpr int kOffset = Spec::kLayout.k_offset();
     return {shared_memory() + kOffset + stage * KTile::kBytes};
   }
   static TW_DEVICE VTile values(int stage) {
-    constexpr int kOffset = kLayout.v_offset();
+    constexpr int kOffset = Spec::kLayout.v_offset();
     return {Spec::kVInK ? keys(stage).data : shared_memory() + kOffset + stage * VTile::kBytes};
   }
 
   // Calls `visit(tile)` for each of this block's work items. They come longest first, so the blocks draw them in
   // alternating order, which evens out their shares.
   template <class Visit>
-  static TW_DEVICE void for_each_tile(const HopperAttentionArgs& args, const Visit& visit) {
+  static TW_DEVICE void for_each_tile(const HopperArgs& args, const Visit& visit) {
     int place = block_index();
     for (int left = args.work_items; left > 0; left -= args.blocks) {
       if (place < left) {
@@ -60,4 +56,4 @@ struct AttentionStages {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::attention

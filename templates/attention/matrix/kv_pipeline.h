@@ -1,28 +1,30 @@
 #pragma once
 
+#include "templates/arch/mma.h"
+#include "templates/attention/args.h"
 #include "templates/attention/matrix/wave_grid.h"
 #include "templates/attention/sequence.h"
 
-namespace tw {
+namespace tw::attention {
 
 // The whole block copies one tile of keys or of values, `Columns` wide, from the paged cache. Each thread has a few
 // rows. Copies that can't be asynchronous wait in registers between `fetch` and `deposit`.
 template <class Spec, int Columns, int RowBytes>
 class CacheCopy {
   using From = typename Spec::Kv;
-  static constexpr bool kWidens = kSizeOf<From> < Spec::kElementBytes;
+  static constexpr bool kUpcasts = kSizeOf<From> < Spec::kElementBytes;
 
  public:
-  using Tile = SharedTile<Choose<kWidens, typename Spec::In, From>, RowBytes / Spec::kElementBytes>;
-  static constexpr bool kStaged = !Loader::kAsynchronous || Spec::kAlign < kChunkBytes || kWidens;
-  static constexpr int kPasses = layout_of<Spec>().copy_passes();
+  using Tile = SharedTile<Choose<kUpcasts, typename Spec::In, From>, RowBytes / Spec::kElementBytes>;
+  static constexpr bool kStaged = !Loader::kAsynchronous || Spec::kAlign < kChunkBytes || kUpcasts;
+  static constexpr int kPasses = Spec::kLayout.copy_passes();
 
   static TW_DEVICE int own_row(int pass) { return pass * kPassRows + thread_index() / kRowThreads; }
 
   static TW_DEVICE int own_byte() { return own_chunk(0) * kSourceBytes; }
 
   // `row` points at own_byte. One that is not present gives zeros.
-  TW_DEVICE void fetch(char* tile, int pass, const CacheRow& row) {
+  TW_DEVICE void fetch(Tile tile, int pass, const CacheRow& row) {
     TW_UNROLL
     for (int i = 0; i < kChunksEach; ++i) {
       const int offset = i * kRowThreads * kSourceBytes;
@@ -38,40 +40,39 @@ class CacheCopy {
     }
   }
 
-  TW_DEVICE void deposit(char* tile) const {
+  TW_DEVICE void deposit(Tile tile) const {
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       TW_UNROLL
       for (int i = 0; i < kChunksEach; ++i) {
-        if (has_chunk(i)) store_aligned<kChunkBytes>(place(tile, pass, i), widen(staged_[pass][i]));
+        if (has_chunk(i)) store_aligned<kChunkBytes>(place(tile, pass, i), upcast(staged_[pass][i]));
       }
     }
   }
 
  private:
-  static constexpr int kSourceBytes = kWidens ? kChunkBytes / 2 : kChunkBytes;
+  static constexpr int kSourceBytes = kUpcasts ? kChunkBytes / 2 : kChunkBytes;
   static constexpr int kSourceRowBytes = Columns * kSizeOf<From>;
   static constexpr int kRowChunks = RowBytes / kChunkBytes;
-  static constexpr int kRowThreads = layout_of<Spec>().row_threads();
+  static constexpr int kRowThreads = Spec::kLayout.row_threads();
   static constexpr int kPassRows = kBlockThreads / kRowThreads;
   static constexpr int kChunksEach = ceil_div(kRowChunks, kRowThreads);
 
   static TW_DEVICE int own_chunk(int i) { return i * kRowThreads + thread_index() % kRowThreads; }
   static TW_DEVICE bool has_chunk(int i) { return (i + 1) * kRowThreads <= kRowChunks || own_chunk(i) < kRowChunks; }
-  static TW_DEVICE char* place(char* tile, int pass, int i) {
+  static TW_DEVICE char* place(Tile tile, int pass, int i) {
     // With fewer rows in a pass, the swizzle differs from one pass to the next.
     const int first_row = kPassRows % 8 == 0 ? pass * kPassRows : 0;
-    return Tile{tile}.at(first_row, i * kRowThreads * kChunkBytes, own_row(pass) - first_row,
-                         own_chunk(0) * kChunkBytes);
+    return tile.at(first_row, i * kRowThreads * kChunkBytes, own_row(pass) - first_row, own_chunk(0) * kChunkBytes);
   }
 
-  static TW_DEVICE Words<kChunkBytes> widen(const Words<kSourceBytes>& source) {
-    if constexpr (kWidens) {
+  static TW_DEVICE Words<kChunkBytes> upcast(const Words<kSourceBytes>& source) {
+    if constexpr (kUpcasts) {
       Words<kChunkBytes> result;
       TW_UNROLL
       for (int i = 0; i < Words<kChunkBytes>::kCount; ++i) {
         const uint32 word = source.word[i / 2];
-        result.word[i] = i % 2 == 0 ? widen_fp8_pair<Spec, 0, 1>(word) : widen_fp8_pair<Spec, 2, 3>(word);
+        result.word[i] = i % 2 == 0 ? upcast_fp8_pair<Spec, 0, 1>(word) : upcast_fp8_pair<Spec, 2, 3>(word);
       }
       return result;
     } else {
@@ -82,17 +83,20 @@ class CacheCopy {
   Words<kSourceBytes> staged_[kStaged ? kPasses : 1][kStaged ? kChunksEach : 1];
 };
 
-// Streams the tiles of K and V through kStages buffers each. A buffer is refilled as soon as its product is done, so
-// even a single stage loads V during the first product and the next K during the second. The whole block takes part.
+// Streams the tiles of K and V through kStages stages each. A stage is refilled as soon as its GEMM is done, so
+// even a single one loads V during QK and the next K during PV. The whole block takes part.
 // Tiles past the last step are zeros, for which nothing is read.
 template <class Spec, class Tile>
-class KvStages {
-  using KeyCopy = CacheCopy<Spec, Spec::kHeadDim, layout_of<Spec>().k_row_bytes()>;
-  using ValueCopy = CacheCopy<Spec, Spec::kVDim, layout_of<Spec>().v_row_bytes()>;
+class KvPipeline {
+  using KeyCopy = CacheCopy<Spec, Spec::kHeadDim, Spec::kLayout.k_row_bytes()>;
+  using ValueCopy = CacheCopy<Spec, Spec::kVDim, Spec::kLayout.v_row_bytes()>;
+  using KTile = typename KeyCopy::Tile;
+  using VTile = typename ValueCopy::Tile;
 
  public:
   // Starts the first copies. The tile must have a step.
-  TW_DEVICE KvStages(const AttentionArgs& args, const Tile& tile) : args_(args), tile_(tile), key_(tile.first_key(0)) {
+  TW_DEVICE KvPipeline(const AttentionArgs& args, const Tile& tile)
+      : args_(args), tile_(tile), key_(tile.first_key(0)) {
     read_entries();
     if constexpr (kStaged) {
       fetch_keys(0);
@@ -107,7 +111,7 @@ class KvStages {
   }
 
   // Each step calls these two in turn.
-  TW_DEVICE typename KeyCopy::Tile next_keys() {
+  TW_DEVICE KTile next_keys() {
     const int last = stage_;
     stage_ = last == kStages - 1 ? 0 : last + 1;
     if constexpr (!Spec::kVInK) {
@@ -121,30 +125,31 @@ class KvStages {
       refill_keys(last);
       await<0>();
     }
-    return {keys(stage_)};
+    return keys(stage_);
   }
 
   // Passes a barrier, unless one wave's scores and values are all its own and came with the keys.
-  TW_DEVICE typename ValueCopy::Tile next_values() {
+  TW_DEVICE VTile next_values() {
     if constexpr (!Spec::kVInK) {
       await<2 * kStages - 2>();
       refill_keys(stage_);
     } else if constexpr (Spec::kWavesV > 1) {
       block_barrier();
     }
-    return {Spec::kVInK ? keys(stage_) : values(stage_)};
+    return values(stage_);
   }
 
  private:
   static constexpr int kStages = Spec::kStages;
   static constexpr bool kStaged = KeyCopy::kStaged;
   static constexpr int kPasses = KeyCopy::kPasses;
-  static constexpr int kKeyBytes = layout_of<Spec>().k_bytes();
-  static constexpr int kValueBytes = layout_of<Spec>().v_bytes();
+  static constexpr int kKeyBytes = Spec::kLayout.k_bytes();
+  static constexpr int kValueBytes = Spec::kLayout.v_bytes();
 
-  static TW_DEVICE char* keys(int stage) { return shared_memory() + (kStages == 1 ? 0 : stage * kKeyBytes); }
-  static TW_DEVICE char* values(int stage) {
-    return shared_memory() + kStages * kKeyBytes + (kStages == 1 ? 0 : stage * kValueBytes);
+  static TW_DEVICE KTile keys(int stage) { return {shared_memory() + (kStages == 1 ? 0 : stage * kKeyBytes)}; }
+  static TW_DEVICE VTile values(int stage) {
+    return {Spec::kVInK ? keys(stage).data
+                        : shared_memory() + kStages * kKeyBytes + (kStages == 1 ? 0 : stage * kValueBytes)};
   }
 
   template <int Pending>
@@ -167,7 +172,7 @@ class KvStages {
   TW_DEVICE void fetch_values(int stage) { fetch<true>(v_, args_.v, values(stage)); }
 
   template <bool EndsTile, class Copy>
-  TW_DEVICE void fetch(Copy& copy, const CacheView& cache, char* to) {
+  TW_DEVICE void fetch(Copy& copy, const CacheView& cache, typename Copy::Tile to) {
     CacheRow rows[kPasses];
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass)
@@ -201,4 +206,4 @@ class KvStages {
   ValueCopy v_;
 };
 
-}  // namespace tw
+}  // namespace tw::attention

@@ -1,16 +1,20 @@
 #pragma once
 
-#include "templates/attention/check_lengths.h"
 #include "templates/attention/query_tile.h"
+#include "templates/attention/sequence.h"
+#include "templates/attention/softmax.h"
+#include "templates/attention/spec.h"
 #include "templates/common/memory.h"
 #include "templates/common/wave.h"
 
-namespace tw {
+namespace tw::attention {
 
 // Prefill and decode attention with plain FMA. A block is one wave. Each lane scores one key of a tile for all of the
-// rows, and then adds up its own columns of V over all of the tile's keys.
-template <class Spec>
-class AttentionPortable {
+// rows, and then accumulates its own columns of O over all of the tile's keys.
+template <class Given>
+class PortableKernel {
+  using Spec = ProblemSpec<Given>;
+
  public:
   using Args = AttentionArgs;
 
@@ -21,68 +25,82 @@ class AttentionPortable {
     load_queries(tile);
     Row rows[kRows];
     TW_UNROLL
-    for (int row = 0; row < kRows; ++row) rows[row].rule = tile.rule(row);
+    for (int row = 0; row < kRows; ++row) rows[row].softmax.variants[0] = tile.variant(row);
 
     for (int step = 0; step < tile.steps(); ++step) {
       block_barrier();
       const int key = tile.first_key(step) + lane_index();
       const char* k_row = tile.cache_row(args.k, key);
-      float products[kRows] = {};
-      multiply_key(products, k_row);
+      float s[kRows] = {};
+      multiply_qk(s, k_row);
       TW_UNROLL
-      for (int row = 0; row < kRows; ++row) shared().weights[lane_index()][row] = rows[row].weigh(products[row], key);
+      for (int row = 0; row < kRows; ++row) shared().p[lane_index()][row] = rows[row].probability({s[row]}, key);
       shared().v_rows[lane_index()] = Spec::kVInK ? k_row : tile.cache_row(args.v, key);
       block_barrier();
-      add_values(rows);
+      accumulate_pv(rows);
     }
     TW_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      if (row < tile.rows()) rows[row].store(tile, row);
+      if (row < tile.rows()) rows[row].epilogue(tile, row);
     }
   }
 
  private:
   using Kv = typename Spec::Kv;
   static constexpr int kRows = Spec::kTileRows;
-  static constexpr int kKeyRun = kPortableAttentionRun;
-  static constexpr int kDepth = round_up(Spec::kHeadDim, kKeyRun);
+  static constexpr int kDepth = round_up(Spec::kHeadDim, kPortableKeyRun);
   static constexpr int kValueRun = 4;
   static constexpr int kValueRuns = ceil_div(Spec::kVDim, kWaveSize* kValueRun);
-  using Tile = QueryTile<Spec, kRows, kWaveSize>;
-  using Shared = PortableAttentionShared<kRows, kDepth, kWaveSize>;
-  static_assert(kBlockWaves == 1 && sizeof(Shared) == portable_attention_shared_bytes(kRows, kDepth, kWaveSize));
+  using Tile = QueryTile<Spec, kWaveSize>;
+
+  struct Shared {
+    const char* v_rows[kWaveSize];
+    float p[kWaveSize][kRows];
+    float queries[kRows][kDepth];
+  };
+  static_assert(kBlockWaves == 1 && sizeof(Shared) == portable_shared_bytes(kRows, kDepth, kWaveSize));
 
   static TW_DEVICE Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
   static TW_DEVICE int own_column(int run) { return (run * kWaveSize + lane_index()) * kValueRun; }
 
-  struct Row {
-    ScoreRule<Spec> rule;
-    OnlineSoftmax softmax;  // each lane sums only its own keys
-    float sums[kValueRuns * kValueRun] = {};
+  // A lane's share of a row of S.
+  struct Score {
+    float value;
 
-    TW_DEVICE float weigh(float product, int key) {
-      const float score = rule.masked(rule.score(product, key), key);
-      scale(softmax.admit(wave_max(score)));
-      return softmax.add(score);
+    template <class Visit>
+    TW_DEVICE void for_each_in_row(int, const Visit& visit) {
+      visit(value, 0);
+    }
+    TW_DEVICE float first(int) const { return value; }
+    static TW_DEVICE float row_max(float own) { return wave_max(own); }
+  };
+
+  struct Row {
+    OnlineSoftmax<Spec, 1, Rescale::eager> softmax;
+    float o[kValueRuns * kValueRun] = {};
+
+    TW_DEVICE float probability(Score s, int key) {
+      softmax.update(s, key, true, {}, [&](int, float factor) { scale(factor); });
+      return s.value;
     }
 
     TW_DEVICE void scale(float factor) {
       TW_UNROLL
-      for (float& sum : sums) sum *= factor;
+      for (float& value : o) value *= factor;
     }
 
-    TW_DEVICE void store(const Tile& tile, int row) {
-      softmax.sum = wave_sum(softmax.sum);
-      const RowResult result = tile.finish(row, softmax, lane_index() == 0);
+    TW_DEVICE void epilogue(const Tile& tile, int row) {
+      softmax.rows[0].sum = wave_sum(softmax.rows[0].sum);
+      const RowResult result = tile.finish(row, softmax.rows[0], lane_index() == 0);
       scale(result.factor);
-      tile.is_split() ? store_as<fp32>(result.values) : store_as<typename Spec::Out>(result.values);
+      tile.is_split() ? store<fp32>(result.out) : store<typename Spec::Out>(result.out);
     }
 
     template <class Out>
-    TW_DEVICE void store_as(char* row) const {
+    TW_DEVICE void store(char* row) const {
       TW_UNROLL
       for (int run = 0; run < kValueRuns; ++run) {
-        store_in_row<Out, kValueRun>(row, own_column(run), Spec::kVDim, &sums[run * kValueRun]);
+        store_in_row<Out, kValueRun>(row, own_column(run), Spec::kVDim, &o[run * kValueRun]);
       }
     }
   };
@@ -98,20 +116,20 @@ class AttentionPortable {
     }
   }
 
-  static TW_DEVICE void multiply_key(float (&products)[kRows], const char* k_row) {
+  static TW_DEVICE void multiply_qk(float (&s)[kRows], const char* k_row) {
     if (k_row == nullptr) return;
-    for (int first = 0; first < kDepth; first += kKeyRun) {
-      float key[kKeyRun];
+    for (int first = 0; first < kDepth; first += kPortableKeyRun) {
+      float key[kPortableKeyRun];
       load_from_row<Kv, Spec::kAlign>(key, k_row, first, Spec::kHeadDim);
       TW_UNROLL
       for (int row = 0; row < kRows; ++row) {
         TW_UNROLL
-        for (int i = 0; i < kKeyRun; ++i) products[row] += shared().queries[row][first + i] * key[i];
+        for (int i = 0; i < kPortableKeyRun; ++i) s[row] += shared().queries[row][first + i] * key[i];
       }
     }
   }
 
-  static TW_DEVICE void add_values(Row (&rows)[kRows]) {
+  static TW_DEVICE void accumulate_pv(Row (&rows)[kRows]) {
     for (int key = 0; key < kWaveSize; ++key) {
       const char* v_row = shared().v_rows[key];
       if (v_row == nullptr) continue;
@@ -121,13 +139,13 @@ class AttentionPortable {
         load_from_row<Kv, Spec::kAlign>(values, v_row, own_column(run), Spec::kVDim);
         TW_UNROLL
         for (int row = 0; row < kRows; ++row) {
-          const float weight = shared().weights[key][row];
+          const float p = shared().p[key][row];
           TW_UNROLL
-          for (int i = 0; i < kValueRun; ++i) rows[row].sums[run * kValueRun + i] += weight * values[i];
+          for (int i = 0; i < kValueRun; ++i) rows[row].o[run * kValueRun + i] += p * values[i];
         }
       }
     }
   }
 };
 
-}  // namespace tw
+}  // namespace tw::attention

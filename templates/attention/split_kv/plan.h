@@ -1,13 +1,16 @@
 #pragma once
 
+#include "templates/attention/spec.h"
 #include "templates/attention/split_kv/splits.h"
 
-namespace tw {
+namespace tw::attention {
 
-// Cuts a ragged batch into pieces of about one length, in a single block. The pieces of split sequences come first,
+// Cuts a ragged batch into KV splits of about one length, in a single block. Those of split sequences come first,
 // since they are the longest, then the whole sequences, and then those not in use. Each thread has a run of sequences.
-template <class Spec>
+template <class Given>
 class PlanSplits {
+  using Spec = IndexSpec<Given>;
+
  public:
   using Args = AttentionArgs;
 
@@ -16,27 +19,27 @@ class PlanSplits {
     for_own_sequences(args, [&](int, int keys) { own_keys += keys; });
     const int64 all_keys = max<int64>(sum_over_threads(own_keys).all, 1);
     const auto count_for = [&](int keys) {
-      return max(min(pieces_for(keys, all_keys, args.splits.shares), max_pieces(args.splits, keys)), 1);
+      return max(min(splits_for(keys, all_keys, args.split_kv.target_splits), max_splits(args.split_kv, keys)), 1);
     };
 
-    // One sum counts both kinds of piece: the split ones in its lower half.
-    int64 own_pieces = 0;
+    // One sum counts both kinds: the splits of split sequences in its lower half.
+    int64 own_splits = 0;
     for_own_sequences(args, [&](int, int keys) {
       const int count = count_for(keys);
-      own_pieces += count > 1 ? count : int64{1} << 32;
+      own_splits += count > 1 ? count : int64{1} << 32;
     });
-    const Sums pieces = sum_over_threads(own_pieces);
-    int next_split = lower(pieces.before);
-    int next_whole = lower(pieces.all) + upper(pieces.before);
+    const Sums splits = sum_over_threads(own_splits);
+    int next_split = lower(splits.before);
+    int next_whole = lower(splits.all) + upper(splits.before);
     for_own_sequences(args, [&](int sequence, int keys) {
       const int count = count_for(keys);
       const int first = count > 1 ? next_split : next_whole;
       next_split += count > 1 ? count : 0;
       next_whole += count > 1 ? 0 : 1;
-      for (int i = 0; i < count; ++i) args.splits.plan[first + i] = {sequence, first, count};
+      for (int i = 0; i < count; ++i) args.split_kv.plan[first + i] = {sequence, first, count};
     });
-    for (int i = lower(pieces.all) + upper(pieces.all) + thread_index(); i < args.splits.pieces; i += kBlockThreads) {
-      args.splits.plan[i] = {};
+    for (int i = lower(splits.all) + upper(splits.all) + thread_index(); i < args.split_kv.splits; i += kBlockThreads) {
+      args.split_kv.plan[i] = {};
     }
   }
 
@@ -60,7 +63,7 @@ class PlanSplits {
   };
 
   static TW_DEVICE Sums sum_over_threads(int64 own) {
-    // Two buffers take turns, so that a round needs one barrier.
+    // Two buffers alternate, so that a round needs one barrier.
     auto* buffers = reinterpret_cast<int64*>(shared_memory());
     Sums sums{0, own};
     int buffer = 0;
@@ -76,4 +79,4 @@ class PlanSplits {
   }
 };
 
-}  // namespace tw
+}  // namespace tw::attention

@@ -5,12 +5,10 @@
 #include <limits>
 #include <vector>
 
-#include "backends/cpu/targets.h"
 #include "tests/support/instruction_sets.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "tests/backends/cpu/simd_test.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/simd-inl.h"
 

@@ -73,10 +73,10 @@ TEST(EmuDevice, RefusesPrimitivesThatTheTargetLacks) {
     float acc[4] = {};
     if (n == 0) out[thread] = convert_pair<bf16>(1, 2);
     if (n == 1) cp_async_commit();
-    if (n == 2) mma_sync<bf16>(sums, {}, {});
-    if (n == 3) mma_sync<e4m3fn>(sums, {}, {});
-    if (n == 4) mfma<bf16>(sums, {}, {});
-    if (n == 5) mfma<e4m3fnuz>(sums, {}, {});)";
+    if (n == 2) mma_sync<bf16>(acc, {}, {});
+    if (n == 3) mma_sync<e4m3fn>(acc, {}, {});
+    if (n == 4) mfma<bf16>(acc, {}, {});
+    if (n == 5) mfma<e4m3fnuz>(acc, {}, {});)";
   const std::array names{"convert_pair",     "cp_async_commit", "mma_sync<bf16>",
                          "mma_sync<e4m3fn>", "mfma<bf16>",      "mfma<e4m3fnuz>"};
   for (const auto& [arch, has] : {std::pair{"sm_75", "------"},

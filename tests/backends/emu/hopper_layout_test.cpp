@@ -90,15 +90,15 @@ constexpr std::string_view kProduct = R"(
   wgmma_fence();
   for (int step = 0; step < 4; ++step) {
     const uint64 left = descriptors[step], right = descriptors[4 + step];
-    if (n == 0) wgmma<bf16>(sums, left, right, step != 0);
-    if (n == 1) wgmma<fp16>(sums, left, right, step != 0);
-    if (n == 2) wgmma<e4m3fn>(sums, left, right, step != 0);
-    if (n == 4) wgmma_from_registers<bf16, false>(sums, a[step], right, step != 0);
-    if (n == 13) wgmma_from_registers<fp16, true>(sums, a[step], right, step != 0);
+    if (n == 0) wgmma<bf16>(acc, left, right, step != 0);
+    if (n == 1) wgmma<fp16>(acc, left, right, step != 0);
+    if (n == 2) wgmma<e4m3fn>(acc, left, right, step != 0);
+    if (n == 4) wgmma_from_registers<bf16, false>(acc, a[step], right, step != 0);
+    if (n == 13) wgmma_from_registers<fp16, true>(acc, a[step], right, step != 0);
   }
   wgmma_commit();
   wgmma_wait<0>();
-  pin_registers(sums);
+  pin_registers(acc);
   for (int i = 0; i < 128; ++i) out[thread * 128 + i] = acc[i];)";
 
 // Copies a box from (n, y, z, w) to `out`, as it lies in shared memory. `out` starts with y, z, w and the bytes.
@@ -222,10 +222,10 @@ TEST(EmuHopperLayouts, Fp8SumsKeepThirteenBitsOfFraction) {
     float acc[4] = {0x1p19F, 0x1p18F, 1 + 0x1p-8F, 1 + 0x1p-9F};
     const uint64 ones = shared_address(shared) >> 4;
     wgmma_fence();
-    n == 0 ? wgmma<e4m3fn>(sums, ones, ones, true) : wgmma<bf16>(sums, ones, ones, true);
+    n == 0 ? wgmma<e4m3fn>(acc, ones, ones, true) : wgmma<bf16>(acc, ones, ones, true);
     wgmma_commit();
     wgmma_wait<0>();
-    pin_registers(sums);
+    pin_registers(acc);
     for (int i = 0; i < 4 && thread == 0; ++i) out[i] = bits_of(acc[i]);)",
                     hopper_shape(128, 2048));
   const auto acc = [&](int form) {

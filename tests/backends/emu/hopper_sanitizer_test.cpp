@@ -46,13 +46,13 @@ constexpr std::string_view kPipeline = R"(
       char* const slot = memory + lap % 2 * 9216;
       if (n != 10 || lap < 2) mbarrier_try_wait(full + lap % 2, lap / 2 % 2);
       wgmma_fence();
-      for (int step = 0; step < 4; ++step) wgmma<bf16>(sums, descriptor(slot) + 2 * step, descriptor(slot + 8192) + 2 * step, true);
+      for (int step = 0; step < 4; ++step) wgmma<bf16>(acc, descriptor(slot) + 2 * step, descriptor(slot + 8192) + 2 * step, true);
       wgmma_commit();
       n == 11 ? wgmma_wait<1>() : wgmma_wait<0>();
       wave_barrier();
       if (lane < 2) mbarrier_arrive_in(empty + lap % 2, lane);
     }
-    pin_registers(sums);
+    pin_registers(acc);
     out[block * 128 + thread - 128] = acc[0];
   }
   if (n != 12) cluster_barrier();)";
@@ -106,21 +106,21 @@ TEST_P(EmuHopper, HoldsWgmmaToItsRulesForRegistersAndDescriptors) {
     if (n == 3) acc[7] = 1;
     if (n == 4) a.word[2] = 1;
     if (n == 5 && thread >= 96) return;
-    wgmma<bf16>(sums, tile + (n == 6 ? 8 : n == 7 ? 7 : n == 8 ? 64 : n == 9 ? 1ULL << 49 : 0), tile, n != 10 || thread < 64);
-    wgmma_from_registers<bf16, true>(sums, a, tile, true);
-    if (n == 11) wgmma<bf16>(reinterpret_cast<float(&)[4]>(sums), tile, tile, true);
+    wgmma<bf16>(acc, tile + (n == 6 ? 8 : n == 7 ? 7 : n == 8 ? 64 : n == 9 ? 1ULL << 49 : 0), tile, n != 10 || thread < 64);
+    wgmma_from_registers<bf16, true>(acc, a, tile, true);
+    if (n == 11) wgmma<bf16>(reinterpret_cast<float(&)[4]>(acc), tile, tile, true);
     wgmma_commit();
     wgmma<e4m3fn>(other, tile, tile, false);
     if (n != 12) wgmma_commit();
     if (n == 13) a.word[0] = 1;
     wgmma_wait<1>();
-    if (n != 14) pin_registers(sums);
+    if (n != 14) pin_registers(acc);
     pin_registers(other);
     out[thread] = bits_of(acc[3]);
     if (n == 15) out[thread] = bits_of(other[1]);
     if (n == 16) return;
     wgmma_wait<0>();
-    if (n == 17) wgmma<bf16>(sums, tile, tile, true);
+    if (n == 17) wgmma<bf16>(acc, tile, tile, true);
     if (n != 18) block_barrier();
     if (thread == 0) shared[0] = 1;)",
                       hopper_shape(128, 8192));

@@ -32,8 +32,8 @@ struct Instruction {
 TestKernel product_kernel(const std::string& arch, DType type) {
   const bool is_amd = arch.starts_with("gfx");
   return TestKernel(fmt::format(R"(
-    float (&sums)[4] = *reinterpret_cast<float(*)[4]>(out + 4 * thread);
-    for (int i = 0; i < n; ++i) {}<{}>(sums, load_aligned<{}>(in + 8 * thread), load_aligned<8>(in + 8 * thread + 4));)",
+    float (&acc)[4] = *reinterpret_cast<float(*)[4]>(out + 4 * thread);
+    for (int i = 0; i < n; ++i) {}<{}>(acc, load_aligned<{}>(in + 8 * thread), load_aligned<8>(in + 8 * thread + 4));)",
                                 is_amd ? "mfma" : "mma_sync", name_of(type), is_amd ? 8 : 16),
                     {arch, is_amd ? 64 : 32});
 }

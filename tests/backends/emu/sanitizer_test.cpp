@@ -252,7 +252,7 @@ TEST_P(EmuSanitizer, FindsDeadlocksAtCollectivesAndBarriers) {
   auto kernel = plant(R"(
     float acc[4] = {};
     if (n == 1 && thread == 40) return;
-    if (n == 2 && thread != 33) mma_sync<bf16>(sums, {}, {});
+    if (n == 2 && thread != 33) mma_sync<bf16>(acc, {}, {});
     block_barrier();
     if (n == 3 && thread != 7) shuffle_xor(1U, 1);)");
   kernel.run(0);

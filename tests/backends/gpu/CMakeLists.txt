@@ -9,3 +9,7 @@ foreach(file libcuda.so.1 libamdhip64.so.6)
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)
   add_dependencies(backends_test ${name})
 endforeach()
+
+add_library(host_decode MODULE host_decode.cpp)
+target_link_libraries(host_decode PRIVATE tilewright_core)
+set_target_properties(host_decode PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mocks)

@@ -33,7 +33,7 @@ def write_tiny(folder, dtype=torch.bfloat16, max_shard_size="1GB", **changes):
 @pytest.mark.parametrize(
     "changes",
     [
-        pytest.param({}, id="grouped heads"),
+        pytest.param({}, id="GQA"),
         pytest.param({"tie_word_embeddings": True}, id="tied"),
         pytest.param({"num_key_value_heads": 6, "head_dim": None}, id="plain heads"),
         pytest.param({"num_key_value_heads": 1, "hidden_act": "gelu_pytorch_tanh"}, id="one kv head and gelu"),

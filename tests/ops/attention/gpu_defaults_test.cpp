@@ -7,7 +7,7 @@
 #include <set>
 
 #include "ops/attention/gpu/split_kv.h"
-#include "ops/attention/gpu/tiling.h"
+#include "ops/attention/matrix/config.h"
 #include "ops/attention/operands.h"
 #include "plan/checking/check.h"
 #include "plan/ladder.h"
@@ -20,6 +20,7 @@ namespace tilewright::attention {
 namespace {
 
 using test::HostCall;
+using tw::attention::Schedule;
 
 constexpr const char* kMla = "head_dim=576,v_dim=512,v_in_k=1";
 
@@ -27,7 +28,7 @@ Plan plan_on(Runtime& runtime, const std::string& line) {
   return prepare(runtime, parse_problem(line), {.largest_bucket_only = true, .self_check = false});
 }
 
-// How many blocks summed values for a split, by what they left in a workspace of NaN. It needs one tile of rows.
+// How many blocks accumulated a KV split, by what they left in a workspace of NaN. It needs one tile of rows.
 int64_t blocks_with_partial_results(const Plan& plan, const TestCase& inputs) {
   HostCall host(plan, inputs);
   plan.launch(host.call);
@@ -82,23 +83,23 @@ TEST(SplitDecode, PlansForMoreSequencesThanAGridsYCanCount) {
 }
 
 TEST(SplitPolicy, MakesNoPlanForOneSequenceOrForShortOnes) {
-  const SplitPolicy policy{.wanted_blocks = 264, .piece_blocks = 8, .min_keys = 128, .always_plans = false};
-  EXPECT_EQ(policy.choose(1, 32768).shares, 0);
-  EXPECT_EQ(policy.choose(1, 32768).pieces, 33);
-  EXPECT_EQ(policy.choose(4, 2048).shares, 0);
+  const SplitPolicy policy{.wanted_blocks = 264, .blocks_per_split = 8, .min_keys = 128, .always_plans = false};
+  EXPECT_EQ(policy.choose(1, 32768).target_splits, 0);
+  EXPECT_EQ(policy.choose(1, 32768).splits, 33);
+  EXPECT_EQ(policy.choose(4, 2048).target_splits, 0);
   const SplitChoice short_ones = policy.choose(64, 512);
-  EXPECT_EQ(short_ones.shares, 0);
+  EXPECT_EQ(short_ones.target_splits, 0);
   EXPECT_EQ(short_ones.partial, 0);
-  EXPECT_GE(policy.choose(64, 32768).shares, 33);
+  EXPECT_GE(policy.choose(64, 32768).target_splits, 33);
 }
 
 TEST(SplitPolicy, NeverNeedsMoreRoomThanItAskedFor) {
-  for (const int64_t piece_blocks : {1, 3, 8, 128, 1000}) {
-    const SplitPolicy policy{608, piece_blocks, 64, false};
+  for (const int64_t blocks_per_split : {1, 3, 8, 128, 1000}) {
+    const SplitPolicy policy{608, blocks_per_split, 64, false};
     for (int64_t sequences = 1; sequences < 1500; ++sequences) {
       for (const int64_t keys : {1, 200, 1000, 5000, 1 << 20}) {
         const SplitChoice choice = policy.choose(sequences, keys);
-        ASSERT_GE(choice.pieces, sequences);
+        ASSERT_GE(choice.splits, sequences);
         ASSERT_LE(choice.partial, policy.largest(sequences).partial);
         ASSERT_LE(choice.planned(), policy.largest(sequences).planned());
       }
@@ -106,16 +107,15 @@ TEST(SplitPolicy, NeverNeedsMoreRoomThanItAskedFor) {
   }
 }
 
-TEST(ChipletOrder, ServesEachItemOnceAndKeepsTheTilesOfAPieceTogether) {
+TEST(ChipletOrder, ServesEachItemOnceAndKeepsTheTilesOfASplitTogether) {
   constexpr int kChiplets = 8;
   for (const int kv_heads : {1, 3, 8}) {
-    for (const tw::Schedule schedule : {tw::kUniform, tw::kRagged}) {
-      const bool uniform = schedule == tw::kUniform;
-      tw::AttentionArgs args{.splits = {.pieces = 35}, .kv_heads = kv_heads, .schedule = schedule};
-      args.row_tiles = uniform ? 2 : 70;
+    for (const Schedule schedule : {Schedule::decode, Schedule::ragged}) {
+      tw::attention::AttentionArgs args{.split_kv = {.splits = 35}, .kv_heads = kv_heads, .schedule = schedule};
+      args.row_tiles = schedule == Schedule::decode ? 2 : 70;
       std::vector<int> block_of(size_t{70} * kv_heads, -1);
       for (int block = 0; block < std::ssize(block_of); ++block) {
-        block_of.at(tw::work_item_on_chiplets(args, block, kChiplets)) = block;
+        block_of.at(tw::attention::work_item_on_chiplets(args, block, kChiplets)) = block;
       }
       EXPECT_THAT(block_of, testing::Not(testing::Contains(-1)));
       EXPECT_EQ(block_of[0] % kChiplets, block_of[kv_heads] % kChiplets);
@@ -151,7 +151,7 @@ TEST(MatrixAttentionDefaults, TakeUpTo64RowsInOneTileAndSplitOneSequenceOverHalf
       EXPECT_GE(params.at("tile_rows"), group);
       const SplitPolicy policy{params.at("blocks_per_unit") * card.compute_units, 1, params.at("split_keys"), false};
       const int64_t steps = 32768 / params.at("tile_keys");
-      EXPECT_GE(2 * std::min(policy.choose(1, 32768).pieces, steps), card.compute_units);
+      EXPECT_GE(2 * std::min(policy.choose(1, 32768).splits, steps), card.compute_units);
     }
   });
 }
@@ -168,7 +168,7 @@ TEST(MatrixAttentionDefaults, ShareFewBinariesAcrossAPlan) {
         if (source.entry == "attention_matrix") binaries.insert(source.spec.members());
       }
     }
-    EXPECT_LE(binaries.size(), 5) << arch;
+    EXPECT_THAT(binaries.size(), testing::AllOf(testing::Ge(1), testing::Le(5))) << arch;
   }
 }
 
@@ -178,7 +178,7 @@ TEST(MatrixAttentionDefaults, TakeLargeTilesOnlyWhereTheyStillFillTheCard) {
     const Shape shape(
         parse_problem(fmt::format("attention:heads=32,kv_heads=8,head_dim=128,q_lens={0},kv_lens={0}", tokens)),
         target);
-    return matrix_tiling().default_params(shape, int64_t{tokens} * shape.group(), target).at("tile_rows");
+    return MatrixConfig::defaults(shape, int64_t{tokens} * shape.group(), target).tile_rows;
   };
   EXPECT_EQ(tile_rows(128), 64);
   EXPECT_GE(tile_rows(4096), 128);

@@ -48,10 +48,10 @@ def config_of(*values):
 @pytest.mark.parametrize(
     ("target", "keys", "config"),
     [
-        pytest.param("sm_80", "head_dim=128", config_of(128, 64, 1, 4, 1, 1), id="parked_queries"),
+        pytest.param("sm_80", "head_dim=128", config_of(128, 64, 1, 4, 1, 1), id="queries_in_shared_memory"),
         pytest.param("gfx942", "head_dim=64,softcap=5", config_of(256, 64, 1, 8, 1, 1), id="eight_waves_of_rows"),
         pytest.param("sm_89", "head_dim=80,kv_dtype=fp8", config_of(32, 32, 4, 1, 2, 4), id="uneven_parts_of_fp8"),
-        pytest.param("sm_80", "head_dim=48,v_in_k=1", config_of(16, 16, 1, 1, 1, 1), id="one_wave_and_one_buffer"),
+        pytest.param("sm_80", "head_dim=48,v_in_k=1", config_of(16, 16, 1, 1, 1, 1), id="one_wave_and_one_stage"),
         pytest.param("gfx90a", "head_dim=160,v_in_k=1", config_of(32, 32, 3, 2, 1, 2), id="stages_behind_registers"),
     ],
 )
@@ -59,7 +59,7 @@ def test_other_configs_are_right_and_free_of_bank_conflicts(tilewright, target, 
     check(tilewright, target, f"attention:heads=9,kv_heads=1,{keys},q_lens=30,kv_lens=200", config=config)
 
 
-def products(listing):
+def main_loop(listing):
     """The mnemonics from the first matrix instruction to the last."""
     mnemonics = re.findall(r"^\s+(?:/\*\w+\*/\s+(?:@\S+ )?)?([A-Za-z][\w.]*)", listing, re.MULTILINE)
     places = [place for place, name in enumerate(mnemonics) if re.match(r"HMMA|v_mfma", name)]
@@ -72,7 +72,7 @@ def test_prefill_has_few_moves_and_no_narrow_shared_loads(tilewright, tmp_path, 
     config = config_of(128, 32, 2, 4, 1, 1)
     [binary] = compile_binaries(tilewright, problem, target, "--config", config, "--out", tmp_path)
     assert binary["spill_bytes"] == 0
-    loop = products(disassemble(binary["file"]))
+    loop = main_loop(disassemble(binary["file"]))
 
     def count(pattern):
         return sum(bool(re.match(pattern, name)) for name in loop)

@@ -1,5 +1,3 @@
-#include "ops/attention/simd/kernel.h"
-
 #include <sys/mman.h>
 
 #include <cstring>
@@ -42,9 +40,8 @@ TEST(AttentionSimd, MatchesTheReferenceWithEachFeatureAndInstructionSet) {
 
 TEST(AttentionSimd, MatchesTheReferenceWithEachParameterValue) {
   Cpu cpu(3);
-  cpu.expect_correct_with_each_value("attention:heads=5,kv_heads=1,head_dim=8,q_lens=29/1,kv_lens=230/77",
-                                     simd_kernel());
-  cpu.expect_correct_with_each_value("decode:heads=17,kv_heads=1,head_dim=8,kv_lens=1100,sinks=1", simd_kernel());
+  cpu.expect_correct_with_each_value("attention:heads=5,kv_heads=1,head_dim=8,q_lens=29/1,kv_lens=230/77");
+  cpu.expect_correct_with_each_value("decode:heads=17,kv_heads=1,head_dim=8,kv_lens=1100,sinks=1");
 }
 
 TEST(AttentionSimd, PassesItsSelfChecksAtTheLargestHead) {

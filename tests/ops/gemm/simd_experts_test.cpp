@@ -4,7 +4,6 @@
 
 #include "ops/grouped_gemm/operands.h"
 #include "ops/moe/operands.h"
-#include "ops/moe/simd/kernel.h"
 #include "tests/ops/simd_checks.h"
 #include "tests/support/instruction_sets.h"
 
@@ -52,7 +51,7 @@ TEST(MoeSimd, PassesItsSelfChecksAndTakesEachParameterValue) {
   Cpu cpu(3);
   const std::string line = "moe:tokens=70,experts=4,top_k=2,hidden=130,inter=50";
   EXPECT_EQ(check_plan(prepare(cpu.runtime(), parse_problem(line))).failure, "");
-  cpu.expect_correct_with_each_value(line + ",dtype=bf16", moe::simd_kernel());
+  cpu.expect_correct_with_each_value(line + ",dtype=bf16");
 }
 
 TEST(MoeSimd, TakesManyTokensInBatchesWithinABoundedWorkspace) {

@@ -1,5 +1,3 @@
-#include "ops/gemm/simd/kernel.h"
-
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -38,7 +36,7 @@ TEST(GemmSimd, MatchesTheReferenceOnOddShapesWithEachInstructionSet) {
 TEST(GemmSimd, MatchesTheReferenceWithEachParameterValue) {
   Cpu cpu(3);
   for (const char* line : {"gemm:m=261,n=31,k=67,dtype=bf16", "gemm:m=27,n=391,k=1031,block=32"}) {
-    cpu.expect_correct_with_each_value(line, simd_kernel());
+    cpu.expect_correct_with_each_value(line);
   }
 }
 

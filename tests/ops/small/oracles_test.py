@@ -120,8 +120,8 @@ def test_quantize_gives_the_bits_of_torch(run, device, dtype, weights):
     assert case.failure == ""
     code_type = getattr(torch, f"float8_{dtype}")
     blocks = x.reshape(-1, 128 if weights else 1, 3, 128)
-    largest_code = {"e4m3fn": 448, "e4m3fnuz": 224}[dtype]  # as in vLLM and SGLang
-    scales = blocks.abs().amax(dim=(1, 3), keepdim=True).double().div(largest_code).float()
+    quant_max = {"e4m3fn": 448, "e4m3fnuz": 224}[dtype]  # as in vLLM and SGLang
+    scales = blocks.abs().amax(dim=(1, 3), keepdim=True).double().div(quant_max).float()
     np.testing.assert_array_equal(case.after["scales"], scales[:, 0, :, 0])
     codes = (blocks / scales).to(code_type).view(torch.uint8).reshape(x.shape)
     np.testing.assert_array_equal(case.bits_after["codes"], codes)

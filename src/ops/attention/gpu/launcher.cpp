@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/attention/gpu/split_kv.h"
 #include "ops/attention/operands.h"
 #include "support/arithmetic.h"
 
 namespace tilewright::attention {
 namespace {
 
-tw::CacheView cache_view(const Tensor& tensor) {
+using tw::attention::AttentionArgs;
+using tw::attention::KvSplit;
+using tw::attention::Schedule;
+
+tw::attention::CacheView cache_view(const Tensor& tensor) {
   const int element = size_of(tensor.dtype);
   return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element, tensor.strides[2] * element};
 }
@@ -36,7 +39,7 @@ class GpuLauncher final : public Launcher {
 
   void launch(const Call& call, const Sizes& sizes) const override {
     if (sizes[kSequences] == 0) return;
-    tw::AttentionArgs args = arguments(call, sizes);
+    AttentionArgs args = arguments(call, sizes);
     const bool all_short = decode_ && args.batch.tokens <= args.batch.q_len;
     if (ragged_ && !all_short) launch_ragged(args, call);
     if (decode_) launch_decode(args, call);
@@ -47,18 +50,19 @@ class GpuLauncher final : public Launcher {
     return static_cast<int>(ceil_div(int64_t{q_len} * shape_.group(), decode_->main.tile_rows));
   }
   SplitPolicy policy(int q_len) const {
-    return {decode_->wanted_blocks, int64_t{shape_.kv_heads} * decode_row_tiles(q_len), decode_->split_keys,
-            decode_->always_plans};
+    SplitPolicy result = decode_->policy;
+    result.blocks_per_split = int64_t{shape_.kv_heads} * decode_row_tiles(q_len);
+    return result;
   }
 
-  // The workspace holds the plan, the partial values and their log-sum-exps, in that order.
+  // The workspace holds the plan, the partial outputs and their log-sum-exps, in that order.
   int64_t partial_rows(const SplitChoice& choice, int q_len) const { return choice.partial * q_len * shape_.heads; }
   size_t bytes_for(const SplitChoice& choice, int q_len) const {
-    return choice.planned() * sizeof(tw::Piece) + partial_rows(choice, q_len) * (shape_.v_dim + 1) * sizeof(float);
+    return choice.planned() * sizeof(KvSplit) + partial_rows(choice, q_len) * (shape_.v_dim + 1) * sizeof(float);
   }
 
   // The lengths are on the device, so the host goes by how many keys the index has room for, and the mask lets through.
-  int64_t max_keys(const tw::Batch& batch) const {
+  int64_t max_keys(const tw::attention::Batch& batch) const {
     int64_t keys = int64_t{batch.index_entries} * (shape_.slots ? 1 : shape_.page);
     for (const int reach : {shape_.window, shape_.chunk}) {
       if (reach != 0) keys = std::min(keys, int64_t{reach} + batch.q_len - 1);
@@ -66,36 +70,37 @@ class GpuLauncher final : public Launcher {
     return keys;
   }
 
-  void launch_ragged(tw::AttentionArgs& args, const Call& call) const {
-    args.schedule = decode_ ? tw::kRaggedExceptShort : tw::kRagged;
-    args.row_tiles = tw::first_ragged_tile(args.batch.sequences, args.batch.tokens, shape_.group(), ragged_->tile_rows);
+  void launch_ragged(AttentionArgs& args, const Call& call) const {
+    args.schedule = decode_ ? Schedule::ragged_except_decode : Schedule::ragged;
+    args.row_tiles =
+        tw::attention::first_ragged_tile(args.batch.sequences, args.batch.tokens, shape_.group(), ragged_->tile_rows);
     ragged_->launch(args, int64_t{args.row_tiles} * args.kv_heads, call.stream);
   }
 
-  void launch_decode(tw::AttentionArgs& args, const Call& call) const {
+  void launch_decode(AttentionArgs& args, const Call& call) const {
     const int q_len = args.batch.q_len;
     const SplitChoice choice = policy(q_len).choose(args.batch.sequences, max_keys(args.batch));
     const int64_t rows = partial_rows(choice, q_len);
-    auto* plan = static_cast<tw::Piece*>(call.workspace);
-    auto* values = reinterpret_cast<float*>(plan + choice.planned());
-    args.schedule = tw::kUniform;
+    auto* plan = static_cast<KvSplit*>(call.workspace);
+    auto* partial_out = reinterpret_cast<float*>(plan + choice.planned());
+    args.schedule = Schedule::decode;
     args.row_tiles = decode_row_tiles(q_len);
-    args.splits = {.plan = choice.shares != 0 ? plan : nullptr,
-                   .pieces = static_cast<int>(choice.pieces),
-                   .shares = static_cast<int>(choice.shares),
-                   .max_splits = static_cast<int>(choice.max),
-                   .min_keys = decode_->split_keys,
-                   .values = values,
-                   .lses = values + rows * shape_.v_dim};
-    if (choice.shares != 0) device_.launch(decode_->plan, 1, &args, sizeof args, call.stream);
-    decode_->main.launch(args, choice.pieces * args.row_tiles * args.kv_heads, call.stream);
+    args.split_kv = {.plan = choice.target_splits != 0 ? plan : nullptr,
+                     .splits = static_cast<int>(choice.splits),
+                     .target_splits = static_cast<int>(choice.target_splits),
+                     .max_per_sequence = static_cast<int>(choice.max_per_sequence),
+                     .min_keys = static_cast<int>(decode_->policy.min_keys),
+                     .partial_out = partial_out,
+                     .partial_lse = partial_out + rows * shape_.v_dim};
+    if (choice.target_splits != 0) device_.launch(decode_->plan, 1, &args, sizeof args, call.stream);
+    decode_->main.launch(args, choice.splits * args.row_tiles * args.kv_heads, call.stream);
     if (rows == 0) return;
-    const int waves = tw::kMergeSplitsThreads / device_.info().target.wave_size;
+    const int waves = tw::attention::kMergeSplitsThreads / device_.info().target.wave_size;
     device_.launch(decode_->merge, choice.partial * ceil_div(int64_t{q_len} * shape_.heads, waves), &args, sizeof args,
                    call.stream);
   }
 
-  tw::AttentionArgs arguments(const Call& call, const Sizes& sizes) const {
+  AttentionArgs arguments(const Call& call, const Sizes& sizes) const {
     const Tensor& index = call[shape_.slots ? kSlots : kBlockTable];
     return {.q = head_view(call[kQ]),
             .out = head_view(call[kOut]),
@@ -140,13 +145,14 @@ std::unique_ptr<Launcher> make_gpu_launcher(Device& device, const Shape& shape, 
   return std::make_unique<GpuLauncher>(device, shape, std::move(ragged), std::move(decode));
 }
 
-tw::HeadView head_view(const Tensor& tensor) {
+tw::attention::HeadView head_view(const Tensor& tensor) {
   const int element = size_of(tensor.dtype);
   return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element};
 }
 
-tw::LseView lse_view(const Tensor* tensor) {
-  return tensor == nullptr ? tw::LseView{} : tw::LseView{tensor->as<float>(), tensor->strides[0]};
+tw::attention::LseView lse_view(const Tensor* tensor) {
+  if (tensor == nullptr) return {};
+  return {tensor->as<float>(), tensor->strides[0]};
 }
 
 }  // namespace tilewright::attention

@@ -4,22 +4,20 @@
 
 namespace tilewright::attention {
 
-constexpr int64_t kDefaultSplitKeys = 128;
-
-// How one launch of decode cuts its sequences into pieces; see tw::Splits.
+// How one launch of decode cuts its sequences into KV splits; see tw::attention::SplitKvArgs.
 struct SplitChoice {
-  int64_t pieces = 0;
-  int64_t partial = 0;  // the pieces that need room for partial results
-  int64_t max = 1;      // for one sequence
-  int64_t shares = 0;   // 0 if each sequence has room for `max` pieces, and no plan is made
+  int64_t splits = 0;
+  int64_t partial = 0;  // the splits that need room for partial results
+  int64_t max_per_sequence = 1;
+  int64_t target_splits = 0;  // 0 if each sequence has room for `max_per_sequence`, and no plan is made
 
-  int64_t planned() const { return shares == 0 ? 0 : pieces; }
+  int64_t planned() const { return target_splits == 0 ? 0 : splits; }
 };
 
 // Decides from what the host can see, which leaves out the lengths.
 struct SplitPolicy {
-  int64_t wanted_blocks;  // what the card runs at once; 0 never splits
-  int64_t piece_blocks;   // KV heads times tiles of rows
+  int64_t wanted_blocks;         // what the card runs at once; 0 never splits
+  int64_t blocks_per_split = 1;  // KV heads times tiles of rows
   int64_t min_keys;
   bool always_plans;
 

@@ -1,51 +1,33 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "ops/attention/shape.h"
-#include "plan/kernel.h"
+#include "ops/attention/gpu/config.h"
 #include "templates/attention/matrix/layout.h"
 
 namespace tilewright::attention {
 
-// The parameters of the matrix tier.
-struct MatrixParams {
-  int tile_rows, tile_keys, stages;
-  int waves_rows, waves_keys, waves_v;
+// A MainConfig. templates/attention/matrix/kernel.h explains the parameters.
+struct MatrixConfig {
+  TW_PARAMETER(tile_rows, 16, 32, 64, 128, 256);
+  TW_PARAMETER(tile_keys, 16, 32, 64, 128);
+  TW_PARAMETER(stages, 1, 2, 3, 4);
+  TW_PARAMETER(waves_rows, 1, 2, 4, 8);
+  TW_PARAMETER(waves_keys, 1, 2, 4);
+  TW_PARAMETER(waves_v, 1, 2, 4);
+
+  static constexpr Tier kTier = Tier::matrix;
+  using ForDecode = MatrixConfig;
+
+  static MatrixConfig defaults(const Shape& shape, int64_t rows, const Target& target);
+  std::optional<std::string> why_unsupported(const Shape& shape, const Target& target) const;
+  double estimated_cycles(const Shape& shape, const Target& target) const;
+  BlockTile tile(const Shape& shape, const Target& target) const;
+  tw::attention::MatrixLayout layout(const Shape& shape, const Target& target) const;
+  KernelSource source(Spec spec, const Shape& shape, const Target& target) const;
 };
 
-// One block of the matrix tier: what follows from its parameters, and a model of its speed.
-class MatrixBlock {
- public:
-  // Each wave must have a fragment of rows and of keys.
-  MatrixBlock(const Shape& shape, const MatrixParams& params, const Target& target);
-
-  const tw::MatrixAttentionLayout& layout() const { return layout_; }
-  int threads() const { return layout_.waves() * layout_.wave_size; }
-  // Estimated, for one thread.
-  int registers() const { return working_registers_ + layout_.held_depths * registers_per_depth(); }
-  int max_registers() const;
-  bool might_spill() const { return registers() + target_.register_margin > max_registers(); }
-  // On one compute unit; 0 if the block doesn't fit.
-  int resident() const;
-
-  // The cycles that a full compute unit spends on a key of one block, of whose bytes `from_memory` miss the L2 cache.
-  double cycles_per_key(double from_memory) const;
-  // For the shape's whole batch.
-  double launch_cycles() const;
-
- private:
-  int registers_per_depth() const { return layout_.query_bytes_per_depth() / 4 / layout_.wave_size; }
-  int count_working_registers() const;
-  double busy_cycles_per_step(int blocks) const;
-  double cycles_per_step(int blocks, double from_memory) const;
-
-  const Shape& shape_;
-  const Target& target_;
-  tw::MatrixAttentionLayout layout_;
-  bool staged_;  // copies pass through registers
-  int working_registers_;
-};
+// Whether the card has an instruction that upcasts the cache's FP8.
+inline bool has_fp8_upcast(const Shape& shape, const Target& target) {
+  return shape.kv_dtype == DType::e4m3fn && target.has(Feature::fp8_conversion);
+}
 
 }  // namespace tilewright::attention

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "backends/cpu/scratch.h"
@@ -19,12 +21,18 @@ constexpr int kMaxTileKeys = 4 * kKeyUnit;
 // Heads are padded to a multiple of this: two vectors of the widest instruction set.
 constexpr int kHeadUnit = 32;
 
+using tw::attention::RowVariant;
+constexpr int kVariantWords = sizeof(RowVariant) / sizeof(float);
+using VariantWords = std::array<float, kVariantWords>;
+
 // What all the blocks of one launch share.
 struct Job {
   const Shape& shape;
   const Call& call;
-  float score_scale;  // the softmax scale times that of the keys
-  float value_scale;
+  tw::attention::Mask mask;
+  float softmax_scale, softcap;
+  const float *alibi, *k_scale;  // each may be null
+  float v_scale;
   int tile_keys;
 };
 
@@ -54,18 +62,23 @@ struct Block {
     return kv_head * job.shape.group() + static_cast<int>((first_row + row) % job.shape.group());
   }
   int position(int row) const {
-    return job.shape.mask().first_position(sequence.q_len, sequence.kv_len) +
+    return job.mask.first_position(sequence.q_len, sequence.kv_len) +
            static_cast<int>(token(row) - sequence.first_token);
   }
-  float slope(int row) const { return job.shape.alibi ? job.call.data<float>(kAlibi)[head(row)] : 0; }
 
   // The keys that any of the rows from `first` to `last` sees.
   KeyRange visible(int first, int last) const {
-    const tw::Mask mask = job.shape.mask();
-    const KeyRange keys{mask.first_key(position(first)), mask.end_key(position(last), sequence.kv_len)};
+    const KeyRange keys{job.mask.first_key(position(first)), job.mask.end_key(position(last), sequence.kv_len)};
     return keys.within({0, sequence.kv_len});
   }
 };
+
+// Lengths and indices are data, which launch cannot check, so these two don't trust them. Lengths are cut to what q and
+// the index hold.
+Sequence read_sequence(const Job& job, const Sizes& sizes, int64_t number);
+// Writes the address in `cache` (k or v) of each of `keys`, or `missing` if its page is outside the cache.
+void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses,
+                 const std::byte* missing = nullptr);
 
 // A softmax over some of a row's keys: `sums` and `outputs` are weighted by exp(score - maximum). Before the first
 // key, the maximum is -inf and the rest zero.
@@ -88,14 +101,14 @@ struct BlockBuffers {
         tile(scratch.take<float>((tile_keys + kKeyUnit) * stride)),
         scores(scratch.take<float>(rows * (tile_keys + kKeyUnit))),
         outputs(scratch.take<float>(rows * std::max<int64_t>(stride, round_up(shape.v_dim, kKeyUnit)))),
-        row_facts(scratch.take<float>(4 * rows)) {}
+        row_state(scratch.take<float>(kVariantWords * rows)) {}
 
   int64_t stride;  // of rows that lie along the head, with room for a register tile to overhang the head
   float* queries;
-  float* tile;  // widened keys, and then their values
+  float* tile;  // upcast keys, and then their values
   float* scores;
   float* outputs;
-  float* row_facts;
+  float* row_state;  // the panel form's variants, or the row form's rescales
 };
 
 // Both fill `partials` from `keys`, which are some of those that the block sees.

@@ -11,22 +11,22 @@ namespace {
 
 class SimdLauncher final : public Launcher {
  public:
-  SimdLauncher(Shape shape, const Params& params, int threads)
-      : shape_(std::move(shape)), tiling_(params), threads_(threads) {}
+  SimdLauncher(Shape shape, const SimdConfig& config, int threads)
+      : shape_(std::move(shape)), config_(config), threads_(threads) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
-    return Workspace(nullptr, shape_, tiling_, threads_, bounds[kSequences]).bytes();
+    return Workspace(nullptr, shape_, config_, threads_, bounds[kSequences]).bytes();
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
     const Job job = job_of(call);
-    const Workspace workspace(call.workspace, shape_, tiling_, threads_, sizes[kSequences]);
-    const Schedule schedule(job, sizes, tiling_.rows, workspace.block_ends());
+    const Workspace workspace(call.workspace, shape_, config_, threads_, sizes[kSequences]);
+    const Schedule schedule(job, sizes, config_.tile_rows, workspace.block_ends());
     const int64_t splits = splits_of(schedule);
     cpu::parallel_tasks(threads_, schedule.blocks() * splits, schedule.work(), [&](int64_t task, int worker) {
       const Block block = schedule.block(task / splits);
       const Partials partials = workspace.partials(splits == 1 ? worker : task);
-      const bool by_panels = !shape_.deterministic && block.rows >= tiling_.panel_rows;
+      const bool by_panels = !shape_.deterministic && block.rows >= config_.panel_rows;
       const Attend attend = by_panels ? attend_by_panels() : attend_by_rows();
       attend(block, keys_of(block, task % splits, splits), workspace.buffers(worker), partials);
       if (splits == 1) write_block(block, partials);
@@ -36,16 +36,23 @@ class SimdLauncher final : public Launcher {
 
  private:
   Job job_of(const Call& call) const {
-    const float k_scale = is_fp8(shape_.kv_dtype) ? *call.data<float>(kKScale) : 1;
-    const float v_scale = is_fp8(shape_.kv_dtype) && !shape_.v_in_k ? *call.data<float>(kVScale) : k_scale;
-    return {shape_, call, shape_.softmax_scale(call) * k_scale, v_scale, tiling_.keys};
+    const float* v_scale = call.data<float>(shape_.v_in_k ? kKScale : kVScale);
+    return {.shape = shape_,
+            .call = call,
+            .mask = shape_.mask(),
+            .softmax_scale = shape_.softmax_scale(call),
+            .softcap = shape_.softcap,
+            .alibi = call.data<float>(kAlibi),
+            .k_scale = call.data<float>(kKScale),
+            .v_scale = v_scale == nullptr ? 1 : *v_scale,
+            .tile_keys = config_.tile_keys};
   }
 
-  // Blocks times splits stay below twice the wanted tasks, which is what the workspace has slots for.
+  // Blocks times splits stay below twice the wanted tasks, which is what the workspace has room for.
   int64_t splits_of(const Schedule& schedule) const {
     if (shape_.deterministic || threads_ == 1 || schedule.blocks() == 0) return 1;
     const int64_t wanted = ceil_div(kTasksPerThread * threads_, schedule.blocks());
-    return std::clamp<int64_t>(schedule.max_keys() / tiling_.split_keys, 1, wanted);
+    return std::clamp<int64_t>(schedule.max_keys() / config_.split_keys, 1, wanted);
   }
 
   static KeyRange keys_of(const Block& block, int64_t split, int64_t splits) {
@@ -56,7 +63,7 @@ class SimdLauncher final : public Launcher {
   }
 
   void merge_splits(const Schedule& schedule, const Workspace& workspace, int64_t splits) const {
-    const int64_t rows = std::min<int64_t>(tiling_.rows, shape_.longest_query() * shape_.group());
+    const int64_t rows = std::min<int64_t>(config_.tile_rows, shape_.longest_query() * shape_.group());
     const int64_t work = schedule.blocks() * splits * rows * shape_.v_dim * static_cast<int64_t>(sizeof(float));
     cpu::parallel_tasks(threads_, schedule.blocks(), work, [&](int64_t index, int) {
       const Block block = schedule.block(index);
@@ -67,44 +74,30 @@ class SimdLauncher final : public Launcher {
   }
 
   Shape shape_;
-  Tiling tiling_;
+  SimdConfig config_;
   int threads_;
 };
 
 class SimdKernel final : public Kernel {
  public:
   SimdKernel()
-      : Kernel({"attention_simd",
-                Tier::simd,
-                2,
-                {{"tile_rows", {kRowUnit, 2 * kRowUnit, 4 * kRowUnit}},
-                 {"tile_keys", {kKeyUnit, 2 * kKeyUnit, kMaxTileKeys}},
-                 {"panel_rows", {4, 8, 16, 32}},
-                 {"split_keys", {64, 128, 512}}}}) {}
+      : Kernel(
+            {.name = "attention_simd", .tier = Tier::simd, .revision = 2, .parameters = parameters_of<SimdConfig>()}) {}
 
-  // A deterministic row's bits depend on tile_keys, so that follows from the head alone.
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
-    const Shape shape(problem, device.target);
-    // A panel takes as long however few of its lanes have rows, so it pays only when it is full.
-    const int panel_rows = 2 * device.target.vector_bytes / size_of(DType::fp32);
-    return {{"tile_rows", shape.is_decode() ? kRowUnit : 4 * kRowUnit},
-            {"tile_keys", shape.head_dim <= 64 ? 2 * kKeyUnit : kKeyUnit},
-            {"panel_rows", panel_rows},
-            {"split_keys", 128}};
+    return params_of(SimdConfig::defaults(Shape(problem, device.target), device.target));
   }
 
   // Every process repeats its self-checks, and tile sizes are only loop bounds, so this uses the smallest.
   SelfCheckCase self_check_case(const Problem& problem, const Params& params, const DeviceInfo& device) const override {
-    Params smallest = params;
-    smallest["tile_rows"] = kRowUnit;
-    smallest["tile_keys"] = kKeyUnit;
-    smallest["split_keys"] = 64;
-    return {self_check_problem(problem, device.target, kRowUnit, 128), std::move(smallest)};
+    const SimdConfig smallest{kRowUnit, kKeyUnit, config_from<SimdConfig>(params).panel_rows, 64};
+    return {self_check_problem(problem, device.target, kRowUnit, 2 * smallest.split_keys), params_of(smallest)};
   }
 
   std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
                                  std::span<const Function>) const override {
-    return std::make_unique<SimdLauncher>(Shape(problem, device.info().target), params, device.info().compute_units);
+    return std::make_unique<SimdLauncher>(Shape(problem, device.info().target), config_from<SimdConfig>(params),
+                                          device.info().compute_units);
   }
 };
 

@@ -1,12 +1,10 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cpu/targets.h"
 #include "ops/attention/simd/block.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/attention/simd/output.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/simd-inl.h"
 
@@ -28,7 +26,7 @@ HWY_EXPORT(narrow_row);
 
 constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
-// What brings sums that are relative to `own` to the joint maximum.
+// What rescales partials that are relative to `own` to the joint maximum.
 float rescale(float own, float maximum) { return own == maximum ? 1 : std::exp(own - maximum); }
 
 }  // namespace
@@ -56,7 +54,7 @@ void write_block(const Block& block, const Partials& partials) {
     // With neither keys nor a sink, the sink's share is 1 and gives zeros and an lse of -inf.
     const float total = partials.sums[row] * own + rescale(sink, maximum);
     HWY_DYNAMIC_DISPATCH(narrow_row)(partials.outputs + row * partials.stride, job.shape.v_dim, out.dtype,
-                                     out.address(token, head), job.value_scale * own / total);
+                                     out.address(token, head), job.v_scale * own / total);
     if (job.shape.lse) *reinterpret_cast<float*>(job.call[kLse].address(token, head)) = maximum + std::log(total);
   }
 }

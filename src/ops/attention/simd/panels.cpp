@@ -1,13 +1,11 @@
-// Queries, scores and outputs are all panels, with a lane for each row. Both products then use GEMM's register tile on
+// Queries, scores and outputs are all panels, with a lane for each row. QK and PV then use GEMM's register tile on
 // keys and values as they lie, and the softmax never crosses lanes.
 #include <cmath>
 
-#include "backends/cpu/targets.h"
 #include "ops/attention/simd/block.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/attention/simd/panels.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/attention/simd/scores-inl.h"
 
@@ -17,16 +15,16 @@ namespace {
 
 // Pads with zeros to a whole vector.
 template <DType kType>
-HWY_INLINE void widen_head(const std::byte* from, int length, float* to) {
+HWY_INLINE void upcast_head(const std::byte* from, int length, float* to) {
   int i = 0;
   for (; i + kLanes <= length; i += kLanes) store(load<kType>(from + i * size_of(kType)), to + i);
   if (i < length) store(load_first<kType>(from + i * size_of(kType), length - i), to + i);
 }
 
-void widen_query(const Block& block, int row, float* to) {
+void upcast_query(const Block& block, int row, float* to) {
   const Tensor& q = block.job.call[kQ];
   const std::byte* from = q.address(block.token(row), block.head(row));
-  with_type(q.dtype, [&](auto type) HWY_ATTR { widen_head<type()>(from, block.job.shape.head_dim, to); });
+  with_type(q.dtype, [&](auto type) HWY_ATTR { upcast_head<type()>(from, block.job.shape.head_dim, to); });
 }
 
 // Some keys of k or of v.
@@ -35,9 +33,9 @@ struct CachePart {
   KeyRange keys;
 };
 
-// Widens `part` into consecutive rows of `to`. One head's keys lie scattered, which the hardware cannot predict, so for
-// each of them this fetches one of `next`.
-void widen_part(const Block& block, CachePart part, CachePart next, float* to, int64_t stride) {
+// Upcasts `part` into consecutive rows of `to`. One head's keys lie scattered, which the hardware cannot predict, so
+// for each of them this fetches one of `next`.
+void upcast_part(const Block& block, CachePart part, CachePart next, float* to, int64_t stride) {
   const int length = static_cast<int>(part.cache.shape[3]);
   const int64_t next_bytes = next.cache.shape[3] * size_of(next.cache.dtype);
   for (int done = 0; part.keys.first + done < part.keys.end; done += kKeyUnit) {
@@ -53,7 +51,7 @@ void widen_part(const Block& block, CachePart part, CachePart next, float* to, i
           __builtin_prefetch(upcoming[i] + at, 0, 2);
         }
         if (addresses[i] != nullptr) {
-          widen_head<type()>(addresses[i], length, to + (done + i) * stride);
+          upcast_head<type()>(addresses[i], length, to + (done + i) * stride);
         } else {
           std::fill_n(to + (done + i) * stride, round_up(length, kLanes), 0.0f);
         }
@@ -62,17 +60,17 @@ void widen_part(const Block& block, CachePart part, CachePart next, float* to, i
   }
 }
 
-// For one tile of the keys `all`: widens its keys into `to`, calls weigh(), replaces them with its values and calls
+// For one tile of the keys `all`: upcasts its keys into `to`, calls score(), replaces them with its values and calls
 // accumulate().
-template <class Weigh, class Accumulate>
+template <class Score, class Accumulate>
 HWY_INLINE void pass_tile(const Block& block, KeyRange all, KeyRange tile, float* to, int64_t stride,
-                          const Weigh& weigh, const Accumulate& accumulate) {
+                          const Score& score, const Accumulate& accumulate) {
   const Job& job = block.job;
   const CachePart keys{job.call[kK], tile}, next{job.call[kK], all.within({tile.end, tile.end + job.tile_keys})};
   const CachePart values{job.call[job.shape.v_in_k ? kK : kV], tile};
-  widen_part(block, keys, job.shape.v_in_k ? next : values, to, stride);
-  weigh();
-  if (!job.shape.v_in_k) widen_part(block, values, next, to, stride);
+  upcast_part(block, keys, job.shape.v_in_k ? next : values, to, stride);
+  score();
+  if (!job.shape.v_in_k) upcast_part(block, values, next, to, stride);
   accumulate();
 }
 
@@ -88,17 +86,14 @@ class Panel {
         queries_(buffers.queries + first_row * buffers.stride),
         scores_(buffers.scores + first_row * (block.job.tile_keys + kKeyUnit)),
         outputs_(buffers.outputs + first_row * round_up(block.job.shape.v_dim, kKeyUnit)),
-        facts_(buffers.row_facts + 4 * first_row) {}
+        variants_(buffers.row_state + kVariantWords * first_row) {}
 
   void start() const {
     for (int lane = 0; lane < kPanelWidth; ++lane) {
       const int row = first_row_ + std::min(lane, rows_ - 1);
-      const KeyRange seen = block_.visible(row, row);
-      facts_[lane] = std::bit_cast<float>(block_.position(row));
-      facts_[kPanelWidth + lane] = std::bit_cast<float>(seen.first);
-      facts_[2 * kPanelWidth + lane] = std::bit_cast<float>(seen.end);
-      facts_[3 * kPanelWidth + lane] = block_.slope(row);
-      widen_query(block_, row, buffers_.tile + lane * buffers_.stride);
+      const auto words = std::bit_cast<VariantWords>(variant_of(block_, row));
+      for (int i = 0; i < kVariantWords; ++i) variants_[i * kPanelWidth + lane] = words[i];
+      upcast_query(block_, row, buffers_.tile + lane * buffers_.stride);
     }
     transpose(buffers_.tile, buffers_.stride, kPanelWidth, shape().head_dim, queries_, kPanelWidth);
     std::fill_n(partials_.maxima + first_row_, kPanelWidth, kNoScore);
@@ -107,7 +102,7 @@ class Panel {
   }
 
   // With the tile holding `keys`. What the register tile makes of the stale rows past them is never read.
-  void weigh_keys(KeyRange keys) const {
+  void qk_softmax(KeyRange keys) const {
     const KeyRange seen = seen_of(keys);
     if (seen.empty()) return;
     for (int key = seen.first; key < seen.end; key += kTileRows) {
@@ -118,7 +113,7 @@ class Panel {
   }
 
   // With the tile holding the values of `keys`.
-  void add_values(KeyRange keys) const {
+  void accumulate_pv(KeyRange keys) const {
     const KeyRange seen = seen_of(keys);
     if (seen.empty()) return;
     const float* values = buffers_.tile + (seen.first - keys.first) * buffers_.stride;
@@ -138,30 +133,29 @@ class Panel {
   int last_row() const { return first_row_ + rows_ - 1; }
   KeyRange seen_of(KeyRange keys) const { return block_.visible(first_row_, last_row()).within(keys); }
 
-  // Turns one vector of rows' products into weights, and brings their earlier sums to the new maxima.
-  void update_softmax(KeyRange keys, int lane) const {
-    const auto fact = [&](int i) HWY_ATTR { return hn::BitCast(kInts, load(facts_ + i * kPanelWidth + lane)); };
-    const RowLanes rows{fact(0), fact(1), fact(2), hn::BitCast(kFloats, fact(3))};
+  // Turns one vector of rows' S into P, and rescales their O to the new maxima.
+  HWY_FLATTEN void update_softmax(KeyRange keys, int lane) const {
+    const VectorVariant variant =
+        variant_from([&](int i) HWY_ATTR { return load(variants_ + i * kPanelWidth + lane); });
     float* const first = scores_ + lane;
     float* scores = first;
     const Floats previous = load(partials_.maxima + first_row_ + lane);
     Floats maxima = previous;
-    const ScoreRule rule(block_.job);
+    const VectorMath math(block_.job);
     const KeyRange unmasked = block_.visible(first_row_, first_row_).within(block_.visible(last_row(), last_row()));
     for (int key = keys.first; key < keys.end; ++key, scores += kPanelWidth) {
-      const Ints number = hn::Set(kInts, key);
-      const Floats masked = key >= unmasked.first && key < unmasked.end
-                                ? rule.scores(load(scores), number, rows)
-                                : rule.masked_scores(load(scores), number, rows);
-      store(masked, scores);
-      maxima = hn::Max(maxima, masked);
+      const Lanes<Ints> number{hn::Set(kInts, key)};
+      Lanes<Floats> score = variant.score(math, {load(scores)}, number);
+      if (key < unmasked.first || key >= unmasked.end) score = variant.masked(math, score, number);
+      store(score.raw, scores);
+      maxima = hn::Max(maxima, score.raw);
     }
     const Floats offset = finite_or_zero(maxima), rescale = exp_below_overflow(hn::Sub(previous, offset));
     Floats sums = hn::Mul(load(partials_.sums + first_row_ + lane), rescale);
     for (float* score = first; score < scores; score += kPanelWidth) {
-      const Floats weights = exp_below_overflow(hn::Sub(load(score), offset));
-      store(weights, score);
-      sums = hn::Add(sums, weights);
+      const Floats p = exp_below_overflow(hn::Sub(load(score), offset));
+      store(p, score);
+      sums = hn::Add(sums, p);
     }
     store(maxima, partials_.maxima + first_row_ + lane);
     store(sums, partials_.sums + first_row_ + lane);
@@ -176,7 +170,7 @@ class Panel {
   const Partials& partials_;
   int first_row_, rows_;
   float *queries_, *scores_, *outputs_;
-  float* facts_;  // a panel of the four fields of RowLanes
+  float* variants_;  // a panel of the words of RowVariant
 };
 
 void attend_panels(const Block& block, KeyRange keys, const BlockBuffers& buffers, const Partials& partials) {
@@ -188,8 +182,8 @@ void attend_panels(const Block& block, KeyRange keys, const BlockBuffers& buffer
   for (int start = keys.first; start < keys.end; start += job.tile_keys) {
     const KeyRange tile = keys.within({start, start + job.tile_keys});
     pass_tile(
-        block, keys, tile, buffers.tile, buffers.stride, [&]() HWY_ATTR { for_each_panel(&Panel::weigh_keys, tile); },
-        [&]() HWY_ATTR { for_each_panel(&Panel::add_values, tile); });
+        block, keys, tile, buffers.tile, buffers.stride, [&]() HWY_ATTR { for_each_panel(&Panel::qk_softmax, tile); },
+        [&]() HWY_ATTR { for_each_panel(&Panel::accumulate_pv, tile); });
   }
   for_each_panel(&Panel::finish);
 }

@@ -1,11 +1,9 @@
-// Keys and values are widened in registers, straight from the cache, for up to three rows at a time. A key that a row
+// Keys and values are upcast in registers, straight from the cache, for up to three rows at a time. A key that a row
 // cannot see adds an exact zero, so a row's bits don't depend on its neighbours.
-#include "backends/cpu/targets.h"
 #include "ops/attention/simd/block.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/attention/simd/rows.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/dot-inl.h"
 #include "ops/attention/simd/scores-inl.h"
@@ -66,29 +64,33 @@ class TileFetch {
   int64_t left_, share_;
 };
 
-// Turns a row's products into weights at all of `places`, and updates its maximum and sum. Returns the factor for its
-// earlier output.
-float update_softmax(const Block& block, int row, const Tile& tile, KeyRange places, float* scores,
-                     const Partials& partials) {
+// Turns a row's S into P at all of `places`, and updates its running maximum and sum. Returns the rescale of its O.
+HWY_FLATTEN float update_softmax(const Block& block, int row, const Tile& tile, KeyRange places, float* scores,
+                                 const Partials& partials) {
   const int first = places.first / kLanes * kLanes;
-  const KeyRange seen = tile.seen(block, row, row);
-  const RowLanes lanes{hn::Set(kInts, block.position(row) - tile.start), hn::Set(kInts, seen.first),
-                       hn::Set(kInts, seen.end), splat(block.slope(row))};
-  const ScoreRule rule(block.job);
+  RowVariant own = variant_of(block, row);
+  // The keys around the tile's own belong to other splits.
+  own.first_key = std::max(own.first_key, tile.start + tile.places.first);
+  own.end_key = std::min(own.end_key, tile.start + tile.places.end);
+  const VectorVariant variant =
+      variant_from([&](int i) HWY_ATTR { return splat(std::bit_cast<VariantWords>(own)[i]); });
+  const VectorMath math(block.job);
   const Floats previous = splat(partials.maxima[row]);
   Floats maxima = previous;
+  Lanes<Ints> keys{hn::Add(hn::Iota(kInts, 0), hn::Set(kInts, tile.start + first))};
   for (int place = first; place < places.end; place += kLanes) {
-    const Floats masked = rule.masked_scores(load(scores + place), hn::Iota(kInts, place), lanes);
+    const Floats masked = variant.masked(math, variant.score(math, {load(scores + place)}, keys), keys).raw;
     store(masked, scores + place);
     maxima = hn::Max(maxima, masked);
+    keys.raw = hn::Add(keys.raw, hn::Set(kInts, kLanes));
   }
   partials.maxima[row] = max_of(maxima);
   const Floats offset = finite_or_zero(splat(partials.maxima[row]));
   Floats sums = splat(0);
   for (int place = first; place < places.end; place += kLanes) {
-    const Floats weights = exp_below_overflow(hn::Sub(load(scores + place), offset));
-    store(weights, scores + place);
-    sums = hn::Add(sums, weights);
+    const Floats p = exp_below_overflow(hn::Sub(load(scores + place), offset));
+    store(p, scores + place);
+    sums = hn::Add(sums, p);
   }
   const float rescale = hn::GetLane(exp_below_overflow(hn::Sub(previous, offset)));
   partials.sums[row] = partials.sums[row] * rescale + sum_of(sums);
@@ -101,7 +103,7 @@ constexpr int kMaxValueSteps = 4;
 template <DType kType, int kRows>
 class RowGroup {
  public:
-  // As many as leave registers for the weights and the widening.
+  // As many as leave registers for P and the upcast.
   static constexpr int kValueSteps = kMaxValueSteps / kRows;
 
   RowGroup(const Block& block, int first_row, const BlockBuffers& buffers)
@@ -112,20 +114,20 @@ class RowGroup {
         queries_(buffers.queries + first_row * stride_),
         scores_(buffers.scores + first_row * scores_stride_),
         outputs_(buffers.outputs + first_row * stride_),
-        rescales_(buffers.row_facts + first_row) {}
+        rescales_(buffers.row_state + first_row) {}
 
-  HWY_NOINLINE void weigh_keys(const Tile& keys, const Partials& partials, TileFetch& next) const {
+  HWY_NOINLINE void qk_softmax(const Tile& keys, const Partials& partials, TileFetch& next) const {
     const KeyRange places = seen_of(keys);
     if (places.empty()) return;
     const int head_dim = block_.job.shape.head_dim;
     for (int place = places.first / kDotColumns * kDotColumns; place < places.end; place += kDotColumns) {
       next.fetch_share();
       const std::byte* const* four = keys.addresses + place;
-      Floats sums[kRows * kDotColumns];
-      multiply_dots<kType, kRows>(queries_, stride_, {four[0], four[1], four[2], four[3]}, head_dim, sums);
+      Floats acc[kRows * kDotColumns];
+      multiply_dots<kType, kRows>(queries_, stride_, {four[0], four[1], four[2], four[3]}, head_dim, acc);
 #pragma GCC unroll 3
       for (int row = 0; row < kRows; ++row) {
-        const Floats* own = sums + row * kDotColumns;
+        const Floats* own = acc + row * kDotColumns;
         store_four_sums(own[0], own[1], own[2], own[3], scores_ + row * scores_stride_ + place);
       }
     }
@@ -134,7 +136,7 @@ class RowGroup {
     }
   }
 
-  HWY_NOINLINE void add_values(const Tile& values, TileFetch& next) const {
+  HWY_NOINLINE void accumulate_pv(const Tile& values, TileFetch& next) const {
     const KeyRange places = seen_of(values);
     if (places.empty()) return;
     const int v_dim = block_.job.shape.v_dim;
@@ -153,16 +155,16 @@ class RowGroup {
  private:
   KeyRange seen_of(const Tile& tile) const { return tile.seen(block_, first_row_, first_row_ + kRows - 1); }
 
-  // Adds kSteps steps of the weighted values, from element `first`, to the outputs.
+  // Adds kSteps steps of PV, from element `first`, to O.
   template <int kSteps, class Readable>
   HWY_INLINE void add_steps(const Tile& values, KeyRange places, int first, TileFetch& next,
                             const Readable& readable) const {
     constexpr int kVectors = 2 * kSteps;
     const auto output = [&](int i)
                             HWY_ATTR { return outputs_ + i / kVectors * stride_ + first + i % kVectors * kLanes; };
-    Floats sums[kRows * kVectors];
+    Floats acc[kRows * kVectors];
 #pragma GCC unroll 12
-    for (int i = 0; i < kRows * kVectors; ++i) sums[i] = hn::Mul(load(output(i)), splat(rescales_[i / kVectors]));
+    for (int i = 0; i < kRows * kVectors; ++i) acc[i] = hn::Mul(load(output(i)), splat(rescales_[i / kVectors]));
     for (int place = places.first; place < places.end; ++place) {
       if (place % kDotColumns == 0) next.fetch_share();
       const std::byte* from = readable(values.addresses[place] + first * size_of(kType));
@@ -172,13 +174,13 @@ class RowGroup {
 #pragma GCC unroll 6
         for (int i = 0; i < 2 * kRows; ++i) {
           const int half = i / kRows, row = i % kRows;
-          Floats& sum = sums[row * kVectors + 2 * step + half];
+          Floats& sum = acc[row * kVectors + 2 * step + half];
           sum = hn::MulAdd(splat(scores_[row * scores_stride_ + place]), stored.halves[half], sum);
         }
       }
     }
 #pragma GCC unroll 12
-    for (int i = 0; i < kRows * kVectors; ++i) store(sums[i], output(i));
+    for (int i = 0; i < kRows * kVectors; ++i) store(acc[i], output(i));
   }
 
   const Block& block_;
@@ -240,12 +242,12 @@ void attend_rows_of(const Block& block, KeyRange all, const BlockBuffers& buffer
     locate(values, job.shape.v_in_k ? kK : kV, keys.start);
     TileFetch of_values(values, key_passes * calls_per_pass);
     for_dot_rows(block.rows, [&](auto rows, int first) HWY_ATTR {
-      RowGroup<kType, rows()>(block, first, buffers).weigh_keys(keys, partials, of_values);
+      RowGroup<kType, rows()>(block, first, buffers).qk_softmax(keys, partials, of_values);
     });
     locate(keys, kK, keys.start + job.tile_keys);
     TileFetch of_keys(keys, value_passes * calls_per_pass);
     for_dot_rows(block.rows, [&](auto rows, int first) HWY_ATTR {
-      RowGroup<kType, rows()>(block, first, buffers).add_values(values, of_keys);
+      RowGroup<kType, rows()>(block, first, buffers).accumulate_pv(values, of_keys);
     });
   }
   finish_rows<kType>(block, buffers, partials);

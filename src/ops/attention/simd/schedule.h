@@ -3,27 +3,14 @@
 #include <algorithm>
 
 #include "backends/cpu/parallel.h"
-#include "core/config.h"
 #include "ops/attention/simd/block.h"
-#include "ops/attention/simd/cache.h"
+#include "ops/attention/simd/config.h"
 
-// How the simd kernel shares out a launch's work and its workspace.
+// How the simd kernel partitions a launch's work and its workspace.
 namespace tilewright::attention::simd {
 
 // With fewer blocks than this for each thread, keys are split as well.
 constexpr int kTasksPerThread = 4;
-
-struct Tiling {
-  explicit Tiling(const Params& params)
-      : rows(static_cast<int>(params.at("tile_rows"))),
-        keys(static_cast<int>(params.at("tile_keys"))),
-        panel_rows(static_cast<int>(params.at("panel_rows"))),
-        split_keys(static_cast<int>(params.at("split_keys"))) {}
-
-  int rows, keys;
-  int panel_rows;  // a block with at least this many takes the panel form
-  int split_keys;  // the fewest that are worth a split
-};
 
 // How one launch is cut into blocks. A sequence's blocks are consecutive.
 class Schedule {
@@ -37,7 +24,7 @@ class Schedule {
       block_ends[number] = blocks_ += blocks_per_head(sequence) * shape.kv_heads;
       const int keys = shape.window != 0 ? std::min(shape.window, sequence.kv_len) : sequence.kv_len;
       max_keys_ = std::max(max_keys_, keys);
-      // Widening a key costs about as much as four rows do.
+      // Upcasting a key costs about as much as four rows do.
       work_ += bytes_per_pair * keys * (static_cast<double>(sequence.q_len) * shape.heads + 4 * shape.kv_heads);
     }
   }
@@ -70,15 +57,15 @@ class Schedule {
   double work_ = 0;
 };
 
-// The workspace: where each sequence's blocks end, each worker's buffers, and a slot of partials for each worker or,
+// The workspace: where each sequence's blocks end, each worker's buffers, and a set of partials for each worker or,
 // when keys are split, for each task.
 class Workspace {
  public:
-  Workspace(void* memory, const Shape& shape, const Tiling& tiling, int threads, int64_t sequences)
-      : shape_(shape), tiling_(tiling), scratch_(memory) {
+  Workspace(void* memory, const Shape& shape, const SimdConfig& config, int threads, int64_t sequences)
+      : shape_(shape), config_(config), scratch_(memory) {
     cpu::Scratch buffers, partials;
-    [[maybe_unused]] const BlockBuffers measured_buffers(buffers, shape, tiling.rows, tiling.keys);
-    [[maybe_unused]] const Partials measured_partials(partials, shape, tiling.rows);
+    [[maybe_unused]] const BlockBuffers measured_buffers(buffers, shape, config.tile_rows, config.tile_keys);
+    [[maybe_unused]] const Partials measured_partials(partials, shape, config.tile_rows);
     buffers_bytes_ = static_cast<int64_t>(buffers.bytes());
     partials_bytes_ = static_cast<int64_t>(partials.bytes());
     block_ends_ = scratch_.take<int64_t>(sequences);
@@ -91,17 +78,17 @@ class Workspace {
 
   BlockBuffers buffers(int worker) const {
     cpu::Scratch part(buffers_ + worker * buffers_bytes_);
-    return {part, shape_, tiling_.rows, tiling_.keys};
+    return {part, shape_, config_.tile_rows, config_.tile_keys};
   }
 
-  Partials partials(int64_t slot) const {
-    cpu::Scratch part(partials_ + slot * partials_bytes_);
-    return {part, shape_, tiling_.rows};
+  Partials partials(int64_t index) const {
+    cpu::Scratch part(partials_ + index * partials_bytes_);
+    return {part, shape_, config_.tile_rows};
   }
 
  private:
   const Shape& shape_;
-  const Tiling& tiling_;
+  const SimdConfig& config_;
   cpu::Scratch scratch_;
   int64_t buffers_bytes_, partials_bytes_;
   int64_t* block_ends_;

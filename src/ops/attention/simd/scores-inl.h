@@ -1,4 +1,4 @@
-// What the two forms of the simd kernel share: turning products into masked scores.
+// What the two forms of the simd kernel share: templates/attention/variant.h on vectors.
 #if defined(TILEWRIGHT_ATTENTION_SIMD_SCORES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TILEWRIGHT_ATTENTION_SIMD_SCORES_INL_H
 #undef TILEWRIGHT_ATTENTION_SIMD_SCORES_INL_H
@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "backends/cpu/tile-inl.h"
-#include "ops/attention/simd/cache.h"
+#include "ops/attention/simd/block.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::attention::simd::HWY_NAMESPACE {
@@ -20,33 +20,48 @@ static_assert(kRowUnit % kPanelWidth == 0 && kKeyUnit % kLanes == 0 && kKeyUnit 
 
 constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 
-// For each lane: its row's position, visible keys and ALiBi slope.
-struct RowLanes {
-  Ints position, first_key, end_key;
-  Floats slope;
+// A vector for variant.h. That is compiled for no instruction set, so it can't call Highway's operators, which insist
+// on inlining. These inline once it has become part of a function that is HWY_FLATTEN.
+template <class Vector>
+struct Lanes {
+  Vector raw;
 };
+inline Lanes<Floats> operator*(const Lanes<Floats>& a, const Lanes<Floats>& b) { return {hn::Mul(a.raw, b.raw)}; }
+inline Lanes<Floats> operator-(const Lanes<Floats>& a, const Lanes<Floats>& b) { return {hn::Sub(a.raw, b.raw)}; }
 
-// A copy of the job's constants, which a loop that stores floats would otherwise have to read again and again.
-class ScoreRule {
- public:
-  explicit ScoreRule(const Job& job) : scale_(job.score_scale), cap_(job.shape.softcap), alibi_(job.shape.alibi) {}
+// The `Math` of variant.h.
+struct VectorMath {
+  explicit VectorMath(const Job& job) : has_softcap(job.softcap != 0), has_alibi(job.alibi != nullptr) {}
 
-  HWY_INLINE Floats scores(Floats products, Ints keys, const RowLanes& rows) const {
-    Floats scores = hn::Mul(products, splat(scale_));
-    if (cap_ != 0) scores = hn::Mul(tanh(hn::Mul(scores, splat(1 / cap_))), splat(cap_));
-    if (!alibi_) return scores;
-    return hn::NegMulAdd(rows.slope, hn::Abs(hn::ConvertTo(kFloats, hn::Sub(rows.position, keys))), scores);
+  static constexpr float kLogE = 1;
+  static Lanes<Floats> tanh(const Lanes<Floats>& x) { return {cpu::HWY_NAMESPACE::tanh(x.raw)}; }
+  static Lanes<Floats> distance(const Lanes<Ints>& a, const Lanes<Ints>& b) {
+    return {hn::Abs(hn::ConvertTo(kFloats, hn::Sub(a.raw, b.raw)))};
+  }
+  static Lanes<Floats> mask_outside(const Lanes<Ints>& first, const Lanes<Ints>& end, const Lanes<Ints>& key,
+                                    const Lanes<Floats>& score) {
+    const auto visible = hn::AndNot(hn::Lt(key.raw, first.raw), hn::Lt(key.raw, end.raw));
+    return {hn::IfThenElse(hn::RebindMask(kFloats, visible), score.raw, splat(kNoScore))};
   }
 
-  HWY_INLINE Floats masked_scores(Floats products, Ints keys, const RowLanes& rows) const {
-    const auto visible = hn::AndNot(hn::Lt(keys, rows.first_key), hn::Lt(keys, rows.end_key));
-    return hn::IfThenElse(hn::RebindMask(kFloats, visible), scores(products, keys, rows), splat(kNoScore));
-  }
-
- private:
-  float scale_, cap_;
-  bool alibi_;
+  bool has_softcap, has_alibi;
 };
+
+using VectorVariant = tw::attention::Variant<Lanes<Ints>, Lanes<Floats>>;
+
+HWY_INLINE RowVariant variant_of(const Block& block, int row) {
+  return tw::attention::row_variant(VectorMath(block.job), block.job, block.head(row), block.position(row),
+                                    block.sequence.kv_len);
+}
+
+// `word(i)` has word i of each lane's RowVariant.
+template <class Word>
+HWY_INLINE VectorVariant variant_from(const Word& word) {
+  Floats words[kVariantWords];
+#pragma GCC unroll 8
+  for (int i = 0; i < kVariantWords; ++i) words[i] = word(i);
+  return __builtin_bit_cast(VectorVariant, words);
+}
 
 // A row with no visible key has a maximum of -inf; subtracting that would give NaN.
 HWY_INLINE Floats finite_or_zero(Floats maxima) { return hn::IfThenZeroElse(hn::Eq(maxima, splat(kNoScore)), maxima); }

@@ -1,37 +1,76 @@
-#include "ops/gemm/gpu/kernel.h"
+#include <algorithm>
+#include <iterator>
 
-#include "ops/gemm/matrices.h"
-#include "ops/gemm/operands.h"
+#include "ops/common/hopper_launch.h"
+#include "ops/gemm/kernels.h"
 
 namespace tilewright::gemm {
 namespace {
 
-class GpuLauncher final : public Launcher {
+class GpuKernel final : public Kernel {
  public:
-  GpuLauncher(const GpuGemm& gpu_gemm, const Shape& shape) : gemm_(gpu_gemm), shape_(shape) {}
+  GpuKernel(const OpParts& parts, const GpuTiling& tiling)
+      : Kernel(tiling.describe(parts.op)), parts_(parts), tiling_(tiling) {}
 
-  size_t workspace_bytes(const Sizes& bounds) const override { return gemm_.workspace_bytes(bounds[kM]); }
+  Params default_params(const Problem& problem, const DeviceInfo& device) const override {
+    return tiling_.default_params(parts_.workload(problem, device.target), device);
+  }
 
-  void launch(const Call& call, const Sizes& sizes) const override {
-    gemm_.launch(gemm_args(shape_, call, sizes[kM]), call.workspace, call.stream);
+  std::optional<double> estimated_cost(const Problem& problem, const Params& params,
+                                       const DeviceInfo& device) const override {
+    return tiling_.estimated_cost(parts_.workload(problem, device.target), params, device);
+  }
+
+  std::optional<std::string> why_unsupported(const Problem& problem, const Params& params,
+                                             const DeviceInfo& device) const override {
+    return tiling_.why_unsupported(parts_.workload(problem, device.target), params, device.target);
+  }
+
+  std::vector<KernelSource> sources(const Problem& problem, const Params& params,
+                                    const DeviceInfo& device) const override {
+    std::vector<KernelSource> all =
+        GpuGemm::sources(tiling_, parts_.workload(problem, device.target), params, device.target);
+    if (parts_.other_sources != nullptr)
+      std::ranges::move(parts_.other_sources(problem, device.target), std::back_inserter(all));
+    return all;
+  }
+
+  // Sizes that reach every path: several tiles each way, several scale blocks, two splits, and ragged edges.
+  SelfCheckCase self_check_case(const Problem& problem, const Params& params, const DeviceInfo& device) const override {
+    Shape shape = parts_.workload(problem, device.target).shape;
+    const TileShape tile = tiling_.tile(params, device.target);
+    const int depth = SplitK::is_enabled(shape, tile) ? 2 * SplitK(shape, tile, device.compute_units).min_length()
+                                                      : std::max(tile.k * tile.stages, shape.scale_block());
+    shape.m = tile.m + 3;
+    const bool whole_chunks = tiling_.has_tma_epilogue() && shape.n % 8 == 0;
+    shape.n = std::max(tile.n, shape.scale_block()) + (whole_chunks ? 24 : 19);
+    shape.k = shape.aligned(depth + 21);
+    SelfCheckCase check{parts_.with_sizes(problem, device.target, shape.m, shape.n, shape.k), params};
+    crowd_persistent_kernel(check.params);
+    return check;
+  }
+
+  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
+                                 std::span<const Function> functions) const override {
+    const GpuGemm gpu_gemm(tiling_, parts_.workload(problem, device.info().target), params, device, functions);
+    return parts_.gpu_launcher(problem, gpu_gemm, device, functions);
   }
 
  private:
-  GpuGemm gemm_;
-  Shape shape_;
+  OpParts parts_;
+  const GpuTiling& tiling_;
 };
 
 }  // namespace
 
-Workload GpuKernel::workload(const Problem& problem, const Target& target) const { return {Shape(problem, target)}; }
-
-Problem GpuKernel::resized(const Problem& problem, const Target& target, const Shape& sizes) const {
-  return with_sizes(problem, target, sizes.m, sizes.n, sizes.k);
-}
-
-std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const GpuGemm& gpu_gemm, Device& device,
-                                              std::span<const Function>) const {
-  return std::make_unique<GpuLauncher>(gpu_gemm, Shape(problem, device.info().target));
+std::vector<const Kernel*> kernels_of(const OpParts& parts) {
+  static std::vector<std::unique_ptr<Kernel>> of_all_ops;
+  std::vector<const Kernel*> kernels;
+  for (const GpuTiling* tiling : all_tilings()) {
+    kernels.push_back(of_all_ops.emplace_back(std::make_unique<GpuKernel>(parts, *tiling)).get());
+  }
+  kernels.push_back(of_all_ops.emplace_back(simd_kernel(parts)).get());
+  return kernels;
 }
 
 }  // namespace tilewright::gemm

@@ -4,12 +4,10 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/targets.h"
 #include "ops/gemm/simd/args.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/gemm/simd/panels.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/gemm/simd/upcast-inl.h"
 

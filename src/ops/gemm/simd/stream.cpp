@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/targets.h"
 #include "ops/gemm/simd/args.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/gemm/simd/stream.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/gemm/simd/upcast-inl.h"
 

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "backends/cpu/targets.h"
 #include "ops/moe/operands.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/moe/simd/steps.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/small/activation-inl.h"
 #include "ops/small/block_quantize-inl.h"

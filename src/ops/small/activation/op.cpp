@@ -3,8 +3,7 @@
 #include "ops/small/activation/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright {
-namespace activation {
+namespace tilewright::activation {
 namespace {
 
 using namespace small;
@@ -23,9 +22,7 @@ struct Shape {
   }
 
   KernelSource source() const {
-    return {.header = "templates/small/activation.h",
-            .class_name = "activation::GatedActivation",
-            .spec = Spec().type("T", dtype).integer("kAlign", align).integer("kActivation", static_cast<int>(kind)),
+    return {.spec = Spec().type("T", dtype).integer("kAlign", align).integer("kActivation", static_cast<int>(kind)),
             .threads = kThreads};
   }
 
@@ -71,11 +68,7 @@ class GatedActivation final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace activation
 
-const Op& activation_op() {
-  static const activation::GatedActivation kOp;
-  return kOp;
-}
+const Op& op() { return the_op<GatedActivation>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::activation

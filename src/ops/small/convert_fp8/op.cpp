@@ -3,8 +3,7 @@
 #include "ops/small/scale_grid.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright {
-namespace convert_fp8 {
+namespace tilewright::convert_fp8 {
 namespace {
 
 using namespace small;
@@ -28,10 +27,7 @@ struct Shape : ScaleGrid {
   }
 
   KernelSource source() const {
-    return {.header = "templates/small/convert_fp8.h",
-            .class_name = "convert_fp8::ConvertFp8",
-            .spec = Spec().type("From", from).type("To", to).integer("kAlign", align),
-            .threads = kThreads};
+    return {.spec = Spec().type("From", from).type("To", to).integer("kAlign", align), .threads = kThreads};
   }
 
   int64_t items(const tw::convert_fp8::Args& args) const { return matrix_items(args.m, k); }
@@ -83,11 +79,7 @@ class ConvertFp8 final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace convert_fp8
 
-const Op& convert_fp8_op() {
-  static const convert_fp8::ConvertFp8 kOp;
-  return kOp;
-}
+const Op& op() { return the_op<ConvertFp8>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::convert_fp8

@@ -1,12 +1,10 @@
 #include "ops/small/convert_fp8/simd.h"
 
-#include "backends/cpu/targets.h"
-#include "ops/small/for_rows.h"
+#include "backends/cpu/parallel.h"
 #include "templates/formats/fp8_conversion.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/convert_fp8/simd.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/small/rows-inl.h"
 

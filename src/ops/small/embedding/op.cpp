@@ -1,13 +1,12 @@
 #include <cstring>
 
+#include "backends/cpu/parallel.h"
 #include "ops/small/embedding/operands.h"
-#include "ops/small/for_rows.h"
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 #include "templates/small/embedding_args.h"
 
-namespace tilewright {
-namespace embedding {
+namespace tilewright::embedding {
 namespace {
 
 using namespace small;
@@ -30,12 +29,7 @@ struct Shape {
             .bad_indices = call.bad_indices};
   }
 
-  KernelSource source() const {
-    return {.header = "templates/small/embedding.h",
-            .class_name = "embedding::Embedding",
-            .spec = Spec().integer("kAlign", align),
-            .threads = kThreads};
-  }
+  KernelSource source() const { return {.spec = Spec().integer("kAlign", align), .threads = kThreads}; }
 
   int64_t items(const tw::embedding::Args& args) const { return matrix_items(args.tokens, hidden); }
 
@@ -91,11 +85,7 @@ class Embedding final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace embedding
 
-const Op& embedding_op() {
-  static const embedding::Embedding kOp;
-  return kOp;
-}
+const Op& op() { return the_op<Embedding>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::embedding

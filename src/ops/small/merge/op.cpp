@@ -8,8 +8,7 @@
 #include "ops/small/merge/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright {
-namespace merge {
+namespace tilewright::merge {
 namespace {
 
 constexpr double kEmpty = -std::numeric_limits<double>::infinity();
@@ -26,7 +25,7 @@ struct Shape {
     return small::narrowed(problem, "v_dim").with("tokens", 3).with("heads", 3);
   }
 
-  tw::MergeArgs args(const Call& call, const Sizes& sizes) const {
+  tw::attention::MergeArgs args(const Call& call, const Sizes& sizes) const {
     using attention::head_view;
     using attention::lse_view;
     return {head_view(call[kA]),
@@ -41,14 +40,14 @@ struct Shape {
   }
 
   KernelSource source() const {
-    return {.header = "templates/small/merge.h",
-            .class_name = "merge::MergePair",
-            .spec = Spec().type("In", dtype).type("Out", out_dtype).integer("kAlign", align),
-            .threads = tw::kMergeThreads};
+    return {.spec = Spec().type("In", dtype).type("Out", out_dtype).integer("kAlign", align),
+            .threads = tw::attention::kMergeThreads};
   }
 
-  int64_t items(const tw::MergeArgs& args) const { return int64_t{args.tokens} * heads; }
-  void run_on_cpu(const tw::MergeArgs& args, int threads) const { cpu::merge(args, dtype, out_dtype, threads); }
+  int64_t items(const tw::attention::MergeArgs& args) const { return int64_t{args.tokens} * heads; }
+  void run_on_cpu(const tw::attention::MergeArgs& args, int threads) const {
+    cpu::merge(args, dtype, out_dtype, threads);
+  }
 
   int heads, v_dim;
   DType dtype, out_dtype;
@@ -107,11 +106,7 @@ class MergeOp final : public small::ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace merge
 
-const Op& merge_op() {
-  static const merge::MergeOp kOp;
-  return kOp;
-}
+const Op& op() { return the_op<MergeOp>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::merge

@@ -4,11 +4,9 @@
 #include <cmath>
 
 #include "backends/cpu/parallel.h"
-#include "backends/cpu/targets.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/merge/simd.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/simd-inl.h"
 
@@ -16,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 namespace {
 
-void merge_row(const tw::MergeArgs& args, DType type, DType out_type, int token, int head) {
+void merge_row(const tw::attention::MergeArgs& args, DType type, DType out_type, int token, int head) {
   const float a_lse = *args.a_lse.at(token, head);
   const float b_lse = *args.b_lse.at(token, head);
   // Two empty parts have a maximum of -inf; subtracting that would give NaN.
@@ -25,7 +23,7 @@ void merge_row(const tw::MergeArgs& args, DType type, DType out_type, int token,
   const float b_weight = std::exp(b_lse - max_lse);
   for (int first = 0; first < args.v_dim; first += kLanes) {
     Floats merged = splat(0);
-    const auto add = [&](const tw::HeadView& part, float weight) HWY_ATTR {
+    const auto add = [&](const tw::attention::HeadView& part, float weight) HWY_ATTR {
       if (weight == 0) return;
       with_type(type, [&](auto tag) HWY_ATTR {
         const Floats values = load_first<tag()>(part.row(token, head) + first * size_of(type), args.v_dim - first);
@@ -47,18 +45,13 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tilewright::cpu {
-namespace {
 
 HWY_EXPORT(merge_row);
 
-}  // namespace
-
-void merge(const tw::MergeArgs& args, DType type, DType out_type, int threads) {
+void merge(const tw::attention::MergeArgs& args, DType type, DType out_type, int threads) {
   const int64_t rows = int64_t{args.tokens} * args.heads;
-  parallel_for(threads, rows, 3 * rows * args.v_dim * size_of(type), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      HWY_DYNAMIC_DISPATCH(merge_row)(args, type, out_type, row / args.heads, row % args.heads);
-    }
+  for_rows(threads, rows, int64_t{3} * args.v_dim * size_of(type), [&](int64_t row) {
+    HWY_DYNAMIC_DISPATCH(merge_row)(args, type, out_type, row / args.heads, row % args.heads);
   });
 }
 

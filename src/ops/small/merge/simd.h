@@ -5,6 +5,6 @@
 
 namespace tilewright::cpu {
 
-void merge(const tw::MergeArgs& args, DType type, DType out_type, int threads);
+void merge(const tw::attention::MergeArgs& args, DType type, DType out_type, int threads);
 
 }  // namespace tilewright::cpu

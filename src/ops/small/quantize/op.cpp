@@ -1,14 +1,13 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/small/largest_code.h"
+#include "ops/small/quant_max.h"
 #include "ops/small/quantize/operands.h"
 #include "ops/small/quantize/simd.h"
 #include "ops/small/scale_grid.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright {
-namespace quantize {
+namespace tilewright::quantize {
 namespace {
 
 using namespace small;
@@ -36,11 +35,7 @@ struct Shape : ScaleGrid {
     Spec spec;
     spec.type("T", dtype).type("Code", code_dtype).integer("kAlign", align);
     spec.integer("kBlock", block).flag("kWeights", weights());
-    return {.header = "templates/small/quantize.h",
-            .class_name = "quantize::Quantize",
-            .spec = spec,
-            .threads = kThreads,
-            .shared_bytes = weights() ? tw::kReductionBytes : 0};
+    return {.spec = spec, .threads = kThreads, .shared_bytes = weights() ? tw::kReductionBytes : 0};
   }
 
   int64_t items(const tw::quantize::Args& args) const {
@@ -63,7 +58,7 @@ Verdict verify_block(const ScaleGrid& grid, const HostTensor& x, const TestCase&
     if (std::isfinite(x.get(row, i))) largest = std::max(largest, std::abs(x.get(row, i)));
   });
   const double scale = after[kScales].get(band, across);
-  double expected = std::max<double>(largest / largest_code(codes.dtype()), std::numeric_limits<float>::min());
+  double expected = std::max<double>(largest / quant_max(codes.dtype()), std::numeric_limits<float>::min());
   if (grid.problem.flag("pow2")) expected = std::exp2(std::ceil(std::log2(expected)));
   Verdict verdict{.error = std::abs(scale - expected) / expected};
   if (!(verdict.error <= 0x1p-22)) return wrong_element("scales", band, across, scale, expected);
@@ -121,11 +116,7 @@ class Quantize final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace quantize
 
-const Op& quantize_op() {
-  static const quantize::Quantize kOp;
-  return kOp;
-}
+const Op& op() { return the_op<Quantize>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::quantize

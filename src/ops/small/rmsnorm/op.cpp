@@ -5,8 +5,7 @@
 #include "ops/small/rmsnorm/simd.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright {
-namespace rmsnorm {
+namespace tilewright::rmsnorm {
 namespace {
 
 using namespace small;
@@ -32,9 +31,7 @@ struct Shape : HeadRows {
   KernelSource source() const {
     // A norm over one head would leave most of a full block idle.
     constexpr int kFewThreads = 64;
-    return {.header = "templates/small/rmsnorm.h",
-            .class_name = "rmsnorm::RmsNorm",
-            .spec = Spec().type("T", dtype).integer("kAlign", align).flag("kResidual", residual),
+    return {.spec = Spec().type("T", dtype).integer("kAlign", align).flag("kResidual", residual),
             .threads = hidden <= kFewThreads * tw::kRunLength ? kFewThreads : kThreads,
             .shared_bytes = tw::kReductionBytes};
   }
@@ -101,11 +98,7 @@ class RmsNorm final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace rmsnorm
 
-const Op& rmsnorm_op() {
-  static const rmsnorm::RmsNorm kOp;
-  return kOp;
-}
+const Op& op() { return the_op<RmsNorm>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::rmsnorm

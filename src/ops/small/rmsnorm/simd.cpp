@@ -2,12 +2,10 @@
 
 #include <cmath>
 
-#include "backends/cpu/targets.h"
-#include "ops/small/for_rows.h"
+#include "backends/cpu/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/rmsnorm/simd.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/small/rows-inl.h"
 

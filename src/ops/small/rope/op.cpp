@@ -4,8 +4,7 @@
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 
-namespace tilewright {
-namespace rope {
+namespace tilewright::rope {
 namespace {
 
 using namespace small;
@@ -61,8 +60,6 @@ struct Shape {
 
   KernelSource source() const {
     return {
-        .header = "templates/small/rope.h",
-        .class_name = "rope::Rope",
         .spec =
             Spec().type("T", dtype).type("Cached", cache_dtype).integer("kAlign", align).flag("kAdjacent", adjacent),
         .threads = kThreads};
@@ -129,11 +126,7 @@ class Rope final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace rope
 
-const Op& rope_op() {
-  static const rope::Rope kOp;
-  return kOp;
-}
+const Op& op() { return the_op<Rope>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::rope

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cpu/targets.h"
-#include "ops/small/for_rows.h"
+#include "backends/cpu/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/rope/simd.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "ops/small/rows-inl.h"
 

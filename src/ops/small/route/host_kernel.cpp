@@ -28,12 +28,12 @@ void top_k(std::span<int> best, int count, const KeyOf& key_of) {
 }
 
 // Softmax's is not yet divided by `denominator`. The equality covers infinite logits, whose difference is NaN.
-float score(const tw::RouteArgs& args, float logit, float max_logit) {
+float score(const tw::route::Args& args, float logit, float max_logit) {
   if (args.sigmoid) return 1 / (1 + std::exp(-logit));
   return logit == max_logit ? 1 : std::exp(logit - max_logit);
 }
 
-double denominator(const tw::RouteArgs& args, const float* logits, float max_logit) {
+double denominator(const tw::route::Args& args, const float* logits, float max_logit) {
   if (args.sigmoid) return 1;
   double total = 0;
   for (int expert = 0; expert < args.experts; ++expert) total += score(args, args.ordered(logits[expert]), max_logit);
@@ -41,8 +41,8 @@ double denominator(const tw::RouteArgs& args, const float* logits, float max_log
 }
 
 // With a bias or groups. The experts outside the best groups get a key of -inf, which is below every other.
-void choose_by_keys(const tw::RouteArgs& args, const float* logits, float max_logit, std::span<int> ids) {
-  tw::RouteKeys keys;
+void choose_by_keys(const tw::route::Args& args, const float* logits, float max_logit, std::span<int> ids) {
+  tw::route::Keys keys;
   const auto total = static_cast<float>(args.ranks_by_score() ? denominator(args, logits, max_logit) : 1);
   for (int expert = 0; expert < args.experts; ++expert) {
     const float logit = args.ordered(logits[expert]);
@@ -51,7 +51,7 @@ void choose_by_keys(const tw::RouteArgs& args, const float* logits, float max_lo
   }
   const int size = args.group_size();
   for (int group = 0; group < args.groups; ++group) keys.groups[group] = args.group_key(&keys.experts[group * size]);
-  std::array<int, tw::kMaxRoutedGroups> ranking;
+  std::array<int, tw::route::kMaxGroups> ranking;
   top_k(std::span(ranking).first(args.groups), args.groups, [&](int group) { return keys.groups[group]; });
   for (int place = args.top_groups; place < args.groups; ++place) {
     std::fill_n(&keys.experts[ranking[place] * size], size, -std::numeric_limits<float>::infinity());
@@ -61,7 +61,7 @@ void choose_by_keys(const tw::RouteArgs& args, const float* logits, float max_lo
 
 }  // namespace
 
-void route_token(const tw::RouteArgs& args, int64_t token) {
+void route_token(const tw::route::Args& args, int64_t token) {
   const float* logits = args.logits.at<float>(token);
   const std::span ids(args.expert_ids.at<int32_t>(token), args.top_k);
   float* weights = args.expert_weights.at<float>(token);
@@ -85,7 +85,7 @@ void route_token(const tw::RouteArgs& args, int64_t token) {
     weights[place] = static_cast<float>(weights[place] / total) * args.scale;
 }
 
-void route(const tw::RouteArgs& args, int threads) {
+void route(const tw::route::Args& args, int threads) {
   constexpr int64_t kWorkPerLogit = 200;
   parallel_for(threads, args.tokens, kWorkPerLogit * args.tokens * args.experts, [&](int64_t begin, int64_t end) {
     for (int64_t token = begin; token < end; ++token) route_token(args, token);

@@ -6,7 +6,7 @@
 
 namespace tilewright::cpu {
 
-void route_token(const tw::RouteArgs& args, int64_t token);
-void route(const tw::RouteArgs& args, int threads);
+void route_token(const tw::route::Args& args, int64_t token);
+void route(const tw::route::Args& args, int threads);
 
 }  // namespace tilewright::cpu

@@ -3,8 +3,7 @@
 #include "ops/small/route/reference.h"
 #include "ops/small/small_op.h"
 
-namespace tilewright {
-namespace route {
+namespace tilewright::route {
 namespace {
 
 using namespace small;
@@ -23,8 +22,8 @@ struct Shape {
 
   static Problem self_check_problem(const Problem& problem) { return problem.with("tokens", 5); }
 
-  tw::RouteArgs args(const Call& call, const Sizes& sizes) const {
-    tw::RouteArgs args = fixed;
+  tw::route::Args args(const Call& call, const Sizes& sizes) const {
+    tw::route::Args args = fixed;
     args.logits = view_of(call, kLogits);
     args.expert_ids = view_of(call, kExpertIds);
     args.expert_weights = view_of(call, kExpertWeights);
@@ -35,17 +34,15 @@ struct Shape {
   }
 
   KernelSource source() const {
-    return {.header = "templates/small/route.h",
-            .class_name = "RouteKernel",
-            .spec = Spec().flag("kPlain", plain).flag("kSigmoid", fixed.sigmoid),
+    return {.spec = Spec().flag("kPlain", plain).flag("kSigmoid", fixed.sigmoid),
             .threads = wave_size,
-            .shared_bytes = plain ? 0 : static_cast<int>(sizeof(tw::RouteKeys))};
+            .shared_bytes = plain ? 0 : static_cast<int>(sizeof(tw::route::Keys))};
   }
 
-  int64_t items(const tw::RouteArgs& args) const { return args.tokens; }
-  void run_on_cpu(const tw::RouteArgs& args, int threads) const { cpu::route(args, threads); }
+  int64_t items(const tw::route::Args& args) const { return args.tokens; }
+  void run_on_cpu(const tw::route::Args& args, int threads) const { cpu::route(args, threads); }
 
-  tw::RouteArgs fixed;  // what the problem decides
+  tw::route::Args fixed;  // what the problem decides
   bool plain;
   int wave_size;
   int align = 0;
@@ -53,10 +50,10 @@ struct Shape {
 
 ProblemSchema route_schema() {
   return {"route",
-          {size_key("tokens", 0), size_key("experts", 1, {}, tw::kMaxRoutedExperts),
-           size_key("top_k", 1, {}, tw::kMaxRoutedChoices), word_key("router", "softmax", {"softmax", "sigmoid"}),
-           flag_key("renormalize", "1"), flag_key("bias"), size_key("groups", 1, "1", tw::kMaxRoutedGroups),
-           size_key("top_groups", 1, "=groups", tw::kMaxRoutedGroups), word_key("group_key", "max", {"max", "top2"})}};
+          {size_key("tokens", 0), size_key("experts", 1, {}, tw::route::kMaxExperts),
+           size_key("top_k", 1, {}, tw::route::kMaxChoices), word_key("router", "softmax", {"softmax", "sigmoid"}),
+           flag_key("renormalize", "1"), flag_key("bias"), size_key("groups", 1, "1", tw::route::kMaxGroups),
+           size_key("top_groups", 1, "=groups", tw::route::kMaxGroups), word_key("group_key", "max", {"max", "top2"})}};
 }
 
 class Route final : public ShapeOp<Shape> {
@@ -64,7 +61,7 @@ class Route final : public ShapeOp<Shape> {
   Route() : ShapeOp(route_schema(), route::declaration()) {}
 
   void validate(const Problem& problem) const override {
-    const tw::RouteArgs shape = Shape(problem, Target{}).fixed;
+    const tw::route::Args shape = Shape(problem, Target{}).fixed;
     if (shape.experts % shape.groups != 0) {
       problem.refuse(fmt::format("experts is {}, which is not a multiple of groups, {}", shape.experts, shape.groups));
     }
@@ -98,11 +95,7 @@ class Route final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace route
 
-const Op& route_op() {
-  static const route::Route kOp;
-  return kOp;
-}
+const Op& op() { return the_op<Route>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::route

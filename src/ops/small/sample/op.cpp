@@ -7,8 +7,7 @@
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 
-namespace tilewright {
-namespace sample {
+namespace tilewright::sample {
 namespace {
 
 using namespace small;
@@ -178,11 +177,7 @@ class Sample final : public SmallOp {
 };
 
 }  // namespace
-}  // namespace sample
 
-const Op& sample_op() {
-  static const sample::Sample kOp;
-  return kOp;
-}
+const Op& op() { return the_op<Sample>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::sample

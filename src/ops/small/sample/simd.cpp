@@ -9,12 +9,10 @@
 #include <span>
 
 #include "backends/cpu/parallel.h"
-#include "backends/cpu/targets.h"
 #include "templates/small/sample_draw.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/sample/simd.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/simd-inl.h"
 

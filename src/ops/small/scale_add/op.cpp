@@ -4,8 +4,7 @@
 #include "ops/small/small_op.h"
 #include "plan/index_values.h"
 
-namespace tilewright {
-namespace scale_add {
+namespace tilewright::scale_add {
 namespace {
 
 using namespace small;
@@ -32,10 +31,7 @@ struct Shape : HeadRows {
   }
 
   KernelSource source() const {
-    return {.header = "templates/small/scale_add.h",
-            .class_name = "scale_add::ScaleAdd",
-            .spec = Spec().type("T", dtype).integer("kAlign", align).flag("kAdds", adds),
-            .threads = kThreads};
+    return {.spec = Spec().type("T", dtype).integer("kAlign", align).flag("kAdds", adds), .threads = kThreads};
   }
 
   int64_t items(const tw::scale_add::Args& args) const { return args.tokens; }
@@ -97,11 +93,7 @@ class ScaleAdd final : public ShapeOp<Shape> {
 };
 
 }  // namespace
-}  // namespace scale_add
 
-const Op& scale_add_op() {
-  static const scale_add::ScaleAdd kOp;
-  return kOp;
-}
+const Op& op() { return the_op<ScaleAdd>(); }
 
-}  // namespace tilewright
+}  // namespace tilewright::scale_add

@@ -1,11 +1,9 @@
 #include "ops/small/scale_add/simd.h"
 
-#include "backends/cpu/targets.h"
-#include "ops/small/for_rows.h"
+#include "backends/cpu/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/small/scale_add/simd.cpp"
-#include <hwy/foreach_target.h>
+#include "backends/cpu/foreach_target.h"
 
 #include "backends/cpu/simd-inl.h"
 

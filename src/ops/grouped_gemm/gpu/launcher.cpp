@@ -1,8 +1,7 @@
-#include "ops/grouped_gemm/gpu/kernel.h"
-
 #include <algorithm>
 
 #include "ops/gemm/matrices.h"
+#include "ops/grouped_gemm/launchers.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
 
@@ -35,7 +34,7 @@ class GpuLauncher final : public Launcher {
 
 }  // namespace
 
-gemm::Workload GpuKernel::workload(const Problem& problem, const Target& target) const {
+gemm::Workload workload(const Problem& problem, const Target& target) {
   const Shape shape(problem, target);
   return {.shape = shape.per_expert,
           .grouping = shape.masked ? tw::gemm::kMaskedGroups : tw::gemm::kSortedGroups,
@@ -44,12 +43,8 @@ gemm::Workload GpuKernel::workload(const Problem& problem, const Target& target)
           .active_experts = std::max<int64_t>(shape.active_experts(), 1)};
 }
 
-Problem GpuKernel::resized(const Problem& problem, const Target& target, const gemm::Shape& sizes) const {
-  return self_check_problem(problem, target, sizes.m, sizes.n, sizes.k);
-}
-
-std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const gemm::GpuGemm& gpu_gemm, Device& device,
-                                              std::span<const Function>) const {
+std::unique_ptr<Launcher> gpu_launcher(const Problem& problem, const gemm::GpuGemm& gpu_gemm, Device& device,
+                                       std::span<const Function>) {
   return std::make_unique<GpuLauncher>(gpu_gemm, Shape(problem, device.info().target));
 }
 

@@ -1,34 +1,42 @@
-#include "ops/attention/gpu/launch_cost.h"
+#include "ops/attention/gpu/heuristics.h"
 
-#include <algorithm>
-#include <cmath>
-
-#include "ops/attention/gpu/split_kv.h"
 #include "support/arithmetic.h"
 
 namespace tilewright::attention {
 namespace {
 
-constexpr double kMemoryLatency = 2000;
-constexpr double kCacheLatency = 300;
-constexpr double kBlockStartCycles = 3000;
+int64_t median_tokens(const Shape& shape) {
+  std::vector<int64_t> q_lens = shape.q_lens;
+  const auto median = q_lens.begin() + (shape.sequences() - 1) / 2;
+  std::ranges::nth_element(q_lens, median);
+  return std::max<int64_t>(*median, 1);
+}
 
 }  // namespace
 
-double load_latency(double from_memory) { return kCacheLatency + from_memory * (kMemoryLatency - kCacheLatency); }
-
-double loading_cycles(double bytes, double from_memory, const Target& target) {
-  return bytes * std::max(from_memory / target.rates.memory_bytes, 1 / target.rates.cache_bytes);
+UnifiedConfig UnifiedConfig::defaults(const Shape& shape, int tile_rows, const DeviceInfo& device) {
+  // From about here, one block for a whole sequence would outlast the rest of the launch.
+  constexpr int64_t kLongSequence = 1024;
+  if (shape.deterministic || shape.longest_kv() < kLongSequence) return {0};
+  const int64_t tiles = ceil_div(shape.tokens() * shape.group(), tile_rows) * shape.kv_heads;
+  const int64_t median = median_tokens(shape);
+  // Most sequences have few rows, or the batch has too few tiles to fill the card.
+  if (median <= kMaxDecodeTokens && (median * shape.group() <= kFewRows || tiles < device.compute_units)) {
+    return {static_cast<int>(next_power_of_two(median))};
+  }
+  return {shape.sequences() > 1 ? 1 : 0};
 }
 
-double overlapped(double a, double b, double c) { return std::cbrt(a * a * a + b * b * b + c * c * c); }
+// No model covers the decode pass, so this only steers the tuner away from limits that suit no sequence.
+double UnifiedConfig::cost_factor(const Shape& shape) const {
+  constexpr double kUnsuitable = 8;
+  return decode_apart <= 1 || decode_apart == next_power_of_two(median_tokens(shape)) ? 1 : kUnsuitable;
+}
 
 double launch_cycles(const Shape& shape, BlockTile tile, const Target& target, const StepCycles& step_cycles) {
-  const tw::Mask mask = shape.mask();
-  double blocks = 0;
-  double steps = 0;
-  double max_steps = 0;
-  double steps_from_memory = 0;
+  constexpr double kBlockStartCycles = 3000;
+  const tw::attention::Mask mask = shape.mask();
+  double blocks = 0, steps = 0, max_steps = 0, steps_from_memory = 0;
   for (int64_t i = 0; i < shape.sequences(); ++i) {
     const auto q_len = static_cast<int>(shape.q_lens[i]);
     const auto kv_len = static_cast<int>(shape.kv_lens[i]);
@@ -55,7 +63,7 @@ double launch_cycles(const Shape& shape, BlockTile tile, const Target& target, c
                     split_steps * step_cycles(1, from_memory)) +
            starting;
   }
-  // The last wave leaves units idle for about half a block, and nothing ends before the longest block does.
+  // The last round of blocks leaves SMs idle for about half a block, and nothing ends before the longest block does.
   const auto together = static_cast<int>(std::min<double>(std::ceil(blocks / units), tile.resident));
   const double unit_steps = std::max(steps / units + together * steps / blocks / 2, together * max_steps);
   return unit_steps * step_cycles(together, from_memory) + starting;

@@ -1,4 +1,4 @@
-#include "ops/attention/simd/cache.h"
+#include "ops/attention/simd/block.h"
 
 #include <algorithm>
 

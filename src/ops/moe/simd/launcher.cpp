@@ -1,12 +1,9 @@
-#include "ops/moe/simd/kernel.h"
-
 #include <algorithm>
 
 #include "backends/cpu/parallel.h"
 #include "ops/gemm/simd/experts.h"
-#include "ops/gemm/simd/gemm.h"
-#include "ops/gemm/simd/kernel.h"
 #include "ops/moe/batches.h"
+#include "ops/moe/launchers.h"
 #include "ops/moe/simd/steps.h"
 #include "ops/small/route/host_kernel.h"
 
@@ -20,10 +17,7 @@ constexpr int64_t kBatchBytes = 64 << 20;
 
 class SimdLauncher final : public Launcher {
  public:
-  SimdLauncher(const Shape& shape, const Params& params, const DeviceInfo& device)
-      : shape_(shape),
-        gemm_(config_from<gemm::SimdConfig>(params), shape.up.deterministic, device),
-        threads_(device.compute_units) {}
+  SimdLauncher(const Shape& shape, const CpuGemm& gemm, int threads) : shape_(shape), gemm_(gemm), threads_(threads) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
     cpu::Scratch memory;
@@ -59,7 +53,7 @@ class SimdLauncher final : public Launcher {
     const bool scaled = shape_.up.scaled();
 
     if (shape_.router != Router::given) {
-      const tw::RouteArgs args = route_args(shape_, call, tokens);
+      const tw::route::Args args = route_args(shape_, call, tokens);
       for_each_row(tokens, shape_.experts * shape_.top_k, [&](int64_t token) { cpu::route_token(args, token); });
     }
     if (scaled) {
@@ -112,31 +106,11 @@ class SimdLauncher final : public Launcher {
   int threads_;
 };
 
-class SimdKernel final : public KernelBase {
- public:
-  SimdKernel() : KernelBase("moe") {}
-
-  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
-                                 std::span<const Function>) const override {
-    return std::make_unique<SimdLauncher>(Shape(problem, device.info().target), params, device.info());
-  }
-
- private:
-  gemm::Shape typical_gemm(const Problem& problem, const Target& target) const override {
-    return Shape(problem, target).up;
-  }
-
-  Problem with_gemm_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
-                          int64_t k) const override {
-    return self_check_problem(problem, target, m, n, k);
-  }
-};
-
 }  // namespace
 
-const Kernel& simd_kernel() {
-  static const SimdKernel kKernel;
-  return kKernel;
+std::unique_ptr<Launcher> cpu_launcher(const Problem& problem, const gemm::simd::CpuGemm& cpu_gemm,
+                                       const DeviceInfo& device) {
+  return std::make_unique<SimdLauncher>(Shape(problem, device.target), cpu_gemm, device.compute_units);
 }
 
 }  // namespace tilewright::moe

@@ -1,9 +1,8 @@
-#include "ops/moe/gpu/kernel.h"
-
 #include <algorithm>
 
 #include "ops/gemm/matrices.h"
 #include "ops/moe/batches.h"
+#include "ops/moe/launchers.h"
 #include "ops/moe/scratch.h"
 #include "templates/moe/args.h"
 
@@ -19,28 +18,6 @@ constexpr int64_t kBatchPairs = 1 << 17;
 
 // Places among the other sources. The last is there only with FP8.
 enum Step : size_t { kRoute, kActivate, kCombine, kQuantize };
-
-std::vector<KernelSource> row_sources(const Shape& shape, const Target& target) {
-  const auto along_rows = [](const char* entry, const char* class_name, const Spec& spec) {
-    return KernelSource{entry, "templates/moe/rows.h", class_name, spec, tw::moe::kThreads};
-  };
-  // A run of fp32 is read whole only where none can be partial.
-  const int fp32_align = shape.up.align / size_of(shape.up.dtype) >= tw::moe::kRun ? 16 : 4;
-  const Spec operand = Spec().type("Out", shape.up.dtype).integer("kScaleBlock", shape.up.scale_block());
-  const Spec router = Spec().flag("kPlain", true).flag("kSigmoid", shape.router == Router::sigmoid);
-  std::vector<KernelSource> sources{
-      {"moe_route", "templates/small/route.h", "RouteKernel", router, target.wave_size},
-      along_rows("moe_activate", "moe::OperandKernel",
-                 Spec(operand).type("In", DType::fp32).integer("kAlign", fp32_align).flag("kGated", true)),
-      along_rows("moe_sum", "moe::CombineKernel", Spec().type("Out", shape.x_dtype).integer("kAlign", fp32_align))};
-  if (shape.up.scaled()) {
-    const int x_align = std::max(shape.up.align, size_of(shape.x_dtype));
-    sources.push_back(
-        along_rows("moe_quantize", "moe::OperandKernel",
-                   Spec(operand).type("In", shape.x_dtype).integer("kAlign", x_align).flag("kGated", false)));
-  }
-  return sources;
-}
 
 // `out` has a row for each pair, and `a` one for each pair or for each token.
 tw::gemm::Args args_of(const Tensor& a, const Tensor& a_scales, const Tensor& b, const Tensor* b_scales,
@@ -80,7 +57,7 @@ class GpuLauncher final : public Launcher {
     const Scratch scratch(shape_, tokens, call.workspace);
     void* workspace = static_cast<std::byte*>(call.workspace) + scratch.bytes;
     if (shape_.router != Router::given) {
-      const tw::RouteArgs args = route_args(shape_, call, tokens);
+      const tw::route::Args args = route_args(shape_, call, tokens);
       device_.launch(functions_[kRoute], std::min<int64_t>(tokens, tw::kMaxBlocks), &args, sizeof args, call.stream);
     }
     const tw::moe::Routing routing{.ids = call.data<int>(kExpertIds),
@@ -126,8 +103,31 @@ class GpuLauncher final : public Launcher {
 
 }  // namespace
 
+std::vector<KernelSource> other_sources(const Problem& problem, const Target& target) {
+  const Shape shape(problem, target);
+  const auto along_rows = [](const char* entry, const char* class_name, const Spec& spec) {
+    return KernelSource{entry, "templates/moe/rows.h", class_name, spec, tw::moe::kThreads};
+  };
+  // A run of fp32 is read whole only where none can be partial.
+  const int fp32_align = shape.up.align / size_of(shape.up.dtype) >= tw::moe::kRun ? 16 : 4;
+  const Spec operand = Spec().type("Out", shape.up.dtype).integer("kScaleBlock", shape.up.scale_block());
+  const Spec router = Spec().flag("kPlain", true).flag("kSigmoid", shape.router == Router::sigmoid);
+  std::vector<KernelSource> sources{
+      {"moe_route", "templates/small/route.h", "route::Kernel", router, target.wave_size},
+      along_rows("moe_activate", "moe::OperandKernel",
+                 Spec(operand).type("In", DType::fp32).integer("kAlign", fp32_align).flag("kGated", true)),
+      along_rows("moe_sum", "moe::CombineKernel", Spec().type("Out", shape.x_dtype).integer("kAlign", fp32_align))};
+  if (shape.up.scaled()) {
+    const int x_align = std::max(shape.up.align, size_of(shape.x_dtype));
+    sources.push_back(
+        along_rows("moe_quantize", "moe::OperandKernel",
+                   Spec(operand).type("In", shape.x_dtype).integer("kAlign", x_align).flag("kGated", false)));
+  }
+  return sources;
+}
+
 // Gate and up are two thirds of the work.
-gemm::Workload GpuKernel::workload(const Problem& problem, const Target& target) const {
+gemm::Workload workload(const Problem& problem, const Target& target) {
   const Shape shape(problem, target);
   return {.shape = shape.up,
           .grouping = tw::gemm::kSortedGroups,
@@ -137,17 +137,9 @@ gemm::Workload GpuKernel::workload(const Problem& problem, const Target& target)
           .gemms = 2};
 }
 
-Problem GpuKernel::resized(const Problem& problem, const Target& target, const gemm::Shape& sizes) const {
-  return self_check_problem(problem, target, sizes.m, sizes.n, sizes.k);
-}
-
-std::vector<KernelSource> GpuKernel::other_sources(const Problem& problem, const Target& target) const {
-  return row_sources(Shape(problem, target), target);
-}
-
-std::unique_ptr<Launcher> GpuKernel::launcher(const Problem& problem, const gemm::GpuGemm& gpu_gemm, Device& device,
-                                              std::span<const Function> other_functions) const {
-  return std::make_unique<GpuLauncher>(device, other_functions, Shape(problem, device.info().target), gpu_gemm);
+std::unique_ptr<Launcher> gpu_launcher(const Problem& problem, const gemm::GpuGemm& gpu_gemm, Device& device,
+                                       std::span<const Function> functions) {
+  return std::make_unique<GpuLauncher>(device, functions, Shape(problem, device.info().target), gpu_gemm);
 }
 
 }  // namespace tilewright::moe

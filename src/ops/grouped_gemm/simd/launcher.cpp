@@ -1,10 +1,7 @@
-#include "ops/grouped_gemm/simd/kernel.h"
-
 #include <algorithm>
 
 #include "ops/gemm/simd/experts.h"
-#include "ops/gemm/simd/gemm.h"
-#include "ops/gemm/simd/kernel.h"
+#include "ops/grouped_gemm/launchers.h"
 #include "ops/grouped_gemm/operands.h"
 #include "ops/grouped_gemm/shape.h"
 
@@ -16,9 +13,7 @@ using namespace gemm::simd;
 // Experts run one after another, and all the threads share each one's GEMM.
 class SimdLauncher final : public Launcher {
  public:
-  SimdLauncher(Shape shape, const Params& params, const DeviceInfo& device)
-      : shape_(std::move(shape)),
-        gemm_(config_from<gemm::SimdConfig>(params), shape_.per_expert.deterministic, device) {}
+  SimdLauncher(Shape shape, const CpuGemm& gemm) : shape_(std::move(shape)), gemm_(gemm) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
     cpu::Scratch scratch;
@@ -52,31 +47,11 @@ class SimdLauncher final : public Launcher {
   CpuGemm gemm_;
 };
 
-class SimdKernel final : public KernelBase {
- public:
-  SimdKernel() : KernelBase("grouped_gemm") {}
-
-  std::unique_ptr<Launcher> bind(const Problem& problem, const Params& params, Device& device,
-                                 std::span<const Function>) const override {
-    return std::make_unique<SimdLauncher>(Shape(problem, device.info().target), params, device.info());
-  }
-
- private:
-  gemm::Shape typical_gemm(const Problem& problem, const Target& target) const override {
-    return Shape(problem, target).per_expert;
-  }
-
-  Problem with_gemm_sizes(const Problem& problem, const Target& target, int64_t m, int64_t n,
-                          int64_t k) const override {
-    return self_check_problem(problem, target, m, n, k);
-  }
-};
-
 }  // namespace
 
-const Kernel& simd_kernel() {
-  static const SimdKernel kKernel;
-  return kKernel;
+std::unique_ptr<Launcher> cpu_launcher(const Problem& problem, const gemm::simd::CpuGemm& cpu_gemm,
+                                       const DeviceInfo& device) {
+  return std::make_unique<SimdLauncher>(Shape(problem, device.target), cpu_gemm);
 }
 
 }  // namespace tilewright::grouped_gemm

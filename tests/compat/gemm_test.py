@@ -99,13 +99,13 @@ def test_matmul_takes_a_batch_and_blocks_that_are_not_square(on_cpu, block):
     assert_close(out, exact_a @ exact_b.T, 1e-3)
 
 
-def test_the_contiguous_grouped_product_skips_padding_rows(device):
+def test_the_contiguous_grouped_gemm_skips_padding_rows(device):
     groups = Groups(masked=False)
     compat.m_grouped_fp8_gemm_nt_contiguous(groups.a, groups.b, groups.out, groups.index)
     groups.check()
 
 
-def test_the_contiguous_grouped_product_takes_the_ends_of_aligned_groups(on_cpu):
+def test_the_contiguous_grouped_gemm_takes_the_ends_of_aligned_groups(on_cpu):
     (a, a_scales, exact_a), (b, b_scales, exact_b) = block_fp8((384, 128), (1, 128)), block_fp8((3, 8, 128), (128, 128))
     a.view(torch.uint8)[5:128] = a.view(torch.uint8)[130:256] = 0
     out = torch.full((384, 8), 7, dtype=torch.bfloat16)
@@ -117,7 +117,7 @@ def test_the_contiguous_grouped_product_takes_the_ends_of_aligned_groups(on_cpu)
     assert (out[256:] == 7).all()
 
 
-def test_the_masked_grouped_product_stops_at_each_count(device):
+def test_the_masked_grouped_gemm_stops_at_each_count(device):
     groups = Groups(masked=True)
     compat.m_grouped_fp8_gemm_nt_masked(groups.a, groups.b, groups.out, groups.index, 4)
     groups.check()

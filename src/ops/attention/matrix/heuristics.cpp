@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <limits>
+
+#include "ops/attention/gpu/heuristics.h"
+#include "ops/attention/matrix/config.h"
+#include "ops/common/occupancy.h"
+#include "support/arithmetic.h"
+
+namespace tilewright::attention {
+namespace {
+
+using tw::kFragment;
+
+// The registers and the speed of one block. Each of its waves must have a fragment of rows and of keys.
+class BlockModel {
+ public:
+  BlockModel(const Shape& shape, const MatrixConfig& config, const Target& target) : shape_(shape), target_(target) {
+    const bool async_copy = target.has(Feature::async_copy) && shape.align == tw::kChunkBytes;
+    // Each wave of rows would upcast FP8 again, so more than two are better served by upcasting it on its way in.
+    const bool keeps_fp8 = is_fp8(shape.kv_dtype) && async_copy && config.waves_rows <= 2;
+    layout_ = {.head_dim = shape.head_dim,
+               .v_dim = shape.v_dim,
+               .v_in_k = shape.v_in_k,
+               .tile_rows = config.tile_rows,
+               .tile_keys = config.tile_keys,
+               .stages = config.stages,
+               .waves_rows = config.waves_rows,
+               .waves_keys = config.waves_keys,
+               .waves_v = config.waves_v,
+               .wave_size = target.wave_size,
+               .depth_bytes = target.matrix_unit.depth_bytes,
+               .strip_bytes = target.matrix_unit.strip_bytes,
+               .element_bytes = keeps_fp8 ? 1 : 2};
+    staged_ = !async_copy || layout_.element_bytes != size_of(shape.kv_dtype);
+    // Q takes the registers that are left.
+    const int per_depth = layout_.query_bytes_per_depth() / kRegisterBytes / layout_.wave_size;
+    const int others = registers_without_q();
+    layout_.held_depths =
+        std::clamp((max_registers() - target.register_margin - others) / per_depth, 0, layout_.depths_each());
+    registers_ = others + layout_.held_depths * per_depth;
+  }
+
+  const tw::attention::MatrixLayout& layout() const { return layout_; }
+  // Estimated, for one thread.
+  int registers() const { return registers_; }
+  // CDNA has as many registers again, but only the matrix unit can use them, and copying costs more than they save.
+  int max_registers() const { return std::min(kVectorRegisters, target_.unit.registers / layout_.threads()); }
+  bool might_spill() const { return registers_ + target_.register_margin > max_registers(); }
+
+  // On one SM or CU; 0 if the block doesn't fit. The compiler is held to this.
+  int resident() const {
+    const int registers = std::min(registers_ + target_.register_margin, max_registers());
+    return std::min(resident_blocks({layout_.threads(), layout_.shared_bytes(), registers}, target_), kMaxResident);
+  }
+
+  // A StepCycles.
+  double step_cycles(int blocks, double from_memory) const {
+    constexpr int kBlocksInASmallBatch = 2;
+    constexpr double kMinTilesInFlight = 0.25;
+    const double in_flight = staged_ ? 1 : std::max(tiles_in_flight(layout_.stages, layout_.v_in_k), kMinTilesInFlight);
+    const double waiting = load_latency(from_memory) / (std::min(blocks, kBlocksInASmallBatch) * in_flight);
+    return overlapped(busy_cycles(blocks), waiting,
+                      loading_cycles(layout_.tile_keys * shape_.key_bytes(), from_memory, target_));
+  }
+
+ private:
+  static constexpr int kVectorRegisters = 255;
+  static constexpr int kRegisterBytes = 4;
+  static constexpr int kMaxResident = 4;
+
+  // The constants are what the compilers were seen to need.
+  int registers_without_q() const {
+    constexpr int kAddressesAndOperands = 40;
+    constexpr int kLanesPerRow = 4;
+    constexpr int kRowState = 4;  // the running maximum and sum, and the ends of the mask
+    constexpr int kAlibiRowState = 2;
+    constexpr int kUpcastOperands = 8;  // FP8 that is upcast as it is used is held in both forms
+    constexpr int kSoftwareUpcastWithInt64Index = 64;
+    const tw::attention::MatrixLayout& block = layout_;
+    const int accumulators = block.rows_each() * (block.keys_each() + block.columns_each()) / block.wave_size;
+    const int rows =
+        block.rows_each() * kLanesPerRow / block.wave_size * (kRowState + (shape_.alibi ? kAlibiRowState : 0));
+    const int entries = block.copy_passes() * (1 + size_of(shape_.index_dtype) / kRegisterBytes);
+    // Narrow loads each take a register until they are joined.
+    const int load_bytes = std::min(shape_.align, kRegisterBytes);
+    const int copies = staged_ ? block.tile_keys * shape_.key_bytes() / load_bytes / block.threads() : 0;
+    // ALiBi keeps each key's distance.
+    const int distances = shape_.alibi ? block.rows_each() * block.keys_each() / block.wave_size : 0;
+    const bool crowded = !has_fp8_upcast(shape_, target_) && shape_.index_dtype == DType::int64;
+    const int upcast = block.element_bytes == 1 ? kUpcastOperands + (crowded ? kSoftwareUpcastWithInt64Index : 0) : 0;
+    return kAddressesAndOperands + accumulators + rows + entries + copies + distances + upcast;
+  }
+
+  // The matrix unit, shared memory and the other instructions overlap only as far as a scheduler has waves.
+  double busy_cycles(int blocks) const {
+    constexpr double kUpcastInstructions = 3;                                                   // for each byte
+    constexpr double kLoopInstructions = 40, kCopyPassInstructions = 40, kRowInstructions = 3;  // of each thread
+    constexpr double kBarrierCycles = 60;
+    constexpr double kSchedulers = 4;
+    constexpr double kMaxUsefulWaves = 4;  // on a scheduler
+    const tw::attention::MatrixLayout& block = layout_;
+    const double scores = block.tile_rows * block.tile_keys;
+    const double row_bytes =
+        (block.depths_each() * block.depth_bytes + block.strips_each() * block.strip_bytes) * block.waves_v;
+    const double read_bytes = block.waves_rows * block.tile_keys * row_bytes;
+    const double mma = scores * row_bytes / block.element_bytes / target_.rates.mma;
+    const double own_bytes = block.shared_q_bytes_each() + block.score_bytes_each() * block.waves_v;
+    const double shared =
+        (read_bytes + block.k_bytes() + block.v_bytes() + block.waves() * own_bytes) / target_.rates.shared_bytes;
+    const double upcast = block.element_bytes == 1 ? kUpcastInstructions * read_bytes : 0;
+    const double per_thread =
+        kLoopInstructions + kCopyPassInstructions * block.copy_passes() + kRowInstructions * block.rows_each();
+    const double rest = (kSoftmaxInstructions * scores * block.waves_v + upcast + per_thread * block.threads()) /
+                        kLaneInstructionsPerCycle;
+
+    const double waves = blocks * block.waves() / kSchedulers;
+    const double longest = std::max({mma, shared, rest});
+    const double barriers = kBarrierCycles * (block.v_in_k && block.waves_v == 1 && block.stages > 1 ? 1 : 2) / blocks;
+    // Barriers keep the waves of one block at the same work.
+    const double overlap = 1 + std::min(blocks == 1 ? waves / 2 : waves, kMaxUsefulWaves);
+    return (longest + (mma + shared + rest - longest) / overlap) / std::min(waves, 1.0) + barriers;
+  }
+
+  const Shape& shape_;
+  const Target& target_;
+  tw::attention::MatrixLayout layout_;
+  bool staged_;  // copies pass through registers
+  int registers_;
+};
+
+bool fills_every_wave(const MatrixConfig& config) {
+  return config.tile_rows >= config.waves_rows * kFragment && config.tile_keys >= config.waves_keys * kFragment;
+}
+
+// What a default is chosen from: four or eight waves, of at most 32 rows each.
+std::vector<MatrixConfig> candidates(int tile_rows) {
+  std::vector<MatrixConfig> all;
+  for (const int waves_rows : {tile_rows / kFragment, tile_rows / kFragment / 2}) {
+    for (const int waves_v : {1, 2, 4}) {
+      for (const int waves_keys : {1, 2, 4}) {
+        if (const int waves = waves_rows * waves_keys * waves_v; waves != 4 && waves != 8) continue;
+        for (const int tile_keys : {16, 32, 64, 128}) {
+          for (const int stages : {1, 2, 3, 4})
+            all.push_back({tile_rows, tile_keys, stages, waves_rows, waves_keys, waves_v});
+        }
+      }
+    }
+  }
+  std::erase_if(all, [](const MatrixConfig& config) { return !fills_every_wave(config); });
+  return all;
+}
+
+// It goes by the steady state alone, so that a plan has at most one binary for each size of tile.
+std::optional<MatrixConfig> fastest(const Shape& shape, int tile_rows, const Target& target) {
+  // With more rows, other tiles bring most of the keys into the L2 cache.
+  constexpr double kMissesAtFewRows = 0.5, kMissesAtManyRows = 0.2;
+  constexpr double kWorthMoreMemory = 1.01;
+  constexpr double kSpillPenalty = 100;
+  const double from_memory = tile_rows < kFewRows ? 1 : tile_rows == kFewRows ? kMissesAtFewRows : kMissesAtManyRows;
+  std::optional<MatrixConfig> best;
+  double min = std::numeric_limits<double>::infinity();
+  for (const MatrixConfig& config : candidates(tile_rows)) {
+    const BlockModel block(shape, config, target);
+    if (block.registers() > block.max_registers() || block.resident() == 0) continue;
+    const double cycles_per_key =
+        block.step_cycles(block.resident(), from_memory) / config.tile_keys * (block.might_spill() ? kSpillPenalty : 1);
+    if (cycles_per_key * kWorthMoreMemory < min) {
+      best = config;
+      min = cycles_per_key;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+// One tile for few rows. For more, the size of tile with which the whole launch ends first.
+MatrixConfig MatrixConfig::defaults(const Shape& shape, int64_t rows, const Target& target) {
+  constexpr int kMaxRows = 256;
+  constexpr MatrixConfig kSmallest{kFragment, kFragment, 1, 1, 1, 4};
+  const auto first = static_cast<int>(std::clamp<int64_t>(next_power_of_two(rows), kFragment, kFewRows));
+  std::optional<MatrixConfig> best;
+  for (int size = first; !best && size >= kFragment; size /= 2) best = fastest(shape, size, target);
+  if (!best) return kSmallest;
+  for (int size = 2 * kFewRows; size <= kMaxRows && size / 2 < rows; size *= 2) {
+    const std::optional<MatrixConfig> larger = fastest(shape, size, target);
+    if (!larger || BlockModel(shape, *larger, target).might_spill()) continue;
+    if (larger->estimated_cycles(shape, target) < best->estimated_cycles(shape, target)) best = larger;
+  }
+  return *best;
+}
+
+std::optional<std::string> MatrixConfig::why_unsupported(const Shape& shape, const Target& target) const {
+  if (!fills_every_wave(*this)) return fmt::format("a wave needs at least {0} rows and {0} keys", kFragment);
+  // Somewhat past what a thread has, since a few spills can still win.
+  constexpr int kTolerableSpills = 48;
+  const BlockModel block(shape, *this, target);
+  if (const int limit = block.max_registers() + kTolerableSpills; block.registers() > limit) {
+    return fmt::format("a thread would hold {} values; the limit is {}", block.registers(), limit);
+  }
+  return std::nullopt;
+}
+
+double MatrixConfig::estimated_cycles(const Shape& shape, const Target& target) const {
+  return launch_cycles(shape, tile(shape, target), target,
+                       std::bind_front(&BlockModel::step_cycles, BlockModel(shape, *this, target)));
+}
+
+BlockTile MatrixConfig::tile(const Shape& shape, const Target& target) const {
+  return {tile_rows, tile_keys, stages, std::max(BlockModel(shape, *this, target).resident(), 1)};
+}
+
+tw::attention::MatrixLayout MatrixConfig::layout(const Shape& shape, const Target& target) const {
+  return BlockModel(shape, *this, target).layout();
+}
+
+}  // namespace tilewright::attention

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "templates/common/types.h"
+
+// The compile-time constants that the host gives every tier. Each kernel's file adds its own.
+namespace tw::attention {
+
+template <class Given>
+struct IndexSpec {
+  using Index = typename Given::Index;
+  static constexpr bool kSlots = Given::kSlots;  // the index lists each key's slot, and is not a block table
+  static_assert(kSame<Index, int32> || kSame<Index, int64>);
+};
+
+template <class Given>
+struct ProblemSpec : IndexSpec<Given> {
+  using In = typename Given::In;  // of Q, and of P
+  using Kv = typename Given::Kv;  // of the cache
+  using Out = typename Given::Out;
+  static constexpr int kHeadDim = Given::kHeadDim, kVDim = Given::kVDim;
+  static constexpr bool kVInK = Given::kVInK;                                // V is the start of K, as in MLA
+  static constexpr int kAlign = Given::kAlign;                               // in bytes, of the rows of Q, K and V
+  static constexpr bool kSoftcap = Given::kSoftcap, kAlibi = Given::kAlibi;  // see variant.h
+  static constexpr bool kSplitKv = Given::kSplitKv;                          // a work item may be a KV split
+  static constexpr int kTileRows = Given::kTileRows;                         // (token, head) pairs in a QueryTile
+  static_assert(kSizeOf<In> == 2 && (kSame<Kv, In> || kIsFp8<Kv>));
+  static_assert(!kVInK || kVDim <= kHeadDim);
+};
+
+}  // namespace tw::attention
