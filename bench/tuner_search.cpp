@@ -1,4 +1,4 @@
-// The tuner's search against an exhaustive one, and tuned configs against their neighbours'. See docs/tuning.md.
+// The tuner's search against an exhaustive one, and tuned configs against their neighbours'. See docs/status.md.
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-// Tilewright's kernels beside their peers. docs/benchmarks.md gives the method.
+// Tilewright's kernels beside their peers. docs/guide/benchmarks.md gives the method.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>

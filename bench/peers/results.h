@@ -16,7 +16,7 @@ struct ProblemResult {
   std::vector<Outcome> outcomes;
 };
 
-// The text of peers.json, which docs/benchmarks.md describes. `results` has one for each entry of the suite.
+// The text of peers.json, which docs/guide/benchmarks.md describes. `results` has one for each entry of the suite.
 std::string results_json(const DeviceInfo& device, const std::list<Implementation>& roster,
                          std::span<const Entry> suite, std::span<const ProblemResult> results);
 

@@ -1,4 +1,4 @@
-/* Tilewright's C API. docs/c-api.md is its manual.
+/* Tilewright's C API. docs/reference/c-api.md is its manual.
  *
  * Open a device, prepare a plan from a problem line, and launch it as often as you like. The memory and the streams
  * are the caller's. Every function is safe across threads.

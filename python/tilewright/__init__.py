@@ -1,4 +1,4 @@
-"""Attention and block-FP8 kernels for LLM engines, on any DLPack tensor. docs/python.md is the manual.
+"""Attention and block-FP8 kernels for LLM engines, on any DLPack tensor. docs/guide/python.md is the manual.
 
 The functions share these rules:
 
@@ -28,8 +28,8 @@ from tilewright._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from tilewright._plans import Plan, plans, warmup
 from tilewright._gemm import convert_fp8, gemm, grouped_gemm, moe, quantize
+from tilewright._plans import Plan, plans, warmup
 from tilewright._types import Tensor
 
 __version__: str = _core.version()

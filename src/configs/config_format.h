@@ -9,7 +9,7 @@
 #include "configs/config_folder.h"
 #include "core/config.h"
 
-// Reads and writes config files, as docs/configs.md describes them. A file that is damaged or in a newer format is an
+// Reads and writes config files (docs/reference/configs.md). A file that is damaged or in a newer format is an
 // `invalid_input` error that names the file, the line and the cause, and is never written to. Writes are atomic, take
 // turns with other processes, and keep every field and entry that they don't replace.
 namespace tilewright {

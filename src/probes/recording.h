@@ -8,7 +8,7 @@
 
 namespace tilewright {
 
-// What the probes did on one device. docs/emulator.md gives the format of its file.
+// What the probes did on one device. docs/reference/emulator.md gives the format of its file.
 struct ProbeRecording {
   struct Run {
     ProbeWords inputs;

@@ -67,7 +67,7 @@ def test_the_schema_and_the_parser_accept_the_same_files(tilewright, validator, 
 
 
 def test_the_manual_and_the_fixtures_and_the_shipped_files_follow_the_schema(validator):
-    [example] = re.findall(r"```json\n(.*?)```", (SOURCE_FOLDER / "docs/configs.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```json\n(.*?)```", (SOURCE_FOLDER / "docs/reference/configs.md").read_text(), re.DOTALL)
     files = [*SOURCE_FOLDER.glob("tests/configs/format_1/*/*.json"), *SOURCE_FOLDER.glob("tuned_configs/*/*.json")]
     assert files
     for text in [example, *(file.read_text() for file in files)]:

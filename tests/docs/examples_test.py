@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.docs.exceptions import AS_CONFIG, AS_REAL_MODEL, NOT_RUN, REPLACED
-from tests.docs.manual import BLOCKS, PAGES, blocks_in, commands_of, promised_output
+from tests.docs.manual import BLOCKS, PAGES, QUOTED_FILE, blocks_in, commands_of, promised_output
 from tests.support.compilers import require_compiler
 from tests.support.environment import BUILD_FOLDER, DEV_FOLDER, SOURCE_FOLDER, require, require_module, require_tool
 from tests.support.program import Program
@@ -97,7 +97,7 @@ def write_the_readers_files():
         write(f"{name}/config.json", model)
     write("prompts.jsonl", next(block.text for block in blocks_in("json") if '{"prompt":' in block.text))
     write("misses.txt", "gemm:m=2,n=64,k=128\n")
-    [config] = blocks_in("json", page="docs/configs.md")
+    [config] = blocks_in("json", page="docs/reference/configs.md")
     for node in ("from_node_1", "from_node_2"):
         write(f"{node}/sm_90a-132cu-80gb/gemm.json", config.text)
     vllm = "vllm/model_executor/layers/quantization/utils/configs"
@@ -122,7 +122,7 @@ def reader(request, tmp_path, monkeypatch):
 
 
 def test_every_block_is_of_a_kind_that_is_run_or_is_data():
-    known = {"python", "cmake", *COMPILERS, *SHELL, "json", "text"}
+    known = {"python", "cmake", *COMPILERS, *SHELL, "json", "text", "quote"}
     assert [str(block) for block in BLOCKS if block.language not in known] == []
     fences = sum(len(re.findall(r"^ *```", (SOURCE_FOLDER / page).read_text(), re.MULTILINE)) for page in PAGES)
     assert fences == 2 * len(BLOCKS)
@@ -134,6 +134,16 @@ def test_every_excuse_is_needed_and_names_tests_that_exist():
     assert [pattern for pattern in NOT_RUN if not any(re.search(pattern, text) for text in texts)] == []
     named = re.findall(r"tests/\S+\.py", " ".join(NOT_RUN.values()))
     assert [name for name in named if not (SOURCE_FOLDER / name).exists()] == []
+
+
+@pytest.mark.parametrize("block", blocks_in("quote"), ids=str)
+def test_a_quoted_listing_matches_its_file(block):
+    _, path, listing = QUOTED_FILE.split(block.text, maxsplit=1)
+    rest = " ".join((SOURCE_FOLDER / path).read_text().split())
+    for part in re.split(r"^ *\.\.\.$", listing, flags=re.MULTILINE):
+        quoted = " ".join(part.split())
+        assert quoted in rest
+        rest = rest[rest.index(quoted) + len(quoted) :]
 
 
 @pytest.mark.parametrize("block", runnable_blocks(*COMPILERS), ids=str)

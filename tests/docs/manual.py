@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from tests.support.environment import SOURCE_FOLDER
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in SOURCE_FOLDER.glob("docs/*.md"))]
+PAGES = ["README.md", *sorted(str(path.relative_to(SOURCE_FOLDER)) for path in SOURCE_FOLDER.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^( *)```(\S*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 # A block with no language is output or a diagram, unless a line of it begins like this.
 COMMAND = re.compile(r"^(\$ |tilewright |build/|tools/|python|pip |cmake |mpirun |curl |[A-Z_]+=\S+ )", re.MULTILINE)
+# A listing that is quoted from the source begins with its file's path. A line of "..." stands for what is left out.
+QUOTED_FILE = re.compile(r"// ((?:src|templates)/\S+)\n")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ def blocks_of(page):
     text = (SOURCE_FOLDER / page).read_text()
     for found in FENCE.finditer(text):
         body = textwrap.dedent(found[3])
-        language = found[2] or ("sh" if COMMAND.search(body) else "text")
+        language = "quote" if QUOTED_FILE.match(body) else found[2] or ("sh" if COMMAND.search(body) else "text")
         yield Block(page, text.count("\n", 0, found.start()) + 2, language, body)
 
 

@@ -6,7 +6,7 @@ from tests.support.environment import SOURCE_FOLDER, require_tool
 from tests.support.program import Program
 
 BINARY = re.compile(r"tilewright|_core\..*so|lib[\w+-]+\.so[\d.]*")
-# docs/install.md names these.
+# docs/guide/install.md names these.
 OF_THE_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|pthread|gcc_s|stdc\+\+|g?omp|mpi))\.so.*")
 
 

@@ -56,5 +56,5 @@ def test_a_failed_build_and_the_manual_name_the_packages_that_setup_installs():
     _, apt, conda = PROJECT["tool"]["scikit-build"]["messages"]["after-failure"].splitlines()
     assert set(apt.split()[2:]) == {"python3-dev", *(row[2] for row in wanted)}
     assert set(conda.split()[4:]) == {name for row in wanted for name in row[3].split(",")}
-    [manual] = re.findall(r"apt-get install ((?:.*\\\n)*.*)", (SOURCE_FOLDER / "docs/install.md").read_text())
+    [manual] = re.findall(r"apt-get install ((?:.*\\\n)*.*)", (SOURCE_FOLDER / "docs/guide/install.md").read_text())
     assert set(manual.split()) - {"\\"} == set(apt.split()[2:])

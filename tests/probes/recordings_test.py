@@ -1,4 +1,4 @@
-"""The emulator reproduces what real cards did. gpu-check makes the recordings; see docs/gpu-check.md."""
+"""The emulator reproduces what real cards did. gpu-check makes the recordings; see docs/guide/gpu-check.md."""
 
 from pathlib import Path
 

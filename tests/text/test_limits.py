@@ -1,4 +1,4 @@
-"""Each limit in docs/text.md, and the inputs that once exhausted the stack, the memory or the time."""
+"""Each limit in docs/reference/text.md, and the inputs that once exhausted the stack, the memory or the time."""
 
 import json
 import unicodedata

@@ -1,4 +1,4 @@
-"""Drop-ins for the kernels of vLLM, SGLang and DeepGEMM, on PyTorch tensors. docs/engines.md is the manual.
+"""Drop-ins for the kernels of vLLM, SGLang and DeepGEMM, on PyTorch tensors. docs/guide/vllm-sglang.md is the manual.
 
 The modules `vllm`, `sglang` and `deep_gemm` have each peer's exact signatures. Where the peers give one name to
 different signatures, the function here takes any of them. An argument that is not supported raises

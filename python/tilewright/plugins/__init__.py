@@ -1,4 +1,4 @@
-"""Opt-in plug-ins that route vLLM's and SGLang's kernel calls to `tilewright.compat`. docs/engines.md is the manual.
+"""Opt-in plug-ins that route vLLM's and SGLang's kernel calls to `tilewright.compat`. See docs/guide/vllm-sglang.md.
 
 The engines call these entry points in every process, whether or not the user wants them. Until the user opts in, they
 import nothing and change nothing.

@@ -1,4 +1,4 @@
-"""`attn_implementation="tilewright"` for transformers. docs/transformers.md is the manual.
+"""`attn_implementation="tilewright"` for transformers. docs/guide/transformers.md is the manual.
 
 Importing this registers it. `import tilewright` has that happen as soon as transformers loads its models' base class.
 """

@@ -11,7 +11,7 @@
 namespace tilewright {
 
 // Runs binaries of the host compiler as `target`'s typical card would, and throws a `device` error at the first
-// fault. docs/emulator.md lists what it detects.
+// fault. docs/reference/emulator.md lists what it detects.
 std::unique_ptr<Device> open_emu_device(const Target& target);
 
 struct EmuCounts {

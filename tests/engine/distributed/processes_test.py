@@ -28,7 +28,7 @@ from tests.support.ranks import (
 
 TWO = ["--device", "cpu", "--tp", 2]
 ENDLESS_FLAGS = [*TWO, "--context", 2 * ENDLESS, "--sequences", 2, "--step-tokens", 4]
-# The times that docs/parallel.md states.
+# The times that docs/guide/parallel.md states.
 AFTER_A_DEATH, AFTER_A_STALL = 10, 20
 
 

@@ -130,7 +130,7 @@ def traffic_of(server, prompt_tokens, new_tokens):
     return {kind: tuple(pair) for kind, pair in pairs.items() if pair[0]}
 
 
-# docs/parallel.md has these figures. The model has one block with a dense MLP, and one with experts.
+# docs/guide/parallel.md has these figures. The model has one block with a dense MLP, and one with experts.
 @pytest.mark.parametrize(
     ("flags", "per_step"),
     [
