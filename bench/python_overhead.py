@@ -51,6 +51,7 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         "gemm": (tilewright.gemm, (a, b[0], a_scales, b_scales[0]), {}, ("out",)),
         "grouped_gemm": (tilewright.grouped_gemm, (a, b, a_scales, b_scales), {"row_experts": slots}, ("out",)),
         "moe": (tilewright.moe, layer, {"logits": floats(rows, 1), "top_k": 1}, ("out",)),
+        "run": (tilewright.run, ("activation",), {"gate": x, "up": x}, ("out",)),
     }
 
 

@@ -18,8 +18,8 @@ foreach(sanitizer thread address)
   add_executable(${program} EXCLUDE_FROM_ALL ${sanitized})
   # After its own objects, whose copies of inline functions are then the ones that the linker keeps.
   target_link_libraries(${program} PRIVATE $<TARGET_OBJECTS:tilewright_cli> tilewright_server tilewright_tuner
-    Boost::headers nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::PROMETHEUS PkgConfig::UTF8PROC
-    PkgConfig::TILEWRIGHT_XXHASH)
+    tilewright_probes Boost::headers nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::PROMETHEUS
+    PkgConfig::UTF8PROC PkgConfig::TILEWRIGHT_XXHASH)
   set_target_properties(${program} PROPERTIES CXX_COMPILER_LAUNCHER "${launcher}" CXX_LINKER_LAUNCHER "${launcher}"
     EXPORT_COMPILE_COMMANDS OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endforeach()
