@@ -51,7 +51,16 @@ TW_API const char* tw_version(void);
 /* Tensors */
 
 typedef int32_t tw_dtype;
-enum { TW_BF16 = 1, TW_FP16 = 2, TW_FP32 = 3, TW_E4M3FN = 4, TW_E4M3FNUZ = 5, TW_INT32 = 6, TW_INT64 = 7 };
+enum {
+  TW_BF16 = 1,
+  TW_FP16 = 2,
+  TW_FP32 = 3,
+  TW_E4M3FN = 4,
+  TW_E4M3FNUZ = 5,
+  TW_INT32 = 6,
+  TW_INT64 = 7,
+  TW_UINT8 = 8
+};
 
 /* A view of the device's memory. The view, its shape and its strides are on the host, and no call keeps them. */
 typedef struct tw_tensor {
@@ -228,20 +237,22 @@ TW_API tw_status tw_grouped_gemm(const tw_plan* plan, const tw_grouped_gemm_args
 /* out = the sum over a token's experts of weight * down(act(gate(x)) * up(x)). */
 typedef struct tw_moe_args {
   size_t struct_size;
-  const tw_tensor* x;              /* [tokens, hidden] */
-  const tw_tensor* logits;         /* fp32 [tokens, experts]; not with router=given */
-  const tw_tensor* gate;           /* [local_experts, inter, hidden] */
-  const tw_tensor* up;             /* [local_experts, inter, hidden] */
-  const tw_tensor* down;           /* [local_experts, hidden, inter] */
-  const tw_tensor* gate_scales;    /* dtype=fp8: fp32 [local_experts, ceil(inter / block), ceil(hidden / block)] */
-  const tw_tensor* up_scales;      /* dtype=fp8: as gate_scales */
-  const tw_tensor* down_scales;    /* dtype=fp8: fp32 [local_experts, ceil(hidden / block), ceil(inter / block)] */
-  const tw_tensor* expert_ids;     /* int32 [tokens, top_k]; written, or read with router=given */
-  const tw_tensor* expert_weights; /* fp32 [tokens, top_k]; likewise */
-  const tw_tensor* out;            /* [tokens, hidden]; may be x */
-  const tw_tensor* gate_bias;      /* bias=1: [local_experts, inter] */
-  const tw_tensor* up_bias;        /* bias=1: [local_experts, inter] */
-  const tw_tensor* down_bias;      /* bias=1: [local_experts, hidden] */
+  const tw_tensor* x;                /* [tokens, hidden] */
+  const tw_tensor* logits;           /* fp32 [tokens, experts]; not with router=given */
+  const tw_tensor* gate;             /* [local_experts, inter, hidden] */
+  const tw_tensor* up;               /* [local_experts, inter, hidden] */
+  const tw_tensor* down;             /* [local_experts, hidden, inter] */
+  const tw_tensor* gate_scales;      /* dtype=fp8: fp32 [local_experts, ceil(inter / block), ceil(hidden / block)] */
+  const tw_tensor* up_scales;        /* dtype=fp8: as gate_scales */
+  const tw_tensor* down_scales;      /* dtype=fp8: fp32 [local_experts, ceil(hidden / block), ceil(inter / block)] */
+  const tw_tensor* expert_ids;       /* int32 [tokens, top_k]; written, or read with router=given */
+  const tw_tensor* expert_weights;   /* fp32 [tokens, top_k]; likewise */
+  const tw_tensor* out;              /* [tokens, hidden]; may be x */
+  const tw_tensor* gate_bias;        /* bias=1: [local_experts, inter] */
+  const tw_tensor* up_bias;          /* bias=1: [local_experts, inter] */
+  const tw_tensor* down_bias;        /* bias=1: [local_experts, hidden] */
+  const tw_tensor* x_scale;          /* activations=static: fp32 [1, 1] */
+  const tw_tensor* down_input_scale; /* likewise */
 } tw_moe_args;
 
 TW_API tw_status tw_moe(const tw_plan* plan, const tw_moe_args* args, void* workspace, size_t workspace_bytes,

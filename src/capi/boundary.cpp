@@ -11,8 +11,8 @@ namespace tilewright::capi {
 namespace {
 
 // In the order of their public codes, from TW_BF16.
-constexpr std::array kDTypes{DType::bf16,     DType::fp16,  DType::fp32, DType::e4m3fn,
-                             DType::e4m3fnuz, DType::int32, DType::int64};
+constexpr std::array kDTypes{DType::bf16,     DType::fp16,  DType::fp32,  DType::e4m3fn,
+                             DType::e4m3fnuz, DType::int32, DType::int64, DType::uint8};
 
 thread_local std::string message_storage;
 thread_local const char* last_message = "";

@@ -10,7 +10,8 @@
 namespace tilewright {
 namespace {
 
-constexpr std::array<std::string_view, 7> kNames{"bf16", "fp16", "fp32", "e4m3fn", "e4m3fnuz", "int32", "int64"};
+constexpr std::array<std::string_view, 8> kNames{"bf16",     "fp16",  "fp32",  "e4m3fn",
+                                                 "e4m3fnuz", "int32", "int64", "uint8"};
 
 // A floating-point format of at most 16 bits. Codes are given without their sign.
 struct SmallFloat {
@@ -93,6 +94,7 @@ double load_value(DType type, const void* element) {
     case DType::e4m3fn: return decode(kE4m3fn, read<uint8_t>(element));
     case DType::e4m3fnuz: return decode(kE4m3fnuz, read<uint8_t>(element));
     case DType::int32: return read<int32_t>(element);
+    case DType::uint8: return read<uint8_t>(element);
     case DType::int64: break;
   }
   return static_cast<double>(read<int64_t>(element));
@@ -106,6 +108,7 @@ void store_value(DType type, void* element, double value) {
     case DType::e4m3fn: return write<uint8_t>(element, encode(kE4m3fn, value));
     case DType::e4m3fnuz: return write<uint8_t>(element, encode(kE4m3fnuz, value));
     case DType::int32: return write<int32_t>(element, value);
+    case DType::uint8: return write<uint8_t>(element, value);
     case DType::int64: return write<int64_t>(element, value);
   }
 }

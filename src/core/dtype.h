@@ -6,13 +6,13 @@
 
 namespace tilewright {
 
-enum class DType { bf16, fp16, fp32, e4m3fn, e4m3fnuz, int32, int64 };
+enum class DType { bf16, fp16, fp32, e4m3fn, e4m3fnuz, int32, int64, uint8 };
 
 constexpr bool is_fp8(DType type) { return type == DType::e4m3fn || type == DType::e4m3fnuz; }
-constexpr bool is_integer(DType type) { return type == DType::int32 || type == DType::int64; }
+constexpr bool is_integer(DType type) { return type == DType::int32 || type == DType::int64 || type == DType::uint8; }
 
 constexpr int size_of(DType type) {
-  if (is_fp8(type)) return 1;
+  if (is_fp8(type) || type == DType::uint8) return 1;
   if (type == DType::bf16 || type == DType::fp16) return 2;
   return type == DType::int64 ? 8 : 4;
 }

@@ -182,6 +182,7 @@ size_t Problem::index_of(std::string_view key) const {
 }
 
 Problem::Value Problem::default_of(const KeySpec& key) const {
+  if (key.fallback_for != nullptr) return parse_value(key, key.fallback_for(word(key.depends_on)));
   return key.fallback.starts_with('=') ? value(key.fallback.substr(1)) : parse_value(key, key.fallback);
 }
 

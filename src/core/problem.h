@@ -29,6 +29,9 @@ struct KeySpec {
   int64_t min = 0;
   int64_t max = kLargestSize;
   std::vector<std::string_view> choices;  // the only spellings allowed, if any are listed
+  // The default may depend on an earlier word. `fallback` is then the one for that key's own default.
+  std::string_view depends_on;
+  std::string_view (*fallback_for)(std::string_view word) = nullptr;
 };
 
 KeySpec size_key(std::string_view name, int64_t min, std::string_view fallback = {}, int64_t max = kLargestSize);

@@ -32,6 +32,10 @@ struct Tensor {
   int64_t extent_bytes() const;
   // `count` entries of dimension `dim`, from `first`.
   Tensor slice(int dim, int64_t first, int64_t count) const;
+  // The matrix at `index` of a tensor with three dimensions. Any other is returned as it is.
+  Tensor matrix(int64_t index) const {
+    return rank == 3 ? Tensor{address(index), dtype, 2, {shape[1], shape[2]}, {strides[1], strides[2]}} : *this;
+  }
   // Splits the last dimension, which must be dense, into [n / inner, inner].
   Tensor split_last(int64_t inner) const;
   // Like "bf16[4, 16, 128]".

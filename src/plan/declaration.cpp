@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/weight_formats.h"
 #include "support/arithmetic.h"
 #include "support/strings.h"
 
@@ -54,7 +55,8 @@ bool holds(std::string_view condition, const KeyLookup& value_of) {
   return std::ranges::all_of(Clause::all_of(condition), [&](const Clause& clause) {
     const std::optional<std::string> value = value_of(clause.key);
     if (!value) return true;
-    const bool equal = *value == clause.value || (clause.value == "fp8" && value->starts_with("e4m3"));
+    const bool equal = *value == clause.value || (clause.value == "fp8" && value->starts_with("e4m3")) ||
+                       (clause.value == "packed" && is_packed_format(*value));
     return equal != clause.negated;
   });
 }

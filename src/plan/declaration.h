@@ -20,6 +20,7 @@ enum class Aligned {
   no,
   bytes,
   values,  // to as many values as `align` bytes of the problem's `dtype` hold
+  fully,   // to 16 bytes, whatever `align` is
 };
 
 // One form of an operand. Of those at a position, a problem has the first whose condition holds, or else none.
@@ -100,9 +101,11 @@ struct DimExpression {
   char operation = 0;
 };
 
-// "key=value" or "key!=value". The value `fp8` stands for each FP8 type, and the key `op` for the op's name.
+// "key=value" or "key!=value". The value `fp8` stands for each FP8 type, `packed` for each 4-bit format, and the key
+// `op` for the op's name.
 struct Clause {
   static std::vector<Clause> all_of(std::string_view condition);
+  bool names_one_value() const { return !negated && value != "fp8" && value != "packed"; }
 
   std::string_view key, value;
   bool negated = false;

@@ -38,6 +38,10 @@ class Deriver {
  public:
   Deriver(const Op& op, std::string_view settings, const Call& call)
       : op_(op), forms_(op.declaration().operands), call_(call), keys_(op, settings) {
+    // No tensor tells of these.
+    for (const char* name : {"weights", "activations"}) {
+      if (const KeySpec* key = op.key(name)) keys_.learn(name, key->fallback);
+    }
     // These decide among the forms of the others.
     for (const OperandForm& form : forms_) {
       if (tensor_of(form) != nullptr && is_only_form(form)) learn_from_presence(form);
@@ -102,7 +106,7 @@ class Deriver {
 
   void learn_from_presence(const OperandForm& form) {
     for (const Clause& clause : Clause::all_of(form.condition)) {
-      if (clause.negated || clause.value == "fp8") continue;
+      if (!clause.names_one_value()) continue;
       keys_.learn(clause.key, clause.value, fmt::format("{} was given", form.name));
     }
   }
@@ -152,7 +156,8 @@ class Deriver {
     for (const OperandForm* form : given) {
       const Tensor& tensor = *tensor_of(*form);
       const auto shape = std::span(tensor.shape).first(tensor.rank);
-      if (form->alignment == Aligned::no || std::ranges::count(shape, 0) != 0) continue;
+      if (form->alignment == Aligned::no || form->alignment == Aligned::fully || std::ranges::count(shape, 0) != 0)
+        continue;
       const DType unit = parse_dtype(keys_.text("dtype").value_or("")).value_or(tensor.dtype);
       const int scale = form->alignment == Aligned::values ? std::max(size_of(unit) / size_of(tensor.dtype), 1) : 1;
       const int64_t row_bytes = shape.back() * size_of(tensor.dtype);
@@ -171,7 +176,9 @@ class Deriver {
     });
     if (form == forms_.end()) {
       if (tensor == nullptr) return nullptr;
-      keys_.refuse(fmt::format("{} was given, but applies only{}", first->name, under(first->condition)));
+      const OperandForm& most_general =
+          *std::ranges::find(forms_.rbegin(), forms_.rend(), position, &OperandForm::position);
+      keys_.refuse(fmt::format("{} was given, but applies only{}", first->name, under(most_general.condition)));
     }
     if (tensor == nullptr) {
       if (form->access != Access::write) refuse_type(fmt::format("{} is needed{}", form->name, under(form->condition)));

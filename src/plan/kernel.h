@@ -56,6 +56,8 @@ class Kernel {
   int revision() const { return description_.revision; }
   std::span<const ParameterSpec> parameters() const { return description_.parameters; }
 
+  // A tier may have several kernels, each for its own formats. It is asked nothing else about the others.
+  virtual bool is_for(const Problem&) const { return true; }
   // The cost model's choice.
   virtual Params default_params(const Problem& problem, const DeviceInfo& device) const = 0;
   // The cycles that the cost model expects a valid config to take. They choose among an op's tiers, so those must count

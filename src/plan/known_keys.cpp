@@ -34,6 +34,7 @@ std::optional<std::string> KnownKeys::text(std::string_view name) const {
   if (const Entry* entry = find(name)) return entry->value;
   const KeySpec* key = op_.key(name);
   if (key == nullptr || key->fallback.empty()) return {};
+  if (key->fallback_for != nullptr) return std::string(key->fallback_for(text(key->depends_on).value_or("")));
   return key->fallback.starts_with('=') ? text(key->fallback.substr(1)) : std::string(key->fallback);
 }
 

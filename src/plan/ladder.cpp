@@ -43,8 +43,10 @@ class Ladder {
 
   std::vector<Candidate> untuned() const {
     std::vector<Candidate> candidates = defaults_above_portable();
-    const Kernel* portable = first_kernel([](const Kernel& kernel) { return kernel.tier() == Tier::portable; });
-    const Kernel* matrix = first_kernel([](const Kernel& kernel) { return kernel.tier() == Tier::matrix; });
+    const Kernel* portable =
+        first_kernel([&](const Kernel& kernel) { return kernel.tier() == Tier::portable && kernel.is_for(problem_); });
+    const Kernel* matrix =
+        first_kernel([&](const Kernel& kernel) { return kernel.tier() == Tier::matrix && kernel.is_for(problem_); });
     if (portable != nullptr && !why_excluded(*portable)) {
       if (candidates.empty() && matrix != nullptr)
         candidates.push_back(nothing(Rung::cost_model, *why_excluded(*matrix)));
@@ -106,6 +108,7 @@ class Ladder {
   }
 
   std::optional<std::string> why_excluded(const Kernel& kernel) const {
+    if (!kernel.is_for(problem_)) return fmt::format("{} is for other formats of weights", kernel.name());
     if (!device_.target.supports(kernel.tier())) {
       return fmt::format("{} has no {} tier", device_.target.arch, name_of(kernel.tier()));
     }

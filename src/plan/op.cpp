@@ -20,6 +20,8 @@ std::string_view noun_of(const DimExpression& dim, bool is_last) {
                                                                     {"page", "slots in a page"},
                                                                     {"top_k", "choices"},
                                                                     {"1", "values"}}};
+  if (dim.left.ends_with("panel_bytes")) return "bytes in a panel";
+  if (dim.right == "16") return "panels of 16 rows";
   if (dim.operation == '/') return is_last ? "blocks of columns" : "blocks of rows";
   if (dim.operation == '*') return "tokens";
   if (dim.operation == '+' || dim.left == "entries") return "entries";
@@ -69,6 +71,7 @@ class SignatureBuilder {
     const std::vector<DimExpression> dims = DimExpression::all_of(form.shape);
     for (const DimExpression& dim : dims) spec.dims.push_back(resolve(dim, &dim == &dims.back()));
     if (form.alignment == Aligned::bytes) spec.alignment = alignment_;
+    if (form.alignment == Aligned::fully) spec.alignment = kWidestAccess;
     if (form.alignment == Aligned::values) {
       spec.alignment = alignment_ * size_of(spec.dtype) / size_of(dtype_of(problem_, "dtype", target_));
     }

@@ -30,7 +30,7 @@ int64_t longest_list(const Kernel& kernel) {
 SearchSpace::SearchSpace(std::span<const Kernel* const> kernels, const Problem& problem, const DeviceInfo& device)
     : problem_(problem), device_(device) {
   for (const Kernel* kernel : kernels) {
-    if (device.target.supports(kernel->tier())) kernels_.push_back(kernel);
+    if (device.target.supports(kernel->tier()) && kernel->is_for(problem)) kernels_.push_back(kernel);
   }
 }
 

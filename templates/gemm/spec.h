@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/formats/packed_layout.h"
 #include "templates/gemm/args.h"
 #include "templates/small/activation_constants.h"
 
@@ -8,12 +9,22 @@ namespace tw::gemm {
 // The compile-time constants that every tier's GEMM takes. `Given` is the struct that the JIT writes.
 template <class Given>
 struct CommonSpec {
-  using In = typename Given::In;  // of a and b
+  using In = typename Given::In;  // of a, and of b unless it is packed
   using Out = typename Given::Out;
   static constexpr int kAlign = Given::kAlign;            // of the rows of a and b, in bytes
   static constexpr int kGrouping = Given::kGrouping;      // a Grouping
   static constexpr int kScaleBlock = Given::kScaleBlock;  // the elements of K, and the rows of b, that share a scale
   static constexpr bool kScaled = kScaleBlock != 0;
+  // The format of b. FP8 with no groups has a scale for each row, of a too, which may be the same one throughout.
+  static constexpr Format kWeights{static_cast<Element>(Given::kElement),
+                                   static_cast<ScaleType>(Given::kScaleType),
+                                   kScaled              ? Granularity::block
+                                   : Given::kGroup != 0 ? Granularity::group
+                                   : kIsFp8<In>         ? Granularity::row
+                                                        : Granularity::none,
+                                   Given::kGroup,
+                                   Given::kZeros,
+                                   Given::kRowScales};
   static constexpr bool kSplitK = Given::kSplitK;  // whether a launch may split K
 
   // The epilogue.
@@ -25,7 +36,7 @@ struct CommonSpec {
   static constexpr int kOutBlock = Given::kOutBlock;  // the columns of out that share a scale
   static constexpr bool kQuantizes = kOutBlock != 0;
 
-  static_assert(kScaled == kIsFp8<In> && kQuantizes == kIsFp8<Out>, "FP8 has block scales, and no other type has");
+  static_assert((!kScaled || kIsFp8<In>) && kQuantizes == kIsFp8<Out>, "only FP8 has block scales");
   static_assert(kAlign % kSizeOf<In> == 0 && 16 % kAlign == 0);
 };
 

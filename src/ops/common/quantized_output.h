@@ -12,6 +12,8 @@ namespace tilewright {
 inline KeySpec block_key() { return {.name = "block", .fallback = "128", .choices = {"32", "64", "128"}}; }
 // The order of the scales in memory.
 inline KeySpec scales_key() { return word_key("scales", "row", {"row", "column"}); }
+// Rounds each scale up to a power of two, as UE8M0 would hold it. It stays an fp32.
+inline KeySpec pow2_key() { return flag_key("pow2"); }
 
 // The row that a kernel must have had before it quantised: of all that give these values and scales, the nearest to
 // `expected`. So it can be compared as closely as a 16-bit output. A block whose scale is not the one that `quantize`

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/formats/random_matrix.h"
+
 namespace tilewright::gemm {
 namespace {
 
@@ -22,13 +24,24 @@ void isolate_first_column(HostTensor& a, HostTensor& scales, double value) {
   }
 }
 
-}  // namespace
-
 void fill_operand(HostTensor& values, HostTensor& scales, double deviation, Random& random) {
   if (!scales.present()) return values.fill_normal(random, deviation);
   const double fp8_deviation = fp8_maximum(values.dtype()) / 3;
   values.fill_normal(random, fp8_deviation);
   scales.fill([&] { return deviation / fp8_deviation * std::exp2(random.uniform(-1, 1)); });
+}
+
+}  // namespace
+
+void fill_weights(const Shape& shape, HostTensor& values, HostTensor& scales, double deviation, Random& random) {
+  if (!shape.is_packed()) return fill_operand(values, scales, deviation, random);
+  const Tensor packed = values.view_in(values.storage().data());
+  for (int64_t expert = 0; expert < matrices_of(values); ++expert) {
+    const formats::RandomMatrix drawn(shape.b_format, shape.dtype, shape.n, shape.k, deviation, random);
+    const Tensor panels = packed.matrix(expert);
+    for (int64_t panel = 0; panel < panels.shape[0]; ++panel)
+      formats::pack_panel(drawn.view(), panel, panels.address(panel));
+  }
 }
 
 void fill_bias(HostTensor& bias, double deviation, Random& random) {
@@ -42,6 +55,7 @@ void aim_at_gelu_tail(const Shape& shape, HostTensor& a, HostTensor& a_scales, H
                       const HostTensor& gate_scales, const HostTensor& gate_bias, Random& random) {
   if ((shape.act != tw::Activation::gelu && shape.act != tw::Activation::gelu_tanh) || a.extent(a.rank() - 2) < 2)
     return;
+  if (shape.is_packed() || shape.a_format.granularity == tw::Granularity::tensor) return;
   // With this, the weights stay within the range of the others.
   const double input = 4 * std::sqrt(shape.k);
   isolate_first_column(a, a_scales, input);
@@ -52,7 +66,8 @@ void aim_at_gelu_tail(const Shape& shape, HostTensor& a, HostTensor& a_scales, H
       if (gate_bias.present()) product -= grouped ? gate_bias.get(expert, column) : gate_bias.get(column);
       double weight = product / input;
       if (gate_scales.present()) {
-        weight /= grouped ? gate_scales.get(expert, column / shape.block) : gate_scales.get(column / shape.block);
+        const int64_t row = formats::QuantizedMatrix{shape.b_format}.scale_row(column);
+        weight /= grouped ? gate_scales.get(expert, row) : gate_scales.get(row);
       }
       set(gate, weight, expert, column, 0);
     }
@@ -62,10 +77,10 @@ void aim_at_gelu_tail(const Shape& shape, HostTensor& a, HostTensor& a_scales, H
 void fill_gemm_inputs(const Shape& shape, const EpilogueOperands& positions, TestCase& inputs, Random& random) {
   const double unit = 1 / std::sqrt(shape.k);
   fill_operand(inputs[kA], inputs[kAScales], 1, random);
-  fill_operand(inputs[kB], inputs[kBScales], shape.act ? GatedDeviations(*shape.act).gate * unit : unit, random);
+  fill_weights(shape, inputs[kB], inputs[kBScales], shape.act ? GatedDeviations(*shape.act).gate * unit : unit, random);
   fill_bias(inputs[positions.bias], 1, random);
   if (!shape.act) return;
-  fill_operand(inputs[positions.up], inputs[positions.up_scales], GatedDeviations(*shape.act).up * unit, random);
+  fill_weights(shape, inputs[positions.up], inputs[positions.up_scales], GatedDeviations(*shape.act).up * unit, random);
   fill_bias(inputs[positions.up_bias], 1, random);
   aim_at_gelu_tail(shape, inputs[kA], inputs[kAScales], inputs[kB], inputs[kBScales], inputs[positions.bias], random);
 }

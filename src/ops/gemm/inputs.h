@@ -7,8 +7,8 @@
 // Seeded inputs for every op made of GEMMs. Each tensor may have a leading dimension of experts.
 namespace tilewright::gemm {
 
-// Draws values of about `deviation`. With FP8 the quantised values span their range, and no two scales are alike.
-void fill_operand(HostTensor& values, HostTensor& scales, double deviation, Random& random);
+// Draws values of about `deviation`. Quantised values span their range, and no two scales are alike.
+void fill_weights(const Shape& shape, HostTensor& values, HostTensor& scales, double deviation, Random& random);
 // Does nothing if there is no bias.
 void fill_bias(HostTensor& bias, double deviation, Random& random);
 
@@ -20,7 +20,7 @@ struct GatedDeviations {
 };
 
 // Only in the negative tail do the two forms of GELU differ by more than the tolerance. With either, this puts all the
-// gates of row 1 there.
+// gates of row 1 there, unless the weights are too coarse for that, or a has only one scale.
 void aim_at_gelu_tail(const Shape& shape, HostTensor& a, HostTensor& a_scales, HostTensor& gate,
                       const HostTensor& gate_scales, const HostTensor& gate_bias, Random& random);
 

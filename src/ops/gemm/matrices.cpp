@@ -2,7 +2,11 @@
 
 namespace tilewright::gemm {
 
-double weight_bytes(const Shape& shape) { return static_cast<double>(shape.n) * shape.k * size_of(shape.dtype); }
+double weight_bytes(const Shape& shape) {
+  if (shape.is_packed())
+    return static_cast<double>(ceil_div(shape.n, tw::kPanelRows)) * shape.packed_layout().panel_bytes();
+  return static_cast<double>(shape.n) * shape.k * size_of(shape.dtype);
+}
 
 tw::gemm::MatrixView matrix_view(const Tensor& tensor) {
   const int element = size_of(tensor.dtype);

@@ -50,6 +50,12 @@ class GemmOp final : public Op {
       : Op({"gemm", with_format_keys({size_key("m", 0), size_key("n", 1), size_key("k", 1)})}, gemm::declaration(),
            kernels_of({"gemm", workload, with_sizes, gpu_launcher, cpu_launcher})) {}
 
+  void validate(const Problem& problem) const override { validate_formats(problem, {"k"}); }
+
+  int64_t extent(const Problem& problem, std::string_view name) const override {
+    return name == "panel_bytes" ? Shape(problem, Target{}).packed_layout().panel_bytes() : Op::extent(problem, name);
+  }
+
   int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).align; }
 
   Problem resized(const Problem& problem, int64_t size) const override { return problem.with("m", size); }

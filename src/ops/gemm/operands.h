@@ -18,12 +18,20 @@ constexpr EpilogueOperands kEpilogueOperands{kUp, kUpScales, kBias, kUpBias, kOu
 inline Declaration declaration() {
   const std::vector operands{
       reads(kA, "a", "dtype", "m k").aligned(),
+      reads(kB, "b", "uint8", "n/16 panel_bytes").aligned(Aligned::fully).only("weights=packed"),
       reads(kB, "b", "dtype", "n k").aligned(),
+      reads(kAScales, "a_scales", "fp32", "1 1").only("dtype=fp8 activations=tensor"),
+      reads(kAScales, "a_scales", "fp32", "m 1").only("dtype=fp8 weights!=auto"),
       reads(kAScales, "a_scales", "fp32", "m k/block").ordered_by_scales().only("dtype=fp8"),
+      reads(kBScales, "b_scales", "fp32", "1 1").only("dtype=fp8 weights=fp8_tensor"),
+      reads(kBScales, "b_scales", "fp32", "n 1").only("dtype=fp8 weights=fp8_channel"),
       reads(kBScales, "b_scales", "fp32", "n/block k/block").only("dtype=fp8"),
       writes(kOut, "out", "out_dtype", "m n"),
       // This and b may be slices of one tensor.
+      reads(kUp, "up", "uint8", "n/16 panel_bytes").aligned(Aligned::fully).only("act!=none weights=packed"),
       reads(kUp, "up", "dtype", "n k").aligned().only("act!=none"),
+      reads(kUpScales, "up_scales", "fp32", "1 1").only("dtype=fp8 act!=none weights=fp8_tensor"),
+      reads(kUpScales, "up_scales", "fp32", "n 1").only("dtype=fp8 act!=none weights=fp8_channel"),
       reads(kUpScales, "up_scales", "fp32", "n/block k/block").only("dtype=fp8 act!=none"),
       reads(kBias, "bias", "bias_dtype", "n").only("bias=1"),
       reads(kUpBias, "up_bias", "bias_dtype", "n").only("bias=1 act!=none"),

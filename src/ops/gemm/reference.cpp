@@ -4,19 +4,29 @@
 #include <numeric>
 
 #include "ops/common/quantized_output.h"
+#include "ops/formats/quantized_matrix.h"
 #include "ops/small/activation.h"
 
 namespace tilewright::gemm {
 namespace {
 
-Row scaled_row(Row row, const HostTensor& scales, int64_t expert, int64_t scale_row, int block) {
-  if (!scales.present()) return row;
-  const Row factors = read_row(scales, expert, scale_row);
-  for (size_t first = 0; first < row.size(); first += block) {
-    const double factor = factors[first / block];
-    for (size_t i = first; i < std::min(first + block, row.size()); ++i) row[i] *= factor;
-  }
-  return row;
+Tensor matrix_of(const HostTensor& tensor, int64_t expert) {
+  // It is only read.
+  return tensor.present() ? tensor.view_in(const_cast<std::byte*>(tensor.storage().data())).matrix(expert) : Tensor{};
+}
+
+void read_weights(const Shape& shape, const Projection& projection, int64_t expert, int64_t row, Row& out) {
+  const Tensor values = matrix_of(projection.weights, expert);
+  if (shape.is_packed())
+    return dequantize_row(formats::PackedMatrix{shape.packed_layout(), shape.dtype, values}, row, out);
+  dequantize_row(formats::QuantizedMatrix{shape.b_format, shape.k, values, matrix_of(projection.scales, expert)}, row,
+                 out);
+}
+
+// A kernel may round to bf16 before it quantises, and may round an INT4 weight to `dtype`.
+double output_tolerance(const Shape& shape) {
+  const double of_out = tolerance_of(shape.quantizes() ? DType::bf16 : shape.out_dtype);
+  return shape.b_format.element == tw::Element::int4 ? std::max(of_out, tolerance_of(shape.dtype)) : of_out;
 }
 
 }  // namespace
@@ -27,7 +37,11 @@ Row read_row(const HostTensor& values, int64_t expert, int64_t row) {
 
 Row read_activations(const Shape& shape, const HostTensor& values, const HostTensor& scales, int64_t expert,
                      int64_t row) {
-  return scaled_row(read_row(values, expert, row), scales, expert, row, shape.block);
+  Row out(shape.k);
+  dequantize_row(
+      formats::QuantizedMatrix{shape.a_format, shape.k, matrix_of(values, expert), matrix_of(scales, expert)}, row,
+      out);
+  return out;
 }
 
 std::vector<Row> multiply(const Shape& shape, const std::vector<Row>& rows, const Projection& projection,
@@ -35,9 +49,9 @@ std::vector<Row> multiply(const Shape& shape, const std::vector<Row>& rows, cons
   if (rows.empty()) return {};
   const HostTensor& bias = projection.bias;
   std::vector<Row> out(rows.size(), bias.present() ? bias.row(bias.rank() == 2 ? expert : 0) : Row(shape.n));
+  Row weight(shape.k);
   for (int64_t column = 0; column < shape.n; ++column) {
-    const Row weight = scaled_row(read_row(projection.weights, expert, column), projection.scales, expert,
-                                  column / shape.block, shape.block);
+    read_weights(shape, projection, expert, column, weight);
     for (size_t i = 0; i < rows.size(); ++i) {
       out[i][column] += std::transform_reduce(weight.begin(), weight.end(), rows[i].begin(), 0.0);
     }
@@ -57,14 +71,13 @@ std::vector<Row> multiply_gated(const Shape& shape, const std::vector<Row>& rows
   return out;
 }
 
-// A kernel may round to bf16 before it quantises.
 OutputComparison::OutputComparison(const Shape& shape, const EpilogueOperands& positions, const TestCase& before,
                                    const TestCase& after)
     : shape_(shape),
       positions_(positions),
       before_(before),
       after_(after),
-      comparison_("out", tolerance_of(shape.quantizes() ? DType::bf16 : shape.out_dtype)) {}
+      comparison_("out", output_tolerance(shape)) {}
 
 void OutputComparison::add_computed(int64_t expert, const std::vector<int64_t>& rows) {
   std::vector<Row> inputs;

@@ -43,6 +43,7 @@ class GroupedGemmOp final : public Op {
                {"grouped_gemm", workload, self_check_problem, gpu_launcher, cpu_launcher, other_sources})) {}
 
   void validate(const Problem& problem) const override {
+    gemm::validate_formats(problem, {"k"});
     const Shape shape(problem, Target{});
     if (shape.experts() > gemm::kMaxExperts) {
       problem.refuse(fmt::format("rows lists {} experts; the limit is {}", shape.experts(), gemm::kMaxExperts));
@@ -64,6 +65,7 @@ class GroupedGemmOp final : public Op {
 
   int64_t extent(const Problem& problem, std::string_view name) const override {
     if (name == "experts") return std::ssize(problem.list("rows"));
+    if (name == "panel_bytes") return Shape(problem, Target{}).per_expert.packed_layout().panel_bytes();
     return name == "m" ? Shape(problem, Target{}).room : Op::extent(problem, name);
   }
 

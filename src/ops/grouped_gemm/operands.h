@@ -18,9 +18,15 @@ inline Declaration declaration() {
   const std::vector operands{
       reads(kA, "a", "dtype", "m k").aligned().only("layout=contiguous"),
       reads(kA, "a", "dtype", "experts m k").aligned().only("layout=masked"),
+      reads(kB, "b", "uint8", "experts n/16 panel_bytes").aligned(Aligned::fully).only("weights=packed"),
       reads(kB, "b", "dtype", "experts n k").aligned(),
+      reads(kAScales, "a_scales", "fp32", "1 1").only("dtype=fp8 activations=tensor"),
+      reads(kAScales, "a_scales", "fp32", "m 1").only("dtype=fp8 weights!=auto layout=contiguous"),
+      reads(kAScales, "a_scales", "fp32", "experts m 1").only("dtype=fp8 weights!=auto"),
       reads(kAScales, "a_scales", "fp32", "m k/block").ordered_by_scales().only("dtype=fp8 layout=contiguous"),
       reads(kAScales, "a_scales", "fp32", "experts m k/block").ordered_by_scales().only("dtype=fp8"),
+      reads(kBScales, "b_scales", "fp32", "experts 1 1").only("dtype=fp8 weights=fp8_tensor"),
+      reads(kBScales, "b_scales", "fp32", "experts n 1").only("dtype=fp8 weights=fp8_channel"),
       reads(kBScales, "b_scales", "fp32", "experts n/block k/block").only("dtype=fp8"),
       // Rows that are not in use are left alone.
       writes(kOut, "out", "out_dtype", "m n").only("layout=contiguous"),
@@ -29,7 +35,10 @@ inline Declaration declaration() {
       reads(kRowExperts, "row_experts", "int32", "m").only("layout=contiguous"),
       // How many of each expert's rows are in use.
       reads(kRowCounts, "row_counts", "int32", "experts").only("layout=masked"),
+      reads(kUp, "up", "uint8", "experts n/16 panel_bytes").aligned(Aligned::fully).only("act!=none weights=packed"),
       reads(kUp, "up", "dtype", "experts n k").aligned().only("act!=none"),
+      reads(kUpScales, "up_scales", "fp32", "experts 1 1").only("dtype=fp8 act!=none weights=fp8_tensor"),
+      reads(kUpScales, "up_scales", "fp32", "experts n 1").only("dtype=fp8 act!=none weights=fp8_channel"),
       reads(kUpScales, "up_scales", "fp32", "experts n/block k/block").only("dtype=fp8 act!=none"),
       reads(kBias, "bias", "bias_dtype", "experts n").only("bias=1"),
       reads(kUpBias, "up_bias", "bias_dtype", "experts n").only("bias=1 act!=none"),

@@ -26,12 +26,13 @@ class MoeOp final : public Op {
                         size_key("local_experts", 1, "=experts", gemm::kMaxExperts),
                         size_key("first_expert", 0, "0", gemm::kMaxExperts),
                         word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")},
-                       small::activation_key(), {"auto", "bf16", "fp16", "fp32"})},
+                       small::activation_key(), {"auto", "bf16", "fp16", "fp32"}, {"token", "tensor", "static"})},
            moe::declaration(),
            gemm::kernels_of(
                {"moe", workload, self_check_problem, gpu_launcher, cpu_launcher, other_sources, down_workload})) {}
 
   void validate(const Problem& problem) const override {
+    gemm::validate_formats(problem, {"hidden", "inter"});
     const Shape shape(problem, Target{});
     if (shape.top_k > shape.experts) {
       problem.refuse(fmt::format("top_k is {} but there are only {} experts", shape.top_k, shape.experts));
@@ -52,6 +53,12 @@ class MoeOp final : public Op {
   }
 
   int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).up.align; }
+
+  int64_t extent(const Problem& problem, std::string_view name) const override {
+    if (name == "hidden_panel_bytes") return Shape(problem, Target{}).up.packed_layout().panel_bytes();
+    if (name == "inter_panel_bytes") return Shape(problem, Target{}).down.packed_layout().panel_bytes();
+    return Op::extent(problem, name);
+  }
 
   // Without logits, no tensor tells of other ranks' experts.
   void derive_keys(KnownKeys& keys) const override {
@@ -80,7 +87,8 @@ class MoeOp final : public Op {
 
   Work work(const Problem& problem, const Target& target) const override {
     const Shape shape(problem, target);
-    const double weights = 3 * gemm::weight_bytes(shape.up) * static_cast<double>(shape.active_experts());
+    const double weights = (2 * gemm::weight_bytes(shape.up) + gemm::weight_bytes(shape.down)) *
+                           static_cast<double>(shape.active_experts());
     return {6.0 * shape.local_pairs() * shape.hidden * shape.inter,
             weights + 2.0 * shape.tokens * shape.hidden * size_of(shape.x_dtype),
             shape.up.dtype,
@@ -94,11 +102,11 @@ class MoeOp final : public Op {
     TestCase inputs(signature(problem, target), {shape.tokens});
     inputs[kX].fill_normal(random, 1);
     const gemm::GatedDeviations deviations(shape.act);
-    gemm::fill_operand(inputs[kGate], inputs[kGateScales], deviations.gate / std::sqrt(shape.hidden), random);
-    gemm::fill_operand(inputs[kUp], inputs[kUpScales], deviations.up / std::sqrt(shape.hidden), random);
+    gemm::fill_weights(shape.up, inputs[kGate], inputs[kGateScales], deviations.gate / std::sqrt(shape.hidden), random);
+    gemm::fill_weights(shape.up, inputs[kUp], inputs[kUpScales], deviations.up / std::sqrt(shape.hidden), random);
     // An expert's results have a deviation of about 4, whatever the activation.
     const double down_deviation = 8 / (deviations.gate * deviations.up);
-    gemm::fill_operand(inputs[kDown], inputs[kDownScales], down_deviation / std::sqrt(shape.inter), random);
+    gemm::fill_weights(shape.down, inputs[kDown], inputs[kDownScales], down_deviation / std::sqrt(shape.inter), random);
     draw_routing(shape, inputs, random);
     gemm::fill_bias(inputs[kGateBias], deviations.gate / 2, random);
     gemm::fill_bias(inputs[kUpBias], deviations.up / 2, random);

@@ -24,20 +24,38 @@ enum Operand {
   kOut,
   kGateBias,
   kUpBias,
-  kDownBias
+  kDownBias,
+  kXScale,
+  kDownInputScale
 };
 enum Size { kTokens };
 
 inline Declaration declaration() {
   const std::vector operands{
+      reads(kX, "x", "dtype", "tokens hidden").aligned().only("weights=packed"),
       reads(kX, "x", "out_dtype", "tokens hidden").aligned(),
       reads(kLogits, "logits", "fp32", "tokens experts").only("router!=given"),
       // These two may be slices of one tensor.
+      reads(kGate, "gate", "uint8", "local_experts inter/16 hidden_panel_bytes")
+          .aligned(Aligned::fully)
+          .only("weights=packed"),
       reads(kGate, "gate", "dtype", "local_experts inter hidden").aligned(),
+      reads(kUp, "up", "uint8", "local_experts inter/16 hidden_panel_bytes")
+          .aligned(Aligned::fully)
+          .only("weights=packed"),
       reads(kUp, "up", "dtype", "local_experts inter hidden").aligned(),
+      reads(kDown, "down", "uint8", "local_experts hidden/16 inter_panel_bytes")
+          .aligned(Aligned::fully)
+          .only("weights=packed"),
       reads(kDown, "down", "dtype", "local_experts hidden inter").aligned(),
+      reads(kGateScales, "gate_scales", "fp32", "local_experts 1 1").only("dtype=fp8 weights=fp8_tensor"),
+      reads(kGateScales, "gate_scales", "fp32", "local_experts inter 1").only("dtype=fp8 weights=fp8_channel"),
       reads(kGateScales, "gate_scales", "fp32", "local_experts inter/block hidden/block").only("dtype=fp8"),
+      reads(kUpScales, "up_scales", "fp32", "local_experts 1 1").only("dtype=fp8 weights=fp8_tensor"),
+      reads(kUpScales, "up_scales", "fp32", "local_experts inter 1").only("dtype=fp8 weights=fp8_channel"),
       reads(kUpScales, "up_scales", "fp32", "local_experts inter/block hidden/block").only("dtype=fp8"),
+      reads(kDownScales, "down_scales", "fp32", "local_experts 1 1").only("dtype=fp8 weights=fp8_tensor"),
+      reads(kDownScales, "down_scales", "fp32", "local_experts hidden 1").only("dtype=fp8 weights=fp8_channel"),
       reads(kDownScales, "down_scales", "fp32", "local_experts hidden/block inter/block").only("dtype=fp8"),
       // Best first; the lowest id wins a tie.
       writes(kExpertIds, "expert_ids", "int32", "tokens top_k").only("router!=given"),
@@ -48,6 +66,8 @@ inline Declaration declaration() {
       reads(kGateBias, "gate_bias", "bias_dtype", "local_experts inter").only("bias=1"),
       reads(kUpBias, "up_bias", "bias_dtype", "local_experts inter").only("bias=1"),
       reads(kDownBias, "down_bias", "bias_dtype", "local_experts hidden").only("bias=1"),
+      reads(kXScale, "x_scale", "fp32", "1 1").only("activations=static"),
+      reads(kDownInputScale, "down_input_scale", "fp32", "1 1").only("activations=static"),
   };
   return {operands, {{"tokens"}}};
 }

@@ -14,23 +14,6 @@ constexpr int kFullAlignment = 16;
 
 std::byte nan_byte(DType type) { return type == DType::e4m3fnuz ? std::byte{0x80} : std::byte{0xff}; }
 
-using Fp8Values = std::array<double, 256>;
-
-// Indexed by their bits. The reference spends most of its time reading weights.
-const Fp8Values& fp8_values(DType type) {
-  const auto list = [](DType listed) {
-    Fp8Values values{};
-    for (size_t i = 0; i < values.size(); ++i) {
-      const auto code = static_cast<uint8_t>(i);
-      values[i] = load_value(listed, &code);
-    }
-    return values;
-  };
-  static const Fp8Values kFn = list(DType::e4m3fn);
-  static const Fp8Values kFnuz = list(DType::e4m3fnuz);
-  return type == DType::e4m3fn ? kFn : kFnuz;
-}
-
 int dense_dim_of(const Tensor& tensor) {
   int dim = tensor.rank - 1;
   while (dim > 0 && tensor.strides[dim] != 1) --dim;
@@ -129,12 +112,7 @@ std::vector<double> HostTensor::row(int64_t i0, int64_t i1, int64_t i2) const {
   const std::byte* first = storage_.data() + offset_of(i0, i1, i2, 0);
   const int64_t step = layout_.strides[last] * size_of(dtype());
   std::vector<double> values(layout_.shape[last]);
-  if (is_fp8(dtype())) {
-    const Fp8Values& table = fp8_values(dtype());
-    for (size_t i = 0; i < values.size(); ++i) values[i] = table[static_cast<uint8_t>(first[i * step])];
-  } else {
-    for (size_t i = 0; i < values.size(); ++i) values[i] = load_value(dtype(), first + i * step);
-  }
+  for (size_t i = 0; i < values.size(); ++i) values[i] = load_value(dtype(), first + i * step);
   return values;
 }
 

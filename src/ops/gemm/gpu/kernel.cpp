@@ -12,6 +12,10 @@ class GpuKernel final : public Kernel {
   GpuKernel(const OpParts& parts, const GpuTiling& tiling)
       : Kernel(tiling.describe(parts.op)), parts_(parts), tiling_(tiling) {}
 
+  bool is_for(const Problem& problem) const override {
+    return tiling_.is_for(Shape(problem, Target{}, 1, 1, 1).b_format);
+  }
+
   Params default_params(const Problem& problem, const DeviceInfo& device) const override {
     return tiling_.default_params(workloads(problem, device.target), device);
   }

@@ -10,7 +10,8 @@ namespace tilewright::gemm {
 SplitK::SplitK(const Shape& shape, const TileShape& tile, int compute_units)
     : tile_(tile),
       max_blocks_(int64_t{tile.blocks_per_unit} * compute_units),
-      granule_(std::lcm(tile.k, shape.scaled() ? shape.block : 1)),
+      granule_(
+          std::lcm(tile.k, std::max(shape.is_packed() ? shape.packed_layout().format.group : shape.scale_block(), 1))),
       min_length_(static_cast<int>(round_up(int64_t{tile.k} * std::max(tile.stages, 2), granule_))) {}
 
 SplitK::Splits SplitK::splits(const Workload& workload) const {

@@ -29,6 +29,8 @@ class GpuTiling {
   virtual ~GpuTiling() = default;
 
   virtual Kernel::Description describe(std::string_view op) const = 0;
+  // See Kernel::is_for.
+  virtual bool is_for(const tw::Format& weights) const { return !weights.is_packed(); }
   // One config serves all of an op's GEMMs, which have the same rows.
   virtual Params default_params(std::span<const Workload> workloads, const DeviceInfo& device) const = 0;
   virtual std::optional<double> estimated_cost(const Workload&, const Params&, const DeviceInfo&) const { return {}; }
@@ -54,6 +56,9 @@ class GpuTiling {
     Spec spec;
     spec.type("In", shape.dtype).type("Out", shape.out_dtype).integer("kAlign", shape.align);
     spec.integer("kGrouping", workload.grouping).integer("kScaleBlock", shape.scale_block()).flag("kSplitK", split_k);
+    const tw::Format b = shape.is_packed() ? shape.packed_layout().format : shape.b_format;
+    spec.integer("kElement", static_cast<int>(b.element)).integer("kScaleType", static_cast<int>(b.scale_type));
+    spec.integer("kGroup", b.group).flag("kZeros", b.zeros).flag("kRowScales", b.row_scales);
     spec.flag("kHasBias", shape.bias.has_value()).type("Bias", shape.bias.value_or(DType::fp32));
     spec.integer("kProjections", shape.projections());
     spec.integer("kActivation", static_cast<int>(shape.act.value_or(tw::Activation{})));
@@ -64,7 +69,7 @@ class GpuTiling {
 const GpuTiling& hopper_tiling();
 const GpuTiling& matrix_tiling();
 const GpuTiling& portable_tiling();
-// One for each GPU tier, in the order of the tiers.
+// In the order of the tiers.
 inline std::vector<const GpuTiling*> all_tilings() { return {&hopper_tiling(), &matrix_tiling(), &portable_tiling()}; }
 
 }  // namespace tilewright::gemm

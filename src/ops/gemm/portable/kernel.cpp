@@ -11,6 +11,8 @@ class PortableTiling final : public GpuTiling {
     return {kernel_name(op, Tier::portable), Tier::portable, 2, parameters_of<PortableConfig>()};
   }
 
+  bool is_for(const tw::Format&) const override { return true; }
+
   Params default_params(std::span<const Workload> workloads, const DeviceInfo&) const override {
     return params_of(default_portable_config(workloads.front()));
   }

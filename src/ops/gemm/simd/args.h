@@ -22,10 +22,7 @@ struct RowMap {
 
 // An operand as a matrix: itself, or the one of `expert` if it has one for each. Empty if the call lacks it.
 inline Tensor matrix_of(const Call& call, int operand, int64_t expert = 0) {
-  if (call.operands[operand] == nullptr) return {};
-  const Tensor& all = call[operand];
-  if (all.rank == 2) return all;
-  return {all.address(expert), all.dtype, 2, {all.shape[1], all.shape[2]}, {all.strides[1], all.strides[2]}};
+  return call.operands[operand] != nullptr ? call[operand].matrix(expert) : Tensor{};
 }
 
 // The same for an operand that is a vector.
