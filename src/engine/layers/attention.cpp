@@ -24,6 +24,11 @@ HeadNorms head_norms(ModelBuilder& builder, const std::string& module, const Att
   return {weight(".q_norm"), weight(".k_norm"), spec.epsilon};
 }
 
+const Tensor* sinks_of(ModelBuilder& builder, const std::string& module, const AttentionSpec& spec, Range heads) {
+  if (!spec.sinks) return nullptr;
+  return &builder.vector({WeightSource::whole(module + ".sinks", {spec.heads}).with_rows(heads)}, DType::fp32);
+}
+
 }  // namespace
 
 SelfAttention::SelfAttention(ModelBuilder& builder, const std::string& module, const AttentionSpec& spec)
@@ -43,7 +48,8 @@ SelfAttention::SelfAttention(ModelBuilder& builder, const std::string& module, c
                   .kv_heads = kv_heads_.count,
                   .head_dim = spec.head_dim,
                   .mask = spec.mask,
-                  .out_block = o_proj_.input_block()},
+                  .out_block = o_proj_.input_block(),
+                  .sinks = sinks_of(builder, module, spec, heads_)},
                  spec.rope, head_norms(builder, module, spec)),
       qkv_(builder.activations("qkv", builder.this_rank(), qkv_proj_.width())),
       attn_output_(builder, "attended", builder.limits().step_tokens, heads_.count * spec.head_dim,

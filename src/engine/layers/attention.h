@@ -18,6 +18,7 @@ struct AttentionSpec {
   RopeSpec rope;
   LocalMask mask;
   bool qkv_bias = false, out_bias = false;
+  bool sinks = false;  // a learned score for each head, which joins its softmax
   QkNorm qk_norm = QkNorm::none;
   float epsilon = 0;                     // of that norm
   const Tensor* query_scales = nullptr;  // fp32 [positions, 1]

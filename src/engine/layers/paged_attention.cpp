@@ -33,6 +33,7 @@ Problem::Settings attention_settings(const ModelBuilder& builder, const PagedSha
                                    {"v_in_k", shape.kv_lora_rank != 0},
                                    {"window", shape.mask.window},
                                    {"chunk", shape.mask.chunk},
+                                   {"sinks", shape.sinks != nullptr},
                                    {"kv_lens", Problem::List(builder.limits().sequences, builder.limits().context)}});
   std::ranges::copy(output_settings(shape.out_block), std::back_inserter(settings));
   return settings;
@@ -106,6 +107,7 @@ void PagedAttention::attend(const Step& step, const Tensor& q, const Activations
                {kQStarts, decodes ? nullptr : &q_starts},
                {kKvLens, step.kv_lens.slice(0, 0, sequences)},
                {kBlockTable, step.block_table.slice(0, 0, sequences)},
+               {kSinks, shape_.sinks},
                {kKScale, k_scale_},
                {kVScale, values_ != nullptr ? v_scale_ : nullptr}},
               shape_.scale);
