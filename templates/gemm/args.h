@@ -24,7 +24,7 @@ struct MatrixView {
   constexpr char* row(int group, int index) const { return data + group * group_stride + index * row_stride; }
 };
 
-// Strides count elements.
+// Strides count elements. That of the rows is zero where they share their scales.
 template <class Scale>
 struct ScaleViewOf {
   Scale* data;

@@ -4,16 +4,19 @@
 #include "templates/common/memory.h"
 #include "templates/formats/block_fp8.h"
 #include "templates/gemm/args.h"
+#include "templates/gemm/row_scales.h"
 #include "templates/small/activation_functions.h"
 
-// Every tier's epilogue: bias, gated activation, routing weight and quantising, in that order.
+// Every tier's epilogue: the scales of whole rows of a and b, bias, gated activation, routing weight and quantising, in
+// that order.
 //
 // A block that has all of K, and whole scale blocks of out, does this in its registers. Any other leaves its
 // accumulators in the workspace, and the last one to arrive adds them up in the order of K and finishes them.
 namespace tw::gemm {
 
 // One thread's accumulators: in each of kRows rows, kRuns runs of kRun adjacent columns, for each projection. The runs
-// ascend through kStrips strips, each of kStrip adjacent columns that the thread's wave holds in full.
+// ascend through kStrips strips, each of kStrip adjacent columns, from a multiple of that on, that the thread's wave
+// holds in full.
 template <class Outputs>
 concept IsOutputs = requires(Outputs outputs, int i, float x) {
   { Outputs::kRows + Outputs::kRuns + Outputs::kRun + Outputs::kStrips + Outputs::kStrip } -> SameAs<int>;
@@ -78,6 +81,8 @@ class Epilogue {
     constexpr int kBatch =
         min(ceil_div(Spec::kTileM * kRowRuns, Team::kThreads), Team::kPartialLoads / kMinSplitsAtOnce / kProjections);
     constexpr int kSplitsAtOnce = Spec::kSplitK ? Team::kPartialLoads / kBatch / kProjections : 1;
+    const bool wave_has_runs = Team::member() - lane_index() < tile_.rows * kRowRuns;
+    const ColumnScales<Spec, Tile, kFinishedColumns> scales(args_, tile_, first_column, wave_has_runs);
     TW_ROLLED
     for (int first = 0; first < tile_.rows * kRowRuns; first += kBatch * Team::kThreads) {
       Run runs[kBatch];
@@ -89,7 +94,7 @@ class Epilogue {
       }
       add_splits<kSplitsAtOnce>(runs, splits, sums_at);
       TW_UNROLL
-      for (const Run& run : runs) finish_run(run);
+      for (const Run& run : runs) finish_run(run, scales_from<kPartialRun>(scales, run.column));
     }
   }
 
@@ -101,16 +106,21 @@ class Epilogue {
 
   // What happens to each output.
 
+  // A scale or a bias for each column of a run.
   template <int Count>
-  struct Biases {
+  struct PerColumn {
     float of[kProjections][Count] = {};
+  };
+
+  struct RowFactors {
+    float scale, weight;
   };
 
   // They are zero past the last column, so that outputs there are zero too, and change no scale.
   template <int Count>
-  TW_DEVICE Biases<Count> biases_from(int column) const {
+  TW_DEVICE PerColumn<Count> biases_from(int column) const {
     using Bias = typename Spec::Bias;
-    Biases<Count> biases;
+    PerColumn<Count> biases;
     if constexpr (Spec::kHasBias) {
       load_from_row<Bias, kSizeOf<Bias>>(biases.of[0], args_.bias.of(tile_.expert), column, args_.n);
       if constexpr (kProjections > 1) {
@@ -120,25 +130,40 @@ class Epilogue {
     return biases;
   }
 
-  TW_DEVICE float weight_of(int row) const {
-    return Spec::kWeighsRows ? args_.row_weights.of(tile_.unsorted_row(min(row, tile_.rows - 1))) : 1.0F;
+  // The whole wave takes part.
+  template <int Count, class Scales>
+  static TW_DEVICE PerColumn<Count> scales_from(const Scales& all, int column) {
+    PerColumn<Count> scales;
+    TW_UNROLL
+    for (int i = 0; i < kProjections * Count; ++i)
+      scales.of[i / Count][i % Count] = all.of(i / Count, column + i % Count);
+    return scales;
+  }
+
+  TW_DEVICE RowFactors factors_of(int row) const {
+    return {kHasRowScalesOfA<Spec> ? *tile_.a_scales(row) : 1.0F,
+            Spec::kWeighsRows ? args_.row_weights.of(tile_.unsorted_row(min(row, tile_.rows - 1))) : 1.0F};
   }
 
   // `sum(projection)` is the accumulator of column `j` of a run.
   template <int Count, class Sum>
-  static TW_DEVICE float output(const Sum& sum, const Biases<Count>& biases, int j, float weight) {
+  static TW_DEVICE float output(const Sum& sum, const PerColumn<Count>& scales, const PerColumn<Count>& biases, int j,
+                                RowFactors row) {
     const auto biased = [&](int projection) {
-      return Spec::kHasBias ? sum(projection) + biases.of[projection][j] : sum(projection);
+      float value = sum(projection);
+      if constexpr (kHasRowScalesOfB<Spec>) value *= scales.of[projection][j];
+      if constexpr (kHasRowScalesOfA<Spec>) value *= row.scale;
+      return Spec::kHasBias ? value + biases.of[projection][j] : value;
     };
     float value = biased(0);
     if constexpr (kProjections > 1) value = act_and_mul<Spec::kActivation>(value, biased(1));
-    return Spec::kWeighsRows ? value * weight : value;
+    return Spec::kWeighsRows ? value * row.weight : value;
   }
 
   // The scale of a block of out. `column` is the thread's first in it, and whoever has the block's first writes it.
   // Returns its reciprocal, since a division for each value would cost more than all the rest.
   TW_DEVICE float set_out_scale(int row, int column, float largest) const {
-    const float scale = block_scale<Out>(largest, {});
+    const float scale = block_scale<Out>(largest, {.power_of_two = Spec::kPow2});
     if (row < tile_.rows && column < args_.n && column % Spec::kOutBlock == 0) {
       *args_.out_scales.at(tile_.expert, tile_.output_row(row), column / Spec::kOutBlock) = scale;
     }
@@ -154,19 +179,30 @@ class Epilogue {
 
   template <class Outputs>
   TW_DEVICE void activate(Outputs& outputs) const {
-    float weights[Outputs::kRows];
+    constexpr int kStripRuns = Outputs::kRuns / Outputs::kStrips;
+    RowFactors rows[Outputs::kRows];
     TW_UNROLL
-    for (int i = 0; i < Outputs::kRows; ++i) weights[i] = weight_of(outputs.row(i));
+    for (int i = 0; i < Outputs::kRows; ++i) rows[i] = factors_of(outputs.row(i));
     TW_UNROLL
-    for (int run = 0; run < Outputs::kRuns; ++run) {
-      const auto biases = biases_from<Outputs::kRun>(tile_.first_column + outputs.column(run));
+    for (int first = 0; first < Outputs::kRuns; first += kStripRuns) {
+      const int strip = tile_.first_column + outputs.column(first) / Outputs::kStrip * Outputs::kStrip;
+      const ColumnScales<Spec, Tile, Outputs::kStrip> scales(args_, tile_, strip);
       TW_UNROLL
-      for (int i = 0; i < Outputs::kRows; ++i) {
-        TW_UNROLL
-        for (int j = 0; j < Outputs::kRun; ++j) {
-          const auto sum = [&](int projection) { return outputs.at(projection, i, run, j); };
-          outputs.at(0, i, run, j) = output(sum, biases, j, weights[i]);
-        }
+      for (int run = first; run < first + kStripRuns; ++run) activate_run(outputs, run, rows, scales);
+    }
+  }
+
+  template <class Outputs, class Scales>
+  TW_DEVICE void activate_run(Outputs& outputs, int run, const RowFactors* rows, const Scales& of_strip) const {
+    const int column = tile_.first_column + outputs.column(run);
+    const auto scales = scales_from<Outputs::kRun>(of_strip, column);
+    const auto biases = biases_from<Outputs::kRun>(column);
+    TW_UNROLL
+    for (int i = 0; i < Outputs::kRows; ++i) {
+      TW_UNROLL
+      for (int j = 0; j < Outputs::kRun; ++j) {
+        const auto sum = [&](int projection) { return outputs.at(projection, i, run, j); };
+        outputs.at(0, i, run, j) = output(sum, scales, biases, j, rows[i]);
       }
     }
   }
@@ -307,15 +343,15 @@ class Epilogue {
   }
 
   // The whole wave takes part.
-  TW_DEVICE void finish_run(const Run& run) const {
+  TW_DEVICE void finish_run(const Run& run, const PerColumn<kPartialRun>& scales) const {
     float values[kPartialRun] = {};
     if (is_inside(run)) {
       const auto biases = biases_from<kPartialRun>(run.column);
-      const float weight = weight_of(run.row);
+      const RowFactors row = factors_of(run.row);
       // The end of a row's last run may never have been written.
       TW_UNROLL
       for (int j = 0; j < kPartialRun; ++j) {
-        const float value = output([&](int projection) { return run.sums[projection][j]; }, biases, j, weight);
+        const float value = output([&](int projection) { return run.sums[projection][j]; }, scales, biases, j, row);
         values[j] = run.column + j < args_.n ? value : 0.0F;
       }
     }

@@ -35,6 +35,7 @@ struct CommonSpec {
   static constexpr bool kWeighsRows = Given::kWeighsRows;
   static constexpr int kOutBlock = Given::kOutBlock;  // the columns of out that share a scale
   static constexpr bool kQuantizes = kOutBlock != 0;
+  static constexpr bool kPow2 = Given::kPow2;  // out's scales are rounded up to powers of two
 
   static_assert((!kScaled || kIsFp8<In>) && kQuantizes == kIsFp8<Out>, "only FP8 has block scales");
   static_assert(kAlign % kSizeOf<In> == 0 && 16 % kAlign == 0);

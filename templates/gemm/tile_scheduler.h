@@ -1,6 +1,7 @@
 #pragma once
 
 #include "templates/common/report.h"
+#include "templates/formats/packed_layout.h"
 #include "templates/gemm/args.h"
 
 namespace tw::gemm {
@@ -82,6 +83,11 @@ class WorkTile {
   TW_DEVICE const char* b_row(int projection, int column) const {
     const MatrixView b = projection == 0 ? MatrixView(args_.b) : MatrixView(args_.up);
     return first_column + column < args_.n ? b.row(expert, first_column + column) : nullptr;
+  }
+  // Of packed weights: the panel that has the column.
+  TW_DEVICE const char* b_panel(int projection, int column) const {
+    const MatrixView b = projection == 0 ? MatrixView(args_.b) : MatrixView(args_.up);
+    return first_column + column < args_.n ? b.row(expert, (first_column + column) / kPanelRows) : nullptr;
   }
   TW_DEVICE char* out_row(int row) const { return row < rows ? args_.out.row(expert, output_row(row)) : nullptr; }
 

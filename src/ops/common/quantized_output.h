@@ -17,8 +17,9 @@ inline KeySpec pow2_key() { return flag_key("pow2"); }
 
 // The row that a kernel must have had before it quantised: of all that give these values and scales, the nearest to
 // `expected`. So it can be compared as closely as a 16-bit output. A block whose scale is not the one that `quantize`
-// would give it comes back as NaN.
+// would give it, with that value of the key `pow2`, comes back as NaN.
 std::vector<double> before_quantizing(DType fp8, int block, std::span<const double> values,
-                                      std::span<const double> scales, std::span<const double> expected);
+                                      std::span<const double> scales, std::span<const double> expected,
+                                      bool pow2 = false);
 
 }  // namespace tilewright

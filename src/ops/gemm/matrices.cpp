@@ -22,8 +22,9 @@ tw::gemm::ScaleView scale_view(const Tensor* tensor) {
 tw::gemm::OutScaleView out_scale_view(const Tensor* tensor) {
   if (tensor == nullptr) return {};
   const int rank = tensor->rank;
-  return {tensor->as<float>(), rank == 3 ? tensor->strides[0] : 0, tensor->strides[rank - 2],
-          tensor->strides[rank - 1]};
+  // A lone row of scales serves every row.
+  const int64_t row_stride = tensor->shape[rank - 2] == 1 ? 0 : tensor->strides[rank - 2];
+  return {tensor->as<float>(), rank == 3 ? tensor->strides[0] : 0, row_stride, tensor->strides[rank - 1]};
 }
 
 tw::gemm::BiasView bias_view(const Tensor* tensor) {

@@ -93,7 +93,7 @@ void OutputComparison::add_computed(int64_t expert, const std::vector<int64_t>& 
     Row actual = read_row(after_[kOut], expert, rows[i]);
     if (shape_.quantizes()) {
       actual = before_quantizing(out_dtype, shape_.block, actual,
-                                 read_row(after_[positions_.out_scales], expert, rows[i]), expected[i]);
+                                 read_row(after_[positions_.out_scales], expert, rows[i]), expected[i], shape_.pow2);
     }
     // An activation's tail gives values that are too small for the type.
     if (shape_.act) {

@@ -62,6 +62,7 @@ class GpuTiling {
     spec.flag("kHasBias", shape.bias.has_value()).type("Bias", shape.bias.value_or(DType::fp32));
     spec.integer("kProjections", shape.projections());
     spec.integer("kActivation", static_cast<int>(shape.act.value_or(tw::Activation{})));
+    spec.flag("kPow2", shape.pow2 && shape.quantizes());
     return spec.flag("kWeighsRows", workload.weighs_rows).integer("kOutBlock", shape.out_block());
   }
 };
