@@ -50,13 +50,18 @@ class GpuTiling {
   }
 
  protected:
+  // As a template sees it.
+  static tw::Format weight_format(const Shape& shape) {
+    return shape.is_packed() ? shape.packed_layout().format : shape.b_format;
+  }
+
   // The members of CommonSpec in templates/gemm/spec.h.
   static Spec common_spec(const Workload& workload, bool split_k) {
     const Shape& shape = workload.shape;
     Spec spec;
     spec.type("In", shape.dtype).type("Out", shape.out_dtype).integer("kAlign", shape.align);
     spec.integer("kGrouping", workload.grouping).integer("kScaleBlock", shape.scale_block()).flag("kSplitK", split_k);
-    const tw::Format b = shape.is_packed() ? shape.packed_layout().format : shape.b_format;
+    const tw::Format b = weight_format(shape);
     spec.integer("kElement", static_cast<int>(b.element)).integer("kScaleType", static_cast<int>(b.scale_type));
     spec.integer("kGroup", b.group).flag("kZeros", b.zeros).flag("kRowScales", b.row_scales);
     spec.flag("kHasBias", shape.bias.has_value()).type("Bias", shape.bias.value_or(DType::fp32));

@@ -29,10 +29,9 @@ class PortableTiling final : public GpuTiling {
   }
 
   TileShape tile(const Workload& workload, const Params& params, const Target& target) const override {
-    constexpr int kElementsPerLane = 8;
     const auto config = config_from<PortableConfig>(params);
-    return {config.rows, tw::gemm::portable_tile_n(config.columns * config.waves, workload.shape.out_block()),
-            kElementsPerLane * target.wave_size, 1};
+    const tw::gemm::PortableLayout layout{weight_format(workload.shape), config.columns};
+    return {config.rows, layout.tile_n(config.waves, workload.shape.out_block()), layout.tile_k(target.wave_size), 1};
   }
 };
 
