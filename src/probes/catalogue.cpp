@@ -28,6 +28,7 @@ struct Size {
 };
 constexpr Size kUnary{1, 1, 4};
 constexpr Size kBinary{2, 1, 4};
+constexpr Size kTernary{3, 1, 4};
 
 constexpr std::array kSwizzles{0, 32, 64, 128};
 
@@ -44,6 +45,8 @@ class Catalogue {
     header_ = "templates/probes/portable.h";
     add_thread_probes(target);
     add_arithmetic_probes();
+    add_fma_probe(DType::fp16);
+    if (target.has(Feature::async_copy)) add_fma_probe(DType::bf16);
     header_ = target.vendor == Vendor::nvidia ? "templates/probes/nvidia.h" : "templates/probes/amd.h";
     if (target.has(Feature::async_copy)) add_sm_80_probes();
     if (target.has(Feature::fp8_conversion)) {
@@ -76,6 +79,7 @@ class Catalogue {
     add("wave_any", "VoteProbe", {1, 12, 4}, any_bits());
     add("load_streaming", "StreamingProbe", {8, 8}, any_bits());
     add("permute_bytes", "PermuteProbe", kBinary, any_bits());
+    add("select_bits", "SelectProbe", kTernary, any_bits());
     add("atomic_add", "AtomicProbe", {1, 2, 2}, any_bits());
     add("atomic_add_ordered", "ArrivalProbe", {1, 4, tw::kArrivalProbeBlocks}, any_bits());
   }
@@ -87,9 +91,14 @@ class Catalogue {
     add("rsqrt_fast", "RsqrtProbe", kUnary, floats(-60, 60, false), {DType::fp32, 2.5 * 0x1p-23});
     add("float_max", "MaxProbe", kBinary, floats(-2, 2, true), kExactFloat);
     add("float_min", "MinProbe", kBinary, floats(-2, 2, true), kExactFloat);
-    add("fp16_to_float", "UpcastProbe", kUnary, fp16_pairs(), kExactFloat);
+    add("fp16_to_float", "UpcastProbe", kUnary, pairs_of(DType::fp16), kExactFloat);
     add("float_to_fp16", "NarrowProbe", kUnary, floats_to_round(DType::fp16), {DType::fp16});
-    add("multiply_fp16x2", "PairProductProbe", kBinary, fp16_pairs(), {DType::fp16});
+    add("multiply_fp16x2", "PairProductProbe", kBinary, pairs_of(DType::fp16), {DType::fp16});
+  }
+
+  void add_fma_probe(DType type) {
+    add(fmt::format("fma_pairs.{}", name_of(type)), "PairFmaProbe", kTernary, pairs_of(type), {type})
+        .type("Element", type);
   }
 
   void add_sm_80_probes() {

@@ -76,13 +76,14 @@ ProbeDraw floats_to_quantize(float limit) {
   };
 }
 
-ProbeDraw fp16_pairs() {
-  return [](std::mt19937& random, int, int) {
+ProbeDraw pairs_of(DType type) {
+  const uint32_t exponent = type == DType::fp16 ? 0x7c00U : 0x7f80U;
+  return [=](std::mt19937& random, int, int) {
     uint32_t word = 0;
     for (int half = 0; half < 2; ++half) {
       const uint32_t bits = random() & 0xffffU;
-      const std::array kinds{bits & 0x8000U, bits & 0x83ffU, bits & 0x83ffU, (bits & 0x8000U) | 0x7c00U,
-                             bits | 0x7c00U};
+      const std::array kinds{bits & 0x8000U, bits & ~exponent, bits & ~exponent, (bits & 0x8000U) | exponent,
+                             bits | exponent};
       const size_t kind = random() % 16;
       word = word << 16 | (kind < kinds.size() ? kinds[kind] : bits);
     }

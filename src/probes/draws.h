@@ -12,8 +12,8 @@ ProbeDraw floats(int lowest, int highest, bool negative_too);
 ProbeDraw floats_to_round(DType type);
 // Likewise for FP8, up to `limit` in magnitude.
 ProbeDraw floats_to_quantize(float limit);
-// Pairs of fp16, with many zeros, subnormals, infinities and NaNs.
-ProbeDraw fp16_pairs();
+// Pairs of fp16 or bf16, with many zeros, subnormals, infinities and NaNs.
+ProbeDraw pairs_of(DType type);
 
 // For a matrix instruction on `type`.
 // Small integers, whose products sum exactly in any order.

@@ -75,6 +75,33 @@ TEST(Probes, ArithmeticOnTheEmulatorMatchesFloat64) {
   }
 }
 
+TEST(Probes, PairedFmaOnTheEmulatorIsRoundedOnce) {
+  const auto emulator = open_emu_device(target_named("sm_89"));
+  Jit jit;
+  for (const DType type : {DType::bf16, DType::fp16}) {
+    const PrimitiveProbe probe = probe_named("fma_pairs." + std::string(name_of(type)));
+    ProbeWords inputs = probe.seeded_inputs();
+    ProbeWords expected(probe.output_count());
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const auto result = [&](int half) {
+        const auto in = [&](int j) { return load_value(type, reinterpret_cast<char*>(&inputs[3 * i + j]) + 2 * half); };
+        // An addend that float64 loses still breaks a tie.
+        const double product = in(0) * in(1);
+        const bool lost = in(2) != 0 && std::isfinite(product) && product + in(2) == product;
+        return product + (lost ? std::copysign(product * 0x1p-23, in(2)) : in(2));
+      };
+      expected[i] = word_of(type, result(0), result(1));
+    }
+    // The product is a tie, which an addend too small for float decides either way.
+    const double odd = type == DType::bf16 ? 129 : 1025, tiny = type == DType::bf16 ? 0x1p-100 : 0x1p-24;
+    inputs[0] = word_of(type, odd, odd);
+    inputs[1] = word_of(type, 1.5, 1.5);
+    inputs[2] = word_of(type, -tiny, tiny);
+    expected[0] = word_of(type, 1.5 * odd - 0.5, 1.5 * odd + 0.5);
+    EXPECT_EQ(probe.find_mismatch(inputs, probe.run(*emulator, jit, inputs), expected, "float64"), std::nullopt);
+  }
+}
+
 TEST(Probes, CdnasRoundingToFp8MatchesFloat64) {
   const PrimitiveProbe probe = probe_named("convert_e4m3fnuz_pair", "gfx942");
   const ProbeWords inputs = probe.seeded_inputs();

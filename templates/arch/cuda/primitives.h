@@ -112,6 +112,14 @@ TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
   return __byte_perm(low, high, Selector);
 }
 
+// The bits of `ones` where `mask` is set, and those of `zeros` elsewhere. Given two constants, the compiler would take
+// two instructions.
+TW_DEVICE uint32 select_bits(uint32 mask, uint32 ones, uint32 zeros) {
+  uint32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xe2;" : "=r"(result) : "r"(ones), "r"(mask), "r"(zeros));
+  return result;
+}
+
 TW_DEVICE uint32 bits_of(float value) { return __float_as_uint(value); }
 TW_DEVICE float float_from_bits(uint32 bits) { return __uint_as_float(bits); }
 
@@ -157,6 +165,18 @@ TW_DEVICE uint16 float_to_fp16(float value) {
 TW_DEVICE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   uint32 result;
   asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  return result;
+}
+
+// a * b + c on pairs of T, rounded once, subnormals included. T is fp16, or from sm_80 on also bf16.
+template <class T>
+TW_DEVICE uint32 fma_pairs(uint32 a, uint32 b, uint32 c) {
+  uint32 result;
+  if constexpr (kSame<T, bf16>) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  }
   return result;
 }
 

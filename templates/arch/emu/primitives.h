@@ -153,7 +153,6 @@ TW_EMU_PURE uint16 float_to_fp16(float value) {
   return static_cast<uint16>(sign | (((bits + 0xfffU + ((bits >> 13) & 1)) >> 13) - ((127 - 15) << 10)));
 }
 
-// A product of two fp16 is exact in float, so it is rounded once.
 template <uint32 Selector>
 TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
   const uint64 bytes = uint64{high} << 32 | low;
@@ -163,10 +162,47 @@ TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
   return byte(0) | byte(1) | byte(2) | byte(3);
 }
 
+TW_DEVICE uint32 select_bits(uint32 mask, uint32 ones, uint32 zeros) { return (ones & mask) | (zeros & ~mask); }
+
+// A product of two fp16 is exact in float, so it is rounded once.
 TW_EMU_PURE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   const uint32 low = float_to_fp16(fp16_to_float(static_cast<uint16>(a)) * fp16_to_float(static_cast<uint16>(b)));
   const uint32 high = float_to_fp16(fp16_to_float(a >> 16) * fp16_to_float(b >> 16));
   return high << 16 | low;
+}
+
+namespace emu {
+
+template <class T>
+TW_EMU_PURE uint32 narrow(float value) {
+  if constexpr (kSame<T, bf16>) {
+    return value != value ? 0x7fffU : (bits_of(value) + 0x7fffU + ((bits_of(value) >> 16) & 1)) >> 16;
+  } else {
+    return float_to_fp16(value);
+  }
+}
+
+// On the low halves. An inexact sum is first rounded to an odd float, so that it can't pass for a tie.
+template <class T>
+TW_EMU_PURE uint32 fma_halves(uint32 a, uint32 b, uint32 c) {
+  const auto upcast = [](uint32 bits) -> double {
+    return kSame<T, bf16> ? float_from_bits(bits << 16) : fp16_to_float(static_cast<uint16>(bits));
+  };
+  const double product = upcast(a) * upcast(b), addend = upcast(c), sum = product + addend;
+  const double addend_kept = sum - product;
+  const auto nearest = static_cast<float>(sum);
+  const double lost = (sum - nearest) + ((product - (sum - addend_kept)) + (addend - addend_kept));
+  const uint32 bits = bits_of(nearest);
+  if (bits % 2 != 0 || !(lost < 0 || lost > 0)) return narrow<T>(nearest);
+  return narrow<T>(float_from_bits((lost < 0) == (bits >> 31 != 0) ? bits + 1 : bits - 1));
+}
+
+}  // namespace emu
+
+template <class T>
+TW_DEVICE uint32 fma_pairs(uint32 a, uint32 b, uint32 c) {
+  if constexpr (kSame<T, bf16>) emu::hook<&emu::Hooks::require_sm_80>()("fma_pairs on bf16");
+  return emu::fma_halves<T>(a >> 16, b >> 16, c >> 16) << 16 | emu::fma_halves<T>(a, b, c);
 }
 
 // NVIDIA's, from sm_80.
@@ -174,14 +210,7 @@ TW_EMU_PURE uint32 multiply_fp16x2(uint32 a, uint32 b) {
 template <class T>
 TW_DEVICE uint32 convert_pair(float low, float high) {
   emu::hook<&emu::Hooks::require_sm_80>()("convert_pair");
-  const auto narrow = [](float value) -> uint32 {
-    if constexpr (kSame<T, bf16>) {
-      return value != value ? 0x7fffU : (bits_of(value) + 0x7fffU + ((bits_of(value) >> 16) & 1)) >> 16;
-    } else {
-      return float_to_fp16(value);
-    }
-  };
-  return narrow(high) << 16 | narrow(low);
+  return emu::narrow<T>(high) << 16 | emu::narrow<T>(low);
 }
 
 // The code nearest to a finite magnitude, in an e4m3 format whose subnormals are multiples of `step`.

@@ -120,6 +120,8 @@ TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
   return __builtin_amdgcn_perm(high, low, kBytes);
 }
 
+TW_DEVICE uint32 select_bits(uint32 mask, uint32 ones, uint32 zeros) { return (ones & mask) | (zeros & ~mask); }
+
 TW_DEVICE uint32 bits_of(float value) { return __builtin_bit_cast(uint32, value); }
 TW_DEVICE float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, bits); }
 
@@ -135,6 +137,14 @@ TW_DEVICE uint16 float_to_fp16(float value) { return __builtin_bit_cast(uint16, 
 TW_DEVICE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   using Pair = Vector<_Float16, 2>;
   return __builtin_bit_cast(uint32, __builtin_bit_cast(Pair, a) * __builtin_bit_cast(Pair, b));
+}
+
+template <class T>
+TW_DEVICE uint32 fma_pairs(uint32 a, uint32 b, uint32 c) {
+  static_assert(kSame<T, fp16>, "there is no packed arithmetic on bf16");
+  using Pair = Vector<_Float16, 2>;
+  const Pair x = __builtin_bit_cast(Pair, a), y = __builtin_bit_cast(Pair, b), z = __builtin_bit_cast(Pair, c);
+  return __builtin_bit_cast(uint32, __builtin_elementwise_fma(x, y, z));
 }
 
 // `value`, which all lanes of the wave agree on, in a scalar register. A branch on it is taken by whole waves.

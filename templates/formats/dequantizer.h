@@ -1,0 +1,79 @@
+#pragma once
+
+#include "templates/formats/e2m1.h"
+#include "templates/formats/group_scales.h"
+#include "templates/formats/int4.h"
+
+// The dequantising step of 4-bit weights: from a word of packed_layout.h to the pairs that a matrix unit takes.
+namespace tw {
+
+// For one group of `Rows` rows (1, 2 or 4) in the format Spec::kWeights, which become Spec::In. A kernel multiplies
+// either by `scaled` weights, or by `unscaled` ones and then the group's accumulators by `scale`. Row scales are left
+// to the epilogue. Arguments other than words must be constants once loops are unrolled.
+//
+// Without `HasBf16Fma`, bf16 is made in FP32 and truncated, so only products that are exact can be `scaled`. A UE8M0
+// scale above 2^113 then gives infinities and NaNs.
+template <class Spec, int Rows, bool HasBf16Fma = true>
+class Dequantizer {
+  using T = typename Spec::In;
+  static constexpr bool kIsInt4 = Spec::kWeights.element == Element::int4;
+  using Elements = Choose<kIsInt4, Int4, E2m1>;
+  using Scale = GroupScale<Spec::kWeights.scale_type, T>;
+  static constexpr bool kThroughFp32 = kSame<T, bf16> && !HasBf16Fma;
+
+ public:
+  // Not so for MXFP4 in fp16, which lacks the range.
+  static constexpr bool kCanScale = Scale::kFitsType && (Scale::kExactProducts || !kThroughFp32);
+  static constexpr int kScaleBytes = Scale::kBytes;
+
+  using Scales = Words<Rows * kScaleBytes>;
+  using Zeros = Words<Rows>;
+
+  Dequantizer() = default;
+  // `zeros` counts only if the format has them.
+  TW_DEVICE Dequantizer(const Scales& scales, const Zeros& zeros)
+      : scales_(scales), zeros_(Spec::kWeights.zeros ? zeros.word[0] : kDefaultZeroPoint * 0x01010101U) {}
+
+  // For rows that are adjacent in memory.
+  static TW_DEVICE Dequantizer load(const char* scales, const char* zeros) {
+    return {load_aligned<Rows * kScaleBytes>(scales), Spec::kWeights.zeros ? load_aligned<Rows>(zeros) : Zeros{}};
+  }
+
+  TW_DEVICE float scale(int row) const { return Scale::value(scales_, row); }
+
+  // Pair j of a word of that row, less the zero point. It is exact, and never subnormal.
+  TW_DEVICE uint32 unscaled(uint32 word, int row, int j) const {
+    if constexpr (kThroughFp32) {
+      return through_fp32(word, row, j, 1.0F);
+    } else {
+      return Elements::template pair<T>(word, j,
+                                        broadcast_half(Elements::template zero_terms<T>(zeros_, row / 2), row % 2));
+    }
+  }
+
+  // The same times the scale. INT4 is rounded once, and the others are exact.
+  TW_DEVICE uint32 scaled(uint32 word, int row, int j) const
+    requires(kCanScale)
+  {
+    if constexpr (kThroughFp32) {
+      return through_fp32(word, row, j, scale(row));
+    } else {
+      return multiply_pairs<T>(unscaled(word, row, j), broadcast_half(Scale::pair(scales_, row / 2), row % 2));
+    }
+  }
+
+ private:
+  // CDNA upcasts, multiplies and adds in one instruction, which its compiler uses only if there is something to add.
+  TW_DEVICE uint32 through_fp32(uint32 word, int row, int j, float times) const {
+    const uint32 small = Elements::small_fp16(word, j);
+    const float factor = Elements::fp16_factor(j) * times;
+    const float addend = kIsInt4 ? -static_cast<float>(zeros_ >> 8 * row & 0xffU) * times : 0.0F;
+    const auto value = [&](int shift) { return fp16_to_float(static_cast<uint16>(small >> shift)) * factor + addend; };
+    return high_halves(bits_of(value(0)), bits_of(value(16)));
+  }
+
+  Scales scales_;
+  uint32 zeros_;
+};
+
+}  // namespace tw
