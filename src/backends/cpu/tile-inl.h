@@ -41,7 +41,7 @@ constexpr int kPanelWidth = 2 * kLanes;
 // With two vectors a row, this fills 16 or 32 registers. It divides 12 on every target.
 constexpr int kTileRows = HWY_TARGET == HWY_AVX2 ? 6 : 12;
 
-// kTileRows rows of plain floats: element [row][step] is at row * row_stride + step * step_stride.
+// Up to kTileRows rows of plain floats: element [row][step] is at row * row_stride + step * step_stride.
 struct ScalarRows {
   const float* data;
   int64_t row_stride, step_stride;
@@ -56,28 +56,28 @@ struct NoFetch {
 
 // acc[i * acc_stride + j] gets the dot product of rows[i] and panel row j, over `steps`, for the panel's first
 // kVectors * kLanes rows. It calls fetch(step) before each stretch: a burst of prefetches would stall the products.
-template <int kVectors, bool kPairs = false, class Fetch = NoFetch>
+template <int kVectors, bool kPairs = false, int kRows = kTileRows, class Fetch = NoFetch>
 HWY_INLINE void multiply_panel(ScalarRows rows, const float* panel, int64_t steps, float* acc, int64_t acc_stride,
                                bool accumulate, const Fetch& fetch = {}) {
   const int64_t stretch = std::is_same_v<Fetch, NoFetch> ? steps : kStretch;
-  Floats tile[kTileRows * kVectors];
+  Floats tile[kRows * kVectors];
   const auto place = [&](int i) HWY_ATTR { return acc + i / kVectors * acc_stride + i % kVectors * kLanes; };
 #pragma GCC unroll 24
-  for (int i = 0; i < kTileRows * kVectors; ++i) tile[i] = accumulate ? load(place(i)) : hn::Zero(kFloats);
+  for (int i = 0; i < kRows * kVectors; ++i) tile[i] = accumulate ? load(place(i)) : hn::Zero(kFloats);
   for (int64_t step = 0; step < steps; step += stretch) {
     fetch(step);
     const float* const end = panel + std::min(stretch, steps - step) * kPanelWidth;
 #pragma GCC unroll 2
     for (; panel != end; panel += kPanelWidth, rows.data += rows.step_stride) {
 #pragma GCC unroll 24
-      for (int i = 0; i < kTileRows * kVectors; ++i) {
+      for (int i = 0; i < kRows * kVectors; ++i) {
         const Floats scalar = splat(rows.data[i / kVectors * rows.row_stride]);
         tile[i] = multiply_add<kPairs>(scalar, load(panel + i % kVectors * kLanes), tile[i]);
       }
     }
   }
 #pragma GCC unroll 24
-  for (int i = 0; i < kTileRows * kVectors; ++i) store(tile[i], place(i));
+  for (int i = 0; i < kRows * kVectors; ++i) store(tile[i], place(i));
 }
 
 #if HWY_TARGET == HWY_SCALAR

@@ -6,6 +6,7 @@
 
 #include "core/tensor.h"
 #include "plan/call.h"
+#include "templates/formats/format.h"
 #include "templates/small/activation_constants.h"
 
 // The operands of one GEMM on the cpu device.
@@ -52,12 +53,17 @@ struct Args {
   RowMap a_rows, out_rows;
   // An fp32 matrix whose elements, in order, multiply the rows of a 16-bit out.
   Tensor row_factors;
+  // CpuGemm sets these two from its problem.
+  tw::Format b_format;
+  bool pow2 = false;
 
-  int64_t n() const { return b.values.shape[0]; }
+  int64_t n() const { return out.shape[1]; }
   int64_t k() const { return a.shape[1]; }
   int block_shift() const { return std::countr_zero(static_cast<unsigned>(block)); }
   bool quantizes() const { return is_fp8(out.dtype); }
-  int64_t weight_bytes() const { return (act ? 2 : 1) * n() * k() * size_of(a.dtype); }
+  int64_t weight_bytes() const {
+    return (act ? 2 : 1) * b.values.shape[0] * b.values.shape[1] * size_of(b.values.dtype);
+  }
   const std::byte* a_row(int64_t row) const { return a.address(a_rows(row)); }
 
   Args rows(int64_t first, int64_t count) const {
@@ -91,21 +97,30 @@ Args args_of(const Shape& shape, const Call& call, int64_t m, int64_t expert = 0
           .out_rows = rows};
 }
 
-// The scales of one row, by the column of the matrix that they apply to.
+// The scales of one row of FP8, by the column of the matrix that they apply to.
 class RowScales {
  public:
-  RowScales(const Args& args, const Tensor& scales, int64_t row)
-      : first_(scales.as<float>() + row * scales.strides[0]), stride_(scales.strides[1]), shift_(args.block_shift()) {}
-
   static RowScales of_a(const Args& args, int64_t row) { return {args, args.a_scales, args.a_rows(row)}; }
-  static RowScales of_b(const Args& args, int64_t row) { return {args, args.b.scales, row >> args.block_shift()}; }
+  static RowScales of_b(const Args& args, int64_t row) {
+    return {args, args.b.scales, args.b_format.scales_whole_rows() ? row : row >> args.block_shift()};
+  }
+
+  RowScales() = default;
 
   float at(int64_t column) const { return first_[(column >> shift_) * stride_]; }
 
  private:
-  const float* first_;
-  int64_t stride_;
-  int shift_;
+  RowScales(const Args& args, const Tensor& scales, int64_t row)
+      : first_(scales.as<float>() + row * stride_of(scales, 0)),
+        stride_(stride_of(scales, 1)),
+        shift_(args.block_shift()) {}
+
+  // A dimension with one entry serves all the rows, or all of K.
+  static int64_t stride_of(const Tensor& scales, int dim) { return scales.shape[dim] == 1 ? 0 : scales.strides[dim]; }
+
+  const float* first_ = nullptr;
+  int64_t stride_ = 0;
+  int shift_ = 0;
 };
 
 }  // namespace tilewright::gemm::simd

@@ -38,7 +38,8 @@ void write_quantized(const Args& args, const Tile& tile, const float* values, in
   for (int64_t i = 0; i < tile.columns; i += args.block) {
     const int64_t column = tile.first_column + i, count = std::min<int64_t>(args.block, tile.columns - i);
     *reinterpret_cast<float*>(args.out_scales.address(out_row, column / args.block)) =
-        quantize_block<DType::fp32, kFp8Type>(values + i, count, args.out.address(out_row, column), {});
+        quantize_block<DType::fp32, kFp8Type>(values + i, count, args.out.address(out_row, column),
+                                              {.power_of_two = args.pow2});
   }
 }
 

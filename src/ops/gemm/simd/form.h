@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "backends/cpu/scratch.h"
 #include "ops/gemm/simd/args.h"
 #include "support/arithmetic.h"
 
@@ -16,6 +17,9 @@ constexpr int64_t kColumnUnit = 48;
 // The forms that stream pack a number of rows together that divides this.
 constexpr int64_t kMaxStreamRowUnit = 4;
 constexpr int kLargestBlock = 128;
+
+// The room that a packed row of a may take. The extra line lets a form keep its rows out of the same cache sets.
+constexpr int64_t packed_row_floats(int64_t k) { return round_up(k, kPackUnit) + cpu::Scratch::kLineFloats; }
 
 struct Tiling {
   int64_t m, n, k;
@@ -55,6 +59,10 @@ Form dot_form(DType type, bool bf16_pairs);
 Form quad_form(DType type, bool bf16_pairs);
 // For many rows: outer products of panels of a with a few upcast rows of b.
 Form panel_form(DType type);
+// These two take 4-bit weights, with lanes along n. The first streams b, and dequantises it in registers.
+Form packed_stream_form(const tw::Format& format, bool bf16_pairs);
+// For many rows: it dequantises a strip of b into the cache, for all the rows of a tile.
+Form packed_strip_form(const tw::Format& format, bool bf16_pairs);
 
 // The epilogue: makes the tile of out from its sums with b and, if there is an activation, with up. It overwrites both.
 void write_tile(const Args& args, const Tile& tile, float* sums, float* up_sums);

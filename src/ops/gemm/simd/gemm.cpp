@@ -47,11 +47,11 @@ class CpuGemm::Buffers {
   Buffers(cpu::Scratch& memory, const CpuGemm& gemm, int64_t max_m, int64_t k, int groups)
       : tiling_(gemm.tiling_),
         worker_bytes_(worker_bytes(tiling_)),
-        small_floats_(round_up(std::min(max_m, gemm.max_small_rows(k)), kMaxStreamRowUnit) * round_up(k, kPackUnit)),
+        small_floats_(round_up(std::min(max_m, gemm.max_small_rows(k)), kMaxStreamRowUnit) * packed_row_floats(k)),
         small_groups_(memory.take<int32_t>(groups)),
         workers_(memory.take<std::byte>(gemm.threads_ * worker_bytes_)),
         packed_(memory.take<float>(std::max(gemm.threads_ * small_floats_,
-                                            round_up(gemm.slab_rows(max_m, k), kPackUnit) * round_up(k, kPackUnit)))) {}
+                                            round_up(gemm.slab_rows(max_m, k), kPackUnit) * packed_row_floats(k)))) {}
 
   int32_t* small_groups() const { return small_groups_; }
   float* packed_slab() const { return packed_; }
@@ -84,9 +84,21 @@ CpuGemm::CpuGemm(const SimdConfig& config, const Shape& shape, const DeviceInfo&
       // Panels have no place for the scales of pairs.
       stream_rows_(shape.deterministic || (tiling_.bf16_pairs && shape.scaled()) ? kLargestSize : config.stream_rows),
       stream_bytes_(int64_t{config.stream_kib} * 1024),
-      threads_(device.compute_units) {}
+      threads_(device.compute_units),
+      b_format_(shape.b_format),
+      pow2_(shape.pow2) {}
+
+Args CpuGemm::args_for(const Groups& groups, int group) const {
+  Args args = groups.args(group);
+  args.b_format = b_format_;
+  args.pow2 = pow2_;
+  return args;
+}
 
 Form CpuGemm::form_for(const Args& args) const {
+  if (b_format_.is_packed()) {
+    return (streams(args.m) ? packed_stream_form : packed_strip_form)(b_format_, tiling_.bf16_pairs);
+  }
   if (args.m <= dot_rows_) return dot_form(args.a.dtype, tiling_.bf16_pairs);
   return streams(args.m) ? quad_form(args.a.dtype, tiling_.bf16_pairs) : panel_form(args.a.dtype);
 }
@@ -128,7 +140,7 @@ void CpuGemm::run(const Groups& groups, void* workspace) const {
       if (m > 0) buffers.small_groups()[small++] = group;
       continue;
     }
-    const Args args = groups.args(group);
+    const Args args = args_for(groups, group);
     const int64_t rows = slab_rows(m, k);
     for (int64_t first = 0; first < m; first += rows) run_slab(args.rows(first, std::min(rows, m - first)), buffers);
   }
@@ -153,7 +165,7 @@ void CpuGemm::run_small(const Groups& groups, std::span<const int32_t> small, co
 
   cpu::parallel_tasks(threads_, count * tiles_across, count * work_of(largest), [&](int64_t task, int index) {
     const int32_t group = small[task / tiles_across];
-    const Args args = groups.args(group);
+    const Args args = args_for(groups, group);
     const Form form = form_for(args);
     const Worker worker = buffers.worker(index);
     float* packed = buffers.packed_small(index);
@@ -172,7 +184,8 @@ void CpuGemm::run_slab(const Args& slab, const Buffers& buffers) const {
     form.pack(slab, tiling_, task * kPackUnit, buffers.packed_slab(), buffers.worker(index).scratch);
   });
 
-  const int64_t columns = streams(m) ? stream_columns(slab, 1) : round_up(tiling_.n, slab.quantizes() ? slab.block : 1);
+  const int64_t columns =
+      streams(m) ? stream_columns(slab, 1) : round_up(tiling_.n, slab.quantizes() ? slab.block : form.column_unit);
   // Consecutive tasks share their rows of a, which therefore stay in each core's cache.
   const int64_t tiles_across = ceil_div(n, columns);
   cpu::parallel_tasks(threads_, ceil_div(m, tiling_.m) * tiles_across, work_of(slab), [&](int64_t task, int index) {

@@ -51,6 +51,7 @@ class CpuGemm {
   class Buffers;
 
   bool streams(int64_t m) const { return m <= stream_rows_; }
+  Args args_for(const Groups& groups, int group) const;
   Form form_for(const Args& args) const;
   int64_t max_small_rows(int64_t k) const;
   int64_t slab_rows(int64_t m, int64_t k) const;
@@ -62,6 +63,8 @@ class CpuGemm {
   Tiling tiling_;
   int64_t dot_rows_, stream_rows_, stream_bytes_;
   int threads_;
+  tw::Format b_format_;
+  bool pow2_;
 };
 
 }  // namespace tilewright::gemm::simd

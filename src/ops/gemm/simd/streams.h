@@ -72,20 +72,15 @@ class Streams {
 template <int kCount>
 class StreamScales {
  public:
-  StreamScales(const Args& args, const Streams<kCount>& streams)
-      : stride_(args.b.scales.strides[1]), shift_(args.block_shift()) {
+  [[gnu::always_inline]] StreamScales(const Args& args, const Streams<kCount>& streams) {
 #pragma GCC unroll 8
-    for (int stream = 0; stream < kCount; ++stream) {
-      firsts_[stream] = args.b.scales.as<float>() + (streams.column(stream) >> shift_) * args.b.scales.strides[0];
-    }
+    for (int stream = 0; stream < kCount; ++stream) rows_[stream] = RowScales::of_b(args, streams.column(stream));
   }
 
-  float at(int stream, int64_t k) const { return firsts_[stream][(k >> shift_) * stride_]; }
+  float at(int stream, int64_t k) const { return rows_[stream].at(k); }
 
  private:
-  std::array<const float*, kCount> firsts_{};
-  int64_t stride_;
-  int shift_;
+  std::array<RowScales, kCount> rows_;
 };
 
 }  // namespace tilewright::gemm::simd

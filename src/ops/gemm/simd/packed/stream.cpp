@@ -1,0 +1,174 @@
+// Vector lanes run along n. Elements are looked up in registers and meet broadcast values of a, and each group's
+// accumulators are then scaled into the sums. Without pairs, every output takes k in order, so its bits are the same in
+// every register tile, which is what deterministic problems need.
+#include <algorithm>
+
+#include "ops/gemm/simd/form.h"
+
+#define HWY_TARGET_INCLUDE "ops/gemm/simd/packed/stream.cpp"
+#include "backends/cpu/foreach_target.h"
+
+#include "ops/gemm/simd/packed/dequantize-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewright::gemm::simd::HWY_NAMESPACE {
+namespace {
+
+// The register tile is up to kMaxRows rows of a by kVectors of b.
+constexpr int kVectors = 3;
+constexpr int kMaxRows = kTileRows / 2;
+// How far ahead each panel is fetched.
+constexpr int kHalfStepsAhead = 8;
+
+static_assert(kColumnUnit % (kVectors * kLanes) == 0 && kColumnUnit % tw::kPanelRows == 0);
+
+// A register tile's rows of b.
+struct Strip {
+  PackedRows rows[kVectors];
+  int64_t to_next;  // the bytes from these panels to those that are read after them
+
+  // Into the second-level cache, and past a panel's last element, on to the next one's.
+  HWY_INLINE void fetch_ahead_of(int half_step, int half_steps) const {
+    const int ahead = half_step + kHalfStepsAhead;
+    const int64_t offset =
+        ahead < half_steps ? ahead * kHalfStepBytes : to_next + (ahead - half_steps) * kHalfStepBytes;
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * kVectors; ++i) {
+      __builtin_prefetch(rows[i / 2].words + offset + i % 2 * cpu::Scratch::kLineBytes, 0, 2);
+    }
+  }
+};
+
+template <bool kPairs, bool kZeros, int kRows>
+class RegisterTile {
+ public:
+  HWY_INLINE RegisterTile(const Strip& strip, int group) {
+#pragma GCC unroll 24
+    for (Floats& sum : acc_) sum = hn::Zero(kFloats);
+#pragma GCC unroll 4
+    for (int i = 0; i < kVectors; ++i) {
+      zeros_[i] = kZeros ? Lookup::prepare_zeros(PackedWeights::zeros(strip.rows[i], group)) : hn::Zero(kInts);
+    }
+  }
+
+  // `a` is at the half step.
+  HWY_INLINE void add(const float* a, int64_t a_stride, const Strip& strip, int half_step,
+                      const ElementLookup<kZeros>& lookup) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kHalfStepPairs * kVectors; ++i) {
+      const int vector = i % kVectors, j = i / kVectors % 2, t = i / kVectors / 2;
+      const Ints nibbles = Lookup::nibbles_of(PackedWeights::words(strip.rows[vector], half_step, t), j);
+      const float* pair = a + (j * tw::kStepWords + t) * kFloatsPerPair<kPairs>;
+      Floats* acc = acc_ + (j % kChains * kVectors + vector) * kRows;
+      if constexpr (kPairs) {
+        add_products(pair, a_stride, lookup.pairs(nibbles, zeros_[vector]), acc);
+      } else {
+        const Step b = lookup.floats(nibbles, zeros_[vector]);
+        add_products(pair, a_stride, b.halves[0], acc);
+        add_products(pair + 1, a_stride, b.halves[1], acc);
+      }
+    }
+  }
+
+  HWY_INLINE void add_scaled_to(float* sums, int64_t sums_stride, const Floats (&scales)[kVectors]) const {
+#pragma GCC unroll 24
+    for (int i = 0; i < kSums; ++i) {
+      float* at = sums + i % kRows * sums_stride + i / kRows * kLanes;
+      const Floats sum = kChains == 1 ? acc_[i] : hn::Add(acc_[i], acc_[i + (kChains - 1) * kSums]);
+      store(hn::MulAdd(sum, scales[i / kRows], load(at)), at);
+    }
+  }
+
+ private:
+  using Lookup = ElementLookup<kZeros>;
+  static constexpr int kSums = kVectors * kRows;
+  // One row's dot products would wait for one another.
+  static constexpr int kChains = kPairs && kRows == 1 ? 2 : 1;
+
+  static HWY_INLINE void add_products(const float* a, int64_t a_stride, Floats b, Floats* acc) {
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) acc[row] = multiply_add<kPairs>(splat(a[row * a_stride]), b, acc[row]);
+  }
+
+  Floats acc_[kChains * kSums];
+  Ints zeros_[kVectors];
+};
+
+template <bool kPairs, bool kZeros, int kRows>
+HWY_NOINLINE void multiply_strip(const Args& args, const PackedWeights& weights, const float* a, const Strip& given,
+                                 float* HWY_RESTRICT sums, int64_t sums_stride) {
+  const Strip strip = given;  // copies can stay in registers
+  const PackedWeights b = weights;
+  const ElementLookup<kZeros> lookup(args.b_format);
+  const int64_t a_stride = a_stride_of<kPairs>(args);
+  const int half_steps = b.half_steps();
+  for (int group = 0, half_step = 0; half_step < half_steps; ++group) {
+    RegisterTile<kPairs, kZeros, kRows> tile(strip, group);
+    for (const int end = std::min(half_step + b.half_steps_per_group(), half_steps); half_step < end; ++half_step) {
+      strip.fetch_ahead_of(half_step, half_steps);
+      tile.add(a, a_stride, strip, half_step, lookup);
+      a += kHalfStepPairs * kFloatsPerPair<kPairs>;
+    }
+#pragma GCC unroll 4
+    for (const PackedRows& rows : strip.rows) {
+      __builtin_prefetch(rows.scales + strip.to_next + b.scale_offset(group), 0, 2);
+      if constexpr (kZeros) __builtin_prefetch(rows.zeros + strip.to_next + PackedWeights::zero_offset(group), 0, 2);
+    }
+    Floats scales[kVectors];
+    b.load_scales(strip.rows, group, scales);
+    tile.add_scaled_to(sums, sums_stride, scales);
+  }
+}
+
+// By the count of rows, less one.
+template <bool kPairs, bool kZeros, int... kIndices>
+constexpr auto strip_functions(std::integer_sequence<int, kIndices...>) {
+  return std::array{multiply_strip<kPairs, kZeros, kIndices + 1>...};
+}
+
+template <bool kPairs, bool kZeros>
+void multiply_tile(const Args& args, const Tiling&, const float* packed, const Tile& tile, float* sums, float*) {
+  static constexpr auto kMultiply = strip_functions<kPairs, kZeros>(std::make_integer_sequence<int, kMaxRows>());
+  const PackedWeights b(args);
+  const int64_t a_stride = a_stride_of<kPairs>(args), sums_stride = tile.sums_stride();
+  const int64_t last_vector = (tile.columns - 1) / kLanes * kLanes;
+  // As even as can be, since each register tile looks the elements up again.
+  const int64_t rows_at_once = ceil_div(tile.rows, ceil_div(tile.rows, kMaxRows));
+  std::fill_n(sums, tile.rows * sums_stride, 0.0f);
+  for (int64_t column = 0; column < tile.columns; column += kVectors * kLanes) {
+    Strip strip{.to_next = column + kColumnUnit < tile.columns ? kColumnUnit / tw::kPanelRows * b.panel_stride() : 0};
+    for (int i = 0; i < kVectors; ++i) {
+      strip.rows[i] = b.rows(tile.first_column + std::min(column + i * kLanes, last_vector));
+    }
+    for (int64_t row = 0; row < tile.rows; row += rows_at_once) {
+      kMultiply[std::min(rows_at_once, tile.rows - row) - 1](args, b, packed + (tile.first_row + row) * a_stride, strip,
+                                                             sums + row * sums_stride + column, sums_stride);
+    }
+  }
+  b.apply_row_scales(tile, sums);
+}
+
+struct StreamForms {
+  template <bool kPairs, bool kZeros>
+  static constexpr Form kForm{pack_in_order<kPairs>, multiply_tile<kPairs, kZeros>, kColumnUnit};
+};
+
+Form stream_form_for(const tw::Format& format, bool bf16_pairs) {
+  return select_packed_form<StreamForms>(format, bf16_pairs);
+}
+
+}  // namespace
+}  // namespace tilewright::gemm::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewright::gemm::simd {
+
+HWY_EXPORT(stream_form_for);
+
+Form packed_stream_form(const tw::Format& format, bool bf16_pairs) {
+  return HWY_DYNAMIC_DISPATCH(stream_form_for)(format, bf16_pairs);
+}
+
+}  // namespace tilewright::gemm::simd
+#endif
