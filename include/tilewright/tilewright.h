@@ -258,12 +258,14 @@ typedef struct tw_moe_args {
 TW_API tw_status tw_moe(const tw_plan* plan, const tw_moe_args* args, void* workspace, size_t workspace_bytes,
                         void* stream);
 
-/* To block FP8, as `gemm` takes it: x is close to codes * scales. */
+/* To FP8, as `gemm` takes it: x is close to codes * scales. With granularity=token the scales are [m, 1], with
+ * granularity=tensor [1, 1], and with granularity=static there are none. */
 typedef struct tw_quantize_args {
   size_t struct_size;
-  const tw_tensor* x;      /* [m, k] */
-  const tw_tensor* codes;  /* FP8 [m, k] */
-  const tw_tensor* scales; /* fp32 [m, ceil(k / block)], or with weights=1 [ceil(m / block), ceil(k / block)] */
+  const tw_tensor* x;           /* [m, k] */
+  const tw_tensor* codes;       /* FP8 [m, k] */
+  const tw_tensor* scales;      /* fp32 [m, ceil(k / block)], or with weights=1 [ceil(m / block), ceil(k / block)] */
+  const tw_tensor* given_scale; /* granularity=static: fp32 [1, 1], read */
 } tw_quantize_args;
 
 TW_API tw_status tw_quantize(const tw_plan* plan, const tw_quantize_args* args, void* workspace, size_t workspace_bytes,
@@ -284,12 +286,13 @@ TW_API tw_status tw_convert_fp8(const tw_plan* plan, const tw_convert_fp8_args* 
 /* out = x / sqrt(mean(x^2) + epsilon) * weight. With heads=N, x, residual and out are [tokens, N, hidden]. */
 typedef struct tw_rmsnorm_args {
   size_t struct_size;
-  const tw_tensor* x;          /* [tokens, hidden] */
-  const tw_tensor* weight;     /* [hidden] */
-  const tw_tensor* residual;   /* residual=1: [tokens, hidden]; x is added to it in place, and the sum is normalised */
-  const tw_tensor* out;        /* [tokens, hidden]; may be x, unless it is FP8 */
-  double epsilon;              /* zero means 1e-6 */
-  const tw_tensor* out_scales; /* out_dtype=fp8: fp32 [tokens, ceil(hidden / block)], written */
+  const tw_tensor* x;           /* [tokens, hidden] */
+  const tw_tensor* weight;      /* [hidden] */
+  const tw_tensor* residual;    /* residual=1: [tokens, hidden]; x is added to it in place, and the sum is normalised */
+  const tw_tensor* out;         /* [tokens, hidden]; may be x, unless it is FP8 */
+  double epsilon;               /* zero means 1e-6 */
+  const tw_tensor* out_scales;  /* out_dtype=fp8: fp32 [tokens, ceil(hidden / block)], written; by token [tokens, 1] */
+  const tw_tensor* given_scale; /* granularity=static: fp32 [1, 1], read in place of out_scales */
 } tw_rmsnorm_args;
 
 TW_API tw_status tw_rmsnorm(const tw_plan* plan, const tw_rmsnorm_args* args, void* workspace, size_t workspace_bytes,

@@ -117,7 +117,7 @@ class OutputQuantizer {
         TW_UNROLL
         for (int j = 0; j < kVector; ++j) values[j] = to_float(element_of<Staged>(staged[i], j));
         Fp8 fp8[kVector];
-        const float scale = quantize_block<kLanes>(values, fp8);
+        const float scale = quantize_block<kLanes>(values, fp8, {.power_of_two = Spec::kPow2});
         if (places[i].values > 0) store(places[i], fp8, scale);
       }
     }

@@ -14,6 +14,7 @@ struct ProblemSpec {
   // FP8 output is quantised from rows that a tier has written as Out.
   static constexpr bool kQuantizes = kIsFp8<typename Given::Out>;
   static constexpr int kQuantizedBlock = Given::kQuantizedBlock;
+  static constexpr bool kPow2 = Given::kPow2;  // its scales are powers of two
   using Quantized = typename Given::Out;
   using Out = Choose<kQuantizes, In, typename Given::Out>;
   static constexpr int kHeadDim = Given::kHeadDim, kVDim = Given::kVDim;

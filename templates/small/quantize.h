@@ -15,10 +15,11 @@ struct Spec {
   static constexpr int kAlign = Given::kAlign;  // of x
   static constexpr int kBlock = Given::kBlock;
   static constexpr bool kWeights = Given::kWeights;  // a scale covers kBlock rows, and not one
+  static constexpr int kLanes = Given::kLanes;       // the threads that share a row of a block
   static_assert(kIsHalf<T> || kSame<T, float>);
   static_assert(kIsFp8<Code>);
   static_assert(kIsAlignment<kAlign, T>);
-  static_assert(kBlock % kRunLength == 0 && kWaveSize % (kBlock / kRunLength) == 0, "a block lies within a wave");
+  static_assert(kWeights || (kBlock == kLanes * kRunLength && kWaveSize % kLanes == 0), "a block lies within a wave");
 };
 
 template <class Given>
@@ -30,7 +31,7 @@ struct Kernel {
   static constexpr int kAlign = S::kAlign;
   static constexpr int kCodeAlign = kAlign / sizeof(T);
   static constexpr int kBlock = S::kBlock;
-  static constexpr int kRunsPerBlock = kBlock / kRunLength;
+  static constexpr int kLanes = S::kLanes;
 
   static TW_DEVICE void run(const Args& args) {
     if constexpr (S::kWeights) {
@@ -42,7 +43,7 @@ struct Kernel {
       for_matrix_runs(args.m, args.k, [&](int64 row, int column, int count) {
         const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
         Run<Code> codes;
-        const float scale = quantize_block<kRunsPerBlock>(values.value, codes.value, args.rule);
+        const float scale = quantize_block<kLanes>(values.value, codes.value, args.rule);
         store_run<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
         if (count > 0 && column % kBlock == 0) *args.scales.at<float>(row, column / kBlock) = scale;
       });
@@ -51,27 +52,33 @@ struct Kernel {
 
   // Reads its square of weights twice; the second time it is in the cache.
   static TW_DEVICE void quantize_square(const Args& args, int down, int across) {
-    constexpr int kRowsAtOnce = kBlockThreads / kRunsPerBlock;
-    const int column = across * kBlock + thread_index() % kRunsPerBlock * kRunLength;
-    const int count = args.k - column;
-    const int first_row = down * kBlock + thread_index() / kRunsPerBlock;
-    const int end_row = min((down + 1) * kBlock, args.m);
-
     float largest = 0;
-    for (int row = first_row; row < end_row; row += kRowsAtOnce) {
+    for_square_runs(args, down, across, [&](int row, int column, int count) {
       const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
       TW_UNROLL
       for (int i = 0; i < kRunLength; ++i) largest = float_max(largest, finite_magnitude(values[i]));
-    }
+    });
     const float scale = block_scale<Code>(block_max(largest), args.rule);
     if (thread_index() == 0) *args.scales.at<float>(down, across) = scale;
 
-    for (int row = first_row; row < end_row; row += kRowsAtOnce) {
+    for_square_runs(args, down, across, [&](int row, int column, int count) {
       const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
       Run<Code> codes;
       TW_UNROLL
       for (int i = 0; i < kRunLength; ++i) codes[i] = quantized<Code>(values[i], scale);
       store_run<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
+    });
+  }
+
+  // Calls `visit(row, column, count)` for this thread's runs.
+  template <class Visit>
+  static TW_DEVICE void for_square_runs(const Args& args, int down, int across, const Visit& visit) {
+    const int end_row = min((down + 1) * kBlock, args.m);
+    const int end_column = min((across + 1) * kBlock, args.k);
+    for (int column = across * kBlock + thread_index() % kLanes * kRunLength; column < end_column;
+         column += kLanes * kRunLength) {
+      for (int row = down * kBlock + thread_index() / kLanes; row < end_row; row += kBlockThreads / kLanes)
+        visit(row, column, end_column - column);
     }
   }
 };

@@ -15,8 +15,10 @@ struct Spec : RowSpec<Given> {
   static constexpr bool kResidual = Given::kResidual;
   static constexpr int kRuns = Given::kRuns;    // that a thread keeps in registers
   static constexpr bool kLong = Given::kLong;   // a row has more runs than that
-  static constexpr int kBlock = Given::kBlock;  // values under one scale, if Out is FP8
+  static constexpr int kBlock = Given::kBlock;  // values under one scale, with Scaling::block
+  static constexpr auto kScaling = static_cast<Scaling>(Given::kScaling);  // if Out is FP8
   static_assert(kSame<Out, typename Given::T> || kIsFp8<Out>);
+  static_assert(kScaling == Scaling::block || (kIsFp8<Out> && kScaling != Scaling::tensor));
   static_assert(kBlock % kRunLength == 0 && kWaveSize % (kBlock / kRunLength) == 0, "a scale's values lie in one wave");
 };
 
@@ -49,6 +51,7 @@ struct Kernel {
 
       // Loaded now, so that their latency is not added to the reduction's.
       Segment weights = load(args.weight.at<T>(0), 0, hidden);
+      float scale = S::kScaling == Scaling::given ? *args.given_scale : 0;
       Segment inputs{};
       float squares = 0;
       for (int first = 0; first < end; first += kSegmentValues) {
@@ -58,16 +61,27 @@ struct Kernel {
       }
       const float factor = rsqrt_fast(block_sum(squares) / hidden + args.epsilon);
 
-      for (int first = 0; first < end; first += kSegmentValues) {
-        if constexpr (S::kLong) {
-          weights = load(args.weight.at<T>(0), first, hidden);
-          inputs = load(S::kResidual ? residual : x, first, hidden);
+      const auto for_outputs = [&](const auto& visit) {
+        for (int first = 0; first < end; first += kSegmentValues) {
+          if constexpr (S::kLong) {
+            weights = load(args.weight.at<T>(0), first, hidden);
+            inputs = load(S::kResidual ? residual : x, first, hidden);
+          }
+          for_runs(first, hidden, [&](int i, int column) {
+            visit(column, rounded<T>(normalized(inputs.runs[i].floats(), factor, weights.runs[i].floats())));
+          });
         }
-        for_runs(first, hidden, [&](int i, int column) {
-          const Run<float> values = normalized(inputs.runs[i].floats(), factor, weights.runs[i].floats());
-          store(args, token, head, column, rounded<T>(values));
+      };
+      if constexpr (S::kScaling == Scaling::token) {
+        float largest = 0;
+        for_outputs([&](int, const Run<T>& values) {
+          TW_UNROLL
+          for (int i = 0; i < kRunLength; ++i) largest = float_max(largest, finite_magnitude(to_float(values[i])));
         });
+        scale = block_scale<Out>(block_max(largest), args.rule);
+        if (thread_index() == 0) *args.out_scales.at<float>(token) = scale;
       }
+      for_outputs([&](int column, const Run<T>& values) { store(args, token, head, column, values, scale); });
     });
   }
 
@@ -108,12 +122,18 @@ struct Kernel {
   }
 
   // FP8 is made from the rounded values, so it has the bits that `quantize` would make of a 16-bit output.
-  static TW_DEVICE void store(const Args& args, int64 token, int64 head, int column, const Run<T>& values) {
+  static TW_DEVICE void store(const Args& args, int64 token, int64 head, int column, const Run<T>& values,
+                              float row_scale) {
     Out* const to = args.out.at<Out>(token, head) + column;
     const int count = args.hidden - column;
-    if constexpr (kIsFp8<Out>) {
+    if constexpr (S::kScaling != Scaling::block) {
       Run<Out> fp8;
-      const float scale = quantize_block<S::kBlock / kRunLength>(upcast(values).value, fp8.value);
+      TW_UNROLL
+      for (int i = 0; i < kRunLength; ++i) fp8[i] = quantized<Out>(to_float(values[i]), row_scale);
+      store_run<kOutAlign>(to, fp8, count);
+    } else if constexpr (kIsFp8<Out>) {
+      Run<Out> fp8;
+      const float scale = quantize_block<S::kBlock / kRunLength>(upcast(values).value, fp8.value, args.rule);
       store_run<kOutAlign>(to, fp8, count);
       if (count > 0 && column % S::kBlock == 0) *args.out_scales.at<float>(token, column / S::kBlock) = scale;
     } else {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "templates/formats/fp8_scale.h"
 #include "templates/small/args.h"
+#include "templates/small/scaling.h"
 
 namespace tw::rmsnorm {
 
@@ -9,6 +11,8 @@ struct Args {
   int tokens, hidden;
   float epsilon;
   int heads = 1;  // rows of each token
+  ScaleRule rule;
+  const float* given_scale;
 };
 
 }  // namespace tw::rmsnorm

@@ -37,6 +37,7 @@ TILED_OPS = {
         "heads=128,kv_heads=1,head_dim=576,v_dim=512,v_in_k=1,page=64,kv_lens=4096",
         "heads=16,kv_heads=1,head_dim=576,v_dim=512,v_in_k=1,kv_dtype=fp8,q_len=2,kv_lens=150",
         "heads=32,kv_heads=2,head_dim=256,page=1,index=slots,index_dtype=int64,kv_dtype=e4m3fnuz,kv_lens=45",
+        "heads=32,kv_heads=8,head_dim=128,out_dtype=fp8,pow2=1,kv_lens=90",
     ],
     "grouped_gemm": [
         "rows=4x1024,n=4096,k=7168",
@@ -62,12 +63,18 @@ SMALL_OPS = {
         "m=64,k=7168",
         "m=2112,k=7168,weights=1,out_dtype=e4m3fn",
         "m=1,k=101,dtype=fp16,out_dtype=e4m3fnuz,block=32,scales=column",
+        "m=64,k=7168,granularity=token",
+        "m=1,k=101,dtype=fp32,block=7",
+        "m=200,k=300,block=100,weights=1",
     ],
     "rmsnorm": [
         "tokens=64,hidden=7168,residual=1",
         "tokens=1,hidden=101,dtype=fp16",
         "tokens=64,hidden=16384,residual=1,out_dtype=fp8",
         "tokens=1,hidden=9001,residual=1,dtype=fp16,out_dtype=e4m3fnuz,block=32,scales=column",
+        "tokens=64,hidden=16384,residual=1,out_dtype=fp8,granularity=token",
+        "tokens=1,hidden=20001,out_dtype=fp8,granularity=token",
+        "tokens=64,hidden=4096,out_dtype=fp8,granularity=static",
     ],
     "rope": [
         "tokens=64,heads=32,kv_heads=8,head_dim=128",

@@ -33,6 +33,7 @@ std::vector<KeySpec> keys_with(KeySpec query_lengths) {
           word_key("out_dtype", "=dtype", {"bf16", "fp16", "fp32", "fp8", "e4m3fn", "e4m3fnuz"}),
           block_key(),
           scales_key(),
+          pow2_key(),
           size_key("window", 0, "0"),
           size_key("chunk", 0, "0"),
           {.name = "softcap", .kind = KeyKind::real, .fallback = "0"},

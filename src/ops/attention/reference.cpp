@@ -155,7 +155,7 @@ class Comparison {
       values.insert(values.end(), row.begin(), row.end());
     }
     const Row actual =
-        before_quantizing(after_[kOut].dtype(), shape_.block, values, scales_of(after_, token), expected);
+        before_quantizing(after_[kOut].dtype(), shape_.block, values, scales_of(after_, token), expected, shape_.pow2);
     for (int head = 0; head < shape_.heads; ++head) {
       const auto part = [&](const Row& all) {
         return std::span(all).subspan(int64_t{head} * shape_.v_dim, shape_.v_dim);

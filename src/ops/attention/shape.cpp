@@ -26,6 +26,7 @@ Shape::Shape(const Problem& problem, const Target& target)
       out_dtype(dtype_of(problem, "out_dtype", target)),
       index_dtype(dtype_of(problem, "index_dtype", target)),
       block(small_integer(problem, "block")),
+      pow2(problem.flag("pow2")),
       window(small_integer(problem, "window")),
       chunk(small_integer(problem, "chunk")),
       softcap(static_cast<float>(problem.real("softcap"))),

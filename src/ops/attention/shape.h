@@ -29,6 +29,7 @@ struct Shape {
   int heads, kv_heads, head_dim, v_dim, page;
   DType dtype, kv_dtype, out_dtype, index_dtype;
   int block;  // of a quantised output: the values that share a scale
+  bool pow2;  // and whether that is a power of two
   int window, chunk;
   float softcap;
   bool sinks, alibi, causal, prefix, v_in_k, lse, slots, deterministic;

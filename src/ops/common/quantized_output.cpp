@@ -51,4 +51,15 @@ std::vector<double> before_quantizing(DType fp8, int block, std::span<const doub
   return row;
 }
 
+std::vector<double> before_saturating(DType fp8, std::span<const double> values, double scale,
+                                      std::span<const double> expected) {
+  std::vector<double> row(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double wanted = expected[i] / scale;
+    const bool saturated = std::abs(values[i]) == fp8_maximum(fp8) && wanted / values[i] > 1;
+    row[i] = saturated ? expected[i] : scale * nearest_rounding_to(fp8, values[i], wanted);
+  }
+  return row;
+}
+
 }  // namespace tilewright

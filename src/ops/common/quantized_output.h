@@ -5,7 +5,7 @@
 
 #include "core/problem.h"
 
-// What the ops that can write block FP8 share.
+// What the ops that can write FP8 share.
 namespace tilewright {
 
 // The values of a row that share a scale.
@@ -21,5 +21,8 @@ inline KeySpec pow2_key() { return flag_key("pow2"); }
 std::vector<double> before_quantizing(DType fp8, int block, std::span<const double> values,
                                       std::span<const double> scales, std::span<const double> expected,
                                       bool pow2 = false);
+// The same for a scale that was given, so that values may have saturated.
+std::vector<double> before_saturating(DType fp8, std::span<const double> values, double scale,
+                                      std::span<const double> expected);
 
 }  // namespace tilewright

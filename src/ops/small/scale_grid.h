@@ -20,9 +20,9 @@ struct ScaleGrid {
         block(problem.integer("block")),
         block_rows(problem.flag("weights") ? block : 1) {}
 
-  static ProblemSchema schema(std::string_view op, KeySpec dtype) {
+  static ProblemSchema schema(std::string_view op, KeySpec dtype, KeySpec block = block_key()) {
     return {op,
-            {size_key("m", 0), size_key("k", 1), std::move(dtype), fp8_key("out_dtype", "fp8"), block_key(),
+            {size_key("m", 0), size_key("k", 1), std::move(dtype), fp8_key("out_dtype", "fp8"), std::move(block),
              scales_key(), flag_key("weights"), align_key()}};
   }
 
@@ -32,10 +32,11 @@ struct ScaleGrid {
 
   // Partial blocks in both directions, if there can be any.
   static Problem self_check_problem(const Problem& problem) {
-    constexpr int64_t kRows = 5;
+    constexpr int64_t kRows = 5, kLongestEdge = 256;
     if (!problem.flag("weights")) return narrowed(problem, "k").with("m", kRows);
-    const int64_t block = problem.integer("block");
-    return problem.with("m", block + kRows).with("k", 2 * block + problem.integer("k") % block);
+    // The remainder by it keeps the alignment.
+    const int64_t edge = std::min(round_up(problem.integer("block"), kWidestAccess), kLongestEdge);
+    return problem.with("m", edge + kRows).with("k", 2 * edge + problem.integer("k") % edge);
   }
 
   bool weights() const { return block_rows > 1; }

@@ -92,16 +92,17 @@ std::string random_line(Random& random) {
   const int64_t rows = 1 + random.below(9);
   const std::string layout = fmt::format("align={}", pick({"0", "0", "2", "4", "8"}));
   const std::string half = fmt::format("{},dtype={}", layout, pick({"bf16", "fp16"}));
-  const auto grid = [&] {
-    return fmt::format("m={},k={},block={},scales={},weights={},out_dtype={}", rows * rows, size(),
-                       pick({"32", "64", "128"}), pick({"row", "column"}), random.below(2), pick({"fp8", "e4m3fnuz"}));
+  const auto grid = [&](const std::string& block) {
+    return fmt::format("m={},k={},block={},scales={},weights={},out_dtype={}", rows * rows, size(), block,
+                       pick({"row", "column"}), random.below(2), pick({"fp8", "e4m3fnuz"}));
   };
   const int64_t head_dim = (1 + random.below(20)) << random.below(5);
   switch (random.below(7)) {
     case 0:
-      return fmt::format("rmsnorm:tokens={},hidden={},residual={},{},out_dtype={},block={},scales={}", rows,
-                         size() << random.below(3), random.below(2), half, pick({"auto", "auto", "e4m3fn", "e4m3fnuz"}),
-                         pick({"32", "64", "128"}), pick({"row", "column"}));
+      return fmt::format(
+          "rmsnorm:tokens={},hidden={},residual={},{},out_dtype={},block={},scales={},granularity={},pow2={}", rows,
+          size() << random.below(3), random.below(2), half, pick({"auto", "auto", "e4m3fn", "e4m3fnuz"}),
+          pick({"32", "64", "128"}), pick({"row", "column"}), pick({"block", "token", "static"}), random.below(2));
     case 1:
       return fmt::format("activation:tokens={},inter={},act={},{}", rows, size(), pick({"silu", "gelu", "gelu_tanh"}),
                          half);
@@ -118,8 +119,13 @@ std::string random_line(Random& random) {
       return fmt::format("sample:rows={},vocab={},{},dtype={},top={},spread={}{}", rows + 3, size(), layout,
                          pick({"fp32", "bf16", "fp16"}), random.below(33), random.below(2),
                          pick({"", ",draw=0", ",min_p=1,penalties=1"}));
-    case 5: return fmt::format("quantize:{},{}", grid(), half);
-    default: return fmt::format("convert_fp8:{},{},dtype={}", grid(), layout, pick({"e4m3fn", "e4m3fnuz"}));
+    case 5:
+      return fmt::format("quantize:{},{},granularity={},pow2={},eps={}",
+                         grid(random.below(2) == 0 ? std::to_string(size()) : pick({"32", "64", "128"})), half,
+                         pick({"block", "block", "token", "tensor", "static"}), random.below(2), pick({"0", "0.5"}));
+    default:
+      return fmt::format("convert_fp8:{},{},dtype={}", grid(pick({"32", "64", "128"})), layout,
+                         pick({"e4m3fn", "e4m3fnuz"}));
   }
 }
 

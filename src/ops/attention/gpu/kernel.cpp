@@ -41,7 +41,7 @@ Spec problem_spec(const Shape& shape, bool split_kv) {
   spec.type("In", shape.dtype).type("Kv", shape.kv_dtype).type("Out", shape.out_dtype).type("Index", shape.index_dtype);
   spec.integer("kHeadDim", shape.head_dim).integer("kVDim", shape.v_dim).integer("kAlign", shape.align);
   spec.flag("kVInK", shape.v_in_k).flag("kSlots", shape.slots).flag("kSoftcap", shape.softcap != 0);
-  spec.integer("kQuantizedBlock", shape.quantizes() ? shape.block : 0);
+  spec.integer("kQuantizedBlock", shape.quantizes() ? shape.block : 0).flag("kPow2", shape.quantizes() && shape.pow2);
   spec.flag("kAlibi", shape.alibi).flag("kSplitKv", split_kv);
   return spec;
 }

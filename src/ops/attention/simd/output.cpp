@@ -15,10 +15,10 @@ void narrow_row(const float* from, int count, DType type, void* to, float scale)
   cpu::HWY_NAMESPACE::narrow(from, count, type, to, scale);
 }
 
-float quantize_floats(const float* from, int count, DType type, void* to) {
+float quantize_floats(const float* from, int count, DType type, void* to, tw::ScaleRule rule) {
   using cpu::HWY_NAMESPACE::quantize_block;
-  return type == DType::e4m3fn ? quantize_block<DType::fp32, DType::e4m3fn>(from, count, to, {})
-                               : quantize_block<DType::fp32, DType::e4m3fnuz>(from, count, to, {});
+  return type == DType::e4m3fn ? quantize_block<DType::fp32, DType::e4m3fn>(from, count, to, rule)
+                               : quantize_block<DType::fp32, DType::e4m3fnuz>(from, count, to, rule);
 }
 
 }  // namespace tilewright::attention::simd::HWY_NAMESPACE
@@ -76,7 +76,8 @@ void quantize_token(const Job& job, int64_t token) {
     const int64_t end = std::min(first + shape.block, columns);
     std::array<std::byte, kLargestBlock> values{};
     *reinterpret_cast<float*>(job.call[kOutScales].address(token, first / shape.block)) =
-        HWY_DYNAMIC_DISPATCH(quantize_floats)(row + first, static_cast<int>(end - first), out.dtype, values.data());
+        HWY_DYNAMIC_DISPATCH(quantize_floats)(row + first, static_cast<int>(end - first), out.dtype, values.data(),
+                                              {.power_of_two = shape.pow2});
     // The heads of `out` need not be adjacent.
     for (int64_t column = first; column < end;) {
       const int64_t count = std::min(end - column, shape.v_dim - column % shape.v_dim);

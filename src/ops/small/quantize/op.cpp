@@ -3,8 +3,7 @@
 
 #include "ops/small/quant_max.h"
 #include "ops/small/quantize/operands.h"
-#include "ops/small/quantize/simd.h"
-#include "ops/small/scale_grid.h"
+#include "ops/small/quantize/shape.h"
 #include "ops/small/small_op.h"
 
 namespace tilewright::quantize {
@@ -13,56 +12,35 @@ namespace {
 using namespace small;
 
 ProblemSchema quantize_schema() {
-  ProblemSchema schema = ScaleGrid::schema("quantize", word_key("dtype", "bf16", {"bf16", "fp16", "fp32"}));
+  ProblemSchema schema =
+      ScaleGrid::schema("quantize", word_key("dtype", "bf16", {"bf16", "fp16", "fp32"}), size_key("block", 1, "128"));
   schema.keys.push_back({.name = "eps", .kind = KeyKind::real, .fallback = "0"});
-  schema.keys.push_back(flag_key("pow2"));
+  schema.keys.push_back(pow2_key());
+  schema.keys.push_back(word_key("granularity", "block", {"block", "token", "tensor", "static"}));
   return schema;
 }
 
-struct Shape : ScaleGrid {
-  Shape(const Problem& problem, const Target& target)
-      : ScaleGrid(problem),
-        dtype(dtype_of(problem, "dtype", target)),
-        code_dtype(dtype_of(problem, "out_dtype", target)),
-        align(alignment_for(problem, {int64_t{k} * size_of(dtype)}, size_of(dtype))),
-        rule{static_cast<float>(problem.real("eps")), problem.flag("pow2")} {}
+std::vector<const Kernel*> all_kernels() {
+  static const ShapeKernel<Shape> kSimd("quantize", Tier::simd);
+  return {&gpu_kernel(), &kSimd};
+}
 
-  tw::quantize::Args args(const Call& call, const Sizes& sizes) const {
-    return {view_of(call, kX), view_of(call, kCodes), view_of(call, kScales), static_cast<int>(sizes[kM]), k, rule};
-  }
-
-  KernelSource source() const {
-    Spec spec;
-    spec.type("T", dtype).type("Code", code_dtype).integer("kAlign", align);
-    spec.integer("kBlock", block).flag("kWeights", weights());
-    return {.spec = spec, .threads = kThreads, .shared_bytes = weights() ? tw::kReductionBytes : 0};
-  }
-
-  int64_t items(const tw::quantize::Args& args) const {
-    return weights() ? bands() * blocks_across() : matrix_items(args.m, k);
-  }
-  void run_on_cpu(const tw::quantize::Args& args, int threads) const {
-    cpu::quantize(args, dtype, code_dtype, block_rows, block, threads);
-  }
-
-  DType dtype, code_dtype;
-  int align;  // of x; the codes need it for as many values
-  tw::ScaleRule rule;
-};
-
-// The FP8 values are verified against the scale that was stored, and the scale against the block.
-Verdict verify_block(const ScaleGrid& grid, const HostTensor& x, const TestCase& after, int64_t band, int64_t across) {
-  const HostTensor& codes = after[kCodes];
+Verdict verify_scale(const ScaleGrid& grid, const HostTensor& x, const TestCase& after, int64_t band, int64_t across) {
   double largest = grid.problem.real("eps");
   grid.for_block(x.extent(0), band, across, [&](int64_t row, int64_t i) {
     if (std::isfinite(x.get(row, i))) largest = std::max(largest, std::abs(x.get(row, i)));
   });
   const double scale = after[kScales].get(band, across);
-  double expected = std::max<double>(largest / quant_max(codes.dtype()), std::numeric_limits<float>::min());
+  double expected = std::max<double>(largest / quant_max(after[kCodes].dtype()), std::numeric_limits<float>::min());
   if (grid.problem.flag("pow2")) expected = std::exp2(std::ceil(std::log2(expected)));
-  Verdict verdict{.error = std::abs(scale - expected) / expected};
-  if (!(verdict.error <= 0x1p-22)) return wrong_element("scales", band, across, scale, expected);
+  const double error = std::abs(scale - expected) / expected;
+  return error <= 0x1p-22 ? Verdict{.error = error} : wrong_element("scales", band, across, scale, expected);
+}
 
+// Against the scale that was stored or given.
+Verdict verify_codes(const ScaleGrid& grid, const HostTensor& x, const HostTensor& codes, double scale, int64_t band,
+                     int64_t across) {
+  Verdict verdict;
   grid.for_block(x.extent(0), band, across, [&](int64_t row, int64_t i) {
     const double code = std::isfinite(x.get(row, i)) ? x.get(row, i) / scale : std::numeric_limits<double>::quiet_NaN();
     if (verdict.ok() && !is_rounding_of(codes.dtype(), codes.get(row, i), code)) {
@@ -72,19 +50,22 @@ Verdict verify_block(const ScaleGrid& grid, const HostTensor& x, const TestCase&
   return verdict;
 }
 
-class Quantize final : public ShapeOp<Shape> {
+class Quantize final : public SmallOp {
  public:
-  Quantize() : ShapeOp(quantize_schema(), quantize::declaration()) {}
+  Quantize() : SmallOp(quantize_schema(), quantize::declaration(), all_kernels()) {}
+
+  int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).align; }
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
-    const ScaleGrid grid(problem);
+    const Shape grid(problem, target);
     TestCase inputs(signature(problem, target), {grid.m});
     HostTensor& x = inputs[kX];
     Random random(seed);
     for (int64_t band = 0; band < grid.bands(); ++band) {
       for (int64_t across = 0; across < grid.blocks_across(); ++across) {
         // The second band starts with a block of zeros.
-        const double deviation = band == 1 && across == 0 ? 0 : std::exp2(random.uniform(-8, 8));
+        const double octaves = has_one_scale(grid.scaling) ? 1 : 8;
+        const double deviation = band == 1 && across == 0 ? 0 : std::exp2(random.uniform(-octaves, octaves));
         grid.for_block(grid.m, band, across, [&](int64_t row, int64_t i) {
           // The cube reaches down to the subnormal codes.
           const double normal = random.normal();
@@ -96,19 +77,31 @@ class Quantize final : public ShapeOp<Shape> {
       x.set(std::numeric_limits<double>::quiet_NaN(), 2, random.below(grid.k));
       x.set(-std::numeric_limits<double>::infinity(), 3, random.below(grid.k));
     }
+    // A few values saturate.
+    if (inputs[kGivenScale].present()) inputs[kGivenScale].set(random.uniform(6, 9) / quant_max(grid.code_dtype), 0);
     return inputs;
   }
 
   Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
                  Coverage coverage) const override {
     constexpr double kCostOfValue = 100;
-    const ScaleGrid grid(problem);
-    const int64_t bands = after[kScales].extent(0);
+    const Shape grid(problem, Target{});
+    const HostTensor& x = before[kX];
+    const HostTensor& scales = grid.scaling == tw::Scaling::given ? before[kGivenScale] : after[kScales];
+    const bool one_scale = has_one_scale(grid.scaling);
+    const int64_t bands = ceil_div(x.extent(0), grid.block_rows);
     Verdict verdict;
+    if (grid.scaling == tw::Scaling::tensor && bands != 0) {
+      Shape whole = grid;
+      whole.block_rows = static_cast<int>(bands);
+      verdict = verify_scale(whole, x, after, 0, 0);
+    }
     for (int64_t band = 0; band < bands && verdict.ok(); ++band) {
       if (!is_covered(coverage, band, bands, kCostOfValue * grid.block_rows * grid.k)) continue;
-      for (int64_t across = 0; across < grid.blocks_across(); ++across) {
-        verdict &= verify_block(grid, before[kX], after, band, across);
+      for (int64_t across = 0; across < grid.blocks_across() && verdict.ok(); ++across) {
+        if (!one_scale) verdict &= verify_scale(grid, x, after, band, across);
+        if (verdict.ok())
+          verdict &= verify_codes(grid, x, after[kCodes], scales.get(one_scale ? 0 : band, across), band, across);
       }
     }
     return verdict;

@@ -4,8 +4,10 @@
 
 #include "ops/common/quantized_output.h"
 #include "ops/small/head_rows.h"
+#include "ops/small/quant_max.h"
 #include "ops/small/rmsnorm/operands.h"
 #include "ops/small/rmsnorm/simd.h"
+#include "ops/small/scaling.h"
 #include "ops/small/small_op.h"
 
 namespace tilewright::rmsnorm {
@@ -22,7 +24,9 @@ struct Shape : HeadRows {
       : HeadRows(problem),
         dtype(dtype_of(problem, "dtype", target)),
         out_dtype(dtype_of(problem, "out_dtype", target)),
+        scaling(is_fp8(out_dtype) ? scaling_named(problem.word("granularity")) : tw::Scaling::block),
         block(problem.integer("block")),
+        pow2(problem.flag("pow2")),
         residual(problem.flag("residual")),
         align(alignment_for(problem, {int64_t{2} * hidden}, 2)) {}
 
@@ -42,7 +46,9 @@ struct Shape : HeadRows {
             .tokens = static_cast<int>(sizes[kTokens]),
             .hidden = hidden,
             .epsilon = call.scalars[kEpsilon],
-            .heads = rows_per_token()};
+            .heads = rows_per_token(),
+            .rule = {.power_of_two = pow2},
+            .given_scale = call.data<float>(kGivenScale)};
   }
 
   KernelSource source() const {
@@ -52,19 +58,20 @@ struct Shape : HeadRows {
     const int runs = hidden <= kUsualRuns * kThreads * tw::kRunLength ? kUsualRuns : kMaxRuns;
     Spec spec;
     spec.type("T", dtype).type("Out", out_dtype).integer("kAlign", align).flag("kResidual", residual);
-    spec.integer("kRuns", is_short ? 1 : runs).integer("kBlock", block);
+    spec.integer("kRuns", is_short ? 1 : runs).integer("kBlock", block).integer("kScaling", static_cast<int>(scaling));
     spec.flag("kLong", hidden > kMaxRuns * kThreads * tw::kRunLength);
     return {.spec = spec, .threads = is_short ? kFewThreads : kThreads, .shared_bytes = tw::kReductionBytes};
   }
 
   int64_t items(const tw::rmsnorm::Args& args) const { return int64_t{args.tokens} * args.heads; }
   void run_on_cpu(const tw::rmsnorm::Args& args, int threads) const {
-    cpu::rmsnorm(args, dtype, out_dtype, block, threads);
+    cpu::rmsnorm(args, dtype, out_dtype, scaling, block, threads);
   }
 
   DType dtype, out_dtype;
+  tw::Scaling scaling;
   int block;
-  bool residual;
+  bool pow2, residual;
   int align;
 };
 
@@ -85,18 +92,25 @@ void reference_row(const TestCase& before, int64_t index, std::span<double> row)
   for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = row[i] / root * before[kWeight].get(i);
 }
 
-Verdict verify_quantized(int block, const TestCase& before, const TestCase& after, Coverage coverage) {
+Verdict verify_quantized(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
   constexpr double kCostOfValue = 200;
   const HostTensor& out = after[kOut];
   const DType input_type = before[kX].dtype();
   RowComparison comparison("out", tolerance_of(input_type));
-  std::vector<double> expected(out.extent(1)), values(out.extent(1)), scales(after[kOutScales].extent(1));
+  const int block = shape.scaling == tw::Scaling::block ? shape.block : shape.hidden;
+  std::vector<double> expected(out.extent(1));
   for (int64_t row = 0; row < out.extent(0); ++row) {
     if (!is_covered(coverage, row, out.extent(0), kCostOfValue * out.extent(1))) continue;
     reference_row(before, row, expected);
-    for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = out.get(row, i);
-    for (int64_t i = 0; i < std::ssize(scales); ++i) scales[i] = after[kOutScales].get(row, i);
-    comparison.add_rounded(input_type, row, before_quantizing(out.dtype(), block, values, scales, expected), expected);
+    std::vector<double> actual = out.row(row);
+    if (shape.scaling == tw::Scaling::given) {
+      actual = before_saturating(out.dtype(), actual, before[kGivenScale].get(0), expected);
+    } else {
+      std::vector<double> scales(after[kOutScales].extent(1));
+      for (int64_t i = 0; i < std::ssize(scales); ++i) scales[i] = after[kOutScales].get(row, i);
+      actual = before_quantizing(out.dtype(), block, actual, scales, expected, shape.pow2);
+    }
+    comparison.add_rounded(input_type, row, actual, expected);
   }
   return comparison.verdict();
 }
@@ -118,7 +132,7 @@ class RmsNorm final : public ShapeOp<Shape> {
       : ShapeOp({"rmsnorm",
                  {size_key("tokens", 0), size_key("hidden", 1), half_type_key(), flag_key("residual"), HeadRows::key(),
                   word_key("out_dtype", "auto", {"auto", "fp8", "e4m3fn", "e4m3fnuz"}), block_key(), scales_key(),
-                  align_key()}},
+                  align_key(), pow2_key(), word_key("granularity", "block", {"block", "token", "static"})}},
                 rmsnorm::declaration()) {}
 
   void validate(const Problem& problem) const override {
@@ -137,13 +151,16 @@ class RmsNorm final : public ShapeOp<Shape> {
     if (inputs[kResidual].present()) fill_rows(inputs[kResidual], random, 1);
     // Far larger than a model's, so that leaving it out shows.
     inputs.scalars[kEpsilon] = 0.25F;
+    // A few values saturate.
+    if (inputs[kGivenScale].present())
+      inputs[kGivenScale].set(random.uniform(2, 3) / quant_max(inputs[kOut].dtype()), 0);
     return inputs;
   }
 
   Verdict verify(const Problem& problem, const TestCase& before, const TestCase& after,
                  Coverage coverage) const override {
     const auto reference = [&](int64_t index, std::span<double> row) { reference_row(before, index, row); };
-    Verdict verdict = after[kOutScales].present() ? verify_quantized(problem.integer("block"), before, after, coverage)
+    Verdict verdict = is_fp8(after[kOut].dtype()) ? verify_quantized(Shape(problem, Target{}), before, after, coverage)
                                                   : compare_rows("out", after[kOut], coverage, reference);
     if (after[kResidual].present()) verdict &= verify_residual(before, after[kResidual]);
     return verdict;

@@ -5,7 +5,7 @@
 // out = x / sqrt(mean(x^2) + epsilon) * weight, row by row, in FP32.
 namespace tilewright::rmsnorm {
 
-enum Operand { kX, kWeight, kResidual, kOut, kOutScales };
+enum Operand { kX, kWeight, kResidual, kOut, kOutScales, kGivenScale };
 enum Scalar { kEpsilon };
 enum Size { kTokens };
 
@@ -20,7 +20,11 @@ inline Declaration declaration() {
       writes(kOut, "out", "out_dtype", "tokens hidden").aligned(Aligned::values).only("out_dtype=fp8"),
       writes(kOut, "out", "dtype", "tokens hidden").aligned().may_be(kX).only("heads=0"),
       writes(kOut, "out", "dtype", "tokens heads hidden").aligned().may_be(kX),
-      writes(kOutScales, "out_scales", "fp32", "tokens hidden/block").ordered_by_scales().only("out_dtype=fp8"),
+      writes(kOutScales, "out_scales", "fp32", "tokens hidden/block")
+          .ordered_by_scales()
+          .only("out_dtype=fp8 granularity=block"),
+      writes(kOutScales, "out_scales", "fp32", "tokens 1").only("out_dtype=fp8 granularity!=static"),
+      reads(kGivenScale, "given_scale", "fp32", "1 1").only("out_dtype=fp8 granularity=static"),
   };
   return {operands,
           {{"tokens"}},

@@ -16,8 +16,38 @@ namespace {
 
 constexpr int kLargestBlock = 128;
 
+template <DType kType, DType kFp8Type>
+void quantize_normalized(const tw::rmsnorm::Args& args, const NormalizedRow<kType>& normalized, tw::Scaling scaling,
+                         int block, int64_t token) {
+  Half values[kLargestBlock];
+  const auto for_blocks = [&](const auto& visit) HWY_ATTR {
+    for (int column = 0; column < args.hidden; column += block) {
+      const int count = std::min(block, args.hidden - column);
+      normalized.copy(column, count, values);
+      visit(column, count);
+    }
+  };
+  auto* const out = args.out.at<uint8_t>(token);
+  if (scaling == tw::Scaling::block) {
+    return for_blocks([&](int column, int count) HWY_ATTR {
+      *args.out_scales.at<float>(token, column / block) =
+          quantize_block<kType, kFp8Type>(values, count, out + column, args.rule);
+    });
+  }
+  if (scaling == tw::Scaling::token) {
+    float largest = 0;
+    for_blocks([&](int, int count)
+                   HWY_ATTR { largest = std::max(largest, largest_finite_magnitude<kType>(values, count)); });
+    *args.out_scales.at<float>(token) = block_scale(kFp8Type, largest, args.rule);
+  }
+  const float scale = scaling == tw::Scaling::token ? *args.out_scales.at<float>(token) : *args.given_scale;
+  for_blocks([&](int column, int count)
+                 HWY_ATTR { quantize_values<kType, kFp8Type>(values, count, scale, out + column); });
+}
+
 template <DType kType>
-void rmsnorm_row(const tw::rmsnorm::Args& args, DType out_type, int block, int64_t token, int head) {
+void rmsnorm_row(const tw::rmsnorm::Args& args, DType out_type, tw::Scaling scaling, int block, int64_t token,
+                 int head) {
   const int hidden = args.hidden;
   const Half* row = args.x.at<Half>(token, head);
   if (args.residual.data != nullptr) {
@@ -30,20 +60,14 @@ void rmsnorm_row(const tw::rmsnorm::Args& args, DType out_type, int block, int64
   }
   const NormalizedRow<kType> normalized(row, hidden, args.weight.at<Half>(0), args.epsilon);
   if (!is_fp8(out_type)) return normalized.copy(0, hidden, args.out.at<Half>(token, head));
-  with_fp8_type(out_type, [&](auto fp8) HWY_ATTR {
-    Half values[kLargestBlock];
-    for (int column = 0; column < hidden; column += block) {
-      const int count = std::min(block, hidden - column);
-      normalized.copy(column, count, values);
-      *args.out_scales.at<float>(token, column / block) =
-          quantize_block<kType, fp8()>(values, count, args.out.at<uint8_t>(token) + column, {});
-    }
-  });
+  with_fp8_type(out_type,
+                [&](auto fp8) HWY_ATTR { quantize_normalized<kType, fp8()>(args, normalized, scaling, block, token); });
 }
 
-void rmsnorm_of(const tw::rmsnorm::Args& args, DType type, DType out_type, int block, int64_t token) {
+void rmsnorm_of(const tw::rmsnorm::Args& args, DType type, DType out_type, tw::Scaling scaling, int block,
+                int64_t token) {
   with_half_type(type, [&](auto half) HWY_ATTR {
-    for (int head = 0; head < args.heads; ++head) rmsnorm_row<half()>(args, out_type, block, token, head);
+    for (int head = 0; head < args.heads; ++head) rmsnorm_row<half()>(args, out_type, scaling, block, token, head);
   });
 }
 
@@ -56,9 +80,9 @@ namespace tilewright::cpu {
 
 HWY_EXPORT(rmsnorm_of);
 
-void rmsnorm(const tw::rmsnorm::Args& args, DType type, DType out_type, int block, int threads) {
+void rmsnorm(const tw::rmsnorm::Args& args, DType type, DType out_type, tw::Scaling scaling, int block, int threads) {
   for_rows(threads, args.tokens, int64_t{4} * args.heads * args.hidden,
-           [&](int64_t token) { HWY_DYNAMIC_DISPATCH(rmsnorm_of)(args, type, out_type, block, token); });
+           [&](int64_t token) { HWY_DYNAMIC_DISPATCH(rmsnorm_of)(args, type, out_type, scaling, block, token); });
 }
 
 }  // namespace tilewright::cpu

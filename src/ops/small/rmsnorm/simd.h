@@ -5,7 +5,7 @@
 
 namespace tilewright::cpu {
 
-// With an FP8 `out_type`, a scale covers `block` values.
-void rmsnorm(const tw::rmsnorm::Args& args, DType type, DType out_type, int block, int threads);
+// `scaling` and `block` are those of an FP8 `out_type`.
+void rmsnorm(const tw::rmsnorm::Args& args, DType type, DType out_type, tw::Scaling scaling, int block, int threads);
 
 }  // namespace tilewright::cpu
