@@ -79,7 +79,7 @@ class Catalogue {
     add("wave_any", "VoteProbe", {1, 12, 4}, any_bits());
     add("load_streaming", "StreamingProbe", {8, 8}, any_bits());
     add("permute_bytes", "PermuteProbe", kBinary, any_bits());
-    add("select_bits", "SelectProbe", kTernary, any_bits());
+    add("select_bits_broadcast_half", "SelectProbe", kTernary, any_bits());
     add("atomic_add", "AtomicProbe", {1, 2, 2}, any_bits());
     add("atomic_add_ordered", "ArrivalProbe", {1, 4, tw::kArrivalProbeBlocks}, any_bits());
   }

@@ -4,7 +4,7 @@
 #include "templates/common/tile_layout.h"
 
 // What the matrix tier's kernels need of a matrix unit. A target's row names the header that defines its `Mma`,
-// `NarrowMma`, `Loader` and `PingPong`, and the JIT puts that first. Kernels therefore never name a lane.
+// `NarrowMma`, `WeightMma`, `Loader` and `PingPong`, and the JIT puts that first. Kernels therefore never name a lane.
 namespace tw {
 
 // acc[r][c] += left[r] . right[c], on fragments of 16 columns. The whole wave takes part in every call.
@@ -40,6 +40,22 @@ concept IsChainedMma = IsMma<M> && requires(typename M::Accumulator acc, SharedT
   { M::kPeelsUnmasked } -> SameAs<const bool&>;
 };
 
+// One whose right operand is 4-bit weights, which a lane has dequantised from the words of four adjacent rows; see
+// templates/formats/packed_layout.h. A fragment is kHeight rows by kWidth columns.
+template <class M>
+concept IsWeightMma = requires(typename M::Accumulator acc, SharedTile<fp16, 64> tile, int i) {
+  // A lane holds `acc.at[j][i]` at row(i) and column() + j. Of each step it takes word() of those columns' weights.
+  { acc.at[3][M::kRows - 1] } -> SameAs<float&>;
+  { M::row(i) + M::column() + M::word() + M::kHeight + M::kWidth } -> SameAs<int>;
+  // Over the lanes that share a row within so many columns.
+  { M::template row_max<32>(0.0F) } -> SameAs<float>;
+  { M::kHasBf16Fma } -> SameAs<const bool&>;
+  // The four pairs of activations that meet those of the lane's words, for a step that starts at the sum of a constant
+  // byte and one that depends on the wave. `store` puts a chunk of them where `load` expects it, as a cp.async would if
+  // the Loader has that.
+  M::store(tile, i, i, i, i, M::load(tile, i, i, i));
+};
+
 // Copies from global to shared memory, at addresses that are multiples of the size. Unless `present`, a copy reads
 // nothing and gives zeros.
 template <class L>
@@ -59,7 +75,7 @@ concept IsLoader = requires(char* to, const char* from, bool present) {
   L::template wait<1>();
 };
 
-static_assert(IsChainedMma<Mma> && IsLoader<Loader>);
+static_assert(IsChainedMma<Mma> && IsWeightMma<WeightMma> && IsLoader<Loader>);
 
 // Calls `use(i, read(i))` for each i below `Count`, where `read` loads operands from shared memory, and `use` has
 // `Squares` MMAs of Squares for them. The reads run up to `ReadAhead` of those ahead, which hide their latency.

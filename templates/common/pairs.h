@@ -17,11 +17,6 @@ constexpr uint32 power_of_two_pair(int exponent) {
   return (static_cast<uint32>(kExponentBias<T> + exponent) << kFractionWidth<T>)*0x10001U;
 }
 
-// Half `upper` (0 or 1) of a pair, in both halves.
-TW_DEVICE uint32 broadcast_half(uint32 pair, int upper) {
-  return upper == 0 ? low_halves(pair, pair) : high_halves(pair, pair);
-}
-
 template <class T>
 TW_DEVICE uint32 add_pairs(uint32 a, uint32 b) {
   return fma_pairs<T>(a, power_of_two_pair<T>(0), b);

@@ -20,6 +20,9 @@ class Dequantizer {
   using Elements = Choose<kIsInt4, Int4, E2m1>;
   using Scale = GroupScale<Spec::kWeights.scale_type, T>;
   static constexpr bool kThroughFp32 = kSame<T, bf16> && !HasBf16Fma;
+  // Not on CDNA, whose matrix unit may flush subnormals.
+  static constexpr bool kFallsShort = Spec::kWeights.scale_type == ScaleType::e4m3fn && HasBf16Fma;
+  static constexpr int kShortfallBits = 7;
 
  public:
   // Not so for MXFP4 in fp16, which lacks the range.
@@ -59,6 +62,21 @@ class Dequantizer {
       return through_fp32(word, row, j, scale(row));
     } else {
       return multiply_pairs<T>(unscaled(word, row, j), broadcast_half(Scale::pair(scales_, row / 2), row % 2));
+    }
+  }
+
+  // `scaled` over kShortfall, for a kernel that makes that up in its accumulators. NVFP4 then takes one product, not
+  // two, since T has room for its scale times the rest of the elements' factor. An fp16 may be subnormal, but is exact.
+  static constexpr float kShortfall = kFallsShort ? 1 << kShortfallBits : 1;
+  TW_DEVICE uint32 scaled_short(uint32 word, int row, int j) const
+    requires(kCanScale)
+  {
+    if constexpr (kFallsShort) {
+      constexpr uint32 kRest = power_of_two_pair<T>(kExponentBias<T> - 1 - kShortfallBits);
+      const uint32 factors = multiply_pairs<T>(Scale::pair(scales_, row / 2), kRest);
+      return multiply_pairs<T>(E2m1::widened<T>(word, j), broadcast_half(factors, row % 2));
+    } else {
+      return scaled(word, row, j);
     }
   }
 

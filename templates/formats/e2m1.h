@@ -22,7 +22,8 @@ struct E2m1 {
     return multiply_pairs<T>(widened<T>(word, j), power_of_two_pair<T>(kExponentBias<T> - 1));
   }
 
- private:
+  // The elements over 2^(kExponentBias<T> - 1).
+  //
   // With its three bits of magnitude astride the end of T's exponent, a code reads as a T that is too small by the
   // difference of the biases, the subnormal code too. Two pairs share the step that parts sign and magnitude.
   template <class T>

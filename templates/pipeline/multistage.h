@@ -7,6 +7,14 @@
 // The copies of a multistage pipeline: cp.async, or loads that are staged in registers. For the matrix tier.
 namespace tw {
 
+// How a staged chunk goes into its tile, unless a matrix unit has a way of its own.
+struct WholeChunks {
+  template <IsSharedTile Tile>
+  static TW_DEVICE void store(const Tile& tile, int first_row, int first_byte, int row, int byte, Words<16> chunk) {
+    store_aligned<16>(tile.at(first_row, first_byte, row, byte), chunk);
+  }
+};
+
 // The whole block copies `Rows` rows of `Columns` elements, rounded up to whole operands, and converts them if From is
 // not To. A pipeline of one stage has nowhere but registers to hold the next tile. `Streaming` is for rows that are
 // read only once.
@@ -51,14 +59,16 @@ class TileCopy {
   }
 
   // Writes what `fetch` left in registers, if anything.
+  template <class Layout = WholeChunks>
   TW_DEVICE void deposit(Tile tile) const {
     if constexpr (kStaged) {
       TW_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) {
         TW_UNROLL
         for (int i = 0; i < kChunksEach; ++i) {
-          if (has_row(pass) && has_chunk(i))
-            store_aligned<16>(place(tile, pass, i), convert_chunk<From, To>(staged_[pass][i]));
+          if (!has_row(pass) || !has_chunk(i)) continue;
+          Layout::store(tile, first_row(pass), first_byte(i), own_row(pass) - first_row(pass),
+                        own_chunk(0) * kChunkBytes, convert_chunk<From, To>(staged_[pass][i]));
         }
       }
     }
@@ -79,10 +89,11 @@ class TileCopy {
   static TW_DEVICE int own_chunk(int i) { return i * kRowThreads + thread_index() % kRowThreads; }
   static TW_DEVICE bool has_row(int pass) { return Rows % kPassRows == 0 || own_row(pass) < Rows; }
   static TW_DEVICE bool has_chunk(int i) { return (i + 1) * kRowThreads <= kRowChunks || own_chunk(i) < kRowChunks; }
+  // With fewer rows in a pass, the swizzle differs from one pass to the next.
+  static constexpr int first_row(int pass) { return kPassRows % 8 == 0 ? pass * kPassRows : 0; }
+  static constexpr int first_byte(int i) { return i * kRowThreads * kChunkBytes; }
   static TW_DEVICE char* place(Tile tile, int pass, int i) {
-    // With fewer rows in a pass, the swizzle differs from one pass to the next.
-    const int first_row = kPassRows % 8 == 0 ? pass * kPassRows : 0;
-    return tile.at(first_row, i * kRowThreads * kChunkBytes, own_row(pass) - first_row, own_chunk(0) * kChunkBytes);
+    return tile.at(first_row(pass), first_byte(i), own_row(pass) - first_row(pass), own_chunk(0) * kChunkBytes);
   }
 
   const char* rows_[kPasses];

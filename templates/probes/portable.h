@@ -128,7 +128,7 @@ TW_SCALAR_PROBE(UpcastProbe, bits_of(fp16_to_float(static_cast<uint16>(in[0]))))
 TW_SCALAR_PROBE(NarrowProbe, float_to_fp16(float_from_bits(in[0])))
 TW_SCALAR_PROBE(PairProductProbe, multiply_fp16x2(in[0], in[1]))
 TW_SCALAR_PROBE(PairFmaProbe, fma_pairs<typename Spec::Element>(in[0], in[1], in[2]))
-TW_SCALAR_PROBE(SelectProbe, select_bits(in[0], in[1], in[2]))
+TW_SCALAR_PROBE(SelectProbe, select_bits(in[0], broadcast_half(in[1], 0), broadcast_half(in[2], 1)))
 TW_SCALAR_PROBE(PermuteProbe, permute_bytes<0x7250>(in[0], in[1]))
 
 #undef TW_SCALAR_PROBE

@@ -147,6 +147,50 @@ struct NarrowMma {
   }
 };
 
+// The weights are the instruction's wide operand, in two instructions of 16 rows. A lane holds:
+//
+//   rows     2 * (lane % 4) + {0, 1}
+//   columns  4 * (lane / 4) + {0, 1, 2, 3}
+struct WeightMma {
+  static constexpr int kHeight = 8;
+  static constexpr int kWidth = 32;
+  static constexpr int kRows = 2;
+  static constexpr bool kHasBf16Fma = true;
+
+  struct Accumulator {
+    float at[4][kRows];
+  };
+
+  static TW_DEVICE int row(int i) { return lane_index() % 4 * 2 + i; }
+  static TW_DEVICE int column() { return lane_index() / 4 * 4; }
+  static TW_DEVICE int word() { return lane_index() % 4; }
+  template <int Columns>
+  static TW_DEVICE float row_max(float value) {
+    return wave_max<4, Columns>(value);
+  }
+
+  template <IsSharedTile Tile>
+  static TW_DEVICE void store(const Tile& tile, int first_row, int first_byte, int row, int byte, Words<16> chunk) {
+    store_aligned(tile.at(first_row, first_byte, row, byte), chunk);
+  }
+  template <IsSharedTile Tile>
+  static TW_DEVICE Words<16> load(const Tile& tile, int first_row, int first_byte, int wave_byte) {
+    return ldmatrix_x4<false>(tile.at(first_row, first_byte, lane_index() % 8, wave_byte + lane_index() / 8 * 16));
+  }
+
+  template <class T>
+  static TW_DEVICE void multiply(Accumulator& acc, const Words<8>& activations, const Words<8> (&weights)[4]) {
+    TW_UNROLL
+    for (int j = 0; j < 4; j += 2) {
+      const uint32 *upper = weights[j].word, *lower = weights[j + 1].word;
+      float d[4] = {acc.at[j][0], acc.at[j][1], acc.at[j + 1][0], acc.at[j + 1][1]};
+      mma_sync<T>(d, {{upper[0], lower[0], upper[1], lower[1]}}, activations);
+      TW_UNROLL
+      for (int i = 0; i < 4; ++i) acc.at[j + i / 2][i % 2] = d[i];
+    }
+  }
+};
+
 struct Loader {
   static constexpr bool kAsynchronous = true;
 

@@ -168,6 +168,17 @@ TW_DEVICE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   return result;
 }
 
+// Half `upper` (0 or 1) of a pair, in both halves. In this form it costs nothing as an operand of paired arithmetic.
+TW_DEVICE uint32 broadcast_half(uint32 pair, int upper) {
+  uint32 result;
+  if (upper == 0) {
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {low, low};}" : "=r"(result) : "r"(pair));
+  } else {
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {high, high};}" : "=r"(result) : "r"(pair));
+  }
+  return result;
+}
+
 // a * b + c on pairs of T, rounded once, subnormals included. T is fp16, or from sm_80 on also bf16.
 template <class T>
 TW_DEVICE uint32 fma_pairs(uint32 a, uint32 b, uint32 c) {

@@ -164,6 +164,8 @@ TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
 
 TW_DEVICE uint32 select_bits(uint32 mask, uint32 ones, uint32 zeros) { return (ones & mask) | (zeros & ~mask); }
 
+TW_DEVICE uint32 broadcast_half(uint32 pair, int upper) { return (pair >> 16 * upper & 0xffffU) * 0x10001U; }
+
 // A product of two fp16 is exact in float, so it is rounded once.
 TW_EMU_PURE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   const uint32 low = float_to_fp16(fp16_to_float(static_cast<uint16>(a)) * fp16_to_float(static_cast<uint16>(b)));

@@ -143,6 +143,57 @@ struct Mma {
 // No instruction is narrower.
 struct NarrowMma;
 
+// Four instructions, with a column of each in every lane. A lane holds:
+//
+//   rows     4 * (lane / 16) + {0, 1, 2, 3}
+//   columns  4 * (lane % 16) + {0, 1, 2, 3}
+struct WeightMma {
+  static constexpr int kHeight = 16;
+  static constexpr int kWidth = 64;
+  static constexpr int kRows = 4;
+  static constexpr bool kHasBf16Fma = false;
+
+  struct Accumulator {
+    float at[4][kRows];
+  };
+
+  static TW_DEVICE int row(int i) { return lane_index() / 16 * 4 + i; }
+  static TW_DEVICE int column() { return lane_index() % 16 * 4; }
+  // A 16-byte read serves lanes of two adjacent sixteens together. With words 0 and 2, they share no bank.
+  static TW_DEVICE int word() { return lane_index() / 16 % 2 * 2 + lane_index() / 32; }
+  template <int Columns>
+  static TW_DEVICE float row_max(float value) {
+    return wave_max<1, Columns / 4>(value);
+  }
+
+  // A lane needs one word from each of a step's four chunks, so those are transposed on their way to shared memory.
+  template <IsSharedTile Tile>
+  static TW_DEVICE void store(const Tile& tile, int first_row, int first_byte, int row, int byte, Words<16> chunk) {
+    TW_UNROLL
+    for (int t = 0; t < 4; ++t) {
+      char* to = place(tile, first_row, first_byte, row, byte / 64 * 64 + t * kChunkBytes);
+      store_aligned<4>(to + byte / kChunkBytes % 4 * 4, {{chunk.word[t]}});
+    }
+  }
+  template <IsSharedTile Tile>
+  static TW_DEVICE Words<16> load(const Tile& tile, int first_row, int first_byte, int wave_byte) {
+    return load_aligned<16>(place(tile, first_row, first_byte, lane_index() % 16, wave_byte + word() * kChunkBytes));
+  }
+
+  template <class T>
+  static TW_DEVICE void multiply(Accumulator& acc, const Words<8>& activations, const Words<8> (&weights)[4]) {
+    TW_UNROLL
+    for (int j = 0; j < 4; ++j) mfma<T>(acc.at[j], activations, weights[j]);
+  }
+
+ private:
+  // Odd lines of a row have their chunks in another order, so that the words stored to two lines share no bank.
+  template <class Tile>
+  static TW_DEVICE char* place(const Tile& tile, int first_row, int first_byte, int row, int byte) {
+    return tile.at(first_row, first_byte, row, byte ^ (first_byte | byte) / kBankLineBytes % 2 * 2 * kChunkBytes);
+  }
+};
+
 struct Loader {
   static constexpr bool kAsynchronous = false;
   static constexpr Words<16> kZeros{};

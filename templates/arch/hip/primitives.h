@@ -120,7 +120,11 @@ TW_DEVICE uint32 permute_bytes(uint32 low, uint32 high) {
   return __builtin_amdgcn_perm(high, low, kBytes);
 }
 
-TW_DEVICE uint32 select_bits(uint32 mask, uint32 ones, uint32 zeros) { return (ones & mask) | (zeros & ~mask); }
+// If it sees a constant mask, the compiler takes two instructions in place of v_bfi_b32.
+TW_DEVICE uint32 select_bits(uint32 mask, uint32 ones, uint32 zeros) {
+  asm("" : "+v"(mask));
+  return (ones & mask) | (zeros & ~mask);
+}
 
 TW_DEVICE uint32 bits_of(float value) { return __builtin_bit_cast(uint32, value); }
 TW_DEVICE float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, bits); }
@@ -137,6 +141,12 @@ TW_DEVICE uint16 float_to_fp16(float value) { return __builtin_bit_cast(uint16, 
 TW_DEVICE uint32 multiply_fp16x2(uint32 a, uint32 b) {
   using Pair = Vector<_Float16, 2>;
   return __builtin_bit_cast(uint32, __builtin_bit_cast(Pair, a) * __builtin_bit_cast(Pair, b));
+}
+
+TW_DEVICE uint32 broadcast_half(uint32 pair, int upper) {
+  using Pair = Vector<_Float16, 2>;
+  const _Float16 half = __builtin_bit_cast(Pair, pair)[upper];
+  return __builtin_bit_cast(uint32, Pair{half, half});
 }
 
 template <class T>

@@ -3,6 +3,7 @@
 #include "templates/gemm/epilogue.h"
 #include "templates/gemm/matrix/pipeline.h"
 #include "templates/gemm/matrix/spec.h"
+#include "templates/gemm/matrix/store.h"
 #include "templates/gemm/matrix/wave_tile.h"
 #include "templates/gemm/tile_scheduler.h"
 
@@ -36,7 +37,7 @@ class MatrixKernel {
     }
     pipeline.finish();
     WholeBlock block;
-    epilogue.run(wave, block, [&] { wave.store(tile, args); });
+    epilogue.run(wave, block, [&] { store_outputs<Spec>(wave, tile, args); });
   }
 
  private:

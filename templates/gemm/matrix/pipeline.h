@@ -3,6 +3,7 @@
 #include "templates/arch/mma.h"
 #include "templates/gemm/matrix/spec.h"
 #include "templates/pipeline/multistage.h"
+#include "templates/pipeline/stage_ring.h"
 
 // How the operands of a GEMM reach shared memory, on the matrix tier.
 namespace tw::gemm {
@@ -86,6 +87,7 @@ class ScaleCopy<Spec, Staged> {
 template <class Spec>
 struct Stage {
   using Tile = SharedTile<typename Spec::Shared, Spec::kTileK>;
+  static constexpr int kBytes = Spec::kStageLayout.bytes();
 
   TW_DEVICE Tile a() const { return {shared_memory() + offset}; }
   // The rows of up follow those of b.
@@ -102,22 +104,24 @@ struct Stage {
     return a_scale(block, Spec::kTileM + projection * kBScales + column_block);
   }
 
-  TW_DEVICE Stage next() const {
-    constexpr int kBytes = Spec::kStageLayout.bytes();
-    return {Spec::kStages == 1 || offset == (Spec::kStages - 1) * kBytes ? 0 : offset + kBytes};
-  }
-
   int offset = 0;
 };
 
-// Streams a tile's range of K through the stages. Past its end come zeros, for which nothing is read, so that a main
-// loop needs no branch. The whole block takes part in every call.
+// The copies of a StageRing, through a tile's range of K.
 template <class Spec>
-class Pipeline {
+class OperandCopies {
+  template <int Rows, bool Streaming = false>
+  using Copy =
+      TileCopy<typename Spec::In, typename Spec::Shared, Rows, Spec::kTileK, Spec::kAlign, Spec::kStages, Streaming>;
+
  public:
+  using Stage = gemm::Stage<Spec>;
+  static constexpr int kStages = Spec::kStages;
+  static constexpr bool kStaged = Copy<Spec::kTileM>::kStaged;
+
   // Row r of a projection's tile in shared memory is for column `column_of(r)` of the output tile.
   template <class ColumnOf>
-  TW_DEVICE Pipeline(const Args& args, const typename Spec::Tile& tile, const ColumnOf& column_of)
+  TW_DEVICE OperandCopies(const Args& args, const typename Spec::Tile& tile, const ColumnOf& column_of)
       : scales_(args, tile), next_k_(tile.first_k), end_k_(tile.end_k) {
     a_.aim([&](int row) { return tile.a_row(row); });
     b_.aim([&](int row) {
@@ -126,80 +130,26 @@ class Pipeline {
     });
   }
 
-  TW_DEVICE const Stage<Spec>& current() const { return current_; }
-
-  // Makes the first K tile current, with as many behind it as can be on their way. `meanwhile` may wait for memory too.
-  template <class Meanwhile>
-  TW_DEVICE void prologue(const Meanwhile& meanwhile) {
-    if constexpr (kStaged) {
-      TW_ROLLED
-      for (int i = 0; i < 2; ++i) {
-        if (i == 1) {
-          meanwhile();
-          deposit(current_);
-        }
-        fetch(current_);
-      }
-    } else {
-      TW_ROLLED
-      for (int i = 0; i < Spec::kStages; ++i, current_ = current_.next()) fetch(current_);
-      meanwhile();
-      Loader::wait<Spec::kStages - 1>();
-    }
-    block_barrier();
-  }
-
-  // Makes the next K tile current. The caller has read all that it needs of this one.
-  TW_DEVICE void advance() {
-    if constexpr (kStaged) {
-      if constexpr (Spec::kStages == 1) block_barrier();
-      deposit(current_.next());
-    } else {
-      Loader::wait<Spec::kStages - 2>();
-    }
-    block_barrier();
-    fetch(current_);
-    current_ = current_.next();
-  }
-
-  // A block must not end with copies in flight.
-  TW_DEVICE void finish() const { Loader::wait<0>(); }
-
-  // With two stages and staged copies, these do the work of `advance` in two parts. The first may come at any time.
-  TW_DEVICE void refill() {
-    deposit(current_.next());
-    fetch(current_);
-  }
-  TW_DEVICE void swap() {
-    block_barrier();
-    current_ = current_.next();
-  }
-
-  // The halves of a staged `advance`, for a schedule with barriers of its own.
-  TW_DEVICE void deposit(const Stage<Spec>& stage) const {
+  TW_DEVICE void deposit(const Stage& stage) const {
     a_.deposit(stage.a());
     b_.deposit(stage.b());
     scales_.deposit(stage.scales());
   }
-  TW_DEVICE void fetch(const Stage<Spec>& stage) {
+  TW_DEVICE void fetch(const Stage& stage) {
     a_.fetch(stage.a(), next_k_, end_k_);
     b_.fetch(stage.b(), next_k_, end_k_);
     scales_.fetch(stage.scales(), next_k_, end_k_);
-    if constexpr (!kStaged) Loader::commit();
     next_k_ += Spec::kTileK;
   }
 
  private:
-  template <int Rows, bool Streaming = false>
-  using Copy =
-      TileCopy<typename Spec::In, typename Spec::Shared, Rows, Spec::kTileK, Spec::kAlign, Spec::kStages, Streaming>;
-  static constexpr bool kStaged = Copy<Spec::kTileM>::kStaged;
-
   Copy<Spec::kTileM> a_;
   Copy<Spec::kProjections * Spec::kTileN, Spec::kStreamsWeights> b_;
   ScaleCopy<Spec, kStaged> scales_;
-  Stage<Spec> current_;
   int next_k_, end_k_;
 };
+
+template <class Spec>
+using Pipeline = StageRing<OperandCopies<Spec>>;
 
 }  // namespace tw::gemm

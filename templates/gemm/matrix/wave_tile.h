@@ -160,18 +160,6 @@ class WaveTile {
     return acc_[i / Unit::kRows][n].at[i % Unit::kRows][j % Unit::kColumns];
   }
 
-  // Most tiles need no look at the end of a row, or at its alignment.
-  TW_DEVICE void store(const typename Spec::Tile& tile, const Args& args) {
-    using Out = typename Spec::Out;
-    const auto places = reinterpret_cast<uint64>(args.out.data) | args.out.group_stride | args.out.row_stride;
-    if (tile.first_column + Spec::kTileN <= args.n && places % (kRun * kSizeOf<Out>) == 0) {
-      for_each_run(tile,
-                   [](char* to, int first, auto words) { store_aligned(to + int64{first} * kSizeOf<Out>, words); });
-    } else {
-      for_each_run(tile, [&](char* to, int first, auto words) { store_packed_in_row<Out>(to, first, args.n, words); });
-    }
-  }
-
  private:
   static TW_DEVICE int first_row(int m) { return (wave_index() / Spec::kWavesN * kFragmentsM + m) * kFragmentRows; }
   static TW_DEVICE int first_column(int n) { return (wave_index() % Spec::kWavesN * kOutFragments + n) * kFragment; }
@@ -187,38 +175,6 @@ class WaveTile {
     for (int n = 0; n < kFragmentsN; ++n) {
       const int column_block = first_column(0) / Spec::kScaleBlock + n % kOutFragments * kFragment / Spec::kScaleBlock;
       slice.b_scales[n] = stage.b_scale(block, n / kOutFragments, column_block);
-    }
-  }
-
-  // Calls `visit(row, first column, words)` for each run that this lane has in a row of the matrix.
-  template <class Visit>
-  TW_DEVICE void for_each_run(const typename Spec::Tile& tile, const Visit& visit) {
-    TW_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      if (row(i) >= tile.rows) continue;
-      char* to = tile.out_row(row(i));
-      TW_UNROLL
-      for (int run = 0; run < kRuns; ++run) visit(to, tile.first_column + column(run), rounded(i, run));
-    }
-  }
-
-  TW_DEVICE auto rounded(int i, int run) {
-    using Out = typename Spec::Out;
-    float values[kRun];
-    TW_UNROLL
-    for (int j = 0; j < kRun; ++j) values[j] = at(0, i, run, j);
-    if constexpr (kSizeOf<Out> == 2) {
-      Words<kRun * kSizeOf<Out>> words;
-      TW_UNROLL
-      for (int j = 0; j < kRun; j += 2) words.word[j / 2] = Mma::round_pair<Out>(values[j], values[j + 1]);
-      return words;
-    } else if constexpr (kHasFp8Mma && kSame<Out, Mma::Fp8>) {
-      Words<kRun> words{};
-      TW_UNROLL
-      for (int j = 0; j < kRun; j += 2) words.word[j / 4] |= Mma::quantize_pair(values[j], values[j + 1]) << j % 4 * 8;
-      return words;
-    } else {
-      return pack<Out, kRun>(values);
     }
   }
 

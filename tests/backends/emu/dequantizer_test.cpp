@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kRows = 4, kPairs = 4;
 constexpr int kInputs = 4;                   // two words of scales, the zero points, and the elements
-constexpr int kRowOutputs = 2 * kPairs + 1;  // the unscaled pairs, the scaled ones, and the scale
+constexpr int kRowOutputs = 3 * kPairs + 1;  // the unscaled pairs, the scaled ones, those scaled short, and the scale
 constexpr int kCases = 256 * 16, kThreads = 64;
 
 // `n` chooses the format, in the order of kFormats.
@@ -32,19 +32,20 @@ struct Of {
 template <Element E, ScaleType S, bool Zeros>
 static void all_ways(const Args& args) {
   const int index = block_index() * kBlockThreads + thread_index();
-  one_way<Dequantizer<Of<fp16, E, S, Zeros>, 4>>(args.in + 4 * index, args.out + 108 * index);
-  one_way<Dequantizer<Of<bf16, E, S, Zeros>, 4>>(args.in + 4 * index, args.out + 108 * index + 36);
-  one_way<Dequantizer<Of<bf16, E, S, Zeros>, 4, false>>(args.in + 4 * index, args.out + 108 * index + 72);
+  one_way<Dequantizer<Of<fp16, E, S, Zeros>, 4>>(args.in + 4 * index, args.out + 156 * index);
+  one_way<Dequantizer<Of<bf16, E, S, Zeros>, 4>>(args.in + 4 * index, args.out + 156 * index + 52);
+  one_way<Dequantizer<Of<bf16, E, S, Zeros>, 4, false>>(args.in + 4 * index, args.out + 156 * index + 104);
 }
 template <class Step>
 static void one_way(const int* in, int* out) {
   const auto step = Step::load(reinterpret_cast<const char*>(in), reinterpret_cast<const char*>(in + 2));
-  for (int row = 0; row < 4; ++row, out += 9) {
+  for (int row = 0; row < 4; ++row, out += 13) {
     for (int j = 0; j < 4; ++j) {
       out[j] = step.unscaled(in[3], row, j);
       if constexpr (Step::kCanScale) out[4 + j] = step.scaled(in[3], row, j);
+      if constexpr (Step::kCanScale) out[8 + j] = step.scaled_short(in[3], row, j);
     }
-    out[8] = bits_of(step.scale(row));
+    out[12] = bits_of(step.scale(row));
   }
 )";
 
@@ -90,7 +91,7 @@ bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)
 void expect_row(const tw::Format& format, Way way, const int32_t* in, const int32_t* out, int row) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(in);
   const double scale = scale_of(format, way.type, bytes, row);
-  ASSERT_PRED2(same, std::bit_cast<float>(out[2 * kPairs]), scale);
+  ASSERT_PRED2(same, std::bit_cast<float>(out[3 * kPairs]), scale);
   const bool is_int4 = format.element == Element::int4, is_mx = format.scale_type == ScaleType::ue8m0;
   const bool scales = way.through_fp32 ? !is_int4 && !(scale > 0x1p113) : !is_mx || way.type == DType::bf16;
   for (int nibble = 0; nibble < 2 * kPairs; ++nibble) {
@@ -104,6 +105,8 @@ void expect_row(const tw::Format& format, Way way, const int32_t* in, const int3
     store_value(way.type, &rounded, element * scale);
     const bool may_round = is_int4 || std::abs(element * scale) >= 0x1p128;
     ASSERT_PRED2(same, result(kPairs), may_round ? load_value(way.type, &rounded) : element * scale);
+    const double shortfall = format.scale_type == ScaleType::e4m3fn && !way.through_fp32 ? 128 : 1;
+    ASSERT_PRED2(same, result(2 * kPairs) * shortfall, result(kPairs));
   }
 }
 

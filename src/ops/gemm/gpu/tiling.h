@@ -74,8 +74,11 @@ class GpuTiling {
 
 const GpuTiling& hopper_tiling();
 const GpuTiling& matrix_tiling();
+const GpuTiling& matrix_packed_tiling();
 const GpuTiling& portable_tiling();
 // In the order of the tiers.
-inline std::vector<const GpuTiling*> all_tilings() { return {&hopper_tiling(), &matrix_tiling(), &portable_tiling()}; }
+inline std::vector<const GpuTiling*> all_tilings() {
+  return {&hopper_tiling(), &matrix_tiling(), &matrix_packed_tiling(), &portable_tiling()};
+}
 
 }  // namespace tilewright::gemm

@@ -1,21 +1,15 @@
 // The matrix tier's choices: what follows from a config, what it costs, and which one is the default.
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <numeric>
-#include <utility>
 #include <vector>
 
 #include "ops/common/occupancy.h"
-#include "ops/gemm/gpu/partials.h"
-#include "ops/gemm/gpu/split_k.h"
 #include "ops/gemm/matrix/config.h"
+#include "ops/gemm/matrix/cost_model.h"
 
 namespace tilewright::gemm {
 namespace {
 
-// An SM has this many schedulers, each with a matrix unit.
-constexpr int kSchedulers = 4;
 constexpr int kWordBytes = 4;
 
 int pipeline_bytes(const MatrixConfig& config, DType shared_dtype, const Shape& shape, int ping_pong_threads = 0) {
@@ -56,18 +50,8 @@ int estimated_registers(const MatrixLayout& layout, const Shape& shape) {
   return accumulators + scales + operands + upcast + pointers + (layout.register_staged ? words : 0) + kOthers;
 }
 
-// Routing is uneven, so some experts need a tile more than the mean does.
-double row_tiles_per_expert(const Workload& workload, int tile_m) {
-  const int64_t mean = workload.typical_rows();
-  const int64_t spread = workload.active_experts > 1 ? std::llround(std::sqrt(mean)) : 0;
-  return static_cast<double>(ceil_div(mean, tile_m) + ceil_div(mean + spread, tile_m)) / 2;
-}
-
-// How long one K tile of one block keeps an SM's busiest pipe at work, and a little for the other pipes, which never
-// overlap it perfectly.
 double k_tile_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates) {
   constexpr double kOperationsPerUpcast = 3;
-  constexpr double kExposed = 0.25;
   const Shape& shape = workload.shape;
   const double depth = layout.tile_k;
   const double outputs = layout.tile_m * layout.projections * layout.tile_n;
@@ -81,35 +65,14 @@ double k_tile_cycles(const MatrixLayout& layout, const Workload& workload, const
   const double loaded_rows =
       layout.projections * layout.tile_n + std::min<double>(layout.tile_m, workload.typical_rows());
 
-  const std::array pipes{outputs * depth / rates.mma / (fp8_rate ? 2 : 1), operations / rates.vector_lanes,
-                         (operands + copied) * size_of(layout.shared_dtype) / rates.shared_bytes,
-                         loaded_rows * depth * size_of(shape.dtype) / rates.cache_bytes};
-  return (1 - kExposed) * std::ranges::max(pipes) + kExposed * std::reduce(pipes.begin(), pipes.end());
+  return busiest_pipe_cycles({outputs * depth / rates.mma / (fp8_rate ? 2 : 1), operations / rates.vector_lanes,
+                              (operands + copied) * size_of(layout.shared_dtype) / rates.shared_bytes,
+                              loaded_rows * depth * size_of(shape.dtype) / rates.cache_bytes});
 }
 
-// Of a round: `resident` blocks that share an SM from start to end.
-double round_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates, int64_t k_tiles,
-                    int64_t resident) {
-  // Each scheduler needs a wave, and a second one to cover the stalls of the first.
-  constexpr double kLoneWaveUtilization = 0.85;
-  // An SM can take somewhat more than its share of the memory's bandwidth while others idle.
-  constexpr double kMaxMemoryShare = 1.15;
-  if (resident == 0) return 0;
-  const auto blocks = static_cast<double>(resident);
-  const double waves = blocks * layout.waves();
-  const double utilization =
-      std::min(waves / kSchedulers, 1.0) * (waves >= 2 * kSchedulers ? 1.0 : kLoneWaveUtilization);
-  // Row tiles share b through L2, so each brings only its part from memory.
-  const double fresh_bytes = layout.projections * layout.tile_n * layout.tile_k * size_of(workload.shape.dtype) /
-                             row_tiles_per_expert(workload, layout.tile_m);
-  const int in_flight = layout.register_staged ? 1 : layout.stages - 1;
-  const double k_tile =
-      std::max({blocks * k_tile_cycles(layout, workload, rates) / utilization,
-                blocks * fresh_bytes / (kMaxMemoryShare * rates.memory_bytes), rates.memory_latency / in_flight});
-  const double each_output =
-      size_of(workload.shape.out_dtype) / rates.cache_bytes + epilogue_operations(workload.shape) / rates.vector_lanes;
-  return 2 * rates.memory_latency + static_cast<double>(k_tiles) * k_tile +
-         blocks * layout.tile_m * layout.tile_n * each_output;
+BlockCost cost_of(const MatrixLayout& layout, const Workload& workload, const Rates& rates) {
+  return {layout.tile(), layout.waves(), layout.occupancy, layout.register_staged,
+          k_tile_cycles(layout, workload, rates)};
 }
 
 // Few, so that a plan's buckets share their binaries.
@@ -179,26 +142,6 @@ std::optional<MatrixConfig> with_pipeline(MatrixConfig config, const Shape& shap
   return std::nullopt;
 }
 
-// A deterministic plan has one config, whatever its rows are.
-Workload as_typical(const Workload& workload) {
-  if (!workload.shape.deterministic) return workload;
-  Workload fixed{.shape = workload.shape, .rows = workload.typical_rows()};
-  fixed.shape.m = fixed.rows;
-  return fixed;
-}
-
-// Whether the config needs more of the workspace than it should, and then its cycles.
-std::pair<bool, double> rank_as_default(const MatrixConfig& config, std::span<const Workload> workloads,
-                                        const DeviceInfo& device) {
-  std::pair rank{false, 0.0};
-  for (const Workload& workload : workloads) {
-    const MatrixLayout layout(config, workload.shape, device.target);
-    rank.first |= !Partials(workload, layout.tile(), 1).fit();
-    rank.second += estimated_cycles(layout, as_typical(workload), device);
-  }
-  return rank;
-}
-
 }  // namespace
 
 MatrixLayout::MatrixLayout(const MatrixConfig& config, const Shape& shape, const Target& target)
@@ -247,32 +190,7 @@ void MatrixLayout::derive(const Shape& shape, const Target& target) {
 }
 
 double estimated_cycles(const MatrixLayout& layout, const Workload& workload, const DeviceInfo& device) {
-  const Rates& rates = device.target.rates;
-  const int compute_units = device.compute_units;
-  const Shape& shape = workload.shape;
-  const SplitK::Splits splits = SplitK(shape, layout.tile(), compute_units).splits(workload);
-  const auto matrices = static_cast<double>(workload.active_experts);
-  const double blocks = matrices * row_tiles_per_expert(workload, layout.tile_m) *
-                        static_cast<double>(ceil_div(shape.n, layout.tile_n) * splits.count);
-
-  // The busiest SM decides, so a last round of few blocks costs as much as a full one.
-  const auto blocks_per_sm = static_cast<int64_t>(std::ceil(blocks / compute_units));
-  const int resident = std::max(layout.occupancy, 1);
-  const int64_t k_tiles = ceil_div(splits.length, layout.tile_k);
-  const int64_t full_rounds = blocks_per_sm / resident;
-  double cycles = static_cast<double>(full_rounds) * round_cycles(layout, workload, rates, k_tiles, resident) +
-                  round_cycles(layout, workload, rates, k_tiles, blocks_per_sm % resident);
-  constexpr double kSpillFactor = 3;
-  if (layout.occupancy == 0) cycles *= kSpillFactor;
-
-  // Among configs that all wait for memory, the one with the most to spare wins.
-  constexpr double kTieBreak = 0.1;
-  const double columns = matrices * static_cast<double>(shape.projections() * shape.n) / compute_units;
-  cycles = std::max(cycles, columns * static_cast<double>(shape.k * size_of(shape.dtype)) / rates.memory_bytes) +
-           kTieBreak * cycles;
-  const auto rounds = static_cast<double>(ceil_div(blocks_per_sm, resident));
-  return cycles + rounds * Partials(workload, layout.tile(), splits.count)
-                               .cycles(layout.threads, tw::gemm::partial_loads(false), rates);
+  return estimated_cycles(cost_of(layout, workload, device.target.rates), workload, device);
 }
 
 // The pipeline is sized for the last GEMM; a gated one before it takes what fits of that.
@@ -287,8 +205,11 @@ MatrixConfig default_matrix_config(std::span<const Workload> workloads, const De
       choices.push_back(*config);
     }
   }
-  return std::ranges::min(choices, {},
-                          [&](const MatrixConfig& config) { return rank_as_default(config, workloads, device); });
+  return std::ranges::min(choices, {}, [&](const MatrixConfig& config) {
+    return rank_as_default(workloads, device, [&](const Workload& workload) {
+      return cost_of({config, workload.shape, device.target}, workload, device.target.rates);
+    });
+  });
 }
 
 }  // namespace tilewright::gemm

@@ -1,18 +1,10 @@
 #include "ops/gemm/matrix/config.h"
+#include "ops/gemm/matrix/multistage_tiling.h"
 
 namespace tilewright::gemm {
 namespace {
 
-// No user can give this parameter; see pin_source.
-constexpr const char* kStreamsWeights = "streams_weights";
-
-// Whether one tile of rows reads each weight, which a deterministic plan can't know.
-bool streams_weights(const MatrixLayout& layout, const Workload& workload, const Params& params) {
-  if (const auto pinned = params.find(kStreamsWeights); pinned != params.end()) return pinned->second != 0;
-  return !workload.shape.deterministic && workload.typical_rows() <= layout.tile_m;
-}
-
-class MatrixTiling final : public GpuTiling {
+class MatrixTiling final : public MultistageTiling {
  public:
   Kernel::Description describe(std::string_view op) const override {
     return {kernel_name(op, Tier::matrix), Tier::matrix, 3, parameters_of<MatrixConfig>()};
@@ -56,17 +48,11 @@ class MatrixTiling final : public GpuTiling {
     spec.type("Shared", layout.shared_dtype).flag("kUpcastByInstruction", layout.upcast == Upcast::by_instruction);
     spec.flag("kPingPong", layout.ping_pong).integer("kResidentBlocks", layout.min_blocks);
     // An asynchronous copy takes no such hint, and passes L1 by anyway.
-    spec.flag("kStreamsWeights", layout.register_staged && streams_weights(layout, workload, params));
+    spec.flag("kStreamsWeights", layout.register_staged && streams_weights(workload, params, layout.tile_m));
     return {"gemm_matrix",        "templates/gemm/matrix/kernel.h",
             "gemm::MatrixKernel", spec,
             layout.threads,       layout.shared_bytes,
             Tier::matrix};
-  }
-
-  void pin_source(const Workload& workload, Params& params, const Target& target) const override {
-    const MatrixLayout layout(config_from<MatrixConfig>(params), workload.shape, target);
-    const bool streams = streams_weights(layout, workload, params);
-    params[kStreamsWeights] = streams ? 1 : 0;
   }
 
   TileShape tile(const Workload& workload, const Params& params, const Target& target) const override {

@@ -1,0 +1,216 @@
+// The matrix tier's choices for 4-bit weights: what follows from a config, what it costs, and which is the default.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "ops/common/occupancy.h"
+#include "ops/gemm/matrix_packed/config.h"
+
+namespace tilewright::gemm {
+namespace {
+
+using tw::gemm::kLaneColumns;
+
+constexpr int kWordBytes = 4;
+constexpr int kMaxWaves = 8;
+constexpr int kHalfBytes = 2;  // of an activation
+
+// A fragment of WeightMma. A quarter of a wave's lanes lie across it, with four columns each.
+int fragment_rows(const Target& target) { return target.matrix_unit.min_rows; }
+int fragment_columns(const Target& target) { return target.wave_size / tw::kStepWords * kLaneColumns; }
+
+bool makes_bf16_in_fp32(const Shape& shape, const Target& target) {
+  return shape.dtype == DType::bf16 && target.matrix_unit.family == MatrixUnit::Family::mfma;
+}
+
+// Where Dequantizer can't scale the weights, or where the matrix unit would flush the small ones.
+bool must_scale_accumulators(const Shape& shape, const Target& target) {
+  const tw::ScaleType scale = shape.b_format.scale_type;
+  if (scale == tw::ScaleType::ue8m0) return shape.dtype == DType::fp16;
+  return scale == tw::ScaleType::half && (makes_bf16_in_fp32(shape, target) || target.has(Feature::flushing_mma));
+}
+
+// The instructions of one lane for each pair of weights, as counted in the disassembly.
+double dequantizing_operations(const MatrixPackedLayout& layout, const Shape& shape, const Target& target) {
+  const tw::Format format = shape.packed_layout().format;
+  const bool is_int4 = format.element == tw::Element::int4;
+  const double per_scale = format.scale_type == tw::ScaleType::half ? 1 : 4;
+  const double for_scales = per_scale * 2 * tw::kStepWords / std::min(format.group, layout.wave_depth());
+  if (makes_bf16_in_fp32(shape, target)) return for_scales + (is_int4 ? 4.25 : 5.75);
+  return for_scales + (is_int4 ? 2.75 : 3.75) + (layout.scales_accumulators ? 0 : 1);
+}
+
+int activation_loads(const MatrixPackedLayout& layout, int load_bytes) {
+  return layout.tile_m * layout.tile_k * kHalfBytes / load_bytes / layout.threads;
+}
+
+// Accumulators, a slice of activations, two of packed weights, what those become, a pointer for each row that the
+// thread copies, and the copies that wait in registers.
+int estimated_registers(const MatrixPackedLayout& layout, const Shape& shape, const Target& target) {
+  constexpr int kStepRegisters = 4;  // of a fragment's activations, and of a strip's packed weights
+  constexpr int kDequantizedStep = kLaneColumns * 4;
+  constexpr int kThreadsPerRow = 8;
+  constexpr int kOthers = 40;
+  const int strips = layout.wave_columns() / fragment_columns(target);
+  const int activations = layout.wave_rows() / fragment_rows(target) * kStepRegisters;
+  const int operands = layout.slice_steps * (activations + 2 * strips * kStepRegisters + kDequantizedStep);
+  const int pointers = 2 * ceil_div(layout.tile_m * kThreadsPerRow, layout.threads);
+  // Narrow loads each take a register until they are joined.
+  const int staged = activation_loads(layout, std::min(shape.align, kWordBytes)) + 2 * kStepRegisters +
+                     layout.projections * layout.tile_n * layout.tile_k / 2 / kWordBytes / layout.threads;
+  return layout.accumulators + operands + pointers + (layout.register_staged ? staged : 0) + kOthers;
+}
+
+// Few, so that a plan's buckets share their binaries. A wave has one strip and all the rows, so that the block
+// dequantises each weight once.
+std::vector<MatrixPackedConfig> candidate_tiles(const Workload& workload, const Target& target) {
+  const auto tile = [&](int m, int k, int waves_n, int waves_k) {
+    return MatrixPackedConfig{m, waves_n * fragment_columns(target), k, 1, waves_n, waves_k};
+  };
+  // Up to 16 rows take one tile, so that b is read once. Four steps for each wave make up for a K tile's copies and
+  // barrier. Narrow tiles fill the card without splitting K across blocks.
+  const int small_m = workload.rows <= fragment_rows(target) ? fragment_rows(target) : tw::kFragment;
+  std::vector tiles{tile(small_m, 128, 4, 1), tile(small_m, 256, 2, 2), tile(small_m, 256, 1, 4)};
+  if (workload.rows <= tw::kFragment) return tiles;
+  tiles.insert(tiles.end(), {tile(32, 128, 4, 1), tile(32, 128, 2, 2), tile(64, 64, 4, 1)});
+  // Narrow loads take many registers and much code, which larger tiles have no room for.
+  if (workload.shape.align == tw::kChunkBytes) tiles.insert(tiles.end(), {tile(128, 64, 4, 1), tile(128, 64, 8, 1)});
+  std::erase_if(tiles, [](const MatrixPackedConfig& config) { return config.tile_n > 256; });
+  return tiles;
+}
+
+// Chooses the stages, unless some GEMM can't have the tile.
+std::optional<MatrixPackedConfig> with_pipeline(MatrixPackedConfig config, std::span<const Workload> workloads,
+                                                const Target& target) {
+  const auto fits = [&](int occupancy) {
+    return std::ranges::all_of(workloads, [&](const Workload& workload) {
+      const MatrixPackedLayout layout(config, workload.shape, target);
+      return !layout.why_unsupported(workload.shape, target) && layout.shared_bytes <= target.shared_bytes &&
+             layout.occupancy >= occupancy;
+    });
+  };
+  const bool asynchronous = target.has(Feature::async_copy) && workloads.back().shape.align == tw::kChunkBytes;
+  // A second block hides the first one's prologue and epilogue, which is worth more than a last stage.
+  for (const int occupancy : {2, 1}) {
+    for (const int stages : asynchronous ? std::array{4, 3} : std::array{2, 1}) {
+      config.stages = stages;
+      if (fits(occupancy)) return config;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+MatrixPackedLayout::MatrixPackedLayout(const MatrixPackedConfig& config, const Shape& shape, const Target& target)
+    : MatrixPackedConfig(config), projections(shape.projections()), threads(waves() * target.wave_size) {
+  derive(shape, target);
+  while (projections > 1 && shrink(target)) derive(shape, target);
+}
+
+bool MatrixPackedLayout::shrink(const Target& target) {
+  const bool too_wide = accumulators > kMaxAccumulators || occupancy == 0;
+  if (shared_bytes > target.shared_bytes) {
+    constexpr int kEnoughStages = 3;
+    const bool shortens = stages <= kEnoughStages && tile_k > 2 * tw::kPackedStep && wave_depth() > tw::kPackedStep;
+    if (!shortens && stages == 1) return false;
+    if (shortens) {
+      tile_k /= 2;
+    } else {
+      --stages;
+    }
+    return true;
+  }
+  if (!too_wide) return false;
+  if (tile_n == waves_n * fragment_columns(target)) {
+    if (waves_n == 1 || wave_rows() == fragment_rows(target)) return false;
+    waves_n /= 2;
+    waves_m *= 2;
+  }
+  tile_n /= 2;
+  return true;
+}
+
+void MatrixPackedLayout::derive(const Shape& shape, const Target& target) {
+  const tw::Format format = shape.packed_layout().format;
+  register_staged = !target.has(Feature::async_copy) || shape.align < tw::kChunkBytes || stages == 1;
+  accumulators = wave_rows() * wave_columns() / target.wave_size;
+
+  // Scaling a strip takes an instruction for each of a lane's accumulators and scales, or else for each of its pairs.
+  const int strip_accumulators = wave_rows() * fragment_columns(target) / target.wave_size;
+  constexpr int kMaxSpanAccumulators = 64;  // times the steps, which hold that many activations
+  const int max_steps = std::max(kMaxSpanAccumulators / std::max(strip_accumulators, 1), 1);
+  const int span = std::min({format.group, wave_depth(), max_steps * tw::kPackedStep});
+  const bool is_cheaper = strip_accumulators + kLaneColumns < span / 2 && !makes_bf16_in_fp32(shape, target);
+  scales_accumulators = is_cheaper || must_scale_accumulators(shape, target);
+  slice_steps = scales_accumulators ? std::max(span / tw::kPackedStep, 1) : 1;
+
+  const tw::gemm::PackedStageLayout stage{tile_m, tile_n, tile_k, projections, format};
+  shared_bytes = std::max(stages * stage.bytes(), waves_k > 1 ? waves_k * tile_m * stage.sum_pitch() : 0);
+  registers = estimated_registers(*this, shape, target);
+  constexpr int kMaxRegisters = 255;
+  occupancy = registers > kMaxRegisters ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
+  // With room for only one wave on each scheduler, AMD's compiler keeps accumulators in AGPRs, and copies each one out
+  // to scale it.
+  const bool has_agprs = target.has(Feature::accumulator_registers);
+  min_blocks = has_agprs && waves() == kSchedulers && occupancy >= 2 && shape.align == tw::kChunkBytes ? 2 : 1;
+}
+
+std::optional<std::string> MatrixPackedLayout::why_unsupported(const Shape& shape, const Target& target) const {
+  if (wave_rows() < fragment_rows(target) || tile_n < waves_n * fragment_columns(target) ||
+      wave_depth() < tw::kPackedStep) {
+    return fmt::format("a wave needs at least {} by {} outputs, and {} of a K tile", fragment_rows(target),
+                       fragment_columns(target), tw::kPackedStep);
+  }
+  if (waves() > kMaxWaves) return fmt::format("a block would have {} waves; the limit is {}", waves(), kMaxWaves);
+  if (accumulators > kMaxAccumulators) {
+    return fmt::format("a thread would hold {} accumulators; the limit is {}", accumulators, kMaxAccumulators);
+  }
+  // The main loop is unrolled over a K tile, and must stay in the instruction cache.
+  constexpr int kMaxLoads = 64, kMaxWords = 64;
+  if (const int loads = activation_loads(*this, shape.align); loads > kMaxLoads) {
+    return fmt::format("a thread would make {} loads a tile; the limit is {}", loads, kMaxLoads);
+  }
+  if (const int words = wave_columns() * wave_depth() / 2 / kWordBytes / target.wave_size; words > kMaxWords) {
+    return fmt::format("a thread would dequantise {} words a tile; the limit is {}", words, kMaxWords);
+  }
+  return std::nullopt;
+}
+
+BlockCost MatrixPackedLayout::cost(const Workload& workload, const Target& target) const {
+  constexpr double kCopyOperations = 40;  // of a thread in a K tile, with its addresses and the barrier
+  const Shape& shape = workload.shape;
+  const Rates& rates = target.rates;
+  const double weights = projections * tile_n * tile_k;
+  const double weight_bytes = weights * bytes_per_weight(shape);
+  const double row_bytes = tile_k * kHalfBytes;
+  const double span = std::min(shape.packed_layout().format.group, slice_steps * tw::kPackedStep);
+  const double operations = waves_m * weights / 2 * dequantizing_operations(*this, shape, target) +
+                            (scales_accumulators ? tile_m * weights / span : 0) + kCopyOperations * threads;
+  const double loaded_rows = std::min<double>(tile_m, workload.typical_rows());
+  const double cycles =
+      busiest_pipe_cycles({tile_m * weights / rates.mma, operations / rates.vector_lanes,
+                           ((1 + waves_m) * weight_bytes + (1 + waves_n) * tile_m * row_bytes) / rates.shared_bytes,
+                           (weight_bytes + loaded_rows * row_bytes) / rates.cache_bytes});
+  return {tile(), waves(), occupancy, register_staged, cycles};
+}
+
+MatrixPackedConfig default_matrix_packed_config(std::span<const Workload> workloads, const DeviceInfo& device) {
+  const Target& target = device.target;
+  std::vector<MatrixPackedConfig> choices;
+  for (const MatrixPackedConfig& tile : candidate_tiles(as_typical(workloads.front()), target)) {
+    std::optional<MatrixPackedConfig> config = with_pipeline(tile, workloads, target);
+    if (!config) continue;
+    for (const int blocks_per_unit : {0, 1, 2, 4}) {
+      config->blocks_per_unit = workloads.back().shape.deterministic ? 0 : blocks_per_unit;
+      choices.push_back(*config);
+    }
+  }
+  return std::ranges::min(choices, {}, [&](const MatrixPackedConfig& config) {
+    return rank_as_default(workloads, device, [&](const Workload& workload) {
+      return MatrixPackedLayout(config, workload.shape, target).cost(workload, target);
+    });
+  });
+}
+
+}  // namespace tilewright::gemm
