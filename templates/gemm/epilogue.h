@@ -16,7 +16,7 @@ namespace tw::gemm {
 
 // One thread's accumulators: in each of kRows rows, kRuns runs of kRun adjacent columns, for each projection. The runs
 // ascend through kStrips strips, each of kStrip adjacent columns, from a multiple of that on, that the thread's wave
-// holds in full.
+// holds in full. A strip's runs have equal parts of it in turn.
 template <class Outputs>
 concept IsOutputs = requires(Outputs outputs, int i, float x) {
   { Outputs::kRows + Outputs::kRuns + Outputs::kRun + Outputs::kStrips + Outputs::kStrip } -> SameAs<int>;
@@ -94,7 +94,7 @@ class Epilogue {
       }
       add_splits<kSplitsAtOnce>(runs, splits, sums_at);
       TW_UNROLL
-      for (const Run& run : runs) finish_run(run, scales_from<kPartialRun>(scales, run.column));
+      for (const Run& run : runs) finish_run(run, scales_from<kPartialRun>(scales, run.column, 0, kFinishedColumns));
     }
   }
 
@@ -130,13 +130,13 @@ class Epilogue {
     return biases;
   }
 
-  // The whole wave takes part.
+  // See ColumnScales::of.
   template <int Count, class Scales>
-  static TW_DEVICE PerColumn<Count> scales_from(const Scales& all, int column) {
+  static TW_DEVICE PerColumn<Count> scales_from(const Scales& all, int column, int from, int to) {
     PerColumn<Count> scales;
     TW_UNROLL
     for (int i = 0; i < kProjections * Count; ++i)
-      scales.of[i / Count][i % Count] = all.of(i / Count, column + i % Count);
+      scales.of[i / Count][i % Count] = all.of(i / Count, column + i % Count, from, to);
     return scales;
   }
 
@@ -195,7 +195,10 @@ class Epilogue {
   template <class Outputs, class Scales>
   TW_DEVICE void activate_run(Outputs& outputs, int run, const RowFactors* rows, const Scales& of_strip) const {
     const int column = tile_.first_column + outputs.column(run);
-    const auto scales = scales_from<Outputs::kRun>(of_strip, column);
+    constexpr int kStripRuns = Outputs::kRuns / Outputs::kStrips;
+    constexpr int kPart = Outputs::kStrip / kStripRuns;
+    const int from = run % kStripRuns * kPart;
+    const auto scales = scales_from<Outputs::kRun>(of_strip, column, from, from + kPart);
     const auto biases = biases_from<Outputs::kRun>(column);
     TW_UNROLL
     for (int i = 0; i < Outputs::kRows; ++i) {

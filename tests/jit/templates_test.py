@@ -25,6 +25,8 @@ TILED_OPS = {
         "m=1,n=192,k=200,block=64,dtype=e4m3fnuz,out_dtype=fp16",
         "m=1,n=14336,k=4096,act=silu,out_dtype=fp8",
         "m=1,n=200,k=256,dtype=bf16,act=gelu,bias=1",
+        "m=1,n=4096,k=4096,weights=fp8_channel",
+        "m=1,n=200,k=203,weights=fp8_tensor,dtype=e4m3fnuz,act=silu,bias=1,out_dtype=fp8,pow2=1",
     ],
     "attention": [
         "heads=40,kv_heads=8,head_dim=128,q_lens=2048,kv_lens=2048",
@@ -43,6 +45,7 @@ TILED_OPS = {
         "rows=4x1024,n=4096,k=7168",
         "rows=1/0,n=192,k=256,layout=masked,dtype=bf16",
         "rows=1/0,n=200,k=256,act=gelu_tanh,bias=1,bias_dtype=fp32,out_dtype=fp8,block=32,scales=column",
+        "rows=1/0,n=200,k=256,weights=fp8_channel,activations=tensor,act=silu",
     ],
     "moe": [
         "tokens=64,experts=256,top_k=8,hidden=7168,inter=256,router=sigmoid",

@@ -32,6 +32,8 @@ struct HopperBlockLayout {
 
   // In a K tile. Each has a scale for each row of a, then b's, and then any of up.
   constexpr int scale_blocks() const { return scale_block == 0 ? 0 : max(tile_k / scale_block, 1); }
+  // How often in a K tile wgmma's sums are added into FP32: for each scale block, or else once if the operands are FP8.
+  constexpr int promotions() const { return max(scale_blocks(), tile_k == kPanelRowBytes ? 1 : 0); }
   // The most columns that share a scale wherever a tile starts: the largest power of two in both sizes.
   constexpr int scale_columns() const { return scale_block == 0 ? tile_n : min(tile_n & -tile_n, scale_block); }
   constexpr int b_scales() const { return tile_n / scale_columns(); }

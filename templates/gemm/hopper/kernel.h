@@ -43,11 +43,11 @@ class MainLoop {
     pin(acc);
   }
 
-  // Block-scaled FP8, with two levels of accumulation. Each scale block's wgmmas start from zero, since it has scales
-  // of its own and FP8 instructions keep few bits. One consumer promotes its result while the other multiplies.
-  static TW_DEVICE void run_scaled(Accumulators& acc, Pipeline& pipeline, int k_tiles, int consumer) {
-    constexpr int kBlockBytes = kPanelRowBytes / Spec::kScaleBlocks;
-    constexpr int kParts = Spec::kScaleBlocks * kAccumulators;
+  // FP8, with two levels of accumulation. The wgmmas of each block of K start from zero, since FP8 instructions keep
+  // few bits, and it may have scales of its own. One consumer promotes its result while the other multiplies.
+  static TW_DEVICE void run_promoting(Accumulators& acc, Pipeline& pipeline, int k_tiles, int consumer) {
+    constexpr int kBlockBytes = kPanelRowBytes / Spec::kPromotions;
+    constexpr int kParts = Spec::kPromotions * kAccumulators;
     Accumulator unscaled;
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile, pipeline.advance()) {
       pipeline.consumer_wait();
@@ -60,7 +60,7 @@ class MainLoop {
         wgmma_fence();
         start_mma<kBlockBytes>(unscaled, pipeline.stage(), projection, row, block * kBlockBytes, false);
         wgmma_commit();
-        const Scales scales(pipeline.stage(), block, projection, row);
+        const Choose<Spec::kScaled, Scales, NoScales> scales(pipeline.stage(), block, projection, row);
         wgmma_wait<0>();
         pin_registers(unscaled.values);
         if (part == kParts - 1) pipeline.consumer_release();
@@ -119,6 +119,15 @@ class MainLoop {
     float rows_[Accumulator::kRows];
     float columns_[kColumns];
   };
+
+  struct NoScales {
+    TW_DEVICE NoScales(int /*stage*/, int /*block*/, int /*projection*/, int /*row*/) {}
+
+    static TW_DEVICE void promote(Accumulator& acc, const Accumulator& unscaled) {
+      TW_UNROLL
+      for (int i = 0; i < Accumulator::kRows * Accumulator::kRuns * 2; ++i) acc.values[i] += unscaled.values[i];
+    }
+  };
 };
 
 template <class Given>
@@ -162,8 +171,8 @@ class HopperKernel {
 
       typename Spec::Accumulators acc;
       const int k_tiles = ceil_div(tile.end_k - tile.first_k, Spec::kTileK);
-      if constexpr (Spec::kScaled) {
-        MainLoop<Spec>::run_scaled(acc, pipeline, k_tiles, consumer);
+      if constexpr (Spec::kPromotions > 0) {
+        MainLoop<Spec>::run_promoting(acc, pipeline, k_tiles, consumer);
       } else {
         MainLoop<Spec>::run(acc, pipeline, k_tiles, consumer);
       }

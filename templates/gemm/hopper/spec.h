@@ -36,6 +36,7 @@ struct HopperSpec : CommonSpec<Given> {
                                              Given::kOutBlock != 0};
   static constexpr int kWgmmaTiles = kLayout.wgmma_tiles();
   static constexpr int kScaleBlocks = kLayout.scale_blocks();
+  static constexpr int kPromotions = kLayout.promotions();
   static constexpr int kScaleColumns = kLayout.scale_columns();
   using Accumulator = WgmmaAccumulator<kLayout.wgmma_n()>;
   using Accumulators = Accumulator[Given::kProjections * kWgmmaTiles];  // b's, and then up's

@@ -16,7 +16,8 @@ struct MatrixSpec : CommonSpec<Given> {
   static constexpr int kWavesM = Given::kWavesM;  // the grid of waves that partition the tile
   static constexpr int kWavesN = Given::kWavesN;
   static constexpr int kStages = Given::kStages;
-  static constexpr bool kPingPong = Given::kPingPong;              // CDNA's main loop
+  static constexpr int kPromotionInterval = Given::kPromotionInterval;  // in K; 0 if the MMAs accumulate all of it
+  static constexpr bool kPingPong = Given::kPingPong;                   // CDNA's main loop
   static constexpr bool kStreamsWeights = Given::kStreamsWeights;  // they are read once, so caches needn't keep them
   static constexpr bool kUpcastByInstruction = Given::kUpcastByInstruction;  // and not with integer operations
   static constexpr int kResidentBlocks = Given::kResidentBlocks;             // for the launch bounds
@@ -28,6 +29,7 @@ struct MatrixSpec : CommonSpec<Given> {
   static_assert(kWavesM * kWavesN == kBlockWaves);
   static_assert(kTileM % (kWavesM * min(kTileM, kFragment)) == 0 && kTileN % (kWavesN * kFragment) == 0,
                 "each wave has whole fragments");
+  static_assert(Given::kScaleBlock == 0 || Given::kScaleBlock == kPromotionInterval);
   static_assert(!kPingPong || (kBlockWaves == 8 && kStages == 1));
 };
 

@@ -49,9 +49,10 @@ class WaveTile {
   using OperandA = decltype(Unit::load(typename Stage<Spec>::Tile{}, 0, 0));
 
   static constexpr bool kScaled = Spec::kScaled;
-  // Two levels of accumulation: FP8 instructions keep few bits, so each span of K that shares its scales starts from
-  // zero, and is then promoted into the FP32 accumulators.
-  static constexpr int kSpan = kScaled ? min(Spec::kTileK, Spec::kScaleBlock) : Spec::kTileK;
+  // Two levels of accumulation: a span of K has scales of its own, or FP8 instructions that keep few bits. So it starts
+  // from zero, and is then promoted into the FP32 accumulators.
+  static constexpr bool kPromotes = Spec::kPromotionInterval != 0;
+  static constexpr int kSpan = kPromotes ? min(Spec::kTileK, Spec::kPromotionInterval) : Spec::kTileK;
   static constexpr int kSliceBytes = min(Mma::kDepthBytes, kSpan* kSizeOf<T>);
   static constexpr int kSpanSlices = kSpan * kSizeOf<T> / kSliceBytes;
 
@@ -115,8 +116,8 @@ class WaveTile {
       const auto a = MmaOperand<Spec, OperandA>::of(slice.a[m]);
       TW_UNROLL
       for (int n = 0; n < kFragmentsN; ++n) {
-        typename Unit::Accumulator& acc = kScaled ? unscaled_[m][n] : acc_[m][n];
-        if (kScaled && index % kSpanSlices == 0) acc = {};
+        typename Unit::Accumulator& acc = kPromotes ? unscaled_[m][n] : acc_[m][n];
+        if (kPromotes && index % kSpanSlices == 0) acc = {};
         TW_UNROLL
         for (int part = 0; part < B::kParts; ++part) {
           Unit::template multiply<typename B::Element>(acc, a.parts[part], b[n].parts[part]);
@@ -128,14 +129,14 @@ class WaveTile {
   // Follows the MMAs of the same fragments.
   template <int First = 0, int End = kFragmentsM>
   TW_DEVICE void promote(const Slice& slice, int index) {
-    if (!kScaled || !ends_span(index)) return;
+    if (!kPromotes || !ends_span(index)) return;
     TW_UNROLL
     for (int m = First; m < End; ++m) {
       TW_UNROLL
       for (int n = 0; n < kFragmentsN; ++n) {
         TW_UNROLL
         for (int i = 0; i < Unit::kRows; ++i) {
-          const float scale = slice.a_scales[m][i] * slice.b_scales[n];
+          const float scale = kScaled ? slice.a_scales[m][i] * slice.b_scales[n] : 1.0F;
           TW_UNROLL
           for (int j = 0; j < Unit::kColumns; ++j) acc_[m][n].at[i][j] += scale * unscaled_[m][n].at[i][j];
         }

@@ -71,7 +71,10 @@ size_t Partials::counter_bytes() const {
 double epilogue_operations(const Shape& shape) {
   constexpr double kActivation = 16;
   constexpr double kQuantizing = 8;
-  return (shape.bias ? shape.projections() : 0) + (shape.act ? kActivation : 0) + (shape.quantizes() ? kQuantizing : 0);
+  // One for each of a and b that has scales of whole rows.
+  const int scales = shape.b_format.scales_whole_rows() ? 2 : static_cast<int>(shape.b_format.row_scales);
+  return scales * shape.projections() + (shape.bias ? shape.projections() : 0) + (shape.act ? kActivation : 0) +
+         (shape.quantizes() ? kQuantizing : 0);
 }
 
 }  // namespace tilewright::gemm

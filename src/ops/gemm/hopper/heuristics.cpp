@@ -39,8 +39,8 @@ double k_tile_cycles(const HopperLayout& layout, const Rates& rates, double busy
                                 tw::panel_bytes(tw::kWarpgroupRows + block.wgmma_n()) / rates.shared_bytes);
   const int accumulators = block.projections * block.wgmma_tiles();
   const double tensor_cores = block.consumers() * accumulators * wgmma;
-  // With scales, a consumer waits for each wgmma and then promotes its result, which only a second consumer can hide.
-  const double one_consumer = accumulators * (wgmma + block.scale_blocks() * (kWgmmaLatency + wgmma_n));
+  // With FP8, a consumer waits for each wgmma and then promotes its result, which only a second consumer can hide.
+  const double one_consumer = accumulators * (wgmma + block.promotions() * (kWgmmaLatency + wgmma_n));
   const double bytes_per_cycle = rates.cache_bytes * std::min(1 / busy, kMaxCacheShare);
   const double loaded =
       tw::panel_bytes(layout.tile_m / layout.cluster_n + block.projections * layout.tile_n / layout.cluster_m);
@@ -88,8 +88,11 @@ std::vector<HopperConfig> candidates(std::span<const Workload> workloads, const 
     return configs.emplace_back(deepest(workload, tile_m, tile_n, swap, target));
   };
   if (const int64_t rows = workload.typical_rows(); rows <= tw::kWarpgroupRows) {
-    // One tile of rows, so that the weights are read once.
-    const auto tile_m = static_cast<int>(std::max<int64_t>(next_power_of_two(rows), tw::kSwizzleRows));
+    // One tile of rows, so that the weights are read once. An expert may have more rows than the mean, and with no
+    // scales in the main loop, room for 16 costs next to nothing.
+    const bool roomy = workload.shape.b_format.scales_whole_rows() && workload.rows > tw::kSwizzleRows;
+    const auto tile_m =
+        static_cast<int>(std::max<int64_t>(next_power_of_two(rows), roomy ? tw::kWaveRows : tw::kSwizzleRows));
     const int blocks_per_unit = workload.shape.deterministic ? 0 : 1;
     for (const int tile_n : {64, 128})
       add(tile_m, tile_n, tile_m < tw::kWarpgroupRows).blocks_per_unit = blocks_per_unit;

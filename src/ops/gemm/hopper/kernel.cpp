@@ -7,12 +7,13 @@
 namespace tilewright::gemm {
 namespace {
 
-// What a consumer thread holds of accumulators and, with FP8, of one scale block's accumulator and its scales.
+// What a consumer thread holds of accumulators and, with FP8, of the one that it promotes and any scales of it.
 int data_registers(const tw::gemm::HopperBlockLayout& block) {
   const int accumulator = block.wgmma_n() / 2;
   const int accumulators = block.projections * block.wgmma_tiles();
-  if (block.scale_block == 0) return accumulators * accumulator;
-  return (accumulators + 1) * accumulator + (block.swap_ab ? accumulator / 2 : block.b_scales());
+  if (block.promotions() == 0) return accumulators * accumulator;
+  const int scales = block.swap_ab ? accumulator / 2 : block.b_scales();
+  return (accumulators + 1) * accumulator + (block.scale_block != 0 ? scales : 0);
 }
 
 constexpr int max_data_registers(int consumers, int producer_registers) {

@@ -37,8 +37,11 @@ struct MatrixLayout : MatrixConfig {
   // Of all operands together, for the block and for one wave.
   int rows() const { return tile_m + projections * tile_n; }
   int wave_rows() const { return tile_m / waves_m + projections * tile_n / waves_n; }
+  // In a K tile.
+  int promotions() const { return promotion_interval == 0 ? 0 : ceil_div(tile_k, promotion_interval); }
 
   int projections;
+  int promotion_interval;  // the K after which the MMAs' sums are added into FP32; 0 if they accumulate all of it
   Upcast upcast;
   DType shared_dtype;
   bool register_staged;  // copies pass through registers, and so are only ever one K tile ahead

@@ -18,8 +18,21 @@ int pipeline_bytes(const MatrixConfig& config, DType shared_dtype, const Shape& 
   return config.stages * stage.bytes();
 }
 
+bool multiplies_fp8(const Shape& shape, const Target& target) {
+  return target.has(Feature::fp8_mma) && shape.dtype == target.fp8_format;
+}
+
+// Block scales need a promotion anyway. Without them only FP8 mma.sync does, which keeps about 13 bits of fraction:
+// MFMA, and any unit on upcast operands, accumulates in full FP32.
+int promotion_interval_of(const Shape& shape, const Target& target) {
+  constexpr int kMaxTruncatedSum = 128;
+  if (shape.scale_block() != 0) return shape.scale_block();
+  const bool truncates = multiplies_fp8(shape, target) && target.matrix_unit.family == MatrixUnit::Family::mma_sync;
+  return truncates ? kMaxTruncatedSum : 0;
+}
+
 Upcast choose_upcast(const MatrixConfig& config, const Shape& shape, const Target& target) {
-  if (!shape.scaled() || (target.has(Feature::fp8_mma) && shape.dtype == target.fp8_format)) return Upcast::none;
+  if (!shape.scaled() || multiplies_fp8(shape, target)) return Upcast::none;
   if (shape.dtype == DType::e4m3fn && target.has(Feature::fp8_conversion)) return Upcast::by_instruction;
   // More than two stages are of use only to asynchronous copies.
   constexpr int kMinRows = 64;
@@ -41,13 +54,17 @@ int estimated_registers(const MatrixLayout& layout, const Shape& shape) {
   const int words =
       layout.rows() * layout.tile_k * size_of(shape.dtype) / std::min(shape.align, kWordBytes) / layout.threads;
   // Ping-pong holds the unscaled accumulators of half a wave's rows at a time.
-  const int accumulators = layout.ping_pong && shape.scaled() ? layout.accumulators * 3 / 4 : layout.accumulators;
+  const int accumulators =
+      layout.ping_pong && layout.promotions() > 0 ? layout.accumulators * 3 / 4 : layout.accumulators;
   const int row_scales = layout.tile_m / layout.waves_m * kLanesPerScale * layout.waves() / layout.threads;
-  const int scales = shape.scaled() ? (row_scales + 1) * std::max(layout.tile_k / shape.block, 1) : 0;
+  const int scales = shape.scale_block() != 0 ? (row_scales + 1) * layout.promotions() : 0;
   // The compilers upcast a whole K tile's operands before they multiply any.
   const bool upcasts = layout.upcast == Upcast::in_registers;
   const int upcast = upcasts ? layout.wave_rows() * layout.tile_k / 2 * layout.waves() / layout.threads : 0;
-  return accumulators + scales + operands + upcast + pointers + (layout.register_staged ? words : 0) + kOthers;
+  // By instruction it is half a slice at a time, which the estimate for promoting has room for.
+  const int converted = layout.upcast == Upcast::by_instruction && layout.promotions() == 0 ? operands / 2 : 0;
+  return accumulators + scales + operands + upcast + converted + pointers + (layout.register_staged ? words : 0) +
+         kOthers;
 }
 
 double k_tile_cycles(const MatrixLayout& layout, const Workload& workload, const Rates& rates) {
@@ -57,7 +74,7 @@ double k_tile_cycles(const MatrixLayout& layout, const Workload& workload, const
   const double outputs = layout.tile_m * layout.projections * layout.tile_n;
   const double operands = depth * layout.waves() * layout.wave_rows();
   const double copied = depth * layout.rows();
-  double operations = shape.scaled() ? outputs * std::max(layout.tile_k / shape.block, 1) : 0;
+  double operations = outputs * layout.promotions();
   if (layout.upcast == Upcast::by_instruction) operations += operands / 2;
   if (layout.upcast == Upcast::in_registers) operations += kOperationsPerUpcast * operands;
   if (layout.upcast == Upcast::while_copying) operations += kOperationsPerUpcast * copied;
@@ -100,7 +117,9 @@ std::vector<MatrixConfig> candidate_tiles(const Workload& workload, const Target
   } else {
     tiles.push_back(tile(64, 128, 2, 4));
     // With several scale blocks in a K tile, the compiler overlaps their accumulators, and this tile would spill.
-    if (!shape.scaled() || shape.block >= tw::kBankLineBytes) tiles.push_back(tile(128, 128, 2, 4));
+    const int interval = promotion_interval_of(shape, target);
+    if (interval == 0 || interval >= tw::kBankLineBytes) tiles.push_back(tile(128, 128, 2, 4));
+    // FP8 needs the registers for promoting, or else for its upcast operands.
     if (!shape.scaled()) tiles.push_back(tile(128, 256, 2, 4));
   }
   return tiles;
@@ -145,7 +164,10 @@ std::optional<MatrixConfig> with_pipeline(MatrixConfig config, const Shape& shap
 }  // namespace
 
 MatrixLayout::MatrixLayout(const MatrixConfig& config, const Shape& shape, const Target& target)
-    : MatrixConfig(config), projections(shape.projections()), threads(waves() * target.wave_size) {
+    : MatrixConfig(config),
+      projections(shape.projections()),
+      promotion_interval(promotion_interval_of(shape, target)),
+      threads(waves() * target.wave_size) {
   derive(shape, target);
   while (projections > 1 && shrink(target)) derive(shape, target);
 }
@@ -172,12 +194,11 @@ void MatrixLayout::derive(const Shape& shape, const Target& target) {
   register_staged =
       !target.has(Feature::async_copy) || shape.align < tw::kChunkBytes || shared_dtype != shape.dtype || stages == 1;
   // The schedule is for two slices of 64 bytes, which a shorter scale block would cut further.
-  const bool two_slices =
-      tile_k * size_of(shared_dtype) == tw::kBankLineBytes && (!shape.scaled() || 2 * shape.block >= tile_k);
+  const bool two_slices = tile_k * size_of(shared_dtype) == tw::kBankLineBytes && promotions() <= 2;
   ping_pong = target.has(Feature::wave_priority) && waves() == 2 * kSchedulers && stages == 1 && two_slices &&
               tile_m / waves_m >= 2 * tw::kFragment;
   shared_bytes = pipeline_bytes(*this, shared_dtype, shape, ping_pong ? threads : 0);
-  accumulators = tile_m * projections * tile_n / threads * (shape.scaled() ? 2 : 1);
+  accumulators = tile_m * projections * tile_n / threads * (promotions() > 0 ? 2 : 1);
   registers = estimated_registers(*this, shape);
   // A compiler spills rather than take more, unless there is a second register file.
   constexpr int kMaxRegisters = 255;
@@ -185,7 +206,7 @@ void MatrixLayout::derive(const Shape& shape, const Target& target) {
   occupancy = registers > kMaxRegisters && !has_agprs ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
   // With room for only one wave on each scheduler, AMD's compiler keeps accumulators in AGPRs, and copies each one out
   // to scale it. Short scale blocks and narrow loads need that room.
-  const bool modest = shape.scaled() && shape.block >= tw::kBankLineBytes && shape.align == tw::kChunkBytes;
+  const bool modest = shape.scale_block() >= tw::kBankLineBytes && shape.align == tw::kChunkBytes;
   min_blocks = has_agprs && waves() == kSchedulers && occupancy >= 2 && modest ? 2 : 1;
 }
 

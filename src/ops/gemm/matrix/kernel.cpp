@@ -46,6 +46,7 @@ class MatrixTiling final : public MultistageTiling {
     spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).integer("kTileK", layout.tile_k);
     spec.integer("kWavesM", layout.waves_m).integer("kWavesN", layout.waves_n).integer("kStages", layout.stages);
     spec.type("Shared", layout.shared_dtype).flag("kUpcastByInstruction", layout.upcast == Upcast::by_instruction);
+    spec.integer("kPromotionInterval", layout.promotion_interval);
     spec.flag("kPingPong", layout.ping_pong).integer("kResidentBlocks", layout.min_blocks);
     // An asynchronous copy takes no such hint, and passes L1 by anyway.
     spec.flag("kStreamsWeights", layout.register_staged && streams_weights(workload, params, layout.tile_m));
