@@ -20,6 +20,7 @@ struct ChunkedSortArgs {
   SortRowsArgs sort;
   int chunks, chunk_rows;
   int* counts;
+  int* listed_rows;  // if not null, gets the length of the sorted list
 
   constexpr int& count(int chunk, int expert) const { return counts[chunk * sort.experts + expert]; }
 };

@@ -94,6 +94,7 @@ class RowSorter {
       write_tiles(sort, expert, start, share);
       block_barrier();
     }
+    if (args.listed_rows != nullptr && chunk == 0 && thread_index() == 0) *args.listed_rows = total.rows;
     for_each_row(args, chunk, nullptr,
                  [&](int row, int expert) { sort.sorted.rows[atomic_add(&counter(expert), 1)] = row; });
     for (int tile = total.tiles + chunk * kBlockThreads + thread_index(); tile < sort.row_tiles;

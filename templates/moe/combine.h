@@ -42,7 +42,7 @@ class CombineKernel {
       TW_UNROLL
       for (int i = 0; i < kInFlight; ++i) experts[i] = ids[min(first + i, args.top_k - 1)];
       TW_UNROLL
-      for (int i = 0; i < kInFlight; ++i) present[i] &= args.is_local(experts[i]);
+      for (int i = 0; i < kInFlight; ++i) present[i] &= args.local.contains(experts[i]);
     }
     Words<kRunBytes> runs[kInFlight] = {};
     TW_UNROLL

@@ -5,6 +5,7 @@
 #include "templates/formats/block_fp8.h"
 #include "templates/gemm/sort_rows.h"
 #include "templates/moe/args.h"
+#include "templates/small/quantize_spans.h"
 #include "templates/small/router.h"
 
 namespace tw::moe {
@@ -18,21 +19,28 @@ class DispatchKernel {
     using Operand = typename Given::Operand;      // of the GEMMs
     static constexpr int kAlign = Given::kAlign;  // of x, in bytes
     static constexpr int kScaleBlock = Given::kScaleBlock;
-    static constexpr bool kRoutes = Given::kRoutes;  // or the routing is given
+    static constexpr bool kPow2 = Given::kPow2;                    // of the blocks' scales
+    static constexpr bool kQuantizesRows = Given::kQuantizesRows;  // by token, or by a given scale
+    static constexpr bool kRoutes = Given::kRoutes;                // or the routing is given
     static constexpr bool kSigmoid = Given::kSigmoid;
     static constexpr int kMaxExperts = Given::kMaxExperts;
-    static_assert((kScaleBlock != 0) == kIsFp8<Operand> && kScaleBlock % kQuantizeRun == 0);
+    static_assert((kIsFp8<Operand> || (kScaleBlock == 0 && !kQuantizesRows)) && kScaleBlock % kQuantizeRun == 0);
   };
 
  public:
   using Args = DispatchArgs;
-  // Quantising needs that many loads in flight to keep up with memory.
-  static constexpr int kResidentBlocks = 2;
+  // Quantising needs that many loads in flight to keep up with memory. Whole rows in narrow loads need the registers
+  // more.
+  static constexpr int kResidentBlocks = Spec::kQuantizesRows && Spec::kAlign < 16 ? 1 : 2;
 
   static TW_DEVICE void run(const Args& args) {
     const int sorting_blocks = args.chunked.chunks * args.blocks_per_chunk;
     if constexpr (Spec::kScaleBlock != 0) {
       if (block_index() >= sorting_blocks) return quantize(args.quantize, block_index() - sorting_blocks);
+    } else if constexpr (Spec::kQuantizesRows) {
+      using Quantizer = tw::quantize::SpanQuantizer<typename Spec::X, typename Spec::Operand, Spec::kAlign>;
+      if (block_index() >= sorting_blocks)
+        return Quantizer::run(args.spans, block_index() - sorting_blocks, [](int) { return true; });
     }
     const int chunk = block_index() / args.blocks_per_chunk;
     if constexpr (Spec::kRoutes) {
@@ -71,7 +79,7 @@ class DispatchKernel {
     float values[kQuantizeRun];
     load_from_row<typename Spec::X, Spec::kAlign>(values, exists ? args.x.row(0, token) : nullptr, first, args.hidden);
     Fp8 quantized[kQuantizeRun];
-    const float scale = quantize_block<kLanes>(values, quantized);
+    const float scale = quantize_block<kLanes>(values, quantized, {.power_of_two = Spec::kPow2});
     if (!exists) return;
     Words<kQuantizeRun> words{};
     TW_UNROLL

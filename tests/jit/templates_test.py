@@ -51,6 +51,9 @@ TILED_OPS = {
         "tokens=64,experts=256,top_k=8,hidden=7168,inter=256,router=sigmoid",
         "tokens=1,experts=60,top_k=6,hidden=128,inter=64,dtype=bf16,local_experts=4,first_expert=12",
         "tokens=1,experts=32,top_k=4,hidden=2880,inter=2880,act=swiglu_oai,bias=1,router=given",
+        "tokens=1,experts=128,top_k=8,hidden=2048,inter=768,weights=fp8_channel",
+        "tokens=1,experts=8,top_k=2,hidden=202,inter=70,weights=fp8_tensor,activations=static,router=sigmoid",
+        "tokens=1,experts=8,top_k=2,hidden=256,inter=128,pow2=1",
     ],
 }
 SMALL_OPS = {

@@ -4,10 +4,16 @@
 #include <array>
 
 #include "ops/moe/operands.h"
+#include "ops/moe/shape.h"
 #include "plan/call.h"
 #include "support/arithmetic.h"
 
 namespace tilewright::moe {
+
+// A scale that is taken from the whole call keeps it in one batch.
+inline int64_t max_batch_tokens(const Shape& shape, int64_t tokens_that_fit) {
+  return shape.scaling == tw::Scaling::tensor ? kLargestSize : std::max<int64_t>(tokens_that_fit, 1);
+}
 
 // Calls run(batch, its tokens) for nearly equal runs of a call's tokens, so that the workspace need hold only one.
 template <class Run>

@@ -11,6 +11,7 @@
 #include "ops/moe/reference.h"
 #include "ops/moe/shape.h"
 #include "ops/small/activation.h"
+#include "ops/small/quant_max.h"
 #include "plan/index_values.h"
 #include "plan/known_keys.h"
 
@@ -50,6 +51,10 @@ class MoeOp final : public Op {
                                  shape.up.scaled() ? "bf16 or fp16" : problem.word("dtype") + ", as dtype is"));
     }
     if (shape.up.column_scales) problem.refuse("scales=column doesn't apply, since x has no scales");
+    if (shape.scaling == tw::Scaling::tensor && shape.up.deterministic) {
+      problem.refuse(
+          "with activations=tensor a token's result depends on the batch, so deterministic=1 needs token or static");
+    }
   }
 
   int alignment(const Problem& problem, const Target& target) const override { return Shape(problem, target).up.align; }
@@ -111,6 +116,12 @@ class MoeOp final : public Op {
     gemm::fill_bias(inputs[kGateBias], deviations.gate / 2, random);
     gemm::fill_bias(inputs[kUpBias], deviations.up / 2, random);
     gemm::fill_bias(inputs[kDownBias], 2, random);
+    if (shape.scaling == tw::Scaling::given) {
+      // A few values saturate. swiglu_oai's clamps keep its results within 56.
+      const double top = small::quant_max(shape.up.dtype);
+      inputs[kXScale].set(random.uniform(2, 2.5) / top, 0);
+      inputs[kDownInputScale].set(random.uniform(2, 2.5) * std::min(deviations.gate * deviations.up, 16.0) / top, 0);
+    }
     // In fp16 the tail's activations would be subnormal.
     if (shape.x_dtype != DType::fp16) {
       HostTensor no_scales;

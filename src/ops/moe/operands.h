@@ -3,8 +3,8 @@
 #include "plan/declaration.h"
 
 // A layer of gated experts: out = the sum over a token's experts of weight * down(act_and_mul(gate(x), up(x))), where
-// each projection may have a bias. With FP8 weights, x and the activations are quantised on the way. Experts that this
-// call doesn't own add nothing.
+// each projection may have a bias. With FP8 weights, x and the activations are quantised on the way, as `quantize`
+// does: in blocks, or as the key `activations` says. Experts that this call doesn't own add nothing.
 //
 // Besides the keys of `gemm`: router (softmax; or sigmoid, given) and renormalize (1). With router=given, the ids and
 // the weights are inputs, and there are no logits. x and out have out_dtype, which is 16-bit.

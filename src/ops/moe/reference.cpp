@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <numbers>
 #include <numeric>
 
 #include "ops/gemm/reference.h"
@@ -43,51 +44,120 @@ Verdict compare_routing(const Shape& shape, Row logits, int64_t token, const Tes
   return {};
 }
 
-// What a GEMM sees of a row. Quantising is defined in fp32, and bf16 inputs often land exactly on its ties.
-Row as_operand(const gemm::Shape& shape, Row row) {
-  for (size_t first = 0; shape.scaled() && first < row.size(); first += shape.block) {
-    const std::span block = std::span(row).subspan(first, std::min<size_t>(shape.block, row.size() - first));
-    float largest = 0;
-    for (const double value : block) largest = std::max(largest, static_cast<float>(std::abs(value)));
-    const float scale = largest / small::quant_max(shape.dtype);
-    for (double& value : block)
-      value = scale == 0 ? 0 : round_to(shape.dtype, static_cast<float>(value) / scale) * scale;
+float largest_finite(std::span<const double> values) {
+  float largest = 0;
+  for (const double value : values) {
+    if (std::isfinite(value)) largest = std::max(largest, static_cast<float>(std::abs(value)));
   }
-  return row;
+  return largest;
 }
 
-std::vector<Row> run_expert(const Shape& shape, const TestCase& inputs, int local, const std::vector<Row>& xs) {
-  std::vector<Row> activations =
-      gemm::multiply_gated(shape.fused_up(), xs, {inputs[kGate], inputs[kGateScales], inputs[kGateBias]},
-                           {inputs[kUp], inputs[kUpScales], inputs[kUpBias]}, local);
-  for (Row& row : activations) row = as_operand(shape.down, row);
-  return gemm::multiply(shape.down, activations, {inputs[kDown], inputs[kDownScales], inputs[kDownBias]}, local);
+// What a GEMM sees of its input. Quantising is defined in fp32, and bf16 inputs often land exactly on its ties.
+class InputQuantizer {
+ public:
+  InputQuantizer(const Shape& shape, const HostTensor& given_scale) : shape_(shape), given_scale_(given_scale) {}
+
+  // Every row in use comes here first.
+  void measure(const Row& row) { largest_ = std::max(largest_, largest_finite(row)); }
+
+  Row operator()(Row row) const {
+    if (!shape_.up.scaled()) return row;
+    const size_t length = shape_.scales_blocks() ? shape_.up.block : row.size();
+    for (size_t first = 0; first < row.size(); first += length) {
+      const std::span values = std::span(row).subspan(first, std::min(length, row.size() - first));
+      const float scale = scale_of(values);
+      for (double& value : values) {
+        value = std::isfinite(value) ? round_to(shape_.up.dtype, static_cast<float>(value) / scale) * scale
+                                     : std::numeric_limits<double>::quiet_NaN();
+      }
+    }
+    return row;
+  }
+
+ private:
+  float scale_of(std::span<const double> values) const {
+    if (given_scale_.present()) return static_cast<float>(given_scale_.get(0));
+    const float largest = shape_.scaling == tw::Scaling::tensor ? largest_ : largest_finite(values);
+    const float scale = std::max(largest / small::quant_max(shape_.up.dtype), std::numeric_limits<float>::min());
+    return shape_.up.pow2 ? static_cast<float>(std::exp2(std::ceil(std::log2(double{scale})))) : scale;
+  }
+
+  const Shape& shape_;
+  const HostTensor& given_scale_;
+  float largest_ = 0;
+};
+
+InputQuantizer quantizer_of_x(const Shape& shape, const TestCase& before, const TestCase& after) {
+  InputQuantizer quantizer(shape, before[kXScale]);
+  for (int64_t token = 0; shape.scaling == tw::Scaling::tensor && token < before[kX].extent(0); ++token) {
+    const auto is_local = [&](double expert) { return shape.is_local(static_cast<int64_t>(expert)); };
+    if (std::ranges::any_of(after[kExpertIds].row(token), is_local)) quantizer.measure(before[kX].row(token));
+  }
+  return quantizer;
 }
 
-// Adds one expert's output to `outs`, which has a row for each token of interest.
-void add_expert(const Shape& shape, const TestCase& before, const TestCase& after, int local,
-                std::map<int64_t, Row>& outs) {
-  std::vector<std::pair<Row*, double>> targets;
+// One expert's pairs, among the tokens of interest.
+struct ExpertPairs {
+  std::vector<std::pair<Row*, double>> targets;  // a row of out, and the pair's weight
+  std::vector<Row> activations;
+};
+
+ExpertPairs run_gate_and_up(const Shape& shape, const TestCase& before, const TestCase& after, int local,
+                            const InputQuantizer& quantized, std::map<int64_t, Row>& outs) {
+  ExpertPairs pairs;
   std::vector<Row> xs;
   for (auto& [token, out] : outs) {
     for (int place = 0; place < shape.top_k; ++place) {
       if (after[kExpertIds].integer(token, place) != shape.first_expert + local) continue;
-      targets.emplace_back(&out, after[kExpertWeights].get(token, place));
-      xs.push_back(as_operand(shape.up, before[kX].row(token)));
+      pairs.targets.emplace_back(&out, after[kExpertWeights].get(token, place));
+      xs.push_back(quantized(before[kX].row(token)));
     }
   }
-  const std::vector<Row> results = run_expert(shape, before, local, xs);
+  pairs.activations =
+      gemm::multiply_gated(shape.fused_up(), xs, {before[kGate], before[kGateScales], before[kGateBias]},
+                           {before[kUp], before[kUpScales], before[kUpBias]}, local);
+  if (!shape.scales_rows()) return pairs;
+  // They are quantised from memory.
+  for (Row& row : pairs.activations) {
+    for (double& value : row) value = round_to(shape.x_dtype, value);
+  }
+  return pairs;
+}
+
+void add_down(const Shape& shape, const TestCase& before, int local, const InputQuantizer& quantized,
+              ExpertPairs& pairs) {
+  for (Row& row : pairs.activations) row = quantized(row);
+  const std::vector<Row> results =
+      gemm::multiply(shape.down, pairs.activations, {before[kDown], before[kDownScales], before[kDownBias]}, local);
   for (size_t row = 0; row < results.size(); ++row) {
-    const auto [out, weight] = targets[row];
+    const auto [out, weight] = pairs.targets[row];
     for (int i = 0; i < shape.hidden; ++i) (*out)[i] += weight * results[row][i];
   }
 }
 
-// Requantising turns a tiny difference in an activation into a whole FP8 step, now and then.
+// `outs` has a row of zeros for each token of interest.
+void add_experts(const Shape& shape, const TestCase& before, const TestCase& after, std::map<int64_t, Row>& outs) {
+  const InputQuantizer of_x = quantizer_of_x(shape, before, after);
+  InputQuantizer of_activations(shape, before[kDownInputScale]);
+  std::vector<ExpertPairs> experts(shape.local_experts);
+  for (int local = 0; local < shape.local_experts; ++local) {
+    experts[local] = run_gate_and_up(shape, before, after, local, of_x, outs);
+    for (const Row& row : experts[local].activations) of_activations.measure(row);
+  }
+  for (int local = 0; local < shape.local_experts; ++local)
+    add_down(shape, before, local, of_activations, experts[local]);
+}
+
 double output_tolerance(const Shape& shape, int64_t outputs) {
   constexpr int64_t kFewOutputs = 1024;
-  if (!shape.up.scaled()) return tolerance_of(shape.x_dtype);
-  return outputs < kFewOutputs ? 6e-2 : 3e-2;
+  // A kernel may round INT4 weights to 16 bits, which doubles the roundings on the way to an output.
+  if (!shape.up.scaled())
+    return tolerance_of(shape.x_dtype) * (shape.up.b_format.element == tw::Element::int4 ? std::numbers::sqrt2 : 1);
+  // Requantising turns a tiny difference in an activation into a whole FP8 step, now and then.
+  if (outputs < kFewOutputs) return 6e-2;
+  // A tensor's largest activation moves every step, and a sample of the tokens may lack it. Two roundings on unrelated
+  // steps differ by 3.7e-2.
+  return shape.scaling == tw::Scaling::tensor ? 4.5e-2 : 3e-2;
 }
 
 }  // namespace
@@ -107,7 +177,7 @@ Verdict compare_with_reference(const Shape& shape, const TestCase& before, const
   }
   verdict &= weights.verdict();
 
-  for (int local = 0; local < shape.local_experts; ++local) add_expert(shape, before, after, local, outs);
+  add_experts(shape, before, after, outs);
   RowComparison comparison("out", output_tolerance(shape, tokens * shape.hidden));
   for (const auto& [token, out] : outs) comparison.add(token, after[kOut].row(token), out);
   return verdict &= comparison.verdict();

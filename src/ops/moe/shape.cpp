@@ -6,6 +6,7 @@
 
 #include "ops/moe/operands.h"
 #include "ops/small/activation.h"
+#include "ops/small/scaling.h"
 
 namespace tilewright::moe {
 namespace {
@@ -32,7 +33,9 @@ Shape::Shape(const Problem& problem, const Target& target)
       down(problem, target, up.m, hidden, inter),
       x_dtype(up.out_dtype),
       act(small::activation_of(problem)),
-      bias(up.bias) {
+      bias(up.bias),
+      scaling(up.a_format.scales_whole_rows() ? small::scaling_named(problem.word("activations"))
+                                              : tw::Scaling::block) {
   up.align = down.align = std::min(up.align, down.align);
   up.out_dtype = down.out_dtype = DType::fp32;
   up.act = down.act = std::nullopt;
@@ -45,7 +48,7 @@ gemm::Shape Shape::fused_up() const {
   gemm::Shape fused = up;
   fused.act = act;
   fused.bias = bias;
-  fused.out_dtype = down.dtype;
+  fused.out_dtype = scales_blocks() ? down.dtype : x_dtype;
   return fused;
 }
 

@@ -7,6 +7,7 @@
 #include "ops/gemm/shape.h"
 #include "plan/call.h"
 #include "templates/small/route_args.h"
+#include "templates/small/scaling.h"
 
 namespace tilewright::moe {
 
@@ -17,12 +18,15 @@ struct Shape {
   Shape(const Problem& problem, const Target& target);
 
   bool is_local(int64_t expert) const { return expert >= first_expert && expert - first_expert < local_experts; }
+  // FP8 is one or the other.
+  bool scales_blocks() const { return up.scale_block() != 0; }
+  bool scales_rows() const { return scaling != tw::Scaling::block; }
   // What routing at random would give this call, on average.
   int64_t local_pairs() const { return ceil_div(tokens * top_k * local_experts, experts); }
   int64_t active_experts() const;
   // What tuned entries must have in common.
   std::string match_class() const;
-  // `up` and `down` with their epilogues. The first writes the operand of the second, which writes x_dtype.
+  // `up` and `down` with their epilogues. Both write x_dtype, but that with block FP8 the first quantises.
   gemm::Shape fused_up() const;
   gemm::Shape fused_down() const;
 
@@ -36,6 +40,7 @@ struct Shape {
   DType x_dtype;  // also out's
   tw::Activation act;
   std::optional<DType> bias;
+  tw::Scaling scaling;  // of both GEMMs' inputs, if they are FP8
 };
 
 // For the router that `moe` shares with the `route` op. The call has logits.

@@ -56,3 +56,19 @@ def test_a_hundred_thousand_pairs_take_no_more_launches(tilewright):
 @pytest.mark.parametrize(("target", "tier"), [HOPPER, pytest.param(*CDNA, marks=pytest.mark.long)])
 def test_a_16_bit_layer_takes_the_same_launches(tilewright, target, tier):
     check(tilewright, target, tier, [layer(3, 4, 2, 64, 48, dtype="fp16", act="gelu", bias=1)])
+
+
+def test_packed_weights_take_the_same_launches(tilewright):
+    check(tilewright, *PORTABLE, [layer(3, 4, 2, 96, 64, weights="mxfp4")])
+
+
+@pytest.mark.parametrize(
+    ("tokens", "activations", "launches"),
+    [(3, "token", 5), (3, "static", 5), (3, "tensor", 6), (260, "token", 6), (260, "tensor", 9)],
+)
+def test_scales_over_whole_rows_add_few_launches(tilewright, tokens, activations, launches):
+    keys = "experts=8,top_k=2,local_experts=2,hidden=80,inter=48,weights=fp8_channel"
+    (result,) = tilewright.json(
+        "check", f"moe:tokens={tokens},{keys},activations={activations}", "--device", "emu:gfx1100"
+    )
+    assert (result["ok"], result["launches"]) == (True, launches)

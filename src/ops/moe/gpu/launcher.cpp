@@ -6,10 +6,12 @@
 #include "ops/moe/batches.h"
 #include "ops/moe/gpu/scratch.h"
 #include "ops/moe/launchers.h"
+#include "ops/small/quantize/spans.h"
 #include "templates/moe/args.h"
 
 // A layer is four launches: dispatch (route, sort and quantise), gate and up, down, and combine. With many tokens, a
-// fifth finishes the sort.
+// fifth finishes the sort. FP8 with scales over whole rows adds one, which quantises the activations. Scales by tensor
+// wait for the routing, so x takes a launch too, and each of the two takes another if it is large.
 namespace tilewright::moe {
 namespace {
 
@@ -25,8 +27,10 @@ constexpr int64_t kMaxScratchBytes = int64_t{4} << 30;
 constexpr int64_t kMaxRouterBlocksPerChunk = 256;
 
 // Places among the other sources, and among the GEMMs.
-enum Source : size_t { kDispatch, kSort, kCombine };
+enum Source : size_t { kDispatch, kSort, kCombine, kQuantizeRows };
 enum Gemm : size_t { kGateAndUp, kDownProjection };
+
+bool dispatch_quantizes_rows(const Shape& shape) { return shape.scales_rows() && shape.scaling != tw::Scaling::tensor; }
 
 class GpuLauncher final : public Launcher {
  public:
@@ -39,7 +43,9 @@ class GpuLauncher final : public Launcher {
         sort_(device, functions[kSort], shape.local_experts, kMaxLoneSortTokens * shape.top_k),
         gate_and_up_(gemms[kGateAndUp]),
         down_(gemms[kDownProjection]),
-        max_batch_tokens_(std::max<int64_t>(kMaxScratchBytes / GpuScratch(shape, 1, nullptr).bytes, 1)) {}
+        max_batch_tokens_(max_batch_tokens(shape, kMaxScratchBytes / GpuScratch(shape, 1, nullptr).bytes)) {
+    if (shape.scales_rows()) quantize_rows_ = functions[kQuantizeRows];
+  }
 
   size_t workspace_bytes(const Sizes& bounds) const override {
     const int64_t tokens = std::min(bounds[kTokens], max_batch_tokens_);
@@ -56,17 +62,30 @@ class GpuLauncher final : public Launcher {
  private:
   static size_t counter_bytes() { return arrival_counter_bytes(tw::gemm::kMaxSortChunks); }
 
+  bool all_local() const { return shape_.router != Router::given && shape_.local_experts == shape_.experts; }
+  tw::moe::LocalExperts local_experts() const { return {shape_.first_expert, shape_.local_experts}; }
+  tw::View ids_unless_all_local(const Call& call) const {
+    return {all_local() ? nullptr : call[kExpertIds].data, {call[kExpertIds].strides[0]}};
+  }
+
   void run_batch(const Call& call, int64_t tokens) const {
     const GpuScratch scratch(shape_, tokens, call.workspace);
     std::byte* counters = static_cast<std::byte*>(call.workspace) + scratch.bytes;
     std::byte* counts = counters + counter_bytes();
     std::byte* of_gemms = counts + sort_.workspace_bytes(tokens * shape_.top_k);
-    const tw::gemm::ChunkedSortArgs chunked = sort_.chunked(
+    tw::gemm::ChunkedSortArgs chunked = sort_.chunked(
         gate_and_up_.sort_args(call[kExpertIds], shape_.first_expert, shape_.experts, of_gemms, call), counts);
+    chunked.listed_rows = scratch.local_pairs;
 
     dispatch(call, tokens, scratch, chunked, counters);
     sort_.place(chunked, call.stream);
+    if (shape_.scaling == tw::Scaling::tensor)
+      quantize_rows(call, scratch, call[kX], scratch.x, {.expert_ids = ids_unless_all_local(call)});
     gate_and_up_.launch(gate_and_up_args(call, scratch), of_gemms, call.stream);
+    if (shape_.scales_rows()) {
+      quantize_rows(call, scratch, scratch.activations, scratch.down_input,
+                    {.local_pairs = all_local() ? nullptr : scratch.local_pairs});
+    }
     down_.launch(down_args(call, scratch), of_gemms, call.stream);
     combine(call, tokens, scratch);
   }
@@ -82,41 +101,57 @@ class GpuLauncher final : public Launcher {
       args.arrivals = arrival_counters(counters);
     }
     int64_t blocks = int64_t{chunked.chunks} * args.blocks_per_chunk;
-    if (shape_.up.scaled()) {
+    if (shape_.scales_blocks()) {
       args.quantize = {matrix_view(call[kX]),
-                       matrix_view(scratch.x_quantized),
-                       scratch.x_scales.as<float>(),
+                       matrix_view(scratch.x.values),
+                       scratch.x.made_scales.as<float>(),
                        static_cast<int>(tokens),
                        shape_.hidden,
                        tw::Divisor::of(static_cast<int>(shape_.up.k_blocks()))};
-      blocks += ceil_div(scratch.x_scales.elements() * shape_.up.block,
+      blocks += ceil_div(scratch.x.made_scales.elements() * shape_.up.block,
                          int64_t{tw::gemm::kSortThreads} * tw::moe::kQuantizeRun);
+    } else if (dispatch_quantizes_rows(shape_)) {
+      args.spans = quantize::span_args(scratch.x.args_from(call[kX], shape_, call), tw::gemm::kSortThreads);
+      blocks += args.spans.blocks;
     }
     device_.launch(dispatch_, blocks, &args, sizeof args, call.stream);
   }
 
+  // `args` says which rows are in use.
+  void quantize_rows(const Call& call, const GpuScratch& scratch, const Tensor& rows, const QuantizedInput& to,
+                     tw::moe::QuantizeRowsArgs args) const {
+    args.top_k = shape_.top_k;
+    args.local = local_experts();
+    const auto launch = [&](const tw::quantize::SpanArgs& spans) {
+      args.spans = spans;
+      device_.launch(quantize_rows_, spans.blocks, &args, sizeof args, call.stream);
+    };
+    quantize::for_each_span_launch(quantize::span_args(to.args_from(rows, shape_, call), tw::moe::kQuantizeRowsThreads),
+                                   scratch.of_quantizer, launch);
+  }
+
   tw::gemm::Args gate_and_up_args(const Call& call, const GpuScratch& scratch) const {
-    return {.a = matrix_view(shape_.up.scaled() ? scratch.x_quantized : call[kX]),
+    return {.a = matrix_view(shape_.up.scaled() ? scratch.x.values : call[kX]),
             .b = matrix_view(call[kGate]),
-            .out = matrix_view(scratch.activations),
-            .a_scales = scale_view(&scratch.x_scales),
+            .out = matrix_view(shape_.scales_blocks() ? scratch.down_input.values : scratch.activations),
+            .a_scales = scale_view(shape_.up.scaled() ? &scratch.x.scales(call) : nullptr),
             .b_scales = scale_view(call.operands[kGateScales]),
             .up = matrix_view(call[kUp]),
             .up_scales = scale_view(call.operands[kUpScales]),
             .bias = bias_view(call.operands[kGateBias]),
             .up_bias = bias_view(call.operands[kUpBias]),
-            .out_scales = gemm::out_scale_view(&scratch.activation_scales),
-            .m = static_cast<int>(scratch.activations.shape[0]),
+            .out_scales = gemm::out_scale_view(shape_.scales_blocks() ? &scratch.down_input.made_scales : nullptr),
+            .m = static_cast<int>(scratch.results.shape[0]),
             .n = shape_.inter,
             .k = shape_.hidden,
             .rows_per_input = tw::Divisor::of(shape_.top_k)};
   }
 
   tw::gemm::Args down_args(const Call& call, const GpuScratch& scratch) const {
-    return {.a = matrix_view(scratch.activations),
+    return {.a = matrix_view(shape_.up.scaled() ? scratch.down_input.values : scratch.activations),
             .b = matrix_view(call[kDown]),
             .out = matrix_view(scratch.results),
-            .a_scales = scale_view(&scratch.activation_scales),
+            .a_scales = scale_view(shape_.up.scaled() ? &scratch.down_input.scales(call) : nullptr),
             .b_scales = scale_view(call.operands[kDownScales]),
             .bias = bias_view(call.operands[kDownBias]),
             .row_weights = {call.data<float>(kExpertWeights), call[kExpertWeights].strides[0],
@@ -127,22 +162,19 @@ class GpuLauncher final : public Launcher {
   }
 
   void combine(const Call& call, int64_t tokens, const GpuScratch& scratch) const {
-    const bool all_local = shape_.router != Router::given && shape_.local_experts == shape_.experts;
-    const tw::moe::CombineArgs args{
-        .results = matrix_view(scratch.results),
-        .out = matrix_view(call[kOut]),
-        .expert_ids = {all_local ? nullptr : call[kExpertIds].data, {call[kExpertIds].strides[0]}},
-        .tokens = static_cast<int>(tokens),
-        .hidden = shape_.hidden,
-        .top_k = shape_.top_k,
-        .first_expert = shape_.first_expert,
-        .local_experts = shape_.local_experts};
+    const tw::moe::CombineArgs args{.results = matrix_view(scratch.results),
+                                    .out = matrix_view(call[kOut]),
+                                    .expert_ids = ids_unless_all_local(call),
+                                    .tokens = static_cast<int>(tokens),
+                                    .hidden = shape_.hidden,
+                                    .top_k = shape_.top_k,
+                                    .local = local_experts()};
     const int64_t items = tokens * ceil_div(shape_.hidden, int64_t{tw::moe::kCombineThreads} * tw::kRunLength);
     device_.launch(combine_, std::min<int64_t>(items, tw::kMaxBlocks), &args, sizeof args, call.stream);
   }
 
   Device& device_;
-  Function dispatch_, combine_;
+  Function dispatch_, combine_, quantize_rows_{};
   Shape shape_;
   gemm::RowSort sort_;
   gemm::GpuGemm gate_and_up_, down_;
@@ -153,19 +185,23 @@ class GpuLauncher final : public Launcher {
 
 std::vector<KernelSource> other_sources(const Problem& problem, const Target& target) {
   const Shape shape(problem, target);
-  const Spec dispatch = Spec()
-                            .type("X", shape.x_dtype)
-                            .type("Operand", shape.up.dtype)
-                            .integer("kAlign", std::max(shape.up.align, size_of(shape.x_dtype)))
-                            .integer("kScaleBlock", shape.up.scale_block())
-                            .flag("kRoutes", shape.router != Router::given)
-                            .flag("kSigmoid", shape.router == Router::sigmoid)
-                            .integer("kMaxExperts", gemm::kMaxExperts);
-  return {{"moe_dispatch", "templates/moe/dispatch.h", "moe::DispatchKernel", dispatch, tw::gemm::kSortThreads,
-           tw::moe::dispatch_shared_bytes(gemm::kMaxExperts)},
-          gemm::RowSort::source(),
-          {"moe_combine", "templates/moe/combine.h", "moe::CombineKernel", Spec().type("T", shape.x_dtype),
-           tw::moe::kCombineThreads}};
+  Spec rows;
+  rows.type("X", shape.x_dtype).type("Operand", shape.up.dtype);
+  rows.integer("kAlign", std::max(shape.up.align, size_of(shape.x_dtype)));
+  Spec dispatch = rows;
+  dispatch.integer("kScaleBlock", shape.up.scale_block()).flag("kPow2", shape.scales_blocks() && shape.up.pow2);
+  dispatch.flag("kQuantizesRows", dispatch_quantizes_rows(shape)).integer("kMaxExperts", gemm::kMaxExperts);
+  dispatch.flag("kRoutes", shape.router != Router::given).flag("kSigmoid", shape.router == Router::sigmoid);
+  std::vector<KernelSource> sources{{"moe_dispatch", "templates/moe/dispatch.h", "moe::DispatchKernel", dispatch,
+                                     tw::gemm::kSortThreads, tw::moe::dispatch_shared_bytes(gemm::kMaxExperts)},
+                                    gemm::RowSort::source(),
+                                    {"moe_combine", "templates/moe/combine.h", "moe::CombineKernel",
+                                     Spec().type("T", shape.x_dtype), tw::moe::kCombineThreads}};
+  if (shape.scales_rows()) {
+    sources.push_back({"moe_quantize", "templates/moe/quantize_rows.h", "moe::QuantizeRowsKernel", rows,
+                       tw::moe::kQuantizeRowsThreads, tw::kReductionBytes});
+  }
+  return sources;
 }
 
 std::unique_ptr<Launcher> gpu_launcher(const Problem& problem, std::span<const gemm::GpuGemm> gemms, Device& device,

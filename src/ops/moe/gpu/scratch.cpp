@@ -1,6 +1,7 @@
 #include "ops/moe/gpu/scratch.h"
 
-#include "plan/call.h"
+#include "ops/moe/operands.h"
+#include "ops/small/quantize/spans.h"
 
 namespace tilewright::moe {
 
@@ -13,12 +14,15 @@ GpuScratch::GpuScratch(const Shape& shape, int64_t tokens, void* workspace) {
     bytes += round_up(rows * pitch, kWorkspaceAlignment);
     return tensor;
   };
+  const auto take_dense = [&](DType type, int64_t rows, int64_t columns) { return take(type, rows, columns, 1); };
   const int64_t pairs = tokens * shape.top_k;
-  const bool scaled = shape.up.scaled();
-  x_quantized = take(shape.up.dtype, scaled ? tokens : 0, shape.hidden);
-  x_scales = take(DType::fp32, scaled ? tokens : 0, shape.up.k_blocks(), 1);
-  activations = take(shape.down.dtype, pairs, shape.inter);
-  activation_scales = take(DType::fp32, scaled ? pairs : 0, shape.down.k_blocks(), 1);
+  x = {shape, tokens, shape.hidden, kXScale, take, take_dense};
+  activations = take(shape.x_dtype, shape.scales_blocks() ? 0 : pairs, shape.inter);
+  down_input = {shape, pairs, shape.inter, kDownInputScale, take, take_dense};
+  if (shape.scales_rows()) {
+    local_pairs = take(DType::int32, 1, 1).as<int>();
+    of_quantizer = take(DType::uint8, 1, static_cast<int64_t>(quantize::span_workspace_bytes(shape.scaling))).data;
+  }
   results = take(shape.x_dtype, pairs, shape.hidden);
 }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "core/tensor.h"
-#include "ops/moe/shape.h"
+#include "ops/moe/quantized_input.h"
 
 namespace tilewright::moe {
 
@@ -14,10 +14,14 @@ struct GpuScratch {
   // With a null `workspace`, only `bytes` is of use.
   GpuScratch(const Shape& shape, int64_t tokens, void* workspace);
 
-  Tensor x_quantized, x_scales;           // empty unless the weights are FP8
-  Tensor activations, activation_scales;  // a row for each local pair, in the sorted order
-  Tensor results;                         // 16-bit and weighted, a row for each pair
-  size_t bytes = 0;                       // a multiple of kWorkspaceAlignment
+  QuantizedInput x;
+  // These have a row for each local pair, in the sorted order. Block FP8 needs only the second.
+  Tensor activations;
+  QuantizedInput down_input;
+  int* local_pairs = nullptr;  // how many rows those are, if the shape `scales_rows`
+  void* of_quantizer = nullptr;
+  Tensor results;    // 16-bit and weighted, a row for each pair
+  size_t bytes = 0;  // a multiple of kWorkspaceAlignment
 };
 
 }  // namespace tilewright::moe

@@ -14,8 +14,8 @@ gemm::Workload workload_of(const Shape& shape, const gemm::Shape& per_expert) {
           .active_experts = std::max<int64_t>(shape.active_experts(), 1)};
 }
 
-// An FP8 layer must write x, the activations, the results and out. All else is held to 15% of that, and this is what
-// scales, routing and sorting leave of it for each pair.
+// A block FP8 layer must write x, the activations, the results and out. All else is held to 15% of that, and this is
+// what scales, routing and sorting leave of it for each pair.
 int64_t spare_bytes_per_pair(const Shape& shape) {
   // At worst: an id and twice a weight, a sorted row, a tile, two counts, and a share of a block's arrival.
   constexpr double kIndexBytes = 12 + 4 + 12 + 8 + 8;
@@ -33,7 +33,7 @@ gemm::Workload workload(const Problem& problem, const Target& target) {
   const Shape shape(problem, target);
   gemm::Workload gate_and_up = workload_of(shape, shape.fused_up());
   gate_and_up.sorted_out = true;
-  if (shape.up.scaled()) gate_and_up.max_partial_bytes_per_row = spare_bytes_per_pair(shape);
+  if (shape.scales_blocks()) gate_and_up.max_partial_bytes_per_row = spare_bytes_per_pair(shape);
   return gate_and_up;
 }
 
@@ -42,7 +42,7 @@ gemm::Workload down_workload(const Problem& problem, const Target& target) {
   gemm::Workload down = workload_of(shape, shape.fused_down());
   down.weighs_rows = true;
   down.sorted_a = true;
-  if (shape.up.scaled()) down.max_partial_bytes_per_row = 0;
+  if (shape.scales_blocks()) down.max_partial_bytes_per_row = 0;
   return down;
 }
 

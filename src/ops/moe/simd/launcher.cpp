@@ -5,6 +5,7 @@
 #include "ops/moe/batches.h"
 #include "ops/moe/launchers.h"
 #include "ops/moe/simd/steps.h"
+#include "ops/small/quantize/simd.h"
 #include "ops/small/route/host_kernel.h"
 
 namespace tilewright::moe {
@@ -43,7 +44,7 @@ class SimdLauncher final : public Launcher {
     constexpr int64_t kTokensMeasured = cpu::Scratch::kLineBytes;
     cpu::Scratch memory;
     [[maybe_unused]] const simd::Scratch scratch(memory, shape, kTokensMeasured);
-    return ceil_div(kBatchBytes * kTokensMeasured, static_cast<int64_t>(memory.bytes()));
+    return max_batch_tokens(shape, ceil_div(kBatchBytes * kTokensMeasured, static_cast<int64_t>(memory.bytes())));
   }
 
   void run_batch(const Call& call, int64_t tokens) const {
@@ -51,33 +52,42 @@ class SimdLauncher final : public Launcher {
     const Workspace workspace = lay_out(memory, tokens);
     const simd::Scratch& scratch = workspace.scratch;
     const ExpertRows& pairs = workspace.pairs;
-    const bool scaled = shape_.up.scaled(), routes = shape_.router != Router::given;
+    const bool scaled = shape_.up.scaled(), in_blocks = shape_.scales_blocks();
+    const bool routes = shape_.router != Router::given;
 
     const tw::route::Args routing = routes ? route_args(shape_, call, tokens) : tw::route::Args{};
-    const int64_t floats_read = (routes ? shape_.experts * shape_.top_k : 0) + (scaled ? shape_.hidden : 0);
+    const int64_t floats_read = (routes ? shape_.experts * shape_.top_k : 0) + (in_blocks ? shape_.hidden : 0);
     cpu::for_rows(threads_, tokens, floats_read * sizeof(float), [&](int64_t token) {
       if (routes) cpu::route_token(routing, token);
-      if (scaled) simd::quantize_input(shape_, call, scratch, token);
+      if (in_blocks) simd::quantize_input(shape_, call, scratch, token);
     });
     pairs.sort(tokens * shape_.top_k, [&](int64_t pair) { return simd::local_expert_of(shape_, call, pair); });
 
+    const auto is_local = [&](int64_t pair) { return simd::is_local_pair(shape_, call, pair); };
+    quantize_rows(call, call[kX], scratch.x, [&](int64_t token) {
+      for (int place = 0; place < shape_.top_k; ++place) {
+        if (is_local(token * shape_.top_k + place)) return true;
+      }
+      return false;
+    });
     multiply(workspace, [&](int expert) {
       return Args{.m = pairs.count(expert),
-                  .a = scaled ? scratch.x_quantized : call[kX],
-                  .a_scales = scratch.x_scales,
+                  .a = scaled ? scratch.x.values : call[kX],
+                  .a_scales = scratch.x.scales(call),
                   .b = weights_of(call, kGate, kGateScales, kGateBias, expert),
                   .up = weights_of(call, kUp, kUpScales, kUpBias, expert),
-                  .out = scratch.activations,
-                  .out_scales = scratch.activation_scales,
+                  .out = in_blocks ? scratch.down_input.values : scratch.activations,
+                  .out_scales = in_blocks ? scratch.down_input.made_scales : Tensor{},
                   .block = shape_.up.block,
                   .act = shape_.act,
                   .a_rows = pairs.of(expert, shape_.top_k),
                   .out_rows = pairs.of(expert)};
     });
+    quantize_rows(call, scratch.activations, scratch.down_input, is_local);
     multiply(workspace, [&](int expert) {
       return Args{.m = pairs.count(expert),
-                  .a = scratch.activations,
-                  .a_scales = scratch.activation_scales,
+                  .a = scaled ? scratch.down_input.values : scratch.activations,
+                  .a_scales = scratch.down_input.scales(call),
                   .b = weights_of(call, kDown, kDownScales, kDownBias, expert),
                   .out = scratch.results,
                   .block = shape_.down.block,
@@ -87,6 +97,13 @@ class SimdLauncher final : public Launcher {
     });
     cpu::for_rows(threads_, tokens, int64_t{shape_.hidden} * shape_.top_k * size_of(shape_.x_dtype),
                   [&](int64_t token) { simd::combine(shape_, call, scratch, token); });
+  }
+
+  // Does nothing unless the scales are over whole rows.
+  template <class InUse>
+  void quantize_rows(const Call& call, const Tensor& rows, const QuantizedInput& to, const InUse& in_use) const {
+    if (!shape_.scales_rows()) return;
+    cpu::quantize_rows(to.args_from(rows, shape_, call), shape_.x_dtype, shape_.up.dtype, threads_, in_use);
   }
 
   Workspace lay_out(cpu::Scratch& memory, int64_t tokens) const {

@@ -4,7 +4,8 @@
 
 #include "backends/cpu/scratch.h"
 #include "core/tensor.h"
-#include "ops/moe/shape.h"
+#include "ops/moe/operands.h"
+#include "ops/moe/quantized_input.h"
 
 namespace tilewright::moe::simd {
 
@@ -15,17 +16,17 @@ struct Scratch {
       return Tensor::dense(memory.take<std::byte>(rows * columns * size_of(type)), type, {rows, columns});
     };
     const int64_t pairs = tokens * shape.top_k;
-    const bool scaled = shape.up.scaled();
-    x_quantized = take(shape.up.dtype, scaled ? tokens : 0, shape.hidden);
-    x_scales = take(DType::fp32, scaled ? tokens : 0, shape.up.k_blocks());
-    activations = take(shape.down.dtype, pairs, shape.inter);
-    activation_scales = take(DType::fp32, scaled ? pairs : 0, shape.down.k_blocks());
+    x = {shape, tokens, shape.hidden, kXScale, take, take};
+    activations = take(shape.x_dtype, shape.scales_blocks() ? 0 : pairs, shape.inter);
+    down_input = {shape, pairs, shape.inter, kDownInputScale, take, take};
     results = take(shape.x_dtype, pairs, shape.hidden);
   }
 
-  Tensor x_quantized, x_scales;           // empty unless the weights are FP8
-  Tensor activations, activation_scales;  // from here on a row for each pair
-  Tensor results;                         // times the pair's routing weight
+  QuantizedInput x;
+  // From here on, a row for each pair.
+  Tensor activations;  // empty with block FP8
+  QuantizedInput down_input;
+  Tensor results;  // times the pair's routing weight
 };
 
 }  // namespace tilewright::moe::simd

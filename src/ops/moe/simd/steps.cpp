@@ -18,18 +18,19 @@ using namespace cpu::HWY_NAMESPACE;
 float* floats_at(const Tensor& tensor, int64_t row) { return reinterpret_cast<float*>(tensor.address(row)); }
 
 template <DType kType>
-void quantize_row(const Tensor& values, int block, const Tensor& quantized, const Tensor& scales, int64_t row) {
+void quantize_row(const Tensor& values, int block, tw::ScaleRule rule, const Tensor& quantized, const Tensor& scales,
+                  int64_t row) {
   const auto quantize =
       quantized.dtype == DType::e4m3fn ? quantize_block<kType, DType::e4m3fn> : quantize_block<kType, DType::e4m3fnuz>;
   for (int64_t i = 0; i < values.shape[1]; i += block) {
-    floats_at(scales, row)[i / block] =
-        quantize(values.address(row, i), std::min<int64_t>(block, values.shape[1] - i), quantized.address(row, i), {});
+    floats_at(scales, row)[i / block] = quantize(values.address(row, i), std::min<int64_t>(block, values.shape[1] - i),
+                                                 quantized.address(row, i), rule);
   }
 }
 
 void quantize_input_row(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token) {
   const auto quantize = shape.x_dtype == DType::bf16 ? quantize_row<DType::bf16> : quantize_row<DType::fp16>;
-  quantize(call[kX], shape.up.block, scratch.x_quantized, scratch.x_scales, token);
+  quantize(call[kX], shape.up.block, {.power_of_two = shape.up.pow2}, scratch.x.values, scratch.x.made_scales, token);
 }
 
 template <DType kType>
@@ -40,8 +41,7 @@ void combine_typed(const Shape& shape, const Call& call, const Scratch& scratch,
     alignas(64) float sums[kStretchFloats];
     std::fill_n(sums, round_up(count, kLanes), 0.0f);
     for (int64_t pair = token * shape.top_k; pair < (token + 1) * shape.top_k; ++pair) {
-      const int64_t expert = local_expert_of(shape, call, pair);
-      if (expert < 0 || expert >= shape.local_experts) continue;
+      if (!is_local_pair(shape, call, pair)) continue;
       const std::byte* results = scratch.results.address(pair, first);
       for (int64_t i = 0; i < count; i += kLanes) {
         store(hn::Add(load(sums + i), load_first<kType>(results + i * size_of(kType), count - i)), sums + i);

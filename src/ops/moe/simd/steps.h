@@ -16,7 +16,11 @@ inline int64_t local_expert_of(const Shape& shape, const Call& call, int64_t pai
   return int64_t{*id} - shape.first_expert;
 }
 
-// FP8 only: fills the token's x_quantized and x_scales.
+inline bool is_local_pair(const Shape& shape, const Call& call, int64_t pair) {
+  return shape.is_local(local_expert_of(shape, call, pair) + shape.first_expert);
+}
+
+// Block FP8 only: fills the token's row of scratch.x.
 void quantize_input(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token);
 // Writes the token's row of out: the sum of its local pairs' results, in order.
 void combine(const Shape& shape, const Call& call, const Scratch& scratch, int64_t token);

@@ -12,7 +12,7 @@ class SpanLauncher final : public Launcher {
   size_t workspace_bytes(const Sizes&) const override { return span_workspace_bytes(shape_.scaling); }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    for_each_span_launch(span_args(shape_.args(call, sizes), shape_.block, small::kThreads), call.workspace,
+    for_each_span_launch(span_args(shape_.args(call, sizes), small::kThreads, shape_.block), call.workspace,
                          [&](const tw::quantize::SpanArgs& args) {
                            device_.launch(function_, args.blocks, &args, sizeof args, call.stream);
                          });

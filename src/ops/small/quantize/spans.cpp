@@ -25,7 +25,7 @@ int team_for(int length, int64_t spans, int threads) {
 
 }  // namespace
 
-tw::quantize::SpanArgs span_args(const tw::quantize::Args& matrix, int block, int threads) {
+tw::quantize::SpanArgs span_args(const tw::quantize::Args& matrix, int threads, int block) {
   tw::quantize::SpanArgs args{.matrix = matrix, .length = matrix.k};
   if (matrix.scaling == tw::Scaling::block) args.length = std::min(matrix.k, block);
   if (has_one_scale(matrix.scaling))

@@ -8,7 +8,7 @@
 namespace tilewright::quantize {
 
 // For thread blocks of `threads`. `block` matters only with Scaling::block.
-tw::quantize::SpanArgs span_args(const tw::quantize::Args& matrix, int block, int threads);
+tw::quantize::SpanArgs span_args(const tw::quantize::Args& matrix, int threads, int block = 0);
 
 size_t span_workspace_bytes(tw::Scaling scaling);
 // Whether a launch must measure the rows first.
