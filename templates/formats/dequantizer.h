@@ -80,14 +80,17 @@ class Dequantizer {
     }
   }
 
- private:
-  // CDNA upcasts, multiplies and adds in one instruction, which its compiler uses only if there is something to add.
-  TW_DEVICE uint32 through_fp32(uint32 word, int row, int j, float times) const {
-    const uint32 small = Elements::small_fp16(word, j);
-    const float factor = Elements::fp16_factor(j) * times;
+  // Element `i` (0 or 1) of that pair in FP32, less the zero point, times `times`. CDNA upcasts, multiplies and adds in
+  // one instruction, which its compiler uses only if there is something to add.
+  TW_DEVICE float element(uint32 word, int row, int j, int i, float times = 1.0F) const {
+    const float small = fp16_to_float(static_cast<uint16>(Elements::small_fp16(word, j) >> 16 * i));
     const float addend = kIsInt4 ? -static_cast<float>(zeros_ >> 8 * row & 0xffU) * times : 0.0F;
-    const auto value = [&](int shift) { return fp16_to_float(static_cast<uint16>(small >> shift)) * factor + addend; };
-    return high_halves(bits_of(value(0)), bits_of(value(16)));
+    return small * (Elements::fp16_factor(j) * times) + addend;
+  }
+
+ private:
+  TW_DEVICE uint32 through_fp32(uint32 word, int row, int j, float times) const {
+    return high_halves(bits_of(element(word, row, j, 0, times)), bits_of(element(word, row, j, 1, times)));
   }
 
   Scales scales_;

@@ -52,6 +52,7 @@ class Epilogue {
   template <IsTeam Team>
   TW_DEVICE void prepare() const {
     if (leaves_partials() && Team::member() == 0) claim_counter(args_.partials.counters, counter());
+    if constexpr (kHasRowScalesOfB<Spec>) prefetch_column_scales<Spec>(args_, tile_, Team::member());
   }
 
   // `store()` must round projection 0 of `outputs` to Spec::Out, and write it.

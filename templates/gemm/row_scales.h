@@ -25,6 +25,18 @@ TW_DEVICE const float* column_scale_at(const Args& args, const Tile& tile, int p
   }
 }
 
+// They belong to the weights, so they are in no cache yet, and the epilogue would wait for memory. Each of a block's
+// first threads asks for one sector.
+template <class Spec, class Tile>
+TW_DEVICE void prefetch_column_scales(const Args& args, const Tile& tile, int thread) {
+  constexpr int kSectorScales = 8;
+  if (thread * kSectorScales >= Spec::kTileN) return;
+  TW_UNROLL
+  for (int projection = 0; projection < Spec::kProjections; ++projection) {
+    prefetch_line(column_scale_at<Spec>(args, tile, projection, thread * kSectorScales));
+  }
+}
+
 // Those of `Count` columns of out from `first` on, which count from the matrix's edge. A wave reads each one once, and
 // hands it to the lanes that ask: a load for each would take more registers than a large tile leaves. So the whole wave
 // takes part in every call, with the same `first`.

@@ -47,10 +47,11 @@ struct AccessProbe : Probe<Spec, AccessProbe<Spec>> {
   }
 };
 
-// Takes 4, 8 and 16 bytes, each from and to an offset of its size.
+// Takes 4, 8 and 16 bytes, each from and to an offset of its size. It also prefetches them, to no effect.
 template <class Spec>
 struct StreamingProbe : Probe<Spec, StreamingProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
+    prefetch_line(in + 1);
     store_aligned<4>(out + 1, load_streaming<4>(in + 1));
     store_aligned<8>(out + 2, load_streaming<8>(in + 2));
     store_aligned<16>(out + 4, load_streaming<16>(in + 4));

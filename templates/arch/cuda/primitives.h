@@ -54,6 +54,11 @@ TW_DEVICE uint32 shuffle_xor(uint32 value, int mask) { return __shfl_xor_sync(0x
 // Whether `holds` in any lane. Every lane of the wave must reach it; it doesn't order memory.
 TW_DEVICE bool wave_any(bool holds) { return __any_sync(0xffffffffU, holds) != 0; }
 
+// Starts to bring the cache line of an address in global memory into L2. It is only a hint.
+TW_DEVICE void prefetch_line(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
+}
+
 // A load_aligned of 4, 8 or 16 bytes of global memory that are read only once, which the caches evict first.
 template <int Bytes>
 TW_DEVICE Words<Bytes> load_streaming(const void* from) {

@@ -98,6 +98,8 @@ TW_DEVICE uint32 shuffle_xor(uint32 value, int mask) { return emu::hook<&emu::Ho
 
 TW_DEVICE bool wave_any(bool holds) { return emu::hook<&emu::Hooks::wave_any>()(holds); }
 
+TW_DEVICE void prefetch_line(const void* /*at*/) {}
+
 template <int Bytes>
 TW_DEVICE Words<Bytes> load_streaming(const void* from) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);

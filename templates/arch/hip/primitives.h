@@ -73,6 +73,9 @@ TW_DEVICE bool wave_any(bool holds) {
   }
 }
 
+// There is no instruction for it.
+TW_DEVICE void prefetch_line(const void* /*at*/) {}
+
 template <int Bytes>
 TW_DEVICE Words<Bytes> load_streaming(const void* from) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
