@@ -25,6 +25,14 @@ concept IsOutputs = requires(Outputs outputs, int i, float x) {
   { Outputs::row_max(x) } -> SameAs<float>;  // over the lanes that share a row
 };
 
+// The columns that a wave's lanes have between them in one strip each. That is kStrip, unless they have several strips
+// side by side and say so.
+template <class Outputs>
+constexpr int kWaveStrip = Outputs::kStrip;
+template <class Outputs>
+  requires(Outputs::kWaveStrip > 0)
+constexpr int kWaveStrip<Outputs> = Outputs::kWaveStrip;
+
 // The threads that hold a tile's accumulators between them. `exchange` is shared memory, theirs after a barrier.
 template <class Team>
 concept IsTeam = requires(Team team) {
@@ -186,8 +194,8 @@ class Epilogue {
     for (int i = 0; i < Outputs::kRows; ++i) rows[i] = factors_of(outputs.row(i));
     TW_UNROLL
     for (int first = 0; first < Outputs::kRuns; first += kStripRuns) {
-      const int strip = tile_.first_column + outputs.column(first) / Outputs::kStrip * Outputs::kStrip;
-      const ColumnScales<Spec, Tile, Outputs::kStrip> scales(args_, tile_, strip);
+      const int strip = tile_.first_column + outputs.column(first) / kWaveStrip<Outputs> * kWaveStrip<Outputs>;
+      const ColumnScales<Spec, Tile, kWaveStrip<Outputs>> scales(args_, tile_, strip);
       TW_UNROLL
       for (int run = first; run < first + kStripRuns; ++run) activate_run(outputs, run, rows, scales);
     }
@@ -197,7 +205,7 @@ class Epilogue {
   TW_DEVICE void activate_run(Outputs& outputs, int run, const RowFactors* rows, const Scales& of_strip) const {
     const int column = tile_.first_column + outputs.column(run);
     constexpr int kStripRuns = Outputs::kRuns / Outputs::kStrips;
-    constexpr int kPart = Outputs::kStrip / kStripRuns;
+    constexpr int kPart = kWaveStrip<Outputs> / kStripRuns;
     const int from = run % kStripRuns * kPart;
     const auto scales = scales_from<Outputs::kRun>(of_strip, column, from, from + kPart);
     const auto biases = biases_from<Outputs::kRun>(column);

@@ -109,6 +109,7 @@ class PackedWaveTile {
   static constexpr int kRuns = kOutStrips;
   static constexpr int kStrip = Spec::kQuantizes ? min(Unit::kWidth, Spec::kOutBlock) : Unit::kWidth;
   static constexpr int kStrips = kOutStrips;
+  static constexpr int kWaveStrip = Unit::kWidth;
 
   static TW_DEVICE int row(int i) { return first_row() + i / Unit::kRows * Unit::kHeight + Unit::row(i % Unit::kRows); }
   static TW_DEVICE int column(int run) { return first_column() + run * Unit::kWidth + Unit::column(); }

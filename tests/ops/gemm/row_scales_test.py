@@ -61,6 +61,11 @@ def test_the_last_block_to_arrive_scales_the_sum_of_the_partials(tilewright, arc
     assert_one_launch(tilewright, arch, problem, form, leaves_partials=True)
 
 
+def test_nvfp4s_row_scales_reach_a_wave_that_has_two_blocks_of_out_side_by_side(tilewright):
+    form = matrix(16, 64, 64, 1, 1, 1).replace("matrix", "matrix_packed") + ",waves_k=1"
+    check(tilewright, "gfx942", "gemm:m=5,n=70,k=48,weights=nvfp4,out_dtype=fp8,block=32", form)
+
+
 @pytest.mark.parametrize(
     ("arch", "tier", "problem"),
     [
