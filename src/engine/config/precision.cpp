@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/weight_formats.h"
 #include "engine/config/parallelism.h"
 #include "support/strings.h"
 
@@ -67,11 +68,11 @@ int64_t uncut_block(Range part, int64_t extent, int64_t stored_block) {
 
 int64_t uncut_block(const WeightSource& source) {
   // What is quantised at load gets blocks of its own, wherever it begins.
-  if (!source.fp8 || source.stored_block == 0) return kLargestBlock;
+  if (!source.fp8() || source.stored_block() == 0) return kLargestBlock;
   const WeightSource stored = source.transposed ? source.transpose() : source;
-  return std::min({std::gcd(kLargestBlock, source.stored_block),
-                   uncut_block(stored.rows, stored.stored_rows(), source.stored_block),
-                   uncut_block(stored.columns, stored.stored_columns(), source.stored_block)});
+  return std::min({std::gcd(kLargestBlock, source.stored_block()),
+                   uncut_block(stored.rows, stored.stored_rows(), source.stored_block()),
+                   uncut_block(stored.columns, stored.stored_columns(), source.stored_block())});
 }
 
 }  // namespace
@@ -115,9 +116,10 @@ bool Precision::is_exempt(std::string_view module) const {
   return exempt_.contains(module);
 }
 
-WeightSource Precision::applied_to(WeightSource source, std::string_view module) const {
-  source.fp8 = fp8_weights_ && !is_exempt(module);
-  source.stored_block = source.fp8 ? stored_block_ : 0;
+WeightSource Precision::applied_to(WeightSource source, std::string_view module, ModuleKind kind) const {
+  if (!fp8_weights_ || kind != ModuleKind::projection || is_exempt(module)) return source;
+  if (stored_block_ != 0) source.stored = {Container::fp8_scale_inv, block_fp8(static_cast<int>(stored_block_))};
+  source.held = {stored_block_ != 0 ? source.stored.format : block_fp8(kLargestBlock), {tw::Granularity::group}};
   return source;
 }
 

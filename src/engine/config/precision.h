@@ -21,6 +21,9 @@ struct PrecisionOptions {
   std::optional<DType> cache_dtype;  // if a 16-bit one was named
 };
 
+// Makers differ in which of these they quantise unless told otherwise.
+enum class ModuleKind { projection, router, head };
+
 // The types in which a model is held.
 class Precision {
  public:
@@ -30,11 +33,11 @@ class Precision {
 
   // Of activations, and of all that isn't FP8: fp16 for an fp16 checkpoint, or else bf16.
   DType dtype() const { return dtype_; }
-  bool has_fp8_weights() const { return fp8_weights_; }
+  bool has_quantized_weights() const { return fp8_weights_; }
   bool has_fp8_cache() const { return fp8_cache_; }
 
-  // A matrix of `module`, marked as FP8 if that module's are.
-  WeightSource applied_to(WeightSource source, std::string_view module) const;
+  // A matrix of `module`, with the formats in which that module is stored and held.
+  WeightSource applied_to(WeightSource source, std::string_view module, ModuleKind kind = ModuleKind::projection) const;
 
  private:
   void read_quantization(const JsonValue& json);

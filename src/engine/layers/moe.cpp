@@ -25,7 +25,7 @@ bool needs_route(const RouterSpec& routing) {
 int64_t common_block(const std::vector<WeightSource>& gates, const std::vector<WeightSource>& ups,
                      const std::vector<WeightSource>& downs) {
   for (const auto* sources : {&gates, &ups, &downs}) {
-    const auto odd = std::ranges::find(*sources, !gates.front().fp8, &WeightSource::fp8);
+    const auto odd = std::ranges::find(*sources, !gates.front().fp8(), &WeightSource::fp8);
     if (odd == sources->end()) continue;
     fail(ErrorKind::unsupported, "config.json makes only one of {} and {} FP8; a layer's experts must be alike",
          gates.front().name, odd->name);

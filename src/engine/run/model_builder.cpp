@@ -56,7 +56,7 @@ RankGroup ModelBuilder::all_ranks() const {
 }
 
 bool ModelBuilder::maps_weights() const {
-  return placement_.platform == Platform::cpu && parallelism().tp_size == 1 && !precision_.has_fp8_weights();
+  return placement_.platform == Platform::cpu && parallelism().tp_size == 1 && !precision_.has_quantized_weights();
 }
 
 const Operation& ModelBuilder::operation(std::string_view op, Problem::Settings settings,

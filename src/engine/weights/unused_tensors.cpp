@@ -38,7 +38,7 @@ std::set<std::string> used_tensors(const ModelBuilder& builder) {
     used.insert(memory.stored_names.begin(), memory.stored_names.end());
     for (const WeightSource& source : memory.sources) {
       used.insert(source.name);
-      if (source.stored_block != 0) used.insert(source.scales_name());
+      if (source.stored_block() != 0) used.insert(source.scales_name());
     }
   }
   return used;

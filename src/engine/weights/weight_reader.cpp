@@ -33,10 +33,11 @@ void copy_rows(std::string_view from, int64_t stride, int64_t rows, int64_t row_
 }  // namespace
 
 WeightReader::WeightReader(const Checkpoint& checkpoint, const WeightSource& source)
-    : source_(source), stored_(checkpoint.require(source.name, source.shape, source.stored_block != 0)) {
-  if (source.stored_block == 0) return;
+    : source_(source), stored_(checkpoint.require(source.name, source.shape, source.stored_block() != 0)) {
+  if (source.stored_block() == 0) return;
   std::vector<int64_t> shape = source.shape;
-  for (size_t dim = shape.size() - 2; dim < shape.size(); ++dim) shape[dim] = ceil_div(shape[dim], source.stored_block);
+  for (size_t dim = shape.size() - 2; dim < shape.size(); ++dim)
+    shape[dim] = ceil_div(shape[dim], source.stored_block());
   scales_ = &checkpoint.require(source.scales_name(), shape, false);
 }
 
@@ -81,10 +82,10 @@ std::string WeightReader::gather(const WeightSource& part) const {
 }
 
 float WeightReader::scale_at(const WeightSource& part, int64_t row, int64_t column) const {
-  int64_t band = (part.rows.first + row) / part.stored_block;
-  int64_t across = (part.columns.first + column) / part.stored_block;
+  int64_t band = (part.rows.first + row) / part.stored_block();
+  int64_t across = (part.columns.first + column) / part.stored_block();
   if (part.transposed) std::swap(band, across);
-  const int64_t bands = ceil_div(part.stored_rows(), part.stored_block);
+  const int64_t bands = ceil_div(part.stored_rows(), part.stored_block());
   const int64_t index = (part.matrix * bands + band) * scales_->shape.back() + across;
   return static_cast<float>(load_value(*scales_->dtype, &scales_->bytes[index * size_of(*scales_->dtype)]));
 }

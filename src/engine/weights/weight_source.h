@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/range.h"
+#include "engine/weights/stored_format.h"
 
 namespace tilewright {
 
@@ -34,10 +35,13 @@ struct WeightSource {
   // Dequantised to 16 bits at load, however it is stored.
   WeightSource upcast() const {
     WeightSource source = *this;
-    source.fp8 = false;
+    source.held = {};
     return source;
   }
 
+  bool fp8() const { return held.is_fp8(); }
+  // The side of the square under one stored scale; zero unless it is stored as block FP8.
+  int64_t stored_block() const { return stored.format.granularity == tw::Granularity::block ? stored.format.group : 0; }
   int64_t stored_rows() const { return shape.size() == 1 ? shape[0] : shape[shape.size() - 2]; }
   int64_t stored_columns() const { return shape.size() == 1 ? 1 : shape.back(); }
   // Of the tensor that holds the scales of stored FP8.
@@ -48,9 +52,9 @@ struct WeightSource {
   int64_t matrix = 0;          // which one, if the tensor has three dimensions
   Range rows, columns;         // of the stored matrix, or of its transpose
   bool transposed = false;
-  int64_t stored_block = 0;  // the side of the square under one stored scale; zero unless it is stored as FP8
-  bool fp8 = false;          // whether the device holds it as FP8
-  int64_t padding = 0;       // rows of zeros that follow it there
+  StoredFormat stored;
+  DeviceFormat held;
+  int64_t padding = 0;  // rows of zeros that follow it there
 };
 
 }  // namespace tilewright

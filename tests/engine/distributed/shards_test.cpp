@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "core/weight_formats.h"
 #include "engine/run/model_problems.h"
 #include "engine/run/model_runner.h"
 #include "engine/weights/weight_reader.h"
@@ -99,8 +100,8 @@ TEST_F(Ranks, AShardThatCutsAnFp8BlockKeepsItsValuesInEitherFormat) {
   const Checkpoint checkpoint(files);
 
   WeightSource part = WeightSource::whole("w", {kRows, kColumns}).with_rows({192, 192});
-  part.stored_block = 128;
-  part.fp8 = true;
+  part.stored = {Container::fp8_scale_inv, block_fp8(128)};
+  part.held = {block_fp8(128)};
   ASSERT_EQ(fp8_block_for({&part, 1}), 64);
   for (const DType format : {DType::e4m3fn, DType::e4m3fnuz}) {
     const WeightReader::Rows rows = WeightReader(checkpoint, part).read({0, 192}, format, 64, 1);
