@@ -43,7 +43,7 @@ def test_every_command_has_help_and_every_option_is_in_the_manual(tilewright, co
         (["check", GEMM, "--seed"], "--seed needs a value"),
         (["check", GEMM, "--json=false"], "json was given a disallowed flag override"),
         (["check", GEMM, "--max_model_len", "1", "--context=2"], "--context is given more than once"),
-        (["check", GEMM, "-q=awq"], "--quantization is 'awq'"),
+        (["check", GEMM, "-q=gguf"], "--quantization is 'gguf'"),
         (["check", GEMM, "--seed", "0x10"], "--seed is '0x10'"),
         (["serve", "model", "--api-key", ""], "the API key is empty"),
         (["check", GEMM, "--seed", "1", "--seed", "2"], "--seed is given more than once"),

@@ -122,7 +122,7 @@ void run(const JsonValue& job) {
     cluster.emplace(parallelism_of(job["ranks"]), nullptr, RunOptions().watchdog_seconds, report).handshake();
   Runtime runtime(job["device"].text());
   ModelFiles files(job["model"].text());
-  const PrecisionOptions precision{.fp8_weights = job["fp8_weights"].flag_or(false),
+  const PrecisionOptions precision{.quantization = job["quantization"].text_or(""),
                                    .fp8_cache = job["fp8_cache"].flag_or(false)};
   ModelRunner runner(runtime, files, ModelConfig::read(files, precision), limits_of(job["limits"]), {},
                      cluster ? &*cluster : nullptr);

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.folders import model_files, write_model
+from tests.engine.schemes import GPTQ
 from tests.hub.mock_hub import COMMIT, REPOSITORY, MockHub
 from tests.server.wire import wait_until
 from tests.support.environment import require_module, require_tool
@@ -93,6 +94,21 @@ def test_downloads_only_the_files_that_it_needs(generate, hub, model):
 def test_the_problems_of_a_model_need_only_its_config(tilewright, hub):
     assert "gemm:" in tilewright("explain", "--model", REPOSITORY, "--device", "cpu").stdout
     assert {visit.file for visit in hub.visits} == {"config.json", "hf_quant_config.json"}
+
+
+@pytest.mark.parametrize(
+    ("file", "keys", "cause"),
+    [
+        ("config.json", {"quantization_config": GPTQ | {"desc_act": True}}, "desc_act is true"),
+        ("config.json", {"quantization_config": GPTQ | {"novelty": 1}}, "novelty is 1"),
+        ("config.json", {"quantization_config": GPTQ | {"dynamic": {r"-:(.*)*(.*)*\d\d": {}}}}, "backtracks"),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, "quant_algo is 'W4A8_AWQ'"),
+    ],
+)
+def test_an_unsupported_quantisation_costs_no_download_of_weights(generate, hub, file, keys, cause):
+    hub.files[file] = json.dumps(json.loads(hub.files.get(file, "{}")) | keys).encode()
+    assert cause in generate(status=1).stderr
+    assert WEIGHTS not in {visit.file for visit in hub.visits}
 
 
 def test_downloads_every_shard(generate, hub, model):

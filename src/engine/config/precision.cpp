@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "core/weight_formats.h"
 #include "engine/config/parallelism.h"
+#include "engine/config/quantization/quantization.h"
 #include "support/strings.h"
 
 namespace tilewright {
@@ -23,38 +23,23 @@ DType dtype_of(const JsonValue& config, const JsonValue& text) {
   dtype.refuse("only bfloat16, float16 and float32 are supported", ErrorKind::unsupported);
 }
 
-void require_text(const JsonValue& value, const std::string& expected) {
-  if (value.text_or(expected) != expected) value.refuse("only " + expected + " is supported", ErrorKind::unsupported);
+// By the values of --quantization.
+DeviceFormat format_at_load(std::string_view name) {
+  constexpr int kBlock = 128, kGroup = 32;
+  if (name == "fp8") return {block_fp8(kBlock), {tw::Granularity::group}};
+  if (name != "int4") return {};
+  tw::Format format = format_named(name);
+  format.group = kGroup;
+  return {format};
 }
 
-void require_fp8_method(const JsonValue& quantization) {
-  constexpr std::string_view kReason = "the only supported quantisation is block fp8";
-  const JsonValue method = quantization["quant_method"];
-  if (to_lower(method.text_or("")) == "fp8") return;
-  // Some writers name no method.
-  for (const auto& [key, format] : {std::pair{"load_in_4bit", "bitsandbytes"},
-                                    {"load_in_8bit", "bitsandbytes"},
-                                    {"quant_algo", "ModelOpt"},
-                                    {"bits", "integer"}}) {
-    const JsonValue sign = quantization[key];
-    const bool is_set = sign.is_text() || sign.is_number() || sign.flag_or(false);
-    if (!method && is_set)
-      sign.refuse(fmt::format("that is {} quantisation, and {}", format, kReason), ErrorKind::unsupported);
-  }
-  method.refuse(kReason, ErrorKind::unsupported);
-}
-
-int64_t block_of(const JsonValue& size) {
-  if (!size) {
-    size.refuse("FP8 with per-tensor or per-channel scales is not supported, only block FP8", ErrorKind::unsupported);
-  }
-  const std::vector<JsonValue> sides = size.items();
-  const auto side = [&](size_t i) { return sides[i].integer(1, INT32_MAX); };
-  if (sides.size() != 2 || side(0) != side(1) || side(0) % kSmallestBlock != 0) {
-    size.refuse("FP8 is supported only in square blocks, such as [128, 128], whose side is a multiple of 32",
-                ErrorKind::unsupported);
-  }
-  return side(0);
+// Like "int4 in groups of 32".
+std::string describe(const tw::Format& format) {
+  if (format.granularity == tw::Granularity::block) return fmt::format("fp8 in blocks of {}", format.group);
+  const auto* row = std::ranges::find(kWeightFormats, format, &WeightFormat::format);
+  if (row != kWeightFormats.end()) return std::string(row->name);
+  return fmt::format("int4 {}{}", format.group != 0 ? fmt::format("in groups of {}", format.group) : "by channel",
+                     format.zeros ? " with zero points" : "");
 }
 
 // The largest block that a rank's shard of one dimension doesn't cut, or zero if there is none. Shards are equal, so
@@ -77,10 +62,12 @@ int64_t uncut_block(const WeightSource& source) {
 
 }  // namespace
 
-Precision::Precision(const JsonValue& config, const JsonValue& text, const PrecisionOptions& options)
+Precision::Precision(const JsonValue& config, const JsonValue& text, const PrecisionOptions& options,
+                     const JsonValue& quantization)
     : dtype_(options.dtype ? *options.dtype : dtype_of(config, text)),
-      fp8_weights_(options.fp8_weights),
-      fp8_cache_(options.fp8_cache) {
+      quantization_(std::make_shared<Quantization>(quantization ? Quantization::read(quantization) : Quantization())),
+      is_stored_quantized_(!quantization_->schemes().empty()),
+      fp8_cache_(options.fp8_cache || (quantization_->has_fp8_cache && !options.cache_dtype)) {
   // --dtype takes their place.
   for (const JsonValue& part : {config, text}) part.ignore({"dtype", "torch_dtype"});
   if (options.cache_dtype.value_or(dtype_) != dtype_) {
@@ -89,37 +76,49 @@ Precision::Precision(const JsonValue& config, const JsonValue& text, const Preci
          "both",
          name_of(*options.cache_dtype), name_of(dtype_));
   }
-  // The second key is that of older compressed-tensors checkpoints.
-  const JsonValue json =
-      config["quantization_config"].or_same(text["quantization_config"]).or_same(config["compression_config"]);
-  if (json) read_quantization(json);
+  if (quantization_->other_cache && !options.cache_dtype) {
+    quantization_->other_cache.refuse(
+        fmt::format("the only quantised KV cache is FP8 with a static scale for each tensor; --kv-cache-dtype {} keeps "
+                    "it in 16 bits",
+                    dtype_ == DType::fp16 ? "float16" : "bfloat16"),
+        ErrorKind::unsupported);
+  }
+  if (!options.quantization.empty()) apply_flag(options.quantization);
 }
 
-void Precision::read_quantization(const JsonValue& json) {
-  require_fp8_method(json);
-  stored_block_ = block_of(json["weight_block_size"]);
-  require_text(json["fmt"], "e4m3");
-  require_text(json["activation_scheme"], "dynamic");
-  // With ue8m0, the activations' scales are powers of two, which `moe` cannot make.
-  require_text(json["scale_fmt"], "float");
-  fp8_weights_ = true;
-  for (const char* key : {"modules_to_not_convert", "ignored_layers"}) {
-    for (const JsonValue& module : json[key].items()) exempt_.insert(module.text());
+void Precision::apply_flag(const std::string& quantization) {
+  const DeviceFormat asked = format_at_load(quantization);
+  if (!is_stored_quantized_) at_load_ = asked;
+  const auto agrees = [&](const Scheme& scheme) { return scheme.stored.format.element == asked.weights.element; };
+  if (quantization_->is_by(quantization) ||
+      (!asked.is_half() && std::ranges::all_of(quantization_->schemes(), agrees))) {
+    return;
   }
+  fail(ErrorKind::invalid_input, "--quantization is {}, but the checkpoint's weights are {}; {}", quantization,
+       describe_weights(),
+       is_stored_quantized_ ? "leave the flag out, since config.json says it" : "only fp8 and int4 are made at load");
 }
 
-// An entry names whole parts of a module's path: its start, as in model.layers.0, or its end, as in o_proj.
-bool Precision::is_exempt(std::string_view module) const {
-  for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
-    if (exempt_.contains(module.substr(0, dot)) || exempt_.contains(module.substr(dot + 1))) return true;
+std::string Precision::describe_weights() const {
+  if (!at_load_.is_half()) return describe(at_load_.weights) + ", quantised at load";
+  if (!is_stored_quantized_) return std::string(name_of(dtype_));
+  std::set<std::string> formats;
+  for (const Scheme& scheme : quantization_->schemes()) {
+    formats.insert(describe(scheme.stored.format) + (scheme.held().is_half() ? ", dequantised at load" : ""));
   }
-  return exempt_.contains(module);
+  return fmt::format("{} ({})", quantization_->maker, join(formats, "; "));
 }
 
 WeightSource Precision::applied_to(WeightSource source, std::string_view module, ModuleKind kind) const {
-  if (!fp8_weights_ || kind != ModuleKind::projection || is_exempt(module)) return source;
-  if (stored_block_ != 0) source.stored = {Container::fp8_scale_inv, block_fp8(static_cast<int>(stored_block_))};
-  source.held = {stored_block_ != 0 ? source.stored.format : block_fp8(kLargestBlock), {tw::Granularity::group}};
+  if (kind == ModuleKind::projection) source.held = at_load_;
+  const bool is_spared = kind == ModuleKind::head && (!quantization_->covers_head || module.ends_with("embed_tokens"));
+  if (!is_stored_quantized_ || is_spared || plain_tensors_.contains(source.name)) return source;
+  const auto start = ModuleSet::Clock::now();
+  const Scheme scheme = quantization_->scheme_of(module, start + ModuleSet::kMatchingTime - matching_time_);
+  matching_time_ += ModuleSet::Clock::now() - start;
+  source.stored = scheme.stored;
+  // So no problem depends on whether a router is quantised, which only the tensors can tell.
+  if (kind != ModuleKind::router) source.held = scheme.held();
   return source;
 }
 

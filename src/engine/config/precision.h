@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -13,11 +15,14 @@
 
 namespace tilewright {
 
+struct Quantization;
+
 // What a user may ask for, beyond config.json.
 struct PrecisionOptions {
   std::optional<DType> dtype;
-  bool fp8_weights = false;  // quantises a 16-bit checkpoint at load
-  bool fp8_cache = false;
+  // fp8 and int4 quantise a 16-bit checkpoint at load. For any other checkpoint, it must name its format or its maker.
+  std::string quantization;
+  bool fp8_cache = false;            // unless this or the next is set, the checkpoint decides
   std::optional<DType> cache_dtype;  // if a 16-bit one was named
 };
 
@@ -27,26 +32,34 @@ enum class ModuleKind { projection, router, head };
 // The types in which a model is held.
 class Precision {
  public:
-  // `config` is the whole of config.json, and `text` the part that describes the language model. Throws `unsupported`
-  // for any quantisation but block FP8.
-  Precision(const JsonValue& config, const JsonValue& text, const PrecisionOptions& options);
+  // `config` is the whole of config.json, and `text` the part that describes the language model. `quantization` is
+  // absent for a 16-bit checkpoint. Throws `unsupported` for a variant that no kernel takes.
+  Precision(const JsonValue& config, const JsonValue& text, const PrecisionOptions& options,
+            const JsonValue& quantization = {});
 
-  // Of activations, and of all that isn't FP8: fp16 for an fp16 checkpoint, or else bf16.
+  // Of activations, and of all that isn't quantised: fp16 for an fp16 checkpoint, or else bf16.
   DType dtype() const { return dtype_; }
-  bool has_quantized_weights() const { return fp8_weights_; }
+  bool has_quantized_weights() const { return is_stored_quantized_ || !at_load_.is_half(); }
+  bool is_stored_quantized() const { return is_stored_quantized_; }
   bool has_fp8_cache() const { return fp8_cache_; }
+  // Like "awq (int4 in groups of 128 with zero points)".
+  std::string describe_weights() const;
 
   // A matrix of `module`, with the formats in which that module is stored and held.
   WeightSource applied_to(WeightSource source, std::string_view module, ModuleKind kind = ModuleKind::projection) const;
+  // Says that the checkpoint has this tensor unquantised. Makers pass over modules, routers above all, and don't list
+  // them.
+  void leave_alone(const std::string& tensor) { plain_tensors_.insert(tensor); }
 
  private:
-  void read_quantization(const JsonValue& json);
-  bool is_exempt(std::string_view module) const;
+  void apply_flag(const std::string& quantization);
 
   DType dtype_;
-  bool fp8_weights_, fp8_cache_;
-  int64_t stored_block_ = 0;
-  std::set<std::string, std::less<>> exempt_;
+  std::shared_ptr<const Quantization> quantization_;
+  DeviceFormat at_load_;
+  bool is_stored_quantized_, fp8_cache_;
+  std::set<std::string> plain_tensors_;
+  mutable std::chrono::steady_clock::duration matching_time_{};
 };
 
 // The block size of GEMMs with these FP8 sources, or zero if none is FP8. Where a rank's shard cuts a stored block,

@@ -33,6 +33,20 @@ constexpr std::array kHarmless = {
 constexpr std::array kHarmlessStarts = {"_", "unsloth_"};
 constexpr std::array kHarmlessEnds = {"_version",     "_token",       "_token_id", "_token_index", "dropout",
                                       "dropout_prob", "dropout_rate", "_pdrop",    "_loss_coef"};
+// Within the description of a quantisation.
+constexpr std::array kHarmlessInQuantization = {
+    // Who wrote it, and what follows from the keys that are read.
+    "meta", "producer", "provider", "quant_library", "version", "quantization_status", "global_compression_ratio",
+    "config_groups", "zp_dtype", "model_name_or_path", "model_file_base_name", "block_name_to_quantize",
+    "module_name_preceding_first_block",
+    // How the weights were calibrated.
+    "observer", "observer_kwargs", "dataset", "tokenizer", "batch_size", "model_seqlen", "cache_block_outputs",
+    "damp_percent", "damp_auto_increment", "true_sequential", "static_groups", "act_group_aware", "mse", "iters", "lr",
+    "minmax_lr", "nsamples", "seqlen", "amp", "enable_minmax_tuning", "enable_quanted_input", "low_gpu_mem_usage",
+    "gradient_accumulate_steps",
+    // Which kernels transformers runs.
+    "use_exllama", "disable_exllama", "exllama_config", "use_cuda_fp16", "max_input_length", "do_fuse",
+    "fuse_max_seq_len", "modules_to_fuse"};
 
 // Each of these asks for a feature that no family has, unless it has this value.
 constexpr std::string_view kSwitchedOff = R"({
@@ -47,7 +61,11 @@ bool is_harmless(const UnreadKey& unread) {
   const JsonValue off = kOff[key];
   if (off.is_number() && unread.value.is_number()) return off.number() == unread.value.number();
   if (off) return off.dump() == unread.value.dump();
+  const std::string& path = unread.value.path();
+  const bool is_of_quantization =
+      path.find("quantization") != std::string::npos || path.starts_with("compression_config");
   return std::ranges::find(kHarmless, key) != kHarmless.end() ||
+         (is_of_quantization && std::ranges::count(kHarmlessInQuantization, key) != 0) ||
          std::ranges::any_of(kHarmlessStarts, [&](const char* start) { return key.starts_with(start); }) ||
          std::ranges::any_of(kHarmlessEnds, [&](const char* end) { return key.ends_with(end); });
 }
@@ -63,7 +81,7 @@ std::string override_that_removes(const UnreadKey& unread) {
 
 }  // namespace
 
-void refuse_unknown_keys(const JsonValue& config) {
+void refuse_unknown_keys(const JsonValue& config, Overrides overrides) {
   constexpr size_t kMaxNamed = 10, kLongestShown = 200;
   std::vector<UnreadKey> unknown = config.unread_keys();
   std::erase_if(unknown, is_harmless);
@@ -72,7 +90,8 @@ void refuse_unknown_keys(const JsonValue& config) {
   for (size_t i = 1; i < std::min(unknown.size(), kMaxNamed); ++i) {
     reason += fmt::format("{}{}", i == 1 ? ", as may " : ", ", printable(unknown[i].value.path()));
   }
-  if (const std::string json = override_that_removes(unknown.front()); json.size() <= kLongestShown) {
+  if (const std::string json = override_that_removes(unknown.front());
+      overrides == Overrides::apply && json.size() <= kLongestShown) {
     reason += fmt::format("; if it doesn't, override it with {}", printable(json));
   }
   unknown.front().value.refuse(reason, ErrorKind::unsupported);

@@ -25,7 +25,7 @@ class Decoder final : public Model {
         norm_(builder, norm_weight(builder, prefix + "model.norm", config.hidden),
               {.epsilon = config.epsilon, .residual = true}),
         head_(builder, config.head_module, config.vocabulary, config.hidden) {
-    // with_stored_head has found it to be a copy.
+    // with_stored_tensors has found it to be a copy.
     if (config.has_tied_head()) builder.skip(prefix + "lm_head.weight");
     for (int64_t index = 0; index < config.layers; ++index) {
       const std::string layer = fmt::format("{}model.layers.{}", prefix, index);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/layers/rotary.h"
+#include "engine/models/config_keys.h"
 #include "engine/weights/checkpoint.h"
 #include "support/strings.h"
 
@@ -62,15 +63,27 @@ const Family& family_of(const JsonValue& config) {
   name.refuse("the supported architectures are " + join(supported, ", "), ErrorKind::unsupported);
 }
 
-// ModelOpt describes its formats in a file of its own, and leaves config.json as it was.
-void refuse_modelopt(ModelFiles& files) {
+// Older releases of ModelOpt describe their formats in a file of their own, and leave config.json as it was.
+JsonValue modelopt_file(ModelFiles& files) {
   const auto path = files.find_optional("hf_quant_config.json");
-  if (!path) return;
-  const JsonValue json = JsonValue::read(*path);
-  const JsonValue format = json["quantization"].or_else(json)["quant_algo"];
-  if (!format) return;
-  format.refuse("that is ModelOpt quantisation, and the only supported quantisation is block fp8",
-                ErrorKind::unsupported);
+  if (!path) return {};
+  const JsonValue file = JsonValue::read(*path).tracked("");
+  const JsonValue json = file["quantization"].or_else(file);
+  return json["quant_algo"] || json["kv_cache_quant_algo"] ? json : JsonValue();
+}
+
+Precision precision_of(const Family& family, const JsonValue& whole, const JsonValue& text, ModelFiles& files,
+                       const PrecisionOptions& options) {
+  // The last key is that of older compressed-tensors checkpoints.
+  const JsonValue json =
+      whole["quantization_config"].or_same(text["quantization_config"]).or_same(whole["compression_config"]);
+  if (to_lower(json["quant_method"].text_or("")) == "mxfp4" && family.model_type != "gpt_oss") {
+    json["quant_method"].refuse("that method is supported only for gpt-oss", ErrorKind::unsupported);
+  }
+  const JsonValue other_file = json ? JsonValue() : modelopt_file(files);
+  Precision precision(whole, text, options, json.or_else(other_file));
+  if (other_file) refuse_unknown_keys(other_file, Overrides::do_not_apply);
+  return precision;
 }
 
 std::optional<Tokenizer> load_tokenizer(ModelFiles& files) {
@@ -110,7 +123,6 @@ ModelConfig ModelConfig::read(ModelFiles& files, const PrecisionOptions& options
   const JsonValue whole =
       (overrides ? stored.overridden_by(overrides) : stored).tracked("; --hf-overrides sets a key in the file's place");
   const Family& family = family_of(whole);
-  refuse_modelopt(files);
   const JsonValue json = whole["text_config"].or_else(whole).with_defaults(family.defaults);
   json.ignore({"architectures", "model_type"});
   const std::string embedding = fmt::format("{}model.embed_tokens", family.tensor_prefix);
@@ -118,7 +130,7 @@ ModelConfig ModelConfig::read(ModelFiles& files, const PrecisionOptions& options
   return {.whole = whole,
           .json = json,
           .family = &family,
-          .precision = Precision(whole, json, options),
+          .precision = precision_of(family, whole, json, files, options),
           .vocabulary = json["vocab_size"].integer(1, kLargestWidth),
           .context = std::max(json["max_position_embeddings"].integer_or(2048, 2, kLargestSize), yarn_context(json)),
           .layers = json["num_hidden_layers"].integer(1, kMaxLayers),
@@ -134,8 +146,13 @@ ModelConfig ModelConfig::read_with_tokenizer(ModelFiles& files, const Deployment
   return config;
 }
 
-ModelConfig with_stored_head(ModelConfig config, ModelFiles& files) {
+ModelConfig with_stored_tensors(ModelConfig config, ModelFiles& files) {
   const Checkpoint checkpoint(files);
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    const bool is_plain = tensor.type_name == "BF16" || tensor.type_name == "F16" || tensor.type_name == "F32";
+    if (is_plain && config.precision.is_stored_quantized()) config.precision.leave_alone(name);
+  }
+  if (!config.has_tied_head()) return config;
   const std::string head = fmt::format("{}lm_head", config.family->tensor_prefix);
   const StoredTensor* stored_head = checkpoint.find(head + ".weight");
   const StoredTensor* stored_embedding = checkpoint.find(config.embedding_module + ".weight");

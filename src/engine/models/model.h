@@ -69,8 +69,8 @@ struct ModelConfig {
 };
 
 // Where config.json ties the head, the tensors decide, as in transformers: a stored head that differs from the
-// embedding is used, and one that is stored alone serves as both.
-ModelConfig with_stored_head(ModelConfig config, ModelFiles& files);
+// embedding is used, and one that is stored alone serves as both. They also show which matrices aren't quantised.
+ModelConfig with_stored_tensors(ModelConfig config, ModelFiles& files);
 
 // Those of config.json, of generation_config.json and of the tokenizer.
 std::vector<TokenId> read_eos_tokens(ModelFiles& files, const ModelConfig& config);

@@ -18,10 +18,10 @@ Placement placement_in(const Cluster* cluster, Platform platform) {
 
 ModelConfig fitted_to_checkpoint(const ModelConfig& config, ModelFiles& files, const EngineLimits& limits,
                                  const RunOptions& options) {
-  if (options.random_weights || !config.has_tied_head()) return config;
+  if (options.random_weights || !(config.has_tied_head() || config.precision.is_stored_quantized())) return config;
   // A fault of config.json is told before the weights are fetched.
   const RankModel checked(config, limits, {});
-  return with_stored_head(config, files);
+  return with_stored_tensors(config, files);
 }
 
 std::unique_ptr<Communicators> connect(Cluster* cluster, Device& device, const ModelConfig& config) {

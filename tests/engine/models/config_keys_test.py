@@ -230,7 +230,7 @@ FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
         ({"rope_parameters": {FULL: {"rope_theta": 5}}}, "rope_parameters.full_attention is an object", 1),
         ({"rope_scaling": {"type": "yarn"}, "rope_parameters": {"rope_theta": 5}}, "rope_scaling is given too", 2),
         ({"rope_scaling": {"type": "yarn"}, "rope_parameters": {"rope_type": "llama3"}}, "type disagrees", 2),
-        ({"quantization_config": FP8 | {"scale_fmt": "ue8m0"}}, "scale_fmt is 'ue8m0'", 1),
+        ({"quantization_config": FP8 | {"scale_fmt": "e4m3"}}, "scale_fmt is 'e4m3'", 1),
         ({"quantization_config": FP8 | {"modules_to_convert": ["mlp"]}}, "modules_to_convert is a list", 1),
         ({"rope_theta": math.inf}, "rope_theta is 'Infinity'", 2),
     ],
@@ -288,11 +288,3 @@ def test_every_command_takes_overrides(tilewright, serve, model):
 )
 def test_bad_overrides_are_named(refusal, model, overrides, cause):
     assert cause in refusal(model, "--hf-overrides", overrides, status=2)
-
-
-@pytest.mark.parametrize("algorithm", ["NVFP4", "FP8"])
-def test_modelopts_own_file_keeps_a_model_from_being_planned_as_bf16(tilewright, model, algorithm):
-    (model / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": algorithm}}))
-    result = tilewright("serve", "--model", model, "--dry-run", "--device", "cpu", status=1)
-    assert f"hf_quant_config.json: quantization.quant_algo is '{algorithm}'" in result.stderr
-    assert result.stdout == ""

@@ -102,14 +102,14 @@ def test_a_block_fp8_checkpoint_matches(engine_logits, checkpoint, tmp_path, nam
 @pytest.mark.parametrize("name", ["qwen3", "mixtral", "llama4"])
 def test_quantising_at_load_gives_the_bits_of_an_fp8_checkpoint(engine_logits, checkpoint, tmp_path, name):
     fp8, _ = write_fp8(checkpoint(name), tmp_path / "models")
-    logits = engine_logits(checkpoint(name), *job_for("cpu"), fp8_weights=True)
+    logits = engine_logits(checkpoint(name), *job_for("cpu"), quantization="fp8")
     assert torch.equal(logits, engine_logits(fp8, *job_for("cpu")))
 
 
 def test_deepseek_quantised_at_load_matches(engine_logits, checkpoint, tmp_path):
     """Its absorbed matrices never pass through FP8, so it has other bits than an FP8 checkpoint."""
     source = checkpoint("deepseek v3")
-    logits = engine_logits(source, *job_for("cpu"), fp8_weights=True)
+    logits = engine_logits(source, *job_for("cpu"), quantization="fp8")
     assert not torch.equal(logits, engine_logits(source, *job_for("cpu")))
     assert_as_near_as_the_oracle(logits, write_fp8(source, tmp_path / "models")[1], MIXED, QuantisedInputs)
 
@@ -131,7 +131,7 @@ def test_generate_takes_the_flags_for_fp8(tilewright, engine_logits, checkpoint)
     (answer,) = tilewright.json(*arguments, env={"TILEWRIGHT_VALIDATE": 1})
     sequence = {"prompt": [5, 6, 7], "forced": answer["output_ids"]}
     limits = {"step_tokens": 3, "sequences": 1, "context": 9, "page": 1}
-    logits = engine_logits(model, [sequence], "cpu", limits, fp8_weights=True, fp8_cache=True).reshape(6, -1)
+    logits = engine_logits(model, [sequence], "cpu", limits, quantization="fp8", fp8_cache=True).reshape(6, -1)
     assert answer["logprobs"] == pytest.approx(logits.log_softmax(1).amax(1).tolist(), abs=1e-4)
 
 

@@ -134,7 +134,7 @@ def test_fp8_keeps_the_real_models_perplexity(engine_logits, real_model):
         logits = engine_logits(real_model, sequences, "cpu", {"sequences": 32, "context": 40}, **precision)
         return torch.nn.functional.cross_entropy(logits.reshape(len(targets), -1), targets).exp().item()
 
-    bf16, fp8 = perplexity(), perplexity(fp8_weights=True)
+    bf16, fp8 = perplexity(), perplexity(quantization="fp8")
     print(f"perplexity {fp8:.3f}; in bfloat16 it is {bf16:.3f}")
     assert fp8 != bf16
     assert fp8 == pytest.approx(bf16, rel=0.03)

@@ -202,7 +202,7 @@ def test_invalid_flags_are_refused_with_the_nearest_valid_ones(run, model, flags
     [
         ("--tp 0", "--tp-size is '0'"),
         ("--tp 2 -tp 2", "--tp-size is given more than once"),
-        ("--quantization awq", "--quantization is 'awq'; expected one of fp8"),
+        ("--quantization gguf", "--quantization is 'gguf'; expected one of int4, fp8, awq"),
         ("--kv-cache-dtype fp8_e5m2", "expected one of fp8, fp8_e4m3"),
         ("--gpu-memory-utilization 95", "from 0 to 1"),
     ],
@@ -218,7 +218,6 @@ def test_a_bad_value_is_named(run, flags, cause):
         ({"num_experts_per_tok": 300}, "num_experts_per_tok is 300", 2),
         ({"kv_lora_rank": None}, "kv_lora_rank is missing", 2),
         ({"scoring_func": "softmax"}, "scoring_func is 'softmax'", 1),
-        ({"quantization_config": {"quant_method": "fp8"}}, "weight_block_size is missing", 1),
         ({"quantization_config": {"quant_method": "fp8", "weight_block_size": [1, 128]}}, "square blocks", 1),
     ],
 )

@@ -4,6 +4,8 @@
 #include <limits>
 #include <random>
 
+#include "engine/config/quantization/quantization.h"
+
 namespace tilewright::cli {
 namespace {
 
@@ -85,7 +87,9 @@ void add_precision_flags(CLI::App& app, PrecisionOptions& asked) {
     asked.dtype = is_fp16 ? DType::fp16 : DType::bf16;
   };
   const auto set_weights = [&asked](const std::string& given) {
-    asked.fp8_weights = choice("--quantization", given, {"fp8"}, {"none"});
+    Words names = Quantization::maker_names();
+    names.insert(names.begin(), "int4");
+    asked.quantization = choice("--quantization", given, names, {"none"}) ? to_lower(trim(given)) : "";
   };
   const auto set_cache = [&asked](const std::string& given) {
     asked.fp8_cache = choice("--kv-cache-dtype", given, {"fp8", "fp8_e4m3"}, {"auto", "bfloat16", "bf16", "float16"});
@@ -95,10 +99,10 @@ void add_precision_flags(CLI::App& app, PrecisionOptions& asked) {
   app.add_option("--dtype", "Compute in bfloat16 or float16 (default: as config.json says)")
       ->each(set_dtype)
       ->type_name("TYPE");
-  app.add_option("--quantization", "fp8 quantises a 16-bit checkpoint at load; also -q")
+  app.add_option("--quantization", "fp8 or int4 quantises a 16-bit checkpoint at load; also -q")
       ->each(set_weights)
       ->type_name("TYPE");
-  app.add_option("--kv-cache-dtype", "fp8, or auto for the type that the model computes in")
+  app.add_option("--kv-cache-dtype", "fp8, the type that the model computes in, or auto for what the checkpoint says")
       ->each(set_cache)
       ->type_name("TYPE");
 }

@@ -32,7 +32,10 @@ std::string problem_flags(const Deployment& deployment, const EngineLimits& limi
   if (deployment.page != 0) flags += fmt::format(" --page-size {}", limits.page);
   const PrecisionOptions& precision = deployment.precision;
   if (precision.dtype) flags += *precision.dtype == DType::fp16 ? " --dtype float16" : " --dtype bfloat16";
-  if (precision.fp8_weights) flags += " --quantization fp8";
+  if (!precision.quantization.empty()) flags += " --quantization " + precision.quantization;
+  if (precision.cache_dtype) {
+    flags += *precision.cache_dtype == DType::fp16 ? " --kv-cache-dtype float16" : " --kv-cache-dtype bfloat16";
+  }
   if (precision.fp8_cache) flags += " --kv-cache-dtype fp8";
   if (deployment.config_overrides) {
     // JSON can spell a quote in a way that the shell leaves alone.

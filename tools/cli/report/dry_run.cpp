@@ -72,6 +72,8 @@ void DryRun::print(const std::string& model, const std::string& device_name, con
   const RankPlan& tightest = *std::ranges::min_element(plans, {}, pages_of);
   const int64_t pages = pages_of(tightest), tokens = pages * tightest.limits.page;
   const bool fits = tokens >= tightest.limits.context;
+  const std::string weights = config.precision.describe_weights();
+  const std::string_view kv_dtype = config.precision.has_fp8_cache() ? "fp8" : name_of(config.precision.dtype());
   const auto right = [](const char* title) { return Table::Column{title, 0, Table::Align::right}; };
   Table table({right("rank"), right("weights"), right("activations"), right("KV cache"), right("KV tokens"),
                right("total"), right("budget")});
@@ -85,9 +87,11 @@ void DryRun::print(const std::string& model, const std::string& device_name, con
     line.add("rank", rank).add("weight_bytes", std::llround(needs.weights));
     line.add("activation_bytes", std::llround(needs.activations)).add("cache_bytes", std::llround(cache));
     line.add("cache_tokens", tokens).add("total_bytes", std::llround(sum));
+    line.add("weights", weights).add("kv_dtype", kv_dtype);
     print_line(line.add("budget_bytes", std::llround(budget.bytes())).add("fits", fits));
   }
   if (!json) table.print();
+  print_note(fmt::format("Weights: {}. KV cache: {}.", weights, kv_dtype));
   plan_cache_pages(tightest.needs, tightest.limits, budget);
   print_note(fmt::format("It fits, with a context of {} tokens. The workspace is that of the kernels for {}.",
                          tightest.limits.context, device.target.arch));
