@@ -17,6 +17,8 @@ bool prefers_pairs(const Shape& shape) {
 // Panels win once a few of them share each upcast of b, and narrower vectors make narrower panels.
 int max_stream_rows(const Shape& shape, const DeviceInfo& device) {
   constexpr int kAvx512Bytes = 64;
+  // Without pairs, a lookup of 4-bit weights costs as much as several rows of a, and is repeated for every few.
+  if (shape.is_packed() && !prefers_pairs(shape)) return 12;
   if (device.target.vector_bytes == kAvx512Bytes) return 48;
   // Quads add to their totals after every block.
   return shape.scaled() && shape.block < simd::kLargestBlock ? 12 : 24;

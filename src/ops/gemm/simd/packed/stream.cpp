@@ -14,16 +14,14 @@ HWY_BEFORE_NAMESPACE();
 namespace tilewright::gemm::simd::HWY_NAMESPACE {
 namespace {
 
-// The register tile is up to kMaxRows rows of a by kVectors of b.
-constexpr int kVectors = 3;
-constexpr int kMaxRows = kTileRows / 2;
 // How far ahead each panel is fetched.
-constexpr int kHalfStepsAhead = 8;
-
-static_assert(kColumnUnit % (kVectors * kLanes) == 0 && kColumnUnit % tw::kPanelRows == 0);
+constexpr int kHalfStepsAhead = 16;
 
 // A register tile's rows of b.
+template <int kVectors>
 struct Strip {
+  static_assert(kColumnUnit % (kVectors * kLanes) == 0 && kColumnUnit % tw::kPanelRows == 0);
+
   PackedRows rows[kVectors];
   int64_t to_next;  // the bytes from these panels to those that are read after them
 
@@ -39,10 +37,10 @@ struct Strip {
   }
 };
 
-template <bool kPairs, bool kZeros, int kRows>
+template <bool kPairs, bool kZeros, int kVectors, int kRows>
 class RegisterTile {
  public:
-  HWY_INLINE RegisterTile(const Strip& strip, int group) {
+  HWY_INLINE RegisterTile(const Strip<kVectors>& strip, int group) {
 #pragma GCC unroll 24
     for (Floats& sum : acc_) sum = hn::Zero(kFloats);
 #pragma GCC unroll 4
@@ -52,20 +50,29 @@ class RegisterTile {
   }
 
   // `a` is at the half step.
-  HWY_INLINE void add(const float* a, int64_t a_stride, const Strip& strip, int half_step,
+  HWY_INLINE void add(const float* a, int64_t a_stride, const Strip<kVectors>& strip, int half_step,
                       const ElementLookup<kZeros>& lookup) {
-#pragma GCC unroll 24
-    for (int i = 0; i < kHalfStepPairs * kVectors; ++i) {
-      const int vector = i % kVectors, j = i / kVectors % 2, t = i / kVectors / 2;
-      const Ints nibbles = Lookup::nibbles_of(PackedWeights::words(strip.rows[vector], half_step, t), j);
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalfStepPairs; ++i) {
+      const int j = i % 2, t = i / 2;
+      Floats b[kFloatsPerPair<kPairs>][kVectors];
+#pragma GCC unroll 4
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const Ints nibbles = Lookup::nibbles_of(PackedWeights::words(strip.rows[vector], half_step, t), j);
+        if constexpr (kPairs) {
+          b[0][vector] = lookup.pairs(nibbles, zeros_[vector]);
+        } else {
+          const Step both = lookup.floats(nibbles, zeros_[vector]);
+          b[0][vector] = both.halves[0];
+          b[1][vector] = both.halves[1];
+        }
+      }
       const float* pair = a + (j * tw::kStepWords + t) * kFloatsPerPair<kPairs>;
-      Floats* acc = acc_ + (j % kChains * kVectors + vector) * kRows;
-      if constexpr (kPairs) {
-        add_products(pair, a_stride, lookup.pairs(nibbles, zeros_[vector]), acc);
-      } else {
-        const Step b = lookup.floats(nibbles, zeros_[vector]);
-        add_products(pair, a_stride, b.halves[0], acc);
-        add_products(pair + 1, a_stride, b.halves[1], acc);
+#pragma GCC unroll 36
+      for (int n = 0; n < kFloatsPerPair<kPairs> * kSums; ++n) {
+        const int vector = n % kVectors, row = n / kVectors % kRows, part = n / kSums;
+        Floats& sum = acc_[j % kChains * kSums + vector * kRows + row];
+        sum = multiply_add<kPairs>(splat(pair[row * a_stride + part]), b[part][vector], sum);
       }
     }
   }
@@ -85,25 +92,20 @@ class RegisterTile {
   // One row's dot products would wait for one another.
   static constexpr int kChains = kPairs && kRows == 1 ? 2 : 1;
 
-  static HWY_INLINE void add_products(const float* a, int64_t a_stride, Floats b, Floats* acc) {
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) acc[row] = multiply_add<kPairs>(splat(a[row * a_stride]), b, acc[row]);
-  }
-
   Floats acc_[kChains * kSums];
   Ints zeros_[kVectors];
 };
 
-template <bool kPairs, bool kZeros, int kRows>
-HWY_NOINLINE void multiply_strip(const Args& args, const PackedWeights& weights, const float* a, const Strip& given,
-                                 float* HWY_RESTRICT sums, int64_t sums_stride) {
-  const Strip strip = given;  // copies can stay in registers
+template <bool kPairs, bool kZeros, int kVectors, int kRows>
+HWY_NOINLINE void multiply_strip(const Args& args, const PackedWeights& weights, const float* a,
+                                 const Strip<kVectors>& given, float* HWY_RESTRICT sums, int64_t sums_stride) {
+  const Strip<kVectors> strip = given;  // copies can stay in registers
   const PackedWeights b = weights;
   const ElementLookup<kZeros> lookup(args.b_format);
   const int64_t a_stride = a_stride_of<kPairs>(args);
   const int half_steps = b.half_steps();
   for (int group = 0, half_step = 0; half_step < half_steps; ++group) {
-    RegisterTile<kPairs, kZeros, kRows> tile(strip, group);
+    RegisterTile<kPairs, kZeros, kVectors, kRows> tile(strip, group);
     for (const int end = std::min(half_step + b.half_steps_per_group(), half_steps); half_step < end; ++half_step) {
       strip.fetch_ahead_of(half_step, half_steps);
       tile.add(a, a_stride, strip, half_step, lookup);
@@ -121,14 +123,16 @@ HWY_NOINLINE void multiply_strip(const Args& args, const PackedWeights& weights,
 }
 
 // By the count of rows, less one.
-template <bool kPairs, bool kZeros, int... kIndices>
+template <bool kPairs, bool kZeros, int kVectors, int... kIndices>
 constexpr auto strip_functions(std::integer_sequence<int, kIndices...>) {
-  return std::array{multiply_strip<kPairs, kZeros, kIndices + 1>...};
+  return std::array{multiply_strip<kPairs, kZeros, kVectors, kIndices + 1>...};
 }
 
-template <bool kPairs, bool kZeros>
-void multiply_tile(const Args& args, const Tiling&, const float* packed, const Tile& tile, float* sums, float*) {
-  static constexpr auto kMultiply = strip_functions<kPairs, kZeros>(std::make_integer_sequence<int, kMaxRows>());
+// In register tiles of up to kMaxRows rows of a by kVectors of b.
+template <bool kPairs, bool kZeros, int kVectors, int kMaxRows>
+void multiply_strips(const Args& args, const float* packed, const Tile& tile, float* sums) {
+  static constexpr auto kMultiply =
+      strip_functions<kPairs, kZeros, kVectors>(std::make_integer_sequence<int, kMaxRows>());
   const PackedWeights b(args);
   const int64_t a_stride = a_stride_of<kPairs>(args), sums_stride = tile.sums_stride();
   const int64_t last_vector = (tile.columns - 1) / kLanes * kLanes;
@@ -136,7 +140,8 @@ void multiply_tile(const Args& args, const Tiling&, const float* packed, const T
   const int64_t rows_at_once = ceil_div(tile.rows, ceil_div(tile.rows, kMaxRows));
   std::fill_n(sums, tile.rows * sums_stride, 0.0f);
   for (int64_t column = 0; column < tile.columns; column += kVectors * kLanes) {
-    Strip strip{.to_next = column + kColumnUnit < tile.columns ? kColumnUnit / tw::kPanelRows * b.panel_stride() : 0};
+    Strip<kVectors> strip{
+        .to_next = column + kColumnUnit < tile.columns ? kColumnUnit / tw::kPanelRows * b.panel_stride() : 0};
     for (int i = 0; i < kVectors; ++i) {
       strip.rows[i] = b.rows(tile.first_column + std::min(column + i * kLanes, last_vector));
     }
@@ -146,6 +151,17 @@ void multiply_tile(const Args& args, const Tiling&, const float* packed, const T
     }
   }
   b.apply_row_scales(tile, sums);
+}
+
+template <bool kPairs, bool kZeros>
+void multiply_tile(const Args& args, const Tiling&, const float* packed, const Tile& tile, float* sums, float*) {
+  if constexpr (HWY_TARGET == HWY_AVX2) {
+    // With its 16 registers, only a lone row has room for three vectors.
+    (tile.rows == 1 ? multiply_strips<kPairs, kZeros, 3, 1> : multiply_strips<kPairs, kZeros, 2, 4>)(args, packed, tile,
+                                                                                                     sums);
+  } else {
+    multiply_strips<kPairs, kZeros, 3, 6>(args, packed, tile, sums);
+  }
 }
 
 struct StreamForms {
