@@ -68,22 +68,24 @@ class PortableKernel {
   static TW_DEVICE void multiply(float (&acc)[kRows][kColumns], const Args& args, const Tile& tile, int projection,
                                  int column) {
     WeightReader<Spec, Tile> weights(args, tile, projection, column);
-    for (int span = lane_index() / kLanesAcross * kSpan; span < args.k; span += kTileK) {
-      TW_ROLLED
-      for (int run = 0; run < kSpan / kRun && span + run * kRun < args.k; ++run) {
-        const int first = span + run * kRun;
-        float b[kColumns][kRun];
-        weights.read(b, first);
+    for (int first = lane_index() / kLanesAcross * kSpan; first < args.k; first = next_run(first)) {
+      float b[kColumns][kRun];
+      weights.read(b, first);
+      TW_UNROLL
+      for (int row = 0; row < kRows; ++row) {
+        if (kRows > kMaxUnskippedRows && row % 2 == 0 && row >= tile.rows) break;
+        float a[kRun];
+        load_from_row<T, Spec::kAlign>(a, tile.a_row(row), first, args.k);
         TW_UNROLL
-        for (int row = 0; row < kRows; ++row) {
-          if (kRows > kMaxUnskippedRows && row % 2 == 0 && row >= tile.rows) break;
-          float a[kRun];
-          load_from_row<T, Spec::kAlign>(a, tile.a_row(row), first, args.k);
-          TW_UNROLL
-          for (int i = 0; i < kColumns; ++i) acc[row][i] += weights.scale(row, i, first) * dot(a, b[i]);
-        }
+        for (int i = 0; i < kColumns; ++i) acc[row][i] += weights.scale(row, i, first) * dot(a, b[i]);
       }
     }
+  }
+
+  // From the end of its span, a lane steps over those of the others.
+  static TW_DEVICE int next_run(int first) {
+    const bool ends_span = kSpan == kRun || (first + kRun) % kSpan == 0;
+    return first + (ends_span ? kRun + kTileK - kSpan : kRun);
   }
 
   static TW_DEVICE float dot(const float (&a)[kRun], const float (&b)[kRun]) {

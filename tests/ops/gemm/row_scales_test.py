@@ -1,8 +1,10 @@
 """FP8 with scales by tensor, channel or token, and `pow2`, on each GPU tier of the emulator."""
 
+import re
+
 import pytest
 
-from tests.ops.gemm.epilogue_test import ALL, assert_one_launch, case, check, hopper, long, matrix, portable
+from tests.ops.gemm.epilogue_test import ALL, assert_one_launch, case, check, hopper, listings, long, matrix, portable
 from tests.support.environment import require_tool
 
 CHANNEL = "weights=fp8_channel"
@@ -97,6 +99,26 @@ def test_a_long_sum_of_fp8_products_is_as_accurate_as_with_block_scales(tilewrig
     problem = "gemm:m=3,n=16,k=32768,out_dtype=fp32"
     by_channel = check(tilewright, arch, f"{problem},{CHANNEL}", form)["error"]
     assert by_channel < 2 * check(tilewright, arch, problem, form)["error"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "keys", "form", "promotes"),
+    [
+        ("sm_90a", "act=silu,bias=1", hopper(128, 128, out_slots=1, cluster_n=2), True),
+        ("gfx942", "bias=1", matrix(128, 256, 128, 2, 4, 1), False),
+        pytest.param("sm_90a", "dtype=e4m3fnuz", hopper(256, 176), False, marks=long),
+        pytest.param("sm_89", "bias=1", matrix(128, 128, 128, 2, 4, 3), True, marks=long),
+        pytest.param("sm_100", "act=silu,bias=1", matrix(128, 128, 128, 2, 4, 4), False, marks=long),
+    ],
+)
+def test_the_largest_tiles_fit_and_promote_only_where_the_unit_truncates(
+    tilewright, tmp_path, arch, keys, form, promotes
+):
+    [code] = listings(tilewright, tmp_path, arch, f"gemm:m=1,n=4096,k=4096,{CHANNEL},{keys}", form)
+    mmas = list(re.finditer(r"[HQ]G?MMA|v_mfma", code))
+    main_loop = code[mmas[0].start() : mmas[-1].end()]
+    assert bool(re.search(r"FADD|v_(pk_)?add_f32", main_loop)) == promotes
+    assert not re.search(r"FMUL|FFMA|v_(pk_)?(mul|fmac?)_f32", main_loop)
 
 
 @pytest.mark.parametrize(
