@@ -18,12 +18,13 @@ Workload workload_of(const std::string& keys, const Target& target) {
   return {Shape(parse_problem("gemm:" + keys), target)};
 }
 
-// Calls `visit(card, dtype)`.
+// Calls `visit(card, dtype)`. The second may go on to a format of the weights.
 template <class Visit>
 void for_each_card_and_type(const Visit& visit) {
   for (const Target& target : known_targets()) {
     if (!target.supports(Tier::matrix)) continue;
-    for (const char* dtype : {"e4m3fn", "e4m3fnuz", "bf16", "fp16"}) {
+    for (const char* dtype :
+         {"e4m3fn", "e4m3fnuz", "bf16", "fp16", "e4m3fn,weights=fp8_channel", "e4m3fnuz,weights=fp8_tensor"}) {
       SCOPED_TRACE(target.arch + " " + dtype);
       visit(describe_gpu(target.arch), dtype);
     }
