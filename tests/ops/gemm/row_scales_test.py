@@ -140,7 +140,7 @@ def test_check_fails_an_epilogue_that_drops_a_step(tilewright, tmp_path, keys, e
     env = {"TILEWRIGHT_CXX": compiler, "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
     options = ["--device", "emu:sm_75", "--config", "gemm_" + portable(1, 1, 1)]
     result = tilewright("check", f"gemm:m=2,n=40,k=64,{keys}", *options, env=env, status=1)
-    assert "self-check" in result.stdout + result.stderr
+    assert re.search(r"self-check failed on gemm:.* of out (is off by|has nan)", result.stderr)
 
 
 @pytest.mark.parametrize("op", ["gemm:m=1", "grouped_gemm:rows=1/0"])
