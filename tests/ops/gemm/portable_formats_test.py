@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.jit.templates_test import faults_of
 from tests.ops.gemm.epilogue_test import ALL, case, check, long, portable
 
 
@@ -44,3 +45,15 @@ def test_up_to_sixteen_rows_read_the_packed_bytes_once(tilewright, arch, problem
     assert (result["ok"], result["tier"]) == (True, "portable"), result
     # A panel's padding is never read.
     assert 0.95 <= result["operand_bytes_ratio"] <= 1.05
+
+
+@pytest.mark.parametrize(
+    ("target", "keys"),
+    [
+        ("sm_75", "weights=nvfp4,act=silu"),
+        pytest.param("gfx1100", "weights=int4,zeros=1", marks=long),
+        pytest.param("gfx1201", "weights=mxfp4,dtype=fp16,out_dtype=fp8", marks=long),
+    ],
+)
+def test_defaults_compile_with_no_spill(tilewright, tmp_path, target, keys):
+    assert faults_of(tilewright, f"gemm:m=16,n=4096,k=4096,{keys}", "portable", target, tmp_path) == []
