@@ -1,18 +1,13 @@
 #include "engine/config/precision.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/weight_formats.h"
-#include "engine/config/parallelism.h"
 #include "engine/config/quantization/quantization.h"
 #include "support/strings.h"
 
 namespace tilewright {
 namespace {
-
-constexpr int64_t kLargestBlock = 128;
-constexpr int64_t kSmallestBlock = 32;
 
 DType dtype_of(const JsonValue& config, const JsonValue& text) {
   const JsonValue dtype =
@@ -40,24 +35,6 @@ std::string describe(const tw::Format& format) {
   if (row != kWeightFormats.end()) return std::string(row->name);
   return fmt::format("int4 {}{}", format.group != 0 ? fmt::format("in groups of {}", format.group) : "by channel",
                      format.zeros ? " with zero points" : "");
-}
-
-// The largest block that a rank's shard of one dimension doesn't cut, or zero if there is none. Shards are equal, so
-// every rank gets the same.
-int64_t uncut_block(Range part, int64_t extent, int64_t stored_block) {
-  if (part.count == extent) return kLargestBlock;
-  if (part.count % kSmallestBlock == 0) return std::gcd(part.count, kLargestBlock);
-  // Each such shard lies within one stored block.
-  return stored_block % part.count == 0 ? kLargestBlock : 0;
-}
-
-int64_t uncut_block(const WeightSource& source) {
-  // What is quantised at load gets blocks of its own, wherever it begins.
-  if (!source.fp8() || source.stored_block() == 0) return kLargestBlock;
-  const WeightSource stored = source.transposed ? source.transpose() : source;
-  return std::min({std::gcd(kLargestBlock, source.stored_block()),
-                   uncut_block(stored.rows, stored.stored_rows(), source.stored_block()),
-                   uncut_block(stored.columns, stored.stored_columns(), source.stored_block())});
 }
 
 }  // namespace
@@ -120,17 +97,6 @@ WeightSource Precision::applied_to(WeightSource source, std::string_view module,
   // So no problem depends on whether a router is quantised, which only the tensors can tell.
   if (kind != ModuleKind::router) source.held = scheme.held();
   return source;
-}
-
-int64_t fp8_block_for(std::span<const WeightSource> sources) {
-  if (std::ranges::none_of(sources, &WeightSource::fp8)) return 0;
-  int64_t block = kLargestBlock;
-  for (const WeightSource& source : sources) block = std::min(block, uncut_block(source));
-  return block;
-}
-
-WeightSource upcast_if_unaligned(const WeightSource& source) {
-  return uncut_block(source) == 0 ? source.upcast() : source;
 }
 
 }  // namespace tilewright

@@ -5,7 +5,6 @@
 #include <memory>
 #include <optional>
 #include <set>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -61,11 +60,5 @@ class Precision {
   std::set<std::string> plain_tensors_;
   mutable std::chrono::steady_clock::duration matching_time_{};
 };
-
-// The block size of GEMMs with these FP8 sources, or zero if none is FP8. Where a rank's shard cuts a stored block,
-// this is a smaller one, at which the scales are repeated. The sources come from `upcast_if_unaligned`.
-int64_t fp8_block_for(std::span<const WeightSource> sources);
-// A rank's shard of a weight, upcast to 16 bits if it would cut even the smallest FP8 block.
-WeightSource upcast_if_unaligned(const WeightSource& source);
 
 }  // namespace tilewright

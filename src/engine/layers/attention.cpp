@@ -19,7 +19,7 @@ HeadNorms head_norms(ModelBuilder& builder, const std::string& module, const Att
   if (spec.qk_norm == QkNorm::none) return {};
   const auto weight = [&](const char* name) {
     return spec.qk_norm == QkNorm::learned ? &norm_weight(builder, module + name, spec.head_dim)
-                                           : &builder.ones(builder.dtype(), {spec.head_dim});
+                                           : &builder.constant(1, builder.dtype(), {spec.head_dim});
   };
   return {weight(".q_norm"), weight(".k_norm"), spec.epsilon};
 }
@@ -36,24 +36,25 @@ SelfAttention::SelfAttention(ModelBuilder& builder, const std::string& module, c
       heads_(builder.attention_group().shard(spec.heads, "attention heads")),
       kv_heads_(builder.attention_group().shard_or_replicate(spec.kv_heads, "KV heads")),
       qkv_proj_(builder, qkv_sources(builder, module, spec, heads_, kv_heads_),
-                {.max_rows = builder.limits().step_tokens, .bias = spec.qkv_bias, .takes_fp8 = true}),
-      o_proj_(
-          builder,
-          {projection(builder, module + ".o_proj", spec.hidden, spec.heads * spec.head_dim)
-               .with_columns(heads_.times(spec.head_dim))},
-          // The ranks' results are summed, so only the first adds the bias.
-          {.max_rows = builder.limits().step_tokens, .bias = spec.out_bias && heads_.first == 0, .takes_fp8 = true}),
+                {.max_rows = builder.limits().step_tokens, .bias = spec.qkv_bias, .producer = Producer::any_fp8}),
+      o_proj_(builder,
+              {projection(builder, module + ".o_proj", spec.hidden, spec.heads * spec.head_dim)
+                   .with_columns(heads_.times(spec.head_dim))},
+              // The ranks' results are summed, so only the first adds the bias.
+              {.max_rows = builder.limits().step_tokens,
+               .bias = spec.out_bias && heads_.first == 0,
+               .producer = Producer::block_fp8}),
       attention_(builder, module,
                  {.heads = heads_.count,
                   .kv_heads = kv_heads_.count,
                   .head_dim = spec.head_dim,
                   .mask = spec.mask,
-                  .out_block = o_proj_.input_block(),
+                  .output = o_proj_.input_format(),
                   .sinks = sinks_of(builder, module, spec, heads_)},
                  spec.rope, head_norms(builder, module, spec)),
       qkv_(builder.activations("qkv", builder.this_rank(), qkv_proj_.width())),
       attn_output_(builder, "attended", builder.limits().step_tokens, heads_.count * spec.head_dim,
-                   o_proj_.input_block()) {
+                   o_proj_.input_format()) {
   if (spec.query_scales == nullptr) return;
   scale_queries_ = &scale_add_op(builder, builder.limits().step_tokens, spec.head_dim,
                                  {{"heads", heads_.count}, {"scale", "table"}, {"add", false}});

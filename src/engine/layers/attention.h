@@ -31,7 +31,7 @@ class SelfAttention final : public Sublayer {
   SelfAttention(ModelBuilder& builder, const std::string& module, const AttentionSpec& spec);
 
   Layout layout() const override { return Layout::grouped; }
-  int64_t input_block() const override { return qkv_proj_.input_block(); }
+  ActivationFormat input_format() const override { return qkv_proj_.input_format(); }
   void operator()(const Step& step, const Activations& x, const Tensor& out) const override;
 
  private:

@@ -45,12 +45,12 @@ RmsNorm::RmsNorm(ModelBuilder& builder, const Tensor& weight, const NormOptions&
                                {"hidden", weight.shape[0]},
                                {"dtype", builder.dtype()},
                                {"residual", options.residual}},
-                              output_settings(options.out_block))),
+                              output_settings(options.output))),
       weight_(weight),
       epsilon_(options.epsilon) {
   if (options.residual) residual_ = &residual_stream(builder, weight.shape[0]);
-  if (options.out_block == 0) return;
-  quantized_.emplace(builder, "normalised", builder.limits().step_tokens, weight.shape[0], options.out_block);
+  if (!options.output.is_fp8()) return;
+  quantized_.emplace(builder, "normalised", builder.limits().step_tokens, weight.shape[0], options.output);
 }
 
 Activations RmsNorm::operator()(const Step& step, const Tensor& x) const {
@@ -58,7 +58,12 @@ Activations RmsNorm::operator()(const Step& step, const Tensor& x) const {
   const Activations out = quantized_ ? quantized_->rows_for(x) : x;
   const auto residual = residual_ != nullptr ? std::optional(step.rows_of(*residual_)) : std::nullopt;
   norm_.launch(step.queue,
-               {{kX, x}, {kWeight, weight_}, {kResidual, residual}, {kOut, out.values}, {kOutScales, out.scales}},
+               {{kX, x},
+                {kWeight, weight_},
+                {kResidual, residual},
+                {kOut, out.values},
+                {kOutScales, out.scales},
+                {kGivenScale, out.given_scale}},
                epsilon_);
   return out;
 }

@@ -36,7 +36,7 @@ const Tensor& norm_weight(ModelBuilder& builder, const std::string& module, int6
 struct NormOptions {
   float epsilon = 0;
   bool residual = false;  // adds x to the residual stream, and normalises that sum
-  int64_t out_block = 0;  // of an FP8 result
+  ActivationFormat output;
 };
 
 class RmsNorm {

@@ -2,81 +2,113 @@
 
 #include <algorithm>
 
+#include "engine/weights/shard_format.h"
+#include "ops/formats/keys.h"
 #include "ops/gemm/operands.h"
 
 namespace tilewright {
+namespace {
 
-WeightSource projection(const ModelBuilder& builder, const std::string& module, int64_t outputs, int64_t inputs) {
-  return builder.precision().applied_to(WeightSource::whole(module + ".weight", {outputs, inputs}), module);
+int64_t block_of(const DeviceFormat& format) {
+  return format.weights.granularity == tw::Granularity::block ? format.weights.group : 0;
 }
 
-Problem::Settings gemm_types(DType dtype, int64_t block, DType out_dtype) {
-  Problem::Settings settings{block == 0 ? Problem::Setting("dtype", dtype) : Problem::Setting("block", block)};
-  // The default is left out, so that the problem is the one that a user would tune.
-  if (out_dtype != (block == 0 ? dtype : DType::bf16)) settings.emplace_back("out_dtype", out_dtype);
+// Parts that one GEMM can't take get one each, and all of those have the same 16-bit input.
+void choose_formats(std::vector<WeightSource>& parts, bool is_gated) {
+  std::optional<DeviceFormat> common = common_format(parts);
+  // Each part of a stack keeps its own scale.
+  if (common && common->weights.granularity == tw::Granularity::tensor && parts.size() > 1 && !is_gated) {
+    common->weights.granularity = tw::Granularity::row;
+  }
+  for (WeightSource& part : parts) {
+    const DeviceFormat own = shard_format(part);
+    part.held = common.value_or(is_gated || own.is_fp8() ? DeviceFormat{} : own);
+  }
+}
+
+ActivationFormat input_of(ModelBuilder& builder, const std::vector<WeightSource>& parts) {
+  const DeviceFormat& format = parts.front().held;
+  const Tensor* given_scale = format.inputs.is_static ? &builder.input_scale(parts) : nullptr;
+  return {format.inputs.granularity, block_of(format), format.inputs.pow2, given_scale};
+}
+
+}  // namespace
+
+WeightSource projection(const ModelBuilder& builder, const std::string& module, int64_t outputs, int64_t inputs,
+                        ModuleKind kind) {
+  return builder.precision().applied_to(WeightSource::whole(module + ".weight", {outputs, inputs}), module, kind);
+}
+
+// Defaults are left out, so that the problem is the one that a user would tune.
+Problem::Settings gemm_types(DType dtype, const DeviceFormat& format, bool bias, DType out_dtype) {
+  Problem::Settings settings = formats::settings_of(format.weights);
+  if (!format.is_fp8()) settings.emplace_back("dtype", dtype);
+  if (block_of(format) != 0) settings.emplace_back("block", block_of(format));
+  const DType usual = format.is_fp8() ? DType::bf16 : dtype;
+  if (bias && dtype != usual) settings.emplace_back("bias_dtype", dtype);
+  if (out_dtype != usual) settings.emplace_back("out_dtype", out_dtype);
   return settings;
 }
 
-int64_t Linear::block_of(std::vector<WeightSource> parts) {
-  std::ranges::transform(parts, parts.begin(), upcast_if_unaligned);
-  return std::ranges::all_of(parts, &WeightSource::fp8) ? fp8_block_for(parts) : 0;
+ActivationFormat Linear::block_input_of(const WeightSource& weight) {
+  const DeviceFormat format = shard_format(weight);
+  if (block_of(format) == 0) return {};
+  return {tw::Granularity::group, block_of(format), format.inputs.pow2};
 }
 
-Linear::Linear(ModelBuilder& builder, std::vector<WeightSource> parts, const LinearOptions& options)
-    : block_(block_of(parts)) {
-  if (block_ == 0) std::ranges::transform(parts, parts.begin(), &WeightSource::upcast);
-  if (block_ != 0 && !options.takes_fp8) {
+Linear::Linear(ModelBuilder& builder, std::vector<WeightSource> parts, const LinearOptions& options) {
+  choose_formats(parts, !options.act.empty());
+  input_ = input_of(builder, parts);
+  if (input_.block == 0 || input_.block == options.output.block) output_ = options.output;
+  if (input_.is_fp8() && options.producer < (input_.block != 0 ? Producer::block_fp8 : Producer::any_fp8)) {
     const int64_t inputs = parts.front().columns.count;
-    quantize_.emplace(builder, builder.dtype(), options.max_rows, inputs, block_);
-    quantized_.emplace(builder, "quantised input", options.max_rows, inputs, block_);
+    quantize_.emplace(builder, builder.dtype(), options.max_rows, inputs, input_);
+    quantized_.emplace(builder, "quantised input", options.max_rows, inputs, input_);
   }
   if (!options.act.empty()) {
     columns_ = {{0, parts[0].rows.count}};
-    const Weights gate = declare_weights(builder, {parts[0]}, options.bias);
-    add_gemm(builder, options, columns_[0], gate, declare_weights(builder, {parts[1]}, options.bias));
+    add_gemm(builder, options, columns_[0], parts);
     return;
   }
+  const auto is_like_first = [&](const WeightSource& part) { return part.held == parts.front().held; };
+  const bool stacks = !builder.maps_weights() && std::ranges::all_of(parts, is_like_first);
   int64_t column = 0;
   for (WeightSource& part : parts) {
-    if (block_ != 0 && &part != &parts.back()) part.padding = round_up(part.rows.count, block_) - part.rows.count;
-    columns_.push_back({column, part.rows.count});
-    column += part.rows.count + part.padding;
+    const int64_t rows = part.rows.count;
+    if (stacks && &part != &parts.back()) part.padding = round_up(rows, row_unit(part.held.weights)) - rows;
+    columns_.push_back({column, rows});
+    if (!stacks) add_gemm(builder, options, columns_.back(), {part});
+    column += rows + part.padding;
   }
-  if (!builder.maps_weights()) {
-    add_gemm(builder, options, {0, width()}, declare_weights(builder, parts, options.bias), {});
-    return;
-  }
-  for (size_t i = 0; i < parts.size(); ++i) {
-    add_gemm(builder, options, columns_[i], declare_weights(builder, {parts[i]}, options.bias), {});
-  }
+  if (stacks) add_gemm(builder, options, {0, width()}, parts);
 }
 
-Linear::Weights Linear::declare_weights(ModelBuilder& builder, const std::vector<WeightSource>& stack,
-                                        bool bias) const {
-  const Matrices matrix = builder.matrix(stack, block_);
+Linear::Weights Linear::declare_weights(ModelBuilder& builder, const std::vector<WeightSource>& stack, bool bias) {
+  const Matrices matrix = builder.matrix(stack);
   if (!bias) return {matrix};
-  std::vector<WeightSource> biases;
-  for (const WeightSource& part : stack) {
-    const std::string module = part.name.substr(0, part.name.rfind('.'));
-    biases.push_back(WeightSource::whole(module + ".bias", {part.stored_rows()}).with_rows(part.rows));
-    biases.back().padding = part.padding;
-  }
+  std::vector<WeightSource> biases(stack.size());
+  std::ranges::transform(stack, biases.begin(), &WeightSource::bias);
   return {matrix, &builder.vector(biases, builder.dtype())};
 }
 
-void Linear::add_gemm(ModelBuilder& builder, const LinearOptions& options, Range columns, const Weights& b,
-                      const Weights& up) {
+void Linear::add_gemm(ModelBuilder& builder, const LinearOptions& options, Range columns,
+                      const std::vector<WeightSource>& stack) {
   const DType dtype = builder.dtype();
-  Problem::Settings types = options.out_block != 0 ? output_settings(options.out_block)
-                                                   : gemm_types(dtype, block_, options.out_dtype.value_or(dtype));
-  if (options.out_block != 0 && block_ == 0) types.emplace_back("dtype", dtype);
-  if (options.bias && block_ != 0 && dtype != DType::bf16) types.emplace_back("bias_dtype", dtype);
+  Problem::Settings types = gemm_types(dtype, stack.front().held, options.bias, options.out_dtype.value_or(dtype));
+  if (input_.given_scale != nullptr) types.emplace_back("activations", "tensor");
+  for (const Problem::Setting& setting : output_settings(output_)) {
+    std::erase_if(types, [&](const Problem::Setting& other) { return other.key == setting.key; });
+    types.push_back(setting);
+  }
+  const bool is_gated = !options.act.empty();
+  const Weights b = declare_weights(builder, is_gated ? std::vector{stack[0]} : stack, options.bias);
+  const Weights up = is_gated ? declare_weights(builder, {stack[1]}, options.bias) : Weights{};
   const Operation& operation = builder.operation("gemm",
                                                  {{"m", options.max_rows},
                                                   {"n", columns.count},
-                                                  {"k", b.matrix.values->shape[1]},
+                                                  {"k", stack.front().columns.count},
                                                   {"align", builder.weight_alignment()},
-                                                  {"act", options.act.empty() ? "none" : options.act},
+                                                  {"act", is_gated ? options.act : "none"},
                                                   {"bias", options.bias}},
                                                  types);
   gemms_.push_back({&operation, columns, b, up});
@@ -88,7 +120,7 @@ void Linear::operator()(const Queue& queue, const Activations& x, const Activati
   for (const auto& [operation, columns, b, up] : gemms_) {
     using namespace gemm;
     operation->launch(queue, {{kA, a.values},
-                              {kAScales, a.scales},
+                              {kAScales, a.scales ? &*a.scales : a.given_scale},
                               {kB, b.matrix.values},
                               {kBScales, b.matrix.scales},
                               {kBias, b.bias},

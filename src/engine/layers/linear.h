@@ -11,33 +11,39 @@
 
 namespace tilewright {
 
-// <module>.weight, which is FP8 if the model's projections are.
-WeightSource projection(const ModelBuilder& builder, const std::string& module, int64_t outputs, int64_t inputs);
+// <module>.weight, in the formats that the model has for it.
+WeightSource projection(const ModelBuilder& builder, const std::string& module, int64_t outputs, int64_t inputs,
+                        ModuleKind kind = ModuleKind::projection);
 
-// The settings of a `gemm` or `moe` problem that give its types. `block` is zero unless the weights are FP8.
-Problem::Settings gemm_types(DType dtype, int64_t block, DType out_dtype);
+// The settings of a `gemm` or `moe` problem that give the types of its weights and bias, and of a 16- or 32-bit out.
+Problem::Settings gemm_types(DType dtype, const DeviceFormat& format, bool bias, DType out_dtype);
+
+// What the op before a GEMM can write, should the GEMM want FP8.
+enum class Producer { no_fp8, block_fp8, any_fp8 };
 
 struct LinearOptions {
   int64_t max_rows = 0;
   std::optional<DType> out_dtype;  // by default, the model's
   bool bias = false;               // beside each <module>.weight is a <module>.bias
-  bool takes_fp8 = false;          // for FP8 weights, the op before it quantises x
-  std::string_view act;            // with this, the two parts are a gate and an up, and out = act(gate) * up
-  int64_t out_block = 0;           // of an FP8 out; that of FP8 weights must be the same
+  Producer producer = Producer::no_fp8;
+  std::string_view act;     // with this, the two parts are a gate and an up, and out = act(gate) * up
+  ActivationFormat output;  // block FP8, if the op after it would take that
 };
 
 // out = x * transpose(weight) + bias, for one or more weights that share an input. Their outputs lie side by side, and
-// unless the weights are mapped they are stacked, so that one launch does them all.
+// unless the weights are mapped or differ in format they are stacked, so that one launch does them all.
 class Linear {
  public:
-  // The FP8 block of such weights. It is zero if any of them is in 16 bits, since all are then upcast.
-  static int64_t block_of(std::vector<WeightSource> parts);
+  // The input of a GEMM with this weight, if that is block FP8.
+  static ActivationFormat block_input_of(const WeightSource& weight);
 
   Linear(ModelBuilder& builder, std::vector<WeightSource> parts, const LinearOptions& options);
 
-  // The block in which x must come.
-  int64_t input_block() const { return quantize_ ? 0 : block_; }
-  // Of out. An FP8 part begins at a whole block, so there may be gaps.
+  // The format in which x must come.
+  ActivationFormat input_format() const { return quantize_ ? ActivationFormat{} : input_; }
+  // That of the options, unless the weights have other blocks.
+  const ActivationFormat& output_format() const { return output_; }
+  // Of out. A part begins at a whole block or panel, so there may be gaps.
   int64_t width() const { return columns_.back().end(); }
   Tensor part_of(const Tensor& out, size_t part) const {
     return out.slice(1, columns_[part].first, columns_[part].count);
@@ -56,11 +62,12 @@ class Linear {
     Weights b, up;
   };
 
-  Weights declare_weights(ModelBuilder& builder, const std::vector<WeightSource>& stack, bool bias) const;
-  void add_gemm(ModelBuilder& builder, const LinearOptions& options, Range columns, const Weights& b,
-                const Weights& up);
+  static Weights declare_weights(ModelBuilder& builder, const std::vector<WeightSource>& stack, bool bias);
+  // With `act`, the stack is a gate and an up.
+  void add_gemm(ModelBuilder& builder, const LinearOptions& options, Range columns,
+                const std::vector<WeightSource>& stack);
 
-  int64_t block_;
+  ActivationFormat input_, output_;
   std::vector<Range> columns_;  // of each part
   std::vector<Gemm> gemms_;
   std::optional<Quantizer> quantize_;

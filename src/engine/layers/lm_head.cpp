@@ -36,7 +36,7 @@ LmHead::LmHead(ModelBuilder& builder, const std::string& module, int64_t vocabul
       convert_(builder, hidden),
       gather_(gather_rows(builder, hidden)),
       projection_(builder,
-                  {WeightSource::whole(module + ".weight", {vocabulary, hidden})
+                  {projection(builder, module, vocabulary, hidden, ModuleKind::head)
                        .with_rows(vocabulary_shard(vocabulary, ranks_.ranks, ranks_.rank))},
                   {rows_of_all_groups(builder), DType::fp32}),
       gathered_(builder.scratch("sampled rows", builder.dtype(), {rows_of_all_groups(builder), hidden})),

@@ -22,33 +22,35 @@ std::vector<WeightSource> qkv_a_sources(const ModelBuilder& builder, const std::
 
 WeightSource kv_b_source(const ModelBuilder& builder, const std::string& module, const MlaSpec& spec, Range heads) {
   const int64_t size = spec.qk_nope_head_dim + spec.v_head_dim;
-  return projection(builder, module + ".kv_b_proj", spec.heads * size, spec.kv_lora_rank).with_rows(heads.times(size));
+  const WeightSource source =
+      projection(builder, module + ".kv_b_proj", spec.heads * size, spec.kv_lora_rank).with_rows(heads.times(size));
+  // The absorbed form has it in 16 bits, so rounding it to 4 at load would only make the two forms disagree.
+  return source.stored.is_plain() && source.held.weights.is_packed() ? source.upcast() : source;
 }
 
 // The absorbed form has a GEMM for each head, so it can quantise only where no block straddles two.
 Linear output_projection(ModelBuilder& builder, const std::string& module, const MlaSpec& spec, Range heads) {
   const WeightSource source = projection(builder, module + ".o_proj", spec.hidden, spec.heads * spec.v_head_dim)
                                   .with_columns(heads.times(spec.v_head_dim));
-  const int64_t block = Linear::block_of({source});
-  return {builder,
-          {source},
-          {.max_rows = builder.limits().step_tokens, .takes_fp8 = block != 0 && spec.v_head_dim % block == 0}};
+  const int64_t block = Linear::block_input_of(source).block;
+  const Producer producer = block != 0 && spec.v_head_dim % block == 0 ? Producer::block_fp8 : Producer::no_fp8;
+  return {builder, {source}, {.max_rows = builder.limits().step_tokens, .producer = producer}};
 }
 
 }  // namespace
 
 MlaAttention::QueryLora::QueryLora(ModelBuilder& builder, const std::string& module, const MlaSpec& spec, Range heads)
     : q_b_proj(builder, {query_source(builder, module + ".q_b_proj", spec, heads, spec.q_lora_rank)},
-               {.max_rows = builder.limits().step_tokens, .takes_fp8 = true}),
+               {.max_rows = builder.limits().step_tokens, .producer = Producer::any_fp8}),
       q_a_norm(builder, norm_weight(builder, module + ".q_a_layernorm", spec.q_lora_rank),
-               {.epsilon = kInnerEpsilon, .out_block = q_b_proj.input_block()}),
+               {.epsilon = kInnerEpsilon, .output = q_b_proj.input_format()}),
       q(builder.activations("q", builder.this_rank(), q_b_proj.width())) {}
 
 MlaAttention::MlaAttention(ModelBuilder& builder, const std::string& module, const MlaSpec& spec)
     : spec_(spec),
       heads_(builder.attention_group().shard(spec.heads, "attention heads")),
       qkv_a_proj_(builder, qkv_a_sources(builder, module, spec, heads_),
-                  {.max_rows = builder.limits().step_tokens, .takes_fp8 = true}),
+                  {.max_rows = builder.limits().step_tokens, .producer = Producer::any_fp8}),
       q_lora_(spec.q_lora_rank == 0 ? std::nullopt : std::make_optional<QueryLora>(builder, module, spec, heads_)),
       kv_a_norm_(builder, norm_weight(builder, module + ".kv_a_layernorm", spec.kv_lora_rank), {kInnerEpsilon}),
       cache_(builder, module,
@@ -59,13 +61,13 @@ MlaAttention::MlaAttention(ModelBuilder& builder, const std::string& module, con
               .scale = spec.scale},
              spec.rope),
       o_proj_(output_projection(builder, module, spec, heads_)),
-      absorbed_(builder, spec, heads_.count, kv_b_source(builder, module, spec, heads_), o_proj_.input_block()),
+      absorbed_(builder, spec, heads_.count, kv_b_source(builder, module, spec, heads_), o_proj_.input_format()),
       qkv_a_(builder.activations("compressed", builder.this_rank(), qkv_a_proj_.width())),
       attn_output_(builder, "attended", builder.limits().step_tokens, heads_.count * spec.v_head_dim,
-                   o_proj_.input_block()) {
+                   o_proj_.input_format()) {
   builder.set_expansion_rule(ExpandedAttention::rule_for(builder, spec));
   if (builder.expansion_rule().saving_per_score == 0) return;
-  expanded_.emplace(builder, spec, heads_.count, kv_b_source(builder, module, spec, heads_), o_proj_.input_block());
+  expanded_.emplace(builder, spec, heads_.count, kv_b_source(builder, module, spec, heads_), o_proj_.input_format());
 }
 
 Tensor MlaAttention::queries(const Step& step, const Tensor& projected) const {

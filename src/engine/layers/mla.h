@@ -18,7 +18,7 @@ class MlaAttention final : public Sublayer {
   MlaAttention(ModelBuilder& builder, const std::string& module, const MlaSpec& spec);
 
   Layout layout() const override { return Layout::grouped; }
-  int64_t input_block() const override { return qkv_a_proj_.input_block(); }
+  ActivationFormat input_format() const override { return qkv_a_proj_.input_format(); }
   void operator()(const Step& step, const Activations& x, const Tensor& out) const override;
 
  private:

@@ -28,7 +28,7 @@ void copy(const Operation& operation, const Queue& queue, const Tensor& from, co
 }
 
 const Operation& batched_gemm(ModelBuilder& builder, int64_t heads, int64_t outputs, int64_t inputs,
-                              int64_t out_block = 0) {
+                              const ActivationFormat& output = {}) {
   builder.require_token_counts(heads);
   return builder.operation("grouped_gemm",
                            {{"rows", Problem::List(heads, builder.limits().step_tokens)},
@@ -36,7 +36,7 @@ const Operation& batched_gemm(ModelBuilder& builder, int64_t heads, int64_t outp
                             {"k", inputs},
                             {"layout", "masked"},
                             {"dtype", builder.dtype()}},
-                           output_settings(out_block));
+                           output_settings(output));
 }
 
 // x, out and its scales are [tokens, heads, size].
@@ -54,7 +54,7 @@ void launch_batched_gemm(const Operation& operation, const Step& step, const Ten
 const Tensor& head_weights(ModelBuilder& builder, const MlaSpec& spec, const WeightSource& kv_b, bool of_keys) {
   std::vector<WeightSource> heads;
   for (int64_t row = 0; row < kv_b.rows.count; row += spec.qk_nope_head_dim + spec.v_head_dim) {
-    heads.push_back(of_keys ? kv_b.upcast().with_rows({row, spec.qk_nope_head_dim}).transpose()
+    heads.push_back(of_keys ? kv_b.with_rows({row, spec.qk_nope_head_dim}).transpose()
                             : kv_b.upcast().with_rows({row + spec.qk_nope_head_dim, spec.v_head_dim}));
   }
   return *builder.matrices(heads).values;
@@ -87,11 +87,11 @@ const Operation& merge_op(ModelBuilder& builder, const MlaSpec& spec, int64_t he
 }  // namespace
 
 AbsorbedAttention::AbsorbedAttention(ModelBuilder& builder, const MlaSpec& spec, int64_t heads,
-                                     const WeightSource& kv_b, int64_t out_block)
+                                     const WeightSource& kv_b, const ActivationFormat& output)
     : spec_(spec),
       q_up_gemm_(batched_gemm(builder, heads, spec.kv_lora_rank, spec.qk_nope_head_dim)),
       copy_rope_(head_copy(builder, builder.limits().step_tokens, heads, spec.qk_rope_head_dim)),
-      v_up_gemm_(batched_gemm(builder, heads, spec.v_head_dim, spec.kv_lora_rank, out_block)),
+      v_up_gemm_(batched_gemm(builder, heads, spec.v_head_dim, spec.kv_lora_rank, output)),
       w_uk_(head_weights(builder, spec, kv_b, true)),
       w_uv_(head_weights(builder, spec, kv_b, false)),
       queries_(per_head(builder, "latent queries", heads, spec.kv_lora_rank + spec.qk_rope_head_dim)),
@@ -126,14 +126,14 @@ ExpansionRule ExpandedAttention::rule_for(const ModelBuilder& builder, const Mla
 }
 
 ExpandedAttention::ExpandedAttention(ModelBuilder& builder, const MlaSpec& spec, int64_t heads,
-                                     const WeightSource& kv_b, int64_t out_block)
+                                     const WeightSource& kv_b, const ActivationFormat& output)
     : spec_(spec),
       chunk_tokens_(builder.expansion_rule().chunk_tokens),
       gather_(PagedAttention::gather_op(builder, chunk_tokens_, spec.kv_lora_rank + spec.qk_rope_head_dim)),
       kv_b_proj_(builder, {kv_b}, {chunk_tokens_}),
       copy_nope_(head_copy(builder, chunk_tokens_, heads, spec.qk_nope_head_dim)),
       copy_rope_(head_copy(builder, chunk_tokens_, heads, spec.qk_rope_head_dim)),
-      attend_without_prefix_(mha(builder, spec, heads, max_query_lens(builder.limits()), output_settings(out_block))),
+      attend_without_prefix_(mha(builder, spec, heads, max_query_lens(builder.limits()), output_settings(output))),
       attend_to_new_tokens_(
           mha(builder, spec, heads, max_query_lens(builder.limits()), {{"lse", true}, {"out_dtype", DType::fp32}})),
       attend_to_prefix_(
@@ -148,10 +148,10 @@ ExpandedAttention::ExpandedAttention(ModelBuilder& builder, const MlaSpec& spec,
       slots_(builder.arange(chunk_tokens_)),
       total_(builder, "merged attention", heads, spec.v_head_dim),
       of_chunk_(builder, "attention to a chunk", heads, spec.v_head_dim) {
-  if (out_block == 0) {
+  if (!output.is_fp8()) {
     last_merge_ = &merge_op(builder, spec, heads, builder.dtype());
   } else {
-    quantize_.emplace(builder, DType::fp32, builder.limits().step_tokens, heads * spec.v_head_dim, out_block);
+    quantize_.emplace(builder, DType::fp32, builder.limits().step_tokens, heads * spec.v_head_dim, output);
   }
 }
 

@@ -8,7 +8,7 @@
 #include "engine/layers/paged_attention.h"
 
 // The two ways to compute MLA's attention. Each takes some of a step's rows, and writes [rows, heads * v_head_dim].
-// Where that is FP8, `out_block` divides v_head_dim.
+// Where that is FP8, the block of `output` divides v_head_dim.
 namespace tilewright {
 
 struct MlaSpec {
@@ -29,7 +29,7 @@ class AbsorbedAttention {
  public:
   // `kv_b` is this rank's rows of kv_b_proj, for `heads` heads.
   AbsorbedAttention(ModelBuilder& builder, const MlaSpec& spec, int64_t heads, const WeightSource& kv_b,
-                    int64_t out_block);
+                    const ActivationFormat& output);
 
   // For the rows before step.expanded.
   void operator()(const Step& step, const PagedAttention& cache, const Tensor& q, const Activations& out) const;
@@ -54,7 +54,7 @@ class ExpandedAttention {
   static ExpansionRule rule_for(const ModelBuilder& builder, const MlaSpec& spec);
 
   ExpandedAttention(ModelBuilder& builder, const MlaSpec& spec, int64_t heads, const WeightSource& kv_b,
-                    int64_t out_block);
+                    const ActivationFormat& output);
 
   // For the rows of step.expanded. A row of `latents` is [kv_c, k_pe], as in the cache.
   void operator()(const Step& step, const PagedAttention& cache, const Tensor& q, const Tensor& latents,

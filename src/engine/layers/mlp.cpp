@@ -1,10 +1,18 @@
 #include "engine/layers/mlp.h"
 
+#include "engine/weights/shard_format.h"
+
 namespace tilewright {
 namespace {
 
-WeightSource down_source(const ModelBuilder& builder, const std::string& module, const MlpShape& shape, Range width) {
-  return projection(builder, module + ".down_proj", shape.hidden, shape.inter).with_columns(width);
+WeightSource down_source(const ModelBuilder& builder, const std::string& module, const MlpShape& shape) {
+  return projection(builder, module + ".down_proj", shape.hidden, shape.inter);
+}
+
+// A shared expert's input is also the router's, and any other group gathers or scatters the rows after the norm.
+Producer input_producer(const ModelBuilder& builder, const MlpShape& shape, const RankGroup& group) {
+  const bool follows_norm = !shape.is_shared_expert && group.ranks == builder.attention_group().ranks;
+  return follows_norm ? Producer::any_fp8 : Producer::no_fp8;
 }
 
 }  // namespace
@@ -19,20 +27,21 @@ std::string_view act_fn_named(const JsonValue& hidden_act) {
 
 GatedMlp::GatedMlp(ModelBuilder& builder, const std::string& module, const MlpShape& shape, const RankGroup& group)
     : layout_(group.ranks == 1 ? Layout::scattered : Layout::replicated),
-      width_(group.shard(shape.inter, "columns of an MLP")),
+      width_(shard_of_inputs(down_source(builder, module, shape), group, "columns of an MLP")),
       gate_up_proj_(builder,
                     {projection(builder, module + ".gate_proj", shape.inter, shape.hidden).with_rows(width_),
                      projection(builder, module + ".up_proj", shape.inter, shape.hidden).with_rows(width_)},
                     {.max_rows = group.tokens,
                      .bias = shape.bias,
-                     // Any other group gathers or scatters the rows after the norm.
-                     .takes_fp8 = !shape.is_shared_expert && group.ranks == builder.attention_group().ranks,
+                     .producer = input_producer(builder, shape, group),
                      .act = act_fn_named(shape.hidden_act),
-                     .out_block = Linear::block_of({down_source(builder, module, shape, width_)})}),
-      down_proj_(builder, {down_source(builder, module, shape, width_)},
+                     .output = Linear::block_input_of(down_source(builder, module, shape).with_columns(width_))}),
+      down_proj_(builder, {down_source(builder, module, shape).with_columns(width_)},
                  // The ranks' results are summed, so only the first adds the bias.
-                 {.max_rows = group.tokens, .bias = shape.bias && width_.first == 0, .takes_fp8 = true}),
-      activated_(builder, "activated", group.tokens, width_.count, down_proj_.input_block()) {}
+                 {.max_rows = group.tokens,
+                  .bias = shape.bias && width_.first == 0,
+                  .producer = gate_up_proj_.output_format().is_fp8() ? Producer::block_fp8 : Producer::no_fp8}),
+      activated_(builder, "activated", group.tokens, width_.count, down_proj_.input_format()) {}
 
 void GatedMlp::operator()(const Step& step, const Activations& x, const Tensor& out) const {
   const Activations activated = activated_.rows_for(out);

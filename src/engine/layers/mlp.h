@@ -27,7 +27,7 @@ class GatedMlp final : public Sublayer {
   GatedMlp(ModelBuilder& builder, const std::string& module, const MlpShape& shape, const RankGroup& group);
 
   Layout layout() const override { return layout_; }
-  int64_t input_block() const override { return gate_up_proj_.input_block(); }
+  ActivationFormat input_format() const override { return gate_up_proj_.input_format(); }
   void operator()(const Step& step, const Activations& x, const Tensor& out) const override;
 
  private:

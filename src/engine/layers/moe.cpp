@@ -21,33 +21,11 @@ bool needs_route(const RouterSpec& routing) {
          routing.apply_router_weight_on_input;
 }
 
-// One `moe` multiplies them all, so they need one format.
-int64_t common_block(const std::vector<WeightSource>& gates, const std::vector<WeightSource>& ups,
-                     const std::vector<WeightSource>& downs) {
-  for (const auto* sources : {&gates, &ups, &downs}) {
-    const auto odd = std::ranges::find(*sources, !gates.front().fp8(), &WeightSource::fp8);
-    if (odd == sources->end()) continue;
-    fail(ErrorKind::unsupported, "config.json makes only one of {} and {} FP8; a layer's experts must be alike",
-         gates.front().name, odd->name);
-  }
-  return std::min({fp8_block_for(gates), fp8_block_for(ups), fp8_block_for(downs)});
-}
-
 }  // namespace
 
 RouterSpec router_spec(const JsonValue& experts, const JsonValue& top_k) {
   const int64_t count = experts.integer(1, tw::route::kMaxExperts);
   return {count, top_k.integer(1, std::min<int64_t>(count, tw::route::kMaxChoices))};
-}
-
-ExpertLayout separate_experts(const ModelBuilder& builder, const MlpShape& shape, const std::string& gate,
-                              const std::string& up, const std::string& down) {
-  return [&builder, shape, gate, up, down](const std::string& module, int64_t expert) {
-    const std::string prefix = fmt::format("{}.experts.{}.", module, expert);
-    return ExpertSources{projection(builder, prefix + gate, shape.inter, shape.hidden),
-                         projection(builder, prefix + up, shape.inter, shape.hidden),
-                         projection(builder, prefix + down, shape.hidden, shape.inter)};
-  };
 }
 
 RankGroup dense_group(const ModelBuilder& builder) {
@@ -56,15 +34,16 @@ RankGroup dense_group(const ModelBuilder& builder) {
 
 MoeLayer::MoeLayer(ModelBuilder& builder, const std::string& module, const MoeSpec& spec)
     : routing_(spec.routing),
-      router_(builder,
-              {WeightSource::whole(fmt::format("{}.{}.weight", module, spec.router),
-                                   {routing_.experts, spec.shape.hidden})},
-              {builder.all_ranks().tokens, DType::fp32}),
+      router_(
+          builder,
+          {projection(builder, module + "." + spec.router, routing_.experts, spec.shape.hidden, ModuleKind::router)},
+          {.max_rows = builder.all_ranks().tokens, .out_dtype = DType::fp32, .bias = spec.router_bias}),
       logits_(builder.scratch("router logits", DType::fp32, {builder.all_ranks().tokens, routing_.experts})),
       ids_(builder.scratch("expert ids", DType::int32, {builder.all_ranks().tokens, routing_.top_k})),
-      weights_(builder.scratch("expert weights", DType::fp32, {builder.all_ranks().tokens, routing_.top_k})) {
+      weights_(builder.scratch("expert weights", DType::fp32, {builder.all_ranks().tokens, routing_.top_k})),
+      experts_(builder, module, spec.layout, routing_.experts, spec.shape.bias) {
   if (needs_route(routing_)) declare_routing(builder, module + "." + spec.router, builder.all_ranks().tokens);
-  declare_experts(builder, module, spec);
+  declare_moe(builder, spec);
   if (spec.shared_inter != 0 || routing_.apply_router_weight_on_input) declare_sums(builder, module, spec);
 }
 
@@ -82,32 +61,21 @@ void MoeLayer::declare_routing(ModelBuilder& builder, const std::string& module,
   bias_ = &builder.vector({WeightSource::whole(module + ".e_score_correction_bias", {routing_.experts})}, DType::fp32);
 }
 
-void MoeLayer::declare_experts(ModelBuilder& builder, const std::string& module, const MoeSpec& spec) {
-  const RankGroup group = builder.all_ranks();
-  const bool whole = builder.parallelism().uses_expert_parallelism();
-  const Range local = (whole ? group : builder.this_rank()).shard(routing_.experts, "experts");
-  const Range width = (whole ? builder.this_rank() : group).shard(spec.shape.inter, "columns of an expert");
-  std::vector<WeightSource> gates, ups, downs;
-  for (int64_t expert = local.first; expert < local.end(); ++expert) {
-    const ExpertSources sources = spec.layout(module, expert);
-    gates.push_back(upcast_if_unaligned(sources.gate.with_rows(width)));
-    ups.push_back(upcast_if_unaligned(sources.up.with_rows(width)));
-    downs.push_back(upcast_if_unaligned(sources.down.with_columns(width)));
-  }
-  const int64_t block = common_block(gates, ups, downs);
-  gate_ = builder.matrices(gates, block);
-  up_ = builder.matrices(ups, block);
-  down_ = builder.matrices(downs, block);
+void MoeLayer::declare_moe(ModelBuilder& builder, const MoeSpec& spec) {
   Problem::Settings settings = route_ == nullptr ? scoring_settings(routing_) : Problem::Settings{{"router", "given"}};
-  settings.insert(settings.end(), {{"tokens", group.tokens},
+  settings.insert(settings.end(), {{"tokens", builder.all_ranks().tokens},
                                    {"experts", routing_.experts},
                                    {"top_k", routing_.apply_router_weight_on_input ? 1 : routing_.top_k},
                                    {"hidden", spec.shape.hidden},
-                                   {"inter", width.count},
-                                   {"act", act_fn_named(spec.shape.hidden_act)},
-                                   {"local_experts", local.count},
-                                   {"first_expert", local.first}});
-  moe_ = &builder.operation("moe", settings, gemm_types(builder.dtype(), block, builder.dtype()));
+                                   {"inter", experts_.width.count},
+                                   {"act", spec.act.empty() ? act_fn_named(spec.shape.hidden_act) : spec.act},
+                                   {"local_experts", experts_.local.count},
+                                   {"first_expert", experts_.local.first},
+                                   {"bias", spec.shape.bias},
+                                   {"pow2", experts_.format.inputs.pow2}});
+  if (experts_.format.inputs.is_static) settings.emplace_back("activations", "static");
+  const DType dtype = builder.dtype();
+  moe_ = &builder.operation("moe", settings, gemm_types(dtype, experts_.format, spec.shape.bias, dtype));
 }
 
 void MoeLayer::declare_sums(ModelBuilder& builder, const std::string& module, const MoeSpec& spec) {
@@ -122,7 +90,7 @@ void MoeLayer::declare_sums(ModelBuilder& builder, const std::string& module, co
   if (!routing_.apply_router_weight_on_input) return;
   scale_input_ = &scale_add_op(builder, group.tokens, shared.hidden, {{"scale", "token"}, {"add", false}});
   scaled_input_ = &builder.activations("scaled input", group, shared.hidden);
-  ones_ = &builder.ones(DType::fp32, {group.tokens, 1});
+  ones_ = &builder.constant(1, DType::fp32, {group.tokens, 1});
 }
 
 void MoeLayer::operator()(const Step& step, const Activations& normed, const Tensor& x) const {
@@ -160,12 +128,17 @@ void MoeLayer::run_experts(const Queue& queue, const Tensor& x, const Tensor* lo
   using namespace moe;
   moe_->launch(queue, {{kX, x},
                        {kLogits, logits},
-                       {kGate, gate_.values},
-                       {kUp, up_.values},
-                       {kDown, down_.values},
-                       {kGateScales, gate_.scales},
-                       {kUpScales, up_.scales},
-                       {kDownScales, down_.scales},
+                       {kGate, experts_.gate.matrices.values},
+                       {kUp, experts_.up.matrices.values},
+                       {kDown, experts_.down.matrices.values},
+                       {kGateScales, experts_.gate.matrices.scales},
+                       {kUpScales, experts_.up.matrices.scales},
+                       {kDownScales, experts_.down.matrices.scales},
+                       {kGateBias, experts_.gate.bias},
+                       {kUpBias, experts_.up.bias},
+                       {kDownBias, experts_.down.bias},
+                       {kXScale, experts_.x_scale},
+                       {kDownInputScale, experts_.down_input_scale},
                        {kExpertIds, ids},
                        {kExpertWeights, weights},
                        {kOut, x}});

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
+#include "engine/layers/experts.h"
 #include "engine/layers/mlp.h"
 #include "engine/layers/sublayer.h"
 
@@ -25,17 +26,6 @@ struct RouterSpec {
 // Of `experts` and `top_k`, which are those keys of config.json.
 RouterSpec router_spec(const JsonValue& experts, const JsonValue& top_k);
 
-struct ExpertSources {
-  WeightSource gate, up, down;
-};
-
-// Where a checkpoint keeps the expert with this number, in the layer `module`.
-using ExpertLayout = std::function<ExpertSources(const std::string& module, int64_t expert)>;
-
-// <module>.experts.<number>.<gate, up or down>.weight.
-ExpertLayout separate_experts(const ModelBuilder& builder, const MlpShape& shape, const std::string& gate = "gate_proj",
-                              const std::string& up = "up_proj", const std::string& down = "down_proj");
-
 struct MoeSpec {
   MlpShape shape;  // of one expert
   RouterSpec routing;
@@ -44,21 +34,23 @@ struct MoeSpec {
   // The shared expert, if its width isn't zero.
   std::string shared = "shared_experts";
   int64_t shared_inter = 0;
+  std::string_view act;      // of the routed experts, in place of the shape's hidden_act
+  bool router_bias = false;  // is added to the logits
 };
 
-// A mixture of experts. Under TP a rank has a shard of every expert, and under EP a range of whole experts.
+// A mixture of experts.
 class MoeLayer final : public Sublayer {
  public:
   MoeLayer(ModelBuilder& builder, const std::string& module, const MoeSpec& spec);
 
   Layout layout() const override { return Layout::replicated; }
   // The router needs 16 bits.
-  int64_t input_block() const override { return 0; }
+  ActivationFormat input_format() const override { return {}; }
   void operator()(const Step& step, const Activations& normed, const Tensor& x) const override;
 
  private:
   void declare_routing(ModelBuilder& builder, const std::string& module, int64_t tokens);
-  void declare_experts(ModelBuilder& builder, const std::string& module, const MoeSpec& spec);
+  void declare_moe(ModelBuilder& builder, const MoeSpec& spec);
   void declare_sums(ModelBuilder& builder, const std::string& module, const MoeSpec& spec);
   // Replaces x. `logits` are null if the experts have been chosen.
   void run_experts(const Queue& queue, const Tensor& x, const Tensor* logits, const Tensor& ids,
@@ -73,8 +65,8 @@ class MoeLayer final : public Sublayer {
   const Tensor& weights_;
   const Operation* route_ = nullptr;  // null where `moe` does the routing itself
   const Tensor* bias_ = nullptr;
+  ExpertWeights experts_;
   const Operation* moe_ = nullptr;
-  Matrices gate_, up_, down_;
 
   std::optional<GatedMlp> shared_;
   const Operation* add_ = nullptr;

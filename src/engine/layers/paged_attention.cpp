@@ -35,16 +35,16 @@ Problem::Settings attention_settings(const ModelBuilder& builder, const PagedSha
                                    {"chunk", shape.mask.chunk},
                                    {"sinks", shape.sinks != nullptr},
                                    {"kv_lens", Problem::List(builder.limits().sequences, builder.limits().context)}});
-  std::ranges::copy(output_settings(shape.out_block), std::back_inserter(settings));
+  std::ranges::copy(output_settings(shape.output), std::back_inserter(settings));
   return settings;
 }
 
-// `part` is k or v. The names are those that ModelOpt, llm-compressor, AutoFP8 and vLLM write.
+// `part` is k or v. The names are those that ModelOpt, llm-compressor, AutoFP8, Quark and vLLM write.
 const Tensor* cache_scale(ModelBuilder& builder, const std::string& module, char part) {
   if (!builder.precision().has_fp8_cache()) return nullptr;
   return &builder.cache_scale({fmt::format("{0}.{1}_proj.{1}_scale", module, part),
                                fmt::format("{}.{}_scale", module, part), fmt::format("{}.attn.{}_scale", module, part),
-                               module + ".kv_scale"});
+                               fmt::format("{}.{}_proj.output_scale", module, part), module + ".kv_scale"});
 }
 
 }  // namespace
@@ -70,7 +70,8 @@ PagedAttention::PagedAttention(ModelBuilder& builder, const std::string& module,
       values_(shape.kv_lora_rank == 0 ? &builder.cache(module + " values", shape.kv_heads, shape.head_dim) : nullptr),
       k_scale_(cache_scale(builder, module, 'k')),
       v_scale_(shape.kv_lora_rank == 0 ? cache_scale(builder, module, 'v') : k_scale_) {
-  if (shape.kv_lora_rank != 0) builder.skip(module + ".v_scale");
+  if (shape.kv_lora_rank == 0) return;
+  for (const char* name : {".v_scale", ".v_proj.v_scale", ".attn.v_scale"}) builder.skip(module + name);
 }
 
 void PagedAttention::append(const Step& step, const Tensor& q, const Tensor& k, const Tensor& v) const {

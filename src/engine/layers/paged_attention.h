@@ -24,8 +24,8 @@ struct PagedShape {
   // Only for MLA, whose V is the latent and also the start of K: a KV slot holds [latent, RoPE key].
   int64_t kv_lora_rank = 0;
   LocalMask mask;
-  float scale = 0;                // the softmax scale; zero means 1 / sqrt(head_dim)
-  int64_t out_block = 0;          // of an FP8 output
+  float scale = 0;  // the softmax scale; zero means 1 / sqrt(head_dim)
+  ActivationFormat output;
   const Tensor* sinks = nullptr;  // fp32 [heads]
 };
 

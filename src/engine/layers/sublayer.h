@@ -13,8 +13,8 @@ class Sublayer {
   virtual ~Sublayer() = default;
   // Which rows it takes.
   virtual Layout layout() const = 0;
-  // The FP8 block in which it takes them from the norm. It must be zero unless they are its attention group's rows.
-  virtual int64_t input_block() const = 0;
+  // The format in which it takes them from the norm. It must be 16 bits unless they are its attention group's rows.
+  virtual ActivationFormat input_format() const = 0;
   // x is those rows and not empty; in 16 bits, it is `out`. Where several ranks hold them, each leaves a partial sum.
   virtual void operator()(const Step& step, const Activations& x, const Tensor& out) const = 0;
 };

@@ -33,7 +33,7 @@ class Decoder final : public Model {
            {std::pair{".input_layernorm", &attention}, {".post_attention_layernorm", &feed_forward}}) {
         const Tensor& weight = norm_weight(builder, layer + norm, config.hidden);
         std::unique_ptr<Sublayer> sublayer = (*factory)(layer, index);
-        const NormOptions options{.epsilon = config.epsilon, .residual = true, .out_block = sublayer->input_block()};
+        const NormOptions options{.epsilon = config.epsilon, .residual = true, .output = sublayer->input_format()};
         sublayers_.push_back({{builder, weight, options}, std::move(sublayer)});
       }
     }
@@ -60,7 +60,7 @@ class Decoder final : public Model {
   void apply(const Sublayer& sublayer, const Step& step, const Activations& normed) const {
     HiddenStates x = convert_(step.queue, between_layers(step), sublayer.layout());
     const Tensor rows = convert_.rows_of(x);
-    if (rows.shape[0] != 0) sublayer(step, normed.scales ? normed : rows, rows);
+    if (rows.shape[0] != 0) sublayer(step, normed.is_fp8() ? normed : rows, rows);
     x.is_partial = true;
     convert_(step.queue, x, Layout::grouped);
   }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/formats/quantized_matrix.h"
 #include "plan/op.h"
 #include "plan/registry.h"
 
@@ -77,32 +78,54 @@ const Tensor& ModelBuilder::declare(Memory memory) {
 }
 
 const Tensor& ModelBuilder::vector(const std::vector<WeightSource>& sources, DType dtype) {
-  return *declare_weight(sources, Tensor::dense(nullptr, dtype, {total_rows(sources)}), 0).values;
+  return declare({Role::weight, weight_name(sources), Tensor::dense(nullptr, dtype, {total_rows(sources)}), sources});
 }
 
-Matrices ModelBuilder::matrix(const std::vector<WeightSource>& sources, int64_t block) {
-  const DType type = block == 0 ? dtype() : kFp8;
-  return declare_weight(sources, Tensor::dense(nullptr, type, {total_rows(sources), sources[0].columns.count}), block);
+const Tensor& ModelBuilder::vectors(const std::vector<WeightSource>& sources) {
+  const Tensor values = Tensor::dense(nullptr, dtype(), {std::ssize(sources), sources.front().rows.count});
+  return declare({Role::weight, weight_name(sources), values, sources});
 }
 
-Matrices ModelBuilder::matrices(const std::vector<WeightSource>& sources, int64_t block) {
-  const DType type = block == 0 ? dtype() : kFp8;
+Matrices ModelBuilder::matrix(const std::vector<WeightSource>& sources) {
+  return declare_matrices(sources, 0, total_rows(sources), sources.front().columns.count);
+}
+
+Matrices ModelBuilder::matrices(const std::vector<WeightSource>& sources) {
   const WeightSource& each = sources.front();
-  return declare_weight(
-      sources, Tensor::dense(nullptr, type, {std::ssize(sources), each.rows.count, each.columns.count}), block);
+  return each.transposed ? declare_matrices(sources, std::ssize(sources), each.columns.count, each.rows.count)
+                         : declare_matrices(sources, std::ssize(sources), each.rows.count, each.columns.count);
 }
 
-Matrices ModelBuilder::declare_weight(const std::vector<WeightSource>& sources, const Tensor& values, int64_t block) {
+Matrices ModelBuilder::declare_matrices(const std::vector<WeightSource>& sources, int64_t count, int64_t rows,
+                                        int64_t k) {
+  const auto each_of = [count](DType type, int64_t height, int64_t width) {
+    return count == 0 ? Tensor::dense(nullptr, type, {height, width})
+                      : Tensor::dense(nullptr, type, {count, height, width});
+  };
   const std::string name = weight_name(sources);
-  const Tensor* scales = nullptr;
-  if (block != 0) {
-    const int64_t rows = ceil_div(values.shape[values.rank - 2], block);
-    const int64_t columns = ceil_div(values.shape[values.rank - 1], block);
-    scales = &declare({Role::weight, "scales of " + name,
-                       values.rank == 2 ? Tensor::dense(nullptr, DType::fp32, {rows, columns})
-                                        : Tensor::dense(nullptr, DType::fp32, {values.shape[0], rows, columns})});
+  const DeviceFormat& held = sources.front().held;
+  Tensor values = each_of(held.is_fp8() ? kFp8 : dtype(), rows, k);
+  if (held.weights.is_packed()) {
+    values =
+        each_of(DType::uint8, ceil_div(rows, tw::kPanelRows), formats::packed_layout(held.weights, k).panel_bytes());
   }
-  return {&declare({Role::weight, name, values, sources, {}, scales, block}), scales};
+  const Tensor* scales = nullptr;
+  if (held.is_fp8()) {
+    const formats::QuantizedMatrix matrix{held.weights, k};
+    scales = &declare({Role::weight, "scales of " + name,
+                       each_of(DType::fp32, matrix.scale_row(rows - 1) + 1, ceil_div(k, matrix.scale_span()))});
+  }
+  return {&declare({Role::weight, name, values, sources, {}, scales}), scales};
+}
+
+const Tensor& ModelBuilder::input_scale(const std::vector<WeightSource>& consumers) {
+  // For random weights, whose activations have a deviation of about 1.
+  constexpr float kWithoutCheckpoint = 1.0F / 16;
+  return declare({.role = Role::table,
+                  .name = "input scale of " + consumers.front().name,
+                  .tensor = Tensor::dense(nullptr, DType::fp32, {1, 1}),
+                  .fill = [] { return std::vector{kWithoutCheckpoint}; },
+                  .consumers = consumers});
 }
 
 const Tensor& ModelBuilder::table(const std::string& name, DType dtype, std::initializer_list<int64_t> shape,
@@ -110,9 +133,9 @@ const Tensor& ModelBuilder::table(const std::string& name, DType dtype, std::ini
   return declare({Role::table, name, Tensor::dense(nullptr, dtype, shape), {}, fill});
 }
 
-const Tensor& ModelBuilder::ones(DType dtype, std::initializer_list<int64_t> shape) {
+const Tensor& ModelBuilder::constant(float value, DType dtype, std::initializer_list<int64_t> shape) {
   const int64_t count = Tensor::dense(nullptr, dtype, shape).elements();
-  return table("ones", dtype, shape, [count] { return std::vector<float>(count, 1); });
+  return table(fmt::format("all {}", value), dtype, shape, [=] { return std::vector<float>(count, value); });
 }
 
 const Tensor& ModelBuilder::arange(int64_t count) {

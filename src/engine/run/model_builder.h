@@ -76,11 +76,11 @@ class ModelBuilder {
     Role role;
     std::string name;
     Tensor tensor;
-    std::vector<WeightSource> sources;  // of a weight, stacked by rows; its scales have none of their own
-    TableFiller fill;                   // of a table
-    const Tensor* scales = nullptr;     // of an FP8 weight
-    int64_t block = 0;
+    std::vector<WeightSource> sources;      // of a weight, stacked by rows; its scales have none of their own
+    TableFiller fill;                       // of a table
+    const Tensor* scales = nullptr;         // of an FP8 weight
     std::vector<std::string> stored_names;  // of a cache's scale: the tensors that may hold it
+    std::vector<WeightSource> consumers;    // of a static input scale: the weights that each have their own
   };
 
   // Every tensor of a well-formed safetensors file is aligned to this many bytes, but only half of them to more.
@@ -107,9 +107,9 @@ class ModelBuilder {
   // This rank alone, with its group's tokens.
   RankGroup this_rank() const { return {.tokens = limits_.step_tokens}; }
 
-  // Whether kernels read the checkpoint's mapping in place: on `cpu`, for a model that is neither sharded nor FP8. Then
-  // weights cannot be stacked, and the problems that read them must say so with `weight_alignment()`. `emu` could too,
-  // but it runs what its GPU would.
+  // Whether kernels read the checkpoint's mapping in place: on `cpu`, for a model that is neither sharded nor
+  // quantised. Then weights cannot be stacked, and the problems that read them must say so with `weight_alignment()`.
+  // `emu` could too, but it runs what its GPU would.
   bool maps_weights() const;
   // A value for the `align` key.
   int weight_alignment() const { return maps_weights() ? kMappedAlignment : 0; }
@@ -118,13 +118,17 @@ class ModelBuilder {
   const Operation& operation(std::string_view op, Problem::Settings settings, const Problem::Settings& more = {});
   // Vectors laid end to end.
   const Tensor& vector(const std::vector<WeightSource>& sources, DType dtype);
-  // The sources stacked by rows. `block` is zero unless they are FP8.
-  Matrices matrix(const std::vector<WeightSource>& sources, int64_t block = 0);
-  // [sources, rows, columns].
-  Matrices matrices(const std::vector<WeightSource>& sources, int64_t block = 0);
+  // [sources, rows], in the model's type.
+  const Tensor& vectors(const std::vector<WeightSource>& sources);
+  // The sources stacked by rows. They are held in one format, and each begins at a multiple of its row_unit.
+  Matrices matrix(const std::vector<WeightSource>& sources);
+  // One for each source, along a first dimension.
+  Matrices matrices(const std::vector<WeightSource>& sources);
+  // fp32 [1, 1]: the largest of the static input scales of weights that share an input.
+  const Tensor& input_scale(const std::vector<WeightSource>& consumers);
   const Tensor& table(const std::string& name, DType dtype, std::initializer_list<int64_t> shape,
                       const TableFiller& fill);
-  const Tensor& ones(DType dtype, std::initializer_list<int64_t> shape);
+  const Tensor& constant(float value, DType dtype, std::initializer_list<int64_t> shape);
   // int32: 0, 1, 2 and so on.
   const Tensor& arange(int64_t count);
   const Tensor& scratch(const std::string& name, DType dtype, std::initializer_list<int64_t> shape);
@@ -142,6 +146,8 @@ class ModelBuilder {
   void set_expansion_rule(const ExpansionRule& rule) { expansion_rule_ = rule; }
   // Says that tensors whose names begin so are not needed, and that this is no mistake.
   void skip(const std::string& prefix) { skipped_.push_back(prefix); }
+  // Says that only other ranks need this source's tensors.
+  void leave_to_other_ranks(const WeightSource& source) { elsewhere_.push_back(source); }
 
   std::deque<Operation>& operations() { return operations_; }
   const std::deque<Operation>& operations() const { return operations_; }
@@ -150,10 +156,12 @@ class ModelBuilder {
   int64_t token_counts() const { return token_counts_; }
   const ExpansionRule& expansion_rule() const { return expansion_rule_; }
   const std::vector<std::string>& skipped_prefixes() const { return skipped_; }
+  const std::vector<WeightSource>& sources_elsewhere() const { return elsewhere_; }
 
  private:
   const Tensor& declare(Memory memory);
-  Matrices declare_weight(const std::vector<WeightSource>& sources, const Tensor& values, int64_t block);
+  // `count` matrices, or with zero, one without that dimension.
+  Matrices declare_matrices(const std::vector<WeightSource>& sources, int64_t count, int64_t rows, int64_t k);
 
   EngineLimits limits_;
   Precision precision_;
@@ -165,6 +173,7 @@ class ModelBuilder {
   int64_t token_counts_ = 0;
   ExpansionRule expansion_rule_;
   std::vector<std::string> skipped_;
+  std::vector<WeightSource> elsewhere_;
 };
 
 }  // namespace tilewright

@@ -78,8 +78,8 @@ std::string nearest_valid_flags(const ModelConfig& config, Platform platform, De
 std::vector<ModelProblem> problems_of_all_ranks(const ModelConfig& config, Platform platform,
                                                 const Deployment& deployment) {
   std::vector<ModelProblem> problems = problems_of_rank(config, platform, deployment, 0);
-  // All else is sharded evenly, so only the number of a rank's first expert sets it apart.
-  if (!deployment.parallelism.uses_expert_parallelism()) return problems;
+  // The number of a rank's first expert sets it apart, and so may a shard of 4-bit weights, which is whole groups.
+  if (!deployment.parallelism.uses_expert_parallelism() && !config.precision.has_quantized_weights()) return problems;
   std::set<std::string> known;
   for (const ModelProblem& used : problems) known.insert(used.problem.line());
   for (int64_t rank = 1; rank < deployment.parallelism.tp_size; ++rank) {

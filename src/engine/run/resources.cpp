@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/machine.h"
 #include "engine/collectives/communicators.h"
 #include "engine/run/host_memory.h"
 #include "engine/run/memory_plan.h"
 #include "engine/run/prepare_all.h"
 #include "engine/weights/convert.h"
 #include "engine/weights/random_weights.h"
+#include "engine/weights/shard_format.h"
 #include "engine/weights/unused_tensors.h"
 #include "engine/weights/weight_reader.h"
 
@@ -18,14 +20,16 @@ namespace {
 using Role = ModelBuilder::Role;
 
 // Stored scales are for e4m3fn, whose largest value is about twice that of e4m3fnuz.
-float read_cache_scale(const StoredTensor& stored, DType format) {
-  const bool is_one_value = stored.dtype && std::ssize(stored.bytes) == size_of(*stored.dtype);
-  const double scale = is_one_value ? load_value(*stored.dtype, stored.bytes.data()) : 0;
+float scale_for(DType format, float stored) { return format == DType::e4m3fnuz ? 2 * stored : stored; }
+
+float read_cache_scale(const StoredTensor& stored) {
+  const bool is_number = stored.is_one_value() && !is_integer(*stored.dtype);
+  const double scale = is_number ? load_value(*stored.dtype, stored.bytes.data()) : 0;
   if (!std::isfinite(scale) || scale <= 0) {
     fail(ErrorKind::unsupported, "{}: {} is not one number above 0, as the scale of an FP8 cache must be", stored.file,
          stored.name);
   }
-  return static_cast<float>(format == DType::e4m3fnuz ? 2 * scale : scale);
+  return static_cast<float>(scale);
 }
 
 // Enough to tell one training run from another, without reading much.
@@ -66,7 +70,7 @@ Resources::Resources(Runtime& runtime, ModelBuilder& builder, ModelFiles& files,
   builder.resize_caches(plan_pages(builder, options.memory_fraction));
 
   queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
-  RandomWeights random(queue_);
+  RandomWeights random(queue_, builder.dtype());
   std::vector<std::string_view> mapped;
   int64_t loaded = 0;
   for (ModelBuilder::Memory& memory : builder.memory()) {
@@ -76,7 +80,7 @@ Resources::Resources(Runtime& runtime, ModelBuilder& builder, ModelFiles& files,
       continue;
     }
     allocate(memory);
-    if (!memory.sources.empty()) checkpoint_ ? load_weight(memory) : random.fill(memory);
+    if (!memory.sources.empty()) checkpoint_ ? load_weight(memory, builder.dtype()) : random.fill(memory);
   }
   if (device_.info().platform == Platform::cpu) trim_host_memory(builder);
   // Last, since copying a weight drops its neighbours in the file.
@@ -91,8 +95,8 @@ void Resources::check_mapped_weights() const {
 
 void Resources::check_weights(ModelBuilder& builder) const {
   for (const ModelBuilder::Memory& memory : builder.memory()) {
-    for (const WeightSource& source : memory.sources) const WeightReader checked(*checkpoint_, source);
-    if (!memory.stored_names.empty()) table_values(memory);
+    for (const WeightSource& source : memory.sources) check_module(*checkpoint_, source);
+    if (!memory.stored_names.empty() || !memory.consumers.empty()) table_values(memory);
   }
   if (builder.all_ranks().rank == 0) refuse_unused_tensors(*checkpoint_, builder);
 }
@@ -117,9 +121,11 @@ int64_t Resources::plan_pages(const ModelBuilder& builder, double fraction) cons
 }
 
 std::vector<float> Resources::table_values(const ModelBuilder::Memory& memory) const {
+  if (!checkpoint_) return memory.fill();
+  const DType fp8 = device_.info().target.fp8_format;
+  if (!memory.consumers.empty()) return {scale_for(fp8, read_input_scale(*checkpoint_, memory.consumers))};
   for (const std::string& name : memory.stored_names) {
-    const StoredTensor* stored = checkpoint_ ? checkpoint_->find(name) : nullptr;
-    if (stored != nullptr) return {read_cache_scale(*stored, device_.info().target.fp8_format)};
+    if (const StoredTensor* stored = checkpoint_->find(name)) return {scale_for(fp8, read_cache_scale(*stored))};
   }
   return memory.fill();
 }
@@ -137,26 +143,29 @@ void Resources::allocate(ModelBuilder::Memory& memory) {
 }
 
 // In pieces, so that the host never holds much of it.
-void Resources::load_weight(const ModelBuilder::Memory& memory) const {
+void Resources::load_weight(const ModelBuilder::Memory& memory, DType model_dtype) const {
   constexpr int64_t kPieceValues = int64_t{4} << 20;
-  const auto append = [&](std::byte*& to, const void* from, size_t bytes) {
-    if (bytes != 0) device_.copy_to_device(to, from, bytes, queue_.stream);
-    to += bytes;
+  const auto append = [&](std::byte*& to, const std::string& bytes) {
+    if (!bytes.empty()) device_.copy_to_device(to, bytes.data(), bytes.size(), queue_.stream);
+    to += bytes.size();
   };
-  const int threads = device_.info().platform == Platform::cpu ? device_.info().compute_units : 1;
+  const bool is_cpu = device_.info().platform == Platform::cpu;
+  const int threads = is_cpu ? device_.info().compute_units : cpu::own_share_of(cpu::usable_threads());
   auto* values = memory.tensor.as<std::byte>();
   auto* scales = memory.scales == nullptr ? nullptr : memory.scales->as<std::byte>();
   for (const WeightSource& source : memory.sources) {
-    const WeightReader reader(*checkpoint_, source);
-    const int64_t piece = round_up(ceil_div(kPieceValues, source.columns.count), std::max<int64_t>(memory.block, 1));
+    const WeightReader reader(*checkpoint_, source, threads);
+    const tw::Format& format = source.held.weights;
+    const DType dtype = format.is_packed() ? model_dtype : memory.tensor.dtype;
+    const int64_t piece = source.transposed ? source.rows.count
+                                            : round_up(ceil_div(kPieceValues, source.columns.count), row_unit(format));
     for (int64_t row = 0; row < source.rows.count; row += piece) {
-      const WeightReader::Rows rows =
-          reader.read({row, std::min(piece, source.rows.count - row)}, memory.tensor.dtype, memory.block, threads);
-      append(values, rows.values.data(), rows.values.size());
-      append(scales, rows.scales.data(), rows.scales.size() * sizeof(float));
+      const WeightReader::Rows rows = reader.read({row, std::min(piece, source.rows.count - row)}, dtype);
+      append(values, rows.values);
+      append(scales, rows.scales);
     }
-    const std::string zeros(source.padding * source.columns.count * size_of(memory.tensor.dtype), '\0');
-    append(values, zeros.data(), zeros.size());
+    // A last panel has its padding already.
+    if (!format.is_packed()) append(values, std::string(source.padding * source.columns.count * size_of(dtype), '\0'));
   }
 }
 

@@ -28,7 +28,7 @@ class Resources {
   int64_t plan_pages(const ModelBuilder& builder, double fraction) const;
   std::vector<float> table_values(const ModelBuilder::Memory& memory) const;
   void allocate(ModelBuilder::Memory& memory);
-  void load_weight(const ModelBuilder::Memory& memory) const;
+  void load_weight(const ModelBuilder::Memory& memory, DType model_dtype) const;
 
   Device& device_;
   std::optional<Checkpoint> checkpoint_;  // none for random weights

@@ -35,7 +35,7 @@ std::set<std::string> shard_names(ModelFiles& files) {
 }
 
 // Some tools leave config.json as it was, but each format stores a tensor of its own beside a module's weight.
-void refuse_if_quantised(const std::map<std::string, StoredTensor>& tensors, const std::string& weight) {
+void refuse_if_quantised(const std::map<std::string, StoredTensor>& tensors, const std::string& module) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kSigns{{
       {".qweight", "GPTQ or AWQ"},
       {".weight_packed", "compressed-tensors"},
@@ -44,13 +44,24 @@ void refuse_if_quantised(const std::map<std::string, StoredTensor>& tensors, con
       {".scales", "MLX"},
       {".weight_scale", "per-tensor or per-channel scales"},
   }};
-  const std::string_view module = std::string_view(weight).substr(0, weight.rfind('.'));
   for (const auto& [suffix, format] : kSigns) {
     const auto sign = tensors.find(fmt::format("{}{}", module, suffix));
     if (sign == tensors.end()) continue;
-    fail(ErrorKind::unsupported, "{} has {}, so it is quantised with {}; the only supported quantisation is block fp8",
+    fail(ErrorKind::unsupported, "{} has {}, so it is quantised with {}, but config.json doesn't say so of that module",
          sign->second.file, sign->first, format);
   }
+}
+
+bool matches(std::vector<int64_t> shape, std::vector<int64_t> expected, ShapeMatch match) {
+  if (match == ShapeMatch::but_for_ones) {
+    std::erase(shape, 1);
+    std::erase(expected, 1);
+  }
+  return shape == expected;
+}
+
+bool is_unquantised(const StoredTensor* tensor) {
+  return tensor != nullptr && tensor->dtype && !is_fp8(*tensor->dtype) && !is_integer(*tensor->dtype);
 }
 
 }  // namespace
@@ -79,27 +90,29 @@ void Checkpoint::require_unchanged() const {
   for (const MappedFile& shard : shards_) shard.require_unchanged();
 }
 
-const StoredTensor& Checkpoint::require(const std::string& name, const std::vector<int64_t>& shape, bool fp8) const {
-  const auto found = tensors_.find(name);
-  const bool is_plain = found != tensors_.end() && found->second.dtype && !is_fp8(*found->second.dtype);
-  if (!is_plain) refuse_if_quantised(tensors_, name);
-  if (found == tensors_.end()) {
-    fail(ErrorKind::invalid_input, "{} has no tensor {}, which its config.json calls for", model_, name);
+const StoredTensor& Checkpoint::require(const std::string& name, const TypeNames& types,
+                                        const std::vector<int64_t>& shape, ShapeMatch match) const {
+  const StoredTensor* tensor = find(name);
+  if (tensor == nullptr || std::ranges::find(types, tensor->type_name) == types.end()) refuse(name, types);
+  if (!matches(tensor->shape, shape, match)) {
+    fail(ErrorKind::invalid_input, "{}: {} has the shape {} but config.json calls for {}", tensor->file, name,
+         describe_shape(tensor->shape), describe_shape(shape));
   }
-  const StoredTensor& tensor = found->second;
-  if (!tensor.dtype) {
-    fail(ErrorKind::unsupported, "{}: {} has the type {}; only BF16, F16, F32 and F8_E4M3 are supported", tensor.file,
-         name, in_quotes(tensor.type_name));
+  return *tensor;
+}
+
+void Checkpoint::refuse(const std::string& name, const TypeNames& types) const {
+  const std::string module = name.substr(0, name.rfind('.'));
+  if (name.ends_with(".weight") && types.front() == "BF16") refuse_if_quantised(tensors_, module);
+  const bool is_unlisted = types.size() == 1 && is_unquantised(find(module + ".weight"));
+  const std::string_view hint = is_unlisted ? "; the module isn't quantised, but isn't listed as left alone" : "";
+  const StoredTensor* tensor = find(name);
+  if (tensor == nullptr) {
+    fail(ErrorKind::invalid_input, "{} has no tensor {}, which its config.json calls for{}", model_, name, hint);
   }
-  if (is_fp8(*tensor.dtype) != fp8) {
-    fail(ErrorKind::invalid_input, "{}: {} has the type {} but config.json calls for {}", tensor.file, name,
-         tensor.type_name, fp8 ? "F8_E4M3, since modules_to_not_convert doesn't list it" : "BF16, F16 or F32");
-  }
-  if (tensor.shape != shape) {
-    fail(ErrorKind::invalid_input, "{}: {} has the shape {} but config.json calls for {}", tensor.file, name,
-         describe_shape(tensor.shape), describe_shape(shape));
-  }
-  return tensor;
+  fail(tensor->dtype ? ErrorKind::invalid_input : ErrorKind::unsupported,
+       "{}: {} has the type {} but config.json calls for {}{}", tensor->file, name,
+       tensor->dtype ? tensor->type_name : in_quotes(tensor->type_name), join(types, " or "), hint);
 }
 
 bool are_identical(const StoredTensor& one, const StoredTensor& other) {

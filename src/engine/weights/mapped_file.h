@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "core/tensor.h"
 #include "support/file_descriptor.h"
 
 namespace tilewright {
@@ -39,5 +40,10 @@ class MappedFile {
 void make_resident(std::string_view mapped);
 // Also drops the neighbours that reading `mapped` may have brought in.
 void drop_from_memory(std::string_view mapped);
+
+// The bytes that a view spans.
+inline std::string_view bytes_under(const Tensor& view) {
+  return {view.as<const char>(), static_cast<size_t>(view.extent_bytes())};
+}
 
 }  // namespace tilewright

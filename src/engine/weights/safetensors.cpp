@@ -52,6 +52,9 @@ std::optional<DType> loadable_type(std::string_view name) {
   if (name == "F16") return DType::fp16;
   if (name == "F32") return DType::fp32;
   if (name == "F8_E4M3") return DType::e4m3fn;
+  if (name == "U8" || name == "F8_E8M0") return DType::uint8;
+  if (name == "I32") return DType::int32;
+  if (name == "I64") return DType::int64;
   return std::nullopt;
 }
 

@@ -12,10 +12,12 @@ namespace tilewright {
 
 // A tensor as a file holds it: dense, at any alignment.
 struct StoredTensor {
+  bool is_one_value() const { return dtype && std::ssize(bytes) == size_of(*dtype); }
+
   std::string name;
   std::string file;            // fit for a message
   std::string type_name;       // as the file spells it
-  std::optional<DType> dtype;  // empty for a type that the engine cannot load
+  std::optional<DType> dtype;  // empty for a type that the engine cannot load; uint8 for F8_E8M0
   std::vector<int64_t> shape;
   std::string_view bytes;
 };

@@ -3,135 +3,131 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/parallel.h"
 #include "engine/weights/convert.h"
-#include "ops/small/convert_fp8/simd.h"
+#include "engine/weights/gather.h"
+#include "engine/weights/stored_shard.h"
+#include "ops/formats/round_to_int4.h"
 #include "ops/small/quantize/simd.h"
-#include "support/arithmetic.h"
-#include "support/error.h"
+#include "templates/formats/fp8_conversion.h"
 
 namespace tilewright {
 namespace {
 
-tw::View dense_view(void* data, int64_t columns) { return {data, {columns, 1}}; }
+tw::View view_of(const Tensor& dense) { return {dense.data, {dense.shape[1], 1}}; }
 
-// to[row][column] = from[column][row]
-template <class Element>
-void copy_transposed(std::string_view from, int64_t from_stride, int64_t rows, int64_t columns, char* to,
-                     int64_t to_stride) {
-  for (int64_t column = 0; column < columns; ++column) {
-    for (int64_t row = 0; row < rows; ++row) {
-      std::memcpy(to + (row * to_stride + column) * sizeof(Element),
-                  &from[(column * from_stride + row) * sizeof(Element)], sizeof(Element));
-    }
+std::string transposed(const std::string& values, int64_t rows, int64_t columns) {
+  constexpr int64_t kBytes = sizeof(uint16_t);
+  std::string result(values.size(), '\0');
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    std::memcpy(&result[(i % columns * rows + i / columns) * kBytes], &values[i * kBytes], kBytes);
   }
+  return result;
 }
 
-void copy_rows(std::string_view from, int64_t stride, int64_t rows, int64_t row_bytes, char* to) {
-  for (int64_t row = 0; row < rows; ++row) std::memcpy(to + row * row_bytes, &from[row * stride], row_bytes);
+void convert_to_fnuz(const formats::QuantizedMatrix& matrix, int threads) {
+  cpu::for_rows(threads, matrix.rows(), matrix.k, [&](int64_t row) {
+    const std::span codes(reinterpret_cast<uint8_t*>(matrix.values.address(row)), matrix.k);
+    for (uint8_t& code : codes) code = tw::converted_code<tw::e4m3fn, tw::e4m3fnuz>(code);
+  });
+  for (float& scale : std::span(matrix.scales.as<float>(), matrix.scales.elements())) {
+    scale *= tw::kScaleFactor<tw::e4m3fn, tw::e4m3fnuz>;
+  }
 }
 
 }  // namespace
 
-WeightReader::WeightReader(const Checkpoint& checkpoint, const WeightSource& source)
-    : source_(source), stored_(checkpoint.require(source.name, source.shape, source.stored_block() != 0)) {
-  if (source.stored_block() == 0) return;
-  std::vector<int64_t> shape = source.shape;
-  for (size_t dim = shape.size() - 2; dim < shape.size(); ++dim)
-    shape[dim] = ceil_div(shape[dim], source.stored_block());
-  scales_ = &checkpoint.require(source.scales_name(), shape, false);
-}
+WeightReader::WeightReader(const Checkpoint& checkpoint, const WeightSource& source, int threads)
+    : source_(source), module_(checkpoint, source), threads_(threads) {}
 
 std::string_view WeightReader::in_place(DType dtype) const {
-  const bool is_all = source_.rows.count * source_.columns.count * size_of(dtype) == std::ssize(stored_.bytes);
-  return is_all && !source_.transposed && stored_.dtype == dtype ? stored_.bytes : std::string_view();
+  const bool is_all = source_.rows.count * source_.columns.count == module_.values.elements();
+  const bool is_as_stored = source_.stored.is_plain() && !source_.inputs_first && !source_.transposed;
+  return is_all && is_as_stored && module_.values.dtype == dtype ? bytes_under(module_.values) : std::string_view();
 }
 
-WeightReader::Rows WeightReader::read(Range rows, DType dtype, int64_t block, int threads) const {
+WeightReader::Rows WeightReader::read(Range rows, DType dtype) const {
   const WeightSource part = source_.with_rows(rows);
-  if (is_fp8(dtype)) {
-    return scales_ != nullptr ? converted_fp8(part, dtype, block, threads) : quantised(part, dtype, block, threads);
+  if (part.held.weights.is_packed()) return {packed(part, dtype)};
+  if (part.held.is_fp8()) {
+    Rows result = fp8(part, dtype);
+    if (part.held.weights.granularity == tw::Granularity::tensor && rows.first != 0) result.scales.clear();
+    return result;
   }
-  if (scales_ != nullptr) return {dequantised(part, dtype)};
-  return {stored_.dtype == dtype ? gather(part) : convert_values(gather(part), *stored_.dtype, dtype)};
+  std::string values = part.stored.is_plain() ? plain(part, dtype) : dequantized(part, dtype);
+  return {part.transposed ? transposed(values, rows.count, part.columns.count) : std::move(values)};
 }
 
-std::string WeightReader::gather(const WeightSource& part) const {
-  const WeightSource stored = part.transposed ? part.transpose() : part;
-  const int64_t element = size_of(*stored_.dtype);
-  const int64_t stride = stored.stored_columns();
-  const int64_t first = (stored.matrix * stored.stored_rows() + stored.rows.first) * stride + stored.columns.first;
-  const auto transpose = element == 1   ? copy_transposed<uint8_t>
-                         : element == 2 ? copy_transposed<uint16_t>
-                                        : copy_transposed<uint32_t>;
-  std::string values(part.rows.count * part.columns.count * element, '\0');
-  // A few columns bring in the whole of their rows, so this goes in bands, and the host never holds much of the file.
-  constexpr int64_t kBandBytes = 8 << 20;
-  const int64_t band = ceil_div(kBandBytes, stride * element), width = stored.columns.count;
-  for (int64_t row = 0; row < stored.rows.count; row += band) {
-    const int64_t rows = std::min(band, stored.rows.count - row);
-    const std::string_view from =
-        stored_.bytes.substr((first + row * stride) * element, ((rows - 1) * stride + width) * element);
-    if (part.transposed) {
-      transpose(from, stride, width, rows, &values[row * element], stored.rows.count);
-    } else {
-      copy_rows(from, stride * element, rows, width * element, &values[row * width * element]);
-    }
-    drop_from_memory(from);
-  }
+std::string WeightReader::plain(const WeightSource& part, DType dtype) const {
+  const Tensor from = view_of_part(module_.values, part, part.columns);
+  std::string stored(from.elements() * size_of(from.dtype), '\0');
+  gather(from, stored.data(), threads_);
+  if (from.dtype == dtype) return stored;
+  std::string values(from.elements() * size_of(dtype), '\0');
+  cpu::parallel_for(threads_, from.elements(), std::ssize(stored), [&](int64_t begin, int64_t end) {
+    const int64_t size = size_of(from.dtype);
+    const std::string_view some = std::string_view(stored).substr(begin * size, (end - begin) * size);
+    std::ranges::copy(convert_values(some, from.dtype, dtype), &values[begin * size_of(dtype)]);
+  });
   return values;
 }
 
-float WeightReader::scale_at(const WeightSource& part, int64_t row, int64_t column) const {
-  int64_t band = (part.rows.first + row) / part.stored_block();
-  int64_t across = (part.columns.first + column) / part.stored_block();
-  if (part.transposed) std::swap(band, across);
-  const int64_t bands = ceil_div(part.stored_rows(), part.stored_block());
-  const int64_t index = (part.matrix * bands + band) * scales_->shape.back() + across;
-  return static_cast<float>(load_value(*scales_->dtype, &scales_->bytes[index * size_of(*scales_->dtype)]));
-}
+std::string WeightReader::dequantized(const WeightSource& part, DType dtype) const {
+  // The part may cut anything, so whole groups are read, and each row gets scales of its own.
+  tw::Format format = part.stored.format;
+  format.granularity = format.group == 0 ? tw::Granularity::row : tw::Granularity::group;
+  const int64_t lead = part.columns.first % (format.group == 0 ? tw::kNibblesInWord : format.group);
+  const int64_t k = part.columns.count;
+  const WeightSource wider = part.with_columns({-lead, lead + k});
+  const MatrixBuffer matrix(format, part.rows.count, lead + k, DType::fp32);
+  read_shard(module_, wider, matrix.view(), threads_);
 
-std::string WeightReader::dequantised(const WeightSource& part, DType dtype) const {
-  const std::string fp8_values = gather(part);
-  std::vector<float> values(fp8_values.size());
-  for (int64_t row = 0; row < part.rows.count; ++row) {
-    for (int64_t column = 0; column < part.columns.count; ++column) {
-      const int64_t i = row * part.columns.count + column;
-      values[i] = static_cast<float>(load_value(*stored_.dtype, &fp8_values[i])) * scale_at(part, row, column);
+  std::string values(part.rows.count * k * size_of(dtype), '\0');
+  cpu::parallel_for(threads_, part.rows.count, std::ssize(values), [&](int64_t begin, int64_t end) {
+    std::vector<double> exact(lead + k);
+    for (int64_t row = begin; row < end; ++row) {
+      formats::dequantize_row(matrix.view(), row, exact);
+      const std::vector<float> rounded(exact.begin() + lead, exact.end());
+      std::ranges::copy(convert_values(rounded, dtype), &values[row * k * size_of(dtype)]);
     }
-  }
-  drop_from_memory(scales_->bytes);
-  return convert_values(values, dtype);
+  });
+  return values;
 }
 
-WeightReader::Rows WeightReader::converted_fp8(const WeightSource& part, DType dtype, int64_t block,
-                                               int threads) const {
-  Rows rows{gather(part)};
-  for (int64_t row = 0; row < part.rows.count; row += block) {
-    for (int64_t column = 0; column < part.columns.count; column += block) {
-      rows.scales.push_back(scale_at(part, row, column));
-    }
+std::string WeightReader::packed(const WeightSource& part, DType dtype) const {
+  const tw::Format& format = part.held.weights;
+  const int64_t n = part.rows.count, k = part.columns.count;
+  const MatrixBuffer matrix(format, n, k, formats::scale_dtype(format, dtype));
+  if (part.stored.is_plain()) {
+    std::string values = plain(part, dtype);
+    const Tensor weights = Tensor::dense(values.data(), dtype, {n, k});
+    cpu::for_rows(threads_, n, k, [&](int64_t row) { formats::round_to_int4(weights, row, matrix.view()); });
+  } else {
+    read_shard(module_, part, matrix.view(), threads_);
   }
-  drop_from_memory(scales_->bytes);
-  if (stored_.dtype == dtype) return rows;
-  const tw::View fp8_values = dense_view(rows.values.data(), part.columns.count);
-  const tw::View scales = dense_view(rows.scales.data(), ceil_div(part.columns.count, block));
-  cpu::convert_fp8({fp8_values, scales, fp8_values, scales, static_cast<int>(part.rows.count),
-                    static_cast<int>(part.columns.count), static_cast<int>(block), static_cast<int>(block)},
-                   *stored_.dtype, dtype, threads);
-  return rows;
+  const int64_t panel_bytes = formats::packed_layout(format, k).panel_bytes();
+  std::string panels(ceil_div(n, tw::kPanelRows) * panel_bytes, '\0');
+  cpu::for_rows(threads_, ceil_div(n, tw::kPanelRows), panel_bytes, [&](int64_t panel) {
+    formats::pack_panel(matrix.view(), panel, reinterpret_cast<std::byte*>(&panels[panel * panel_bytes]));
+  });
+  return panels;
 }
 
-WeightReader::Rows WeightReader::quantised(const WeightSource& part, DType dtype, int64_t block, int threads) const {
-  const DType half = stored_.dtype == DType::fp16 ? DType::fp16 : DType::bf16;
-  std::string values = stored_.dtype == half ? gather(part) : convert_values(gather(part), *stored_.dtype, half);
-  const int64_t columns = part.columns.count;
-  const int64_t across = ceil_div(columns, block);
-  Rows rows{std::string(part.rows.count * columns, '\0'),
-            std::vector<float>(ceil_div(part.rows.count, block) * across)};
-  cpu::quantize({dense_view(values.data(), columns), dense_view(rows.values.data(), columns),
-                 dense_view(rows.scales.data(), across), static_cast<int>(part.rows.count), static_cast<int>(columns)},
-                half, dtype, static_cast<int>(block), static_cast<int>(block), threads);
-  return rows;
+WeightReader::Rows WeightReader::fp8(const WeightSource& part, DType dtype) const {
+  const tw::Format& format = part.held.weights;
+  const auto n = static_cast<int>(part.rows.count), k = static_cast<int>(part.columns.count);
+  const MatrixBuffer buffer(format, n, k, DType::fp32, dtype);
+  const formats::QuantizedMatrix& matrix = buffer.view();
+  if (part.stored.is_plain()) {
+    const DType half = module_.values.dtype == DType::fp16 ? DType::fp16 : DType::bf16;
+    std::string values = plain(part, half);
+    cpu::quantize({{values.data(), {k, 1}}, view_of(matrix.values), view_of(matrix.scales), n, k}, half, dtype,
+                  format.group, format.group, threads_);
+  } else {
+    read_shard(module_, part, matrix, threads_);
+    if (dtype == DType::e4m3fnuz) convert_to_fnuz(matrix, threads_);
+  }
+  return {std::string(bytes_under(matrix.values)), std::string(bytes_under(matrix.scales))};
 }
 
 }  // namespace tilewright

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/range.h"
@@ -9,26 +10,24 @@
 
 namespace tilewright {
 
-// A rectangle of a checkpoint's tensor, as a matrix of [outputs, inputs]. A vector has one column.
+// A rectangle of one of a checkpoint's matrices, whose rows are outputs. A vector has one column.
 struct WeightSource {
   // All of a vector or a matrix.
   static WeightSource whole(const std::string& name, const std::vector<int64_t>& shape) {
     return {.name = name, .shape = shape, .rows = {0, shape[0]}, .columns = {0, shape.size() > 1 ? shape[1] : 1}};
   }
 
-  WeightSource with_rows(Range part) const {
+  // Each `step`th row, from `part.first`, until there are `part.count`.
+  WeightSource with_rows(Range part, int64_t step = 1) const {
     WeightSource source = *this;
-    source.rows = {rows.first + part.first, part.count};
+    source.rows = {stored_row(part.first), part.count};
+    source.row_step *= step;
     return source;
   }
 
-  WeightSource with_columns(Range part) const { return transpose().with_rows(part).transpose(); }
-
-  WeightSource transpose() const {
+  WeightSource with_columns(Range part) const {
     WeightSource source = *this;
-    source.rows = columns;
-    source.columns = rows;
-    source.transposed = !transposed;
+    source.columns = {columns.first + part.first, part.count};
     return source;
   }
 
@@ -39,22 +38,47 @@ struct WeightSource {
     return source;
   }
 
-  bool fp8() const { return held.is_fp8(); }
-  // The side of the square under one stored scale; zero unless it is stored as block FP8.
-  int64_t stored_block() const { return stored.format.granularity == tw::Granularity::block ? stored.format.group : 0; }
-  int64_t stored_rows() const { return shape.size() == 1 ? shape[0] : shape[shape.size() - 2]; }
-  int64_t stored_columns() const { return shape.size() == 1 ? 1 : shape.back(); }
-  // Of the tensor that holds the scales of stored FP8.
-  std::string scales_name() const { return name + "_scale_inv"; }
+  // As `upcast`, and the device holds the transpose.
+  WeightSource transpose() const {
+    WeightSource source = upcast();
+    source.transposed = true;
+    return source;
+  }
 
-  std::string name;
-  std::vector<int64_t> shape;  // as stored
-  int64_t matrix = 0;          // which one, if the tensor has three dimensions
-  Range rows, columns;         // of the stored matrix, or of its transpose
-  bool transposed = false;
+  // The bias of its rows.
+  WeightSource bias() const {
+    return {.name = sibling("bias"),
+            .shape = {outputs()},
+            .experts = experts,
+            .expert = expert,
+            .rows = rows,
+            .columns = {0, 1},
+            .row_step = row_step,
+            .padding = padding};
+  }
+
+  // The name of another tensor of its module: for `bias`, o_proj.bias or experts.down_proj_bias.
+  std::string sibling(std::string_view leaf) const {
+    if (experts == 0) return name.substr(0, name.rfind('.') + 1).append(leaf);
+    if (leaf == "weight") return name;
+    return (name + "_").append(leaf == "weight_scale_inv" ? "scale_inv" : leaf);
+  }
+
+  int64_t outputs() const { return shape[0]; }
+  int64_t inputs() const { return shape.size() > 1 ? shape[1] : 1; }
+  int64_t stored_row(int64_t row) const { return rows.first + row * row_step; }
+
+  std::string name;            // of the tensor that has it, or would if it weren't quantised
+  std::vector<int64_t> shape;  // of the whole: [outputs, inputs], or [outputs]
+  // Unless there are none, the module's tensors have this many along a first dimension.
+  int64_t experts = 0, expert = 0;
+  bool inputs_first = false;  // they are stored as [inputs, outputs]
+  Range rows, columns;
+  int64_t row_step = 1;
   StoredFormat stored;
   DeviceFormat held;
-  int64_t padding = 0;  // rows of zeros that follow it there
+  bool transposed = false;
+  int64_t padding = 0;  // rows of zeros that follow it on the device
 };
 
 }  // namespace tilewright

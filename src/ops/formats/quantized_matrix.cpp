@@ -11,12 +11,6 @@ namespace {
 
 constexpr int kNibble = 0xf;
 
-double scale_value(DType type, const std::byte* scale) {
-  if (type != DType::uint8) return load_value(type, scale);
-  const int exponent = std::to_integer<int>(*scale);
-  return exponent == 0xff ? std::numeric_limits<double>::quiet_NaN() : std::ldexp(1.0, exponent - 127);
-}
-
 // What each of a group's 4-bit elements stands for.
 std::array<double, 16> group_values(tw::Element element, double scale, int zero) {
   constexpr std::array<double, 16> kE2m1{0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6};
@@ -76,6 +70,12 @@ DType scale_dtype(const tw::Format& format, DType dtype) {
     case tw::ScaleType::ue8m0: return DType::uint8;
     default: return DType::fp32;
   }
+}
+
+double scale_value(DType type, const std::byte* scale) {
+  if (type != DType::uint8) return load_value(type, scale);
+  const int exponent = std::to_integer<int>(*scale);
+  return exponent == 0xff ? std::numeric_limits<double>::quiet_NaN() : std::ldexp(1.0, exponent - 127);
 }
 
 void dequantize_row(const QuantizedMatrix& matrix, int64_t row, std::span<double> out) {

@@ -38,6 +38,8 @@ inline tw::PackedLayout packed_layout(const tw::Format& format, int64_t k) {
 
 // The type of a tensor of the format's scales, where `dtype` is the 16-bit one.
 DType scale_dtype(const tw::Format& format, DType dtype);
+// As load_value, but uint8 is UE8M0.
+double scale_value(DType type, const std::byte* scale);
 
 // The exact values of a row. `out` has K of them.
 void dequantize_row(const QuantizedMatrix& matrix, int64_t row, std::span<double> out);

@@ -6,7 +6,6 @@
 #include "core/weight_formats.h"
 #include "engine/run/model_problems.h"
 #include "engine/run/model_runner.h"
-#include "engine/weights/weight_reader.h"
 #include "support/files.h"
 #include "tests/support/environment.h"
 
@@ -80,38 +79,6 @@ TEST_F(Ranks, AGpuIsGivenLargerStepsThanACpu) {
   };
   EXPECT_EQ(tokens_on(Platform::cuda), 8192);
   EXPECT_EQ(tokens_on(Platform::cpu), 512);
-}
-
-TEST_F(Ranks, AShardThatCutsAnFp8BlockKeepsItsValuesInEitherFormat) {
-  constexpr int64_t kRows = 384, kColumns = 130;
-  const std::vector<float> scales{1, 2, 3, 4, 5, 6};
-  std::string codes(kRows * kColumns, '\0');
-  for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<char>(i % 127 + i % 2 * 128);
-  const std::string header = fmt::format(
-      R"({{"w": {{"dtype": "F8_E4M3", "shape": [384, 130], "data_offsets": [0, {0}]}},
-           "w_scale_inv": {{"dtype": "F32", "shape": [3, 2], "data_offsets": [{0}, {1}]}}}})",
-      codes.size(), codes.size() + scales.size() * sizeof(float));
-  const uint64_t header_bytes = header.size();
-  const auto bytes_of = [](const void* data, size_t size) { return std::string(static_cast<const char*>(data), size); };
-  write_file_atomically(folder_.path() / "model.safetensors",
-                        bytes_of(&header_bytes, sizeof header_bytes) + header + codes +
-                            bytes_of(scales.data(), scales.size() * sizeof(float)));
-  ModelFiles files(folder_.path().string());
-  const Checkpoint checkpoint(files);
-
-  WeightSource part = WeightSource::whole("w", {kRows, kColumns}).with_rows({192, 192});
-  part.stored = {Container::fp8_scale_inv, block_fp8(128)};
-  part.held = {block_fp8(128)};
-  ASSERT_EQ(fp8_block_for({&part, 1}), 64);
-  for (const DType format : {DType::e4m3fn, DType::e4m3fnuz}) {
-    const WeightReader::Rows rows = WeightReader(checkpoint, part).read({0, 192}, format, 64, 1);
-    ASSERT_EQ(rows.scales.size(), 3 * 3);
-    for (int64_t i = 0; i < 192 * kColumns; ++i) {
-      const int64_t row = i / kColumns, column = i % kColumns;
-      ASSERT_EQ(load_value(format, &rows.values[i]) * rows.scales[row / 64 * 3 + column / 64],
-                load_value(DType::e4m3fn, &codes[192 * kColumns + i]) * scales[(192 + row) / 128 * 2 + column / 128]);
-    }
-  }
 }
 
 }  // namespace
