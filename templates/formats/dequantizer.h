@@ -11,8 +11,7 @@ namespace tw {
 // either by `scaled` weights, or by `unscaled` ones and then the group's accumulators by `scale`. Row scales are left
 // to the epilogue. Arguments other than words must be constants once loops are unrolled.
 //
-// Without `HasBf16Fma`, bf16 is made in FP32 and truncated, so only products that are exact can be `scaled`. A UE8M0
-// scale above 2^113 then gives infinities and NaNs.
+// Without `HasBf16Fma`, bf16 is made in FP32. A scale above 2^103 may then give infinities and NaNs.
 template <class Spec, int Rows, bool HasBf16Fma = true>
 class Dequantizer {
   using T = typename Spec::In;
@@ -26,7 +25,7 @@ class Dequantizer {
 
  public:
   // Not so for MXFP4 in fp16, which lacks the range.
-  static constexpr bool kCanScale = Scale::kFitsType && (Scale::kExactProducts || !kThroughFp32);
+  static constexpr bool kCanScale = Scale::kFitsType;
   static constexpr int kScaleBytes = Scale::kBytes;
 
   using Scales = Words<Rows * kScaleBytes>;
@@ -47,10 +46,10 @@ class Dequantizer {
   // Pair j of a word of that row, less the zero point. It is exact, and never subnormal.
   TW_DEVICE uint32 unscaled(uint32 word, int row, int j) const {
     if constexpr (kThroughFp32) {
-      return through_fp32(word, row, j, 1.0F);
+      return through_fp32</*Exact=*/true>(word, row, j, 1.0F);
     } else {
-      return Elements::template pair<T>(word, j,
-                                        broadcast_half(Elements::template zero_terms<T>(zeros_, row / 2), row % 2));
+      const uint32 terms = Elements::template zero_terms<T>(zeros_, row / 2);
+      return Elements::template pair<T>(word, j, Spec::kWeights.zeros ? broadcast_half(terms, row % 2) : terms);
     }
   }
 
@@ -59,7 +58,7 @@ class Dequantizer {
     requires(kCanScale)
   {
     if constexpr (kThroughFp32) {
-      return through_fp32(word, row, j, scale(row));
+      return through_fp32<Scale::kExactProducts>(word, row, j, scale(row));
     } else {
       return multiply_pairs<T>(unscaled(word, row, j), broadcast_half(Scale::pair(scales_, row / 2), row % 2));
     }
@@ -89,8 +88,14 @@ class Dequantizer {
   }
 
  private:
+  template <bool Exact>
   TW_DEVICE uint32 through_fp32(uint32 word, int row, int j, float times) const {
-    return high_halves(bits_of(element(word, row, j, 0, times)), bits_of(element(word, row, j, 1, times)));
+    const auto in_upper_half = [&](int i) {
+      const uint32 bits = bits_of(element(word, row, j, i, times));
+      // To nearest even. No carry can spoil a NaN, whose lower half is empty here.
+      return Exact ? bits : bits + 0x7fffU + (bits >> 16 & 1);
+    };
+    return high_halves(in_upper_half(0), in_upper_half(1));
   }
 
   Scales scales_;

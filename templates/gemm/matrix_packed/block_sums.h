@@ -13,8 +13,9 @@ class BlockSums {
 
  public:
   static constexpr int kRun = kLaneColumns;
-  // A wave has eight rows of a strip, or fewer of a whole scale block of out.
-  static constexpr int kStrip = max(kWaveSize / 8 * kRun, min(Spec::kTileN, Spec::kOutBlock));
+  // A wave has at least eight rows of a strip, unless that must be a whole scale block of out.
+  static constexpr int kStrip = Spec::kQuantizes ? min(Spec::kTileN, Spec::kOutBlock)
+                                                 : max(min(Spec::kTileN / kBlockWaves, kWaveSize / 8 * kRun), kRun);
 
  private:
   static constexpr int kWaveRows = kWaveSize * kRun / kStrip;
@@ -60,9 +61,9 @@ class BlockSums {
     TW_UNROLL
     for (int index = 0; index < Spec::kProjections * Wave::kRuns; ++index) {
       const int projection = index / Wave::kRuns, run = index % Wave::kRuns;
-      Words<16> words;
+      Words<Wave::kRun * kSizeOf<fp32>> words;
       TW_UNROLL
-      for (int j = 0; j < kRun; ++j) words.word[j] = bits_of(wave.at(projection, i, run, j));
+      for (int j = 0; j < Wave::kRun; ++j) words.word[j] = bits_of(wave.at(projection, i, run, j));
       store_aligned(place(Wave::k_part(), Wave::row(i), projection, Wave::column(run)), words);
     }
   }

@@ -23,11 +23,14 @@ class MatrixPackedKernel {
     const Epilogue<Spec, typename Spec::Tile> epilogue(args, tile);
     Pipeline pipeline(args, tile);
     Wave wave;
-    pipeline.prologue([&] { epilogue.template prepare<WholeBlock>(); });
+    const auto prepare = [&] { epilogue.template prepare<WholeBlock>(); };
     const int k_tiles = ceil_div(tile.end_k - tile.first_k, Spec::kTileK);
     if constexpr (PackedCopies<Spec>::kStaged) {
+      pipeline.fetch(pipeline.current());
+      prepare();
       main_loop_staged(k_tiles, pipeline, wave);
     } else {
+      pipeline.prologue(prepare);
       main_loop(k_tiles, pipeline, wave);
     }
     pipeline.finish();
@@ -45,38 +48,48 @@ class MatrixPackedKernel {
  private:
   using Pipeline = StageRing<PackedCopies<Spec>>;
   using Wave = PackedWaveTile<Spec>;
-  using Weights = typename Wave::Weights;
 
   // A slice's weights are read while the one before it is multiplied, across the barrier too. Dequantising them then
-  // hides the reads of its activations.
+  // hides the reads of its first activations.
   static TW_DEVICE void main_loop(int k_tiles, Pipeline& pipeline, Wave& wave) {
-    Weights next;
-    Wave::load(next, pipeline.current(), 0);
+    typename Wave::PackedWeights packed;
+    Wave::load(packed, pipeline.current(), 0);
     TW_ROLLED
-    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
+    do {
+      typename Wave::Weights weights;
       TW_UNROLL
-      for (int slice = 0; slice < Wave::kSlices; ++slice) {
-        const Weights weights = next;
-        const auto activations = Wave::load_activations(pipeline.current(), slice);
-        if (slice == Wave::kSlices - 1) pipeline.advance();
-        Wave::load(next, pipeline.current(), (slice + 1) % Wave::kSlices);
-        wave.multiply(activations, weights);
+      for (int index = 0; index < Wave::kSlices * Wave::kBands; ++index) {
+        const int slice = index / Wave::kBands, band = index % Wave::kBands;
+        const auto activations = Wave::load_activations(pipeline.current(), slice, band);
+        if (band == 0) weights = Wave::dequantize(packed);
+        if (band == Wave::kBands - 1) {
+          if (slice == Wave::kSlices - 1) pipeline.advance();
+          Wave::load(packed, pipeline.current(), (slice + 1) % Wave::kSlices);
+        }
+        wave.multiply(activations, weights, band);
       }
-    }
+    } while (--k_tiles > 0);
   }
 
-  // The next K tile waits in registers, which leaves none for operands to cross the barrier in.
+  // The next K tile waits in registers, which leaves none for operands to cross the barrier in. The copies come first
+  // because they branch, and LLVM would move the scaling of accumulators past that, with all of its operands.
   static TW_DEVICE void main_loop_staged(int k_tiles, Pipeline& pipeline, Wave& wave) {
     TW_ROLLED
-    for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
-      Weights weights;
-      TW_UNROLL
-      for (int slice = 0; slice < Wave::kSlices; ++slice) {
-        Wave::load(weights, pipeline.current(), slice);
-        wave.multiply(Wave::load_activations(pipeline.current(), slice), weights);
-      }
+    do {
       pipeline.advance();
-    }
+      const auto& stage = pipeline.current();
+      typename Wave::PackedWeights packed;
+      typename Wave::Weights weights;
+      Wave::load(packed, stage, 0);
+      multiply_as_read<Wave::kSlices * Wave::kBands, 1, kBandsAhead>(
+          [&](int index) { return Wave::load_activations(stage, index / Wave::kBands, index % Wave::kBands); },
+          [&](int index, const auto& activations) {
+            const int slice = index / Wave::kBands, band = index % Wave::kBands;
+            if (band == 0) weights = Wave::dequantize(packed);
+            if (band == Wave::kBands - 1 && slice + 1 < Wave::kSlices) Wave::load(packed, stage, slice + 1);
+            wave.multiply(activations, weights, band);
+          });
+    } while (--k_tiles > 0);
   }
 };
 

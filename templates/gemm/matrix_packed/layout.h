@@ -6,8 +6,12 @@
 // The shared memory of the matrix tier's GEMM for 4-bit weights. The host includes this too.
 namespace tw::gemm {
 
-// The adjacent rows of a panel whose words a lane reads at once. They are its adjacent columns of out.
+// The rows of weights whose words a lane takes at once, which are its columns of the accumulators.
 constexpr int kLaneColumns = kChunkBytes / kSizeOf<uint32>;
+// The activations that a wave holds at once, in steps of one fragment.
+constexpr int kBandOperands = 8;
+// Staged copies leave room for fewer: a band is then one fragment, and is read so many bands ahead.
+constexpr int kBandsAhead = 2;
 
 // One stage: the tile of a, and then a K tile of each panel of b and of any up, part by part as in PackedLayout.
 struct PackedStageLayout {

@@ -29,32 +29,49 @@ struct PackedStage {
   int offset = 0;
 };
 
-// Copies one part of the panels, which has `UnitBytes` for each `Unit` elements of K. A thread keeps to one panel, so
-// all of its chunks are at constant offsets. `place(chunk)` is where one of that panel's first 16 goes.
+// A thread's place among the tile's panels. It keeps to one panel, so one address serves all of its copies.
+template <class Spec>
+struct PanelPlace {
+  static constexpr int kThreads = kBlockThreads / Spec::kStageLayout.panels();  // of each panel
+
+  static TW_DEVICE int panel() { return thread_index() / kThreads; }
+  static TW_DEVICE int chunk() { return thread_index() % kThreads; }
+
+  TW_DEVICE explicit PanelPlace(const typename Spec::Tile& tile) {
+    constexpr int kPastEveryPanel = 1 << 30;
+    const int column = panel() * kPanelRows;
+    const char* start = tile.b_panel(Spec::kProjections == 1 ? 0 : column / Spec::kTileN, column % Spec::kTileN);
+    address = reinterpret_cast<uint64>(start) + chunk() * kChunkBytes;
+    bounded_chunk = start != nullptr ? chunk() : kPastEveryPanel;
+  }
+
+  uint64 address;     // of that chunk; an integer, since the panel may be null
+  int bounded_chunk;  // the same chunk, or one that is never present if the panel is outside the matrix
+};
+
+// Copies one part of the panels, which has `UnitBytes` for each `Unit` elements of K. `place(chunk)` is where one of
+// the first 16 chunks goes that the thread's panel has of a K tile.
 template <class Spec, int Unit, int UnitBytes, bool Staged, bool Streaming>
 class PanelCopy {
  public:
-  static TW_DEVICE int own_panel() { return thread_index() / kPanelThreads; }
-
-  // The part starts at `offset` in this thread's panel, which may be null. It reads as zeros from `end_k` on.
-  TW_DEVICE void aim(const char* panel, int64 offset, int end_k) {
-    first_ = reinterpret_cast<uint64>(panel) + offset + own_chunk() * kChunkBytes;
-    end_ = panel != nullptr && own_chunk() < kChunks ? ceil_div(end_k, Unit) * kUnitChunks - own_chunk() : 0;
-  }
+  // The part starts at byte `offset` of a panel, and reads as zeros from `end_k` on.
+  TW_DEVICE PanelCopy(int64 offset, int end_k)
+      : first_(static_cast<uint32>(offset / kChunkBytes)), end_(ceil_div(end_k, Unit) * kUnitChunks) {}
 
   template <class Place>
-  TW_DEVICE void fetch(int start_k, const Place& place) {
+  TW_DEVICE void fetch(const PanelPlace<Spec>& own, int start_k, const Place& place) {
     const uint32 start = static_cast<uint32>(start_k) / Unit * kUnitChunks;
-    const auto* from = reinterpret_cast<const char*>(first_ + uint64{start} * kChunkBytes);
-    const int left = end_ - static_cast<int>(start);
+    const uint64 from = own.address + uint64{first_ + start} * kChunkBytes;
+    const int left = min(end_ - static_cast<int>(start), kChunks);
     TW_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       const int ahead = pass * kPanelThreads;
+      const auto* chunk = reinterpret_cast<const char*>(from + ahead * kChunkBytes);
+      const bool present = own.bounded_chunk < left - ahead;
       if constexpr (Staged) {
-        staged_[pass] = Loader::load<kChunkBytes, Streaming>(from, ahead * kChunkBytes, ahead < left);
+        staged_[pass] = Loader::load<kChunkBytes, Streaming>(chunk, 0, present);
       } else if (has_chunks()) {
-        const auto* chunk = reinterpret_cast<const char*>(reinterpret_cast<uint64>(from) + ahead * kChunkBytes);
-        Loader::issue(destination(pass, place), chunk, ahead < left);
+        Loader::issue(destination(pass, place), chunk, present);
       }
     }
   }
@@ -68,12 +85,12 @@ class PanelCopy {
   }
 
  private:
-  static constexpr int kPanelThreads = kBlockThreads / Spec::kStageLayout.panels();
+  static constexpr int kPanelThreads = PanelPlace<Spec>::kThreads;
   static constexpr int kUnitChunks = UnitBytes / kChunkBytes;
   static constexpr int kChunks = ceil_div(Spec::kTileK, Unit) * kUnitChunks;
   static constexpr int kPasses = ceil_div(kChunks, kPanelThreads);
 
-  static TW_DEVICE int own_chunk() { return thread_index() % kPanelThreads; }
+  static TW_DEVICE int own_chunk() { return PanelPlace<Spec>::chunk(); }
   static TW_DEVICE bool has_chunks() { return kChunks >= kPanelThreads || own_chunk() < kChunks; }
   template <class Place>
   static TW_DEVICE char* destination(int pass, const Place& place) {
@@ -82,7 +99,7 @@ class PanelCopy {
     return place(own_chunk() + ahead % kStepChunks) + ahead / kStepChunks * kStepBytes;
   }
 
-  uint64 first_;  // an address
+  uint32 first_;  // in chunks
   int end_;       // in chunks from there
   Words<kChunkBytes> staged_[max(kPasses, 1)];
 };
@@ -99,20 +116,18 @@ class PackedCopies {
   static constexpr bool kStaged = ActivationCopy::kStaged;
 
   TW_DEVICE PackedCopies(const Args& args, const typename Spec::Tile& tile)
-      : next_k_(tile.first_k), end_k_(tile.end_k) {
+      : own_(tile),
+        elements_(0, tile.end_k),
+        scales_(layout_of(args).scale(0, 0), tile.end_k),
+        zeros_(layout_of(args).zero(0, 0), tile.end_k),
+        next_k_(tile.first_k),
+        end_k_(tile.end_k) {
     a_.aim([&](int row) { return tile.a_row(row); });
-    const int column = own_panel() * kPanelRows;
-    const char* panel = tile.b_panel(Spec::kProjections == 1 ? 0 : column / Spec::kTileN, column % Spec::kTileN);
-    constexpr Format kFormat = Spec::kWeights;
-    const PackedLayout layout{kFormat, args.k};
-    elements_.aim(panel, 0, end_k_);
-    scales_.aim(panel, layout.scale(0, 0), end_k_);
-    zeros_.aim(panel, layout.zero(0, 0), end_k_);
   }
 
   TW_DEVICE void fetch(const Stage& stage) {
     a_.fetch(stage.a(), next_k_, end_k_);
-    for_each_part(*this, stage, [&](auto& part, const auto& place) { part.fetch(next_k_, place); });
+    for_each_part(*this, stage, [&](auto& part, const auto& place) { part.fetch(own_, next_k_, place); });
     next_k_ += Spec::kTileK;
   }
 
@@ -127,16 +142,21 @@ class PackedCopies {
   template <int GroupBytes>
   using GroupCopy = PanelCopy<Spec, Spec::kWeights.group, GroupBytes, kStaged, false>;
 
-  static TW_DEVICE int own_panel() { return ElementCopy::own_panel(); }
+  static TW_DEVICE PackedLayout layout_of(const Args& args) {
+    constexpr Format kFormat = Spec::kWeights;
+    return {kFormat, args.k};
+  }
 
   template <class Self, class Visit>
   static TW_DEVICE void for_each_part(Self& self, const Stage& stage, const Visit& visit) {
-    visit(self.elements_, [&](int chunk) { return stage.elements(own_panel(), chunk); });
-    visit(self.scales_, [&](int chunk) { return stage.scales(own_panel(), chunk * kChunkBytes); });
-    visit(self.zeros_, [&](int chunk) { return stage.zeros(own_panel(), chunk * kChunkBytes); });
+    const int panel = PanelPlace<Spec>::panel();
+    visit(self.elements_, [&](int chunk) { return stage.elements(panel, chunk); });
+    visit(self.scales_, [&](int chunk) { return stage.scales(panel, chunk * kChunkBytes); });
+    visit(self.zeros_, [&](int chunk) { return stage.zeros(panel, chunk * kChunkBytes); });
   }
 
   ActivationCopy a_;
+  PanelPlace<Spec> own_;
   ElementCopy elements_;
   GroupCopy<Spec::kStageLayout.group_scale_bytes()> scales_;
   GroupCopy<Spec::kStageLayout.group_zero_bytes()> zeros_;

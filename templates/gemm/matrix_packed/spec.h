@@ -27,7 +27,8 @@ struct MatrixPackedSpec : CommonSpec<Given> {
   using Tile = WorkTile<Given::kGrouping, kTileM, kTileN>;
 
   static_assert(kWavesM * kWavesN * kWavesK == kBlockWaves);
-  static_assert(kTileM % (kWavesM * WeightMma::kHeight) == 0 && kTileN % (kWavesN * WeightMma::kWidth) == 0 &&
+  static_assert(kTileM % (kWavesM * WeightMma::kHeight) == 0 &&
+                    Given::kProjections * kTileN % (kWavesN * WeightMma::kWidth) == 0 &&
                     kTileK % (kWavesK * kSliceSteps * kPackedStep) == 0,
                 "each wave has whole fragments and slices");
 };

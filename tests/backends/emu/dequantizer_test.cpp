@@ -93,7 +93,7 @@ void expect_row(const tw::Format& format, Way way, const int32_t* in, const int3
   const double scale = scale_of(format, way.type, bytes, row);
   ASSERT_PRED2(same, std::bit_cast<float>(out[3 * kPairs]), scale);
   const bool is_int4 = format.element == Element::int4, is_mx = format.scale_type == ScaleType::ue8m0;
-  const bool scales = way.through_fp32 ? !is_int4 && !(scale > 0x1p113) : !is_mx || way.type == DType::bf16;
+  const bool scales = way.through_fp32 ? !(std::abs(scale) > 0x1p103) : !is_mx || way.type == DType::bf16;
   for (int nibble = 0; nibble < 2 * kPairs; ++nibble) {
     const auto result = [&](int first) {
       return load_value(way.type, reinterpret_cast<const uint16_t*>(out + first + nibble % kPairs) + nibble / kPairs);

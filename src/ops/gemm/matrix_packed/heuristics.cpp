@@ -13,6 +13,7 @@ using tw::gemm::kLaneColumns;
 
 constexpr int kWordBytes = 4;
 constexpr int kMaxWaves = 8;
+constexpr int kMaxTileN = 256;
 constexpr int kHalfBytes = 2;  // of an activation
 
 // A fragment of WeightMma. A quarter of a wave's lanes lie across it, with four columns each.
@@ -27,7 +28,14 @@ bool makes_bf16_in_fp32(const Shape& shape, const Target& target) {
 bool must_scale_accumulators(const Shape& shape, const Target& target) {
   const tw::ScaleType scale = shape.b_format.scale_type;
   if (scale == tw::ScaleType::ue8m0) return shape.dtype == DType::fp16;
-  return scale == tw::ScaleType::half && (makes_bf16_in_fp32(shape, target) || target.has(Feature::flushing_mma));
+  return scale == tw::ScaleType::half && shape.dtype == DType::fp16 && target.has(Feature::flushing_mma);
+}
+
+// What scaling a pair of weights adds to dequantising it. In FP32 that is only the rounding.
+int operations_to_scale(const Shape& shape, const Target& target) {
+  const tw::ScaleType scale = shape.b_format.scale_type;
+  if (makes_bf16_in_fp32(shape, target)) return scale == tw::ScaleType::half ? 4 : 0;
+  return scale == tw::ScaleType::e4m3fn && target.matrix_unit.family == MatrixUnit::Family::mma_sync ? 0 : 1;
 }
 
 // The instructions of one lane for each pair of weights, as counted in the disassembly.
@@ -36,29 +44,33 @@ double dequantizing_operations(const MatrixPackedLayout& layout, const Shape& sh
   const bool is_int4 = format.element == tw::Element::int4;
   const double per_scale = format.scale_type == tw::ScaleType::half ? 1 : 4;
   const double for_scales = per_scale * 2 * tw::kStepWords / std::min(format.group, layout.wave_depth());
-  if (makes_bf16_in_fp32(shape, target)) return for_scales + (is_int4 ? 4.25 : 5.75);
-  return for_scales + (is_int4 ? 2.75 : 3.75) + (layout.scales_accumulators ? 0 : 1);
+  const double for_elements = (is_int4 ? 2.75 : 3.75) + (makes_bf16_in_fp32(shape, target) ? 2 : 0);
+  return for_scales + for_elements + (layout.scales_accumulators ? 0 : operations_to_scale(shape, target));
 }
 
 int activation_loads(const MatrixPackedLayout& layout, int load_bytes) {
   return layout.tile_m * layout.tile_k * kHalfBytes / load_bytes / layout.threads;
 }
 
-// Accumulators, a slice of activations, two of packed weights, what those become, a pointer for each row that the
+// Accumulators, a band of activations, a slice of weights both packed and dequantised, a pointer for each row that the
 // thread copies, and the copies that wait in registers.
 int estimated_registers(const MatrixPackedLayout& layout, const Shape& shape, const Target& target) {
   constexpr int kStepRegisters = 4;  // of a fragment's activations, and of a strip's packed weights
   constexpr int kDequantizedStep = kLaneColumns * 4;
   constexpr int kThreadsPerRow = 8;
-  constexpr int kOthers = 40;
+  constexpr int kOthers = 28;
   const int strips = layout.wave_columns() / fragment_columns(target);
-  const int activations = layout.wave_rows() / fragment_rows(target) * kStepRegisters;
-  const int operands = layout.slice_steps * (activations + 2 * strips * kStepRegisters + kDequantizedStep);
+  const int band =
+      std::min(layout.wave_rows() / fragment_rows(target) * layout.slice_steps,
+               layout.register_staged ? (tw::gemm::kBandsAhead + 1) * layout.slice_steps : tw::gemm::kBandOperands);
+  const int operands = band * kStepRegisters + layout.slice_steps * strips * (kStepRegisters + kDequantizedStep);
   const int pointers = 2 * ceil_div(layout.tile_m * kThreadsPerRow, layout.threads);
   // Narrow loads each take a register until they are joined.
   const int staged = activation_loads(layout, std::min(shape.align, kWordBytes)) + 2 * kStepRegisters +
-                     layout.projections * layout.tile_n * layout.tile_k / 2 / kWordBytes / layout.threads;
-  return layout.accumulators + operands + pointers + (layout.register_staged ? staged : 0) + kOthers;
+                     layout.tile_n * layout.tile_k / 2 / kWordBytes / layout.threads;
+  // The compilers overlap the MMAs of many fragments, and hold their results until they scale them.
+  const int unscaled = layout.scales_accumulators ? layout.accumulators / 2 : 0;
+  return layout.accumulators + unscaled + operands + pointers + (layout.register_staged ? staged : 0) + kOthers;
 }
 
 // Few, so that a plan's buckets share their binaries. A wave has one strip and all the rows, so that the block
@@ -67,15 +79,20 @@ std::vector<MatrixPackedConfig> candidate_tiles(const Workload& workload, const 
   const auto tile = [&](int m, int k, int waves_n, int waves_k) {
     return MatrixPackedConfig{m, waves_n * fragment_columns(target), k, 1, waves_n, waves_k};
   };
+  const Shape& shape = workload.shape;
   // Up to 16 rows take one tile, so that b is read once. Four steps for each wave make up for a K tile's copies and
   // barrier. Narrow tiles fill the card without splitting K across blocks.
   const int small_m = workload.rows <= fragment_rows(target) ? fragment_rows(target) : tw::kFragment;
   std::vector tiles{tile(small_m, 128, 4, 1), tile(small_m, 256, 2, 2), tile(small_m, 256, 1, 4)};
+  // A tile that has a whole scale block of out can quantise it alone.
+  const bool wants_wide = shape.projections() * shape.out_block() > tiles.front().tile_n;
+  if (wants_wide) tiles.push_back(tile(small_m, 128, 8, 1));
   if (workload.rows <= tw::kFragment) return tiles;
   tiles.insert(tiles.end(), {tile(32, 128, 4, 1), tile(32, 128, 2, 2), tile(64, 64, 4, 1)});
+  if (wants_wide) tiles.push_back(tile(64, 64, 8, 1));
   // Narrow loads take many registers and much code, which larger tiles have no room for.
-  if (workload.shape.align == tw::kChunkBytes) tiles.insert(tiles.end(), {tile(128, 64, 4, 1), tile(128, 64, 8, 1)});
-  std::erase_if(tiles, [](const MatrixPackedConfig& config) { return config.tile_n > 256; });
+  if (shape.align == tw::kChunkBytes) tiles.insert(tiles.end(), {tile(128, 64, 4, 1), tile(128, 64, 8, 1)});
+  std::erase_if(tiles, [](const MatrixPackedConfig& config) { return config.tile_n > kMaxTileN; });
   return tiles;
 }
 
@@ -104,56 +121,33 @@ std::optional<MatrixPackedConfig> with_pipeline(MatrixPackedConfig config, std::
 
 MatrixPackedLayout::MatrixPackedLayout(const MatrixPackedConfig& config, const Shape& shape, const Target& target)
     : MatrixPackedConfig(config), projections(shape.projections()), threads(waves() * target.wave_size) {
-  derive(shape, target);
-  while (projections > 1 && shrink(target)) derive(shape, target);
-}
-
-bool MatrixPackedLayout::shrink(const Target& target) {
-  const bool too_wide = accumulators > kMaxAccumulators || occupancy == 0;
-  if (shared_bytes > target.shared_bytes) {
-    constexpr int kEnoughStages = 3;
-    const bool shortens = stages <= kEnoughStages && tile_k > 2 * tw::kPackedStep && wave_depth() > tw::kPackedStep;
-    if (!shortens && stages == 1) return false;
-    if (shortens) {
-      tile_k /= 2;
-    } else {
-      --stages;
-    }
-    return true;
-  }
-  if (!too_wide) return false;
-  if (tile_n == waves_n * fragment_columns(target)) {
-    if (waves_n == 1 || wave_rows() == fragment_rows(target)) return false;
-    waves_n /= 2;
-    waves_m *= 2;
-  }
-  tile_n /= 2;
-  return true;
-}
-
-void MatrixPackedLayout::derive(const Shape& shape, const Target& target) {
   const tw::Format format = shape.packed_layout().format;
   register_staged = !target.has(Feature::async_copy) || shape.align < tw::kChunkBytes || stages == 1;
   accumulators = wave_rows() * wave_columns() / target.wave_size;
+  // AMD's compiler keeps the accumulators for split-K's way through the epilogue until the other way has ended.
+  const bool has_agprs = target.has(Feature::accumulator_registers);
+  may_split_k = !has_agprs || 2 * accumulators <= kMaxAccumulators;
 
   // Scaling a strip takes an instruction for each of a lane's accumulators and scales, or else for each of its pairs.
   const int strip_accumulators = wave_rows() * fragment_columns(target) / target.wave_size;
   constexpr int kMaxSpanAccumulators = 64;  // times the steps, which hold that many activations
   const int max_steps = std::max(kMaxSpanAccumulators / std::max(strip_accumulators, 1), 1);
   const int span = std::min({format.group, wave_depth(), max_steps * tw::kPackedStep});
-  const bool is_cheaper = strip_accumulators + kLaneColumns < span / 2 && !makes_bf16_in_fp32(shape, target);
+  const bool is_cheaper = strip_accumulators + kLaneColumns < span / 2 * operations_to_scale(shape, target);
   scales_accumulators = is_cheaper || must_scale_accumulators(shape, target);
   slice_steps = scales_accumulators ? std::max(span / tw::kPackedStep, 1) : 1;
 
-  const tw::gemm::PackedStageLayout stage{tile_m, tile_n, tile_k, projections, format};
+  const tw::gemm::PackedStageLayout stage{tile_m, tile_n / projections, tile_k, projections, format};
   shared_bytes = std::max(stages * stage.bytes(), waves_k > 1 ? waves_k * tile_m * stage.sum_pitch() : 0);
   registers = estimated_registers(*this, shape, target);
   constexpr int kMaxRegisters = 255;
   occupancy = registers > kMaxRegisters ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
   // With room for only one wave on each scheduler, AMD's compiler keeps accumulators in AGPRs, and copies each one out
   // to scale it.
-  const bool has_agprs = target.has(Feature::accumulator_registers);
-  min_blocks = has_agprs && waves() == kSchedulers && occupancy >= 2 && shape.align == tw::kChunkBytes ? 2 : 1;
+  min_blocks = has_agprs && waves() == kSchedulers && 2 * shared_bytes <= target.unit.shared_bytes &&
+                       shape.align == tw::kChunkBytes
+                   ? 2
+                   : 1;
 }
 
 std::optional<std::string> MatrixPackedLayout::why_unsupported(const Shape& shape, const Target& target) const {
@@ -181,7 +175,7 @@ BlockCost MatrixPackedLayout::cost(const Workload& workload, const Target& targe
   constexpr double kCopyOperations = 40;  // of a thread in a K tile, with its addresses and the barrier
   const Shape& shape = workload.shape;
   const Rates& rates = target.rates;
-  const double weights = projections * tile_n * tile_k;
+  const double weights = tile_n * tile_k;
   const double weight_bytes = weights * bytes_per_weight(shape);
   const double row_bytes = tile_k * kHalfBytes;
   const double span = std::min(shape.packed_layout().format.group, slice_steps * tw::kPackedStep);

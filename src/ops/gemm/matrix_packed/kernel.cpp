@@ -33,8 +33,8 @@ class MatrixPackedTiling final : public MultistageTiling {
   KernelSource source(const Workload& workload, const Params& params, const Target& target) const override {
     const MatrixPackedLayout layout = layout_of(workload, params, target);
     // Whatever blocks_per_unit is, so that a plan's buckets share their binaries.
-    Spec spec = common_spec(workload, workload.may_split_k());
-    spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile_n).integer("kTileK", layout.tile_k);
+    Spec spec = common_spec(workload, workload.may_split_k() && layout.may_split_k);
+    spec.integer("kTileM", layout.tile_m).integer("kTileN", layout.tile().n).integer("kTileK", layout.tile_k);
     spec.integer("kWavesM", layout.waves_m).integer("kWavesN", layout.waves_n).integer("kWavesK", layout.waves_k);
     spec.integer("kStages", layout.stages).integer("kSliceSteps", layout.slice_steps);
     spec.flag("kScalesAccumulators", layout.scales_accumulators).integer("kResidentBlocks", layout.min_blocks);
