@@ -58,7 +58,22 @@ std::string_view verdict(bool met) { return met ? "met" : "MISSED"; }
 
 }  // namespace
 
-Comparison::Comparison(const Options& options) : options_(options), model_(options.model) {
+Matchup matchup_for(const std::string& quantization) {
+  const auto workloads = [](double decode, double prefill, double streams) {
+    return std::vector<Workload>{{"decode", 1, 32, 16, decode},
+                                 {"long-decode", 1, 1024, 16, decode},
+                                 {"prefill", 1, 512, 0, prefill},
+                                 {"streams", 16, 32, 8, streams}};
+  };
+  // Rounding activations to bf16 moves a row of logits by a few hundredths.
+  if (quantization.empty()) return {quantization, {"f16.gguf", "bf16.gguf"}, 0.1, workloads(1.0, 1.1, 1.4)};
+  // Both round by one rule, but llama.cpp's scales are fp16, and it quantises activations to 8 bits.
+  if (quantization == "int4") return {quantization, {"q4_0.gguf"}, 0.3, workloads(1.1, 1.0, 1.0)};
+  fail(ErrorKind::invalid_input, "--quantization takes only int4");
+}
+
+Comparison::Comparison(const Options& options)
+    : options_(options), model_(options.model, {.quantization = options.matchup.quantization}) {
   SharedLibrary(options.plugin).bind(open_llama_, kOpenLlamaSide);
   fmt::print("{} on {}, {} time, {} pairs\n", options.model, model_.device().key,
              options.cpu_time ? "processor" : "wall", options.pairs);
@@ -83,8 +98,7 @@ bool Comparison::check_memory() {
 
 bool Comparison::check_logits() {
   constexpr int kForcedTokens = 8;
-  // Rounding activations to bf16 moves a row by a few hundredths; another model, or a wrong mask, moves it by about 1.
-  constexpr double kLimit = 0.1;
+  const double limit = options_.matchup.max_logit_error;
   Tokens prompt = model_.encode(kText);
   const Tokens forced(prompt.end() - kForcedTokens, prompt.end());
   prompt.resize(prompt.size() - kForcedTokens);
@@ -98,9 +112,9 @@ bool Comparison::check_logits() {
     for (size_t at = 0; at < ours.size(); at += width) {
       errors.push_back(row_error({&ours[at], width}, {&theirs[at], width}));
     }
-    const bool met = std::ranges::all_of(errors, [](double error) { return error <= kLimit; });
+    const bool met = std::ranges::all_of(errors, [&](double error) { return error <= limit; });
     fmt::print("logits: within {:.3f} of llama.cpp's ({}); at most {}: {}\n", std::ranges::max(errors),
-               describe(settings), kLimit, verdict(met));
+               describe(settings), limit, verdict(met));
     all_met = all_met && met;
   }
   return all_met;
@@ -125,7 +139,7 @@ bool Comparison::check_speed(const Workload& workload) {
 
 std::vector<LlamaSettings> Comparison::llama_variants(int streams, int context) const {
   std::vector<LlamaSettings> variants;
-  for (const char* file : {"f16.gguf", "bf16.gguf"}) {
+  for (const std::string& file : options_.matchup.gguf_files) {
     for (const bool flash_attention : {false, true}) {
       for (const bool unified_cache : {false, true}) {
         if (unified_cache && streams == 1) continue;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <string_view>
 
@@ -17,18 +16,23 @@ struct Workload {
   double target;  // the minimum speed, as a multiple of llama.cpp's
 };
 
-constexpr std::array<Workload, 4> kWorkloads{{
-    {"decode", 1, 32, 16, 1.0},
-    {"long-decode", 1, 1024, 16, 1.0},
-    {"prefill", 1, 512, 0, 1.1},
-    {"streams", 16, 32, 8, 1.4},
-}};
+// The weights that the two engines run, and what is asked of them.
+struct Matchup {
+  std::string quantization;             // ours, as the flag names it
+  std::vector<std::string> gguf_files;  // llama.cpp gets the fastest
+  // Another model, or a wrong mask, moves a row of logits by about 1.
+  double max_logit_error;
+  std::vector<Workload> workloads;
+};
+
+// Throws `invalid_input` if there is none with that quantisation, which is empty for 16-bit weights.
+Matchup matchup_for(const std::string& quantization);
 
 struct Options {
   std::string model;
   std::filesystem::path plugin;
-  std::filesystem::path converted;  // holds f16.gguf and bf16.gguf
-  std::vector<Workload> workloads{kWorkloads.begin(), kWorkloads.end()};
+  std::filesystem::path converted;  // holds the GGUF files
+  Matchup matchup;
   int pairs = tuner::kMinSamples;
   bool cpu_time = false;
 };

@@ -12,7 +12,8 @@ namespace tilewright::beside {
 // A model for the engine on `cpu`.
 class OurModel {
  public:
-  explicit OurModel(const std::string& name) : files_(name), config_(ModelConfig::read(files_)) {}
+  OurModel(const std::string& name, const PrecisionOptions& precision)
+      : files_(name), config_(ModelConfig::read(files_, precision)) {}
 
   const DeviceInfo& device() const { return runtime_.info(); }
   int64_t vocabulary() const { return config_.vocabulary; }

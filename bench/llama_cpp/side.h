@@ -35,8 +35,11 @@ class LlamaSide : public Side {
   virtual std::vector<float> logits(const Tokens& prompt, const Tokens& forced) = 0;
 };
 
-// The plugin's one function. The caller owns the result.
+// The plugin's functions. The caller owns the result.
 using OpenLlamaSide = LlamaSide*(const LlamaSettings&);
 constexpr const char* kOpenLlamaSide = "open_llama_side";
+// From one GGUF file to another, as `llama-quantize FROM TO Q4_0` does.
+using QuantizeToQ4 = void(const char* from, const char* to);
+constexpr const char* kQuantizeToQ4 = "quantize_to_q4_0";
 
 }  // namespace tilewright::beside

@@ -1,4 +1,5 @@
-// llama.cpp with its defaults, but for LlamaSettings. It is given its tokens, so unlike the engine it never samples.
+// llama.cpp with its defaults, but for LlamaSettings. Those repack Q4_0 for the processor. It is given its tokens, so
+// unlike the engine it never samples.
 #include <llama.h>
 
 #include <cstdio>
@@ -97,12 +98,23 @@ void log_errors(ggml_log_level level, const char* text, void*) {
   if (level == GGML_LOG_LEVEL_ERROR) std::fputs(text, stderr);
 }
 
+void start_llama() {
+  llama_log_set(log_errors, nullptr);
+  llama_backend_init();
+}
+
 }  // namespace
 
 extern "C" LlamaSide* open_llama_side(const LlamaSettings& settings) {
-  llama_log_set(log_errors, nullptr);
-  llama_backend_init();
+  start_llama();
   return new Llama(settings);
+}
+
+extern "C" void quantize_to_q4_0(const char* from, const char* to) {
+  start_llama();
+  llama_model_quantize_params params = llama_model_quantize_default_params();
+  params.ftype = LLAMA_FTYPE_MOSTLY_Q4_0;
+  require(llama_model_quantize(from, to, &params) == 0, std::string("quantise ") + from);
 }
 
 }  // namespace tilewright::beside
