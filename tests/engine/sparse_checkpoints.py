@@ -4,7 +4,7 @@ import json
 import math
 import struct
 
-BYTES = {"F32": 4, "BF16": 2, "F8_E4M3": 1}
+BYTES = {"F32": 4, "BF16": 2, "F8_E4M3": 1, "I32": 4}
 HIDDEN, VOCABULARY, BLOCK = 2048, 1024, 128
 COMMON = {
     "vocab_size": VOCABULARY,
@@ -17,6 +17,7 @@ COMMON = {
     "torch_dtype": "bfloat16",
 }
 FP8 = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [BLOCK, BLOCK]}}
+AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": BLOCK, "zero_point": True}}
 
 
 def mlp(module, inter, names=("gate_proj", "up_proj", "down_proj")):
@@ -52,11 +53,17 @@ def write_zeros(folder, model, stored):
     matrices = matrices | {f"self_attn.{name}_proj.weight": [128, HIDDEN] for name in "qkv"}
     matrices["self_attn.o_proj.weight"] = [HIDDEN, 128]
     others = others | {f"{name}_layernorm.weight": [HIDDEN] for name in ("input", "post_attention")}
-    wide = "BF16" if stored == "F8_E4M3" else stored
+    wide = "BF16" if stored in ("F8_E4M3", "AWQ") else stored
     tensors = {"model.embed_tokens.weight": (wide, [VOCABULARY, HIDDEN]), "model.norm.weight": (wide, [HIDDEN])}
     tensors |= {f"model.layers.0.{name}": (wide, shape) for name, shape in others.items()}
     rest = sum(math.prod(shape) for _, shape in tensors.values())
     for name, shape in matrices.items():
+        if stored == "AWQ":
+            module, (n, k) = f"model.layers.0.{name.removesuffix('.weight')}", shape
+            tensors[f"{module}.qweight"] = ("I32", [k, n // 8])
+            tensors[f"{module}.qzeros"] = ("I32", [k // BLOCK, n // 8])
+            tensors[f"{module}.scales"] = (wide, [k // BLOCK, n])
+            continue
         tensors[f"model.layers.0.{name}"] = (stored, shape)
         if stored != wide:
             tensors[f"model.layers.0.{name}_scale_inv"] = ("F32", [size // BLOCK for size in shape])
@@ -69,5 +76,5 @@ def write_zeros(folder, model, stored):
     text += b" " * (-len(text) % 8)
     with (folder / "model.safetensors").open("wb") as file:
         file.truncate(file.write(struct.pack("<Q", len(text)) + text) + end)
-    (folder / "config.json").write_text(json.dumps(COMMON | config | (FP8 if stored != wide else {})))
+    (folder / "config.json").write_text(json.dumps(COMMON | config | {"F8_E4M3": FP8, "AWQ": AWQ}.get(stored, {})))
     return sum(math.prod(shape) for shape in matrices.values()), rest

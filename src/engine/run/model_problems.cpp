@@ -78,11 +78,13 @@ std::string nearest_valid_flags(const ModelConfig& config, Platform platform, De
 std::vector<ModelProblem> problems_of_all_ranks(const ModelConfig& config, Platform platform,
                                                 const Deployment& deployment) {
   std::vector<ModelProblem> problems = problems_of_rank(config, platform, deployment, 0);
-  // The number of a rank's first expert sets it apart, and so may a shard of 4-bit weights, which is whole groups.
-  if (!deployment.parallelism.uses_expert_parallelism() && !config.precision.has_quantized_weights()) return problems;
+  // The number of a rank's first expert sets it apart, and the last shards of 4-bit weights may be a group narrower.
+  const Parallelism& parallelism = deployment.parallelism;
+  if (!parallelism.uses_expert_parallelism() && !config.precision.has_quantized_weights()) return problems;
+  const int64_t first = parallelism.uses_expert_parallelism() ? 1 : std::max<int64_t>(parallelism.tp_size - 1, 1);
   std::set<std::string> known;
   for (const ModelProblem& used : problems) known.insert(used.problem.line());
-  for (int64_t rank = 1; rank < deployment.parallelism.tp_size; ++rank) {
+  for (int64_t rank = first; rank < parallelism.tp_size; ++rank) {
     for (const ModelProblem& used : problems_of_rank(config, platform, deployment, rank)) {
       if (known.insert(used.problem.line()).second) problems.push_back({used.problem, 0});
     }

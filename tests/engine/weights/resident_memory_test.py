@@ -37,6 +37,19 @@ def test_loading_holds_one_copy_of_the_weights(tilewright, tmp_path, model, stor
     assert weights <= peak <= weights + ALLOWANCE
 
 
+# In each, the checkpoint's pages would pass the allowance if they stayed.
+@pytest.mark.parametrize(
+    ("inter", "stored", "flags", "bits"),
+    [(24576, "BF16", ["--quantization", "int4"], 4 + 16 / 32), (73728, "AWQ", [], 4 + 24 / 128)],
+    ids=["quantised", "repacked"],
+)
+def test_loading_4_bit_weights_holds_only_the_packed_ones(tilewright, tmp_path, inter, stored, flags, bits):
+    projections, rest = write_zeros(tmp_path, dense(inter), stored)
+    weights = projections * bits / 8 + rest * 2
+    peak = peak_of(tilewright, "--model", tmp_path, "--prompt-ids", "1,2,3", "--max-tokens", 2, *flags)
+    assert weights <= peak <= weights + ALLOWANCE
+
+
 @pytest.mark.long
 def test_a_full_step_through_wide_experts_stays_within_the_allowance(tilewright, tmp_path):
     projections, rest = write_zeros(tmp_path, separate_experts(4, 10240, 4), "BF16")

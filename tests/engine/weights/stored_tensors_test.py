@@ -69,6 +69,7 @@ def test_a_cache_scale_that_cannot_be_applied_is_named(tilewright, untied, tmp_p
 
 def test_harmless_tensors_change_no_bit(engine_logits, untied, tmp_path):
     harmless = {f"{ATTENTION}.{name}": torch.tensor([3.0]) for name in ("rotary_emb.inv_freq", "k_scale", "q_scale")}
+    harmless |= {f"{ATTENTION}.k_zero_point": torch.zeros(1), "model.layers.0.mlp.up_proj.bias": torch.zeros(4)}
     folder = rewrite(untied, tmp_path / "more", tensors_of(untied) | harmless)
     assert torch.equal(engine_logits(folder, MIXED, "cpu", CROWDED), engine_logits(untied, MIXED, "cpu", CROWDED))
 
@@ -79,6 +80,7 @@ def test_harmless_tensors_change_no_bit(engine_logits, untied, tmp_path):
         ("mistral", f"{ATTENTION}.q_proj.bias", []),
         ("mistral", "lm_head.bias", []),
         ("qwen3", "lm_head.bias", []),
+        ("qwen3", f"{ATTENTION}.q_proj.weight_zero_point", []),
         ("mistral", f"{ATTENTION}.other.k_scale", ["--kv-cache-dtype", "fp8"]),
         ("deepseek v2", "model.layers.2.input_layernorm.weight", []),
         ("mixtral", "model.layers.0.block_sparse_moe.experts.11.w1.bias", ["--tp", 2, "--enable-ep-moe"]),
