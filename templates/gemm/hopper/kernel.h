@@ -1,13 +1,11 @@
 #pragma once
 
-#include "templates/gemm/epilogue.h"
 #include "templates/gemm/hopper/outputs.h"
-#include "templates/gemm/hopper/producer.h"
+#include "templates/gemm/hopper/persistent_kernel.h"
 #include "templates/gemm/hopper/spec.h"
-#include "templates/pipeline/warp_specialization.h"
+#include "templates/gemm/hopper/tile_loader.h"
 
-// out = a * transpose(b) on wgmma, persistent and warp-specialised. One producer warpgroup fills a pipeline of K tiles
-// with TMA. One or two consumer warpgroups run the main loop and the epilogue, while it loads their next work tile.
+// out = a * transpose(b) on wgmma, with both operands in shared memory.
 namespace tw::gemm {
 
 // Adds a work tile's K tiles to one consumer's accumulators.
@@ -20,6 +18,15 @@ class MainLoop {
   static constexpr int kAccumulators = Spec::kProjections * Spec::kWgmmaTiles;
 
  public:
+  static TW_DEVICE void accumulate(Accumulators& acc, Pipeline& pipeline, int k_tiles, int consumer) {
+    if constexpr (Spec::kPromotions > 0) {
+      run_promoting(acc, pipeline, k_tiles, consumer);
+    } else {
+      run(acc, pipeline, k_tiles, consumer);
+    }
+  }
+
+ private:
   // 16-bit operands. A K tile's wgmmas start before those of the one before have finished.
   static TW_DEVICE void run(Accumulators& acc, Pipeline& pipeline, int k_tiles, int consumer) {
     pin(acc);
@@ -69,7 +76,6 @@ class MainLoop {
     }
   }
 
- private:
   // Over `Bytes` of K, from `first_byte` on.
   template <int Bytes>
   static TW_DEVICE void start_mma(Accumulator& acc, int stage, int projection, int row, int first_byte,
@@ -130,57 +136,7 @@ class MainLoop {
   };
 };
 
-template <class Given>
-class HopperKernel {
- public:
-  using Args = HopperArgs;
-  static constexpr bool kCallsPdlWait = true;
-
-  static TW_DEVICE void run(const Args& args) {
-    Producer<Spec>::prefetch(args);
-    run_warp_specialized<Spec::kProducerRegisters>([] { init_barriers(); }, [&](int wave) { produce(args, wave); },
-                                                   [&](int consumer) { consume(args, consumer); });
-  }
-
- private:
-  using Spec = HopperSpec<Given>;
-  using Scheduler = PersistentTileScheduler<Spec>;
-  using Tile = typename Scheduler::Tile;
-  using Pipeline = typename SharedStorage<Spec>::Pipeline;
-
-  static TW_DEVICE void init_barriers() {
-    constexpr int kReleases = kClusterBlocks * Spec::kLayout.consumers() * kWarpgroupWaves;
-    Pipeline::init(Producer<Spec>::kCommits, kReleases);
-    Consumers<Spec>::init();
-  }
-
-  static TW_DEVICE void produce(const Args& args, int wave) {
-    Producer<Spec>::run(args, wave);
-    check_row_counts<Spec::kGrouping>(args.gemm, kWarpgroupThreads);
-  }
-
-  static TW_DEVICE void consume(const Args& args, int consumer) {
-    Pipeline pipeline;
-    Consumers<Spec> consumers;
-    Scheduler::for_each_tile(args.gemm, args.clusters, [&](const Tile& whole) {
-      const Tile tile = Scheduler::block_part(whole);
-      // A block with no outputs still passes the cluster's stages on.
-      const bool has_outputs = kClusterBlocks == 1 || (!tile.empty() && tile.first_column < args.gemm.n);
-      const Epilogue<Spec, Tile> epilogue(args.gemm, tile);
-      if (has_outputs) epilogue.template prepare<Consumers<Spec>>();
-
-      typename Spec::Accumulators acc;
-      const int k_tiles = ceil_div(tile.end_k - tile.first_k, Spec::kTileK);
-      if constexpr (Spec::kPromotions > 0) {
-        MainLoop<Spec>::run_promoting(acc, pipeline, k_tiles, consumer);
-      } else {
-        MainLoop<Spec>::run(acc, pipeline, k_tiles, consumer);
-      }
-      ConsumerOutputs<Spec> outputs(acc, consumer);
-      if (has_outputs) epilogue.run(outputs, consumers, [&] { outputs.store(tile, args); });
-    });
-    ConsumerOutputs<Spec>::finish();
-  }
-};
+template <class Given, class Spec = HopperSpec<Given>>
+using HopperKernel = PersistentKernel<Spec, TileLoader<Spec>, MainLoop<Spec>, ConsumerOutputs<Spec>>;
 
 }  // namespace tw::gemm

@@ -2,36 +2,10 @@
 
 #include "templates/gemm/epilogue.h"
 #include "templates/gemm/hopper/spec.h"
+#include "templates/gemm/hopper/tile_scheduler.h"
 
-// The hopper tier's side of the epilogue: who holds a tile's outputs, how they lie, and how they are stored.
+// The hopper tier's side of the epilogue: how a tile's outputs lie, and how they are stored.
 namespace tw::gemm {
-
-// A block's consumer warpgroups, as the epilogue's team. The producer is busy with the next tile, so their barrier is
-// an mbarrier.
-template <class Spec>
-class Consumers {
- public:
-  static constexpr int kThreads = kBlockThreads - kWarpgroupThreads;
-  static constexpr int kPartialLoads = partial_loads(true);
-
-  static TW_DEVICE void init() { mbarrier_init(mbarrier(), kThreads / kWaveSize); }
-  static TW_DEVICE int member() { return thread_index() - kWarpgroupThreads; }
-  static TW_DEVICE char* exchange() { return shared_memory() + kExchangeOffset; }
-
-  TW_DEVICE void barrier() {
-    wave_arrive(mbarrier());
-    wait_for_phase(mbarrier(), phase_);
-    phase_ ^= 1;
-  }
-
- private:
-  static constexpr int kExchangeOffset = Spec::kLayout.exchange_offset();
-  static constexpr int kBarrierOffset = Spec::kLayout.consumer_barrier_offset();
-
-  static TW_DEVICE uint64* mbarrier() { return reinterpret_cast<uint64*>(shared_memory() + kBarrierOffset); }
-
-  int phase_ = 0;
-};
 
 // One consumer's accumulators. With swap, their rows are the columns of out.
 template <class Spec>
