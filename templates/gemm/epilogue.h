@@ -33,6 +33,10 @@ template <class Outputs>
   requires(Outputs::kWaveStrip > 0)
 constexpr int kWaveStrip<Outputs> = Outputs::kWaveStrip;
 
+// Outputs with so many rows that a wave shares the work of looking them up. The result gives the word of row(i).
+template <class Outputs>
+concept SharesRows = requires(Outputs outputs, uint32 (*word_of_row)(int)) { outputs.look_up_rows(word_of_row); };
+
 // The threads that hold a tile's accumulators between them. `exchange` is shared memory, theirs after a barrier.
 template <class Team>
 concept IsTeam = requires(Team team) {
@@ -190,8 +194,14 @@ class Epilogue {
   TW_DEVICE void activate(Outputs& outputs) const {
     constexpr int kStripRuns = Outputs::kRuns / Outputs::kStrips;
     RowFactors rows[Outputs::kRows];
-    TW_UNROLL
-    for (int i = 0; i < Outputs::kRows; ++i) rows[i] = factors_of(outputs.row(i));
+    if constexpr (SharesRows<Outputs> && Spec::kWeighsRows && !kHasRowScalesOfA<Spec>) {
+      const auto weight = outputs.look_up_rows([&](int row) { return bits_of(factors_of(row).weight); });
+      TW_UNROLL
+      for (int i = 0; i < Outputs::kRows; ++i) rows[i] = {1.0F, float_from_bits(weight(i))};
+    } else {
+      TW_UNROLL
+      for (int i = 0; i < Outputs::kRows; ++i) rows[i] = factors_of(outputs.row(i));
+    }
     TW_UNROLL
     for (int first = 0; first < Outputs::kRuns; first += kStripRuns) {
       const int strip = tile_.first_column + outputs.column(first) / kWaveStrip<Outputs> * kWaveStrip<Outputs>;

@@ -79,6 +79,17 @@ class MbarrierPipeline {
       if (lane_index() < kClusterBlocks) mbarrier_arrive_in(empty_barrier(), lane_index());
     }
   }
+  // The same if `wanted`, with no branch. At one, ptxas can lose track of the A registers of the wgmmas in flight, and
+  // then serialises them all.
+  TW_DEVICE void consumer_release_if(bool wanted) const {
+    wave_barrier();
+    const bool arrives = lane_index() < (wanted ? kClusterBlocks : 0);
+    if constexpr (kClusterBlocks == 1) {
+      mbarrier_arrive_if(arrives, empty_barrier());
+    } else {
+      mbarrier_arrive_in_if(arrives, empty_barrier(), lane_index() % kClusterBlocks);
+    }
+  }
 
  private:
   template <int, int>

@@ -77,17 +77,19 @@ struct MbarrierProbe : Probe<Spec, MbarrierProbe<Spec>> {
   static TW_DEVICE void apply(const uint32* in, uint32* out) {
     uint64* full = probe_mbarriers(2, kBlockThreads * kClusterBlocks);
     uint64* free = full + 1;
-    const auto arrive = [](uint64* barrier) {
-      mbarrier_arrive(barrier);
-      if constexpr (kClusterBlocks > 1) mbarrier_arrive_in(barrier, cluster_rank() ^ 1);
-    };
     for (int lap = 0; lap < Spec::kOutputs; ++lap) {
       probe_wait(free, (lap + 1) % 2);
       probe_word(thread_index()) = in[lap] + cluster_rank();
-      arrive(full);
+      mbarrier_arrive(full);
+      if constexpr (kClusterBlocks > 1) mbarrier_arrive_in(full, cluster_rank() ^ 1);
       probe_wait(full, lap % 2);
       out[lap] = probe_word(thread_index() + 33 * (lap + 1));
-      arrive(free);
+      // Each thread takes one of the two turns.
+      for (int turn = 0; turn < 2; ++turn) {
+        const bool wanted = thread_index() % 2 == turn;
+        mbarrier_arrive_if(wanted, free);
+        if constexpr (kClusterBlocks > 1) mbarrier_arrive_in_if(wanted, free, cluster_rank() ^ 1);
+      }
     }
     if constexpr (kClusterBlocks > 1) cluster_barrier();
   }

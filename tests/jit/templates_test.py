@@ -27,6 +27,8 @@ TILED_OPS = {
         "m=1,n=200,k=256,dtype=bf16,act=gelu,bias=1",
         "m=1,n=4096,k=4096,weights=fp8_channel",
         "m=1,n=200,k=203,weights=fp8_tensor,dtype=e4m3fnuz,act=silu,bias=1,out_dtype=fp8,pow2=1",
+        "m=1,n=4096,k=4096,weights=int4,zeros=1",
+        "m=1,n=200,k=48,weights=nvfp4,dtype=fp16,act=silu,bias=1,out_dtype=fp8",
     ],
     "attention": [
         "heads=40,kv_heads=8,head_dim=128,q_lens=2048,kv_lens=2048",
@@ -46,6 +48,7 @@ TILED_OPS = {
         "rows=1/0,n=192,k=256,layout=masked,dtype=bf16",
         "rows=1/0,n=200,k=256,act=gelu_tanh,bias=1,bias_dtype=fp32,out_dtype=fp8,block=32,scales=column",
         "rows=1/0,n=200,k=256,weights=fp8_channel,activations=tensor,act=silu",
+        "rows=1/0,n=200,k=2880,layout=masked,weights=mxfp4,dtype=fp16",
     ],
     "moe": [
         "tokens=64,experts=256,top_k=8,hidden=7168,inter=256,router=sigmoid",
@@ -54,6 +57,7 @@ TILED_OPS = {
         "tokens=1,experts=128,top_k=8,hidden=2048,inter=768,weights=fp8_channel",
         "tokens=1,experts=8,top_k=2,hidden=202,inter=70,weights=fp8_tensor,activations=static,router=sigmoid",
         "tokens=1,experts=8,top_k=2,hidden=256,inter=128,pow2=1",
+        "tokens=1,experts=32,top_k=4,hidden=2880,inter=2880,act=swiglu_oai,bias=1,weights=mxfp4",
     ],
 }
 SMALL_OPS = {
@@ -140,7 +144,7 @@ def faults_of(tilewright, problem, tier, target, folder):
     faults += [f"{each['config']}: {warning}" for each in binaries for warning in each["warnings"]]
     if tier != "portable":
         # The others are helpers, which sort, route or add up splits.
-        main_kernels = [binary for binary in binaries if binary["entry"].endswith(f"_{tier}")]
+        main_kernels = [binary for binary in binaries if binary["entry"].removesuffix("_packed").endswith(f"_{tier}")]
         assert main_kernels
         faults += [f"{each['config']} uses no matrix unit" for each in main_kernels if not matrix_instructions(each)]
     return [f"{problem}: {fault}" for fault in faults]

@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from tests.support.environment import require_tool
+from tests.support.planted_bugs import editing_compiler
 
 DEVICE = "emu:sm_90a"
 KEY = "sm_90a-132cu-80gb"
@@ -139,11 +139,6 @@ def test_a_tuned_entry_serves_whatever_its_revision(tilewright, config_folder, c
     ],
 )
 def test_a_planted_bug_is_reported(tilewright, tmp_path, form, edit, report):
-    compiler = tmp_path / "compiler"
-    compiler.write_text(
-        f'#!/bin/sh\n[ -e kernel.cpp ] && sed -i "{edit}" kernel.cpp\nexec {require_tool("c++")} "$@"\n'
-    )
-    compiler.chmod(0o755)
-    env = {"TILEWRIGHT_CXX": compiler, "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
+    env = editing_compiler(tmp_path, edit)
     result = check(tilewright, *FORMS[form], env=env, status=1)
     assert report in result.stdout + result.stderr

@@ -87,6 +87,22 @@ TW_DEVICE void mbarrier_arrive_in(uint64* barrier, int rank) {
       : "memory");
 }
 
+// mbarrier_arrive and mbarrier_arrive_in, if `wanted`. There is no branch, even in ptxas's first passes.
+TW_DEVICE void mbarrier_arrive_if(bool wanted, uint64* barrier) {
+  asm volatile(
+      "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %1, 0;\n@wanted mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(
+          shared_address(barrier)),
+      "r"(static_cast<int>(wanted))
+      : "memory");
+}
+TW_DEVICE void mbarrier_arrive_in_if(bool wanted, uint64* barrier, int rank) {
+  asm volatile(
+      "{\n.reg .pred wanted;\n.reg .b32 remote;\nsetp.ne.b32 wanted, %2, 0;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+      "@wanted mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(shared_address(barrier)),
+      "r"(rank), "r"(static_cast<int>(wanted))
+      : "memory");
+}
+
 // Waits a while for the end of the phase that has this parity, which must be the current one or the one before. The
 // phase before the first counts as ended, with parity 1.
 TW_DEVICE bool mbarrier_try_wait(uint64* barrier, int parity) {

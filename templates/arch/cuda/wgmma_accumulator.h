@@ -6,6 +6,19 @@
 
 namespace tw {
 
+// Two T of one or two bytes, in the lowest bits.
+template <class T>
+TW_DEVICE uint32 rounded_pair(float low, float high) {
+  if constexpr (kSame<T, e4m3fn>) {
+    return convert_e4m3fn_pair(low, high);
+  } else if constexpr (kIsFp8<T>) {
+    const float values[] = {low, high};
+    return pack<T, 2>(values).word[0];
+  } else {
+    return convert_pair<T>(low, high);
+  }
+}
+
 // A thread's share of a warpgroup's 64 by `Columns` accumulator: two rows, and a pair from each run of eight columns.
 //
 //   rows     16 * wave + lane / 4, and 8 more
@@ -42,13 +55,7 @@ struct WgmmaAccumulator {
 
   template <class T>
   TW_DEVICE uint32 rounded(int i, int run) const {
-    if constexpr (kSame<T, e4m3fn>) {
-      return convert_e4m3fn_pair(pair(i, run)[0], pair(i, run)[1]);
-    } else if constexpr (kIsFp8<T>) {
-      return pack<T, 2>(pair(i, run)).word[0];
-    } else {
-      return convert_pair<T>(pair(i, run)[0], pair(i, run)[1]);
-    }
+    return rounded_pair<T>(pair(i, run)[0], pair(i, run)[1]);
   }
 
   // Rounds 16 columns, from column 16 * index on, to the left operand of another wgmma.
@@ -126,5 +133,11 @@ struct WgmmaAccumulator {
     }
   }
 };
+
+template <int Columns, int Count>
+TW_DEVICE void pin_accumulators(WgmmaAccumulator<Columns> (&accumulators)[Count]) {
+  TW_UNROLL
+  for (WgmmaAccumulator<Columns>& each : accumulators) pin_registers(each.values);
+}
 
 }  // namespace tw

@@ -46,6 +46,12 @@ TW_DEVICE void mbarrier_arrive_expecting(uint64* barrier, int bytes) {
   TW_HOOK(mbarrier_arrive)(barrier, cluster_rank(), bytes);
 }
 TW_DEVICE void mbarrier_arrive_in(uint64* barrier, int rank) { TW_HOOK(mbarrier_arrive)(barrier, rank, 0); }
+TW_DEVICE void mbarrier_arrive_if(bool wanted, uint64* barrier) {
+  if (wanted) mbarrier_arrive(barrier);
+}
+TW_DEVICE void mbarrier_arrive_in_if(bool wanted, uint64* barrier, int rank) {
+  if (wanted) mbarrier_arrive_in(barrier, rank);
+}
 TW_DEVICE void mbarrier_arrive_after_copies(uint64* barrier) { TW_HOOK(mbarrier_arrive_after_copies)(barrier); }
 
 // It waits for as long as that takes. If that is for ever, the library reports a deadlock.

@@ -29,7 +29,7 @@ class MainLoop {
  private:
   // 16-bit operands. A K tile's wgmmas start before those of the one before have finished.
   static TW_DEVICE void run(Accumulators& acc, Pipeline& pipeline, int k_tiles, int consumer) {
-    pin(acc);
+    pin_accumulators(acc);
     Pipeline previous = pipeline;
     for (int k_tile = 0; k_tile < k_tiles; ++k_tile) {
       pipeline.consumer_wait();
@@ -47,7 +47,7 @@ class MainLoop {
     }
     wgmma_wait<0>();
     previous.consumer_release();
-    pin(acc);
+    pin_accumulators(acc);
   }
 
   // FP8, with two levels of accumulation. The wgmmas of each block of K start from zero, since FP8 instructions keep
@@ -87,11 +87,6 @@ class MainLoop {
       start_wgmma<Bytes>(acc, k_major(Shared::a(stage).from_row(row)), k_major(Shared::b(stage, projection)),
                          first_byte, accumulate);
     }
-  }
-
-  static TW_DEVICE void pin(Accumulators& acc) {
-    TW_UNROLL
-    for (Accumulator& each : acc) pin_registers(each.values);
   }
 
   // The scales of the rows and columns that this thread has of one accumulator.

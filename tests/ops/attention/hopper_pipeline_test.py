@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.environment import require_tool
+from tests.support.planted_bugs import editing_compiler
 
 DEVICE = "emu:sm_90a"
 MLA = "kv_heads=1,head_dim=576,v_dim=512,v_in_k=1"
@@ -90,11 +90,6 @@ def test_an_fp8_cache_of_any_alignment_is_upcast(tilewright, align):
     ],
 )
 def test_a_planted_bug_is_reported(tilewright, tmp_path, form, edit, report):
-    compiler = tmp_path / "compiler"
-    compiler.write_text(
-        f'#!/bin/sh\n[ -e kernel.cpp ] && sed -i "{edit}" kernel.cpp\nexec {require_tool("c++")} "$@"\n'
-    )
-    compiler.chmod(0o755)
-    env = {"TILEWRIGHT_CXX": compiler, "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
+    env = editing_compiler(tmp_path, edit)
     result = check(tilewright, *FORMS[form], env=env, status=1)
     assert report in result.stdout + result.stderr

@@ -32,7 +32,6 @@ TEST_P(MoeFormats, Fp8MatchesTheReferenceAtEachGranularity) {
 
 // gpt-oss's 2,880 is 90 groups of 32, and no multiple of 128.
 TEST_P(MoeFormats, PackedWeightsMatchTheReference) {
-  if (on_hopper()) GTEST_SKIP() << "the hopper tier has no kernel for 4-bit weights";
   const Plan plan = plan_for(
       "moe:tokens=9,experts=6,top_k=4,local_experts=3,first_expert=1,hidden=288,inter=96,act=swiglu_oai,bias=1,weights="
       "mxfp4");

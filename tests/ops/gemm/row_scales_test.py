@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.ops.gemm.epilogue_test import ALL, assert_one_launch, case, check, hopper, listings, long, matrix, portable
-from tests.support.environment import require_tool
+from tests.support.planted_bugs import editing_compiler
 
 CHANNEL = "weights=fp8_channel"
 TENSOR = "weights=fp8_tensor"
@@ -132,12 +132,7 @@ def test_the_largest_tiles_fit_and_promote_only_where_the_unit_truncates(
     ids=["row", "column", "pow2", "nvfp4"],
 )
 def test_check_fails_an_epilogue_that_drops_a_step(tilewright, tmp_path, keys, edit):
-    compiler = tmp_path / "compiler"
-    compiler.write_text(
-        f"#!/bin/sh\n[ -e kernel.cpp ] && sed -i '{edit}' kernel.cpp\nexec {require_tool('c++')} \"$@\"\n"
-    )
-    compiler.chmod(0o755)
-    env = {"TILEWRIGHT_CXX": compiler, "TILEWRIGHT_CACHE_DIR": tmp_path / "cache"}
+    env = editing_compiler(tmp_path, edit)
     options = ["--device", "emu:sm_75", "--config", "gemm_" + portable(1, 1, 1)]
     result = tilewright("check", f"gemm:m=2,n=40,k=64,{keys}", *options, env=env, status=1)
     assert re.search(r"self-check failed on gemm:.* of out (is off by|has nan)", result.stderr)

@@ -60,7 +60,7 @@ class GpuKernel final : public Kernel {
     const int depth = split_k.splits(workload).count > 1 ? 2 * split_k.min_length()
                                                          : std::max(tile.k * tile.stages, shape.scale_block());
     shape.m = tile.m + 3;
-    const bool whole_chunks = tiling_.has_tma_epilogue() && shape.n % 8 == 0;
+    const bool whole_chunks = tiling_.has_aligned_epilogue() && shape.n % 8 == 0;
     shape.n = std::max({tile.n, shape.scale_block(), shape.out_block()}) + (whole_chunks ? 24 : 19);
     shape.k = shape.aligned(depth + 21);
     SelfCheckCase check{parts_.with_sizes(problem, device.target, shape.m, shape.n, shape.k), params};

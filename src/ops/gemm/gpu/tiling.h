@@ -39,7 +39,7 @@ class GpuTiling {
   virtual TileShape tile(const Workload& workload, const Params& params, const Target& target) const = 0;
 
   // Whether rows of `out` that are whole 16-byte chunks take an epilogue of their own, which a self-check must reach.
-  virtual bool has_tma_epilogue() const { return false; }
+  virtual bool has_aligned_epilogue() const { return false; }
   // Adds to `params` what the source takes from the workload's sizes, so that a self-check at others has the same one.
   virtual void pin_source(const Workload&, Params&, const Target&) const {}
   // By default, there is a block for each work tile.
@@ -73,12 +73,13 @@ class GpuTiling {
 };
 
 const GpuTiling& hopper_tiling();
+const GpuTiling& hopper_packed_tiling();
 const GpuTiling& matrix_tiling();
 const GpuTiling& matrix_packed_tiling();
 const GpuTiling& portable_tiling();
 // In the order of the tiers.
 inline std::vector<const GpuTiling*> all_tilings() {
-  return {&hopper_tiling(), &matrix_tiling(), &matrix_packed_tiling(), &portable_tiling()};
+  return {&hopper_tiling(), &hopper_packed_tiling(), &matrix_tiling(), &matrix_packed_tiling(), &portable_tiling()};
 }
 
 }  // namespace tilewright::gemm

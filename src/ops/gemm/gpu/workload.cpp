@@ -1,6 +1,7 @@
 #include "ops/gemm/gpu/workload.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tilewright::gemm {
 
@@ -23,6 +24,12 @@ int64_t Workload::row_tiles(int tile_rows) const {
 
 int64_t Workload::expected_row_tiles(int tile_rows) const {
   return std::min(row_tiles(tile_rows), active_experts * ceil_div(typical_rows(), tile_rows));
+}
+
+double Workload::row_tiles_per_expert(int tile_rows) const {
+  const int64_t mean = typical_rows();
+  const int64_t spread = active_experts > 1 && !shape.deterministic ? std::llround(std::sqrt(mean)) : 0;
+  return static_cast<double>(ceil_div(mean, tile_rows) + ceil_div(mean + spread, tile_rows)) / 2;
 }
 
 }  // namespace tilewright::gemm

@@ -29,6 +29,8 @@ struct Workload {
   int64_t row_tiles(int tile_rows) const;
   // Those that the plan expects to have work. Of a grouped GEMM's tiles, most may be empty.
   int64_t expected_row_tiles(int tile_rows) const;
+  // For the cost models. Routing is uneven, so some experts need a tile more than the mean does.
+  double row_tiles_per_expert(int tile_rows) const;
   bool may_split_k() const { return !shape.deterministic && max_partial_bytes_per_row != 0; }
   // Rows of all experts together.
   int64_t all_rows() const { return grouping == tw::gemm::kMaskedGroups ? experts * rows : rows; }

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "ops/gemm/gpu/partials.h"
-#include "ops/gemm/gpu/split_k.h"
 #include "ops/gemm/hopper/config.h"
+#include "ops/gemm/hopper/persistent_cost.h"
 
 namespace tilewright::gemm {
 namespace {
@@ -25,13 +25,11 @@ double producer_cycles(const HopperLayout& layout, const Rates& rates) {
   return layout.gathers_a ? rates.cache_latency / in_flight : 0;
 }
 
-// Of one iteration of the main loop. `busy` is the fraction of the SMs that have work.
-double k_tile_cycles(const HopperLayout& layout, const Rates& rates, double busy) {
+// Of one iteration of the main loop.
+double k_tile_cycles(const HopperLayout& layout, const Rates& rates, double cache_bytes) {
   constexpr double kWgmmaLatency = 100;
   // A K tile is 64 values of 16 bits, or twice as many of FP8 at twice the rate.
   constexpr double kDepth = tw::kPanelRowBytes / 2.0;
-  // L2 serves an SM faster while others are idle.
-  constexpr double kMaxCacheShare = 2;
   const auto& block = layout.block;
   const double wgmma_n = block.wgmma_n();
   // A narrow wgmma waits for its operands.
@@ -41,10 +39,9 @@ double k_tile_cycles(const HopperLayout& layout, const Rates& rates, double busy
   const double tensor_cores = block.consumers() * accumulators * wgmma;
   // With FP8, a consumer waits for each wgmma and then promotes its result, which only a second consumer can hide.
   const double one_consumer = accumulators * (wgmma + block.promotions() * (kWgmmaLatency + wgmma_n));
-  const double bytes_per_cycle = rates.cache_bytes * std::min(1 / busy, kMaxCacheShare);
   const double loaded =
       tw::panel_bytes(layout.tile_m / layout.cluster_n + block.projections * layout.tile_n / layout.cluster_m);
-  return std::max({tensor_cores, one_consumer, loaded / bytes_per_cycle, producer_cycles(layout, rates)});
+  return std::max({tensor_cores, one_consumer, loaded / cache_bytes, producer_cycles(layout, rates)});
 }
 
 double epilogue_cycles(const HopperLayout& layout, const Shape& shape, const Rates& rates) {
@@ -131,35 +128,13 @@ double default_cycles(const HopperConfig& config, std::span<const Workload> work
 }  // namespace
 
 double estimated_cycles(const HopperLayout& layout, const Workload& workload, const DeviceInfo& device) {
-  constexpr double kClusterCycles = 500;
-  // An SM keeps only so many bytes in flight, so memory is saturated only when this fraction of them is busy.
-  constexpr double kSaturatingFraction = 0.75;
-  // Computing and streaming overlap, but for this much of the shorter one.
-  constexpr double kExposed = 0.125;
   const Rates& rates = device.target.rates;
-  const int compute_units = device.compute_units;
-  const Shape& shape = workload.shape;
   const TileShape tile = layout.tile();
-  const int64_t matrices = shape.deterministic ? 1 : workload.active_experts;
-  const SplitK::Splits splits = SplitK(shape, tile, compute_units).splits(workload);
-  const int64_t blocks = matrices * ceil_div(workload.typical_rows(), tile.m) * ceil_div(shape.n, tile.n) *
-                         splits.count * layout.cluster_blocks();
-  const double busy = std::min(static_cast<double>(blocks) / compute_units, 1.0);
+  const PersistentCost cost(workload, tile, static_cast<double>(ceil_div(workload.typical_rows(), tile.m)), device);
   const double tile_cycles =
-      static_cast<double>(ceil_div(splits.length, layout.block.tile_k)) * k_tile_cycles(layout, rates, busy) +
-      epilogue_cycles(layout, shape, rates);
-  const double weight_bytes = static_cast<double>(matrices * shape.projections()) * static_cast<double>(shape.n) *
-                              static_cast<double>(shape.k) * size_of(shape.dtype);
-  const double streaming =
-      weight_bytes / (rates.memory_bytes * compute_units * std::min(busy / kSaturatingFraction, 1.0));
-  const int64_t rounds = ceil_div(blocks, compute_units);
-  const double partials =
-      Partials(workload, tile, splits.count)
-          .cycles(layout.block.consumers() * tw::kWarpgroupThreads, tw::gemm::partial_loads(true), rates);
-  const double computing = static_cast<double>(rounds) * (tile_cycles + partials) - partials;
-  // A persistent block fills its pipeline only once, and nothing overlaps its last partial accumulators.
-  return 2 * rates.memory_latency + std::max(computing, streaming) + kExposed * std::min(computing, streaming) +
-         partials + (layout.cluster_blocks() > 1 ? kClusterCycles : 0);
+      static_cast<double>(cost.k_tiles(layout.block.tile_k)) * k_tile_cycles(layout, rates, cost.cache_bytes()) +
+      epilogue_cycles(layout, workload.shape, rates);
+  return cost.cycles(tile_cycles, layout.block.consumers());
 }
 
 HopperConfig default_hopper_config(std::span<const Workload> workloads, const DeviceInfo& device) {

@@ -3,6 +3,7 @@
 #include "ops/common/hopper_launch.h"
 #include "ops/gemm/gpu/split_k.h"
 #include "ops/gemm/hopper/config.h"
+#include "ops/gemm/hopper/persistent_cost.h"
 
 namespace tilewright::gemm {
 namespace {
@@ -78,8 +79,7 @@ class HopperTiling final : public GpuTiling {
   std::optional<double> estimated_cost(const Workload& workload, const Params& params,
                                        const DeviceInfo& device) const override {
     const HopperLayout layout(config_from<HopperConfig>(params), workload, device.target);
-    // A short pipeline leaves some of memory's latency exposed.
-    return estimated_cycles(layout, workload, device) * (1 + 1.0 / (layout.stages * layout.stages));
+    return estimated_cycles(layout, workload, device) * short_pipeline_factor(layout.stages);
   }
 
   std::optional<std::string> why_unsupported(const Workload& workload, const Params& params,
@@ -108,7 +108,7 @@ class HopperTiling final : public GpuTiling {
   TileShape tile(const Workload& workload, const Params& params, const Target& target) const override {
     return HopperLayout(config_from<HopperConfig>(params), workload, target).tile();
   }
-  bool has_tma_epilogue() const override { return true; }
+  bool has_aligned_epilogue() const override { return true; }
 
   Launch bind(const Workload& workload, const Params& params, Device& device, Function function) const override {
     const HopperLayout layout(config_from<HopperConfig>(params), workload, device.info().target);

@@ -10,13 +10,6 @@
 namespace tilewright::gemm {
 namespace {
 
-// Routing is uneven, so some experts need a tile more than the mean does.
-double row_tiles_per_expert(const Workload& workload, int tile_m) {
-  const int64_t mean = workload.typical_rows();
-  const int64_t spread = workload.active_experts > 1 ? std::llround(std::sqrt(mean)) : 0;
-  return static_cast<double>(ceil_div(mean, tile_m) + ceil_div(mean + spread, tile_m)) / 2;
-}
-
 // Of a round: `resident` blocks that share an SM from start to end.
 double round_cycles(const BlockCost& block, const Workload& workload, const Rates& rates, int64_t k_tiles,
                     int64_t resident) {
@@ -31,7 +24,7 @@ double round_cycles(const BlockCost& block, const Workload& workload, const Rate
       std::min(waves / kSchedulers, 1.0) * (waves >= 2 * kSchedulers ? 1.0 : kLoneWaveUtilization);
   // Row tiles share b through L2, so each brings only its part from memory.
   const double fresh_bytes = workload.shape.projections() * block.tile.n * block.tile.k *
-                             bytes_per_weight(workload.shape) / row_tiles_per_expert(workload, block.tile.m);
+                             bytes_per_weight(workload.shape) / workload.row_tiles_per_expert(block.tile.m);
   const int in_flight = block.register_staged ? 1 : block.tile.stages - 1;
   const double k_tile =
       std::max({blocks * block.k_tile_cycles / utilization,
@@ -61,7 +54,7 @@ double estimated_cycles(const BlockCost& block, const Workload& workload, const 
   const Shape& shape = workload.shape;
   const SplitK::Splits splits = SplitK(shape, block.tile, compute_units).splits(workload);
   const auto matrices = static_cast<double>(workload.active_experts);
-  const double blocks = matrices * row_tiles_per_expert(workload, block.tile.m) *
+  const double blocks = matrices * workload.row_tiles_per_expert(block.tile.m) *
                         static_cast<double>(ceil_div(shape.n, block.tile.n) * splits.count);
 
   // The busiest SM decides, so a last round of few blocks costs as much as a full one.
