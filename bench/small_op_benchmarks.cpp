@@ -73,7 +73,10 @@ constexpr std::array kLines{"rmsnorm:tokens=1,hidden=576,residual=1",
                             "rope:tokens=256,heads=32,kv_heads=8,head_dim=128,pairs=adjacent,kv_dtype=fp8",
                             "activation:tokens=256,inter=4096",
                             "quantize:m=256,k=4096",
-                            "convert_fp8:m=256,k=4096,out_dtype=e4m3fnuz,weights=1"};
+                            "convert_fp8:m=256,k=4096,out_dtype=e4m3fnuz,weights=1",
+                            "repack:n=4096,k=4096",
+                            "repack:n=4096,k=4096,zeros=1,layout=awq",
+                            "repack:n=4096,k=4096,zeros=1,layout=gptq"};
 
 constexpr std::array kSamplings{Sampling{"greedy", 0, 0, 1},
                                 Sampling{"temperature", 0.8, 0, 1},

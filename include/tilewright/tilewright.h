@@ -122,6 +122,12 @@ TW_API size_t tw_plan_workspace_bytes(const tw_plan* plan);
 /* In ascending order of their limits; null past the last. */
 TW_API const tw_bucket* tw_plan_bucket(const tw_plan* plan, size_t index);
 
+enum { TW_MAX_RANK = 4 };
+
+/* The shape that the plan needs of an operand, such as "out" of `repack`. A size that may vary is at its bound, or 2^30
+ * if it has none. */
+TW_API tw_status tw_plan_shape(const tw_plan* plan, const char* operand, int32_t* rank, int64_t shape[TW_MAX_RANK]);
+
 /* Launches
  *
  * Each checks its tensors against the plan, then enqueues the work on `stream`: a CUstream, a hipStream_t, or null.
@@ -196,7 +202,13 @@ TW_API tw_status tw_rope(const tw_plan* plan, const tw_rope_args* args, void* wo
                          void* stream);
 
 /* out = a * transpose(b) + bias. With `act`, out = act(that) * (a * transpose(up) + up_bias), as `activation` has it.
- */
+ *
+ * The comments of this struct and the next two give 16-bit and block-FP8 operands. The key `weights` names the others:
+ *
+ *   fp8_tensor, fp8_channel   A weight's scales end in [1, 1] or [n, 1]. a_scales ends in [m, 1], or with
+ *                             activations=tensor is [1, 1].
+ *   int4, mxfp4, nvfp4        A weight is what `repack` wrote for the same weights, group, zeros and dtype. Nothing has
+ *                             scales but an FP8 output. */
 typedef struct tw_gemm_args {
   size_t struct_size;
   const tw_tensor* a;          /* [m, k] */
@@ -257,6 +269,21 @@ typedef struct tw_moe_args {
 
 TW_API tw_status tw_moe(const tw_plan* plan, const tw_moe_args* args, void* workspace, size_t workspace_bytes,
                         void* stream);
+
+/* From a checkpoint's 4-bit weights to the one operand that the GEMMs take, whose bytes are the same on every device.
+ * Unless experts=0, each tensor has a leading [experts]. A row has k / group groups, or one with group=0. */
+typedef struct tw_repack_args {
+  size_t struct_size;
+  const tw_tensor* values; /* layout=rows: uint8 [n, ceil(k / 2)]; awq: int32 [k, ceil(n / 8)]; gptq and gptq_v2:
+                              int32 [ceil(k / 8), n] */
+  const tw_tensor* scales; /* layout=rows: [n, groups], else [groups, n]; int4: dtype; mxfp4: uint8; nvfp4: e4m3fn */
+  const tw_tensor* zero_points; /* zeros=1: with layout=rows uint8 [n, groups], else int32 [groups, ceil(n / 8)] */
+  const tw_tensor* row_scales;  /* weights=nvfp4: fp32 [n, 1], which multiply; a stride of 0 gives the matrix one */
+  const tw_tensor* out;         /* uint8 [ceil(n / 16), panel_bytes], aligned to 16 bytes; tw_plan_shape gives it */
+} tw_repack_args;
+
+TW_API tw_status tw_repack(const tw_plan* plan, const tw_repack_args* args, void* workspace, size_t workspace_bytes,
+                           void* stream);
 
 /* To FP8, as `gemm` takes it: x is close to codes * scales. With granularity=token the scales are [m, 1], with
  * granularity=tensor [1, 1], and with granularity=static there are none. */
@@ -399,9 +426,11 @@ typedef struct tw_parameter {
   const char* name;
   const char* type;      /* an operand's dtype, or the key that gives it; a key's "integer", "real", "list" or "word" */
   const char* shape;     /* like "sequences+1" or "tokens heads*v_dim/block"; left to right, and / rounds up */
-  const char* condition; /* like "dtype=fp8 v_dim!=0"; fp8 is either format, and the key op is the op's name */
+  const char* condition; /* like "dtype=fp8 v_dim!=0"; fp8 is either format, packed is any `weights` that `repack`
+                            takes, and the key op is the op's name */
   const char* fallback;  /* a key's default, or "=other" if it follows another; what a scalar's zero means */
   const char* choices;   /* a key's only values, between spaces */
+  const char* other_fallbacks; /* where another key changes a key's default: like "weights=int4:bf16", between spaces */
 } tw_parameter;
 
 /* Null past the last, and for an unknown op. */

@@ -78,6 +78,7 @@ constexpr const char* op_of(const tw_rope_args&) { return "rope"; }
 constexpr const char* op_of(const tw_gemm_args&) { return "gemm"; }
 constexpr const char* op_of(const tw_grouped_gemm_args&) { return "grouped_gemm"; }
 constexpr const char* op_of(const tw_moe_args&) { return "moe"; }
+constexpr const char* op_of(const tw_repack_args&) { return "repack"; }
 constexpr const char* op_of(const tw_quantize_args&) { return "quantize"; }
 constexpr const char* op_of(const tw_convert_fp8_args&) { return "convert_fp8"; }
 constexpr const char* op_of(const tw_rmsnorm_args&) { return "rmsnorm"; }
@@ -105,6 +106,15 @@ class Plan {
   tw_plan* get() const { return plan_.get(); }
   std::string problem() const { return tw_plan_problem(get()); }
   size_t workspace_bytes() const { return tw_plan_workspace_bytes(get()); }
+
+  // As tw_plan_shape gives it.
+  std::vector<int64_t> shape(const std::string& operand) const {
+    std::vector<int64_t> extents(TW_MAX_RANK);
+    int32_t rank = 0;
+    check(tw_plan_shape(get(), operand.c_str(), &rank, extents.data()));
+    extents.resize(static_cast<size_t>(rank));
+    return extents;
+  }
 
   // Their strings live as long as the plan.
   std::vector<tw_bucket> buckets() const {

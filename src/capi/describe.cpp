@@ -17,6 +17,16 @@ using capi::kFirstOperand;
 
 namespace {
 
+std::string other_fallbacks(const Op& op, const KeySpec& key) {
+  if (key.fallback_for == nullptr) return "";
+  std::vector<std::string> cases;
+  for (const std::string_view word : op.key(key.depends_on)->choices) {
+    const std::string_view fallback = key.fallback_for(word);
+    if (fallback != key.fallback) cases.push_back(fmt::format("{}={}:{}", key.depends_on, word, fallback));
+  }
+  return join(cases, " ");
+}
+
 // An op's declaration and keys in the C API's terms. Its operands' forms come first, in their order.
 class Description {
  public:
@@ -39,6 +49,7 @@ class Description {
       added.type = std::array{"integer", "real", "list", "word"}[static_cast<int>(key.kind)];
       added.fallback = keep(key.fallback);
       added.choices = keep(join(key.choices, " "));
+      added.other_fallbacks = keep(other_fallbacks(op, key));
     }
   }
 
@@ -48,7 +59,8 @@ class Description {
   const char* keep(std::string_view text) { return strings_.emplace_back(text).c_str(); }
 
   tw_parameter& add(tw_parameter_kind kind, std::string_view name, int position) {
-    return parameters_.emplace_back(tw_parameter{sizeof(tw_parameter), kind, position, keep(name), "", "", "", "", ""});
+    return parameters_.emplace_back(
+        tw_parameter{sizeof(tw_parameter), kind, position, keep(name), "", "", "", "", "", ""});
   }
 
   std::vector<tw_parameter> parameters_;

@@ -5,6 +5,7 @@
 #include "plan/registry.h"
 #include "support/environment.h"
 #include "support/log.h"
+#include "support/strings.h"
 
 using namespace tilewright;
 using capi::dereference;
@@ -103,6 +104,22 @@ void tw_plan_destroy(tw_plan* plan) { delete plan; }
 const char* tw_plan_problem(const tw_plan* plan) { return plan != nullptr ? plan->problem.c_str() : ""; }
 
 size_t tw_plan_workspace_bytes(const tw_plan* plan) { return plan != nullptr ? plan->plan.workspace_bytes() : 0; }
+
+tw_status tw_plan_shape(const tw_plan* plan, const char* operand, int32_t* rank, int64_t* shape) {
+  static_assert(TW_MAX_RANK == kMaxRank);
+  return guarded([&] {
+    const Signature& signature = dereference(plan, {"tw_plan_shape", "plan"}).plan.signature();
+    const capi::Argument argument{"tw_plan_shape", "operand"};
+    const std::string_view name = &dereference(operand, argument);
+    const auto spec = std::ranges::find(signature.operands, name, &OperandSpec::name);
+    if (spec == signature.operands.end() || !spec->present) {
+      argument.refuse(fmt::format("is {}, but there is none of that name in {}", in_quotes(name), plan->problem));
+    }
+    dereference(shape, {"tw_plan_shape", "shape"});
+    dereference(rank, {"tw_plan_shape", "rank"}) = static_cast<int32_t>(spec->dims.size());
+    std::ranges::transform(spec->dims, shape, [&](const Dim& dim) { return dim.extent(signature.bounds); });
+  });
+}
 
 const tw_bucket* tw_plan_bucket(const tw_plan* plan, size_t index) {
   return plan != nullptr && index < plan->buckets.size() ? &plan->buckets[index] : nullptr;

@@ -16,6 +16,9 @@ namespace {
 constexpr std::array kLayoutKeys{"align",  "index",    "index_dtype", "scales",     "out_dtype", "lse",
                                  "layout", "max_rows", "bias",        "bias_dtype", "qk_norm",   "table_dtype"};
 
+// The shapes of small tensors suit several of their values, so these come from the settings or have their defaults.
+constexpr std::array kFormatKeys{"weights", "activations", "granularity"};
+
 std::string has_shape(std::string_view name, const Tensor& tensor) {
   const std::string described = tensor.describe();
   return fmt::format("{} has the shape {}", name, described.substr(described.find('[')));
@@ -38,13 +41,12 @@ class Deriver {
  public:
   Deriver(const Op& op, std::string_view settings, const Call& call)
       : op_(op), forms_(op.declaration().operands), call_(call), keys_(op, settings) {
-    // No tensor tells of these.
-    for (const char* name : {"weights", "activations"}) {
-      if (const KeySpec* key = op.key(name)) keys_.learn(name, key->fallback);
-    }
     // These decide among the forms of the others.
     for (const OperandForm& form : forms_) {
       if (tensor_of(form) != nullptr && is_only_form(form)) learn_from_presence(form);
+    }
+    for (const char* name : kFormatKeys) {
+      if (const KeySpec* key = op.key(name)) keys_.learn(name, key->fallback);
     }
     const auto known = [&](std::string_view key) { return keys_.find(key) ? keys_.text(key) : std::nullopt; };
     std::vector<const OperandForm*> given;
@@ -88,6 +90,7 @@ class Deriver {
     op_.derive_keys(keys_);
     const Signature signature = op_.signature(checked_problem(), target);
     for (const OperandForm* form : present) {
+      settle_computed_extents(*form, signature.operands[form->position], tensors[form->position]);
       if (tensor_of(*form) == nullptr) lay_out(*form, signature.operands[form->position], tensors[form->position]);
     }
     return {checked_problem(), fixed_keys(), run_time_sizes(), chosen, tensors};
@@ -134,6 +137,7 @@ class Deriver {
       if (tensor.shape[i] < 0 || tensor.shape[i] > kLargestSize) {
         keys_.refuse(fmt::format("{}; expected extents from 0 to {}", reason, kLargestSize));
       }
+      if (is_computed(dims[i])) continue;
       if (parse_integer(dims[i].left) || (dims[i].operation != 0 && dims[i].operation != '+')) continue;
       const int64_t offset = dims[i].extent([](std::string_view) { return 0; });
       keys_.learn(dims[i].left, std::max<int64_t>(tensor.shape[i] - offset, 0), reason);
@@ -156,8 +160,8 @@ class Deriver {
     for (const OperandForm* form : given) {
       const Tensor& tensor = *tensor_of(*form);
       const auto shape = std::span(tensor.shape).first(tensor.rank);
-      if (form->alignment == Aligned::no || form->alignment == Aligned::fully || std::ranges::count(shape, 0) != 0)
-        continue;
+      const bool follows_align = form->alignment != Aligned::no && form->alignment != Aligned::fully;
+      if (!follows_align || std::ranges::count(shape, 0) != 0) continue;
       const DType unit = parse_dtype(keys_.text("dtype").value_or("")).value_or(tensor.dtype);
       const int scale = form->alignment == Aligned::values ? std::max(size_of(unit) / size_of(tensor.dtype), 1) : 1;
       const int64_t row_bytes = shape.back() * size_of(tensor.dtype);
@@ -165,6 +169,14 @@ class Deriver {
       of_layout = std::min<int64_t>(of_layout, scale * alignment_of(tensor));
     }
     if (of_layout < of_rows) keys_.learn("align", of_layout);
+  }
+
+  // The operand's last form of that rank, or else its first.
+  const OperandForm& most_general_form(const OperandForm& first, int rank) const {
+    const auto found = std::find_if(forms_.rbegin(), forms_.rend(), [&](const OperandForm& form) {
+      return form.position == first.position && std::ssize(split(form.shape, ' ')) == rank;
+    });
+    return found != forms_.rend() ? *found : first;
   }
 
   // Null if the problem has no such operand.
@@ -176,9 +188,8 @@ class Deriver {
     });
     if (form == forms_.end()) {
       if (tensor == nullptr) return nullptr;
-      const OperandForm& most_general =
-          *std::ranges::find(forms_.rbegin(), forms_.rend(), position, &OperandForm::position);
-      keys_.refuse(fmt::format("{} was given, but applies only{}", first->name, under(most_general.condition)));
+      const OperandForm& meant = most_general_form(*first, tensor->rank);
+      keys_.refuse(fmt::format("{} was given, but applies only{}", meant.name, under(meant.condition)));
     }
     if (tensor == nullptr) {
       if (form->access != Access::write) refuse_type(fmt::format("{} is needed{}", form->name, under(form->condition)));
@@ -206,11 +217,33 @@ class Deriver {
     if (dtype != wanted) expect(std::string(name_of(wanted)) + since({form.dtype}));
   }
 
+  // Like panel_bytes: the op works it out from the whole problem.
+  static bool is_computed(const DimExpression& dim) {
+    return dim.text.ends_with("panel_bytes") || dim.text == "groups";
+  }
+
+  void settle_computed_extents(const OperandForm& form, const OperandSpec& spec, Tensor& tensor) const {
+    const std::vector<DimExpression> dims = DimExpression::all_of(form.shape);
+    for (size_t i = 0; i < dims.size(); ++i) {
+      if (!is_computed(dims[i])) continue;
+      const int64_t extent = spec.dims[i].offset;
+      if (tensor_of(form) != nullptr && tensor.shape[i] != extent) {
+        keys_.refuse(fmt::format("{}, but its {} must be {} for this format and length of a row",
+                                 has_shape(form.name, tensor), dims[i].text, extent));
+      }
+      tensor.shape[i] = extent;
+    }
+  }
+
   // The call's tensor, or just the shape of an output that it left out.
   Tensor checked_shape(const OperandForm& form) const {
     const Tensor* given = tensor_of(form);
     Tensor shaped;
     for (const DimExpression& dim : DimExpression::all_of(form.shape)) {
+      if (is_computed(dim)) {
+        ++shaped.rank;
+        continue;
+      }
       if (!parse_integer(dim.left) && keys_.find(dim.left) == nullptr) {
         refuse_type(fmt::format("{} is needed for the shape of {}", dim.left, form.name));
       }

@@ -22,6 +22,9 @@ std::string_view noun_of(const DimExpression& dim, bool is_last) {
                                                                     {"1", "values"}}};
   if (dim.left.ends_with("panel_bytes")) return "bytes in a panel";
   if (dim.right == "16") return "panels of 16 rows";
+  if (dim.right == "8") return "words of 8 values";
+  if (dim.right == "2") return "bytes in a row";
+  if (dim.left == "groups") return "groups";
   if (dim.operation == '/') return is_last ? "blocks of columns" : "blocks of rows";
   if (dim.operation == '*') return "tokens";
   if (dim.operation == '+' || dim.left == "entries") return "entries";
@@ -50,6 +53,8 @@ class SignatureBuilder {
       signature.bounds[i] = op_.extent(problem_, declared.sizes[i].name);
     }
     signature.first_size = std::ranges::find_if(signature.operands, &OperandSpec::present)->dims.front();
+    // With nothing that varies, the one bucket must still hold what `measure` gives.
+    if (declared.sizes.empty()) signature.bounds[0] = signature.first_size->offset;
     for (const OperandSpec& spec : signature.operands) {
       if (std::ranges::count(spec.dims, 0, &Dim::size) != 0) signature.first_size.reset();
     }

@@ -68,7 +68,9 @@ class Measurer {
     const int element = size_of(spec.dtype);
     const int alignment = std::max(spec.alignment, element);
     const auto aligned = [&](uint64_t bytes) { return (bytes & (alignment - 1)) == 0; };
-    const char* remedy = alignment > element ? "; a lower `align` in the problem allows it" : "";
+    // Packed panels are fully aligned, whatever the problem says.
+    const bool follows_align = alignment > element && !spec.dims.back().noun.ends_with("panel");
+    const char* remedy = follows_align ? "; a lower `align` in the problem allows it" : "";
     if (tensor.data == nullptr) refuse("{} has a null pointer", spec.name);
     if (!aligned(reinterpret_cast<uintptr_t>(tensor.data))) {
       refuse("the address of {} is not a multiple of {} bytes{}", spec.name, alignment, remedy);

@@ -1,10 +1,15 @@
 tilewright_test(capi tilewright::tilewright)
 
-add_executable(gemm_example ${PROJECT_SOURCE_DIR}/examples/gemm.c)
-target_link_libraries(gemm_example PRIVATE tilewright::tilewright)
-target_compile_options(gemm_example PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>)
-set_target_properties(gemm_example PROPERTIES
-  C_STANDARD 99 C_EXTENSIONS OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+function(tilewright_c_program name source)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE tilewright::tilewright)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>)
+  set_target_properties(${name} PROPERTIES
+    C_STANDARD 99 C_EXTENSIONS OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endfunction()
+tilewright_c_program(gemm_example ${PROJECT_SOURCE_DIR}/examples/gemm.c)
+tilewright_c_program(packed_layer packed_layer.c)
+target_link_libraries(packed_layer PRIVATE m)
 
 # A program apart, since its tests need the mock drivers in place of real ones, and a process each.
 find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -38,7 +38,7 @@ class Array {
   }
 
  private:
-  static constexpr std::array kNames{"", "bf16", "fp16", "fp32", "e4m3fn", "e4m3fnuz", "int32", "int64"};
+  static constexpr std::array kNames{"", "bf16", "fp16", "fp32", "e4m3fn", "e4m3fnuz", "int32", "int64", "uint8"};
 
   size_t size() const { return bytes_.size() / size_of(type_); }
 

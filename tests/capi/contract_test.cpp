@@ -137,7 +137,7 @@ TEST_F(Contract, AWrongTensorIsNamedAndNothingIsWritten) {
   expect_refusal(launch_with_a(Tensor(data, TW_FP16, {3, 16})), "a is fp16 but the problem needs bf16");
   EXPECT_THAT(tw_last_error(), HasSubstr(kProblem));
   expect_refusal(launch_with_a(Tensor(data, 0, {3, 16})), "a has a dtype of 0");
-  expect_refusal(launch_with_a(Tensor(data, 8, {3, 16})), "a has a dtype of 8");
+  expect_refusal(launch_with_a(Tensor(data, 99, {3, 16})), "a has a dtype of 99");
   expect_refusal(launch_with_a(Tensor(data, TW_BF16, {48})), "a has 1 dimensions");
   expect_refusal(launch_with_a(Tensor(data, TW_BF16, {3, 8})), "a has 8 columns");
   expect_refusal(launch_with_a(Tensor(data, TW_BF16, {4, 16})), "allows at most 3");

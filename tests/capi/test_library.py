@@ -65,3 +65,11 @@ def test_the_example_prints_its_product(built_program, device):
 
 def test_the_example_reports_the_librarys_error(built_program):
     assert "nonsense" in built_program("gemm_example")("emu:nonsense", status=1).stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("emu:sm_89", marks=pytest.mark.long)])
+@pytest.mark.parametrize("stored", ["int4 rows", "int4 awq", "int4 gptq", "int4 gptq_v2", "mxfp4 rows", "nvfp4 rows"])
+def test_a_c_program_repacks_and_multiplies(built_program, device, stored):
+    errors = [float(word) for word in built_program("packed_layer")(device, *stored.split()).stdout.split()]
+    assert len(errors) == 3
+    assert all(error < 8e-3 for error in errors), errors

@@ -67,6 +67,12 @@ SMALL_OPS = {
         "tokens=1,inter=100,act=gelu_tanh",
     ],
     "convert_fp8": ["m=2112,k=7168,weights=1", "m=1,k=101,dtype=e4m3fnuz,out_dtype=e4m3fn,block=32,scales=column"],
+    "repack": [
+        "n=4096,k=14336,zeros=1",
+        "n=40,k=101,group=0,experts=2",
+        "n=4096,k=4096,zeros=1,layout=awq",
+        "n=4096,k=4096,zeros=1,layout=gptq",
+    ],
     "embedding": ["tokens=64,hidden=4096", "tokens=1,hidden=101,dtype=fp16", "tokens=9,hidden=576,table_dtype=fp8"],
     "merge": ["tokens=64,heads=32,v_dim=128", "tokens=1,heads=3,v_dim=17,dtype=fp32,out_dtype=fp16"],
     "quantize": [
