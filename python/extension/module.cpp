@@ -108,7 +108,8 @@ void bind_plans(nb::module_& module) {
 void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, std::pair<size_t, int> rows,
                 vector<size_t> written, vector<size_t> returned, const vector<tuple<size_t, int, int64_t>>& limits,
                 const vector<tuple<size_t, nb::object>>& allocated,
-                const vector<tuple<size_t, string, int64_t>>& unwanted, nb::object allocate_workspace) {
+                const vector<tuple<size_t, string, int64_t>>& unwanted,
+                const vector<tuple<size_t, vector<int64_t>>>& broadcast, nb::object allocate_workspace) {
   Route route{.plan = plan.handle,
               .varying_dims = std::move(varying_dims),
               .rows = rows,
@@ -120,6 +121,7 @@ void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, st
   for (const auto& [operand, dtype, columns] : unwanted) {
     route.unwanted.push_back({operand, dtype_named(dtype), columns});
   }
+  for (const auto& [operand, shape] : broadcast) route.broadcast.push_back({operand, shape});
   new (self) Route(std::move(route));
 }
 
@@ -136,7 +138,7 @@ void make_op(Op* self, string function, const vector<tuple<string, size_t>>& ten
 void bind_ops(nb::module_& module) {
   nb::class_<Route>(module, "Route")
       .def("__init__", make_route, "plan"_a, "varying_dims"_a, "rows"_a, "written"_a, "returned"_a, "limits"_a,
-           "allocated"_a, "unwanted"_a, "allocate_workspace"_a.none());
+           "allocated"_a, "unwanted"_a, "broadcast"_a, "allocate_workspace"_a.none());
   nb::class_<Op>(module, "Op")
       .def("__init__", make_op)
       .def("run", &Op::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());

@@ -130,6 +130,24 @@ class Op::Call {
     }
   }
 
+  // What doesn't fit is left for the library to refuse.
+  void broadcast_scales(const Route& route) {
+    for (const auto& [operand, shape] : route.broadcast) {
+      View& view = views_[operand];
+      const bool is_scalar =
+          std::all_of(view.shape.begin(), view.shape.begin() + view.rank, [](int64_t extent) { return extent == 1; });
+      if (view.rank == 2 && shape.size() == 2 && view.shape[0] == 1) {
+        std::swap(view.shape[0], view.shape[1]);
+        std::swap(view.strides[0], view.strides[1]);
+      }
+      for (; view.rank < std::ssize(shape); ++view.rank) view.shape[view.rank] = view.strides[view.rank] = 1;
+      for (size_t dim = 0; is_scalar && dim < shape.size(); ++dim) {
+        view.shape[dim] = shape[dim] == Route::Broadcast::kRows ? rows_ : shape[dim];
+        view.strides[dim] = 0;
+      }
+    }
+  }
+
   void find_workspace(const Route& route, nb::handle given) {
     workspace_bytes_ = tw_plan_workspace_bytes(route.plan);
     size_t needed = workspace_bytes_;
@@ -314,6 +332,7 @@ nb::object Op::run(const nb::tuple& arguments, nb::handle options, nb::handle wo
   Call call(*this, arguments, stream);
   const Route& route = route_for(call, options);
   call.prepare_outputs(route);
+  call.broadcast_scales(route);
   call.find_workspace(route, workspace);
   call.launch(route);
   call.report_writes(route);

@@ -53,6 +53,14 @@ struct Route {
     int64_t columns;
   };
 
+  // FP8 scales of whole rows or tensors, which may be a scalar or a vector. A row becomes a column, missing extents
+  // are trailing ones of 1, and a single value is repeated to this shape.
+  struct Broadcast {
+    static constexpr int64_t kRows = -1;
+    size_t operand;
+    std::vector<int64_t> shape;
+  };
+
   const tw_plan* plan;
   std::vector<unsigned> varying_dims;  // of each operand, a bit for each dimension that is a run-time size
   std::pair<size_t, int> rows;         // the operand and the dimension that give the outputs' run-time size
@@ -61,6 +69,7 @@ struct Route {
   std::vector<Limit> limits;
   std::vector<Allocated> allocated;
   std::vector<Unwanted> unwanted;
+  std::vector<Broadcast> broadcast;
   nb::object allocate_workspace;  // from bytes; None unless the tensors are PyTorch's
 };
 

@@ -17,13 +17,14 @@ struct KnownType {
   std::string_view name;
 };
 
-constexpr std::array<KnownType, 7> kKnownTypes{{{{dlpack::kBfloat, 16, 1}, TW_BF16, "bf16"},
+constexpr std::array<KnownType, 8> kKnownTypes{{{{dlpack::kBfloat, 16, 1}, TW_BF16, "bf16"},
                                                 {{dlpack::kFloat, 32, 1}, TW_FP32, "fp32"},
                                                 {{dlpack::kInt, 32, 1}, TW_INT32, "int32"},
                                                 {{dlpack::kE4m3fn, 8, 1}, TW_E4M3FN, "e4m3fn"},
                                                 {{dlpack::kFloat, 16, 1}, TW_FP16, "fp16"},
                                                 {{dlpack::kE4m3fnuz, 8, 1}, TW_E4M3FNUZ, "e4m3fnuz"},
-                                                {{dlpack::kInt, 64, 1}, TW_INT64, "int64"}}};
+                                                {{dlpack::kInt, 64, 1}, TW_INT64, "int64"},
+                                                {{dlpack::kUnsigned, 8, 1}, TW_UINT8, "uint8"}}};
 
 const KnownType* find_known(dlpack::DataType dtype) {
   const auto* found = std::ranges::find(kKnownTypes, dtype, &KnownType::dtype);

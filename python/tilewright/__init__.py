@@ -1,4 +1,4 @@
-"""Attention and block-FP8 kernels for LLM engines, on any DLPack tensor. docs/guide/python.md is the manual.
+"""Attention, FP8 and 4-bit kernels for LLM engines, on any DLPack tensor. docs/guide/python.md is the manual.
 
 The functions share these rules:
 
@@ -28,9 +28,12 @@ from tilewright._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from tilewright._gemm import convert_fp8, gemm, grouped_gemm, moe, quantize
+from tilewright._gemm import gemm, grouped_gemm, moe
 from tilewright._norm import rmsnorm
+from tilewright._packed import PackedFormat, PackedWeights
 from tilewright._plans import Plan, plans, warmup
+from tilewright._quantize import convert_fp8, quantize
+from tilewright._repack import repack
 from tilewright._types import Tensor
 
 __version__: str = _core.version()
@@ -41,6 +44,8 @@ __all__ = [
     "DeviceError",
     "Error",
     "OutOfMemoryError",
+    "PackedFormat",
+    "PackedWeights",
     "Plan",
     "Tensor",
     "UnsupportedError",
@@ -57,6 +62,7 @@ __all__ = [
     "ops",
     "plans",
     "quantize",
+    "repack",
     "rmsnorm",
     "rope",
     "run",

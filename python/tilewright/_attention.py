@@ -31,6 +31,7 @@ def attention(
     deterministic: bool = False,
     out_dtype: DType | None = None,
     block: int = 128,
+    pow2: bool = False,
     scales: ScaleOrder | None = None,
     out: T | None = None,
     out_scales: T | None = None,
@@ -66,6 +67,7 @@ def attention(
         out_dtype: q's type by default; or bf16, fp16 or fp32. With "fp8", e4m3fn or e4m3fnuz, out.flatten(1) is block
             FP8, as `gemm` takes it.
         block: with an FP8 output, as in `quantize`.
+        pow2: likewise.
         scales: likewise.
         out: [tokens, heads, v_dim].
         out_scales: with an FP8 output, fp32 [tokens, ceil(heads * v_dim / block)].
@@ -76,7 +78,7 @@ def attention(
     """
     arguments = (q, k, v, q_starts, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
                  out_scales, softmax_scale)  # fmt: skip
-    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales)
+    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2)
     return call(_ops.ATTENTION, arguments, options, workspace, stream)
 
 
@@ -104,6 +106,7 @@ def decode(
     deterministic: bool = False,
     out_dtype: DType | None = None,
     block: int = 128,
+    pow2: bool = False,
     scales: ScaleOrder | None = None,
     out: T | None = None,
     out_scales: T | None = None,
@@ -117,7 +120,7 @@ def decode(
     """
     arguments = (q, k, v, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
                  out_scales, softmax_scale)  # fmt: skip
-    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, q_len)
+    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2, q_len)
     return call(_ops.DECODE, arguments, options, workspace, stream)
 
 

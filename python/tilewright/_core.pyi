@@ -41,6 +41,7 @@ class Route:
         limits: Sequence[tuple[int, int, int]],
         allocated: Sequence[tuple[int, Callable[[int], object]]],
         unwanted: Sequence[tuple[int, str, int]],
+        broadcast: Sequence[tuple[int, Sequence[int]]],
         allocate_workspace: Callable[[int], object] | None,
     ) -> None: ...
 

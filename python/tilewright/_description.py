@@ -10,7 +10,6 @@ from tilewright import _core
 
 INPUT, OUTPUT, UPDATED, SCALAR, SIZE, KEY = range(1, 7)
 Keys = dict[str, Any]
-_FP8_NAMES = ("fp8", "e4m3fn", "e4m3fnuz")
 
 
 def _value_of(text: str) -> int | str:
@@ -67,7 +66,7 @@ class Form:
     def may_apply(self, keys: Keys) -> bool:
         """Whether no key among these breaks its condition."""
         for key, negated, value in self.clauses:
-            if key in keys and bool(keys[key] in _FP8_NAMES if value == "fp8" else keys[key] == value) == negated:
+            if key in keys and bool(keys[key] in _CLASSES.get(value, (value,))) == negated:
                 return False
         return True
 
@@ -82,6 +81,9 @@ class Description:
 
 
 DESCRIPTIONS = {op: Description([Parameter(*each) for each in all_of]) for op, all_of in _core.describe_ops().items()}
+PACKED_FORMATS = tuple(DESCRIPTIONS["repack"].keys["weights"].choices.split())
+# The words of a condition that stand for several values.
+_CLASSES: dict[int | str, tuple[str, ...]] = {"fp8": ("fp8", "e4m3fn", "e4m3fnuz"), "packed": PACKED_FORMATS}
 
 
 def is_by_column(output: Parameter, keys: Keys) -> bool:

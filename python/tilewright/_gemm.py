@@ -1,79 +1,31 @@
-"""GEMMs, and the block FP8 that they take."""
+"""GEMMs, alone and as a layer of experts."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright import _ops
 from tilewright._call import call
 from tilewright._errors import ArgumentError, ArgumentTypeError
-from tilewright._types import Activation, DType, Output, ScaleOrder, T, Tensor, Workspace
+from tilewright._packed import PackedWeights, common_keys
+from tilewright._types import Activation, DType, Fp8Weights, Output, ScaleOrder, T, Tensor, Workspace
 
-
-def quantize(
-    x: T,
-    *,
-    block: int = 128,
-    weights: bool = False,
-    eps: float = 0.0,
-    pow2: bool = False,
-    scales: ScaleOrder | None = None,
-    out_dtype: DType | None = None,
-    out: T | None = None,
-    out_scales: T | None = None,
-    stream: int | None = None,
-) -> tuple[T, T]:
-    """Converts to block FP8, as `gemm` takes it: x is close to the FP8 values times their block's scale.
-
-    Args:
-        x: bf16, fp16 or fp32 [m, k].
-        block: 32, 64 or 128.
-        weights: whether a scale covers `block` rows, instead of one.
-        eps: a lower limit on a block's largest magnitude.
-        pow2: whether each scale is rounded up to a power of two.
-        scales: whether the scales are row-major or column-major. By default they are as `out_scales` is, or row-major.
-        out_dtype: e4m3fn or e4m3fnuz; by default "fp8", the device's own format.
-        out: FP8 [m, k].
-        out_scales: fp32 [m, ceil(k / block)], or with `weights` [ceil(m / block), ceil(k / block)].
-
-    Returns:
-        out and out_scales.
-    """
-    op = _ops.QUANTIZE_WEIGHTS if weights else _ops.QUANTIZE
-    result: tuple[T, T] = call(op, (x, out, out_scales), (block, eps, pow2, scales, out_dtype), None, stream)
-    return result
-
-
-def convert_fp8(
-    codes: T,
-    scales: Tensor,
-    *,
-    block: int = 128,
-    weights: bool = False,
-    out_dtype: DType | None = None,
-    out: T | None = None,
-    out_scales: T | None = None,
-    stream: int | None = None,
-) -> tuple[T, T]:
-    """Converts what `quantize` returns to another FP8 format. The outputs may be the inputs' memory.
-
-    The other arguments, and the results, are those of `quantize`.
-    """
-    op = _ops.CONVERT_FP8_WEIGHTS if weights else _ops.CONVERT_FP8
-    result: tuple[T, T] = call(op, (codes, scales, out, out_scales), (block, out_dtype), None, stream)
-    return result
+# The keys that follow `weights`, which only packed weights set.
+_NOT_PACKED = (None,) * 5
 
 
 def gemm(
     a: T,
-    b: Tensor,
+    b: Tensor | PackedWeights,
     a_scales: Tensor | None = None,
     b_scales: Tensor | None = None,
     *,
     bias: Tensor | None = None,
     act: Activation | None = None,
-    up: Tensor | None = None,
+    up: Tensor | PackedWeights | None = None,
     up_scales: Tensor | None = None,
     up_bias: Tensor | None = None,
+    weights: Fp8Weights | None = None,
     block: int = 128,
+    pow2: bool = False,
     deterministic: bool = False,
     out_dtype: DType | None = None,
     scales: ScaleOrder | None = None,
@@ -86,15 +38,18 @@ def gemm(
 
     Args:
         a: FP8, bf16 or fp16 [m, k].
-        b: [n, k], of a's type.
-        a_scales: with FP8, fp32 [m, ceil(k / block)], row-major or column-major.
-        b_scales: with FP8, fp32 [ceil(n / block), ceil(k / block)].
+        b: [n, k], of a's type; or with a 16-bit a, what `repack` returned.
+        a_scales: with FP8, fp32 [m, ceil(k / block)], row-major or column-major. If b's scales are not by block, then
+            a scalar, [m] or [m, 1].
+        b_scales: with FP8, fp32 [ceil(n / block), ceil(k / block)]; or a scalar, [n], [n, 1] or [1, n].
         bias: bf16, fp16 or fp32 [n].
         act: the gate's activation. It needs `up`.
         up: as b. The two may be slices of one tensor.
         up_scales: with FP8 and `act`, as b_scales.
         up_bias: with `bias` and `act`, as bias.
+        weights: the format of FP8 weights that are not by block. By default it follows from the scales' shapes.
         block: 32, 64 or 128.
+        pow2: whether an FP8 output's scales are rounded up to powers of two.
         deterministic: whether a row's bits must not depend on the rest of the batch.
         out_dtype: bf16, fp16 or fp32. The default is bf16 for FP8, and otherwise a's type. "fp8", e4m3fn or e4m3fnuz
             gives block FP8, which the next `gemm` can take as its a.
@@ -105,13 +60,22 @@ def gemm(
     Returns:
         out; or out and out_scales, if out is FP8.
     """
+    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    if isinstance(b, PackedWeights) or isinstance(up, PackedWeights):
+        b, up, stored = _packed_factors("gemm", b, up, weights)
     tensors = (a, b, a_scales, b_scales, out, up, up_scales, bias, up_bias, out_scales)
-    return call(_ops.GEMM, tensors, (block, deterministic, out_dtype, act, scales), workspace, stream)
+    return call(_ops.GEMM, tensors, (block, deterministic, out_dtype, act, scales, pow2, *stored), workspace, stream)
+
+
+def _packed_factors(function: str, b: Any, up: Any, weights: str | None) -> tuple[Any, Any, tuple[object, ...]]:
+    """Their tensors, and the keys that describe them."""
+    keys = common_keys(function, weights, "b", b, () if up is None else (("up", up, False),))
+    return b.data, None if up is None else up.data, keys
 
 
 def grouped_gemm(
     a: T,
-    b: Tensor,
+    b: Tensor | PackedWeights,
     a_scales: Tensor | None = None,
     b_scales: Tensor | None = None,
     *,
@@ -119,10 +83,12 @@ def grouped_gemm(
     row_counts: Tensor | None = None,
     bias: Tensor | None = None,
     act: Activation | None = None,
-    up: Tensor | None = None,
+    up: Tensor | PackedWeights | None = None,
     up_scales: Tensor | None = None,
     up_bias: Tensor | None = None,
+    weights: Fp8Weights | None = None,
     block: int = 128,
+    pow2: bool = False,
     deterministic: bool = False,
     out_dtype: DType | None = None,
     scales: ScaleOrder | None = None,
@@ -145,15 +111,18 @@ def grouped_gemm(
     if (row_experts is None) == (row_counts is None):
         raise ArgumentTypeError("grouped_gemm: give exactly one of row_experts and row_counts")
     op, groups = (_ops.GROUPED_GEMM, row_experts) if row_counts is None else (_ops.MASKED_GEMM, row_counts)
+    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    if isinstance(b, PackedWeights) or isinstance(up, PackedWeights):
+        b, up, stored = _packed_factors("grouped_gemm", b, up, weights)
     tensors = (a, b, a_scales, b_scales, groups, out, up, up_scales, bias, up_bias, out_scales)
-    return call(op, tensors, (block, deterministic, out_dtype, act, scales), workspace, stream)
+    return call(op, tensors, (block, deterministic, out_dtype, act, scales, pow2, *stored), workspace, stream)
 
 
 def moe(
     x: T,
-    gate: Tensor,
-    up: Tensor,
-    down: Tensor,
+    gate: Tensor | PackedWeights,
+    up: Tensor | PackedWeights,
+    down: Tensor | PackedWeights,
     gate_scales: Tensor | None = None,
     up_scales: Tensor | None = None,
     down_scales: Tensor | None = None,
@@ -170,7 +139,12 @@ def moe(
     gate_bias: Tensor | None = None,
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
+    activations: Literal["token", "tensor", "static"] | None = None,
+    x_scale: Tensor | None = None,
+    down_input_scale: Tensor | None = None,
+    weights: Fp8Weights | None = None,
     block: int = 128,
+    pow2: bool = False,
     deterministic: bool = False,
     out: T | None = None,
     workspace: Workspace | None = None,
@@ -182,12 +156,13 @@ def moe(
 
     Args:
         x: bf16 or fp16 [tokens, hidden].
-        gate: [local_experts, inter, hidden], of x's type or FP8.
+        gate: [local_experts, inter, hidden], of x's type or FP8; or what `repack` returned.
         up: as gate.
         down: [local_experts, hidden, inter].
-        gate_scales: with FP8, fp32 [local_experts, ceil(inter / block), ceil(hidden / block)].
+        gate_scales: with FP8, fp32 [local_experts, ceil(inter / block), ceil(hidden / block)]; or [local_experts]
+            for a scale by tensor, or [local_experts, inter] by channel. Those two may have trailing extents of 1.
         up_scales: as gate_scales.
-        down_scales: with FP8, fp32 [local_experts, ceil(hidden / block), ceil(inter / block)].
+        down_scales: with FP8, fp32 [local_experts, ceil(hidden / block), ceil(inter / block)], or likewise.
         logits: fp32 [tokens, experts].
         top_k: how many experts a token gets.
         router: what turns logits into weights; softmax by default. Without logits it is "given".
@@ -200,21 +175,35 @@ def moe(
         gate_bias: bf16, fp16 or fp32 [local_experts, inter]. Give all three biases, of one type, or none.
         up_bias: as gate_bias.
         down_bias: [local_experts, hidden].
+        activations: with FP8 weights by tensor or channel, what shares a scale in x and in the down projection's
+            input: a token by default, or the whole tensor. With the next two it is "static".
+        x_scale: an fp32 scalar, by which x is divided. Values past FP8's range saturate.
+        down_input_scale: likewise.
+        weights: the format of FP8 weights that are not by block. By default it follows from the scales' shapes.
         block: 32, 64 or 128.
+        pow2: whether the activations' scales are rounded up to powers of two.
         deterministic: whether a row's bits must not depend on the rest of the batch.
         out: [tokens, hidden]; it may be x.
 
     Returns:
         out.
     """
+    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    if isinstance(gate, PackedWeights) or isinstance(up, PackedWeights) or isinstance(down, PackedWeights):
+        gate, up, down, stored = _packed_layer(gate, up, down, weights)
     layer = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias)
-    options = (top_k, experts, first_expert, block, deterministic, act)
+    options = (top_k, experts, first_expert, block, deterministic, act, pow2, activations, *stored)
+    rest = (expert_ids, expert_weights, out, x_scale, down_input_scale)
     result: T
     if logits is not None:
-        tensors = (*layer, logits, expert_ids, expert_weights, out)
-        result = call(_ops.MOE, tensors, (*options, router, renormalize), workspace, stream)
+        result = call(_ops.MOE, (*layer, logits, *rest), (*options, router, renormalize), workspace, stream)
     elif renormalize or router not in (None, "given"):
         raise ArgumentError("moe: router and renormalize need logits")
     else:
-        result = call(_ops.ROUTED_MOE, (*layer, expert_ids, expert_weights, out), options, workspace, stream)
+        result = call(_ops.ROUTED_MOE, (*layer, *rest), options, workspace, stream)
     return result
+
+
+def _packed_layer(gate: Any, up: Any, down: Any, weights: str | None) -> tuple[Any, Any, Any, tuple[object, ...]]:
+    keys = common_keys("moe", weights, "gate", gate, (("up", up, False), ("down", down, True)))
+    return gate.data, up.data, down.data, keys

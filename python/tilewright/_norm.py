@@ -1,5 +1,7 @@
 """The norm that comes before a GEMM."""
 
+from typing import Literal
+
 from tilewright import _ops
 from tilewright._call import call
 from tilewright._types import DType, Output, ScaleOrder, T, Tensor
@@ -12,7 +14,10 @@ def rmsnorm(
     residual: Tensor | None = None,
     epsilon: float | None = None,
     out_dtype: DType | None = None,
+    granularity: Literal["block", "token", "static"] | None = None,
+    given_scale: Tensor | None = None,
     block: int = 128,
+    pow2: bool = False,
     scales: ScaleOrder | None = None,
     out: T | None = None,
     out_scales: T | None = None,
@@ -26,13 +31,19 @@ def rmsnorm(
         residual: as x. x is added to it in place, and that sum is normalised.
         epsilon: 1e-6 by default.
         out_dtype: "fp8", e4m3fn or e4m3fnuz gives what `quantize` would make of the result. x must be a matrix.
-        block: as in `quantize`.
+        granularity: as in `quantize`.
+        given_scale: likewise.
+        block: 32, 64 or 128.
+        pow2: as in `quantize`.
         scales: likewise.
         out: shaped as x. It may be x, unless it is FP8.
-        out_scales: with an FP8 output, fp32 [tokens, ceil(hidden / block)].
+        out_scales: with an FP8 output, fp32 [tokens, ceil(hidden / block)], or by token [tokens, 1].
 
     Returns:
-        out; or out and out_scales, if out is FP8.
+        out; or out, and out_scales or given_scale, if out is FP8.
     """
-    arguments = (x, weight, residual, out, out_scales, epsilon)
-    return call(_ops.RMSNORM, arguments, (out_dtype, block, scales), None, stream)
+    if given_scale is not None:
+        granularity = granularity or "static"
+    arguments = (x, weight, residual, out, out_scales, given_scale, epsilon)
+    result = call(_ops.RMSNORM, arguments, (out_dtype, block, scales, pow2, granularity), None, stream)
+    return result if given_scale is None else (result, given_scale)

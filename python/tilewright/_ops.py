@@ -14,8 +14,8 @@ def _op(name: str, tensors: str, options: str, returns: str, **others: Any) -> O
 
 
 _INDEX = "kv_lens? block_table? kv_starts? slots? sinks? alibi? k_scale? v_scale? lse? out out_scales?"
-_MASKS = "causal prefix window chunk softcap v_dim? deterministic out_dtype? block? scales?"
-_FP8_OUTPUT: dict[str, Any] = {"returns": "out out_scales", "appended": "out_scales block scales"}
+_MASKS = "causal prefix window chunk softcap v_dim? deterministic out_dtype? block? scales? pow2?"
+_FP8_OUTPUT: dict[str, Any] = {"returns": "out out_scales", "appended": "out_scales block scales pow2"}
 ATTENTION = _op("attention", f"q k v? q_starts {_INDEX}", _MASKS, zeroes=True, **_FP8_OUTPUT)
 DECODE = _op("decode", f"q k v? {_INDEX}", f"{_MASKS} q_len", **_FP8_OUTPUT)
 MERGE = _op("merge", "a a_lse b b_lse out lse", "out_dtype?", "out lse")
@@ -27,20 +27,35 @@ ROPE = _op(
 WRITE_KV = _op(
     "write_kv", f"k v? {_CACHES}", "", "", op="rope", settings={"rotary_dim": 0, "qk_norm": 0}, scalars=False
 )
-RMSNORM = _op("rmsnorm", "x weight residual? out out_scales?", "out_dtype? block scales?", "out out_scales")
+RMSNORM = _op(
+    "rmsnorm",
+    "x weight residual? out out_scales? given_scale?",
+    "out_dtype? block scales? pow2? granularity?",
+    "out out_scales",
+    broadcast="given_scale",
+    appended="given_scale pow2 granularity",
+)
 
-_QUANTIZE = ("x out:codes out_scales:scales", "block eps pow2 scales? out_dtype?", "out out_scales")
-QUANTIZE = _op("quantize", *_QUANTIZE)
-QUANTIZE_WEIGHTS = _op("quantize_weights", *_QUANTIZE, function="quantize", settings={"weights": 1})
+_QUANTIZE: dict[str, Any] = {
+    "tensors": "x out:codes out_scales:scales? given_scale?",
+    "options": "block eps pow2 scales? out_dtype? granularity?",
+    "returns": "out out_scales",
+    "function": "quantize",
+    "broadcast": "given_scale",
+    "appended": "given_scale granularity",
+}
+QUANTIZE = _op("quantize", **_QUANTIZE)
+QUANTIZE_WEIGHTS = _op("quantize_weights", settings={"weights": 1}, **_QUANTIZE)
 _CONVERT = ("codes scales out:out_codes out_scales", "block out_dtype?", "out out_scales")
 CONVERT_FP8 = _op("convert_fp8", *_CONVERT)
 CONVERT_FP8_WEIGHTS = _op("convert_fp8_weights", *_CONVERT, function="convert_fp8", settings={"weights": 1})
 
 _FACTORS, _EPILOGUE = "a b a_scales? b_scales?", "out up? up_scales? bias? up_bias? out_scales?"
 _GEMM: dict[str, Any] = {
-    "options": "block deterministic out_dtype? act? scales?",
+    "options": "block deterministic out_dtype? act? scales? pow2? weights? group? zeros? dtype? n? k?",
     "returns": "out out_scales",
-    "appended": "up up_scales bias up_bias out_scales act scales",
+    "broadcast": "a_scales b_scales up_scales",
+    "appended": "up up_scales bias up_bias out_scales act scales pow2 weights group zeros dtype n k",
 }
 _GROUPED: dict[str, Any] = _GEMM | {"function": "grouped_gemm", "zeroes": True}
 GEMM = _op("gemm", f"{_FACTORS} {_EPILOGUE}", **_GEMM)
@@ -50,8 +65,18 @@ MASKED_GEMM = _op(
 )
 
 _LAYER = "x gate up down gate_scales? up_scales? down_scales? gate_bias? up_bias? down_bias?"
-_ROUTING, _EXPERTS = "expert_ids? expert_weights? out", "top_k? experts? first_expert block deterministic act?"
-_MOE: dict[str, Any] = {"returns": "out", "function": "moe", "appended": "gate_bias up_bias down_bias act"}
+_ROUTING = "expert_ids? expert_weights? out x_scale? down_input_scale?"
+_EXPERTS = (
+    "top_k? experts? first_expert block deterministic act? pow2? activations? "
+    "weights? group? zeros? dtype? inter? hidden?"
+)
+_MOE: dict[str, Any] = {
+    "returns": "out",
+    "function": "moe",
+    "broadcast": "gate_scales up_scales down_scales x_scale down_input_scale",
+    "appended": "gate_bias up_bias down_bias act x_scale down_input_scale pow2 activations weights group zeros dtype "
+    "inter hidden",
+}
 MOE = _op(
     "moe",
     f"{_LAYER} logits {_ROUTING}",

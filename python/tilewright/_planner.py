@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tilewright import _core
+from tilewright import _core, _scales
 from tilewright._description import INPUT, OUTPUT, Keys, Parameter, is_by_column, parsed, spelled
 from tilewright._devices import device_for
 from tilewright._errors import ArgumentTypeError, Error
@@ -39,10 +39,11 @@ class Op:
         tensors = {}
         for operand, view in zip(signature.operands, views, strict=True):
             if view is not None:
-                signature.check_dtype(operand, view[0])
+                signature.check_dtype(operand, view[0], settings)
                 tensors[operand.form.position] = view
             elif not operand.optional and operand.name not in (signature.returns or ()):
                 signature.refuse(f"{operand.name} is None; expected a tensor", ArgumentTypeError)
+        broadcast = _scales.settle(signature, tensors, settings)
         device = device_for(place)
 
         def derive(bounds: Keys) -> tuple[str, str, str, dict[int, Any]]:
@@ -52,7 +53,7 @@ class Op:
                 raise self.reword(error) from None
 
         _, keys, sizes, derived = derive({})
-        family = Family(device, parsed(keys), parsed(sizes), signature.described.sizes[0])
+        family = Family(device, parsed(keys), parsed(sizes), next(iter(signature.described.sizes), ""))
         operands = [
             _Resolved(index, each.name, position in tensors, Parameter(*derived[position][0]), *derived[position][1:])
             for index, each in enumerate(signature.operands)
@@ -65,13 +66,22 @@ class Op:
         for each in operands:
             for index, dim in enumerate(each.form.dims()):
                 varying_dims[each.place] |= (dim.left in family.sizes) << index
-                if each.given and dim.left in limits:
+                if each.given and dim.left in limits and each.place not in broadcast:
                     dim_limits.append((each.place, index, dim.extent(family.keys | limits)))
         written = [each.place for each in operands if each.given and each.form.kind != INPUT]
         returned = [each.place for each in sorted(operands, key=lambda each: each.form.position) if self._returns(each)]
         workspace = _workspace_allocator(place) if is_torch else None
         return _core.Route(
-            prepared.native, varying_dims, rows, written, returned, dim_limits, allocated, unwanted, workspace
+            prepared.native,
+            varying_dims,
+            rows,
+            written,
+            returned,
+            dim_limits,
+            allocated,
+            unwanted,
+            [*broadcast.items()],
+            workspace,
         )
 
     def reword(self, error: Exception) -> Exception:

@@ -41,6 +41,7 @@ class Signature:
         scratch: the outputs that are written to the workspace if they are left out.
         zeroes: whether allocated outputs start as zeros, so that unused rows show no earlier tensor's values.
         scalars: whether it takes the op's scalars.
+        broadcast: the FP8 scales that may be a scalar or a vector.
         appended: the arguments that come last in PyTorch's schema, with a default of None. A saved program calls by
             position, so a new argument goes at the end of this list.
     """
@@ -58,6 +59,7 @@ class Signature:
         scratch: str = "",
         zeroes: bool = False,
         scalars: bool = True,
+        broadcast: str = "",
         appended: str = "",
     ) -> None:
         self.name = name
@@ -66,6 +68,7 @@ class Signature:
         self.settings = settings or {}
         self.returns = None if returns is None else returns.split()
         self.scratch, self.zeroes = scratch.split(), zeroes
+        self.broadcast = broadcast.split()
         self.described = DESCRIPTIONS[self.op]
         self.operands = [self._operand(word) for word in tensors.split()]
         self.options = [
@@ -87,10 +90,15 @@ class Signature:
     def refuse(self, fault: str, error: type[Exception] = ArgumentError) -> NoReturn:
         raise error(f"{self.function}: {fault}")
 
-    def check_dtype(self, operand: Operand, dtype: str) -> None:
+    def forms_of(self, operand: Operand, settings: Keys) -> list[Form]:
+        """Those for the call's format of weights."""
+        weights = {"weights": settings.get("weights", self.described.defaults.get("weights"))}
+        return [form for form in operand.forms if form.may_apply(weights)] or operand.forms
+
+    def check_dtype(self, operand: Operand, dtype: str, settings: Keys) -> None:
         """Refuses one that the library has no name for."""
         if dtype not in TORCH_NAMES:
-            types = [form.parameter.type for form in operand.forms]
+            types = [form.parameter.type for form in self.forms_of(operand, settings)]
             choices = " ".join(key.choices if (key := self.described.keys.get(each)) else each for each in types)
             allowed = [each for each in dict.fromkeys(choices.split()) if each in TORCH_NAMES]
             self.refuse(f"{operand.name} is {dtype}; expected {' or '.join(allowed)}", ArgumentTypeError)

@@ -23,6 +23,8 @@ DType = object
 # What a gate goes through before it multiplies the up projection. The last is gpt-oss's, which also clamps both.
 Activation = Literal["silu", "gelu", "gelu_tanh", "swiglu_oai"]
 ScaleOrder = Literal["row", "column"]
+# FP8 weights with one scale in all, or with one for each row.
+Fp8Weights = Literal["fp8_tensor", "fp8_channel"]
 
 TORCH_NAMES = {
     "bf16": "bfloat16",
@@ -32,6 +34,7 @@ TORCH_NAMES = {
     "e4m3fnuz": "float8_e4m3fnuz",
     "int32": "int32",
     "int64": "int64",
+    "uint8": "uint8",
 }
 
 

@@ -61,9 +61,11 @@ def _learn(signature: Signature, operand: Operand, tensor: Any, keys: Keys) -> N
             f"{operand.name} requires a gradient, but the kernels have none; call them under torch.no_grad()"
         )
     dtype = _DTYPE_NAMES.get(tensor.dtype, str(tensor.dtype))
-    signature.check_dtype(operand, dtype)
+    signature.check_dtype(operand, dtype, keys)
+    if operand.name in signature.broadcast:
+        return
     shape = tuple(tensor.shape) or (1,)
-    forms = [form for form in operand.forms if len(form.dims) == len(shape)]
+    forms = [form for form in signature.forms_of(operand, keys) if len(form.dims) == len(shape)]
     if not forms:
         signature.refuse(f"{operand.name} has {len(shape)} dimensions; expected {len(operand.forms[0].dims)}")
     keys.setdefault(forms[0].parameter.type, dtype)
@@ -85,9 +87,9 @@ def _allocate(signature: Signature, operand: Operand, keys: Keys, tensors: tuple
     for dim in form.dims:
         name = dim.text if dim.text in keys else dim.left
         # A default that follows another key is no size.
-        if isinstance(keys.get(name, ""), str):
+        if name not in dim.numbers and isinstance(keys.get(name, ""), str):
             signature.refuse(f"{dim.left} is needed for the shape of {operand.name}", ArgumentTypeError)
-        shape.append(keys[name] if name == dim.text else dim.extent(keys))
+        shape.append(keys[dim.text] if dim.text in keys else dim.extent(keys))
     dtype = _torch.DTYPES[_dtype_of(form.parameter.type, keys, device)]
     if is_by_column(form.parameter, keys) or (operand.name == "out_scales" and _has_column_scales(signature, tensors)):
         return _torch.by_column(shape, dtype, device, signature.zeroes)
@@ -98,7 +100,7 @@ def _has_column_scales(signature: Signature, tensors: tuple[Any, ...]) -> bool:
     """Of the inputs, whose order new scales follow. Nothing else looks at a stride, since that costs a guard."""
     for operand, tensor in zip(signature.operands, tensors, strict=True):
         if operand.name in ("scales", "a_scales") and tensor is not None:
-            return bool(tensor.shape[-1] > 1 and tensor.stride(-1) != 1)
+            return bool(tensor.dim() > 1 and tensor.shape[-1] > 1 and tensor.stride(-1) != 1)
     return False
 
 
