@@ -42,6 +42,9 @@ def cases(rows: int, device: str) -> dict[str, Case]:
     rotation = (slots, floats(1, 32), slots, cache, cache.clone())
     factors, bias = (a, b[0], a_scales, b_scales[0]), floats(32)
     epilogue = {"act": "silu", "up": b[0], "up_scales": b_scales[0], "bias": bias, "up_bias": bias, "out_dtype": "fp8"}
+    scalar, int4 = floats(), tilewright.repack(zeros(1, 32, 16, dtype=torch.uint8), zeros(1, 32, 1))
+    routing = {"logits": floats(rows, 1), "top_k": 1}
+    static = routing | {"x_scale": scalar + 1, "down_input_scale": scalar + 1}
     return {
         "attention": (tilewright.attention, (heads, cache, cache, starts, *index), {}, ("out",)),
         "decode": (tilewright.decode, (heads, cache, cache, *index), {}, ("out",)),
@@ -50,11 +53,18 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         "write_kv": (tilewright.write_kv, (heads, heads, *rotation[2:]), {}, ()),
         "rmsnorm": (tilewright.rmsnorm, (x, zeros(32)), {}, ("out",)),
         "quantize": (tilewright.quantize, (x,), {}, ("out", "out_scales")),
+        "quantize, by token": (tilewright.quantize, (x,), {"granularity": "token"}, ("out", "out_scales")),
+        "quantize, static": (tilewright.quantize, (x,), {"given_scale": scalar + 1}, ("out",)),
         "convert_fp8": (tilewright.convert_fp8, (a, a_scales), {}, ("out", "out_scales")),
         "gemm": (tilewright.gemm, factors, {}, ("out",)),
         "gemm, every epilogue": (tilewright.gemm, factors, epilogue, ("out", "out_scales")),
+        "gemm, FP8 by channel": (tilewright.gemm, (a, b[0], scalar, floats(32)), {}, ("out",)),
+        "gemm, 4 bits": (tilewright.gemm, (x, int4[0]), {}, ("out",)),
         "grouped_gemm": (tilewright.grouped_gemm, (a, b, a_scales, b_scales), {"row_experts": slots}, ("out",)),
-        "moe": (tilewright.moe, layer, {"logits": floats(rows, 1), "top_k": 1}, ("out",)),
+        "grouped_gemm, 4 bits": (tilewright.grouped_gemm, (x, int4), {"row_experts": slots}, ("out",)),
+        "moe": (tilewright.moe, layer, routing, ("out",)),
+        "moe, static FP8": (tilewright.moe, (*layer[:4], *[floats(1)] * 3), static, ("out",)),
+        "moe, 4 bits": (tilewright.moe, (x, int4, int4, int4), routing, ("out",)),
         "run": (tilewright.run, ("activation",), {"gate": x, "up": x}, ("out",)),
     }
 
@@ -88,7 +98,11 @@ def drop_in_cases(rows: int, device: str) -> dict[str, Case]:
         "`m_grouped_fp8_gemm_nt_contiguous`": (compat.m_grouped_fp8_gemm_nt_contiguous, grouped),
         "`fused_experts`": (compat.fused_experts, (x, w2.repeat(1, 2, 1), w2, lse, table)),
     }
-    return {name: (function, arguments, {}, ()) for name, (function, arguments) in calls.items()}
+    nibbles, scales = x.new_zeros(1, 64, 16, dtype=torch.uint8), x.new_zeros(1, 64, 1)
+    int4 = {"use_int4_w4a16": True, "w1_scale": scales, "w2_scale": scales[:, :32].clone(), "block_shape": [0, 32]}
+    packed: Case = (compat.fused_experts, (x, nibbles, nibbles[:, :32].clone(), lse, table), int4, ())
+    plain: dict[str, Case] = {name: (function, arguments, {}, ()) for name, (function, arguments) in calls.items()}
+    return plain | {"The same, with INT4": packed}
 
 
 def microseconds(case: Case, rounds: int, gives_outputs: bool = False) -> float:
@@ -96,7 +110,7 @@ def microseconds(case: Case, rounds: int, gives_outputs: bool = False) -> float:
     function, arguments, keywords, outputs = case
     results = function(*arguments, **keywords)
     if gives_outputs:
-        keywords = keywords | dict(zip(outputs, results if len(outputs) > 1 else [results], strict=False))
+        keywords = keywords | dict(zip(outputs, results if isinstance(results, tuple) else [results], strict=False))
     timer = timeit.Timer(lambda: function(*arguments, **keywords), timer=time.thread_time)
     return statistics.median(timer.repeat(rounds, CALLS_IN_ROUND)) / CALLS_IN_ROUND * 1e6
 

@@ -53,6 +53,7 @@ LEFT = {
 }
 # These have results in bf16, or activations in FP8.
 LIMITS = {"fp8_experts_layer": 2e-2, "experts_layer": 8e-3, "fused_experts": 8e-3, "deep_gemm": 8e-3}
+LIMITS |= {"int4_experts_layer": 8e-3, "configs": 2e-2}
 USUAL_LIMIT = 2e-3
 
 
@@ -135,10 +136,10 @@ def run_sites(installed, folder, package, route, *sites):
 
 @pytest.mark.parametrize("package", ENGINES)
 def test_the_engines_loader_routes_its_call_sites(installed, tmp_path, package):
-    outcome = run_sites(installed, tmp_path, package, "all")
+    outcome = run_sites(installed, tmp_path, package, "all,moe_4bit")
     assert outcome["imported_early"] == []
     assert [name for name, site in outcome["sites"].items() if site["triton_launches"]] == ["refused_attention"]
-    assert outcome["log"][0].startswith("routing attention, gemm, moe, quantize")
+    assert outcome["log"][0].startswith("routing attention, gemm, moe, moe_4bit, quantize")
     replaced = [f"replaced {route}" for route in ENGINES[package].routes]
     assert sorted(outcome["log"][1:]) == sorted([*replaced, LEFT[package]])
 

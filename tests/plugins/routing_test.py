@@ -16,6 +16,7 @@ torch = require_module("torch")
 plugins = require_module("tilewright.plugins")
 
 from tests.compat.cases import Batch, Layer, assert_close, decode_batch, quantized  # noqa: E402
+from tests.compat.quantized_layers import Fp8Layer, PackedLayer  # noqa: E402
 from tilewright.plugins import _imports, _sglang, _vllm  # noqa: E402
 
 ATTENTION = "vllm.v1.attention.ops.triton_unified_attention"
@@ -61,7 +62,7 @@ def engines(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(_imports._watcher, "actions", {})
     for module in (_vllm, _sglang):
-        monkeypatch.setattr(module, "ENGINE", replace(module.ENGINE, _started=set(), _said=set()))
+        monkeypatch.setattr(module, "ENGINE", replace(module.ENGINE, _kinds=set(), _started=set(), _said=set()))
     for name in ("VLLM_PLUGINS", "SGLANG_PLUGINS", "TILEWRIGHT_DEVICE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TILEWRIGHT_ROUTE", "all")
@@ -115,7 +116,8 @@ def test_a_misspelt_kind_gets_a_warning(monkeypatch, caplog):
     assert not is_routed(DECODE, "decode_attention_fwd")
 
 
-def test_each_name_is_replaced_and_logged_once_when_the_engine_imports_it(caplog):
+def test_each_name_is_replaced_and_logged_once_when_the_engine_imports_it(monkeypatch, caplog):
+    monkeypatch.setenv("TILEWRIGHT_ROUTE", "all,moe_4bit")
     for _ in range(2):
         plugins.register_vllm()
         plugins.register_sglang()
@@ -233,6 +235,50 @@ def test_vllms_experts_take_its_quantised_input_and_leave_it_lora():
     assert_close(out, layer.expected(), layer.limit)
     experts._lora_context = object()
     assert experts.apply(*arguments) == "engine"
+
+
+def vllms_experts(kind, **quantization):
+    from types import SimpleNamespace
+
+    experts = getattr(importlib.import_module("vllm.model_executor.layers.fused_moe.experts.triton_moe"), kind)()
+    experts.quant_config = SimpleNamespace(**quantization)
+    experts.activation_config, experts._lora_context = SimpleNamespace(clamp_limit=None), None
+    return experts
+
+
+@pytest.mark.parametrize("activations", ["token", "tensor", "static"])
+def test_vllms_experts_take_an_input_that_is_quantised_by_rows_or_as_a_whole(activations):
+    plugins.register_vllm()
+    layer = Fp8Layer(by_channel=True, activations=activations)
+    experts = vllms_experts("TritonExperts", **layer.config())
+    (codes, scales), out = layer.quantized(layer.x, layer.a1_scale), torch.zeros_like(layer.x)
+    tensors = (out, codes, layer.w1, layer.w2, layer.weights, layer.ids)
+    assert experts.apply(*tensors, "silu", 5, None, scales, layer.a2_scale, None, None, None, False) is None
+    assert_close(out, layer.expected(), layer.limit)
+
+
+@pytest.mark.parametrize("route", ["all", "moe_4bit"])
+def test_4_bit_experts_are_copied_only_if_the_user_asks(monkeypatch, caplog, route):
+    monkeypatch.setenv("TILEWRIGHT_ROUTE", route)
+    plugins.register_vllm()
+    plugins.register_sglang()
+    layer = PackedLayer("int4", zeros=True)
+    tensors, out = (layer.x.clone(), layer.w1, layer.w2), torch.zeros_like(layer.x)
+    functional = importlib.import_module("vllm.model_executor.layers.fused_moe.fused_moe").fused_experts_impl
+    experts = vllms_experts("TritonWNA16Experts", **layer.config())
+    results = [
+        functional(*tensors, layer.weights, layer.ids, **layer.quantisation()),
+        experts.apply(out, *tensors, layer.weights, layer.ids, "silu", 5, *[None] * 6, False) or out,
+        importlib.import_module(_sglang._FUSED_MOE).fused_experts(
+            *tensors, (layer.weights, layer.ids), None, **layer.quantisation()
+        ),
+    ]
+    if route == "all":
+        assert results == ["engine"] * 3
+        assert len(lines_with("moe_4bit in TILEWRIGHT_ROUTE allows that", caplog)) == 2
+    else:
+        for result in results:
+            assert_close(result, layer.expected(), layer.limit)
 
 
 def test_vllms_experts_clamp_only_as_gpt_oss_does():

@@ -17,6 +17,7 @@ from tests.compat.cases import (
     extend_batch,
     quantized,
 )
+from tests.compat.quantized_layers import Fp8Layer, PackedLayer
 from tests.plugins.call_sites import Sparse
 
 LATE_MODULES = ["sglang.kernels.ops.attention.decode_attention", "sglang.srt.layers.moe"]
@@ -124,7 +125,7 @@ def experts_layer(layer):
     from sglang.srt.layers.moe.token_dispatcher.standard import StandardDispatchOutput
     from sglang.srt.layers.moe.topk import StandardTopKOutput
 
-    quantisation = {name.replace("w1_", "w13_"): value for name, value in layer.quantisation().items()}
+    quantisation = {name.replace("1_", "13_"): value for name, value in layer.quantisation().items()}
     expected = layer.expected() * 2.5
     dispatched = StandardDispatchOutput(layer.x, None, StandardTopKOutput(layer.weights, layer.ids, None))
     weights = TritonMoeQuantInfo(layer.w1, layer.w2, **quantisation)
@@ -138,6 +139,12 @@ def site_experts_layer():
 
 def site_fp8_experts_layer():
     yield experts_layer(Layer(block=(128, 128)))
+    yield experts_layer(Fp8Layer(activations="static"))
+    yield experts_layer(Fp8Layer(by_channel=True, activations="token"))
+
+
+def site_int4_experts_layer():
+    yield experts_layer(PackedLayer("int4", zeros=True))
 
 
 def site_deep_gemm():

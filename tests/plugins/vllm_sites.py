@@ -19,6 +19,7 @@ from tests.compat.cases import (
     decode_batch,
     quantized,
 )
+from tests.compat.quantized_layers import Fp8Layer, PackedLayer
 from tests.plugins.call_sites import Sparse
 
 LATE_MODULES = ["vllm.v1.attention.ops.triton_unified_attention", "vllm.model_executor.layers.fused_moe"]
@@ -94,6 +95,11 @@ def site_quantize():
 def quant_config(layer):
     from vllm.model_executor.layers.fused_moe import config
 
+    if isinstance(layer, PackedLayer):
+        tensors = (layer.w1_scale, layer.w2_scale, layer.w1_zp, layer.w2_zp)
+        return config.int4_w4a16_moe_quant_config(*tensors, block_shape=[0, layer.group])
+    if isinstance(layer, Fp8Layer):
+        return config.fp8_w8a8_moe_quant_config(**{k: v for k, v in layer.config().items() if k != "use_fp8_w8a8"})
     if not layer.block:
         return config.FUSED_MOE_UNQUANTIZED_CONFIG
     return config.fp8_w8a8_moe_quant_config(layer.w1_scale, layer.w2_scale, block_shape=list(layer.block))
@@ -110,7 +116,7 @@ def site_fused_experts():
 def experts_layer(layer):
     from vllm.model_executor.layers.fused_moe import config
     from vllm.model_executor.layers.fused_moe.activation import MoEActivation
-    from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts
+    from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts, TritonWNA16Experts
     from vllm.model_executor.layers.fused_moe.modular_kernel import FusedMoEKernel
     from vllm.model_executor.layers.fused_moe.prepare_finalize import MoEPrepareAndFinalizeNoDPEPModular
     from vllm.v1.worker.workspace import init_workspace_manager
@@ -122,7 +128,8 @@ def experts_layer(layer):
     moe = config.FusedMoEConfig(
         *sizes, MoEActivation.SILU, "cpu", config.RoutingMethodType.Default, parallel, layer.dtype
     )
-    kernel = FusedMoEKernel(MoEPrepareAndFinalizeNoDPEPModular(), TritonExperts(moe, quant_config(layer)))
+    experts = TritonWNA16Experts if isinstance(layer, PackedLayer) else TritonExperts
+    kernel = FusedMoEKernel(MoEPrepareAndFinalizeNoDPEPModular(), experts(moe, quant_config(layer)))
     tensors = (layer.x.contiguous(), layer.w1, layer.w2, layer.weights, layer.ids.int())
     out = kernel.apply(*tensors, MoEActivation.SILU, layer.experts, None, layer.top_k == 1)
     return out, layer.expected(weigh_input=layer.top_k == 1)
@@ -135,6 +142,29 @@ def site_experts_layer():
 
 def site_fp8_experts_layer():
     yield experts_layer(Layer(block=(128, 128)))
+
+
+def site_int4_experts_layer():
+    yield experts_layer(PackedLayer("int4", zeros=True))
+
+
+def site_configs():
+    """The drop-in reads vLLM's own configs, also those that its Triton kernels don't take."""
+    from vllm.model_executor.layers.fused_moe import config
+
+    from tilewright.compat.vllm import fused_experts
+
+    mxfp4, nvfp4 = PackedLayer("mxfp4"), PackedLayer("nvfp4")
+    alphas = [matrix.global_scale for matrix in nvfp4.matrices]
+    for layer, given in (
+        (mxfp4, config.mxfp4_w4a16_moe_quant_config(mxfp4.w1_scale, mxfp4.w2_scale)),
+        (nvfp4, config.nvfp4_w4a16_moe_quant_config(*alphas, nvfp4.w1_scale, nvfp4.w2_scale)),
+        *[
+            (layer, quant_config(layer))
+            for layer in (Fp8Layer(activations="static"), Fp8Layer(by_channel=True, activations="token"))
+        ],
+    ):
+        yield fused_experts(layer.x, layer.w1, layer.w2, layer.weights, layer.ids, quant_config=given), layer.expected()
 
 
 def site_deep_gemm():

@@ -13,6 +13,7 @@ from tilewright.compat._arguments import (
     HALF,
     REFUSALS,
     WIDE,
+    check_device,
     check_shape,
     check_tensor,
     refuse_if,
@@ -23,6 +24,8 @@ from tilewright.compat._arguments import (
 BLOCKS = (128, 64, 32)
 # A tensor map needs strides of 16 bytes, which is four scales.
 _TMA_ROWS = 4
+_SCALES_IN_WORD = 4
+_FRACTION_BITS = 23
 
 ScaleLayout = Literal["row", "column", "aligned column"]
 
@@ -138,8 +141,8 @@ def quantize(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Errors call the codes and the scales `out` and `out_scales`, as the package does."""
     check_tensor("x", x, dtypes=WIDE)
-    if group_size not in BLOCKS:
-        raise unsupported(f"group_size={group_size}")
+    if not isinstance(group_size, int) or group_size < 1:
+        raise ArgumentError(f"group_size is {group_size!r}; expected a positive integer")
     if dtype is not None and dtype not in FP8:
         raise unsupported(f"dtype={dtype}")
     shape = x.shape
@@ -176,3 +179,26 @@ def quantize(
     if codes is None:
         codes = new_codes if len(shape) == 2 else new_codes.view(shape)
     return codes, scales
+
+
+def quantize_to_exponents(
+    x: torch.Tensor,
+    group_size: int,
+    eps: float,
+    dtype: torch.dtype | None,
+    codes: torch.Tensor | None,
+    words: torch.Tensor | None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """With UE8M0 scales as DeepGEMM takes them on Blackwell: four to an int32, lowest first, in aligned columns."""
+    check_tensor("x", x, dtypes=WIDE)
+    refuse_if(x.dim() < 2, "column_major_scales for an x of one dimension")
+    if words is not None and isinstance(group_size, int) and group_size > 0:
+        check_tensor("out_scales", words, dtypes=(torch.int32,))
+        check_shape("out_scales", words, (*x.shape[:-1], _ceil_div(x.shape[-1], _SCALES_IN_WORD * group_size)), "x")
+        check_device("out_scales", words, "x", x)
+    codes, scales = quantize(x, group_size, eps, dtype, "row", pow2=True, codes=codes)
+    exponents = (scales.view(torch.int32) >> _FRACTION_BITS).to(torch.uint8)
+    packed = torch.nn.functional.pad(exponents, (0, -scales.shape[-1] % _SCALES_IN_WORD)).view(torch.int32)
+    if words is None:
+        words = _new_scales(x, packed.shape[-1], "aligned column").view(torch.int32)
+    return codes, words.copy_(packed)

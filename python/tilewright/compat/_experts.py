@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 import tilewright
-from tilewright import ArgumentError, ArgumentTypeError, UnsupportedError
+from tilewright import ArgumentError, ArgumentTypeError
 from tilewright._types import Activation
 from tilewright.compat._arguments import (
     FP8,
@@ -25,6 +25,7 @@ from tilewright.compat._arguments import (
     with_names,
 )
 from tilewright.compat._block_fp8 import BLOCKS, common_block, scales_at
+from tilewright.compat._expert_formats import Quantization, halves, packed_layer, whole_row_arguments
 
 _MOE_NAMES = {
     "x": "hidden_states",
@@ -35,6 +36,8 @@ _MOE_NAMES = {
     "gate_scales": "w1_scale",
     "up_scales": "w1_scale",
     "down_scales": "w2_scale",
+    "x_scale": "a1_scale",
+    "down_input_scale": "a2_scale",
     "expert_ids": "topk_ids",
     "expert_weights": "topk_weights",
 }
@@ -72,10 +75,7 @@ class Experts:
     w1: torch.Tensor
     w2: torch.Tensor
     gating: Gating
-    use_fp8_w8a8: bool
-    w1_scale: torch.Tensor | None
-    w2_scale: torch.Tensor | None
-    block_shape: Sequence[int] | None
+    quantization: Quantization
     w1_bias: torch.Tensor | None
     w2_bias: torch.Tensor | None
     bias_names: tuple[str, str] = ("w1_bias", "w2_bias")
@@ -83,49 +83,49 @@ class Experts:
     def apply(
         self, x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, out: torch.Tensor | None
     ) -> torch.Tensor:
-        dtypes = FP8 if self.use_fp8_w8a8 else (x.dtype,)
-        check_tensor("w1", self.w1, (3,), dtypes)
-        check_tensor("w2", self.w2, (3,), dtypes)
-        count, hidden, inter = self.w2.shape
-        check_shape("w1", self.w1, (count, 2 * inter, hidden), "w2")
-        w1, w2, (act, interleaved) = self.w1, self.w2, self.gating
-        gate, up = (w1[:, 0::2], w1[:, 1::2]) if interleaved else w1.split_with_sizes((inter, inter), 1)
-        biases = _ABSENT if self.w1_bias is None and self.w2_bias is None else self._biases()
-        scales: _Three | _Absent = _ABSENT
-        block = BLOCKS[0]
-        if self.use_fp8_w8a8:
-            scales, block, group = self._scales(gate)
+        w1, w2, (act, interleaved), given = self.w1, self.w2, self.gating, self.quantization
+        given.refuse_other_fields()
+        is_packed = given.scheme not in (None, "fp8")
+        dtypes = () if is_packed else FP8 if given.scheme else (x.dtype,)
+        check_tensor("w1", w1, (3,), dtypes)
+        check_tensor("w2", w2, (3,), dtypes)
+        count, hidden, inter = w2.shape
+        if is_packed:
+            inter *= 2
+        check_shape("w1", w1, (count, 2 * inter, hidden // 2 if is_packed else hidden), "w2")
+        biases = _ABSENT if self.w1_bias is None and self.w2_bias is None else self._biases(inter)
+        matrices: tuple[Any, ...]
+        matrices = packed_layer(given, w1, w2, interleaved, x.dtype) if is_packed else (*halves(w1, interleaved), w2)
+        keywords: dict[str, Any] = {}
+        if given.scheme == "fp8" and given.block_shape is None:
+            keywords = whole_row_arguments(given, w2, interleaved)
+        elif given.scheme == "fp8" and given.block_shape is not None:
+            scales, block, group = self._block_scales(matrices[0], given.block_shape)
             if group != block:
-                result = self._unfused(x, (gate, up, w2), scales, biases, ids, weights, group, block)
+                result = self._unfused(x, matrices, scales, biases, ids, weights, group, block)
                 return result.to(x.dtype) if out is None else out.copy_(result)
-        else:
-            for name in ("w1_scale", "w2_scale", "block_shape"):
-                if getattr(self, name) is not None:
-                    raise unsupported(f"{name} without use_fp8_w8a8")
+            keywords = {"gate_scales": scales[0], "up_scales": scales[1], "down_scales": scales[2], "block": block}
         try:
             return tilewright.moe(
                 x,
-                gate,
-                up,
-                w2,
-                scales[0],
-                scales[1],
-                scales[2],
+                matrices[0],
+                matrices[1],
+                matrices[2],
                 expert_ids=ids,
                 expert_weights=weights,
                 act=act,
                 gate_bias=biases[0],
                 up_bias=biases[1],
                 down_bias=biases[2],
-                block=block,
                 out=out,
+                **keywords,
             )
         except REFUSALS as error:
             raise renamed(error, _MOE_NAMES) from None
 
-    def _biases(self) -> _Three:
+    def _biases(self, inter: int) -> _Three:
         """The kernels take all three or none, of one type, and with dense rows."""
-        count, hidden, inter = self.w2.shape
+        count, hidden, _ = self.w2.shape
         pair, shapes = (self.w1_bias, self.w2_bias), ((count, 2 * inter), (count, hidden))
         for name, bias, shape in zip(self.bias_names, pair, shapes, strict=True):
             if bias is not None:
@@ -138,16 +138,14 @@ class Experts:
             self.w2.new_zeros(shape, dtype=dtype) if bias is None else bias.to(dtype)
             for bias, shape in zip(pair, shapes, strict=True)
         )
-        halves = first.unflatten(1, (inter, 2)).mT if self.gating.interleaved else first.unflatten(1, (2, inter))
-        gate, up = halves.contiguous().unbind(1)
+        both = first.unflatten(1, (inter, 2)).mT if self.gating.interleaved else first.unflatten(1, (2, inter))
+        gate, up = both.contiguous().unbind(1)
         return gate, up, second.contiguous()
 
-    def _scales(self, gate: torch.Tensor) -> tuple[_Three, int, int]:
+    def _block_scales(self, gate: torch.Tensor, shape: Sequence[int]) -> tuple[_Three, int, int]:
         """The scales, the side of the square that each covers, and the values of an activation under one scale."""
-        shape = self.block_shape
-        if shape is None:
-            raise UnsupportedError("use_fp8_w8a8 without block_shape is not supported")
-        if self.w1_scale is None or self.w2_scale is None:
+        w1_scale, w2_scale = self.quantization.w1_scale, self.quantization.w2_scale
+        if w1_scale is None or w2_scale is None:
             raise ArgumentTypeError("use_fp8_w8a8 needs w1_scale and w2_scale")
         count, inter, hidden = gate.shape
         # A shard's gate may end inside one of the caller's blocks, but must not inside one of ours.
@@ -156,15 +154,13 @@ class Experts:
             # Half of the rows under a scale are the gate's, and the others are the same rows of the up projection.
             refuse_if(shape[0] % (2 * BLOCKS[-1]) != 0, f"block_shape={list(shape)} with an interleaved w1")
             block = math.gcd(block, shape[0] // 2)
-            gate_scales = up_scales = scales_at(
-                "w1_scale", self.w1_scale, gate, (shape[0] // 2, shape[1]), (block, block)
-            )
+            gate_scales = up_scales = scales_at("w1_scale", w1_scale, gate, (shape[0] // 2, shape[1]), (block, block))
         else:
-            w1_scale = scales_at("w1_scale", self.w1_scale, self.w1, shape, (block, block))
+            w1_scale = scales_at("w1_scale", w1_scale, self.w1, shape, (block, block))
             # Halving a wrong shape would hide it from the error.
             check_shape("w1_scale", w1_scale, (count, 2 * inter // block, -(-hidden // block)), "w1 and block_shape")
             gate_scales, up_scales = w1_scale.chunk(2, 1)
-        down_scales = scales_at("w2_scale", self.w2_scale, self.w2, shape, (block, block))
+        down_scales = scales_at("w2_scale", w2_scale, self.w2, shape, (block, block))
         # The engines quantise activations in groups of a block's columns, and need rows of whole groups for that.
         return (gate_scales, up_scales, down_scales), block, shape[1] if inter % shape[1] == 0 else block
 

@@ -8,6 +8,7 @@ import torch
 from tilewright import ArgumentTypeError
 from tilewright.compat import _block_fp8, deep_gemm
 from tilewright.compat._arguments import refuse_given, refuse_if, unsupported, with_names
+from tilewright.compat._expert_formats import Quantization, scheme_of
 from tilewright.compat._experts import PLAIN_GATINGS, Experts, Gating, is_gpt_oss_gate, run_experts
 from tilewright.compat._sglang_attention import decode_attention_fwd, extend_attention_fwd
 from tilewright.compat.deep_gemm import Quantized
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 _quantize = with_names(_block_fp8.quantize, out="output_q", out_scales="output_s")
+_quantize_to_exponents = with_names(_block_fp8.quantize_to_exponents, out="output_q", out_scales="output_s")
 _contiguous = with_names(
     deep_gemm.m_grouped_fp8_gemm_nt_contiguous, a="lhs", b="rhs", d="out", grouped_layout="m_indices"
 )
@@ -45,11 +47,15 @@ def per_token_group_quant_fp8(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The FP8 codes of x, and an FP32 scale for each group of a row.
 
+    `scale_ue8m0` rounds the scales up to powers of two. Column-major ones are then packed, four to an int32.
+
     This is what SGLang binds to the name on ROCm. On CUDA it binds `sglang_per_token_group_quant_fp8`.
     """
-    refuse_given(scale_ue8m0=scale_ue8m0)
     layout = _block_fp8.scale_layout(column_major_scales, scale_tma_aligned)
-    return _quantize(x, group_size, eps, dtype, layout, pow2=False, codes=output_q, scales=output_s)
+    if scale_ue8m0 and column_major_scales:
+        refuse_if(not scale_tma_aligned, "scale_ue8m0 with column_major_scales that are not scale_tma_aligned")
+        return _quantize_to_exponents(x, group_size, eps, dtype, output_q, output_s)
+    return _quantize(x, group_size, eps, dtype, layout, pow2=scale_ue8m0, codes=output_q, scales=output_s)
 
 
 def sglang_per_token_group_quant_fp8(
@@ -65,11 +71,10 @@ def sglang_per_token_group_quant_fp8(
     output_q: torch.Tensor | None = None,
     output_s: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """As `per_token_group_quant_fp8`. `scale_ue8m0` rounds row-major scales up to powers of two."""
+    """As `per_token_group_quant_fp8`, in the device's FP8 format."""
     refuse_given(fuse_silu_and_mul=fuse_silu_and_mul, masked_m=masked_m)
-    refuse_if(scale_ue8m0 and column_major_scales, "scale_ue8m0 with column_major_scales, which packs the scales,")
-    layout = _block_fp8.scale_layout(column_major_scales, scale_tma_aligned)
-    return _quantize(x, group_size, eps, None, layout, pow2=scale_ue8m0, codes=output_q, scales=output_s)
+    flags = (column_major_scales, scale_tma_aligned, scale_ue8m0)
+    return per_token_group_quant_fp8(x, group_size, eps, None, *flags, output_q=output_q, output_s=output_s)
 
 
 def fused_experts(
@@ -96,7 +101,9 @@ def fused_experts(
     fuse_swiglu_interleaved: bool = False,
     w2_block_shape: Sequence[int] | None = None,
 ) -> torch.Tensor:
-    """A layer of gated experts, in 16 bits or block FP8. `topk_output` begins with the weights and the ids.
+    """A layer of gated experts, in 16 bits, FP8 or INT4. `topk_output` begins with the weights and the ids.
+
+    INT4 weights are repacked at the first call, and that copy is kept for as long as they live.
 
     `moe_runner_config` is SGLang's MoeRunnerConfig, or any object with some of its fields. As there, the result
     replaces `hidden_states` unless its `inplace` is false. Its activation is silu, gelu or gelu_tanh, and silu with a
@@ -108,18 +115,18 @@ def fused_experts(
 
     if isinstance(moe_runner_config, bool):
         raise ArgumentTypeError("moe_runner_config is a bool; expected an object with fields such as inplace")
-    refuse_given(use_int8_w8a8=use_int8_w8a8, use_int8_w8a16=use_int8_w8a16, use_int4_w4a16=use_int4_w4a16)
-    refuse_given(per_channel_quant=per_channel_quant)
-    refuse_given(w1_zp=w1_zp, w2_zp=w2_zp, a1_q=a1_q, a1_scale=a1_scale, a2_scale=a2_scale)
+    refuse_given(use_int8_w8a8=use_int8_w8a8, use_int8_w8a16=use_int8_w8a16, a1_q=a1_q)
     refuse_if(w2_block_shape not in (None, block_shape), "a w2_block_shape that is not block_shape")
     for name in ("no_combine", "gemm1_beta", "swiglu_limit"):
         if (value := setting(name)) is not None and value is not False:
             raise unsupported(f"moe_runner_config.{name}")
     refuse_if(not setting("is_gated", True), "moe_runner_config.is_gated=False")
     gating = _gating_of(moe_runner_config, fuse_swiglu_interleaved)
+    tensors = (w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale)
+    quantization = Quantization(scheme_of(use_fp8_w8a8, use_int4_w4a16), *tensors, block_shape, per_channel_quant)
     return run_experts(
         hidden_states,
-        Experts(w1, w2, gating, use_fp8_w8a8, w1_scale, w2_scale, block_shape, b1, b2, ("b1", "b2")),
+        Experts(w1, w2, gating, quantization, b1, b2, ("b1", "b2")),
         topk_output[0],
         topk_output[1],
         weigh_input=setting("apply_router_weight_on_input", False),

@@ -7,6 +7,7 @@ import torch
 
 from tilewright.compat import _block_fp8
 from tilewright.compat._arguments import refuse_given, unsupported, with_names
+from tilewright.compat._expert_formats import Quantization, scheme_of
 from tilewright.compat._experts import GPT_OSS_LIMIT, PLAIN_GATINGS, Experts, Gating, run_experts
 from tilewright.compat._vllm_attention import decode_attention_fwd, unified_attention
 
@@ -24,6 +25,7 @@ _QUANT_FIELDS = (
     *("use_fp8_w8a8", "use_int8_w8a8", "use_int8_w8a16", "use_int4_w4a16", "ocp_mx_scheme", "per_out_ch_quant"),
     *("w1_scale", "w2_scale", "w1_zp", "w2_zp", "a1_scale", "a2_scale", "block_shape", "w1_bias", "w2_bias"),
 )
+_WEIGHT_ONLY_MXFP4 = "w_mxfp4"
 _quantize = with_names(_block_fp8.quantize, out="out_q")
 _GATINGS = PLAIN_GATINGS | {"swigluoai": Gating("swiglu_oai", interleaved=True)}
 
@@ -79,6 +81,8 @@ def fused_experts(
 ) -> torch.Tensor:
     """As `fused_experts_impl`. `quant_config` is vLLM's FusedMoEQuantConfig, or any object with some of its fields.
 
+    With its `use_nvfp4_w4a16`, `g1_alphas` and `g2_alphas` are the global scales, which multiply.
+
     Hints and scratch, which change no result: global_num_experts.
     """
     fields = () if quant_config is None else _QUANT_FIELDS
@@ -88,17 +92,13 @@ def fused_experts(
         raise unsupported(f"gemm1_clamp_limit={limit}")
     quant_dtype = getattr(quant_config, "quant_dtype", None)
     refuse_given(quant_dtype=None if quantisation.get("use_fp8_w8a8") else quant_dtype)
-    return fused_experts_impl(
-        hidden_states,
-        w1,
-        w2,
-        topk_weights,
-        topk_ids,
-        activation,
-        apply_router_weight_on_input,
-        per_channel_quant=getattr(quant_config, "per_act_token_quant", False),
-        expert_map=expert_map,
-        **quantisation,
+    # FP8 configs have these too, as products of their other scales.
+    if getattr(quant_config, "use_nvfp4_w4a16", False):
+        quantisation["alphas"] = (getattr(quant_config, "g1_alphas", None), getattr(quant_config, "g2_alphas", None))
+    per_token = getattr(quant_config, "per_act_token_quant", False)
+    experts = _experts(w1, w2, activation, per_channel_quant=per_token, **quantisation)
+    return run_experts(
+        hidden_states, experts, topk_weights, topk_ids, weigh_input=apply_router_weight_on_input, expert_map=expert_map
     )
 
 
@@ -129,20 +129,50 @@ def fused_experts_impl(
     w2_bias: torch.Tensor | None = None,
     per_out_ch_quant: bool | None = None,
 ) -> torch.Tensor:
-    """A layer of gated experts, in 16 bits or block FP8. `expert_map` gives each id's place in w1, or -1 for none.
+    """A layer of gated experts, in 16 bits, FP8 or 4 bits. `expert_map` gives each id's place in w1, or -1 for none.
+
+    4-bit weights are repacked at the first call, and that copy is kept for as long as they live.
 
     `activation` is silu, gelu, gelu_tanh, or gpt-oss's swigluoai, whose w1 and w1_bias interleave the gate and up.
 
     Hints and scratch, which change no result: global_num_experts.
     """
-    refuse_given(use_int8_w8a8=use_int8_w8a8, use_int8_w8a16=use_int8_w8a16, use_int4_w4a16=use_int4_w4a16)
-    refuse_given(ocp_mx_scheme=ocp_mx_scheme, per_channel_quant=per_channel_quant, per_out_ch_quant=per_out_ch_quant)
-    refuse_given(w1_zp=w1_zp, w2_zp=w2_zp, a1_scale=a1_scale, a2_scale=a2_scale)
+    flags = (use_fp8_w8a8, use_int8_w8a8, use_int8_w8a16, use_int4_w4a16, ocp_mx_scheme)
+    tensors = (w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale, w1_bias, w2_bias)
+    experts = _experts(w1, w2, activation, *flags, *tensors, block_shape, per_channel_quant, per_out_ch_quant)
     return run_experts(
-        hidden_states,
-        Experts(w1, w2, _gating_of(activation), use_fp8_w8a8, w1_scale, w2_scale, block_shape, w1_bias, w2_bias),
-        topk_weights,
-        topk_ids,
-        weigh_input=apply_router_weight_on_input,
-        expert_map=expert_map,
+        hidden_states, experts, topk_weights, topk_ids, weigh_input=apply_router_weight_on_input, expert_map=expert_map
     )
+
+
+def _experts(
+    w1: torch.Tensor,
+    w2: torch.Tensor,
+    activation: object,
+    use_fp8_w8a8: bool = False,
+    use_int8_w8a8: bool = False,
+    use_int8_w8a16: bool = False,
+    use_int4_w4a16: bool = False,
+    ocp_mx_scheme: str | None = None,
+    w1_scale: torch.Tensor | None = None,
+    w2_scale: torch.Tensor | None = None,
+    w1_zp: torch.Tensor | None = None,
+    w2_zp: torch.Tensor | None = None,
+    a1_scale: torch.Tensor | None = None,
+    a2_scale: torch.Tensor | None = None,
+    w1_bias: torch.Tensor | None = None,
+    w2_bias: torch.Tensor | None = None,
+    block_shape: Sequence[int] | None = None,
+    per_channel_quant: bool = False,
+    per_out_ch_quant: bool | None = None,
+    alphas: tuple[torch.Tensor | None, ...] = (),
+) -> Experts:
+    """`alphas` are NVFP4's, which only a config can give."""
+    if use_int8_w8a8 or use_int8_w8a16:
+        refuse_given(use_int8_w8a8=use_int8_w8a8, use_int8_w8a16=use_int8_w8a16)
+    if ocp_mx_scheme is not None and (not isinstance(ocp_mx_scheme, str) or ocp_mx_scheme != _WEIGHT_ONLY_MXFP4):
+        raise unsupported(f"ocp_mx_scheme={ocp_mx_scheme}")
+    scheme = scheme_of(use_fp8_w8a8, use_int4_w4a16, "nvfp4" if alphas else "mxfp4" if ocp_mx_scheme else None)
+    tensors = (w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale)
+    quantization = Quantization(scheme, *tensors, block_shape, per_channel_quant, per_out_ch_quant, *alphas)
+    return Experts(w1, w2, _gating_of(activation), quantization, w1_bias, w2_bias)

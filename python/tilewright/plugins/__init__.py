@@ -8,6 +8,8 @@ import logging
 import os
 
 KINDS = ("attention", "moe", "gemm", "quantize")
+# Not part of `all`, since it keeps a second copy of the experts' weights.
+FOUR_BIT_EXPERTS = "moe_4bit"
 VARIABLE = "TILEWRIGHT_ROUTE"
 
 
@@ -36,6 +38,9 @@ def _chosen_kinds(engine_list: str) -> set[str]:
     words = _words(VARIABLE)
     if "all" in words or (not words and "tilewright" in _words(engine_list)):
         words = (words - {"all"}) | set(KINDS)
-    for word in sorted(words - {*KINDS, "none"}):
-        logging.getLogger(__name__).warning("%s has %r; expected all, none, or some of %s", VARIABLE, word, KINDS)
-    return words & set(KINDS)
+    if FOUR_BIT_EXPERTS in words:
+        words.add("moe")
+    known = (*KINDS, FOUR_BIT_EXPERTS)
+    for word in sorted(words - {*known, "none"}):
+        logging.getLogger(__name__).warning("%s has %r; expected all, none, or some of %s", VARIABLE, word, known)
+    return words & set(known)

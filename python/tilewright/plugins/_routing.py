@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from tilewright import ArgumentError, UnsupportedError
+from tilewright.plugins import FOUR_BIT_EXPERTS, VARIABLE
 from tilewright.plugins._imports import exists, replace_copies, when_imported
 
 Function = Callable[..., Any]
@@ -26,7 +27,7 @@ if _logger.level == logging.NOTSET:
 
 @dataclass(frozen=True)
 class Route:
-    kind: str  # one of KINDS
+    kind: str  # one of KINDS, or FOUR_BIT_EXPERTS
     module: str
     name: str  # of a function, or "Class.method"
     # Has the engine's parameters, or only forwards them to the function that its `__wrapped__` names.
@@ -44,11 +45,13 @@ class Engine:
     # The flags that make the engine call the routed functions.
     flags: str
     is_batch_invariant: Callable[[], bool]
+    _kinds: set[str] = field(default_factory=set)
     _started: set[Route] = field(default_factory=set)
     _said: set[str] = field(default_factory=set)
 
     def route(self, kinds: Collection[str]) -> None:
         """Safe to repeat, as the engines require."""
+        self._kinds.update(kinds)
         routes = [route for route in self.routes if route.kind in kinds and route not in self._started]
         if not routes:
             return
@@ -61,6 +64,11 @@ class Engine:
                 when_imported(route.module, functools.partial(self._replace, route))
             else:
                 self._give_up(route, "there is no such module")
+
+    def refuse_second_copy(self, w1: object) -> None:
+        """Of 4-bit experts, which the drop-ins repack. The engine has planned its memory without one."""
+        if getattr(w1, "dtype", None) is torch.uint8 and FOUR_BIT_EXPERTS not in self._kinds:
+            raise UnsupportedError(f"4-bit experts take twice the memory; {FOUR_BIT_EXPERTS} in {VARIABLE} allows that")
 
     def _replace(self, route: Route, module: ModuleType) -> None:
         class_name, _, name = route.name.rpartition(".")

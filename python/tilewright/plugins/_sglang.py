@@ -28,6 +28,7 @@ def _decode(*args: Any, **kwargs: Any) -> None:
 def _fused_experts(*args: Any, **kwargs: Any) -> torch.Tensor:
     # With it, SGLang applies routed_scaling_factor elsewhere.
     refuse_if(getattr(sys.modules[_FUSED_MOE], "_use_aiter", False), "SGLANG_USE_AITER")
+    ENGINE.refuse_second_copy(args[1] if len(args) > 1 else kwargs.get("w1"))
     return sglang.fused_experts(*args, **kwargs)
 
 
