@@ -45,6 +45,11 @@ LLAMA4 = {
     "floor_scale": 5,
     "attn_scale": 0.5,
 }
+GPT_OSS = {
+    "num_local_experts": EXPERTS,
+    "sliding_window": 11,
+    "rope_parameters": {"rope_type": "yarn", "truncate": False, **YARN},
+}
 # Each is a model_type, and its settings beyond COMMON.
 FAMILIES = {
     "mistral": ("mistral", {"sliding_window": 11}),
@@ -60,6 +65,7 @@ FAMILIES = {
     "deepseek v3": ("deepseek_v3", DEEPSEEK),
     "llama4": ("llama4_text", LLAMA4),
     "llama4 with two experts a token": ("llama4_text", LLAMA4 | {"num_experts_per_tok": 2, "use_qk_norm": False}),
+    "gpt-oss": ("gpt_oss", GPT_OSS),
 }
 
 
@@ -68,6 +74,7 @@ def give_clear_routing(model, experts):
 
     A token's embedding puts evenly spaced levels there, in an order of its own. No layer writes to them.
     """
+    is_gpt_oss = model.config.model_type == "gpt_oss"
     levels = torch.linspace(-2, 2, experts)
     for name, weight in model.state_dict().items():
         if name.endswith("embed_tokens.weight"):
@@ -78,7 +85,14 @@ def give_clear_routing(model, experts):
             weight.copy_(torch.eye(experts, weight.shape[1])[torch.randperm(experts)])
         elif name.endswith("e_score_correction_bias"):
             weight.normal_(0, 0.1)
-        elif name.endswith("feed_forward.experts.down_proj"):
+        elif name.endswith("router.bias"):
+            # It rules two experts out, whatever the token, and so makes no near tie.
+            weight.zero_()[:2] = -30
+        elif name.endswith("gate_up_proj_bias"):
+            weight.normal_(0, 0.5)
+        elif name.endswith("down_proj_bias"):
+            weight.normal_(0, 0.2)[..., :experts] = 0
+        elif name.endswith("feed_forward.experts.down_proj") or (is_gpt_oss and name.endswith("down_proj")):
             weight[..., :experts] = 0
         elif name.endswith("o_proj.bias"):
             weight[:experts] = 0

@@ -110,13 +110,13 @@ SublayerFactory uniform_attention(ModelBuilder& builder, const ModelConfig& conf
 }
 
 SublayerFactory alternating_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec,
-                                      int64_t first_sliding) {
-  return [&builder, &config, spec, first_sliding](const std::string& layer, int64_t index) {
+                                      std::function<bool(int64_t index)> slides) {
+  return [&builder, &config, spec, slides = std::move(slides)](const std::string& layer, int64_t index) {
     const JsonValue type = entry_for_layer(config.json["layer_types"], config, index);
-    const bool slides = type ? is_local_layer(type, "sliding_attention") : index >= first_sliding;
-    if (type && slides && spec.mask.window == 0) type.refuse("the model has no sliding_window in use");
+    const bool is_local = type ? is_local_layer(type, "sliding_attention") : slides(index);
+    if (type && is_local && spec.mask.window == 0) type.refuse("the model has no sliding_window in use");
     AttentionSpec own = spec;
-    if (!slides) own.mask.window = 0;
+    if (!is_local) own.mask.window = 0;
     return std::make_unique<SelfAttention>(builder, layer + ".self_attn", own);
   };
 }

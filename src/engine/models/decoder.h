@@ -22,9 +22,10 @@ std::unique_ptr<Model> build_decoder(ModelBuilder& builder, const ModelConfig& c
 AttentionSpec gqa_spec(ModelBuilder& builder, const ModelConfig& config);
 // The same attention in every layer.
 SublayerFactory uniform_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec);
-// The spec's window applies in the layers that layer_types names, or without that list, from `first_sliding` on.
+// The spec's window applies in the layers that layer_types names, or without that list, in those for which `slides`
+// holds.
 SublayerFactory alternating_attention(ModelBuilder& builder, const ModelConfig& config, const AttentionSpec& spec,
-                                      int64_t first_sliding);
+                                      std::function<bool(int64_t index)> slides);
 // Whether an entry of layer_types is `local`. Throws unless it is that or full_attention.
 bool is_local_layer(const JsonValue& type, const std::string& local);
 // A dense MLP of intermediate_size in every layer.

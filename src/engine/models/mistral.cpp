@@ -13,7 +13,8 @@ AttentionSpec windowed_attention(ModelBuilder& builder, const ModelConfig& confi
 }  // namespace
 
 std::unique_ptr<Model> build_mistral(ModelBuilder& builder, const ModelConfig& config) {
-  const SublayerFactory attention = alternating_attention(builder, config, windowed_attention(builder, config), 0);
+  const SublayerFactory attention =
+      alternating_attention(builder, config, windowed_attention(builder, config), [](int64_t) { return true; });
   return build_decoder(builder, config, attention, uniform_mlp(builder, config));
 }
 

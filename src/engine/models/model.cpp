@@ -20,6 +20,9 @@ constexpr std::string_view kMistralDefaults =
 constexpr std::string_view kDeepseekV3Defaults = R"({
     "max_position_embeddings": 4096, "q_lora_rank": 1536, "n_shared_experts": 1, "first_k_dense_replace": 3,
     "routed_scaling_factor": 2.5, "norm_topk_prob": true, "n_group": 8, "topk_group": 4})";
+constexpr std::string_view kGptOssDefaults = R"({
+    "max_position_embeddings": 131072, "num_key_value_heads": 8, "head_dim": 64, "sliding_window": 128,
+    "attention_bias": true, "rope_theta": 150000, "rms_norm_eps": 1e-5, "num_experts_per_tok": 4})";
 
 constexpr std::array kFamilies = {
     Family{"llama", "LlamaForCausalLM", build_llama},
@@ -40,6 +43,7 @@ constexpr std::array kFamilies = {
            R"({"q_lora_rank": 1536, "n_shared_experts": 2, "routed_scaling_factor": 1})"},
     Family{"deepseek_v3", "DeepseekV3ForCausalLM", build_deepseek_v3, kDeepseekV3Defaults},
     Family{"kimi_k2", "DeepseekV3ForCausalLM", build_deepseek_v3, kDeepseekV3Defaults},
+    Family{"gpt_oss", "GptOssForCausalLM", build_gpt_oss, kGptOssDefaults},
 };
 
 const Family& family_of(const JsonValue& config) {

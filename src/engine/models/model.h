@@ -77,6 +77,6 @@ std::vector<TokenId> read_eos_tokens(ModelFiles& files, const ModelConfig& confi
 
 // One file for each family, and a row in model.cpp.
 ModelFactory build_llama, build_llama4, build_llama4_text, build_mistral, build_mixtral, build_qwen2, build_qwen3,
-    build_qwen3_moe, build_deepseek_v2, build_deepseek_v3;
+    build_qwen3_moe, build_deepseek_v2, build_deepseek_v3, build_gpt_oss;
 
 }  // namespace tilewright

@@ -14,7 +14,8 @@ int64_t window_of(const ModelConfig& config) {
 std::unique_ptr<Model> build_dense(ModelBuilder& builder, const ModelConfig& config, AttentionSpec spec) {
   spec.mask.window = window_of(config);
   const int64_t first_sliding = config.json["max_window_layers"].integer_or(28, 0, kMaxLayers);
-  return build_decoder(builder, config, alternating_attention(builder, config, spec, first_sliding),
+  const auto slides = [first_sliding](int64_t index) { return index >= first_sliding; };
+  return build_decoder(builder, config, alternating_attention(builder, config, spec, slides),
                        uniform_mlp(builder, config));
 }
 

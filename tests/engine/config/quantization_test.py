@@ -37,7 +37,9 @@ PUBLISHED = SOURCE_FOLDER.parent / "shared" / "data"
 def run(tilewright, tmp_path):
     def command(scheme, flags="", words="tune --list", status=0, **changes):
         (tmp_path / "config.json").write_text(json.dumps(MODEL | {"quantization_config": scheme} | changes))
-        return tilewright(*words.split(), "--device", "emu:sm_80", "--model", tmp_path, *shlex.split(flags), status=status)
+        return tilewright(
+            *words.split(), "--device", "emu:sm_80", "--model", tmp_path, *shlex.split(flags), status=status
+        )
 
     return command
 
@@ -145,7 +147,10 @@ MIXED = {
             compressed(NVFP4_GROUP, CHANNEL_GROUP | {"targets": ["re:.*attn"]}, int4_group(32, [FIRST_O])),
             all_in(NVFP4, qkv="fp8_channel", o={INT4, "fp8_channel"}),
         ),
-        (modelopt("NVFP4", ignore=["model.layers.?.self_attn*", "*.gate"]), all_in(NVFP4, qkv=HALF, o=HALF, head=NVFP4)),
+        (
+            modelopt("NVFP4", ignore=["model.layers.?.self_attn*", "*.gate"]),
+            all_in(NVFP4, qkv=HALF, o=HALF, head=NVFP4),
+        ),
         (modelopt("MIXED_PRECISION", quantized_layers=MIXED), all_in(HALF, o={"fp8_channel", HALF}, experts=NVFP4)),
     ],
 )

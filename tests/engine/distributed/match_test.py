@@ -42,6 +42,7 @@ def assert_matches(engine_logits, folders, sequences, device, limits, ranks):
         case("mixtral", 4),
         case("mixtral", 4, groups=2, whole_experts=True),
         case("qwen3 with biases", 2),
+        case("gpt-oss", 2, long=True),
         case("qwen2 with a window", 4, groups=2, long=True),
         case("qwen3", 2, long=True),
         case("mistral", 2, groups=2, long=True),

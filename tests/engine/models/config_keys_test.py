@@ -29,6 +29,7 @@ BASES = {
     "deepseek_v2": FAMILIES["deepseek v2"][1],
     "deepseek_v3": FAMILIES["deepseek v3"][1],
     "llama4_text": FAMILIES["llama4"][1],
+    "gpt_oss": FAMILIES["gpt-oss"][1],
 }
 # Another value for each key but a flag, which is turned over. A key that a later transformers adds fails here.
 OTHER_VALUES = {
@@ -89,7 +90,10 @@ OTHER_VALUES = {
     "v_head_dim": 16,
     "vocab_size": 250,
 }
-OWN_VALUES = {("llama4_text", "layer_types"): [FULL, FULL, "chunked_attention", "chunked_attention"]}
+OWN_VALUES = {
+    ("llama4_text", "layer_types"): [FULL, FULL, "chunked_attention", "chunked_attention"],
+    ("gpt_oss", "layer_types"): [FULL, SLIDING],
+}
 # transformers cannot run DeepSeek unless these two are equal. The engine has no use for the second.
 DEEPSEEK_HEADS = ("num_attention_heads", "num_key_value_heads")
 REFUSED = {

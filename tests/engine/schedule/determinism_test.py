@@ -70,7 +70,9 @@ def run(built_program, checkpoint, tmp_path):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_scheduling_changes_no_bit_on_cpu(run, name, fp8):
     page = 48
-    runs = {way: run(name, "cpu", page, way, quantization="fp8" if fp8 else "", fp8_cache=fp8) for way in ways_for(page)}
+    runs = {
+        way: run(name, "cpu", page, way, quantization="fp8" if fp8 else "", fp8_cache=fp8) for way in ways_for(page)
+    }
     # A second start follows a preemption, and each gives the tokens that the prefix cache served.
     assert runs["alone"].starts == {0: [0], 1: [0], 2: [0]}
     assert runs["cached"].starts == {0: [0], 1: [0], 2: [2 * page]}
