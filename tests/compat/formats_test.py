@@ -81,6 +81,26 @@ def test_a_gpus_kernels(monkeypatch, make):
     assert_close(flat(layer), layer.expected(), layer.limit)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_torch_compile_gives_the_same_bits(is_packed):
+    layer = PackedLayer("int4", zeros=True) if is_packed else Fp8Layer(by_channel=True, activations="static")
+    keywords = layer.quantisation()
+
+    def experts(x):
+        return compat.fused_experts(x, layer.w1, layer.w2, layer.weights, layer.ids, **keywords)
+
+    compiled = torch.compile(experts, backend="aot_eager", fullgraph=not is_packed)
+    for _ in range(2):
+        assert torch.equal(compiled(layer.x), experts(layer.x))
+        layer.w2_scale.data.neg_()
+
+
+def test_an_empty_batch():
+    for layer in (PackedLayer("mxfp4", tokens=0), Fp8Layer(tokens=0)):
+        assert flat(layer).shape == (0, layer.hidden)
+
+
 @pytest.fixture
 def repacked(monkeypatch):
     """Weak references to the tensors that each call of `repack` has returned."""

@@ -48,7 +48,7 @@ def untried(binaries, tmp_path):
 @pytest.fixture
 def plant(tmp_path):
     def environment(statements):
-        (tmp_path / "edit").write_text(f"s/^    Producer<Spec>::prefetch(args);/{statements}/\n")
+        (tmp_path / "edit").write_text(f"s/^    Producer<.*>::prefetch(args);/{statements}/\n")
         compiler = tmp_path / "compiler"
         edit = f"[ -e kernel.cpp ] && sed -i -f '{tmp_path}/edit' kernel.cpp"
         compiler.write_text(f'#!/bin/sh\n{edit}\nexec {require_tool("c++")} "$@"\n')
