@@ -5,6 +5,7 @@
 #include "backends/cpu/scratch.h"
 #include "ops/gemm/simd/args.h"
 #include "support/arithmetic.h"
+#include "templates/formats/packed_layout.h"
 
 // What CpuGemm asks of the code that is compiled for each instruction set.
 namespace tilewright::gemm::simd {
@@ -18,8 +19,13 @@ constexpr int64_t kColumnUnit = 48;
 constexpr int64_t kMaxStreamRowUnit = 4;
 constexpr int kLargestBlock = 128;
 
-// The room that a packed row of a may take. The extra line lets a form keep its rows out of the same cache sets.
-constexpr int64_t packed_row_floats(int64_t k) { return round_up(k, kPackUnit) + cpu::Scratch::kLineFloats; }
+// The room that a packed row of a may take. With 4-bit weights, it is followed by the sums of its groups if there are
+// zero points, and by a line that keeps the rows out of the same cache sets.
+constexpr int64_t packed_row_floats(const tw::Format& b_format, int64_t k) {
+  constexpr int64_t kLine = cpu::Scratch::kLineFloats;
+  const int64_t sums = b_format.zeros ? round_up(ceil_div(k, tw::kMinPackedGroup), kLine) : 0;
+  return round_up(k, kPackUnit) + (b_format.is_packed() ? sums + kLine : 0);
+}
 
 struct Tiling {
   int64_t m, n, k;
@@ -60,9 +66,9 @@ Form quad_form(DType type, bool bf16_pairs);
 // For many rows: outer products of panels of a with a few upcast rows of b.
 Form panel_form(DType type);
 // These two take 4-bit weights, with lanes along n. The first streams b, and dequantises it in registers.
-Form packed_stream_form(const tw::Format& format, bool bf16_pairs);
+Form packed_stream_form(bool bf16_pairs);
 // For many rows: it dequantises a strip of b into the cache, for all the rows of a tile.
-Form packed_strip_form(const tw::Format& format, bool bf16_pairs);
+Form packed_strip_form(bool bf16_pairs);
 
 // The epilogue: makes the tile of out from its sums with b and, if there is an activation, with up. It overwrites both.
 void write_tile(const Args& args, const Tile& tile, float* sums, float* up_sums);

@@ -47,11 +47,13 @@ class CpuGemm::Buffers {
   Buffers(cpu::Scratch& memory, const CpuGemm& gemm, int64_t max_m, int64_t k, int groups)
       : tiling_(gemm.tiling_),
         worker_bytes_(worker_bytes(tiling_)),
-        small_floats_(round_up(std::min(max_m, gemm.max_small_rows(k)), kMaxStreamRowUnit) * packed_row_floats(k)),
+        small_floats_(round_up(std::min(max_m, gemm.max_small_rows(k)), kMaxStreamRowUnit) *
+                      packed_row_floats(gemm.b_format_, k)),
         small_groups_(memory.take<int32_t>(groups)),
         workers_(memory.take<std::byte>(gemm.threads_ * worker_bytes_)),
-        packed_(memory.take<float>(std::max(gemm.threads_ * small_floats_,
-                                            round_up(gemm.slab_rows(max_m, k), kPackUnit) * packed_row_floats(k)))) {}
+        packed_(
+            memory.take<float>(std::max(gemm.threads_ * small_floats_, round_up(gemm.slab_rows(max_m, k), kPackUnit) *
+                                                                           packed_row_floats(gemm.b_format_, k)))) {}
 
   int32_t* small_groups() const { return small_groups_; }
   float* packed_slab() const { return packed_; }
@@ -96,9 +98,7 @@ Args CpuGemm::args_for(const Groups& groups, int group) const {
 }
 
 Form CpuGemm::form_for(const Args& args) const {
-  if (b_format_.is_packed()) {
-    return (streams(args.m) ? packed_stream_form : packed_strip_form)(b_format_, tiling_.bf16_pairs);
-  }
+  if (b_format_.is_packed()) return (streams(args.m) ? packed_stream_form : packed_strip_form)(tiling_.bf16_pairs);
   if (args.m <= dot_rows_) return dot_form(args.a.dtype, tiling_.bf16_pairs);
   return streams(args.m) ? quad_form(args.a.dtype, tiling_.bf16_pairs) : panel_form(args.a.dtype);
 }

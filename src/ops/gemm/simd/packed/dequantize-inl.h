@@ -33,8 +33,13 @@ template <bool kPairs>
 constexpr int kFloatsPerPair = kPairs ? 1 : 2;
 
 template <bool kPairs>
+int64_t group_sums_offset(const Args& args) {
+  return round_up(args.k(), kPackUnit) / 2 * kFloatsPerPair<kPairs>;
+}
+
+template <bool kPairs>
 int64_t a_stride_of(const Args& args) {
-  return round_up(args.k(), kPackUnit) / 2 * kFloatsPerPair<kPairs> + cpu::Scratch::kLineFloats;
+  return packed_row_floats(args.b_format, args.k()) - round_up(args.k(), kPackUnit) + group_sums_offset<kPairs>(args);
 }
 
 // Zeros pad k, and the rows up to a multiple of kMaxStreamRowUnit.
@@ -70,6 +75,7 @@ class PackedWeights {
         scale_bytes_(layout_.scale_bytes()),
         half_type_(args.a.dtype) {}
 
+  bool has_zeros() const { return layout_.format.zeros; }
   int half_steps() const { return ceil_div(layout_.k, kHalfStep); }
   int half_steps_per_group() const { return layout_.format.group / kHalfStep; }
   int64_t panel_stride() const { return panel_stride_; }
@@ -92,8 +98,10 @@ class PackedWeights {
     return loaded;
   }
 
-  static HWY_INLINE Ints zeros(const PackedRows& rows, int group) {
-    return load_bytes(rows.zeros + zero_offset(group));
+  // What the stored zero points add to the values that ElementLookup gives.
+  static HWY_INLINE Floats zero_corrections(const PackedRows& rows, int group) {
+    const Ints zeros = load_bytes(rows.zeros + zero_offset(group));
+    return hn::ConvertTo(kFloats, hn::Sub(hn::Set(kInts, tw::kDefaultZeroPoint), zeros));
   }
 
   template <int kCount>
@@ -144,53 +152,30 @@ class PackedWeights {
   DType half_type_;
 };
 
-// Turns elements into their exact values, less their zero points and without their scales.
-template <bool kZeros>
+// Turns elements into the exact values of their ElementTable.
 class ElementLookup {
  public:
-  // Pair `j` of a half step's words, 0 or 1, is its pair j * kStepWords + t.
-  static HWY_INLINE Ints nibbles_of(Ints words, int j) { return j == 0 ? words : hn::ShiftRight<4>(words); }
+  // Pair j * kStepWords + t of a half step, from its words t, where j is 0 or 1.
+  HWY_INLINE Floats pair(Ints words, int j) const {
+    return hn::BitCast(kFloats, look_up(j == 0 ? words : hn::ShiftRight<4>(words)));
+  }
 
 #if HWY_TARGET == HWY_AVX3
   HWY_INLINE explicit ElementLookup(const tw::Format& format)
-      : table_(hn::LoadU(kHalves, element_table(format).values.data())) {}
-
-  // As the lookups take them.
-  static HWY_INLINE Ints prepare_zeros(Ints zeros) { return hn::Or(zeros, hn::ShiftLeft<16>(zeros)); }
-
-  HWY_INLINE Floats pairs(Ints nibbles, Ints zeros) const {
-    auto indices = hn::BitCast(kHalves, nibbles);
-    if constexpr (kZeros) indices = hn::Sub(hn::And(indices, hn::Set(kHalves, 0xf)), hn::BitCast(kHalves, zeros));
-    return hn::BitCast(kFloats, Halves{_mm512_permutexvar_epi16(indices.raw, table_.raw)});
-  }
-
-  HWY_INLINE Step floats(Ints nibbles, Ints zeros) const {
-    const Floats both = pairs(nibbles, zeros);
-    return {{even_bf16(both), odd_bf16(both)}};
-  }
+      : table_(hn::LoadU(kInts, reinterpret_cast<const int32_t*>(element_table(format).values.data()))) {}
 
  private:
-  static constexpr hn::Repartition<uint16_t, FloatTag> kHalves{};
-  using Halves = hn::Vec<decltype(kHalves)>;
+  HWY_INLINE Ints look_up(Ints nibbles) const { return Ints{_mm512_permutexvar_epi16(nibbles.raw, table_.raw)}; }
 
-  Halves table_;
-#else
-  static HWY_INLINE Ints prepare_zeros(Ints zeros) { return hn::BitCast(kInts, hn::ConvertTo(kFloats, zeros)); }
-
-  HWY_INLINE Step floats(Ints nibbles, Ints zeros) const {
-    const Floats both = hn::BitCast(kFloats, look_up(hn::And(nibbles, hn::Set(kInts, 0xf000f))));
-    if constexpr (!kZeros) return {{even_bf16(both), odd_bf16(both)}};
-    return {
-        {hn::Sub(even_bf16(both), hn::BitCast(kFloats, zeros)), hn::Sub(odd_bf16(both), hn::BitCast(kFloats, zeros))}};
-  }
-
-#if HWY_TARGET == HWY_SCALAR
+  Ints table_;
+#elif HWY_TARGET == HWY_SCALAR
   explicit ElementLookup(const tw::Format& format) : table_(element_table(format)) {}
 
  private:
-  HWY_INLINE Ints look_up(Ints indices) const {
-    const int32_t both = hn::GetLane(indices);
-    return hn::Set(kInts, static_cast<int32_t>(table_.values[both & 0xf] | uint32_t{table_.values[both >> 16]} << 16));
+  HWY_INLINE Ints look_up(Ints nibbles) const {
+    const int32_t both = hn::GetLane(nibbles);
+    return hn::Set(kInts,
+                   static_cast<int32_t>(table_.values[both & 0xf] | uint32_t{table_.values[both >> 16 & 0xf]} << 16));
   }
 
   const ElementTable& table_;
@@ -203,15 +188,14 @@ class ElementLookup {
   static constexpr hn::Repartition<uint8_t, FloatTag> kBytes{};
 
   // The upper byte of each index looks up element 0, whose low byte is zero.
-  HWY_INLINE Ints look_up(Ints indices) const {
+  HWY_INLINE Ints look_up(Ints nibbles) const {
     const hn::Repartition<uint16_t, FloatTag> halves;
-    const auto bytes = hn::BitCast(kBytes, indices);
+    const auto bytes = hn::BitCast(kBytes, hn::And(nibbles, hn::Set(kInts, 0xf000f)));
     const auto high = hn::ShiftLeft<8>(hn::BitCast(halves, hn::TableLookupBytes(high_, bytes)));
     return hn::BitCast(kInts, hn::Or(high, hn::BitCast(halves, hn::TableLookupBytes(low_, bytes))));
   }
 
   hn::Vec<decltype(kBytes)> low_, high_;
-#endif
 #endif
 };
 
@@ -228,14 +212,6 @@ HWY_INLINE Floats round_to_pairs(Floats even, Floats odd) {
   const Ints low = hn::PromoteTo(kInts, detail::encode<DType::bf16>(even));
   return hn::BitCast(kFloats, hn::Or(low, hn::ShiftLeft<16>(hn::PromoteTo(kInts, detail::encode<DType::bf16>(odd)))));
 #endif
-}
-
-// The one of Forms::kForm<kPairs, kZeros> that applies.
-template <class Forms>
-Form select_packed_form(const tw::Format& format, bool bf16_pairs) {
-  if (bf16_pairs)
-    return format.zeros ? Forms::template kForm<kHasPairs, true> : Forms::template kForm<kHasPairs, false>;
-  return format.zeros ? Forms::template kForm<false, true> : Forms::template kForm<false, false>;
 }
 
 }  // namespace tilewright::gemm::simd::HWY_NAMESPACE

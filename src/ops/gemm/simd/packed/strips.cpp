@@ -34,25 +34,25 @@ struct Strip {
 };
 
 // Into a panel, as multiply_panel takes it.
-template <bool kPairs, bool kZeros>
+template <bool kPairs>
 HWY_NOINLINE void dequantize(const Args& args, const PackedWeights& b, const Strip strip, float* HWY_RESTRICT panel) {
-  using Lookup = ElementLookup<kZeros>;
   constexpr int kPairFloats = kFloatsPerPair<kPairs> * kPanelWidth;
-  const Lookup lookup(args.b_format);
+  const ElementLookup lookup(args.b_format);
   for (int half_step = strip.first, group = half_step / b.half_steps_per_group(); half_step < strip.end; ++group) {
     Floats scales[kVectors];
     b.load_scales(strip.rows, group, scales);
-    Ints zeros[kVectors];
+    Floats offsets[kVectors];
+#pragma GCC unroll 2
     for (int i = 0; i < kVectors; ++i) {
-      zeros[i] = kZeros ? Lookup::prepare_zeros(PackedWeights::zeros(strip.rows[i], group)) : hn::Zero(kInts);
+      offsets[i] = b.has_zeros() ? hn::Mul(PackedWeights::zero_corrections(strip.rows[i], group), scales[i]) : splat(0);
     }
     for (const int end = std::min(half_step + b.half_steps_per_group(), strip.end); half_step < end; ++half_step) {
 #pragma GCC unroll 16
       for (int i = 0; i < kHalfStepPairs * kVectors; ++i) {
         const int vector = i % kVectors, j = i / kVectors % 2, t = i / kVectors / 2;
-        const Ints nibbles = Lookup::nibbles_of(PackedWeights::words(strip.rows[vector], half_step, t), j);
-        const Step pair = lookup.floats(nibbles, zeros[vector]);
-        const Floats even = hn::Mul(pair.halves[0], scales[vector]), odd = hn::Mul(pair.halves[1], scales[vector]);
+        const Floats both = lookup.pair(PackedWeights::words(strip.rows[vector], half_step, t), j);
+        const Floats even = hn::MulAdd(even_bf16(both), scales[vector], offsets[vector]);
+        const Floats odd = hn::MulAdd(odd_bf16(both), scales[vector], offsets[vector]);
         float* to = panel + (j * tw::kStepWords + t) * kPairFloats + vector * kLanes;
         if constexpr (kPairs) {
           store(round_to_pairs(even, odd), to);
@@ -67,7 +67,7 @@ HWY_NOINLINE void dequantize(const Args& args, const PackedWeights& b, const Str
 }
 
 // Fetches a strip while the one before is multiplied: the part that matches kStretch steps of a panel.
-template <bool kPairs, bool kZeros>
+template <bool kPairs>
 HWY_INLINE void fetch_stretch(const PackedWeights& b, const Strip& strip, int64_t step) {
   constexpr int kStepsPerHalf = kHalfStepPairs * kFloatsPerPair<kPairs>;
   constexpr int64_t kLineBytes = cpu::Scratch::kLineBytes, kBytes = kStretch / kStepsPerHalf * kHalfStepBytes;
@@ -82,16 +82,16 @@ HWY_INLINE void fetch_stretch(const PackedWeights& b, const Strip& strip, int64_
       __builtin_prefetch(rows.words + half_step * kHalfStepBytes + at, 0, 2);
     }
     __builtin_prefetch(rows.scales + b.scale_offset(group), 0, 2);
-    if constexpr (kZeros) __builtin_prefetch(rows.zeros + PackedWeights::zero_offset(group), 0, 2);
+    if (b.has_zeros()) __builtin_prefetch(rows.zeros + PackedWeights::zero_offset(group), 0, 2);
   }
 }
 
 // Adds `rows` rows of a, times the panel's first kWidth vectors, to their sums.
-template <bool kPairs, bool kZeros, int kWidth>
+template <bool kPairs, int kWidth>
 HWY_NOINLINE void sweep_rows(ScalarRows a, int64_t rows, const float* panel, int64_t steps, float* sums,
                              int64_t sums_stride, bool accumulate, const PackedWeights& b, const Strip& next) {
   const auto fetch = [&](int64_t step) HWY_ATTR
-      __attribute__((always_inline)) { fetch_stretch<kPairs, kZeros>(b, next, step); };
+      __attribute__((always_inline)) { fetch_stretch<kPairs>(b, next, step); };
   for (; rows > 0; rows -= kTileRows, a.data += kTileRows * a.row_stride, sums += kTileRows * sums_stride) {
     if (rows > 2 * kRowUnit) {
       multiply_panel<kWidth, kPairs>(a, panel, steps, sums, sums_stride, accumulate, fetch);
@@ -103,7 +103,7 @@ HWY_NOINLINE void sweep_rows(ScalarRows a, int64_t rows, const float* panel, int
   }
 }
 
-template <bool kPairs, bool kZeros>
+template <bool kPairs>
 void multiply_tile(const Args& args, const Tiling& tiling, const float* packed, const Tile& tile, float* sums,
                    float* panel) {
   const PackedWeights b(args);
@@ -115,8 +115,8 @@ void multiply_tile(const Args& args, const Tiling& tiling, const float* packed, 
       const bool ends_row = column + kPanelWidth >= tile.columns;
       const Strip next(b, tiling, tile, ends_row ? 0 : column + kPanelWidth,
                        ends_row && k + tiling.k < args.k() ? k + tiling.k : k);
-      dequantize<kPairs, kZeros>(args, b, strip, panel);
-      const auto sweep = tile.columns - column > kLanes ? sweep_rows<kPairs, kZeros, 2> : sweep_rows<kPairs, kZeros, 1>;
+      dequantize<kPairs>(args, b, strip, panel);
+      const auto sweep = tile.columns - column > kLanes ? sweep_rows<kPairs, 2> : sweep_rows<kPairs, 1>;
       sweep(a, tile.rows, panel, (strip.end - strip.first) * kHalfStepPairs * kFloatsPerPair<kPairs>, sums + column,
             tile.sums_stride(), k > 0, b, next);
     }
@@ -124,14 +124,10 @@ void multiply_tile(const Args& args, const Tiling& tiling, const float* packed, 
   b.apply_row_scales(tile, sums);
 }
 
-struct StripForms {
-  template <bool kPairs, bool kZeros>
-  static constexpr Form kForm{pack_in_order<kPairs>, multiply_tile<kPairs, kZeros>, kPanelWidth};
-};
+template <bool kPairs>
+constexpr Form kStripForm{pack_in_order<kPairs>, multiply_tile<kPairs>, kPanelWidth};
 
-Form strip_form_for(const tw::Format& format, bool bf16_pairs) {
-  return select_packed_form<StripForms>(format, bf16_pairs);
-}
+Form strip_form_for(bool bf16_pairs) { return bf16_pairs ? kStripForm<kHasPairs> : kStripForm<false>; }
 
 }  // namespace
 }  // namespace tilewright::gemm::simd::HWY_NAMESPACE
@@ -142,9 +138,7 @@ namespace tilewright::gemm::simd {
 
 HWY_EXPORT(strip_form_for);
 
-Form packed_strip_form(const tw::Format& format, bool bf16_pairs) {
-  return HWY_DYNAMIC_DISPATCH(strip_form_for)(format, bf16_pairs);
-}
+Form packed_strip_form(bool bf16_pairs) { return HWY_DYNAMIC_DISPATCH(strip_form_for)(bf16_pairs); }
 
 }  // namespace tilewright::gemm::simd
 #endif
