@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/run/memory_plan.h"
 #include "support/arithmetic.h"
@@ -21,9 +22,29 @@ void advise(const Tensor& tensor, int advice) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, advice);
 }
 
+int64_t pooled_bytes(const Tensor& weight) {
+  constexpr int64_t kAlignment = 256;  // that of an allocation
+  return round_up(weight.extent_bytes(), kAlignment);
+}
+
+int64_t pool_bytes(const ModelBuilder& builder) {
+  int64_t bytes = 0;
+  for (const ModelBuilder::Memory& memory : builder.memory()) {
+    if (memory.role == ModelBuilder::Role::weight && memory.tensor.data == nullptr)
+      bytes += pooled_bytes(memory.tensor);
+  }
+  return bytes;
+}
+
 }  // namespace
 
-void prefer_huge_pages(const Tensor& weight) { advise(weight, MADV_HUGEPAGE); }
+WeightPool::WeightPool(Device& device, const ModelBuilder& builder) : memory_(device, pool_bytes(builder)) {
+  advise(Tensor::dense(memory_.data(), DType::uint8, {pool_bytes(builder)}), MADV_HUGEPAGE);
+}
+
+void* WeightPool::take(const Tensor& weight) {
+  return static_cast<std::byte*>(memory_.data()) + std::exchange(used_, used_ + pooled_bytes(weight));
+}
 
 void trim_host_memory(const ModelBuilder& builder) {
   for (const ModelBuilder::Memory& memory : builder.memory()) {

@@ -1,13 +1,25 @@
 #pragma once
 
+#include "backends/device.h"
 #include "engine/run/model_builder.h"
 
 // On `cpu` a tensor is resident only where it has been written. These keep that to what is in use, and change no
 // result.
 namespace tilewright {
 
-// Before a weight is loaded: larger pages make it quicker to fill and to read.
-void prefer_huge_pages(const Tensor& weight);
+// One allocation for all the weights that have no memory yet. Huge pages make them quicker to fill and to read, and a
+// small or 4-bit matrix would not span one by itself.
+class WeightPool {
+ public:
+  WeightPool(Device& device, const ModelBuilder& builder);
+
+  // Once for each of those weights.
+  void* take(const Tensor& weight);
+
+ private:
+  DeviceBuffer memory_;
+  int64_t used_ = 0;
+};
 
 // After loading: gives the system the memory that loading freed, and all of the KV cache.
 void trim_host_memory(const ModelBuilder& builder);

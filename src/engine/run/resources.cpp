@@ -70,6 +70,7 @@ Resources::Resources(Runtime& runtime, ModelBuilder& builder, ModelFiles& files,
   builder.resize_caches(plan_pages(builder, options.memory_fraction));
 
   queue_.workspace = buffers_.emplace_back(device_, queue_.workspace_bytes).data();
+  if (device_.info().platform == Platform::cpu) weight_pool_.emplace(device_, builder);
   RandomWeights random(queue_, builder.dtype());
   std::vector<std::string_view> mapped;
   int64_t loaded = 0;
@@ -134,8 +135,8 @@ std::vector<float> Resources::table_values(const ModelBuilder::Memory& memory) c
 void Resources::allocate(ModelBuilder::Memory& memory) {
   Tensor& tensor = memory.tensor;
   if (is_fp8(tensor.dtype)) tensor.dtype = device_.info().target.fp8_format;
-  tensor.data = buffers_.emplace_back(device_, tensor.extent_bytes()).data();
-  if (memory.role == Role::weight && device_.info().platform == Platform::cpu) prefer_huge_pages(tensor);
+  const bool is_pooled = weight_pool_ && memory.role == Role::weight;
+  tensor.data = is_pooled ? weight_pool_->take(tensor) : buffers_.emplace_back(device_, tensor.extent_bytes()).data();
   if (memory.role == Role::table) {
     const std::string values = convert_values(table_values(memory), tensor.dtype);
     device_.copy_to_device(tensor.data, values.data(), values.size(), queue_.stream);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/config/run_options.h"
+#include "engine/run/host_memory.h"
 #include "engine/run/model_builder.h"
 #include "engine/weights/checkpoint.h"
 #include "plan/bad_index_report.h"
@@ -36,6 +37,7 @@ class Resources {
   BadIndexReport bad_indices_{device_};
   OwnedStream stream_;
   std::vector<DeviceBuffer> buffers_;
+  std::optional<WeightPool> weight_pool_;  // on cpu
   Queue queue_;
 };
 
