@@ -92,7 +92,7 @@ WeightSource Precision::applied_to(WeightSource source, std::string_view module,
   if (!is_stored_quantized_ || is_spared || plain_tensors_.contains(source.name)) return source;
   const auto start = ModuleSet::Clock::now();
   const Scheme scheme = quantization_->scheme_of(module, start + ModuleSet::kMatchingTime - matching_time_);
-  matching_time_ += ModuleSet::Clock::now() - start;
+  matching_time_ += ModuleSet::Clock::now() - start - ModuleSet::kMatchingTimeOfModule;
   source.stored = scheme.stored;
   // So no problem depends on whether a router is quantised, which only the tensors can tell.
   if (kind != ModuleKind::router) source.held = scheme.held();

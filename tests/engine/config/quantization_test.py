@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.engine import schemes
-from tests.engine.published import config
+from tests.engine.published import MODELS, config
 from tests.engine.schemes import (
     AWQ,
     BLOCK_FP8,
@@ -226,6 +226,7 @@ def test_modelopts_own_file_is_read(formats, run, tmp_path):
         (compressed(CHANNEL_GROUP, sparsity_config={"format": "sparse-24-bitmask"}), "sparse formats"),
         (compressed(CHANNEL_GROUP, transform_config={"config_groups": {}}), "transforms"),
         *((modelopt(name), f"quant_algo is '{name}'") for name in ("MXFP8", "W4A8_AWQ", "NVFP4_AWQ", "INT8_SQ")),
+        (modelopt(None), "quant_algo is missing"),
         (modelopt("MIXED_PRECISION", quantized_layers={"a": {"quant_algo": "MXFP8"}}), "quant_algo is 'MXFP8'"),
     ],
 )
@@ -246,6 +247,15 @@ def test_another_variant_is_refused_by_name(run, scheme, cause):
 )
 def test_a_hostile_pattern_is_refused(run, patterns, cause):
     assert cause in run(compressed(CHANNEL_GROUP, ignore=patterns), status=1).stderr
+
+
+def test_the_wildcards_of_a_large_model_are_within_the_limits(tilewright, tmp_path):
+    ignore = [
+        f"model.layers.{i}.{part}*" for i in range(61) for part in ("self_attn", "mlp.shared_experts", "mlp.gate.")
+    ]
+    model = MODELS["r1"] | {"num_hidden_layers": 61, "quantization_config": modelopt("NVFP4", ignore=ignore)}
+    (tmp_path / "config.json").write_text(json.dumps(model))
+    assert "weights=nvfp4" in tilewright("tune", "--list", "--device", "cpu", "--model", tmp_path).stdout
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.engine.families import PROJECTION
 from tests.engine.folders import edit_config
 from tests.engine.oracle import (
     CLEAR_MARGIN,
@@ -11,12 +12,15 @@ from tests.engine.oracle import (
     TINY,
     YARN,
     Oracle,
+    load_model,
+    logits_of,
     oracle_logits,
     random_sequences,
     randomise,
     torch,
     transformers,
 )
+from tests.engine.quantised import q4_0
 from tests.support.environment import SOURCE_FOLDER
 
 BIASES = {"attention_bias": True, "mlp_bias": True}
@@ -122,22 +126,43 @@ def test_real_model_matches_on_emulated_gpus(engine_logits, real_model, device):
     Oracle(real_model, sequences).assert_matched_by(engine_logits(real_model, sequences, device, limits))
 
 
-@pytest.mark.long
-def test_fp8_keeps_the_real_models_perplexity(engine_logits, real_model):
+def prose(real_model):
+    """Sequences that no edit of the project will change."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(real_model)
-    # Prose that no edit of the project will change.
     ids = tokenizer.encode(" ".join((SOURCE_FOLDER / "LICENSE").read_text().split()))
-    sequences = [{"prompt": ids[at : at + 8], "forced": ids[at + 8 : at + 40]} for at in range(0, 32 * 40, 40)]
+    return [{"prompt": ids[at : at + 8], "forced": ids[at + 8 : at + 40]} for at in range(0, 32 * 40, 40)]
+
+
+def perplexity_of(logits, sequences):
     targets = torch.tensor([token for each in sequences for token in each["forced"]])
+    return torch.nn.functional.cross_entropy(logits.reshape(len(targets), -1), targets).exp().item()
 
-    def perplexity(**precision):
-        logits = engine_logits(real_model, sequences, "cpu", {"sequences": 32, "context": 40}, **precision)
-        return torch.nn.functional.cross_entropy(logits.reshape(len(targets), -1), targets).exp().item()
 
+@pytest.fixture
+def perplexity(engine_logits, real_model):
+    sequences, limits = prose(real_model), {"sequences": 32, "context": 40}
+    return lambda **precision: perplexity_of(
+        engine_logits(real_model, sequences, "cpu", limits, **precision), sequences
+    )
+
+
+@pytest.mark.long
+def test_fp8_keeps_the_real_models_perplexity(perplexity):
     bf16, fp8 = perplexity(), perplexity(quantization="fp8")
     print(f"perplexity {fp8:.3f}; in bfloat16 it is {bf16:.3f}")
     assert fp8 != bf16
     assert fp8 == pytest.approx(bf16, rel=0.03)
+
+
+@pytest.mark.long
+def test_int4_gives_the_real_model_the_perplexity_of_the_same_rounding_in_pytorch(perplexity, real_model):
+    model, sequences = load_model(real_model, torch.float32), prose(real_model)
+    for name, weight in model.state_dict().items():
+        if PROJECTION.search(name):
+            weight.copy_(q4_0(weight.bfloat16()))
+    ours, theirs = perplexity(quantization="int4"), perplexity_of(logits_of(model, sequences), sequences)
+    print(f"perplexity {ours:.3f}; in PyTorch it is {theirs:.3f}")
+    assert ours == pytest.approx(theirs, rel=0.01)
 
 
 def test_generate_gives_the_chat_answer_of_transformers(tilewright, real_model):

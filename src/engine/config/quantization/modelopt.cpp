@@ -60,6 +60,9 @@ Quantization read_modelopt(const JsonValue& outer) {
     quantization.otherwise = scheme_of(json);
   }
   read_cache(json, quantization);
+  if (!algorithm && !quantization.has_fp8_cache && !quantization.other_cache) {
+    algorithm.refuse("expected the name of an algorithm, such as NVFP4", ErrorKind::unsupported);
+  }
   return quantization;
 }
 

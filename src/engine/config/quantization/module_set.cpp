@@ -39,6 +39,7 @@ void ModuleSet::add_wildcard(std::string_view wildcard, const JsonValue& entry) 
     regex += letter;
   }
   add_regex(regex + "$", entry);
+  patterns_.back().start = wildcard.substr(0, wildcard.find_first_of("*?"));
 }
 
 bool ModuleSet::has_path_of(std::string_view module) const {
@@ -50,6 +51,7 @@ bool ModuleSet::has_path_of(std::string_view module) const {
 
 bool ModuleSet::contains(std::string_view module, Clock::time_point deadline) const {
   const auto matches = [&](const Entry& entry) {
+    if (!module.starts_with(entry.start)) return false;
     if (Clock::now() > deadline) {
       entry.json.refuse(fmt::format("the patterns take over {} s to match the model's modules", kMatchingTime.count()),
                         ErrorKind::unsupported);

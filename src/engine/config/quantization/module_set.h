@@ -16,8 +16,10 @@ namespace tilewright {
 class ModuleSet {
  public:
   using Clock = std::chrono::steady_clock;
-  // For all of a model's modules. A pattern may backtrack for long on each, and still stay within PCRE2's limits.
+  // What a model's patterns may take, and what each module adds to that. A pattern may backtrack for long on every
+  // module, and still stay within PCRE2's limits.
   static constexpr std::chrono::seconds kMatchingTime{5};
+  static constexpr std::chrono::microseconds kMatchingTimeOfModule{250};
 
   // Refuses the next pattern, or the next of several sets, if there are too many already.
   static void check_count(size_t count, const JsonValue& next);
@@ -38,6 +40,7 @@ class ModuleSet {
   struct Entry {
     text::Pattern pattern;
     JsonValue json;
+    std::string start;  // of every match. It spares most calls where each layer has wildcards of its own.
   };
 
   void add_pattern(const JsonValue& entry, const auto& compile);
