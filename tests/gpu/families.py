@@ -5,7 +5,9 @@ be as near to transformers' in float32 as tests/engine/oracle.py asks of logits.
 """
 
 import json
+from functools import partial
 
+from tests.engine import schemes
 from tests.engine.families import FAMILIES, write_family, write_fp8
 from tests.engine.fp8_oracle import QuantisedInputs
 from tests.engine.oracle import (
@@ -18,10 +20,17 @@ from tests.engine.oracle import (
     torch,
     transformers,
 )
+from tests.engine.quantised import awq, fp8, nvfp4, write_quantised, write_source
 from tests.support.program import Program
 
 IN_FP8 = ", block FP8"
-NAMES = ["llama", *FAMILIES, *(name + IN_FP8 for name in ("qwen3", "qwen3 moe", "deepseek v3"))]
+# Each has a dense block too. Its scheme, and its packer.
+OTHER_FORMATS = {
+    "qwen3 moe, AWQ": (schemes.AWQ, awq),
+    "qwen3 moe, NVFP4": (schemes.modelopt("NVFP4"), partial(nvfp4, maker="modelopt")),
+    "qwen3 moe, channel FP8": (schemes.compressed(schemes.CHANNEL_GROUP), partial(fp8, by="channel")),
+}
+NAMES = ["llama", *FAMILIES, *(name + IN_FP8 for name in ("qwen3", "qwen3 moe", "deepseek v3")), *OTHER_FORMATS]
 PROMPTS = [each["prompt"] for each in random_sequences((37, 0), (1, 0), (17, 0), (150, 0))]
 # The longest prompt takes several steps, which it shares with the others' decodes.
 FLAGS = ["--step-tokens", 64, "--max-tokens", 16, "--ignore-eos", "--top-logprobs", 20, "--prompt-logprobs"]
@@ -76,8 +85,11 @@ def assert_match(answers, folder, in_fp8=False):
 
 
 def check(name, device, program, folder):
-    in_fp8 = name.endswith(IN_FP8)
-    model = exact = write_checkpoint(name.removesuffix(IN_FP8), folder / "model")
-    if in_fp8:
-        model, exact = write_fp8(model, folder / "quantised")
-    assert_match(generate(program, model, device), exact, in_fp8)
+    if name in OTHER_FORMATS:
+        source = write_source(folder / "model", "qwen3 moe with a dense block")
+        model, exact = write_quantised(source, folder / "quantised", *OTHER_FORMATS[name])
+    elif name.endswith(IN_FP8):
+        model, exact = write_fp8(write_checkpoint(name.removesuffix(IN_FP8), folder / "model"), folder / "quantised")
+    else:
+        model = exact = write_checkpoint(name, folder / "model")
+    assert_match(generate(program, model, device), exact, name.endswith("FP8"))

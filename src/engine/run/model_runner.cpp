@@ -17,10 +17,10 @@ Placement placement_in(const Cluster* cluster, Platform platform) {
 }
 
 ModelConfig fitted_to_checkpoint(const ModelConfig& config, ModelFiles& files, const EngineLimits& limits,
-                                 const RunOptions& options) {
+                                 const RunOptions& options, const Placement& placement) {
   if (options.random_weights || !(config.has_tied_head() || config.precision.is_stored_quantized())) return config;
   // A fault of config.json is told before the weights are fetched.
-  const RankModel checked(config, limits, {});
+  const RankModel checked(config, limits, placement);
   return with_stored_tensors(config, files);
 }
 
@@ -49,8 +49,8 @@ ModelRunner::StepBuffers::StepBuffers(Device& device, const RankModel& rank_mode
 
 ModelRunner::ModelRunner(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
                          const RunOptions& options, Cluster* cluster)
-    : rank_model_(fitted_to_checkpoint(config, files, limits, options), limits,
-                  placement_in(cluster, runtime.info().platform)),
+    : rank_model_(fitted_to_checkpoint(config, files, limits, options, placement_in(cluster, runtime.info().platform)),
+                  limits, placement_in(cluster, runtime.info().platform)),
       comms_(connect(cluster, runtime.device(), config)),
       resources_(runtime, rank_model_.builder, files, options, *comms_),
       step_buffers_{StepBuffers(runtime.device(), rank_model_), StepBuffers(runtime.device(), rank_model_)} {

@@ -327,6 +327,7 @@ def test_a_dry_run_names_the_format_and_plans_for_its_size(run):
         ("current_models/RedHatAI--Llama-4-Scout-FP8-dynamic", "compressed-tensors (fp8_channel)", "bf16"),
         ("current_models/nvidia--Llama-3.1-70B-Instruct-FP8", "modelopt (fp8_tensor)", "fp8"),
         ("current_models/nvidia--Qwen3-235B-A22B-NVFP4", "modelopt (nvfp4)", "fp8"),
+        ("current_models/openai--gpt-oss-20b", "mxfp4 (mxfp4)", "bf16"),
         ("model_configs/Qwen3-30B-A3B-FP8", "fp8 (fp8 in blocks of 128)", "bf16"),
     ],
 )
