@@ -45,16 +45,17 @@ AttentionSpec attention_of(ModelBuilder& builder, const ModelConfig& config, int
   return spec;
 }
 
-// Every quantiser but transformers' own and ModelOpt first makes modules of each expert.
-ExpertLayout expert_layout(const ModelBuilder& builder, const MlpShape& shape, int64_t experts) {
-  return [separate = separate_experts(builder, shape),
+// Most quantisers first make modules of each expert. Until the tensors tell, the format is the best sign of that.
+ExpertLayout expert_layout(const ModelBuilder& builder, const ModelConfig& config, const MlpShape& shape,
+                           int64_t experts) {
+  return [&config, separate = separate_experts(builder, shape),
           fused = fused_experts(builder, shape, experts, GateRows::first_half)](const std::string& module,
                                                                                 int64_t expert) {
     const ExpertSources modules = separate(module, expert);
     const auto [container, format] = modules.gate.stored;
-    const bool is_fused = container == Container::plain || container == Container::fp8_scale_inv ||
-                          container == Container::modelopt || format.granularity == tw::Granularity::tensor;
-    return is_fused ? fused(module, expert) : modules;
+    const bool is_usually_fused = container == Container::plain || container == Container::fp8_scale_inv ||
+                                  container == Container::modelopt || format.granularity == tw::Granularity::tensor;
+    return config.has_fused_experts.value_or(is_usually_fused) ? fused(module, expert) : modules;
   };
 }
 
@@ -74,7 +75,7 @@ std::unique_ptr<Model> build_llama4_text(ModelBuilder& builder, const ModelConfi
   RouterSpec routing = router_spec(json["num_local_experts"], json["num_experts_per_tok"]);
   routing.sigmoid = routing.apply_router_weight_on_input = true;
   routing.renormalize = false;
-  const MoeSpec experts{shape,    routing,         expert_layout(builder, shape, routing.experts),
+  const MoeSpec experts{shape,    routing,         expert_layout(builder, config, shape, routing.experts),
                         "router", "shared_expert", shape.inter};
   const int64_t period = json["interleave_moe_layer_step"].integer_or(1, 1, kMaxLayers);
   const auto feed_forward = [&](const std::string& layer, int64_t index) -> std::unique_ptr<Sublayer> {

@@ -156,6 +156,10 @@ ModelConfig with_stored_tensors(ModelConfig config, ModelFiles& files) {
     const bool is_plain = tensor.type_name == "BF16" || tensor.type_name == "F16" || tensor.type_name == "F32";
     if (is_plain && config.precision.is_stored_quantized()) config.precision.leave_alone(name);
   }
+  if (config.precision.is_stored_quantized()) {
+    const auto is_fused = [](const auto& entry) { return entry.first.ends_with(".experts.gate_up_proj"); };
+    config.has_fused_experts = std::ranges::any_of(checkpoint.tensors(), is_fused);
+  }
   if (!config.has_tied_head()) return config;
   const std::string head = fmt::format("{}lm_head", config.family->tensor_prefix);
   const StoredTensor* stored_head = checkpoint.find(head + ".weight");

@@ -66,6 +66,7 @@ struct ModelConfig {
   float epsilon;
   std::string embedding_module, head_module;  // whose weights serve as the embedding and as the LM head
   std::optional<Tokenizer> tokenizer;
+  std::optional<bool> has_fused_experts;  // once the tensors of a quantised checkpoint have been seen
 };
 
 // Where config.json ties the head, the tensors decide, as in transformers: a stored head that differs from the
