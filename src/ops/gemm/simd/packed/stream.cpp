@@ -143,8 +143,8 @@ void multiply_strips(const Args& args, const float* packed, const Tile& tile, fl
   const int64_t rows_at_once = ceil_div(tile.rows, ceil_div(tile.rows, kMaxRows));
   std::fill_n(sums, tile.rows * sums_stride, 0.0f);
   for (int64_t column = 0; column < tile.columns; column += kVectors * kLanes) {
-    Strip<kVectors> strip{
-        .to_next = column + kColumnUnit < tile.columns ? kColumnUnit / tw::kPanelRows * b.panel_stride() : 0};
+    Strip<kVectors> strip{};
+    strip.to_next = column + kColumnUnit < tile.columns ? kColumnUnit / tw::kPanelRows * b.panel_stride() : 0;
     for (int i = 0; i < kVectors; ++i) {
       strip.rows[i] = b.rows(tile.first_column + std::min(column + i * kLanes, last_vector));
     }
@@ -189,7 +189,10 @@ void pack_with_group_sums(const Args& args, const Tiling& tiling, int64_t first_
 template <bool kPairs>
 constexpr Form kStreamForm{pack_with_group_sums<kPairs>, multiply_tile<kPairs>, kColumnUnit};
 
-Form stream_form_for(bool bf16_pairs) { return bf16_pairs ? kStreamForm<kHasPairs> : kStreamForm<false>; }
+Form stream_form_for(bool bf16_pairs) {
+  if (bf16_pairs) return kStreamForm<kHasPairs>;
+  return kStreamForm<false>;
+}
 
 }  // namespace
 }  // namespace tilewright::gemm::simd::HWY_NAMESPACE

@@ -127,7 +127,10 @@ void multiply_tile(const Args& args, const Tiling& tiling, const float* packed, 
 template <bool kPairs>
 constexpr Form kStripForm{pack_in_order<kPairs>, multiply_tile<kPairs>, kPanelWidth};
 
-Form strip_form_for(bool bf16_pairs) { return bf16_pairs ? kStripForm<kHasPairs> : kStripForm<false>; }
+Form strip_form_for(bool bf16_pairs) {
+  if (bf16_pairs) return kStripForm<kHasPairs>;
+  return kStripForm<false>;
+}
 
 }  // namespace
 }  // namespace tilewright::gemm::simd::HWY_NAMESPACE
