@@ -43,18 +43,20 @@ concept IsChainedMma = IsMma<M> && requires(typename M::Accumulator acc, SharedT
 // One whose right operand is 4-bit weights, which a lane has dequantised from the words of four adjacent rows; see
 // templates/formats/packed_layout.h. A fragment is kHeight rows by kWidth columns.
 template <class M>
-concept IsWeightMma = requires(typename M::Accumulator acc, SharedTile<fp16, 64> tile, int i) {
-  // A lane holds `acc.at[j][i]` at row(i) and column() + j. Of each step it takes word() of those columns' weights.
-  { acc.at[3][M::kRows - 1] } -> SameAs<float&>;
-  { M::row(i) + M::column() + M::word() + M::kHeight + M::kWidth } -> SameAs<int>;
-  // Over the lanes that share a row within so many columns.
-  { M::template row_max<32>(0.0F) } -> SameAs<float>;
-  { M::kHasBf16Fma } -> SameAs<const bool&>;
-  // The four pairs of activations that meet those of the lane's words, for a step that starts at the sum of a constant
-  // byte and one that depends on the wave. `store` puts a chunk of them where `load` expects it, as a cp.async would if
-  // the Loader has that.
-  M::store(tile, i, i, i, i, M::load(tile, i, i, i));
-};
+concept IsWeightMma =
+    requires(typename M::Accumulator acc, SharedTile<fp16, 64> tile, Words<8> (&halves)[2][2], int i) {
+      // A lane holds `acc.at[j][i]` at row(i) and column() + j. Of each step it takes word() of those columns' weights.
+      { acc.at[3][M::kRows - 1] } -> SameAs<float&>;
+      { M::row(i) + M::column() + M::word() + M::kHeight + M::kWidth } -> SameAs<int>;
+      // Over the lanes that share a row within so many columns.
+      { M::template row_max<32>(0.0F) } -> SameAs<float>;
+      { M::kHasBf16Fma } -> SameAs<const bool&>;
+      // For each of some fragments, the activations that meet pairs 0 and 1 of the lane's words, and then 2 and 3. The
+      // step starts at the sum of a constant byte and one that depends on the wave.
+      M::load(halves, tile, i, i, i);
+      // Puts a chunk of activations where `load` expects it, as a cp.async would if the Loader has that.
+      M::store(tile, i, i, i, i, Words<kChunkBytes>{});
+    };
 
 // Copies from global to shared memory, at addresses that are multiples of the size. Unless `present`, a copy reads
 // nothing and gives zeros.

@@ -173,9 +173,27 @@ struct WeightMma {
   static TW_DEVICE void store(const Tile& tile, int first_row, int first_byte, int row, int byte, Words<16> chunk) {
     store_aligned(tile.at(first_row, first_byte, row, byte), chunk);
   }
-  template <IsSharedTile Tile>
-  static TW_DEVICE Words<16> load(const Tile& tile, int first_row, int first_byte, int wave_byte) {
-    return ldmatrix_x4<false>(tile.at(first_row, first_byte, lane_index() % 8, wave_byte + lane_index() / 8 * 16));
+  // ptxas runs all MMAs of a step's first half before the second's. So that no register waits that long, an instruction
+  // loads the same half of two fragments where it can.
+  template <int Fragments, IsSharedTile Tile>
+  static TW_DEVICE void load(Words<8> (&halves)[Fragments][2], const Tile& tile, int first_row, int first_byte,
+                             int wave_byte) {
+    const int lane = lane_index();
+    const auto load_two = [](Words<8>& first, Words<8>& second, const char* row) {
+      const Words<16> both = ldmatrix_x4<false>(row);
+      first = {{both.word[0], both.word[1]}};
+      second = {{both.word[2], both.word[3]}};
+    };
+    if constexpr (Fragments == 1) {
+      load_two(halves[0][0], halves[0][1], tile.at(first_row, first_byte, lane % 8, wave_byte + lane / 8 * 16));
+    } else {
+      const int row = lane / 16 * 8 + lane % 8, byte = wave_byte + lane / 8 % 2 * 16;
+      TW_UNROLL
+      for (int i = 0; i < Fragments; ++i) {
+        const int h = i % 2, m = i - h;
+        load_two(halves[m][h], halves[m + 1][h], tile.at(first_row + m * kHeight, first_byte + h * 32, row, byte));
+      }
+    }
   }
 
   template <class T>

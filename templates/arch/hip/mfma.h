@@ -175,9 +175,16 @@ struct WeightMma {
       store_aligned<4>(to + byte / kChunkBytes % 4 * 4, {{chunk.word[t]}});
     }
   }
-  template <IsSharedTile Tile>
-  static TW_DEVICE Words<16> load(const Tile& tile, int first_row, int first_byte, int wave_byte) {
-    return load_aligned<16>(place(tile, first_row, first_byte, lane_index() % 16, wave_byte + word() * kChunkBytes));
+  template <int Fragments, IsSharedTile Tile>
+  static TW_DEVICE void load(Words<8> (&halves)[Fragments][2], const Tile& tile, int first_row, int first_byte,
+                             int wave_byte) {
+    TW_UNROLL
+    for (int m = 0; m < Fragments; ++m) {
+      const Words<16> pairs = load_aligned<16>(
+          place(tile, first_row + m * kHeight, first_byte, lane_index() % 16, wave_byte + word() * kChunkBytes));
+      halves[m][0] = {{pairs.word[0], pairs.word[1]}};
+      halves[m][1] = {{pairs.word[2], pairs.word[3]}};
+    }
   }
 
   template <class T>

@@ -46,11 +46,9 @@ class PackedWaveTile {
   };
   // Of one band of a slice.
   struct Activations {
-    Words<16> pairs[kBandFragments][Spec::kSliceSteps];
+    Words<8> halves[Spec::kSliceSteps][kBandFragments][2];
 
-    TW_DEVICE Words<8> half(int m, int h) const {
-      return {{pairs[m][h / 2].word[h % 2 * 2], pairs[m][h / 2].word[h % 2 * 2 + 1]}};
-    }
+    TW_DEVICE const Words<8>& half(int m, int h) const { return halves[h / 2][m][h % 2]; }
   };
 
   // `weights` has the slice before, if there is one, whose scales may still apply.
@@ -86,13 +84,9 @@ class PackedWaveTile {
     Activations a;
     const auto tile = stage.a().from_row(first_row());
     TW_UNROLL
-    for (int m = 0; m < kBandFragments; ++m) {
-      TW_UNROLL
-      for (int step = 0; step < Spec::kSliceSteps; ++step) {
-        const int k = slice * kSliceDepth + step * kPackedStep;
-        a.pairs[m][step] =
-            Unit::load(tile, (band * kBandFragments + m) * Unit::kHeight, k * kBytes, first_k() * kBytes);
-      }
+    for (int step = 0; step < Spec::kSliceSteps; ++step) {
+      const int k = slice * kSliceDepth + step * kPackedStep;
+      Unit::load(a.halves[step], tile, band * kBandFragments * Unit::kHeight, k * kBytes, first_k() * kBytes);
     }
     return a;
   }

@@ -149,7 +149,13 @@ def test_one_row_takes_few_instructions_for_each_byte(tilewright, tmp_path, weig
 
 
 # The default tile of large problems, which leaves the fewest registers.
-TALL_FORMATS = ["int4,group=32,zeros=1,bias=1", "nvfp4,act=silu", "mxfp4,act=swiglu_oai,bias=1", f"nvfp4,{ALL}"]
+TALL_FORMATS = [
+    "int4,group=16,zeros=1,act=silu",
+    "nvfp4,bias=1",
+    "int4,zeros=1",
+    "mxfp4,act=swiglu_oai,bias=1",
+    f"nvfp4,{ALL}",
+]
 
 
 @long

@@ -39,6 +39,7 @@ struct MatrixPackedLayout : MatrixPackedConfig {
   bool register_staged;  // see BlockCost
   bool may_split_k;
   bool scales_accumulators;  // in FP32 after the MMAs, and not the weights before them
+  int span;                  // of K, after which it would scale them
   int slice_steps;           // of 32 along K, that a wave takes at a time
   int threads, shared_bytes;
   int accumulators;  // of a thread

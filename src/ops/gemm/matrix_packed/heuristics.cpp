@@ -68,8 +68,11 @@ int estimated_registers(const MatrixPackedLayout& layout, const Shape& shape, co
   // Narrow loads each take a register until they are joined.
   const int staged = activation_loads(layout, std::min(shape.align, kWordBytes)) + 2 * kStepRegisters +
                      layout.tile_n * layout.tile_k / 2 / kWordBytes / layout.threads;
-  // The compilers overlap the MMAs of many fragments, and hold their results until they scale them.
-  const int unscaled = layout.scales_accumulators ? layout.accumulators / 2 : 0;
+  // ptxas starts all of a K tile's MMAs before it scales any result. CDNA's compiler is held to the order of the
+  // source.
+  const int spans = layout.wave_depth() / layout.span;
+  const int held = target.has(Feature::async_copy) ? layout.accumulators * spans : layout.accumulators / 2;
+  const int unscaled = layout.scales_accumulators ? held : 0;
   return layout.accumulators + unscaled + operands + pointers + (layout.register_staged ? staged : 0) + kOthers;
 }
 
@@ -89,7 +92,9 @@ std::vector<MatrixPackedConfig> candidate_tiles(const Workload& workload, const 
   if (wants_wide) tiles.push_back(tile(small_m, 128, 8, 1));
   if (workload.rows <= tw::kFragment) return tiles;
   tiles.insert(tiles.end(), {tile(32, 128, 4, 1), tile(32, 128, 2, 2), tile(64, 64, 4, 1)});
-  if (wants_wide) tiles.push_back(tile(64, 64, 8, 1));
+  if (wants_wide) tiles.push_back(tile(32, 64, 8, 1));
+  // With one step of a K tile, a wave has room for unscaled accumulators.
+  if (must_scale_accumulators(shape, target)) tiles.push_back(tile(64, 64, 4, 2));
   // Narrow loads take many registers and much code, which larger tiles have no room for.
   if (shape.align == tw::kChunkBytes) tiles.insert(tiles.end(), {tile(128, 64, 4, 1), tile(128, 64, 8, 1)});
   std::erase_if(tiles, [](const MatrixPackedConfig& config) { return config.tile_n > kMaxTileN; });
@@ -132,7 +137,7 @@ MatrixPackedLayout::MatrixPackedLayout(const MatrixPackedConfig& config, const S
   const int strip_accumulators = wave_rows() * fragment_columns(target) / target.wave_size;
   constexpr int kMaxSpanAccumulators = 64;  // times the steps, which hold that many activations
   const int max_steps = std::max(kMaxSpanAccumulators / std::max(strip_accumulators, 1), 1);
-  const int span = std::min({format.group, wave_depth(), max_steps * tw::kPackedStep});
+  span = std::min({format.group, wave_depth(), max_steps * tw::kPackedStep});
   const bool is_cheaper = strip_accumulators + kLaneColumns < span / 2 * operations_to_scale(shape, target);
   scales_accumulators = is_cheaper || must_scale_accumulators(shape, target);
   slice_steps = scales_accumulators ? std::max(span / tw::kPackedStep, 1) : 1;
@@ -178,7 +183,6 @@ BlockCost MatrixPackedLayout::cost(const Workload& workload, const Target& targe
   const double weights = tile_n * tile_k;
   const double weight_bytes = weights * bytes_per_weight(shape);
   const double row_bytes = tile_k * kHalfBytes;
-  const double span = std::min(shape.packed_layout().format.group, slice_steps * tw::kPackedStep);
   const double operations = waves_m * weights / 2 * dequantizing_operations(*this, shape, target) +
                             (scales_accumulators ? tile_m * weights / span : 0) + kCopyOperations * threads;
   const double loaded_rows = std::min<double>(tile_m, workload.typical_rows());
