@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.jit.templates_test import MATRIX_TARGETS, compile_binaries, disassemble
+from tests.jit.templates_test import MATRIX_TARGETS, compile_binaries, disassemble, faults_of
 from tests.ops.gemm.epilogue_test import ALL, case, long
 from tests.ops.gemm.matrix_tier_test import main_loop
 from tests.support.compilers import NVRTC_12
@@ -163,6 +163,16 @@ TALL_FORMATS = [
 def test_the_tallest_tile_does_not_spill(tilewright, tmp_path, target, weights):
     problem = f"gemm:m=1,n=4096,k=4096,weights={weights}"
     compile_main_loop(tilewright, tmp_path, target, problem, tall_config(problem, target))
+
+
+# These take the most registers for their tiles: narrow loads, and accumulators that are scaled after the MMAs.
+@long
+@pytest.mark.parametrize(
+    ("target", "keys"),
+    [("sm_100", "k=4097,weights=int4,group=0"), ("sm_87", "k=4096,weights=mxfp4,dtype=fp16")],
+)
+def test_the_defaults_of_every_bucket_do_not_spill(tilewright, tmp_path, target, keys):
+    assert faults_of(tilewright, f"gemm:m=4096,n=8192,{keys}", "matrix", target, tmp_path) == []
 
 
 @pytest.mark.parametrize("target", ["sm_89", pytest.param("sm_80", marks=long)])

@@ -38,7 +38,7 @@ int operations_to_scale(const Shape& shape, const Target& target) {
   return scale == tw::ScaleType::e4m3fn && target.matrix_unit.family == MatrixUnit::Family::mma_sync ? 0 : 1;
 }
 
-// The instructions of one lane for each pair of weights, as counted in the disassembly.
+// The instructions of one lane for each pair of weights, roughly as in the disassembly.
 double dequantizing_operations(const MatrixPackedLayout& layout, const Shape& shape, const Target& target) {
   const tw::Format format = shape.packed_layout().format;
   const bool is_int4 = format.element == tw::Element::int4;
@@ -68,12 +68,14 @@ int estimated_registers(const MatrixPackedLayout& layout, const Shape& shape, co
   // Narrow loads each take a register until they are joined.
   const int staged = activation_loads(layout, std::min(shape.align, kWordBytes)) + 2 * kStepRegisters +
                      layout.tile_n * layout.tile_k / 2 / kWordBytes / layout.threads;
-  // ptxas starts all of a K tile's MMAs before it scales any result. CDNA's compiler is held to the order of the
-  // source.
+  // ptxas starts all of a K tile's MMAs before it scales any result. On CDNA, fences keep the source's order.
   const int spans = layout.wave_depth() / layout.span;
   const int held = target.has(Feature::async_copy) ? layout.accumulators * spans : layout.accumulators / 2;
   const int unscaled = layout.scales_accumulators ? held : 0;
-  return layout.accumulators + unscaled + operands + pointers + (layout.register_staged ? staged : 0) + kOthers;
+  const int main_loop = unscaled + operands + pointers + (layout.register_staged ? staged : 0);
+  // Quantising holds a scale for each row, and the outputs once more as they are converted.
+  const int epilogue = shape.quantizes() ? layout.accumulators / layout.projections : 0;
+  return layout.accumulators + std::max(main_loop, epilogue) + kOthers;
 }
 
 // Few, so that a plan's buckets share their binaries. A wave has one strip and all the rows, so that the block
@@ -149,10 +151,8 @@ MatrixPackedLayout::MatrixPackedLayout(const MatrixPackedConfig& config, const S
   occupancy = registers > kMaxRegisters ? 0 : resident_blocks({threads, shared_bytes, registers}, target);
   // With room for only one wave on each scheduler, AMD's compiler keeps accumulators in AGPRs, and copies each one out
   // to scale it.
-  min_blocks = has_agprs && waves() == kSchedulers && 2 * shared_bytes <= target.unit.shared_bytes &&
-                       shape.align == tw::kChunkBytes
-                   ? 2
-                   : 1;
+  const bool two_fit = 2 * shared_bytes <= target.unit.shared_bytes && shape.align == tw::kChunkBytes;
+  min_blocks = has_agprs && waves() == kSchedulers && two_fit ? 2 : 1;
 }
 
 std::optional<std::string> MatrixPackedLayout::why_unsupported(const Shape& shape, const Target& target) const {
