@@ -82,10 +82,10 @@ def test_weights_are_dequantised_beside_the_wgmmas_and_never_into_their_register
 @pytest.mark.parametrize(
     ("compiler", "problem"),
     [
-        ("default", "gemm:m=4096,n=7168,k=2048,weights=nvfp4"),
+        ("default", "gemm:m=1024,n=8192,k=2048,weights=nvfp4"),
         ("nvrtc_12", "gemm:m=512,n=14336,k=4096,weights=int4,zeros=1,act=silu"),
-        ("nvrtc_12", "gemm:m=256,n=8192,k=2880,weights=mxfp4,dtype=fp16"),
-        ("default", "moe:tokens=512,experts=32,top_k=4,hidden=2880,inter=2880,act=swiglu_oai,bias=1,weights=mxfp4"),
+        ("nvrtc_12", "gemm:m=32,n=8192,k=2880,weights=mxfp4,dtype=fp16"),
+        ("default", "moe:tokens=256,experts=8,top_k=4,hidden=2880,inter=2880,act=swiglu_oai,bias=1,weights=mxfp4"),
     ],
 )
 def test_every_buckets_default_compiles_cleanly(tilewright, tmp_path, compiler, problem):

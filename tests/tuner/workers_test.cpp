@@ -109,7 +109,7 @@ TEST_F(TuningInWorkers, TheKernelOfEveryTierCanWinAndIsThenSelected) {
   options.retune = true;
   int winners = 0;
   for (const Kernel* kernel : op_of(problem).kernels()) {
-    if (!card.target.supports(kernel->tier())) continue;
+    if (!card.target.supports(kernel->tier()) || !kernel->is_for(problem)) continue;
     write_file_atomically(folder.path() / "script", fmt::format("sample {} win\n", kernel->name()));
     run();
     ConfigDatabase configs(options.config_folder);

@@ -118,6 +118,13 @@ def test_rows_that_tma_cannot_load_go_to_the_matrix_tier(tilewright, problem, ti
     assert explained["tier"] == tier
 
 
+def test_a_deterministic_plan_has_one_config_for_any_batch_and_never_splits(tilewright):
+    problems = [f"gemm:m={m},n=128,k=4096,weights=int4,deterministic=1" for m in (1, 1000)]
+    few, many = tilewright.json("explain", *problems, "--device", DEVICE, "--tier", "hopper")
+    assert few["config"] == many["config"]
+    assert "blocks_per_unit=0" in few["config"]
+
+
 @pytest.mark.parametrize(
     ("problem", "params", "cause"),
     [
