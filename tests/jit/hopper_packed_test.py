@@ -91,3 +91,17 @@ def test_weights_are_dequantised_beside_the_wgmmas_and_never_into_their_register
 def test_every_buckets_default_compiles_cleanly(tilewright, tmp_path, compiler, problem):
     for lines in main_kernels(tilewright, tmp_path, compiler, problem, "--tier", "hopper"):
         assert overlapped_instructions(main_loop(lines))
+
+
+@LONG
+@pytest.mark.parametrize(
+    ("problem", "tile_m", "tile_k", "split"),
+    [
+        ("grouped_gemm:rows=1,n=256,k=256,out_dtype=fp8", 64, 256, 1),
+        ("moe:tokens=1,experts=4,top_k=2,hidden=256,inter=256", 128, 128, 0),
+    ],
+)
+def test_the_widest_tiles_have_registers_for_a_full_epilogue(tilewright, tmp_path, problem, tile_m, tile_k, split):
+    params = f"tile_m={tile_m},tile_n=256,tile_k={tile_k},stages=3,cluster_n=1,blocks_per_unit={split}"
+    config = f"{problem.partition(':')[0]}_hopper_packed:{params}"
+    assert list(main_kernels(tilewright, tmp_path, "default", f"{problem},weights=nvfp4,bias=1", "--config", config))

@@ -46,7 +46,8 @@ struct HopperPackedBlockLayout {
   // more of them share a wait. A K tile has an even number of slices, which take two sets of registers in turn.
   constexpr int slice_k() const {
     if (promotes) return weights.group;
-    return tile_m <= kWarpgroupRows && tile_k > 2 * kPackedStep ? 2 * kPackedStep : kPackedStep;
+    const bool is_narrow = accumulators() * tile_m <= kWarpgroupRows;
+    return is_narrow && tile_k > 2 * kPackedStep ? 2 * kPackedStep : kPackedStep;
   }
 
   // Of one projection in one stage. A group that is longer than a K tile comes again with each.
