@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <numbers>
 #include <numeric>
 
 #include "ops/gemm/reference.h"
@@ -150,14 +149,9 @@ void add_experts(const Shape& shape, const TestCase& before, const TestCase& aft
 
 double output_tolerance(const Shape& shape, int64_t outputs) {
   constexpr int64_t kFewOutputs = 1024;
-  // A kernel may round INT4 weights to 16 bits, which doubles the roundings on the way to an output.
-  if (!shape.up.scaled())
-    return tolerance_of(shape.x_dtype) * (shape.up.b_format.element == tw::Element::int4 ? std::numbers::sqrt2 : 1);
+  if (!shape.up.scaled()) return tolerance_of(shape.x_dtype);
   // Requantising turns a tiny difference in an activation into a whole FP8 step, now and then.
-  if (outputs < kFewOutputs) return 6e-2;
-  // A tensor's largest activation moves every step, and a sample of the tokens may lack it. Two roundings on unrelated
-  // steps differ by 3.7e-2.
-  return shape.scaling == tw::Scaling::tensor ? 4.5e-2 : 3e-2;
+  return outputs < kFewOutputs ? 6e-2 : 3e-2;
 }
 
 }  // namespace
@@ -165,6 +159,8 @@ double output_tolerance(const Shape& shape, int64_t outputs) {
 Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
   constexpr double kWeightTolerance = 1e-5;
   const int64_t tokens = before[kX].extent(0);
+  // A sample of the tokens might lack the largest activation, which sets a tensor's scale.
+  if (shape.scaling == tw::Scaling::tensor) coverage = Coverage::every_row;
   Verdict verdict;
   RowComparison weights("expert_weights", kWeightTolerance);
   std::map<int64_t, Row> outs;
