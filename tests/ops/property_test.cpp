@@ -4,6 +4,8 @@
 
 #include <functional>
 
+#include "core/weight_formats.h"
+#include "support/arithmetic.h"
 #include "support/environment.h"
 #include "support/strings.h"
 #include "tests/ops/on_device.h"
@@ -29,6 +31,12 @@ class Drawer {
     const int align = chance(3) ? element << between(0, 3) : 16;
     const int step = align / element;
     std::string fixed = fmt::format("{}:dtype={},align={},block={}", op, dtype, align, 32 << between(0, 2));
+    return with_epilogue(op, fixed, step);
+  }
+
+  // K is a multiple of `step`.
+  Family with_epilogue(std::string_view op, std::string fixed, int step) {
+    if (chance(4)) fixed += ",pow2=1";
     if (chance(2)) fixed += ",act=" + one_of({"silu", "gelu", "gelu_tanh", "swiglu_oai"});
     if (chance(2)) fixed += ",bias=1,bias_dtype=" + one_of({"auto", "bf16", "fp16", "fp32"});
     if (op == "moe") return {fixed, [this, step] { return moe_sizes(step); }};
@@ -37,9 +45,28 @@ class Drawer {
     if (op == "grouped_gemm") fixed += ",layout=" + one_of({"contiguous", "masked"});
     return {fixed, [this, step, grouped = op == "grouped_gemm"] {
               const std::string rows = grouped ? "rows=" + list(between(1, 6), 70) : fmt::format("m={}", size(200));
-              return fmt::format("{},n={},k={},scales={}", rows, 4 + size(200), step * between(1, 500 / step),
-                                 one_of({"row", "column"}));
+              return fmt::format("{},n={},k={},scales={}", rows, 4 + size(200),
+                                 step * between(1, std::max(500 / step, 3)), one_of({"row", "column"}));
             }};
+  }
+
+  // With weights of a named format.
+  Family family_in(std::string_view op, const WeightFormat& weights) {
+    std::string fixed = fmt::format("{}:weights={}", op, weights.name);
+    int step = weights.format.group;
+    if (weights.takes_group) {
+      step = std::stoi(one_of({"0", "16", "32", "48", "64", "128", "256"}));
+      fixed += fmt::format(",group={},zeros={:d}", step, chance(2));
+    }
+    const bool packed = weights.format.is_packed();
+    const int element = packed ? 2 : 1;
+    const int align = chance(4) ? element << between(0, 2) : 16;
+    if (step == 0) step = align / element;
+    fixed += fmt::format(",align={},dtype={}", align,
+                         packed ? one_of({"bf16", "fp16"}) : one_of({"fp8", "e4m3fn", "e4m3fnuz"}));
+    if (!packed)
+      fixed += ",activations=" + (op == "moe" ? one_of({"token", "tensor", "static"}) : one_of({"token", "tensor"}));
+    return with_epilogue(op, fixed, step);
   }
 
   // Attention with these keys compiled in.
@@ -55,7 +82,8 @@ class Drawer {
     for (;;) {
       const Kernel& kernel = *kernels[random_.below(std::ssize(kernels))];
       // Most of a matrix kernel's space is invalid, and drawing the kernel again would favour the portable one.
-      for (int attempt = 0; attempt < 200 && device.target.supports(kernel.tier()); ++attempt) {
+      for (int attempt = 0; attempt < 200 && device.target.supports(kernel.tier()) && kernel.is_for(problem);
+           ++attempt) {
         Config config{std::string(kernel.name())};
         for (const ParameterSpec& spec : kernel.parameters()) {
           config.params[std::string(spec.name)] = spec.values[random_.below(std::ssize(spec.values))];
@@ -90,7 +118,7 @@ class Drawer {
     return fmt::format(
         "tokens={},experts={},top_k={},local_experts={},first_expert={},hidden={},inter={},router={},renormalize={}",
         chance(12) ? between(257, 300) : size(40), experts, between(1, std::min(experts, 4)), local,
-        between(0, experts - local), 16 + step * between(0, 200 / step), 16 + step * between(0, 150 / step),
+        between(0, experts - local), round_up(between(16, 216), step), round_up(between(16, 166), step),
         one_of({"softmax", "sigmoid", "given"}), between(0, 1));
   }
 
@@ -104,7 +132,7 @@ class Drawer {
                          one_of({"0", "0", "5", "50"}), chance(5) ? 1 << between(0, 3) : 0);
     if (chance(3)) fixed += ",kv_dtype=" + one_of({"e4m3fn", "e4m3fnuz"});
     if (chance(3)) {
-      fixed += fmt::format(",out_dtype={},block={},scales={}", one_of({"e4m3fn", "e4m3fnuz"}),
+      fixed += fmt::format(",pow2={:d},out_dtype={},block={},scales={}", chance(3), one_of({"e4m3fn", "e4m3fnuz"}),
                            one_of({"32", "64", "128"}), one_of({"row", "column"}));
     } else if (chance(4)) {
       fixed += ",out_dtype=fp32";
@@ -180,15 +208,39 @@ TEST_P(RandomProblems, MatchTheReference) {
   for (int i = 0; i < families; ++i) check_family(drawer, drawer.family(op), runtime, device);
 }
 
+std::string name_of_place(const testing::TestParamInfo<Where>& info) {
+  std::string name = std::get<0>(info.param) + "_" + std::get<1>(info.param);
+  std::ranges::replace(name, ':', '_');
+  return name;
+}
+
+std::vector<std::string> devices() {
+  return {"cpu", "emu:sm_80", "emu:sm_89", "emu:sm_90a", "emu:gfx90a", "emu:gfx942", "emu:gfx1100"};
+}
+
 INSTANTIATE_TEST_SUITE_P(, RandomProblems,
-                         testing::Combine(testing::Values("cpu", "emu:sm_80", "emu:sm_89", "emu:sm_90a", "emu:gfx90a",
-                                                          "emu:gfx942", "emu:gfx1100"),
+                         testing::Combine(testing::ValuesIn(devices()),
                                           testing::Values("attention", "decode", "gemm", "grouped_gemm", "moe")),
-                         [](const testing::TestParamInfo<Where>& info) {
-                           std::string name = std::get<0>(info.param) + "_" + std::get<1>(info.param);
-                           std::ranges::replace(name, ':', '_');
-                           return name;
-                         });
+                         name_of_place);
+
+class RandomFormats : public testing::TestWithParam<Where> {};
+
+// Long mode takes every format. Otherwise they take turns, so that each op still meets each of them.
+TEST_P(RandomFormats, MatchTheReference) {
+  const auto& [device, op] = GetParam();
+  const std::vector<std::string> all = devices();
+  const size_t turn = (std::ranges::find(all, device) - all.begin() + op.size()) % kWeightFormats.size();
+  Drawer drawer = drawer_named("formats" + device + op);
+  Runtime runtime(device);
+  for (size_t i = 0; i < kWeightFormats.size(); ++i) {
+    if (i != turn && !test::long_mode() && device != "cpu") continue;
+    check_family(drawer, drawer.family_in(op, kWeightFormats[i]), runtime, device);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomFormats,
+                         testing::Combine(testing::ValuesIn(devices()), testing::Values("gemm", "grouped_gemm", "moe")),
+                         name_of_place);
 
 }  // namespace
 }  // namespace tilewright
