@@ -29,6 +29,8 @@ def test_every_peer_passes_the_reference_on_the_problems_that_it_is_meant_for(dr
     peers = [
         dict.fromkeys(["cublaslt", "torch-scaled-mm", "deepgemm"], "ok"),
         dict.fromkeys(["cublaslt", "torch-matmul", "deepgemm"], "ok"),
+        {"cublaslt": "ok", "torch-matmul": "skipped", "deepgemm": "skipped"},
+        {"cublaslt": "skipped", "torch-scaled-mm": "ok", "deepgemm": "skipped"},
         {"deepgemm": "ok"},
         attention,
         attention,

@@ -93,7 +93,7 @@ def test_each_target_has_its_figure_and_its_verdict(report, results):
         ("0.800", "missed", "0.800"),
         ("1.00", "met", "1.00"),
         ("1.00", "met", "1.00"),
-        ("-", "not measured", "-"),
+        *[("-", "not measured", "-")] * 3,
     ]
     assert "| Copy, the median | 2000 GB/s |" in table
     assert re.search(r"\*\*Geometric mean\*\*.*\| 1.41 \[1.40, 1.43\] of 30 \|", table)

@@ -56,7 +56,10 @@ def torch_scaled_mm(_: ModuleType, job: Job) -> list[Call]:
     job.require_op("gemm")
     if not is_scaled(job):
         raise Dropped("unsuited")
-    job.require_only(*PLAIN_KEYS)
+    job.require_only(*PLAIN_KEYS, "weights")
+    if "weights" in job.keys:
+        require(job.keys["weights"] == "fp8_channel", "with scales by token, it takes weights by channel")
+        return [Call("scales by row", scaled_mm, (job["a"], job["b"], job["a_scales"], job["b_scales"]))]
     if not torch.version.cuda:
         # Only cuBLASLt takes block scales. One scale to a row is less work, which favours the peer.
         a, a_scales = scaled_by_row(job["a"], job["a_scales"], 1)

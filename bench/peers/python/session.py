@@ -23,6 +23,7 @@ DTYPES = {
     "e4m3fnuz": torch.float8_e4m3fnuz,
     "int32": torch.int32,
     "int64": torch.int64,
+    "uint8": torch.uint8,
 }
 
 Message = dict[str, Any]

@@ -13,6 +13,12 @@ FP8_MOES = [
     for experts, hidden, inter in [(128, 2048, 768), (256, 7168, 256)]
     for tokens in (1, 64, 1024, 4096)
 ]
+FOUR_BITS = ["int4", "int4,zeros=1", "mxfp4", "nvfp4"]
+# Llama-3.1-70B's gate projection, and half of it.
+FOUR_BIT_DECODES = [f"gemm:m={m},n=28672,k=8192,weights={weights}" for weights in FOUR_BITS for m in (1, 16)]
+FOUR_BIT_PREFILLS = [f"gemm:m=1024,n=14336,k=8192,weights={weights}" for weights in FOUR_BITS] + [
+    "gemm:m=4096,n=14336,k=8192,weights=int4"
+]
 FP8_CACHE = "kv_dtype=fp8,"
 
 # Of one implementation on one problem.
@@ -95,4 +101,6 @@ TARGETS = [
     Target("Decode, 28/4 heads", 0.95, "of the bandwidth of 32/8", Problem.bandwidth, [decode(28, 4)], decode(32, 8)),
     Target("Prefill, 40/8 heads", 0.95, "of the rate of 32/8", Problem.teraflops, [prefill(40, 8)], prefill(32, 8)),
     Target("Prefill, 28/4 heads", 0.95, "of the rate of 32/8", Problem.teraflops, [prefill(28, 4)], prefill(32, 8)),
+    Target("4-bit GEMM, M up to 16", 0.9, OF_COPY, Problem.fraction_of_copy, FOUR_BIT_DECODES),
+    Target("4-bit GEMM, M from 1,024", 0.9, "of cuBLASLt in bf16", against("cublaslt"), FOUR_BIT_PREFILLS),
 ]

@@ -1,10 +1,11 @@
 // `gemm` through cuBLASLt. Its matrices are column-major, so it computes the transpose of `out`: its A is the weights,
-// transposed, and its B is the activations.
+// transposed, and its B is the activations. 4-bit weights are dequantised beforehand, so that it times the 16-bit GEMM.
 #include <cstring>
 
 #include "bench/peers/protocol.h"
 #include "bench/peers/worker/cublaslt_library.h"
 #include "bench/peers/worker/rotation.h"
+#include "ops/formats/quantized_matrix.h"
 #include "ops/gemm/operands.h"
 #include "ops/gemm/shape.h"
 
@@ -26,17 +27,30 @@ int type_of(DType type) {
 }
 
 // The operands as cuBLASLt wants them, on the host. Padding is zero.
-struct Packed {
-  Packed(const Job& job, const gemm::Shape& shape)
+struct HostOperands {
+  HostOperands(const Job& job, const gemm::Shape& shape)
       : rows(shape.scaled() ? round_up(shape.m, kScaleAlignment) : shape.m),
+        weights(job.operands[kB]),
         activations(rows * row_bytes(job.operands[kA])),
         out(rows * row_bytes(job.operands[kOut])) {
     const std::span<std::byte> given = bytes_of(job.operands[kA]);
     std::memcpy(activations.data(), given.data(), given.size());
+    if (shape.is_packed()) dequantize_weights(shape);
     if (!shape.scaled()) return;
     const int64_t stride = round_up(shape.k_blocks(), kScaleAlignment);
     activation_scales = restrided(job.operands[kAScales], 1, rows, rows * shape.k_blocks());
     weight_scales = restrided(job.operands[kBScales], stride, 1, stride * job.operands[kBScales].shape[0]);
+  }
+
+  void dequantize_weights(const gemm::Shape& shape) {
+    const formats::PackedMatrix packed{shape.packed_layout(), shape.dtype, weights};
+    dequantized.resize(shape.n * shape.k * size_of(shape.dtype));
+    weights = Tensor::dense(dequantized.data(), shape.dtype, {shape.n, shape.k});
+    std::vector<double> values(shape.k);
+    for (int64_t row = 0; row < shape.n; ++row) {
+      dequantize_row(packed, row, values);
+      for (int64_t i = 0; i < shape.k; ++i) store_value(shape.dtype, weights.address(row, i), values[i]);
+    }
   }
 
   static int64_t row_bytes(const Tensor& matrix) { return matrix.strides[0] * size_of(matrix.dtype); }
@@ -52,13 +66,14 @@ struct Packed {
   }
 
   // In the order of gemm::Operand.
-  std::vector<std::span<std::byte>> buffers(const Job& job) {
-    return {activations, bytes_of(job.operands[kB]), std::as_writable_bytes(std::span(activation_scales)),
+  std::vector<std::span<std::byte>> buffers() {
+    return {activations, bytes_of(weights), std::as_writable_bytes(std::span(activation_scales)),
             std::as_writable_bytes(std::span(weight_scales)), out};
   }
 
   int64_t rows;
-  std::vector<std::byte> activations, out;
+  Tensor weights;
+  std::vector<std::byte> activations, out, dequantized;
   std::vector<float> activation_scales, weight_scales;
 };
 
@@ -68,13 +83,13 @@ class CublasLtGemm final : public Subject {
       : api_(api),
         job_(job),
         shape_(shape),
-        packed_(job, shape),
-        rotation_(job, packed_.buffers(job)),
+        host_(job, shape),
+        rotation_(job, host_.buffers()),
         workspace_(job.runtime.device(), kWorkspaceBytes),
         matmul_(api.make(api.create_matmul, api.destroy_matmul, CublasLt::kComputeFp32, CublasLt::kFp32)),
-        weights_(layout_of(job.operands[kB], shape.n)),
-        activations_(layout_of(job.operands[kA], packed_.rows)),
-        out_(layout_of(job.operands[kOut], packed_.rows)) {
+        weights_(layout_of(host_.weights, shape.n)),
+        activations_(layout_of(job.operands[kA], host_.rows)),
+        out_(layout_of(job.operands[kOut], host_.rows)) {
     set(CublasLt::kTransposeA, CublasLt::kTransposed);
     if (shape.scaled()) {
       set(CublasLt::kAScaleMode, CublasLt::kScalePer128x128);
@@ -86,9 +101,11 @@ class CublasLtGemm final : public Subject {
 
   Description describe() const override {
     Description description{api_.version_text()};
-    const std::string padding = packed_.rows == shape_.m ? "" : fmt::format(", m padded to {}", packed_.rows);
+    const std::string padding = host_.rows == shape_.m ? "" : fmt::format(", m padded to {}", host_.rows);
+    const std::string weights = shape_.is_packed() ? fmt::format(", weights in {}", name_of(shape_.dtype)) : "";
     for (size_t i = 0; i < algorithms_.size(); ++i) {
-      description.variants.push_back(fmt::format("algorithm {} of {}{}", i + 1, algorithms_.size(), padding));
+      description.variants.push_back(
+          fmt::format("algorithm {} of {}{}{}", i + 1, algorithms_.size(), padding, weights));
     }
     return description;
   }
@@ -98,11 +115,11 @@ class CublasLtGemm final : public Subject {
 
   void run_once(int variant) override {
     const std::span<std::byte> out = bytes_of(job_.operands[kOut]);
-    std::memcpy(packed_.out.data(), out.data(), out.size());
+    std::memcpy(host_.out.data(), out.data(), out.size());
     rotation_.upload(kOut);
     launch(variant);
     rotation_.download(kOut);
-    std::memcpy(out.data(), packed_.out.data(), out.size());
+    std::memcpy(out.data(), host_.out.data(), out.size());
   }
 
  private:
@@ -156,7 +173,7 @@ class CublasLtGemm final : public Subject {
   const CublasLt& api_;
   const Job& job_;
   gemm::Shape shape_;
-  Packed packed_;
+  HostOperands host_;
   Rotation rotation_;
   DeviceBuffer workspace_;
   CublasLt::Owned matmul_, weights_, activations_, out_;
@@ -170,7 +187,7 @@ std::unique_ptr<Subject> make_cublaslt(const Job& job) {
   if (job.problem.op() != "gemm") throw Dropped{status::kUnsuited};
   const gemm::Shape shape(job.problem, job.runtime.info().target);
   if (shape.act || shape.bias || shape.quantizes()) throw Dropped{status::kSkipped, "it is not timed with an epilogue"};
-  if (shape.scaled() && (shape.dtype != DType::e4m3fn || shape.block != 128)) {
+  if (shape.scaled() && (shape.dtype != DType::e4m3fn || shape.scale_block() != 128)) {
     throw Dropped{status::kSkipped, "its block scales are for e4m3fn, in blocks of 128"};
   }
   return std::make_unique<CublasLtGemm>(api, job, shape);
