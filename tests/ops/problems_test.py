@@ -56,7 +56,9 @@ def test_every_hard_shape_passes_on_hoppers_matrix_tier(tilewright):
 
 @pytest.mark.parametrize("part", [0, *(pytest.param(part, marks=pytest.mark.long) for part in (1, 2))])
 def test_hard_shapes_pass_on_the_hopper_tier(tilewright, part):
-    assert_pass(tilewright, TILED[part::3], "emu:sm_90a", "hopper")
+    # TMA can't load that row of 16-bit activations, so with 4-bit weights it is the matrix tier's.
+    lines = [line for line in TILED if "k=101,weights=int4" not in line]
+    assert_pass(tilewright, lines[part::3], "emu:sm_90a", "hopper")
 
 
 @pytest.mark.long
