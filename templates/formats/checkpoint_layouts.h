@@ -45,9 +45,10 @@ constexpr NibblePlace zero_place(CheckpointLayout layout, int n, int group) {
   return {group, n / kNibblesInWord, shift_of_output(layout, n)};
 }
 
-// GPTQ's first format stores one less, so a zero point of 0 is stored as 15.
-constexpr uint32 zero_point_of(CheckpointLayout layout, uint32 stored) {
-  return layout == CheckpointLayout::gptq ? (stored + 1) & 0xfU : stored;
+// GPTQ's first format stores one less. GPTQModel subtracts from the whole word, so a zero point of 0 borrows from the
+// next output's.
+constexpr uint32 zero_point_of(CheckpointLayout layout, NibblePlace place, uint32 word) {
+  return place.read(layout == CheckpointLayout::gptq ? word + 0x11111111U : word);
 }
 
 }  // namespace tw

@@ -117,7 +117,7 @@ class RowPacker {
       return Memory::template load<1>(args_.zero_points.at<uint8>(expert_, row_, group)) & 0xfU;
     } else {
       const NibblePlace place = zero_place(kLayout, row_, group);
-      return zero_point_of(kLayout, place.read(word_at(args_.zero_points, place)));
+      return zero_point_of(kLayout, place, word_at(args_.zero_points, place));
     }
   }
 

@@ -77,7 +77,7 @@ static void draw_group(Checkpoint* stored, int expert, int n, int group, int gro
   stored->half_scales[at] = to_bf16((float)scale);
   stored->byte_scales[at] = (uint8_t)(is(weights, "mxfp4") ? 127 + exponent - 6 : (7 + exponent) << 3);
   stored->zero_bytes[at] = (uint8_t)zero;
-  stored->zero_words[at / 8] |= (uint32_t)((zero - is(layout, "gptq")) & 15) << shift;
+  stored->zero_words[at / 8] += (uint32_t)(zero - is(layout, "gptq")) << shift;
   for (int k = group * N / groups; k < (group + 1) * N / groups; ++k) {
     const int code = rand() % 16;
     exact[expert][n][k] = scale * (is(weights, "int4") ? code - zero : (code < 8 ? 1 : -1) * kE2m1[code % 8]);

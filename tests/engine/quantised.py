@@ -43,8 +43,10 @@ def rounded_to_int4(weight, group, symmetric, scale_type):
     groups = weight.unflatten(1, (-1, group or weight.shape[1]))
     low, high = groups.amin(2, True).clamp(max=0), groups.amax(2, True).clamp(min=0)
     scales = (torch.maximum(-low, high) / 7.5 if symmetric else (high - low) / 15).clamp(min=1e-4).to(scale_type)
-    # GPTQ's first format can't store a zero point of 0.
-    zeros = torch.full_like(low, 8) if symmetric else (-low / scales).round().clamp(1, 15)
+    zeros = torch.full_like(low, 8) if symmetric else (-low / scales).round().clamp(0, 15)
+    if not symmetric:
+        # Random weights would never have a zero point of 0, which borrows from its neighbour in GPTQ's first format.
+        zeros[::17, 0] = 0
     values = ((groups / scales).round() + zeros).clamp(0, 15)
     return values.flatten(1), zeros[..., 0], scales[..., 0], ((values - zeros) * scales).flatten(1)
 
@@ -61,7 +63,7 @@ def gptq(weight, group=32, symmetric=True, version=1):
     values, zeros, scales, exact = rounded_to_int4(weight, group, symmetric, torch.float16)
     tensors = {
         "qweight": in_words(values).T,
-        "qzeros": in_words(zeros.T - (1 if version == 1 else 0)),
+        "qzeros": in_words(zeros.T) - (0x11111111 if version == 1 else 0),
         "scales": scales.T,
     }
     return tensors | {"g_idx": (torch.arange(weight.shape[1]) // (group or weight.shape[1])).int()}, exact

@@ -57,7 +57,7 @@ class Matrix:
         if container in ("awq", "gptq", "gptq_v2"):
             places = AWQ_NIBBLES if container == "awq" else range(8)
             values = in_words(self.nibbles.mT, places) if container == "awq" else in_words(self.nibbles).mT.contiguous()
-            zeros = in_words((zeros.mT - int(container == "gptq")) % 16, places) if self.zeros else None
+            zeros = in_words(zeros.mT, places) - 0x11111111 * (container == "gptq") if self.zeros else None
             return {"values": values, "scales": scales.mT.contiguous(), "zero_points": zeros, "layout": container}
         values, more = in_bytes(self.nibbles), {"global_scale": self.global_scale}
         if container == "compressed-tensors" and self.weights == "int4":

@@ -38,12 +38,14 @@ constexpr std::array kHarmlessInQuantization = {
     // Who wrote it, and what follows from the keys that are read.
     "meta", "producer", "provider", "quant_library", "version", "quantization_status", "global_compression_ratio",
     "config_groups", "zp_dtype", "model_name_or_path", "model_file_base_name", "block_name_to_quantize",
-    "module_name_preceding_first_block",
+    "module_name_preceding_first_block", "to_quant_block_names", "packed_modules_mapping", "scale_dtype",
     // How the weights were calibrated.
     "observer", "observer_kwargs", "dataset", "tokenizer", "batch_size", "model_seqlen", "cache_block_outputs",
     "damp_percent", "damp_auto_increment", "true_sequential", "static_groups", "act_group_aware", "mse", "iters", "lr",
     "minmax_lr", "nsamples", "seqlen", "amp", "enable_minmax_tuning", "enable_quanted_input", "low_gpu_mem_usage",
-    "gradient_accumulate_steps",
+    "gradient_accumulate_steps", "enable_norm_bias_tuning",
+    // AutoRound's, which mean nothing while act_bits is 16.
+    "act_data_type", "act_dynamic", "act_group_size", "act_sym",
     // Which kernels transformers runs.
     "use_exllama", "disable_exllama", "exllama_config", "use_cuda_fp16", "max_input_length", "do_fuse",
     "fuse_max_seq_len", "modules_to_fuse"};
@@ -53,7 +55,8 @@ constexpr std::string_view kSwitchedOff = R"({
     "is_causal": true, "is_encoder_decoder": false, "add_cross_attention": false, "pruned_heads": {},
     "rope_interleaved": false, "use_mrope": false, "use_sliding_window": false, "bias": false, "use_bias": false,
     "qkv_bias": false, "mlp_bias": false, "shared_expert_intermediate_size": 0, "factor": 1, "extrapolation_factor": 1,
-    "num_nextn_predict_layers": 0, "dequantize": false, "weight_per_tensor": false, "act_per_tensor": false})";
+    "num_nextn_predict_layers": 0, "dequantize": false, "weight_per_tensor": false, "act_per_tensor": false,
+    "act_bits": 16, "data_type": "int"})";
 
 bool is_harmless(const UnreadKey& unread) {
   static const JsonValue kOff = JsonValue::parse(kSwitchedOff, "");

@@ -126,10 +126,13 @@ Tensor find_values(const Finder& finder, const WeightSource& source, const Conta
 // A symmetric scheme may store its zero points all the same.
 void require_default_zeros(const Finder& finder, const WeightSource& source, const StoredModule& module) {
   if (!module.zeros || source.stored.format.zeros) return;
+  // Some of GPTQModel's files have the second format's words, and name the first. vLLM doesn't read them.
+  constexpr uint32_t kMislabelled = tw::kDefaultZeroPoint + 1;
+  const bool is_mislabelled = module.layout == Layout::gptq && module.zero_point(0, 0) == kMislabelled;
   for (int64_t group = 0; group < module.zeros->shape[1]; ++group) {
     for (int64_t row = 0; row < source.rows.count; ++row) {
       const uint32_t zero = module.zero_point(source.stored_row(row), group);
-      if (zero == tw::kDefaultZeroPoint) continue;
+      if (zero == (is_mislabelled ? kMislabelled : tw::kDefaultZeroPoint)) continue;
       finder.refuse(names_in(source.stored).zeros,
                     fmt::format("has a zero point of {}, but config.json says that the weights are symmetric, which "
                                 "makes each {}",
@@ -198,7 +201,7 @@ uint32_t StoredModule::zero_point(int64_t row, int64_t group) const {
   const tw::NibblePlace place = tw::zero_place(layout, static_cast<int>(row), static_cast<int>(group));
   uint32_t word = 0;
   std::memcpy(&word, zeros->address(place.column, place.row), sizeof word);
-  return tw::zero_point_of(layout, place.read(word));
+  return tw::zero_point_of(layout, place, word);
 }
 
 void check_module(const Checkpoint& checkpoint, const WeightSource& source) {

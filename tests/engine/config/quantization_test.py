@@ -78,6 +78,7 @@ def all_in(usual, **others):
         ({"quant_method": "AWQ", "w_bit": 4, "q_group_size": 128, "version": "GEMM"}, "int4,zeros=1"),
         (GPTQ | {"damp_percent": 0.1, "meta": {"quantizer": ["gptqmodel:2"]}, "pack_dtype": "int32"}, INT4),
         (GPTQ | {"sym": False, "checkpoint_format": "gptq_v2"}, "int4,group=32,zeros=1"),
+        (GPTQ | {"act_bits": 16, "act_sym": True, "data_type": "int", "scale_dtype": "torch.float16"}, INT4),
         (GPTQ | {"group_size": -1, "desc_act": True}, "int4,group=0"),
         (compressed(int4_group(32, actorder="weight", observer_kwargs={"a": 1})), INT4),
         (compressed(int4_group(0, symmetric=False, zp_dtype="torch.int8")), "int4,group=0,zeros=1"),
@@ -88,6 +89,7 @@ def all_in(usual, **others):
         (compressed(schemes.MXFP4_GROUP), "mxfp4"),
         (modelopt("FP8_PER_CHANNEL_PER_TOKEN"), "fp8_channel"),
         (modelopt("NVFP4", group_size=16, producer={"name": "modelopt"}, config_groups={"group_0": {"a": 1}}), NVFP4),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "kv_cache_quant_algo": "none"}, NVFP4),
         (modelopt("w4a16_nvfp4", quant_method=None), NVFP4),
     ],
 )

@@ -142,12 +142,13 @@ class Module : public testing::Test {
 
   void add_gptq_or_awq() {
     const bool is_awq = case_.stored.container == Container::awq;
-    const int less = case_.stored.container == Container::gptq ? 1 : 0;
+    const uint32_t less = case_.stored.container == Container::gptq ? 0x11111111 : 0;
     const auto output = [&](int nibble) { return is_awq ? std::array{0, 2, 4, 6, 1, 3, 5, 7}[nibble] : nibble; };
     const int64_t groups = group_of(kK - 1) + 1;
     add("m.scales", case_.scale_type, groups, kN, [&](int64_t g, int64_t n) { return scale(n, g); });
-    add("m.qzeros", "I32", groups, kN / 8,
-        [&](int64_t g, int64_t i) { return word([&](int j) { return zero(8 * i + output(j), g) - less; }); });
+    add("m.qzeros", "I32", groups, kN / 8, [&](int64_t g, int64_t i) {
+      return static_cast<double>(static_cast<uint32_t>(word([&](int j) { return zero(8 * i + output(j), g); })) - less);
+    });
     if (is_awq) {
       return add("m.qweight", "I32", kK, kN / 8,
                  [&](int64_t k, int64_t i) { return word([&](int j) { return code(8 * i + output(j), k); }); });
@@ -348,6 +349,14 @@ TEST_F(Module, ASymmetricSchemeWithOtherZeroPointsIsRefused) {
   describe(kGptq);
   tensors_["m.qzeros"].bytes.back() = 0x67;
   EXPECT_THAT(refusal(), HasSubstr("m.qzeros has a zero point of 7, but config.json says that the weights are symm"));
+}
+
+TEST_F(Module, ASymmetricSchemeMayHaveTheSecondFormatsZeroPointsIfAllAre) {
+  describe(kGptq);
+  std::ranges::fill(tensors_["m.qzeros"].bytes, '\x88');
+  EXPECT_NO_THROW(check_module(write(), whole()));
+  tensors_["m.qzeros"].bytes.back() = 0x77;
+  EXPECT_THAT(refusal(), HasSubstr("m.qzeros has a zero point of"));
 }
 
 TEST_F(Module, ARecordedShapeMustBeTheModels) {

@@ -36,6 +36,7 @@ void read_mixed(const JsonValue& layers, Quantization& quantization) {
 void read_cache(const JsonValue& json, Quantization& quantization) {
   const JsonValue cache = json["kv_cache_scheme"].or_else(json["kv_cache_quant_algo"]);
   if (!cache.is_text()) return read_cache_scheme(cache, quantization);
+  if (to_lower(cache.text()) == "none") return;
   quantization.has_fp8_cache = to_lower(cache.text()) == "fp8";
   if (!quantization.has_fp8_cache) quantization.other_cache = cache;
 }
@@ -44,7 +45,9 @@ void read_cache(const JsonValue& json, Quantization& quantization) {
 
 Quantization read_modelopt(const JsonValue& outer) {
   const JsonValue json = outer["quantization"].or_else(outer);
-  Quantization quantization{.rules = {{}}, .covers_head = true};
+  // Releases that wrote no list of modules left the head alone.
+  Quantization quantization{.rules = {{}},
+                            .covers_head = json["ignore"] || json["exclude_modules"] || json["quantized_layers"]};
   for (const char* key : {"ignore", "exclude_modules"}) {
     for (const JsonValue& entry : json[key].items()) {
       ModuleSet& ignored = quantization.rules.front().modules;

@@ -93,10 +93,10 @@ class MatrixByRows {
   const formats::QuantizedMatrix& view() const { return view_; }
 
  private:
-  static uint32_t nibble_at(const Tensor& words, tw::NibblePlace place) {
+  static uint32_t word_at(const Tensor& words, tw::NibblePlace place) {
     uint32_t word = 0;
     std::memcpy(&word, words.address(place.row, place.column), sizeof word);
-    return place.read(word);
+    return word;
   }
 
   void transpose(const Shape& shape) {
@@ -105,12 +105,13 @@ class MatrixByRows {
     zeros_.resize(int64_t{shape.n} * shape.groups());
     for (int row = 0; row < shape.n; ++row) {
       for (int i = 0; i < shape.k; ++i) {
-        values_[row * row_bytes + i / 2] |= nibble_at(view_.values, tw::element_place(shape.layout, row, i))
-                                            << i % 2 * 4;
+        const tw::NibblePlace place = tw::element_place(shape.layout, row, i);
+        values_[row * row_bytes + i / 2] |= place.read(word_at(view_.values, place)) << i % 2 * 4;
       }
       for (int group = 0; group < shape.groups() && shape.format.zeros; ++group) {
+        const tw::NibblePlace place = tw::zero_place(shape.layout, row, group);
         zeros_[int64_t{row} * shape.groups() + group] =
-            tw::zero_point_of(shape.layout, nibble_at(view_.zeros, tw::zero_place(shape.layout, row, group)));
+            tw::zero_point_of(shape.layout, place, word_at(view_.zeros, place));
       }
     }
     view_.values = Tensor::dense(values_.data(), DType::uint8, {shape.n, row_bytes});
