@@ -96,10 +96,13 @@ std::string translation_unit(const KernelSource& source, const DeviceInfo& devic
       "namespace tw {{\n"
       "constexpr int kWaveSize = {};\n"
       "constexpr bool kHasFp8Mma = {};\n"
+      "constexpr bool kConvertsE4m3fn = {};\n"
+      "constexpr bool kConvertsE4m3fnuz = {};\n"
       "constexpr int kBlockThreads = {};\n"
       "constexpr int kClusterBlocks = {};\n"
       "}}\n",
-      target.wave_size, has_fp8_mma(device), source.threads, source.cluster_blocks);
+      target.wave_size, has_fp8_mma(device), target.has(Feature::fp8_conversion),
+      target.has(Feature::fp8_mma) && target.fp8_format == DType::e4m3fnuz, source.threads, source.cluster_blocks);
   if (source.cluster_blocks > 1) text += "#define TW_HAS_CLUSTERS\n";
   const Features needs = traits_of(source.tier).needs;
   const bool uses_wgmma = needs.contain({Feature::wgmma});

@@ -89,6 +89,7 @@ class Catalogue {
     add("exp2_fast", "Exp2Probe", kUnary, floats(-10, 8, true), {DType::fp32, 2.5 * 0x1p-23, 0x1p-126});
     add("log2_fast", "Log2Probe", kUnary, floats(-20, 20, false), {DType::fp32, 2.5 * 0x1p-23, 0x1p-22});
     add("rsqrt_fast", "RsqrtProbe", kUnary, floats(-60, 60, false), {DType::fp32, 2.5 * 0x1p-23});
+    add("float_fma", "FmaProbe", kTernary, floats(-2, 2, true), kExactFloat);
     add("float_max", "MaxProbe", kBinary, floats(-2, 2, true), kExactFloat);
     add("float_min", "MinProbe", kBinary, floats(-2, 2, true), kExactFloat);
     add("fp16_to_float", "UpcastProbe", kUnary, pairs_of(DType::fp16), kExactFloat);

@@ -116,27 +116,25 @@ class OutputQuantizer {
         float values[kVector];
         TW_UNROLL
         for (int j = 0; j < kVector; ++j) values[j] = to_float(element_of<Staged>(staged[i], j));
-        Fp8 fp8[kVector];
-        const float scale = quantize_block<kLanes>(values, fp8, {.power_of_two = Spec::kPow2});
-        if (places[i].values > 0) store(places[i], fp8, scale);
+        Words<kVector> codes;
+        const float scale = quantize_block<Fp8, kLanes>(values, codes, {.power_of_two = Spec::kPow2});
+        if (places[i].values > 0) store(places[i], codes, scale);
       }
     }
   }
 
-  TW_DEVICE void store(const Place& place, const Fp8 (&fp8)[kVector], float scale) const {
+  TW_DEVICE void store(const Place& place, const Words<kVector>& codes, float scale) const {
     const QuantizedArgs& to = args_.quantized;
     if (Party::thread() % kLanes == 0) to.scales[place.token * to.token_stride + place.block * to.block_stride] = scale;
     if constexpr (kVDim % kVector == 0) {
-      Words<kVector> words{};
-      TW_UNROLL
-      for (int i = 0; i < kVector; ++i) set_element(words, i, fp8[i]);
-      store_packed_in_row<Fp8>(to.out.row(place.token, place.column / kVDim), place.column % kVDim, kVDim, words);
+      store_packed_in_row<Fp8>(to.out.row(place.token, place.column / kVDim), place.column % kVDim, kVDim, codes);
     } else {
       TW_UNROLL
       for (int i = 0; i < kVector; ++i) {
         const int column = place.column + i;
         if (i < place.values)
-          store_aligned<1>(to.out.row(place.token, column / kVDim) + column % kVDim, {{fp8[i].bits}});
+          store_aligned<1>(to.out.row(place.token, column / kVDim) + column % kVDim,
+                           {{element_of<Fp8>(codes, i).bits}});
       }
     }
   }

@@ -31,6 +31,19 @@ TW_DEVICE Words<Bytes> load_bytes(const char* from, int present) {
   return result;
 }
 
+// The counterpart of load_bytes.
+template <int Align, int Bytes>
+TW_DEVICE void store_bytes(void* to, const Words<Bytes>& words, int present) {
+  constexpr int kAccess = min(Bytes, Align);
+  TW_UNROLL
+  for (int offset = 0; offset < Bytes; offset += kAccess) {
+    Words<kAccess> access;
+    TW_UNROLL
+    for (int i = 0; i < Words<kAccess>::kCount; ++i) access.word[i] = words.word[offset / 4 + i] >> (offset % 4 * 8);
+    if (offset < present) store_aligned<kAccess>(static_cast<char*>(to) + offset, access);
+  }
+}
+
 // Element `index` of the T that `words` holds.
 template <class T, int Bytes>
 TW_DEVICE T element_of(const Words<Bytes>& words, int index) {

@@ -78,13 +78,10 @@ class DispatchKernel {
 
     float values[kQuantizeRun];
     load_from_row<typename Spec::X, Spec::kAlign>(values, exists ? args.x.row(0, token) : nullptr, first, args.hidden);
-    Fp8 quantized[kQuantizeRun];
-    const float scale = quantize_block<kLanes>(values, quantized, {.power_of_two = Spec::kPow2});
+    Words<kQuantizeRun> codes;
+    const float scale = quantize_block<Fp8, kLanes>(values, codes, {.power_of_two = Spec::kPow2});
     if (!exists) return;
-    Words<kQuantizeRun> words{};
-    TW_UNROLL
-    for (int i = 0; i < kQuantizeRun; ++i) set_element(words, i, quantized[i]);
-    store_packed_in_row<Fp8>(args.quantized.row(0, token), first, args.hidden, words);
+    store_packed_in_row<Fp8>(args.quantized.row(0, token), first, args.hidden, codes);
     if (thread_index() % kLanes == 0) args.scales[scale_index] = scale;
   }
 };

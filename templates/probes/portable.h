@@ -123,6 +123,7 @@ struct ArrivalProbe {
 TW_SCALAR_PROBE(Exp2Probe, bits_of(exp2_fast(float_from_bits(in[0]))))
 TW_SCALAR_PROBE(Log2Probe, bits_of(log2_fast(float_from_bits(in[0]))))
 TW_SCALAR_PROBE(RsqrtProbe, bits_of(rsqrt_fast(float_from_bits(in[0]))))
+TW_SCALAR_PROBE(FmaProbe, bits_of(float_fma(float_from_bits(in[0]), float_from_bits(in[1]), float_from_bits(in[2]))))
 TW_SCALAR_PROBE(MaxProbe, bits_of(float_max(float_from_bits(in[0]), float_from_bits(in[1]))))
 TW_SCALAR_PROBE(MinProbe, bits_of(float_min(float_from_bits(in[0]), float_from_bits(in[1]))))
 TW_SCALAR_PROBE(UpcastProbe, bits_of(fp16_to_float(static_cast<uint16>(in[0]))))

@@ -42,9 +42,9 @@ struct Kernel {
     } else {
       for_matrix_runs(args.m, args.k, [&](int64 row, int column, int count) {
         const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
-        Run<Code> codes;
-        const float scale = quantize_block<kLanes>(values.value, codes.value, args.rule);
-        store_run<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
+        Words<kRunLength> codes;
+        const float scale = quantize_block<Code, kLanes>(values.value, codes, args.rule);
+        store_bytes<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
         if (count > 0 && column % kBlock == 0) *args.scales.at<float>(row, column / kBlock) = scale;
       });
     }
@@ -61,12 +61,10 @@ struct Kernel {
     const float scale = block_scale<Code>(block_max(largest), args.rule);
     if (thread_index() == 0) *args.scales.at<float>(down, across) = scale;
 
+    const Fp8Quantizer<Code> quantizer(scale);
     for_square_runs(args, down, across, [&](int row, int column, int count) {
       const Run<float> values = load_floats<kAlign>(args.x.at<T>(row) + column, count);
-      Run<Code> codes;
-      TW_UNROLL
-      for (int i = 0; i < kRunLength; ++i) codes[i] = quantized<Code>(values[i], scale);
-      store_run<kCodeAlign>(args.codes.at<Code>(row) + column, codes, count);
+      store_bytes<kCodeAlign>(args.codes.at<Code>(row) + column, quantizer.codes(values.value), count);
     });
   }
 

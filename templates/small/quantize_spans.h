@@ -35,9 +35,10 @@ class SpanQuantizer {
         scale = block_scale<Code>(team_max(span.largest(segment), args.team), matrix.rule);
         if (span.count > 0 && span.member == 0) *matrix.scales.at<float>(span.row, span.index) = scale;
       }
+      const Fp8Quantizer<Code> quantizer(scale);
       for (int first = 0; first < span.count; first += span.segment_length()) {
         if (first > 0) segment = span.load(first);
-        span.store(first, segment, scale);
+        span.store(first, segment, quantizer);
       }
     }
   }
@@ -92,15 +93,15 @@ class SpanQuantizer {
       return result;
     }
 
-    TW_DEVICE void store(int first, const Segment& segment, float scale) const {
+    TW_DEVICE void store(int first, const Segment& segment, const Fp8Quantizer<Code>& quantizer) const {
       TW_UNROLL
       for (int run = 0; run < kSpanRuns; ++run) {
         const int place = place_of(first, run);
         if (place >= count) continue;
-        Run<Code> fp8;
+        Run<float> values;
         TW_UNROLL
-        for (int i = 0; i < kRunLength; ++i) fp8[i] = quantized<Code>(segment.value(run, i), scale);
-        store_run<Align / kSizeOf<T>>(codes + place, fp8, count - place);
+        for (int i = 0; i < kRunLength; ++i) values[i] = segment.value(run, i);
+        store_bytes<Align / kSizeOf<T>>(codes + place, quantizer.codes(values.value), count - place);
       }
     }
 

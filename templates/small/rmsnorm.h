@@ -61,6 +61,7 @@ struct Kernel {
       }
       const float factor = rsqrt_fast(block_sum(squares) / hidden + args.epsilon);
 
+      // FP8 is made from the rounded values, so it has the bits that `quantize` would make of a 16-bit output.
       const auto for_outputs = [&](const auto& visit) {
         for (int first = 0; first < end; first += kSegmentValues) {
           if constexpr (S::kLong) {
@@ -81,7 +82,15 @@ struct Kernel {
         scale = block_scale<Out>(block_max(largest), args.rule);
         if (thread_index() == 0) *args.out_scales.at<float>(token) = scale;
       }
-      for_outputs([&](int column, const Run<T>& values) { store(args, token, head, column, values, scale); });
+      if constexpr (S::kScaling == Scaling::block) {
+        for_outputs([&](int column, const Run<T>& values) { store(args, token, head, column, values); });
+      } else {
+        const Fp8Quantizer<Out> quantizer(scale);
+        for_outputs([&](int column, const Run<T>& values) {
+          const Words<kRunLength> codes = quantizer.codes(upcast(values).value);
+          store_bytes<kOutAlign>(args.out.at<Out>(token, head) + column, codes, hidden - column);
+        });
+      }
     });
   }
 
@@ -121,20 +130,14 @@ struct Kernel {
     return sums;
   }
 
-  // FP8 is made from the rounded values, so it has the bits that `quantize` would make of a 16-bit output.
-  static TW_DEVICE void store(const Args& args, int64 token, int64 head, int column, const Run<T>& values,
-                              float row_scale) {
+  // In 16 bits, or as block FP8.
+  static TW_DEVICE void store(const Args& args, int64 token, int64 head, int column, const Run<T>& values) {
     Out* const to = args.out.at<Out>(token, head) + column;
     const int count = args.hidden - column;
-    if constexpr (S::kScaling != Scaling::block) {
-      Run<Out> fp8;
-      TW_UNROLL
-      for (int i = 0; i < kRunLength; ++i) fp8[i] = quantized<Out>(to_float(values[i]), row_scale);
-      store_run<kOutAlign>(to, fp8, count);
-    } else if constexpr (kIsFp8<Out>) {
-      Run<Out> fp8;
-      const float scale = quantize_block<S::kBlock / kRunLength>(upcast(values).value, fp8.value, args.rule);
-      store_run<kOutAlign>(to, fp8, count);
+    if constexpr (kIsFp8<Out>) {
+      Words<kRunLength> codes;
+      const float scale = quantize_block<Out, S::kBlock / kRunLength>(upcast(values).value, codes, args.rule);
+      store_bytes<kOutAlign>(to, codes, count);
       if (count > 0 && column % S::kBlock == 0) *args.out_scales.at<float>(token, column / S::kBlock) = scale;
     } else {
       store_run<kOutAlign>(to, values, count);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <set>
@@ -73,6 +74,22 @@ TEST(Probes, ArithmeticOnTheEmulatorMatchesFloat64) {
     EXPECT_EQ(probe.find_mismatch(inputs, probe.run(*emulator, jit, inputs), expected, "float64"), std::nullopt)
         << name;
   }
+}
+
+TEST(Probes, FmaOnTheEmulatorIsRoundedOnce) {
+  const PrimitiveProbe probe = probe_named("float_fma");
+  ProbeWords inputs = probe.seeded_inputs();
+  // The product is a tie, which an addend too small for float64 decides either way.
+  const std::array ties{0x1.000002p0F, 1.5F, -0x1p-100F, 0x1.000006p0F, 1.5F, 0x1p-100F};
+  std::ranges::transform(ties, inputs.end() - std::ssize(ties), [](float x) { return std::bit_cast<uint32_t>(x); });
+  ProbeWords expected(probe.output_count());
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const auto in = [&](int j) { return std::bit_cast<float>(inputs[3 * i + j]); };
+    expected[i] = std::bit_cast<uint32_t>(std::fma(in(0), in(1), in(2)));
+  }
+  Jit jit;
+  const ProbeWords outputs = probe.run(*open_emu_device(target_named("sm_89")), jit, inputs);
+  EXPECT_EQ(probe.find_mismatch(inputs, outputs, expected, "std::fma"), std::nullopt);
 }
 
 TEST(Probes, PairedFmaOnTheEmulatorIsRoundedOnce) {

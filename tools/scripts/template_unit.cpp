@@ -4,6 +4,8 @@
 namespace tw {
 constexpr int kWaveSize = TW_WAVE_SIZE;
 constexpr bool kHasFp8Mma = true;
+constexpr bool kConvertsE4m3fn = true;
+constexpr bool kConvertsE4m3fnuz = true;
 constexpr int kBlockThreads = 256;
 constexpr int kClusterBlocks = 1;
 }  // namespace tw

@@ -149,6 +149,9 @@ TW_DEVICE float rsqrt_fast(float x) {
   return result;
 }
 
+// a * b + c, rounded once, whatever the compiler would make of that expression.
+TW_DEVICE float float_fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+
 // These two return the other operand if one is NaN, and order -0 below +0.
 TW_DEVICE float float_max(float a, float b) { return fmaxf(a, b); }
 TW_DEVICE float float_min(float a, float b) { return fminf(a, b); }

@@ -186,22 +186,33 @@ TW_EMU_PURE uint32 narrow(float value) {
   }
 }
 
-// On the low halves. An inexact sum is first rounded to an odd float, so that it can't pass for a tie.
+// a * b + c. An inexact sum is rounded to an odd double, so that it can't pass for a tie when it is rounded again.
+TW_EMU_PURE double fma_to_odd(float a, float b, float c) {
+  const double product = static_cast<double>(a) * b, sum = product + c;
+  const double addend_kept = sum - product;
+  const double lost = (product - (sum - addend_kept)) + (c - addend_kept);
+  const auto bits = __builtin_bit_cast(uint64, sum);
+  if (bits % 2 != 0 || !(lost < 0 || lost > 0)) return sum;
+  return __builtin_bit_cast(double, (lost < 0) == (sum < 0) ? bits + 1 : bits - 1);
+}
+
+// On the low halves, by way of an odd float.
 template <class T>
 TW_EMU_PURE uint32 fma_halves(uint32 a, uint32 b, uint32 c) {
-  const auto upcast = [](uint32 bits) -> double {
+  const auto upcast = [](uint32 bits) {
     return kSame<T, bf16> ? float_from_bits(bits << 16) : fp16_to_float(static_cast<uint16>(bits));
   };
-  const double product = upcast(a) * upcast(b), addend = upcast(c), sum = product + addend;
-  const double addend_kept = sum - product;
+  const double sum = fma_to_odd(upcast(a), upcast(b), upcast(c));
   const auto nearest = static_cast<float>(sum);
-  const double lost = (sum - nearest) + ((product - (sum - addend_kept)) + (addend - addend_kept));
+  const double lost = sum - nearest;
   const uint32 bits = bits_of(nearest);
   if (bits % 2 != 0 || !(lost < 0 || lost > 0)) return narrow<T>(nearest);
   return narrow<T>(float_from_bits((lost < 0) == (bits >> 31 != 0) ? bits + 1 : bits - 1));
 }
 
 }  // namespace emu
+
+TW_EMU_PURE float float_fma(float a, float b, float c) { return static_cast<float>(emu::fma_to_odd(a, b, c)); }
 
 template <class T>
 TW_DEVICE uint32 fma_pairs(uint32 a, uint32 b, uint32 c) {

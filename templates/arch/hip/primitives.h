@@ -135,6 +135,7 @@ TW_DEVICE float float_from_bits(uint32 bits) { return __builtin_bit_cast(float, 
 TW_DEVICE float exp2_fast(float x) { return __builtin_amdgcn_exp2f(x); }
 TW_DEVICE float log2_fast(float x) { return __builtin_amdgcn_logf(x); }
 TW_DEVICE float rsqrt_fast(float x) { return __builtin_amdgcn_rsqf(x); }
+TW_DEVICE float float_fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 TW_DEVICE float float_max(float a, float b) { return __builtin_fmaxf(a, b); }
 TW_DEVICE float float_min(float a, float b) { return __builtin_fminf(a, b); }
 
