@@ -71,12 +71,22 @@ class Dequantizer {
     requires(kCanScale)
   {
     if constexpr (kFallsShort) {
-      constexpr uint32 kRest = power_of_two_pair<T>(kExponentBias<T> - 1 - kShortfallBits);
-      const uint32 factors = multiply_pairs<T>(Scale::pair(scales_, row / 2), kRest);
-      return multiply_pairs<T>(E2m1::widened<T>(word, j), broadcast_half(factors, row % 2));
+      return scaled_short_by(short_factors(row / 2), word, row, j);
     } else {
       return scaled(word, row, j);
     }
+  }
+
+  // Its two steps, for lanes that share the first. The factors are those of rows 2 * i and 2 * i + 1.
+  TW_DEVICE uint32 short_factors(int i) const
+    requires(kFallsShort)
+  {
+    return multiply_pairs<T>(Scale::pair(scales_, i), power_of_two_pair<T>(kExponentBias<T> - 1 - kShortfallBits));
+  }
+  static TW_DEVICE uint32 scaled_short_by(uint32 factors, uint32 word, int row, int j)
+    requires(kFallsShort)
+  {
+    return multiply_pairs<T>(E2m1::widened<T>(word, j), broadcast_half(factors, row % 2));
   }
 
   // Element `i` (0 or 1) of that pair in FP32, less the zero point, times `times`. CDNA upcasts, multiplies and adds in

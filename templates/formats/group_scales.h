@@ -48,7 +48,9 @@ struct GroupScale<ScaleType::e4m3fn, T> {
   template <int Bytes>
   static TW_DEVICE uint32 pair(const Words<Bytes>& scales, int i) {
     const uint32 bytes = spread_bytes(scales.word[i / 2], i % 2);
-    if constexpr (kSame<T, fp16>) {
+    if constexpr (kSame<T, fp16> && kConvertsE4m3fn) {
+      return upcast_e4m3fn_pair(scales.word[i / 2] >> i % 2 * 16);
+    } else if constexpr (kSame<T, fp16>) {
       return fp8_pair_to_fp16<e4m3fn>(bytes);
     } else {
       // As for fp16. Only the NaN carries out of its magnitude, and then fills the rest of the exponent.

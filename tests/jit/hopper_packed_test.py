@@ -60,7 +60,8 @@ def overlapped_instructions(loop):
         ("int4", 128, 256, 128, 3.0),
         pytest.param("int4,zeros=1,dtype=fp16", 16, 256, 256, 2.8, marks=LONG),
         pytest.param("mxfp4", 16, 128, 256, 4.0, marks=LONG),
-        pytest.param("nvfp4", 8, 256, 256, 4.0, marks=LONG),
+        pytest.param("nvfp4", 8, 256, 256, 3.1, marks=LONG),
+        pytest.param("nvfp4,dtype=fp16", 16, 256, 256, 2.8, marks=LONG),
     ],
 )
 def test_weights_are_dequantised_beside_the_wgmmas_and_never_into_their_registers(

@@ -78,7 +78,7 @@ class PackedMainLoop {
       for (int slice = 0; slice < Weights::kSlices; ++slice) {
         const Slice packed = next;
         if (slice + 1 < Weights::kSlices) weights.read(next, pipeline.stage(), slice + 1);
-        Weights::dequantize(operands[slice % 2], packed);
+        Weights::dequantize(operands[slice % 2], packed, slice);
         multiply(operands[slice % 2], packed, slice);
         if (slice == 0) previous.consumer_release_if(k_tile > 0);
       }

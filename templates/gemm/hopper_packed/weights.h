@@ -13,8 +13,14 @@ class ThreadWeights {
   static constexpr int kGroup = Spec::kWeights.group;
   static constexpr int kDepth = kWgmmaDepthBytes / kSizeOf<typename Spec::In>;
   static constexpr int kSliceK = Spec::kLayout.slice_k();
-  static constexpr int kSliceGroups = ceil_div(kSliceK, kGroup);
   using Group = Dequantizer<Spec, kRows>;
+  // NVFP4's scales are many, and dear to decode. The lanes of a quad have the same rows, so each decodes one group of
+  // four, and they shuffle the factors.
+  static constexpr bool kSharesScales = Group::kShortfall != 1;
+  static constexpr int kSharers = kSharesScales ? kStepWords : 1;
+  static constexpr int kScalesK = kSharers * kGroup;  // the columns for which a thread loads one group's scales
+  static constexpr int kSliceGroups = ceil_div(kSliceK, kScalesK);
+  static_assert(!kSharesScales || Spec::kTileK % kScalesK == 0);
   static_assert(Group::kCanScale || Spec::kPromotes);
 
  public:
@@ -37,7 +43,7 @@ class ThreadWeights {
     const int row = Spec::first_column(consumer) % kPanelRows;
     const auto word = static_cast<int>(PackedLayout::word(panel * kSteps, lane_index() % kStepWords, row));
     first_word_ = word ^ swizzle_of(word);
-    first_scale_ = panel * kGroups * kPanelRows + row;
+    first_scale_ = (panel * kGroups + lane_index() % kSharers) * kPanelRows + row;
   }
 
   // `to` holds the stage's slice before this one, whose group may go on.
@@ -47,17 +53,23 @@ class ThreadWeights {
         to.words[projection][k % kSliceK / kPackedStep] =
             load_aligned<kRows * kSizeOf<uint32>>(Shared::elements(stage, projection) + word_offset(k / kPackedStep));
       }
-      if (k % kGroup == 0) {
+      if (k % kScalesK == 0) {
         const int scale = first_scale_ + k / kGroup * kPanelRows;
-        to.groups[projection][k % kSliceK / kGroup] = Group::load(
+        to.groups[projection][k % kSliceK / kScalesK] = Group::load(
             Shared::scales(stage, projection) + scale * Group::kScaleBytes, Shared::zeros(stage, projection) + scale);
       }
     });
   }
 
-  static TW_DEVICE void dequantize(Operands& operands, const Slice& from) {
+  static TW_DEVICE void dequantize(Operands& operands, const Slice& from, int slice) {
     for_each_depth(0, [&](int projection, int k) {
-      const Group& group = from.groups[projection][k / kGroup];
+      const Group& group = from.groups[projection][k / kScalesK];
+      uint32 factors[kRows / 2];
+      if constexpr (kSharesScales) {
+        const int owner = (slice * kSliceK + k) / kGroup % kSharers;
+        TW_UNROLL
+        for (int i = 0; i < kRows / 2; ++i) factors[i] = shuffle<kSharers>(group.short_factors(i), owner);
+      }
       // A's registers are the first row and the second in eight columns, and then both in the next eight.
       TW_UNROLL
       for (int i = 0; i < 2 * kRows; ++i) {
@@ -67,8 +79,10 @@ class ThreadWeights {
         uint32& to = operands[k / kDepth][projection * Spec::kWgmmaTiles + row / 2].word[i / kRows * 2 + row % 2];
         if constexpr (Spec::kPromotes) {
           to = group.unscaled(word, row, pair);
+        } else if constexpr (kSharesScales) {
+          to = Group::scaled_short_by(factors[row / 2], word, row, pair);
         } else {
-          to = group.scaled_short(word, row, pair);
+          to = group.scaled(word, row, pair);
         }
       }
     });
