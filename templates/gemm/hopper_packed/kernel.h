@@ -10,8 +10,8 @@
 // that is b, which each thread dequantises for itself. a stays in shared memory, and a small M wastes little.
 namespace tw::gemm {
 
-// Adds a work tile's K tiles to one consumer's accumulators. Each slice of K is dequantised while the wgmmas of the one
-// before are running. Those own their A registers until they have been waited for, so there are two sets.
+// Adds a work tile's K tiles to one consumer's accumulators. Unless they are promoted, each slice of K is dequantised
+// while the wgmmas of the one before are running. Those own their A registers until the wait, so there are two sets.
 template <class Spec>
 class PackedMainLoop {
   using Shared = PackedStorage<Spec>;
@@ -47,6 +47,7 @@ class PackedMainLoop {
   }
 
   // A slice is a group. Its wgmmas start from zero, and their result is scaled into `acc` before the next ones start.
+  // ptxas gives both sets the same A registers here, so only other waves' wgmmas overlap a wave's dequantising.
   static TW_DEVICE void run_promoting(Accumulators& acc, Pipeline& pipeline, int k_tiles, int consumer) {
     Accumulators unscaled;
     float scales[Spec::kProjections * Spec::kThreadColumns] = {};
