@@ -44,8 +44,9 @@ def rounded_to_int4(weight, group, symmetric, scale_type):
     low, high = groups.amin(2, True).clamp(max=0), groups.amax(2, True).clamp(min=0)
     scales = (torch.maximum(-low, high) / 7.5 if symmetric else (high - low) / 15).clamp(min=1e-4).to(scale_type)
     zeros = torch.full_like(low, 8) if symmetric else (-low / scales).round().clamp(0, 15)
-    if not symmetric:
+    if not symmetric and group == 32:
         # Random weights would never have a zero point of 0, which borrows from its neighbour in GPTQ's first format.
+        # It clips half of the group, which longer ones could not afford.
         zeros[::17, 0] = 0
     values = ((groups / scales).round() + zeros).clamp(0, 15)
     return values.flatten(1), zeros[..., 0], scales[..., 0], ((values - zeros) * scales).flatten(1)
