@@ -78,7 +78,8 @@ void fuzz_index(std::string_view input) {
   ModelFiles files(folder());
   const Checkpoint checkpoint(files);
   for (const char* name : {"a.weight", "b.weight"}) {
-    require(checkpoint.require(name, {1}, false).bytes.starts_with("ab"), "a tensor comes from its shard");
+    require(checkpoint.require(name, {"BF16", "F16", "F32"}, {1}, ShapeMatch::exact).bytes.starts_with("ab"),
+            "a tensor comes from its shard");
   }
 }
 

@@ -386,6 +386,7 @@ TEST_F(Module, WeightsThatShareAnInputTakeTheLargestStaticScale) {
   set_scalar("b.activation_scale", 2);
   const auto scale_of = [&](const std::vector<std::string>& modules) {
     std::vector<WeightSource> sources;
+    sources.reserve(modules.size());
     for (const std::string& module : modules) sources.push_back(WeightSource::whole(module + ".weight", {kN, kK}));
     return read_input_scale(write(), sources);
   };
