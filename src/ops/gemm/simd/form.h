@@ -19,11 +19,11 @@ constexpr int64_t kColumnUnit = 48;
 constexpr int64_t kMaxStreamRowUnit = 4;
 constexpr int kLargestBlock = 128;
 
-// The room that a packed row of a may take. With 4-bit weights, it is followed by the sums of its groups if there are
-// zero points, and by a line that keeps the rows out of the same cache sets.
+// The room that a packed row of a may take. With 4-bit weights, it is followed by the sums of its groups if they are
+// INT4, and by a line that keeps the rows out of the same cache sets.
 constexpr int64_t packed_row_floats(const tw::Format& b_format, int64_t k) {
   constexpr int64_t kLine = cpu::Scratch::kLineFloats;
-  const int64_t sums = b_format.zeros ? round_up(ceil_div(k, tw::kMinPackedGroup), kLine) : 0;
+  const int64_t sums = b_format.element == tw::Element::int4 ? round_up(ceil_div(k, tw::kMinPackedGroup), kLine) : 0;
   return round_up(k, kPackUnit) + (b_format.is_packed() ? sums + kLine : 0);
 }
 
@@ -65,8 +65,10 @@ Form dot_form(DType type, bool bf16_pairs);
 Form quad_form(DType type, bool bf16_pairs);
 // For many rows: outer products of panels of a with a few upcast rows of b.
 Form panel_form(DType type);
-// These two take 4-bit weights, with lanes along n. The first streams b, and dequantises it in registers.
+// These take 4-bit weights, with lanes along n. The first streams b, and dequantises it in registers.
 Form packed_stream_form(bool bf16_pairs);
+// In its place for one row, by INT4 in groups of whole steps. It sums in another order.
+Form packed_lone_row_form();
 // For many rows: it dequantises a strip of b into the cache, for all the rows of a tile.
 Form packed_strip_form(bool bf16_pairs);
 

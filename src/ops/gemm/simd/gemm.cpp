@@ -88,7 +88,9 @@ CpuGemm::CpuGemm(const SimdConfig& config, const Shape& shape, const DeviceInfo&
       stream_bytes_(int64_t{config.stream_kib} * 1024),
       threads_(device.compute_units),
       b_format_(shape.b_format),
-      pow2_(shape.pow2) {}
+      pow2_(shape.pow2),
+      has_lone_row_form_(b_format_.element == tw::Element::int4 && tw::as_packed(b_format_).group >= tw::kPackedStep &&
+                         !tiling_.bf16_pairs && !shape.deterministic) {}
 
 Args CpuGemm::args_for(const Groups& groups, int group) const {
   Args args = groups.args(group);
@@ -98,6 +100,7 @@ Args CpuGemm::args_for(const Groups& groups, int group) const {
 }
 
 Form CpuGemm::form_for(const Args& args) const {
+  if (args.m == 1 && has_lone_row_form_) return packed_lone_row_form();
   if (b_format_.is_packed()) return (streams(args.m) ? packed_stream_form : packed_strip_form)(tiling_.bf16_pairs);
   if (args.m <= dot_rows_) return dot_form(args.a.dtype, tiling_.bf16_pairs);
   return streams(args.m) ? quad_form(args.a.dtype, tiling_.bf16_pairs) : panel_form(args.a.dtype);

@@ -65,6 +65,7 @@ class CpuGemm {
   int threads_;
   tw::Format b_format_;
   bool pow2_;
+  bool has_lone_row_form_;
 };
 
 }  // namespace tilewright::gemm::simd

@@ -107,7 +107,7 @@ class PackedWeights {
   template <int kCount>
   HWY_INLINE void load_scales(const PackedRows (&rows)[kCount], int group, Floats (&scales)[kCount]) const {
     const auto load_each = [&](const auto& load_one) HWY_ATTR __attribute__((always_inline)) {
-#pragma GCC unroll 4
+#pragma GCC unroll 6
       for (int i = 0; i < kCount; ++i) scales[i] = load_one(rows[i].scales + scale_offset(group));
     };
     if (layout_.format.scale_type == tw::ScaleType::ue8m0) {
