@@ -138,6 +138,8 @@ def test_kernels_packed_for_a_target_need_no_compiler_there(tilewright, tmp_path
     require_tool("patchelf")
     GPU_CHECK("pack", "--target", "sm_90a", tmp_path)
     variables = {"TILEWRIGHT_CACHE_DIR": tmp_path / "cache", "TILEWRIGHT_NVRTC": tmp_path / "absent"}
+    run = ["run", "benchmarks", "--device", "cpu", "--quick", "--out", tmp_path / "results"]
+    Program(tmp_path / "gpu-check")(*run, env=variables)
     large = tmp_path / "scripts/gpu_check/problems/large.txt"
     rows = Program(tmp_path / "bin/tilewright").json("compile", "--target", "sm_90a", "--file", large, env=variables)
     assert {row["cached"] for row in rows} == {True}

@@ -83,7 +83,7 @@ pack_kernels() {
 # Packing again replaces a packed folder, but never anything else.
 make_room() {
   if [[ -f $1/VERSION && -f $1/gpu-check && -d $1/bin ]]; then
-    rm -rf "${1:?}"/{bin,lib,scripts,python,peers,cache}
+    rm -rf "${1:?}"/{bin,lib,scripts,python,peers,cache,kernels.tar.gz}
   elif [[ -e $1 && -n $(ls -A "$1") ]]; then
     refuse_usage "'$1' is neither empty nor an earlier pack"
   fi
@@ -115,6 +115,10 @@ pack_command() {
   # A machine with no compiler can't run the peers either, and both together would pass the limit.
   if ((${#targets[@]} == 0)); then pack_peers "$folder" || die "could not pack the peers into $folder"; fi
   for target in "${targets[@]}"; do pack_kernels "$folder" "$target" || die "could not compile for $target"; done
+  if ((${#targets[@]})); then
+    { tar -czf "$folder/kernels.tar.gz" -C "$folder/cache" . && rm -r "$folder/cache"; } ||
+      die "could not pack the kernels"
+  fi
   bytes=$(du -sb "$folder" | cut -f 1)
   ((bytes < max_packed_megabytes * 1000000)) || die "$folder has $bytes bytes, over the limit of $max_packed_megabytes MB"
   say "$folder is ready ($((bytes / 1000000)) MB). On the GPU machine: $(basename "$folder")/gpu-check run"

@@ -43,6 +43,17 @@ parse_run_arguments() {
   if ((${#stages[@]} == 1 && total_seconds > max_seconds_of_a_stage)); then total_seconds=$max_seconds_of_a_stage; fi
 }
 
+# Those of `pack --target`, which would pass the folder's limit uncompressed.
+unpack_kernels() {
+  [[ -f $here/kernels.tar.gz ]] || return 0
+  if ! mkdir -p "$TILEWRIGHT_CACHE_DIR" 2>/dev/null || [[ ! -w $TILEWRIGHT_CACHE_DIR ]]; then
+    TILEWRIGHT_CACHE_DIR=$work/cache
+    mkdir "$TILEWRIGHT_CACHE_DIR"
+  fi
+  tar -xzf "$here/kernels.tar.gz" --no-same-owner --no-overwrite-dir -C "$TILEWRIGHT_CACHE_DIR" ||
+    die "could not unpack the kernels"
+}
+
 find_program() {
   if [[ -x $here/bin/tilewright ]]; then
     program_folder=$here/bin
@@ -141,6 +152,7 @@ run_command() {
   { mkdir -p "$out" && touch "$report"; } || die "cannot write $report"
   work=$(mktemp -d) || exit
   trap 'stop_flashinfer_builds; rm -rf "$work"' EXIT
+  unpack_kernels
   renew_archive || die "cannot write $archive"
   export TILEWRIGHT_CONFIG_DIR=$out/tuned_configs
   # The figures are parsed and printed with a decimal point.
