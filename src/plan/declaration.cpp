@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/weight_formats.h"
+#include "plan/weight_formats.h"
 #include "support/arithmetic.h"
 #include "support/strings.h"
 

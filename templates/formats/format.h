@@ -1,6 +1,6 @@
 #pragma once
 
-// The description of an operand's format, for host and device. src/core/weight_formats.h has the named ones.
+// The description of an operand's format, for host and device. src/plan/weight_formats.h has the named ones.
 //
 // A value is (element - zero point) * scale * row scale, without the parts that the format lacks.
 namespace tw {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "core/weight_formats.h"
+#include "plan/weight_formats.h"
 #include "support/arithmetic.h"
 #include "support/environment.h"
 #include "support/strings.h"

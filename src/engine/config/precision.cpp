@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/weight_formats.h"
 #include "engine/config/quantization/quantization.h"
+#include "plan/weight_formats.h"
 #include "support/strings.h"
 
 namespace tilewright {

@@ -1,10 +1,10 @@
 #include "ops/gemm/shape.h"
 
-#include "core/weight_formats.h"
 #include "ops/common/quantized_output.h"
 #include "ops/formats/keys.h"
 #include "ops/small/activation.h"
 #include "plan/signature.h"
+#include "plan/weight_formats.h"
 
 namespace tilewright::gemm {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "core/weight_formats.h"
 #include "engine/run/model_problems.h"
 #include "engine/run/model_runner.h"
+#include "plan/weight_formats.h"
 #include "support/files.h"
 #include "tests/support/environment.h"
 

@@ -7,10 +7,10 @@
 #include <functional>
 #include <map>
 
-#include "core/weight_formats.h"
 #include "engine/weights/shard_format.h"
 #include "engine/weights/weight_reader.h"
 #include "ops/formats/quantized_matrix.h"
+#include "plan/weight_formats.h"
 #include "support/arithmetic.h"
 #include "support/files.h"
 #include "support/strings.h"

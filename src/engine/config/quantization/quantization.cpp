@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "core/weight_formats.h"
+#include "plan/weight_formats.h"
 #include "support/strings.h"
 #include "templates/formats/packed_layout.h"
 

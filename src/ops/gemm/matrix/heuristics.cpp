@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "core/matrix_arithmetic.h"
 #include "ops/common/occupancy.h"
 #include "ops/gemm/matrix/config.h"
 #include "ops/gemm/matrix/cost_model.h"
@@ -27,7 +28,7 @@ bool multiplies_fp8(const Shape& shape, const Target& target) {
 int promotion_interval_of(const Shape& shape, const Target& target) {
   constexpr int kMaxTruncatedSum = 128;
   if (shape.scale_block() != 0) return shape.scale_block();
-  const bool truncates = multiplies_fp8(shape, target) && target.matrix_unit.family == MatrixUnit::Family::mma_sync;
+  const bool truncates = multiplies_fp8(shape, target) && truncates_fp8_sums(target.matrix_unit);
   return truncates ? kMaxTruncatedSum : 0;
 }
 

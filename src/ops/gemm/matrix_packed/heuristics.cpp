@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "core/matrix_arithmetic.h"
 #include "ops/common/occupancy.h"
 #include "ops/gemm/matrix_packed/config.h"
 
@@ -21,7 +22,7 @@ int fragment_rows(const Target& target) { return target.matrix_unit.min_rows; }
 int fragment_columns(const Target& target) { return target.wave_size / tw::kStepWords * kLaneColumns; }
 
 bool makes_bf16_in_fp32(const Shape& shape, const Target& target) {
-  return shape.dtype == DType::bf16 && target.matrix_unit.family == MatrixUnit::Family::mfma;
+  return shape.dtype == DType::bf16 && !has_bf16_fma(target.matrix_unit);
 }
 
 // Where Dequantizer can't scale the weights, or where the matrix unit would flush the small ones.
@@ -35,7 +36,7 @@ bool must_scale_accumulators(const Shape& shape, const Target& target) {
 int operations_to_scale(const Shape& shape, const Target& target) {
   const tw::ScaleType scale = shape.b_format.scale_type;
   if (makes_bf16_in_fp32(shape, target)) return scale == tw::ScaleType::half ? 4 : 0;
-  return scale == tw::ScaleType::e4m3fn && target.matrix_unit.family == MatrixUnit::Family::mma_sync ? 0 : 1;
+  return scale == tw::ScaleType::e4m3fn && has_bf16_fma(target.matrix_unit) ? 0 : 1;
 }
 
 // The instructions of one lane for each pair of weights, roughly as in the disassembly.

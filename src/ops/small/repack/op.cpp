@@ -2,12 +2,12 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/weight_formats.h"
 #include "ops/formats/keys.h"
 #include "ops/formats/quantized_matrix.h"
 #include "ops/small/repack/host_kernel.h"
 #include "ops/small/repack/operands.h"
 #include "ops/small/small_op.h"
+#include "plan/weight_formats.h"
 
 namespace tilewright::repack {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "core/weight_formats.h"
 #include "ops/formats/quantized_matrix.h"
+#include "plan/weight_formats.h"
 #include "support/error.h"
 
 namespace tilewright::repack {
