@@ -56,6 +56,8 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         "quantize, by token": (tilewright.quantize, (x,), {"granularity": "token"}, ("out", "out_scales")),
         "quantize, static": (tilewright.quantize, (x,), {"given_scale": scalar + 1}, ("out",)),
         "convert_fp8": (tilewright.convert_fp8, (a, a_scales), {}, ("out", "out_scales")),
+        # It takes no empty matrix, so each column has one row of weights.
+        "repack": (tilewright.repack, (zeros(1, 16, dtype=torch.uint8), zeros(1, 1)), {}, ()),
         "gemm": (tilewright.gemm, factors, {}, ("out",)),
         "gemm, every epilogue": (tilewright.gemm, factors, epilogue, ("out", "out_scales")),
         "gemm, FP8 by channel": (tilewright.gemm, (a, b[0], scalar, floats(32)), {}, ("out",)),
