@@ -133,13 +133,24 @@ def tensors_of(folder):
     return safetensors.load_file(folder / "model.safetensors")
 
 
+def block_scale(block, headroom):
+    return (block.abs().amax((-2, -1), True) * headroom / 448).clamp(min=1e-30)
+
+
+def best_scale(block):
+    """What `--quantization fp8` gives a block of weights."""
+    scales = torch.stack([block_scale(block, eighths / 8) for eighths in range(8, 16)])
+    errors = ((block / scales).to(torch.float8_e4m3fn).double() * scales - block).square().sum((-2, -1), True)
+    return scales.gather(0, errors.argmin(0, True))[0]
+
+
 def quantised(values, block_rows=1, headroom=lambda: 1):
-    """The codes and scales of block FP8, over the last two dimensions, and the values that they stand for."""
+    """The codes and scales of block FP8, over the last two dimensions, and the values that they stand for.
+
+    With a `headroom` of None, each block has its best scale.
+    """
     bands = [
-        [
-            (block, (block.abs().amax((-2, -1), True) * headroom() / 448).clamp(min=1e-30))
-            for block in band.split(BLOCK, -1)
-        ]
+        [(block, block_scale(block, headroom()) if headroom else best_scale(block)) for block in band.split(BLOCK, -1)]
         for band in values.float().split(block_rows, -2)
     ]
 

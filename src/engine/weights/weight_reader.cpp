@@ -6,14 +6,12 @@
 #include "backends/cpu/parallel.h"
 #include "engine/weights/convert.h"
 #include "engine/weights/stored_shard.h"
+#include "ops/formats/round_to_fp8.h"
 #include "ops/formats/round_to_int4.h"
-#include "ops/small/quantize/simd.h"
 #include "templates/formats/fp8_conversion.h"
 
 namespace tilewright {
 namespace {
-
-tw::View view_of(const Tensor& dense) { return {dense.data, {dense.shape[1], 1}}; }
 
 std::string transposed(const std::string& values, int64_t rows, int64_t columns) {
   constexpr int64_t kBytes = sizeof(uint16_t);
@@ -116,14 +114,13 @@ std::string WeightReader::packed(const WeightSource& part, DType dtype) const {
 
 WeightReader::Rows WeightReader::fp8(const WeightSource& part, DType dtype) const {
   const tw::Format& format = part.held.weights;
-  const auto n = static_cast<int>(part.rows.count), k = static_cast<int>(part.columns.count);
+  const int64_t n = part.rows.count, k = part.columns.count;
   const MatrixBuffer buffer(format, n, k, DType::fp32, dtype);
   const formats::QuantizedMatrix& matrix = buffer.view();
   if (part.stored.is_plain()) {
     const DType half = module_.values.dtype == DType::fp16 ? DType::fp16 : DType::bf16;
     std::string values = plain(part, half);
-    cpu::quantize({{values.data(), {k, 1}}, view_of(matrix.values), view_of(matrix.scales), n, k}, half, dtype,
-                  format.group, format.group, threads_);
+    formats::round_to_fp8(Tensor::dense(values.data(), half, {n, k}), matrix, threads_);
   } else {
     read_shard(module_, part, matrix, threads_);
     if (dtype == DType::e4m3fnuz) convert_to_fnuz(matrix, threads_);

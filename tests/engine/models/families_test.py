@@ -101,7 +101,7 @@ def test_a_block_fp8_checkpoint_matches(engine_logits, checkpoint, tmp_path, nam
 
 @pytest.mark.parametrize("name", ["qwen3", "mixtral", "llama4"])
 def test_quantising_at_load_gives_the_bits_of_an_fp8_checkpoint(engine_logits, checkpoint, tmp_path, name):
-    fp8, _ = write_fp8(checkpoint(name), tmp_path / "models")
+    fp8, _ = write_fp8(checkpoint(name), tmp_path / "models", headroom=None)
     logits = engine_logits(checkpoint(name), *job_for("cpu"), quantization="fp8")
     assert torch.equal(logits, engine_logits(fp8, *job_for("cpu")))
 
@@ -111,7 +111,8 @@ def test_deepseek_quantised_at_load_matches(engine_logits, checkpoint, tmp_path)
     source = checkpoint("deepseek v3")
     logits = engine_logits(source, *job_for("cpu"), quantization="fp8")
     assert not torch.equal(logits, engine_logits(source, *job_for("cpu")))
-    assert_as_near_as_the_oracle(logits, write_fp8(source, tmp_path / "models")[1], MIXED, QuantisedInputs)
+    _, exact = write_fp8(source, tmp_path / "models", headroom=None)
+    assert_as_near_as_the_oracle(logits, exact, MIXED, QuantisedInputs)
 
 
 @pytest.mark.parametrize(
