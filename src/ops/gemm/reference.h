@@ -24,6 +24,7 @@ Row read_activations(const Shape& shape, const HostTensor& values, const HostTen
 // Its scales and its bias may be absent.
 struct Projection {
   const HostTensor &weights, &scales, &bias;
+  bool is_rounded = false;  // each dequantised weight, to the shape's dtype
 };
 
 // rows * transpose(an expert's weights) + its bias.
@@ -46,6 +47,7 @@ class OutputComparison {
   Verdict verdict() const { return comparison_.verdict(); }
 
  private:
+  void compare(int64_t expert, const std::vector<int64_t>& rows, const std::vector<Row>& expected);
   // Counts through the experts, where each has its own rows.
   int64_t number_of(int64_t expert, int64_t row) const;
 
