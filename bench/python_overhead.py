@@ -47,11 +47,27 @@ def cases(rows: int, device: str) -> dict[str, Case]:
     static = routing | {"x_scale": scalar + 1, "down_input_scale": scalar + 1}
     gates, keys, norm = zeros(rows, 1), zeros(1, 16, 32), floats(32)
     recurrence = (heads, heads, heads, gates, gates, floats(1), floats(1), floats(1, 1, 32, 32))
+    sampling = dict.fromkeys(["temperatures", "top_p"], floats(rows) + 1) | dict.fromkeys(["top_k", "positions"], slots)
+    sampling["seeds"] = slots.long()
+    fp8_cache, wide_slots = cache.to(a.dtype), slots.long()
     return {
         "attention": (tilewright.attention, (heads, cache, cache, starts, *index), {}, ("out",)),
         "decode": (tilewright.decode, (heads, cache, cache, *index), {}, ("out",)),
+        "decode, a batch, int64 indices and floats": (
+            tilewright.decode,
+            (heads[:, None], fp8_cache, fp8_cache, *(each.long() for each in index)),
+            {"k_scale": 0.5, "v_scale": 0.5},
+            ("out",),
+        ),
+        "decode, 16-bit sinks": (tilewright.decode, (heads, cache, cache, *index), {"sinks": zeros(1)}, ("out",)),
         "merge": (tilewright.merge, (heads, floats(rows, 1)) * 2, {}, ("out", "lse")),
         "rope": (tilewright.rope, (heads, heads.clone(), heads.clone(), *rotation), {}, ()),
+        "rope, int64 indices and a 16-bit table": (
+            tilewright.rope,
+            (heads, heads.clone(), heads.clone(), wide_slots, zeros(1, 32), wide_slots, *rotation[3:]),
+            {},
+            (),
+        ),
         "write_kv": (tilewright.write_kv, (heads, heads, *rotation[2:]), {}, ()),
         "indexer": (tilewright.indexer, (heads, floats(rows, 1), keys, starts, *index), {"top": 4}, ("out",)),
         "indexer_inputs": (
@@ -63,6 +79,16 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         "delta_rule": (tilewright.delta_rule, (*recurrence, starts, slots, slots), {}, ("out",)),
         "causal_conv": (tilewright.causal_conv, (x, zeros(4, 32), zeros(1, 3, 32), starts, slots, slots), {}, ("out",)),
         "rmsnorm": (tilewright.rmsnorm, (x, zeros(32)), {}, ("out",)),
+        "qk_norm": (tilewright.qk_norm, (x.clone(), x.clone(), zeros(32), zeros(32)), {}, ()),
+        "qk_mean_squares": (tilewright.qk_mean_squares, (x, x), {}, ("out",)),
+        "activation": (tilewright.activation, (x, x), {}, ("out",)),
+        "scale_add": (tilewright.scale_add, (x, x), {"scales": floats(rows, 1)}, ("out",)),
+        "softcap": (tilewright.softcap, (x.clone(), 30.0), {}, ()),
+        "embedding": (tilewright.embedding, (slots, zeros(1, 32)), {}, ("out",)),
+        "route": (tilewright.route, (x, 2), {}, ("expert_ids", "expert_weights")),
+        "sample": (tilewright.sample, (x,), sampling, ("tokens", "logprobs")),
+        "sample, numbers": (tilewright.sample, (x,), {"seeds": 0, "positions": 0}, ("tokens", "logprobs")),
+        "score_tokens": (tilewright.score_tokens, (x, slots), {}, ("logprobs",)),
         "quantize": (tilewright.quantize, (x,), {}, ("out", "out_scales")),
         "quantize, by token": (tilewright.quantize, (x,), {"granularity": "token"}, ("out", "out_scales")),
         "quantize, static": (tilewright.quantize, (x,), {"given_scale": scalar + 1}, ("out",)),
@@ -70,6 +96,7 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         # It takes no empty matrix, so each column has one row of weights.
         "repack": (tilewright.repack, (zeros(1, 16, dtype=torch.uint8), zeros(1, 1)), {}, ()),
         "gemm": (tilewright.gemm, factors, {}, ("out",)),
+        "gemm, a batch": (tilewright.gemm, (a[None], b[0], a_scales[None], b_scales[0]), {}, ("out",)),
         "gemm, every epilogue": (tilewright.gemm, factors, epilogue, ("out", "out_scales")),
         "gemm, FP8 by channel": (tilewright.gemm, (a, b[0], scalar, floats(32)), {}, ("out",)),
         "gemm, 4 bits": (tilewright.gemm, (x, int4[0]), {}, ("out",)),

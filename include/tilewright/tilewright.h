@@ -102,13 +102,23 @@ typedef struct tw_prepare_options {
   const char* config; /* use this config or fail; spelled as in tw_bucket */
 } tw_prepare_options;
 
+/* A rung of the fallback ladder that a bucket did not take. The plan owns it, and later versions may add fields. */
+typedef struct tw_skipped_rung {
+  size_t struct_size;
+  const char* rung;
+  const char* config; /* "" if the rung had none to offer */
+  const char* reason;
+} tw_skipped_rung;
+
 /* What serves one range of sizes. The plan owns it, and later versions may add fields. */
 typedef struct tw_bucket {
   size_t struct_size;
-  int64_t limit;      /* the maximum rows or tokens that it serves */
-  const char* tier;   /* "hopper", "matrix", "portable" or "simd" */
-  const char* rung;   /* "exact", "nearest_shape", "same_arch", "default", "plain", "portable" or "requested" */
-  const char* config; /* "kernel:name=value,..." */
+  int64_t limit;       /* the maximum rows or tokens that it serves */
+  const char* tier;    /* "hopper", "matrix", "portable" or "simd" */
+  const char* rung;    /* "exact", "nearest_shape", "same_arch", "default", "plain", "portable" or "requested" */
+  const char* config;  /* "kernel:name=value,..." */
+  const char* problem; /* the line that stands for the bucket in lookup and tuning */
+  const tw_skipped_rung* const* skipped; /* in the order tried, and then null */
 } tw_bucket;
 
 /* Does everything slow: looks up configs, compiles them and checks them. `problem` is a line such as
@@ -188,7 +198,7 @@ typedef struct tw_rope_args {
   const tw_tensor* k;         /* [tokens, kv_heads, head_dim] */
   const tw_tensor* v;         /* v_dim>0: [tokens, kv_heads, v_dim] */
   const tw_tensor* positions; /* rotary_dim>0: int32 [tokens], rows of cos_sin */
-  const tw_tensor* cos_sin;   /* rotary_dim>0: fp32 [any length, rotary_dim], the cosines and then the sines */
+  const tw_tensor* cos_sin;   /* rotary_dim>0: [any length, rotary_dim], the cosines and then the sines */
   const tw_tensor* slots;     /* int32 [tokens]; a token with a slot of -1 is not cached */
   const tw_tensor* k_cache;   /* [pages, page, kv_heads, head_dim] */
   const tw_tensor* v_cache;   /* v_dim>0: [pages, page, kv_heads, v_dim] */
@@ -228,7 +238,7 @@ typedef struct tw_indexer_inputs_args {
   const tw_tensor* k_norm;      /* fp32 [head_dim], the norm's weights */
   const tw_tensor* k_bias;      /* fp32 [head_dim], the norm's bias */
   const tw_tensor* positions;   /* rotary_dim>0: int32 [tokens], rows of cos_sin */
-  const tw_tensor* cos_sin;     /* rotary_dim>0: fp32 [any length, rotary_dim], the cosines and then the sines */
+  const tw_tensor* cos_sin;     /* rotary_dim>0: [any length, rotary_dim], the cosines and then the sines */
   const tw_tensor* slots;       /* int32 [tokens]; a token with a slot of -1 is not cached */
   const tw_tensor* q_out;       /* [tokens, heads, head_dim], written */
   const tw_tensor* weights_out; /* fp32 [tokens, heads], written: weights * scale * the scales of an FP8 q_out */
@@ -331,7 +341,7 @@ TW_API tw_status tw_grouped_gemm(const tw_plan* plan, const tw_grouped_gemm_args
 typedef struct tw_moe_args {
   size_t struct_size;
   const tw_tensor* x;                /* [tokens, hidden] */
-  const tw_tensor* logits;           /* fp32 [tokens, experts]; not with router=given */
+  const tw_tensor* logits;           /* [tokens, experts]; not with router=given */
   const tw_tensor* gate;             /* [local_experts, inter, hidden] */
   const tw_tensor* up;               /* [local_experts, inter, hidden] */
   const tw_tensor* down;             /* [local_experts, hidden, inter] */
@@ -436,7 +446,7 @@ TW_API tw_status tw_scale_add(const tw_plan* plan, const tw_scale_add_args* args
 /* logits = cap * tanh(logits / cap), in place. */
 typedef struct tw_softcap_args {
   size_t struct_size;
-  const tw_tensor* logits; /* fp32 [rows, vocab] */
+  const tw_tensor* logits; /* [rows, vocab] */
   double cap;              /* zero means no cap */
 } tw_softcap_args;
 
@@ -446,7 +456,7 @@ TW_API tw_status tw_softcap(const tw_plan* plan, const tw_softcap_args* args, vo
 /* Chooses each token's experts and their weights, as `moe` takes them with router=given. */
 typedef struct tw_route_args {
   size_t struct_size;
-  const tw_tensor* logits;         /* fp32 [tokens, experts] */
+  const tw_tensor* logits;         /* [tokens, experts] */
   const tw_tensor* bias;           /* bias=1: fp32 [experts]; it changes the choice, and not the weights */
   const tw_tensor* expert_ids;     /* int32 [tokens, top_k], written */
   const tw_tensor* expert_weights; /* fp32 [tokens, top_k], written */

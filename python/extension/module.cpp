@@ -35,6 +35,14 @@ nb::tuple as_tuple(const tw_parameter& each) {
                         each.choices);
 }
 
+nb::tuple as_tuple(const tw_bucket& bucket) {
+  nb::list skipped;
+  while (const tw_skipped_rung* each = bucket.skipped[skipped.size()]) {
+    skipped.append(nb::make_tuple(each->rung, each->config, decoded(each->reason)));
+  }
+  return nb::make_tuple(bucket.limit, bucket.tier, bucket.rung, bucket.config, bucket.problem, skipped);
+}
+
 nb::tuple derive(const Device& device, const string& op, const string& settings,
                  const std::map<size_t, Described>& given) {
   std::array<tw_tensor, kMaxPositions> tensors;
@@ -97,17 +105,15 @@ void bind_plans(nb::module_& module) {
       .def_prop_ro("problem", [](const Plan& self) { return tw_plan_problem(self.handle); })
       .def_prop_ro("workspace_bytes", [](const Plan& self) { return tw_plan_workspace_bytes(self.handle); })
       .def_prop_ro("buckets", [](const Plan& self) {
-        vector<tuple<int64_t, string, string, string>> buckets;
-        while (const tw_bucket* bucket = tw_plan_bucket(self.handle, buckets.size())) {
-          buckets.emplace_back(bucket->limit, bucket->tier, bucket->rung, bucket->config);
-        }
+        nb::list buckets;
+        while (const tw_bucket* bucket = tw_plan_bucket(self.handle, buckets.size())) buckets.append(as_tuple(*bucket));
         return buckets;
       });
 }
 
 void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, std::pair<size_t, int> rows,
                 vector<size_t> written, vector<size_t> returned, const vector<tuple<size_t, int, int64_t>>& limits,
-                const vector<tuple<size_t, nb::object>>& allocated,
+                const vector<tuple<size_t, nb::object, bool>>& allocated,
                 const vector<tuple<size_t, string, int64_t>>& unwanted,
                 const vector<tuple<size_t, vector<int64_t>>>& broadcast, nb::object allocate_workspace) {
   Route route{.plan = plan.handle,
@@ -117,12 +123,27 @@ void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, st
               .returned = std::move(returned),
               .allocate_workspace = std::move(allocate_workspace)};
   for (const auto& [operand, dim, max] : limits) route.limits.push_back({operand, dim, max});
-  for (const auto& [operand, allocate] : allocated) route.allocated.push_back({operand, allocate});
+  for (const auto& [operand, allocate, is_batched] : allocated)
+    route.allocated.push_back({operand, allocate, is_batched});
   for (const auto& [operand, dtype, columns] : unwanted) {
     route.unwanted.push_back({operand, dtype_named(dtype), columns});
   }
   for (const auto& [operand, shape] : broadcast) route.broadcast.push_back({operand, shape});
   new (self) Route(std::move(route));
+}
+
+void make_adaptation(Adaptation* self, int batch_rank, const vector<tuple<size_t, bool>>& casts,
+                     const vector<tuple<size_t, bool, bool>>& batched,
+                     const vector<tuple<size_t, string, int, bool>>& numbers) {
+  Adaptation adaptation{.batch_rank = batch_rank};
+  for (const auto& [operand, is_index] : casts) adaptation.casts.push_back({operand, is_index});
+  for (const auto& [operand, is_input, may_be_scalar] : batched) {
+    adaptation.batched.push_back({operand, is_input, may_be_scalar});
+  }
+  for (const auto& [operand, dtype, rank, for_each_row] : numbers) {
+    adaptation.numbers.push_back({operand, library_dtype_named(dtype), rank, for_each_row});
+  }
+  new (self) Adaptation(std::move(adaptation));
 }
 
 void make_op(Op* self, string function, const vector<tuple<string, size_t>>& tensors,
@@ -136,6 +157,7 @@ void make_op(Op* self, string function, const vector<tuple<string, size_t>>& ten
 }
 
 void bind_ops(nb::module_& module) {
+  nb::class_<Adaptation>(module, "Adaptation").def("__init__", make_adaptation);
   nb::class_<Route>(module, "Route")
       .def("__init__", make_route, "plan"_a, "varying_dims"_a, "rows"_a, "written"_a, "returned"_a, "limits"_a,
            "allocated"_a, "unwanted"_a, "broadcast"_a, "allocate_workspace"_a.none());
@@ -152,6 +174,7 @@ void bind_ops(nb::module_& module) {
     return ops;
   });
   module.def("count_warmups", [](int change) { Op::warmups_under_way += change; });
+  module.def("forget_routes", [] { ++Op::generation; });
 }
 
 void forward_log(tw_log_level level, const char* message, void* function) {

@@ -1,11 +1,14 @@
 #include "op.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 
 namespace tilewright::python {
@@ -28,6 +31,8 @@ class Key {
     add(view.dtype);
     add(static_cast<uint8_t>(view.alignment()));
     add(view.last_dim_is_dense());
+    // This decides whether [batch, tokens, hidden] is a matrix.
+    if (view.rank == 3) add(view.strides[0] == view.shape[1] * view.strides[1]);
   }
 
   void add_fixed_extents(const View& view, unsigned varying_dims) {
@@ -57,6 +62,10 @@ void* stream_address(nb::handle stream, const Argument& argument) {
   return std::bit_cast<void*>(address);
 }
 
+[[noreturn]] void refuse_number(nb::handle number, const Argument& argument) {
+  argument.refuse_type(fmt::format("is of type {}; expected a tensor", nb::inst_name(number).c_str()));
+}
+
 double value_of(nb::handle scalar, bool has_default, const Argument& argument) {
   double value = 0;
   if (scalar.is_none()) return value;
@@ -75,6 +84,7 @@ class Op::Call {
     for (size_t i = 0; i < op.operands_.size(); ++i) objects_[i] = PyTuple_GetItem(arguments.ptr(), i);
     if (!stream.is_none()) stream_ = stream_address(stream, argument("stream"));
     read(0);
+    if (first().is_number()) refuse_number(objects_[0], argument(size_t{0}));
     if (torch() != nullptr) use_current_stream(stream);
     for (size_t i = 1; i < op.operands_.size(); ++i) {
       if (!objects_[i].is_none()) read(i);
@@ -84,6 +94,8 @@ class Op::Call {
   Key kind(nb::handle options_id) const {
     Key key;
     key.add_identity(options_id);
+    key.add(generation);
+    key.add(batch_rank_);
     key.add(first().device);
     key.add(torch() != nullptr);
     if (first().on_host()) key.add_host_device();
@@ -102,7 +114,33 @@ class Op::Call {
         route.limits, [&](const Route::Limit& limit) { return views_[limit.operand].shape[limit.dim] <= limit.max; });
   }
 
-  nb::object ask_planner(nb::handle options) const {
+  void adapt(const Adaptation& adaptation) {
+    for (const auto& [operand, is_index] : adaptation.casts) {
+      const View& view = views_[operand];
+      if (view.torch != nullptr && !(is_index && view.on_host())) replace(operand, view.torch->cast(objects_[operand]));
+    }
+    batch_rank_ = adaptation.batch_rank;
+    batch_ = first().shape;
+    for (const Adaptation::Batched& each : adaptation.batched) merge_batch(each);
+    // What is left as it was, the library refuses.
+    for (const auto& [operand, is_index] : adaptation.casts) {
+      View& view = views_[operand];
+      if (is_index && view.on_host() && view.rank <= 2) narrow_indices_on_host(view, argument(operand));
+    }
+    for (const Adaptation::Number& each : adaptation.numbers) make_tensor(each);
+  }
+
+  // Empty unless the rows have several dimensions.
+  nb::object batch_shape() const {
+    const int rank = batch_rank_ > 1 ? batch_rank_ : 0;
+    nb::object shape = nb::steal(PyTuple_New(rank));
+    if (!shape) throw nb::python_error();
+    for (int dim = 0; dim < rank; ++dim) PyTuple_SetItem(shape.ptr(), dim, nb::int_(batch_[dim]).release().ptr());
+    return shape;
+  }
+
+  template <class... More>
+  nb::object ask_planner(const char* method, nb::handle options, const More&... more) const {
     nb::list views;
     for (size_t i = 0; i < op_.operands_.size(); ++i) {
       const View& view = views_[i];
@@ -116,7 +154,7 @@ class Op::Call {
                                                    reinterpret_cast<uintptr_t>(view.data)))
                        : nb::none());
     }
-    return op_.planner_.attr("route")(first().device_name().c_str(), torch() != nullptr, views, options);
+    return op_.planner_.attr(method)(first().device_name().c_str(), torch() != nullptr, views, options, more...);
   }
 
   void prepare_outputs(const Route& route) {
@@ -124,9 +162,9 @@ class Op::Call {
       if (!views_[operand].writable) argument(operand).refuse("is read-only");
     }
     rows_ = views_[route.rows.first].shape[route.rows.second];
-    for (const auto& [operand, allocate] : route.allocated) {
-      objects_[operand] = allocated_[operand] = allocate(rows_);
-      read_view(objects_[operand], argument(operand), stream_, views_[operand]);
+    for (const auto& [operand, allocate, is_batched] : route.allocated) {
+      replace(operand, is_batched ? allocate(batch_shape()) : allocate(rows_));
+      if (is_batched) merge_leading_dims(views_[operand], batch_rank_);
     }
   }
 
@@ -134,8 +172,7 @@ class Op::Call {
   void broadcast_scales(const Route& route) {
     for (const auto& [operand, shape] : route.broadcast) {
       View& view = views_[operand];
-      const bool is_scalar =
-          std::all_of(view.shape.begin(), view.shape.begin() + view.rank, [](int64_t extent) { return extent == 1; });
+      const bool is_scalar = view.elements() == 1;
       if (view.rank == 2 && shape.size() == 2 && view.shape[0] == 1) {
         std::swap(view.shape[0], view.shape[1]);
         std::swap(view.strides[0], view.strides[1]);
@@ -152,8 +189,7 @@ class Op::Call {
     workspace_bytes_ = tw_plan_workspace_bytes(route.plan);
     size_t needed = workspace_bytes_;
     for (const Route::Unwanted& matrix : route.unwanted) needed = aligned_size(needed) + bytes_of(matrix);
-    if (needed != 0)
-      workspace_address_ = obtain(needed, given.is_none() ? nb::handle(route.allocate_workspace) : given);
+    if (needed != 0) workspace_address_ = given.is_none() ? allocate(needed, route) : obtain(needed, given);
 
     size_t offset = workspace_bytes_;
     for (const Route::Unwanted& matrix : route.unwanted) {
@@ -235,10 +271,47 @@ class Op::Call {
 
   void read_checked(nb::handle object, const Argument& argument, View& view) const {
     read_view(object, argument, stream_, view);
+    if (view.is_number()) view.device = first().device;
     if (view.device != first().device) {
       argument.refuse(
           fmt::format("is on {}, but {} is on {}", view.device_name(), op_.operands_[0].name, first().device_name()));
     }
+  }
+
+  void replace(size_t operand, nb::object tensor) {
+    objects_[operand] = new_tensors_[operand] = std::move(tensor);
+    read_new_view(objects_[operand], argument(operand), stream_, views_[operand]);
+  }
+
+  void merge_batch(const Adaptation::Batched& batched) {
+    const auto [operand, is_input, may_be_scalar] = batched;
+    View& view = views_[operand];
+    const auto batch = std::span(batch_).first(batch_rank_);
+    if (may_be_scalar && view.elements() == 1) {
+      view.rank = 1;
+      return;
+    }
+    if (!std::equal(batch.begin(), batch.end(), view.shape.begin())) {
+      argument(operand).refuse(fmt::format("has the shape [{}], but must begin with [{}], as {} does",
+                                           fmt::join(std::span(view.shape).first(view.rank), ", "),
+                                           fmt::join(batch, ", "), op_.operands_[0].name));
+    }
+    if (merge_leading_dims(view, batch_rank_)) return;
+    if (!is_input || view.torch == nullptr) {
+      argument(operand).refuse(
+          fmt::format("has the strides [{}], but one stride must step through its first {} dimensions",
+                      fmt::join(std::span(view.strides).first(view.rank), ", "), batch_rank_));
+    }
+    replace(operand, objects_[operand].attr("contiguous")());
+    merge_leading_dims(view, batch_rank_);
+  }
+
+  void make_tensor(const Adaptation::Number& number) {
+    const nb::handle value = objects_[number.operand];
+    check_number(value, number, argument(number.operand));
+    const int64_t rows = number.for_each_row ? first().shape[0] : 1;
+    if (first().on_host()) return fill_on_host(views_[number.operand], value, number, rows);
+    replace(number.operand, torch()->filled(value, rows, number.rank, name_of(number.dtype).data(), objects_[0]));
   }
 
   // The mode is asked first, since a subclass's attributes may run Python.
@@ -252,16 +325,24 @@ class Op::Call {
     return *in_forward_mode_ && torch.has_tangent(tensor).is(Py_True);
   }
 
-  // `source` is a tensor, a function that allocates one, or None.
+  void* allocate(size_t bytes, const Route& route) {
+    const Argument name = argument("workspace");
+    if (route.allocate_workspace.is_none()) {
+      if (!first().on_host()) name.refuse_type(fmt::format("is missing; this call needs {} bytes", bytes));
+      workspace_.own_memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
+      return workspace_.own_memory.get();
+    }
+    workspace_object_ = route.allocate_workspace(bytes);
+    read_new_view(workspace_object_, name, stream_, workspace_);
+    return workspace_.data;
+  }
+
+  // `source` is a tensor, or a function that allocates one.
   void* obtain(size_t bytes, nb::handle source) {
     const Argument name = argument("workspace");
-    if (source.is_none()) {
-      if (!first().on_host()) name.refuse_type(fmt::format("is missing; this call needs {} bytes", bytes));
-      host_workspace_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
-      return host_workspace_.get();
-    }
     workspace_object_ = PyCallable_Check(source.ptr()) != 0 ? source(bytes) : nb::borrow(source);
     read_checked(workspace_object_, name, workspace_);
+    if (workspace_.is_number()) refuse_number(workspace_object_, name);
     if (!workspace_.writable) name.refuse("is read-only");
     int64_t elements = 1;
     for (int dim = workspace_.rank - 1; dim >= 0; --dim) {
@@ -282,13 +363,14 @@ class Op::Call {
   void* workspace_address_ = nullptr;
   size_t workspace_bytes_ = 0;
   int64_t rows_ = 0;
+  int batch_rank_ = 1;
+  std::array<int64_t, kMaxRank> batch_;
   std::optional<bool> gradients_enabled_, in_forward_mode_;
   std::array<nb::handle, kMaxOperands> objects_;
-  std::array<nb::object, kMaxOperands> allocated_;
+  std::array<nb::object, kMaxOperands> new_tensors_;
   std::array<View, kMaxOperands> views_;
   nb::object workspace_object_;
   View workspace_;
-  std::unique_ptr<std::byte[]> host_workspace_;
 };
 
 Op::Op(std::string function, std::vector<Operand> operands, std::vector<Scalar> scalars, nb::object planner)
@@ -301,26 +383,42 @@ Op::Op(std::string function, std::vector<Operand> operands, std::vector<Scalar> 
   if (operands_.size() > kMaxOperands || positions_ > kMaxPositions) throw nb::value_error("too many arguments");
 }
 
-const Route* Op::find_route(const Call& call, nb::handle options_id) const {
-  const auto kind = kinds_.find(call.kind(options_id).text());
-  if (kind == kinds_.end()) return nullptr;
-  const auto& [varying_dims, by_fixed_extents] = kind->second;
-  const auto routes = by_fixed_extents.find(call.fixed_extents(varying_dims).text());
-  if (routes == by_fixed_extents.end()) return nullptr;
+Op::Kind& Op::kind_of(const Call& call, nb::handle options_id) {
+  const Key key = call.kind(options_id);
+  const auto found = kinds_.find(key.text());
+  return found != kinds_.end() ? found->second : kinds_[std::string(key.text())];
+}
+
+Op::Kind& Op::adapt(Call& call, nb::handle options) {
+  // An option that cannot be hashed is left for the planner to refuse.
+  nb::handle id = PyDict_GetItem(option_ids_.ptr(), options.ptr());
+  Kind* kind = id ? &kind_of(call, id) : nullptr;
+  if (kind == nullptr || !kind->adaptation) {
+    auto adaptation = nb::cast<Adaptation>(call.ask_planner("adapt", options));
+    // Equal options share the first tuple that held them, and its address stands for them all.
+    id = option_ids_.attr("setdefault")(options, options);
+    kind = &kind_of(call, id);
+    // Another thread may have set it meanwhile, and be using it.
+    if (!kind->adaptation) kind->adaptation = std::move(adaptation);
+  }
+  if (kind->adaptation->changes_nothing()) return *kind;
+  call.adapt(*kind->adaptation);
+  return kind_of(call, id);
+}
+
+const Route* Op::find_route(const Kind& kind, const Call& call) {
+  if (kind.by_fixed_extents.empty()) return nullptr;
+  const auto routes = kind.by_fixed_extents.find(call.fixed_extents(kind.varying_dims).text());
+  if (routes == kind.by_fixed_extents.end()) return nullptr;
   const auto found = std::ranges::find_if(routes->second, [&](const Route& route) { return call.fits(route); });
   return found != routes->second.end() ? &*found : nullptr;
 }
 
-const Route& Op::route_for(const Call& call, nb::handle options) {
-  // An option that cannot be hashed is left for the planner to refuse.
-  nb::handle id = PyDict_GetItem(option_ids_.ptr(), options.ptr());
-  if (id && warmups_under_way == 0) {
-    if (const Route* found = find_route(call, id)) return *found;
+const Route& Op::route_for(Kind& kind, const Call& call, nb::handle options) {
+  if (warmups_under_way == 0) {
+    if (const Route* found = find_route(kind, call)) return *found;
   }
-  const auto route = nb::cast<Route>(call.ask_planner(options));
-  // Equal options share the first tuple that held them, and its address stands for them all.
-  id = option_ids_.attr("setdefault")(options, options);
-  Kind& kind = kinds_[std::string(call.kind(id).text())];
+  const auto route = nb::cast<Route>(call.ask_planner("route", options, call.batch_shape()));
   kind.varying_dims = route.varying_dims;
   std::deque<Route>& routes = kind.by_fixed_extents[std::string(call.fixed_extents(route.varying_dims).text())];
   const auto known = std::ranges::find_if(
@@ -330,7 +428,7 @@ const Route& Op::route_for(const Call& call, nb::handle options) {
 
 nb::object Op::run(const nb::tuple& arguments, nb::handle options, nb::handle workspace, nb::handle stream) {
   Call call(*this, arguments, stream);
-  const Route& route = route_for(call, options);
+  const Route& route = route_for(adapt(call, options), call, options);
   call.prepare_outputs(route);
   call.broadcast_scales(route);
   call.find_workspace(route, workspace);

@@ -3,12 +3,14 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "adaptation.h"
 #include "view.h"
 
 namespace tilewright::python {
@@ -19,8 +21,8 @@ struct Plan {
 };
 
 // The maximum length of an array of tw_arg, and of its tensors.
-constexpr size_t kMaxPositions = 21;
-constexpr size_t kMaxOperands = 16;
+constexpr size_t kMaxPositions = 24;
+constexpr size_t kMaxOperands = 19;
 
 struct Operand {
   std::string name;
@@ -44,7 +46,8 @@ struct Route {
   // An output that the caller left out.
   struct Allocated {
     size_t operand;
-    nb::object allocate;  // from the call's rows
+    nb::object allocate;  // from the call's rows, or from the shape of its batch
+    bool is_batched;
   };
   // One that the caller doesn't want. It is a matrix that lies behind the workspace.
   struct Unwanted {
@@ -76,7 +79,7 @@ struct Route {
 // The hot path of one function. The GIL guards it.
 class Op {
  public:
-  // `planner` has the methods route(views, options) and reword(exception).
+  // `planner` has the methods adapt, route and reword.
   Op(std::string function, std::vector<Operand> operands, std::vector<Scalar> scalars, nb::object planner);
 
   // `arguments` are the tensors and then the scalars. Returns None, the one returned operand, or a tuple of them.
@@ -84,6 +87,8 @@ class Op {
 
   // While any thread warms up, every call asks the planner, which alone knows the bounds that are wanted.
   static inline int warmups_under_way = 0;
+  // Raising it makes every op ask for its routes again, as it must once plans have been replaced.
+  static inline int generation = 0;
 
  private:
   class Call;
@@ -97,12 +102,16 @@ class Op {
 
   // Calls that are alike in all but their extents. Which of those vary is known only from the first one's route.
   struct Kind {
+    std::optional<Adaptation> adaptation;  // which makes them calls of another kind, unless it changes nothing
     std::vector<unsigned> varying_dims;
     Map<std::deque<Route>> by_fixed_extents;
   };
 
-  const Route* find_route(const Call& call, nb::handle options_id) const;
-  const Route& route_for(const Call& call, nb::handle options);
+  Kind& kind_of(const Call& call, nb::handle options_id);
+  // Adapts the call, and returns the kind that it then has.
+  Kind& adapt(Call& call, nb::handle options);
+  static const Route* find_route(const Kind& kind, const Call& call);
+  const Route& route_for(Kind& kind, const Call& call, nb::handle options);
 
   std::string function_;
   std::vector<Operand> operands_;

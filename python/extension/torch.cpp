@@ -32,6 +32,8 @@ const Torch& Torch::get() {
                       .increment_versions = module.attr("increment_versions"),
                       .has_tangent = module.attr("has_tangent"),
                       .forward_ad = module.attr("forward_ad"),
+                      .cast = module.attr("cast"),
+                      .filled = module.attr("filled"),
                       .requires_grad = interned("requires_grad"),
                       .current_level = interned("_current_level"),
                       .untyped_storage = interned("untyped_storage"),

@@ -8,7 +8,7 @@ struct View;
 
 // What the extension calls in PyTorch; tilewright._torch supplies it.
 struct Torch {
-  nb::object describe, current_stream, is_grad_enabled, increment_versions, has_tangent, forward_ad;
+  nb::object describe, current_stream, is_grad_enabled, increment_versions, has_tangent, forward_ad, cast, filled;
   // Names of attributes, interned.
   nb::object requires_grad, current_level, untyped_storage, data_ptr, nbytes, is_neg;
 

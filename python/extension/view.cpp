@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <numeric>
 #include <unordered_map>
 
 namespace tilewright::python {
@@ -38,12 +40,14 @@ struct Producer {
   int (*borrow)(void*, dlpack::Tensor*) = nullptr;
   bool is_wrapper = false;  // such as a DTensor, whose address is made up
   bool is_immutable = false;
+  bool is_number = false;
 };
 
 Producer classify(nb::handle type) {
   Producer producer{.type = nb::borrow(type)};
   const nb::object types = nb::module_::import_("tilewright._types");
   producer.is_immutable = nb::cast<bool>(types.attr("is_immutable_type")(type));
+  producer.is_number = nb::cast<bool>(types.attr("is_number_type")(type));
   if (!nb::cast<bool>(types.attr("is_torch_type")(type))) return producer;
   producer.torch = &Torch::get();
   producer.is_wrapper = nb::cast<bool>(nb::module_::import_("tilewright._torch").attr("is_wrapper")(type));
@@ -134,6 +138,11 @@ void read_described(nb::handle object, const Torch& torch, const Argument& argum
               argument, view);
 }
 
+void read_torch(nb::handle object, const Producer& producer, const Argument& argument, View& view) {
+  producer.borrow != nullptr ? read_borrowed(object, producer, argument, view)
+                             : read_described(object, *producer.torch, argument, view);
+}
+
 nb::object export_capsule(nb::handle object, void* stream) {
   nb::dict options;
   // With no stream, a producer assumes the default one, which is what null means to the drivers.
@@ -171,6 +180,10 @@ void read_capsule(const Argument& argument, View& view) {
 
 }  // namespace
 
+int64_t View::elements() const {
+  return std::reduce(shape.begin(), shape.begin() + rank, int64_t{1}, std::multiplies());
+}
+
 int View::alignment() const {
   uint64_t all = reinterpret_cast<uintptr_t>(data) | kWidestAccess;
   for (int dim = 0; dim < rank; ++dim) {
@@ -187,6 +200,7 @@ tw_dtype View::library_dtype() const {
 
 std::string View::dtype_name() const {
   if (const KnownType* known = find_known(dtype)) return std::string(known->name);
+  if (is_number()) return "number";
   if (dtype == dlpack::DataType{dlpack::kE5m2, 8, 1}) return "e5m2";
   if (dtype.lanes == 1 && dtype.code <= dlpack::kFloat) {
     return fmt::format("{}{}", std::array{"int", "uint", "fp"}[dtype.code], dtype.bits);
@@ -206,9 +220,14 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
         fmt::format("is of type {}, which wraps a tensor; expected that tensor", nb::inst_name(object).c_str()));
   }
   if (producer.torch != nullptr) {
-    producer.borrow != nullptr ? read_borrowed(object, producer, argument, view)
-                               : read_described(object, *producer.torch, argument, view);
+    read_torch(object, producer, argument, view);
     return producer.torch->require_plain_memory(object, view, argument);
+  }
+  if (producer.is_number) {
+    view.dtype = kNumber;
+    view.rank = 1;
+    view.shape[0] = view.strides[0] = 1;
+    return;
   }
   if (PyCapsule_CheckExact(object.ptr())) {
     view.capsule = nb::borrow(object);
@@ -219,6 +238,15 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
   }
   read_capsule(argument, view);
   view.writable &= !producer.is_immutable;
+}
+
+void read_new_view(nb::handle object, const Argument& argument, void* stream, View& view) {
+  const Producer& producer = producer_of(object);
+  if (producer.torch == nullptr || producer.is_wrapper) return read_view(object, argument, stream, view);
+  view.torch = producer.torch;
+  read_torch(object, producer, argument, view);
+  // A torch.func transform wraps even new tensors, which then have no memory.
+  if (view.data == nullptr) producer.torch->require_plain_memory(object, view, argument);
 }
 
 dlpack::DataType dtype_named(std::string_view name) {

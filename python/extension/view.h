@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "dlpack.h"
@@ -10,8 +11,10 @@
 
 namespace tilewright::python {
 
-constexpr int kMaxRank = 4;
+constexpr int kMaxRank = 5;  // one more than the library's, for a batch
 constexpr int kWidestAccess = 16;
+// Of a view that stands for a Python number, and has no memory yet.
+constexpr dlpack::DataType kNumber{dlpack::kFloat, 64, 0};
 
 // A caller's tensor. The caller keeps the object alive.
 struct View {
@@ -22,10 +25,13 @@ struct View {
   std::array<int64_t, kMaxRank> shape;
   std::array<int64_t, kMaxRank> strides;
   bool writable = true;
-  const Torch* torch = nullptr;  // if it is PyTorch's
-  nb::object capsule;            // holds the memory of any other library's tensor
+  const Torch* torch = nullptr;             // if it is PyTorch's
+  nb::object capsule;                       // holds the memory of any other library's tensor
+  std::unique_ptr<std::byte[]> own_memory;  // of a copy on the host
 
   bool present() const { return rank != 0; }
+  bool is_number() const { return dtype == kNumber; }
+  int64_t elements() const;
   bool on_host() const { return device.type == dlpack::kCpu; }
   // The largest power of two, up to 16, that divides the address and all strides but the last.
   int alignment() const;
@@ -37,6 +43,8 @@ struct View {
 
 // `stream` is where the work will go, which a producer on a GPU is asked to wait for.
 void read_view(nb::handle object, const Argument& argument, void* stream, View& view);
+// Of a tensor that PyTorch has just made for us, which needs fewer checks.
+void read_new_view(nb::handle object, const Argument& argument, void* stream, View& view);
 
 dlpack::DataType dtype_named(std::string_view name);
 tw_dtype library_dtype_named(std::string_view name);

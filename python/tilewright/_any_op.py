@@ -1,4 +1,4 @@
-"""Reaches every op of the library by name, whether or not it has a function of its own."""
+"""Reaches every op of the library by name, with the C API's names and shapes."""
 
 import functools
 import sys
@@ -64,4 +64,4 @@ def _op_for(op: str, given: frozenset[str], options: tuple[str, ...]) -> Op:
     outputs = {form.name for form in described.forms if form.kind == OUTPUT} - given
     # The first tensor decides the device, so it must be one that was given.
     tensors = [name for name in operands if name in given] + [f"{name}?" for name in operands if name in outputs]
-    return Op(Signature(op, " ".join(tensors), " ".join(options), None, zeroes=True))
+    return Op(Signature(op, " ".join(tensors), " ".join(options), None, zeroes=True, batches=False))

@@ -1,10 +1,10 @@
 """Attention over a paged cache, and the functions around it."""
 
-from typing import Literal
+from typing import Any, Literal, cast
 
 from tilewright import _ops
 from tilewright._call import call
-from tilewright._types import DType, Output, ScaleOrder, T, Tensor, Workspace
+from tilewright._types import DType, Output, Scale, ScaleOrder, T, Tensor, Workspace
 
 
 def attention(
@@ -21,13 +21,13 @@ def attention(
     softmax_scale: float | None = None,
     causal: bool = True,
     prefix: bool = False,
-    window: int = 0,
-    chunk: int = 0,
-    softcap: float = 0.0,
+    window: int | None = None,
+    chunk: int | None = None,
+    softcap: float | None = None,
     sinks: Tensor | None = None,
     alibi: Tensor | None = None,
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
+    k_scale: Scale | None = None,
+    v_scale: Scale | None = None,
     v_dim: int | None = None,
     deterministic: bool = False,
     out_dtype: DType | None = None,
@@ -58,9 +58,9 @@ def attention(
         softmax_scale: 1 / sqrt(head_dim) by default.
         causal: whether a query sees only the keys up to its own.
         prefix: whether the queries follow all the keys instead. Attend to their own keys apart, and `merge`.
-        window: if not 0, a query sees only so many keys, its own included. It needs `causal` or `prefix`.
-        chunk: if not 0, a query sees only the keys in its own chunk of this length.
-        softcap: if not 0, a score becomes softcap * tanh(score / softcap).
+        window: unless None or 0, a query sees only so many keys, its own included. It needs `causal` or `prefix`.
+        chunk: unless None or 0, a query sees only the keys in its own chunk of this length.
+        softcap: unless None or 0, a score becomes softcap * tanh(score / softcap).
         sinks: fp32 [heads], a score that joins each softmax and has no value.
         alibi: fp32 [heads], the slopes.
         k_scale: fp32 [1], with an FP8 cache, which holds k / k_scale.
@@ -95,17 +95,17 @@ def decode(
     kv_starts: Tensor | None = None,
     slots: Tensor | None = None,
     indices: Tensor | None = None,
-    q_len: int = 1,
+    q_len: int | None = None,
     softmax_scale: float | None = None,
     causal: bool = True,
     prefix: bool = False,
-    window: int = 0,
-    chunk: int = 0,
-    softcap: float = 0.0,
+    window: int | None = None,
+    chunk: int | None = None,
+    softcap: float | None = None,
     sinks: Tensor | None = None,
     alibi: Tensor | None = None,
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
+    k_scale: Scale | None = None,
+    v_scale: Scale | None = None,
     v_dim: int | None = None,
     deterministic: bool = False,
     out_dtype: DType | None = None,
@@ -120,8 +120,11 @@ def decode(
 ) -> Output[T]:
     """Attention for sequences that have `q_len` queries each, so q is [sequences * q_len, heads, head_dim].
 
-    The other arguments are those of `attention`.
+    `q_len` is 1 by default, or that of a q of [sequences, q_len, heads, head_dim]. The other arguments are those of
+    `attention`.
     """
+    if q_len is None:
+        q_len = cast(Any, q).shape[1] if getattr(q, "ndim", 0) == 4 else 1
     arguments = (q, k, v, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
                  out_scales, indices, softmax_scale)  # fmt: skip
     options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2, q_len)
@@ -169,8 +172,8 @@ def rope(
     k_norm: Tensor | None = None,
     epsilon: float | None = None,
     zero_centered: bool = False,
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
+    k_scale: Scale | None = None,
+    v_scale: Scale | None = None,
     stream: int | None = None,
 ) -> None:
     """Rotates q and k in place, and then does what `write_kv` does.
@@ -178,7 +181,8 @@ def rope(
     Args:
         q: [tokens, heads, head_dim], or None.
         positions: int32 [tokens], rows of cos_sin. With None for both, nothing is rotated.
-        cos_sin: fp32 [any length, rotary_dim], the cosines and then the sines. The rest of a head is not rotated.
+        cos_sin: bf16, fp16 or fp32 [any length, rotary_dim], the cosines and then the sines. The rest of a head is not
+            rotated.
         pairs: whether value i turns with value i + rotary_dim / 2, or with its neighbour.
         q_norm: [head_dim]. With these weights, each head of q is first normalised as by `rmsnorm`.
         k_norm: likewise for k. Give both or neither, unless q is None.
@@ -196,8 +200,8 @@ def write_kv(
     k_cache: Tensor,
     v_cache: Tensor | None,
     *,
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
+    k_scale: Scale | None = None,
+    v_scale: Scale | None = None,
     stream: int | None = None,
 ) -> None:
     """Writes each token's key and value into a paged cache.

@@ -6,8 +6,16 @@ from typing import Any
 from tilewright._planner import Op
 
 
+def is_traced() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(
+        torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    )
+
+
 def call(op: Op, arguments: tuple[object, ...], options: tuple[object, ...], workspace: object, stream: object) -> Any:
     """`arguments` are the tensors and then the scalars."""
+    # This is `is_traced`, without the cost of a call.
     torch = sys.modules.get("torch")
     if (
         torch is not None

@@ -9,6 +9,7 @@ def set_log_function(function: Callable[[int, str], None] | None, /) -> None: ..
 def stop_thread_pool() -> None: ...
 def describe_ops() -> dict[str, list[tuple[Any, ...]]]: ...
 def count_warmups(change: int, /) -> None: ...
+def forget_routes() -> None: ...
 
 class Plan:
     @property
@@ -16,7 +17,7 @@ class Plan:
     @property
     def workspace_bytes(self) -> int: ...
     @property
-    def buckets(self) -> list[tuple[int, str, str, str]]: ...
+    def buckets(self) -> list[tuple[int, str, str, str, str, list[tuple[str, str, str]]]]: ...
 
 class Device:
     def __init__(self, name: bytes, /) -> None: ...
@@ -30,6 +31,16 @@ class Device:
     ) -> tuple[str, str, str, dict[int, tuple[tuple[Any, ...], str, list[int]]]]: ...
     def prepare(self, problem: str, /) -> Plan: ...
 
+class Adaptation:
+    def __init__(
+        self,
+        batch_rank: int,
+        casts: Sequence[tuple[int, bool]],
+        batched: Sequence[tuple[int, bool, bool]],
+        numbers: Sequence[tuple[int, str, int, bool]],
+        /,
+    ) -> None: ...
+
 class Route:
     def __init__(
         self,
@@ -39,14 +50,17 @@ class Route:
         written: Sequence[int],
         returned: Sequence[int],
         limits: Sequence[tuple[int, int, int]],
-        allocated: Sequence[tuple[int, Callable[[int], object]]],
+        allocated: Sequence[tuple[int, Callable[[Any], object], bool]],
         unwanted: Sequence[tuple[int, str, int]],
         broadcast: Sequence[tuple[int, Sequence[int]]],
         allocate_workspace: Callable[[int], object] | None,
     ) -> None: ...
 
 class _Planner(Protocol):
-    def route(self, place: str, is_torch: bool, views: list[Any], options: tuple[object, ...], /) -> Route: ...
+    def adapt(self, place: str, is_torch: bool, views: list[Any], options: tuple[object, ...], /) -> Adaptation: ...
+    def route(
+        self, place: str, is_torch: bool, views: list[Any], options: tuple[object, ...], batch: tuple[int, ...], /
+    ) -> Route: ...
     def reword(self, error: Exception, /) -> Exception: ...
 
 class Op:

@@ -10,6 +10,8 @@ from tilewright._search import search_environment
 # Held while the library opens a device or prepares a plan, so that threads don't repeat each other's work.
 slow_calls = threading.RLock()
 _opened: dict[str, _core.Device] = {}
+# Those that `reopen` replaced, whose kernels a graph may still run.
+_retired: list[_core.Device] = []
 _GPU_PLATFORMS = ("cuda", "hip")
 
 
@@ -33,13 +35,19 @@ def check_indices() -> None:
 
     It waits for nothing, so use it after your own wait for a last call, or for the replay of a graph.
     """
-    for device in list(_opened.values()):
+    for device in [*_opened.values(), *_retired]:
         device.check_indices()
 
 
 def device_for(place: str) -> _core.Device:
     """The device for tensors on "cpu", "cuda:N" or "hip:N"."""
     return host_device() if place == "cpu" else open_device(place)
+
+
+def default_device() -> _core.Device:
+    """The first GPU, or else the device for host tensors."""
+    first = devices()[0]
+    return open_device(first) if _is_gpu(first) else host_device()
 
 
 def host_device() -> _core.Device:
@@ -63,6 +71,15 @@ def open_device(name: str) -> _core.Device:
             device = _core.Device(os.fsencode(name))
             _opened[name] = _opened.setdefault(device.name, device)
     return _opened[name]
+
+
+def reopen(name: str) -> _core.Device:
+    """A device reads the tuned configs once, so only a new one sees what another process has stored since."""
+    with slow_calls:
+        old, new = open_device(name), _core.Device(os.fsencode(name))
+        _retired.append(old)
+        _opened.update({alias: new for alias, device in _opened.items() if device is old})
+        return new
 
 
 def _is_gpu(name: str) -> bool:

@@ -6,7 +6,7 @@ from tilewright import _ops
 from tilewright._call import call
 from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._packed import PackedWeights, common_keys
-from tilewright._types import Activation, DType, Fp8Weights, Output, ScaleOrder, T, Tensor, Workspace
+from tilewright._types import Activation, DType, Fp8Weights, Output, Scale, ScaleOrder, T, Tensor, Workspace
 
 # The keys that follow `weights`, which only packed weights set.
 _NOT_PACKED = (None,) * 5
@@ -15,13 +15,13 @@ _NOT_PACKED = (None,) * 5
 def gemm(
     a: T,
     b: Tensor | PackedWeights,
-    a_scales: Tensor | None = None,
-    b_scales: Tensor | None = None,
+    a_scales: Scale | None = None,
+    b_scales: Scale | None = None,
     *,
     bias: Tensor | None = None,
     act: Activation | None = None,
     up: Tensor | PackedWeights | None = None,
-    up_scales: Tensor | None = None,
+    up_scales: Scale | None = None,
     up_bias: Tensor | None = None,
     activations: Literal["fp4"] | None = None,
     weights: Fp8Weights | None = None,
@@ -79,15 +79,15 @@ def _packed_factors(function: str, b: Any, up: Any, weights: str | None) -> tupl
 def grouped_gemm(
     a: T,
     b: Tensor | PackedWeights,
-    a_scales: Tensor | None = None,
-    b_scales: Tensor | None = None,
+    a_scales: Scale | None = None,
+    b_scales: Scale | None = None,
     *,
     row_experts: Tensor | None = None,
     row_counts: Tensor | None = None,
     bias: Tensor | None = None,
     act: Activation | None = None,
     up: Tensor | PackedWeights | None = None,
-    up_scales: Tensor | None = None,
+    up_scales: Scale | None = None,
     up_bias: Tensor | None = None,
     activations: Literal["fp4"] | None = None,
     weights: Fp8Weights | None = None,
@@ -128,9 +128,9 @@ def moe(
     gate: Tensor | PackedWeights,
     up: Tensor | PackedWeights,
     down: Tensor | PackedWeights,
-    gate_scales: Tensor | None = None,
-    up_scales: Tensor | None = None,
-    down_scales: Tensor | None = None,
+    gate_scales: Scale | None = None,
+    up_scales: Scale | None = None,
+    down_scales: Scale | None = None,
     *,
     logits: Tensor | None = None,
     top_k: int | None = None,
@@ -145,8 +145,8 @@ def moe(
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     activations: Literal["token", "tensor", "static", "fp4"] | None = None,
-    x_scale: Tensor | None = None,
-    down_input_scale: Tensor | None = None,
+    x_scale: Scale | None = None,
+    down_input_scale: Scale | None = None,
     weights: Fp8Weights | None = None,
     block: int = 128,
     pow2: bool = False,
@@ -168,7 +168,7 @@ def moe(
             for a scale by tensor, or [local_experts, inter] by channel. Those two may have trailing extents of 1.
         up_scales: as gate_scales.
         down_scales: with FP8, fp32 [local_experts, ceil(hidden / block), ceil(inter / block)], or likewise.
-        logits: fp32 [tokens, experts].
+        logits: bf16, fp16 or fp32 [tokens, experts].
         top_k: how many experts a token gets.
         router: what turns logits into weights; softmax by default. Without logits it is "given".
         renormalize: whether the weights from the logits are scaled to sum to 1, as they are by default.

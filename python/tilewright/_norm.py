@@ -1,10 +1,10 @@
-"""The norm that comes before a GEMM."""
+"""RMS norms: the one before a GEMM, and that of q and k across their heads."""
 
 from typing import Literal
 
 from tilewright import _ops
 from tilewright._call import call
-from tilewright._types import DType, Output, ScaleOrder, T, Tensor
+from tilewright._types import DType, Output, Scale, ScaleOrder, T, Tensor
 
 
 def rmsnorm(
@@ -17,7 +17,7 @@ def rmsnorm(
     zero_centered: bool = False,
     out_dtype: DType | None = None,
     granularity: Literal["block", "token", "static"] | None = None,
-    given_scale: Tensor | None = None,
+    given_scale: Scale | None = None,
     block: int = 128,
     pow2: bool = False,
     scales: ScaleOrder | None = None,
@@ -52,3 +52,40 @@ def rmsnorm(
     arguments = (x, weight, residual, out, out_scales, given_scale, gate, epsilon)
     result = call(_ops.RMSNORM, arguments, (out_dtype, block, scales, pow2, granularity, zero_centered), None, stream)
     return result if given_scale is None else (result, given_scale)
+
+
+def qk_norm(
+    q: Tensor,
+    k: Tensor,
+    q_weight: Tensor,
+    k_weight: Tensor,
+    *,
+    mean_squares: Tensor | None = None,
+    epsilon: float | None = None,
+    stream: int | None = None,
+) -> None:
+    """Normalises each token's whole rows of q and k in place, as `rmsnorm` does. For a norm of each head, see `rope`.
+
+    Args:
+        q: bf16 or fp16 [tokens, q_width].
+        k: [tokens, k_width].
+        q_weight: [q_width].
+        k_weight: [k_width].
+        mean_squares: if q and k are one of several equal shards, fp32 [shards, tokens, 2]: what `qk_mean_squares` gave
+            for each. It has one dimension of tokens even if q has more.
+        epsilon: 1e-6 by default.
+    """
+    if mean_squares is None:
+        call(_ops.QK_NORM, (q, k, q_weight, k_weight, epsilon), (), None, stream)
+    else:
+        call(_ops.QK_NORM_SHARD, (q, k, q_weight, k_weight, mean_squares, epsilon), (), None, stream)
+
+
+def qk_mean_squares(q: T, k: Tensor, *, out: T | None = None, stream: int | None = None) -> T:
+    """Measures one rank's shard for `qk_norm`, which takes the results of all ranks, stacked.
+
+    Args:
+        out: fp32 [tokens, 2], the mean square of each row of q, and that of k.
+    """
+    result: T = call(_ops.QK_MEAN_SQUARES, (q, k, out), (), None, stream)
+    return result

@@ -14,7 +14,7 @@ def _op(name: str, tensors: str, options: str, returns: str, **others: Any) -> O
 
 
 _INDEX = "kv_lens? block_table? kv_starts? slots? sinks? alibi? k_scale? v_scale? lse? out out_scales? indices?"
-_MASKS = "causal prefix window chunk softcap v_dim? deterministic out_dtype? block? scales? pow2?"
+_MASKS = "causal prefix window? chunk? softcap? v_dim? deterministic out_dtype? block? scales? pow2?"
 _FP8_OUTPUT: dict[str, Any] = {"returns": "out out_scales", "appended": "out_scales block scales pow2 indices"}
 ATTENTION = _op("attention", f"q k v? q_starts {_INDEX}", _MASKS, zeroes=True, **_FP8_OUTPUT)
 DECODE = _op("decode", f"q k v? {_INDEX}", f"{_MASKS} q_len", **_FP8_OUTPUT)
@@ -59,6 +59,44 @@ RMSNORM = _op(
     broadcast="given_scale",
     appended="given_scale pow2 granularity zero_centered gate",
 )
+_QK = "q k q_weight k_weight"
+QK_NORM = _op("qk_norm", _QK, "", "", settings={"stage": "both"})
+QK_NORM_SHARD = _op("qk_norm_shard", f"{_QK} mean_squares", "", "", function="qk_norm", settings={"stage": "scale"})
+QK_MEAN_SQUARES = _op(
+    "qk_mean_squares", "q k out:mean_squares", "", "out", op="qk_norm", settings={"stage": "measure"}, scalars=False
+)
+
+ACTIVATION = _op("activation", "gate up out", "act", "out")
+SCALE_ADD = _op("scale_add", "x y? scales? out", "scale", "out", by_row="scales")
+SCALE_ADD_TABLE = _op(
+    "scale_add_table", "x y? scales scale_ids out", "", "out", function="scale_add", settings={"scale": "table"}
+)
+SOFTCAP = _op("softcap", "logits", "", "")
+EMBEDDING = _op("embedding", "ids table table_scale? out", "dtype?", "out")
+ROUTE = _op(
+    "route",
+    "logits bias? expert_scales? expert_ids expert_weights",
+    "top_k? router renormalize groups top_groups? group_key",
+    "expert_ids expert_weights",
+)
+SAMPLE = _op(
+    "sample",
+    "logits temperatures top_k top_p seeds positions min_p? penalties? slots? biases? counts? top_counts? "
+    "tokens logprobs top_tokens? top_logprobs?",
+    "top spread",
+    "tokens logprobs top_tokens top_logprobs",
+    settings={"draw": 1},
+    by_row="temperatures top_k top_p seeds positions min_p top_counts",
+)
+SCORE_TOKENS = _op(
+    "score_tokens",
+    "logits tokens top_counts? logprobs top_tokens? top_logprobs?",
+    "top spread",
+    "logprobs top_tokens top_logprobs",
+    op="sample",
+    settings={"draw": 0},
+    by_row="top_counts",
+)
 
 _QUANTIZE: dict[str, Any] = {
     "tensors": "x out:codes out_scales:scales? given_scale?",
@@ -69,10 +107,12 @@ _QUANTIZE: dict[str, Any] = {
     "appended": "given_scale granularity",
 }
 QUANTIZE = _op("quantize", **_QUANTIZE)
-QUANTIZE_WEIGHTS = _op("quantize_weights", settings={"weights": 1}, **_QUANTIZE)
+QUANTIZE_WEIGHTS = _op("quantize_weights", settings={"weights": 1}, batches=False, **_QUANTIZE)
 _CONVERT = ("codes scales out:out_codes out_scales", "block out_dtype?", "out out_scales")
 CONVERT_FP8 = _op("convert_fp8", *_CONVERT)
-CONVERT_FP8_WEIGHTS = _op("convert_fp8_weights", *_CONVERT, function="convert_fp8", settings={"weights": 1})
+CONVERT_FP8_WEIGHTS = _op(
+    "convert_fp8_weights", *_CONVERT, function="convert_fp8", settings={"weights": 1}, batches=False
+)
 
 _FACTORS, _EPILOGUE = "a b a_scales? b_scales?", "out up? up_scales? bias? up_bias? out_scales?"
 _GEMM: dict[str, Any] = {
@@ -85,7 +125,11 @@ _GROUPED: dict[str, Any] = _GEMM | {"function": "grouped_gemm", "zeroes": True}
 GEMM = _op("gemm", f"{_FACTORS} {_EPILOGUE}", **_GEMM)
 GROUPED_GEMM = _op("grouped_gemm", f"{_FACTORS} row_experts {_EPILOGUE}", **_GROUPED)
 MASKED_GEMM = _op(
-    "grouped_gemm_masked", f"{_FACTORS} row_counts {_EPILOGUE}", settings={"layout": "masked"}, **_GROUPED
+    "grouped_gemm_masked",
+    f"{_FACTORS} row_counts {_EPILOGUE}",
+    settings={"layout": "masked"},
+    batches=False,
+    **_GROUPED,
 )
 
 _LAYER = "x gate up down gate_scales? up_scales? down_scales? gate_bias? up_bias? down_bias?"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tilewright import _core, _scales
+from tilewright._adaptation import adaptation
 from tilewright._description import INPUT, OUTPUT, Keys, Parameter, is_by_column, parsed, spelled
 from tilewright._devices import device_for
 from tilewright._errors import ArgumentTypeError, Error
@@ -32,8 +33,17 @@ class Op:
         scalars = [(each.name, each.position, bool(each.fallback)) for each in signature.scalars]
         self.run = _core.Op(signature.function, operands, scalars, self).run
 
-    def route(self, place: str, is_torch: bool, views: list[Any], values: tuple[object, ...]) -> _core.Route:
-        """`place` is where the tensors are. A view is None, or a dtype, a shape, strides and an address."""
+    def adapt(self, place: str, is_torch: bool, views: list[Any], values: tuple[object, ...]) -> _core.Adaptation:
+        """The arguments are as for `route`, which gets the call as this leaves it."""
+        return adaptation(self.signature, is_torch or place == "cpu", views, self.signature.read_options(values))
+
+    def route(
+        self, place: str, is_torch: bool, views: list[Any], values: tuple[object, ...], batch: tuple[int, ...]
+    ) -> _core.Route:
+        """`place` is where the tensors are. A view is None, or a dtype, a shape, strides and an address.
+
+        `batch` is the shape that the rows had, if that was more than one dimension.
+        """
         signature = self.signature
         settings = signature.read_options(values)
         tensors = {}
@@ -54,12 +64,15 @@ class Op:
 
         _, keys, sizes, derived = derive({})
         family = Family(device, parsed(keys), parsed(sizes), next(iter(signature.described.sizes), ""))
+        # What was merged into the rows may have been heads, which a warm-up's tokens don't count.
+        if batch and len(signature.operands[0].row_ranks) > 1 and family.keys["heads"] == 0:
+            family = family._replace(rows_per_token=max(batch[-1], 1))
         operands = [
             _Resolved(index, each.name, position in tensors, Parameter(*derived[position][0]), *derived[position][1:])
             for index, each in enumerate(signature.operands)
             if (position := each.form.position) in derived
         ]
-        rows, allocated, unwanted = self._outputs(operands, family, place if is_torch else None)
+        rows, allocated, unwanted = self._outputs(operands, family, place if is_torch else None, bool(batch))
         prepared, limits = self._plan(family, lambda bounds: derive(bounds)[0])
         varying_dims = [0] * len(views)
         dim_limits = []
@@ -109,8 +122,8 @@ class Op:
         return prepared, family.limits(prepared.bounds)
 
     def _outputs(
-        self, operands: list[_Resolved], family: Family, place: str | None
-    ) -> tuple[tuple[int, int], list[tuple[int, Callable[[int], object]]], list[tuple[int, str, int]]]:
+        self, operands: list[_Resolved], family: Family, place: str | None, has_batch: bool
+    ) -> tuple[tuple[int, int], list[tuple[int, Callable[[Any], object], bool]], list[tuple[int, str, int]]]:
         """Where the call's rows are read, and the outputs that are allocated from them or lie in the workspace."""
         signature, sizes = self.signature, family.sizes
         dims = [
@@ -135,7 +148,11 @@ class Op:
 
                 shape = [None if varies else extent for varies, extent in zip(varying, each.shape, strict=True)]
                 by_column = is_by_column(each.form, family.keys)
-                allocated.append((each.place, _torch.allocator(shape, each.dtype, place, by_column, signature.zeroes)))
+                is_batched = has_batch and varying[0] is not None
+                allocator = _torch.batch_allocator if is_batched else _torch.allocator
+                allocated.append(
+                    (each.place, allocator(shape, each.dtype, place, by_column, signature.zeroes), is_batched)
+                )
         return (rows_place, rows_index), allocated, unwanted
 
 

@@ -1,13 +1,13 @@
 """The plans that this process has prepared. None is ever destroyed, since a captured graph may hold its kernels."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright import _core
 from tilewright._description import Keys, spelled
-from tilewright._devices import slow_calls
+from tilewright._devices import reopen, slow_calls
 from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._logs import logger
 
@@ -64,6 +64,30 @@ def plans() -> list[Plan]:
     return list(_all)
 
 
+def plans_in_use() -> list[Plan]:
+    """Those that `tune` has not replaced."""
+    return [each.public for each in _in_use()]
+
+
+def native_plan(device: str, problem: str) -> _core.Plan | None:
+    return next(
+        (each.native for each in _in_use() if (each.public.device, each.public.problem) == (device, problem)), None
+    )
+
+
+def prepare_again(device_name: str, ops: Collection[str]) -> None:
+    """Replaces a device's plans for these ops by ones with today's tuned configs. The old ones stay valid."""
+    with slow_calls:
+        device = reopen(device_name)
+        try:
+            for family in list(_families.values()):
+                for place, (bounds, _, old) in enumerate(family):
+                    if old.device == device_name and old.problem.partition(":")[0] in ops:
+                        family[place] = _prepared(device, old.problem, bounds)
+        finally:
+            _core.forget_routes()
+
+
 def warmup(run: Callable[[], object], *, tokens: int = 0, sequences: int = 0, kv_len: int = 0) -> list[Plan]:
     """Calls `run`, and prepares each call that it makes on this thread for at least these sizes.
 
@@ -106,6 +130,7 @@ class Family(NamedTuple):
     keys: Keys
     sizes: Keys
     rows: str  # the size that `Bounds.tokens` stands for
+    rows_per_token: int = 1
 
     def find(self) -> Prepared | None:
         """The smallest plan that serves the call."""
@@ -133,11 +158,7 @@ class Family(NamedTuple):
         rounded = Bounds(_round_up(tokens), _round_up(sequences), kv_len)
         # Otherwise sizes that grow in turn would need a plan for each combination.
         bounds = _largest(rounded, family[-1].bounds) if family else rounded
-        native = self.device.prepare(line_for(self._named(bounds)))
-        public = Plan(self.device.name, native.problem, native.workspace_bytes, tuple(native.buckets))
-        family.append(Prepared(bounds, native, public))
-        _all.append(public)
-        logger.info("prepared %s on %s", public.problem, self.device.name)
+        family.append(_prepared(self.device, line_for(self._named(bounds)), bounds))
         return family[-1]
 
     def _named(self, bounds: Bounds) -> Keys:
@@ -148,11 +169,25 @@ class Family(NamedTuple):
 
     def _needed(self) -> Bounds:
         # A bound that the op doesn't have must not cost a new plan.
-        warm = self._named(_warmup.bounds)
+        warm = self._named(
+            _warmup.bounds._replace(tokens=min(_warmup.bounds.tokens * self.rows_per_token, _LARGEST_SIZE))
+        )
         return Bounds(*(max(self.sizes.get(name, 0), warm.get(name, 0)) for name in self._names()))
 
     def _plans(self) -> list[Prepared]:
         return _families.setdefault((self.device.name, spelled(self.keys)), [])
+
+
+def _prepared(device: _core.Device, line: str, bounds: Bounds) -> Prepared:
+    native = device.prepare(line)
+    public = Plan(device.name, native.problem, native.workspace_bytes, tuple(bucket[:4] for bucket in native.buckets))
+    _all.append(public)
+    logger.info("prepared %s on %s", public.problem, device.name)
+    return Prepared(bounds, native, public)
+
+
+def _in_use() -> list[Prepared]:
+    return [each for family in list(_families.values()) for each in family]
 
 
 def _noted(prepared: Prepared) -> Prepared:

@@ -1,17 +1,17 @@
 """To FP8, and from one FP8 format to the other."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright import _ops
 from tilewright._call import call
-from tilewright._types import DType, ScaleOrder, T, Tensor, Workspace
+from tilewright._types import DType, Scale, ScaleOrder, T, Tensor, Workspace
 
 
 def quantize(
     x: T,
     *,
     granularity: Literal["block", "token", "tensor", "static"] | None = None,
-    given_scale: T | None = None,
+    given_scale: Scale | None = None,
     block: int = 128,
     weights: bool = False,
     eps: float = 0.0,
@@ -22,7 +22,7 @@ def quantize(
     out_scales: T | None = None,
     workspace: Workspace | None = None,
     stream: int | None = None,
-) -> tuple[T, T]:
+) -> tuple[T, T | Any]:
     """Converts to FP8, as `gemm` takes it: x is close to the FP8 values times their scale.
 
     Args:
@@ -48,7 +48,7 @@ def quantize(
         granularity = granularity or "static"
     options = (block, eps, pow2, scales, out_dtype, granularity)
     made = call(op, (x, out, out_scales, given_scale), options, workspace, stream)
-    result: tuple[T, T] = made if given_scale is None else (made, given_scale)
+    result: tuple[T, T | Any] = made if given_scale is None else (made, given_scale)
     return result
 
 

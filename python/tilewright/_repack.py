@@ -4,9 +4,12 @@ import sys
 from typing import Any, Literal, NoReturn
 
 from tilewright._any_op import run
+from tilewright._call import is_traced
 from tilewright._description import DESCRIPTIONS, PACKED_FORMATS
 from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._packed import PackedFormat, PackedWeights
+from tilewright._planner import Op
+from tilewright._signature import Signature
 from tilewright._types import DType, Tensor, dtype_name, is_torch_type
 
 _LAYOUTS = DESCRIPTIONS["repack"].keys["layout"].choices.split()
@@ -14,6 +17,18 @@ _FORMAT_OF_SCALES = {"uint8": "mxfp4", "float8_e8m0fnu": "mxfp4", "e4m3fn": "nvf
 # Those of the formats whose groups are fixed.
 _GROUPS = {"mxfp4": 32, "nvfp4": 16}
 _NIBBLES_IN_WORD = 8
+_AS_GIVEN = Op(
+    Signature(
+        "repack",
+        "values scales zero_points? out",
+        "weights group zeros dtype? n k layout",
+        "out",
+        zeroes=True,
+        batches=False,
+    )
+)
+# The format, n and k of the kinds of call whose tensors needed no change.
+_settled: dict[object, tuple[PackedFormat, int, int]] = {}
 
 
 def repack(
@@ -54,6 +69,14 @@ def repack(
         dtype: of INT4's activations, bf16 or fp16. The scales are rounded to it. By default it is theirs.
         out: uint8 [ceil(n / 16), panel_bytes], such as the `data` of weights that these replace.
     """
+    kind = None
+    if global_scale is None and global_divisor is None and not is_traced():
+        kind = _kind_of(values, scales, zero_points, (layout, weights, k, group, dtype))
+    if kind in _settled:
+        stored, n, k = _settled[kind]
+        data = _AS_GIVEN.run((values, scales, zero_points, out), (*stored, n, k, layout), None, stream)
+        return PackedWeights(data, stored, n, k)
+
     if layout not in _LAYOUTS:
         _refuse(f"layout is {layout!r}; expected {' or '.join(_LAYOUTS)}")
     tensors: dict[str, Any] = {"values": values, "scales": scales, "zero_points": zero_points}
@@ -93,7 +116,23 @@ def repack(
         _refuse(f"INT4's scales would be {half}; give the dtype of the activations, bf16 or fp16", ArgumentTypeError)
     stored = PackedFormat(name, group, zero_points is not None, half)
     data = run("repack", **tensors, **stored._asdict(), n=n, k=k, layout=layout, out=out, stream=stream)
+    if kind and tensors["values"] is values and tensors["scales"] is scales and tensors["zero_points"] is zero_points:
+        _settled[kind] = stored, n, k
     return PackedWeights(data, stored, n, k)
+
+
+def _kind_of(values: Any, scales: Any, zero_points: Any, options: tuple[object, ...]) -> object:
+    """All that decides what `repack` does to PyTorch's tensors. It is None for anything else."""
+    try:
+        kind = options, _layout_of(values), _layout_of(scales), zero_points is None or _layout_of(zero_points)
+        hash(options)
+    except (AttributeError, TypeError, RuntimeError):
+        return None
+    return kind
+
+
+def _layout_of(tensor: Any) -> object:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
 
 
 def _refuse(fault: str, error: type[Exception] = ArgumentError) -> NoReturn:
@@ -139,7 +178,8 @@ def _as_operands(
 
 
 def _with_dense_rows(tensor: Any) -> Any:
-    tensor = tensor.detach()
+    if tensor.requires_grad:
+        tensor = tensor.detach()
     return tensor if tensor.stride(-1) == 1 else tensor.clone(memory_format=sys.modules["torch"].contiguous_format)
 
 

@@ -4,17 +4,34 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tilewright._description import DESCRIPTIONS, Form, Keys, Parameter
+from tilewright._description import DESCRIPTIONS, INPUT, Form, Keys, Parameter
 from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._types import TORCH_NAMES, dtype_name
 
+# A tensor that grows with one of these is too large to convert at each call.
+_LARGE_EXTENTS = ("pages", "vocab", "n", "inter", "hidden")
+
 
 class Operand:
-    """A tensor argument. `forms` are those that the function's own settings allow, and `form` is the first."""
+    """A tensor argument.
+
+    Attributes:
+        forms: those that the function's own settings allow. `form` is the first.
+        is_input: whether it is only read.
+        is_small_input: whether it may be converted from another dtype.
+        may_be_single: whether it may have one value, whatever the sizes.
+        row_ranks: those of the forms that begin with the call's rows, if the function takes batches; ascending.
+        number_rank: that of the tensor that a number stands for, or 0 if it takes none.
+    """
 
     def __init__(self, name: str, optional: bool, forms: list[Form]) -> None:
         self.name, self.optional, self.forms = name, optional, forms
         self.form = forms[0].parameter
+        self.is_input = all(form.parameter.kind == INPUT for form in forms)
+        self.is_small_input = self.is_input and not any(d.left in _LARGE_EXTENTS for form in forms for d in form.dims)
+        self.may_be_single = any(all(dim.text == "1" for dim in form.dims) for form in forms)
+        self.row_ranks: list[int] = []
+        self.number_rank = 0
 
 
 class Option:
@@ -42,6 +59,8 @@ class Signature:
         zeroes: whether allocated outputs start as zeros, so that unused rows show no earlier tensor's values.
         scalars: whether it takes the op's scalars.
         broadcast: the FP8 scales that may be a scalar or a vector.
+        by_row: the inputs for which a number stands for the same value in every row.
+        batches: whether the rows may have several dimensions.
         appended: the arguments that come last in PyTorch's schema, with a default of None. A saved program calls by
             position, so a new argument goes at the end of this list.
     """
@@ -60,6 +79,8 @@ class Signature:
         zeroes: bool = False,
         scalars: bool = True,
         broadcast: str = "",
+        by_row: str = "",
+        batches: bool = True,
         appended: str = "",
     ) -> None:
         self.name = name
@@ -68,9 +89,15 @@ class Signature:
         self.settings = settings or {}
         self.returns = None if returns is None else returns.split()
         self.scratch, self.zeroes = scratch.split(), zeroes
-        self.broadcast = broadcast.split()
+        self.broadcast, self.by_row = broadcast.split(), by_row.split()
         self.described = DESCRIPTIONS[self.op]
         self.operands = [self._operand(word) for word in tensors.split()]
+        leading = [form.dims[0] for form in self.operands[0].forms if form.dims[0].left in self.described.sizes]
+        # The first extent of the tensors that have a row for each token.
+        self.rows = leading[0].text if leading and batches else ""
+        for operand in self.operands:
+            operand.row_ranks = sorted({len(form.dims) for form in operand.forms if form.dims[0].text == self.rows})
+            operand.number_rank = self._number_rank(operand)
         self.options = [
             Option(w.rstrip("?"), w.endswith("?"), self.described.keys[w.rstrip("?")]) for w in options.split()
         ]
@@ -86,6 +113,12 @@ class Signature:
         forms = [Form(form) for form in self.described.forms if form.name == names[-1]]
         allowed = [form for form in forms if form.may_apply({"op": self.op, **self.settings})]
         return Operand(names[0], word.endswith("?"), allowed or forms)
+
+    def _number_rank(self, operand: Operand) -> int:
+        if operand.name in self.broadcast:
+            return 1
+        is_scale = operand.is_input and operand.may_be_single and operand.form.type == "fp32"
+        return len(operand.form.dims) if is_scale or operand.name in self.by_row else 0
 
     def refuse(self, fault: str, error: type[Exception] = ArgumentError) -> NoReturn:
         raise error(f"{self.function}: {fault}")

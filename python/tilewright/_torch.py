@@ -12,6 +12,7 @@ DTYPES = {ours: getattr(torch, theirs) for ours, theirs in TORCH_NAMES.items()}
 # DLPack's numbers. PyTorch for ROCm calls its devices "cuda".
 _GPU_PLATFORM, _GPU_TYPE = ("hip", 10) if torch.version.hip else ("cuda", 2)
 _CPU_TYPE = 1
+_INT32 = torch.iinfo(torch.int32)
 _OTHER_TYPE_CODE = 3
 _TYPE_CODES = {
     **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], 0),
@@ -51,6 +52,19 @@ def describe(tensor: Any) -> tuple[object, ...]:
     return (tensor.shape, tensor.stride(), tensor.data_ptr(), device_type, index, code, dtype.itemsize * 8)
 
 
+def cast(tensor: Any) -> Any:
+    """int64 as int32, and a 16-bit float as fp32. No copy outlives its call, so a graph's replay makes its own."""
+    if tensor.dtype is not torch.int64:
+        return tensor.float()
+    # Both limits are past every bound, so the kernels report them as they would the value itself.
+    return tensor.clamp(_INT32.min, _INT32.max).to(torch.int32, memory_format=torch.contiguous_format)
+
+
+def filled(value: Any, rows: int, rank: int, dtype_name: str, like: Any) -> Any:
+    """A fill, which a graph can capture; torch.tensor would copy from the host."""
+    return like.new_full([rows] + [1] * (rank - 1), value, dtype=DTYPES[dtype_name])
+
+
 def place_of(device: Any) -> str:
     return f"{_GPU_PLATFORM}:{device.index}" if device.type == "cuda" else "cpu"
 
@@ -73,6 +87,27 @@ def by_column(shape: list[Any], dtype: Any, device: Any, zeroed: bool) -> Any:
     return tensor.zero_() if zeroed else tensor
 
 
+def batch_by_column(batch: Any, columns: int, dtype: Any, device: Any, zeroed: bool) -> Any:
+    """One column-major matrix, whose rows have the shape `batch`."""
+    strides: list[Any] = []
+    rows = 1
+    for extent in batch[::-1]:
+        strides, rows = [rows, *strides], rows * extent
+    tensor = torch.empty_strided([*batch, columns], [*strides, rows], dtype=dtype, device=device)
+    return tensor.zero_() if zeroed else tensor
+
+
+def batch_allocator(
+    shape: list[Any], dtype_name: str, place: str, column_major: bool, zeroed: bool
+) -> Callable[[Any], object]:
+    """Allocates from the shape of a batch, which stands in place of the first extent."""
+    dense, dtype, device = torch.zeros if zeroed else torch.empty, DTYPES[dtype_name], _device_at(place)
+    rest = tuple(shape[1:])
+    if column_major:
+        return lambda batch: batch_by_column(batch, rest[0], dtype, device, zeroed)
+    return lambda batch: dense(*batch, *rest, dtype=dtype, device=device)
+
+
 def allocator(
     shape: list[int | None], dtype_name: str, place: str, column_major: bool, zeroed: bool
 ) -> Callable[[int], object]:
@@ -84,6 +119,8 @@ def allocator(
             return lambda rows: strided((rows, columns), (1, rows), dtype=dtype, device=device)
         case _, True:
             return lambda rows: by_column([rows if each is None else each for each in shape], dtype, device, zeroed)
+        case [None], _:
+            return lambda rows: dense(rows, dtype=dtype, device=device)
         case [None, columns], _:
             return lambda rows: dense(rows, columns, dtype=dtype, device=device)
         case [None, heads, columns], _:

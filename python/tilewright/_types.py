@@ -1,5 +1,6 @@
 """The types in the public signatures."""
 
+import numbers
 import sys
 from collections.abc import Callable
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
@@ -12,6 +13,8 @@ class Tensor(Protocol):
     def __dlpack__(self) -> Callable[..., Any]: ...
 
 
+# A number does for a scale that has one value.
+Scale = Tensor | float
 T = TypeVar("T", bound=Tensor)
 # A tensor, or with an FP8 output the pair of it and its scales. PyTorch's dtypes all have one type, so overloads could
 # not tell the two apart.
@@ -36,16 +39,21 @@ TORCH_NAMES = {
     "int64": "int64",
     "uint8": "uint8",
 }
+_OUR_NAMES = {theirs: ours for ours, theirs in TORCH_NAMES.items()}
 
 
 def dtype_name(dtype: object) -> str:
     """Our name for a dtype, given ours, PyTorch's or NumPy's."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    return next((ours for ours, theirs in TORCH_NAMES.items() if theirs == name), name)
+    return _OUR_NAMES.get(name, name)
 
 
 def is_torch_type(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_number_type(kind: type) -> bool:
+    return issubclass(kind, numbers.Real) and kind is not bool
 
 
 def is_immutable_type(kind: type) -> bool:

@@ -4,6 +4,7 @@ Tracing one of the package's functions imports this. Import it yourself only to 
 ops in it. Each op writes into tensors that it is given and returns nothing, so the compiler plans all the memory.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from tilewright import _ops, _torch
+from tilewright._adaptation import batch_rank, check_takes_number, is_batched
 from tilewright._description import INPUT, Keys, is_by_column
 from tilewright._devices import device_for
 from tilewright._errors import ArgumentTypeError
@@ -33,18 +35,21 @@ def trace(signature: Signature, given: tuple[Any, ...], values: tuple[Any, ...],
         [_DTYPE_NAMES.get(value, str(value)) if isinstance(value, torch.dtype) else value for value in values]
     )
     count = len(signature.operands)
-    tensors = given[:count]
+    shapes = [tuple(each.shape) if isinstance(each, torch.Tensor) else None for each in given[:count]]
+    batch = tuple(given[0].shape[: batch_rank(signature, shapes)])
+    pairs = zip(signature.operands, given[:count], strict=True)
+    tensors = tuple([_as_tensor(signature, operand, each, given[0], batch) for operand, each in pairs])
     # Sizes may be symbolic here, so the library cannot be asked for the shapes.
     keys = {option.name: value for option, value in zip(signature.options, values, strict=True) if value is not None}
     for operand, tensor in zip(signature.operands, tensors, strict=True):
         if tensor is not None:
-            _learn(signature, operand, tensor, keys)
+            _learn(signature, operand, tensor, keys, batch)
     keys = {**signature.described.defaults, "op": signature.op, **signature.settings, **keys}
 
     arguments, results = [], []
     for operand, tensor in zip(signature.operands, tensors, strict=True):
         if operand.name in (signature.returns or ()):
-            tensor = _allocate(signature, operand, keys, tensors) if tensor is None else tensor
+            tensor = _allocate(signature, operand, keys, tensors, batch) if tensor is None else tensor
             if tensor is not None:
                 results.append(tensor)
         arguments.append(tensor)
@@ -53,7 +58,20 @@ def trace(signature: Signature, given: tuple[Any, ...], values: tuple[Any, ...],
     return tuple(results) if len(results) > 1 else results[0] if results else None
 
 
-def _learn(signature: Signature, operand: Operand, tensor: Any, keys: Keys) -> None:
+def _as_tensor(signature: Signature, operand: Operand, given: Any, first: Any, batch: tuple[Any, ...]) -> Any:
+    """The ops' schemas take no number in place of a tensor."""
+    if not isinstance(given, (int, float, torch.SymInt, torch.SymFloat)) or isinstance(given, bool):
+        return given
+    check_takes_number(signature, operand)
+    by_row, dtype = operand.name in signature.by_row, _torch.DTYPES[operand.form.type]
+    if not dtype.is_floating_point and isinstance(given, (float, torch.SymFloat)):
+        signature.refuse(f"{operand.name} must be an integer or a tensor", ArgumentTypeError)
+    if not by_row and not given > 0:
+        signature.refuse(f"{operand.name} is {given}; expected a positive scale")
+    return first.new_full([*(batch if by_row else [1]), *[1] * (operand.number_rank - 1)], given, dtype=dtype)
+
+
+def _learn(signature: Signature, operand: Operand, tensor: Any, keys: Keys, batch: tuple[Any, ...]) -> None:
     if not isinstance(tensor, torch.Tensor):
         signature.refuse(f"{operand.name} must be PyTorch's tensor while the call is traced", ArgumentTypeError)
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -65,10 +83,14 @@ def _learn(signature: Signature, operand: Operand, tensor: Any, keys: Keys) -> N
     if operand.name in signature.broadcast:
         return
     shape = tuple(tensor.shape) or (1,)
+    if is_batched(signature, operand, len(shape), len(batch)):
+        shape = (math.prod(batch), *shape[len(batch) :])
     forms = [form for form in signature.forms_of(operand, keys) if len(form.dims) == len(shape)]
     if not forms:
         signature.refuse(f"{operand.name} has {len(shape)} dimensions; expected {len(operand.forms[0].dims)}")
-    keys.setdefault(forms[0].parameter.type, dtype)
+    forms = [form for form in forms if form.may_apply({form.parameter.type: dtype})] or forms
+    if forms[0].parameter.type in signature.described.keys:
+        keys.setdefault(forms[0].parameter.type, dtype)
     for dim, extent in zip(forms[0].dims, shape, strict=True):
         keys.setdefault(dim.text, extent)
 
@@ -78,7 +100,9 @@ def _fp8_format(device: Any) -> str:
     return device_for(_torch.place_of(device)).fp8_format
 
 
-def _allocate(signature: Signature, operand: Operand, keys: Keys, tensors: tuple[Any, ...]) -> Any:
+def _allocate(
+    signature: Signature, operand: Operand, keys: Keys, tensors: tuple[Any, ...], batch: tuple[Any, ...]
+) -> Any:
     """None if the problem has no such output."""
     forms = [form for form in operand.forms if form.may_apply(keys)]
     if not forms:
@@ -91,7 +115,12 @@ def _allocate(signature: Signature, operand: Operand, keys: Keys, tensors: tuple
             signature.refuse(f"{dim.left} is needed for the shape of {operand.name}", ArgumentTypeError)
         shape.append(keys[dim.text] if dim.text in keys else dim.extent(keys))
     dtype = _torch.DTYPES[_dtype_of(form.parameter.type, keys, device)]
+    has_batch = len(batch) > 1 and form.dims[0].text == signature.rows
+    if has_batch:
+        shape = [*batch, *shape[1:]]
     if is_by_column(form.parameter, keys) or (operand.name == "out_scales" and _has_column_scales(signature, tensors)):
+        if has_batch:
+            return _torch.batch_by_column(batch, shape[-1], dtype, device, signature.zeroes)
         return _torch.by_column(shape, dtype, device, signature.zeroes)
     return (torch.zeros if signature.zeroes else torch.empty)(shape, dtype=dtype, device=device)
 

@@ -1,5 +1,7 @@
 #include "capi/handles.h"
 
+#include <span>
+
 #include "backends/open_device.h"
 #include "capi/boundary.h"
 #include "plan/registry.h"
@@ -32,11 +34,19 @@ void describe_buckets(tw_plan& handle) {
   const auto keep = [&](std::string_view text) { return handle.bucket_strings.emplace_back(text).c_str(); };
   for (const PlannedBucket& planned : handle.plan.buckets()) {
     const Candidate& chosen = planned.chosen();
+    std::vector<const tw_skipped_rung*>& skipped = handle.skipped_lists.emplace_back();
+    for (const Candidate& each : std::span(planned.tried).first(planned.tried.size() - 1)) {
+      skipped.push_back(&handle.skipped_rungs.emplace_back(tw_skipped_rung{
+          sizeof(tw_skipped_rung), keep(name_of(each.rung)), keep(each.config.text()), keep(each.skip_reason)}));
+    }
+    skipped.push_back(nullptr);
     handle.buckets.push_back({.struct_size = sizeof(tw_bucket),
                               .limit = planned.bucket.limit,
                               .tier = keep(name_of(chosen.kernel->tier())),
                               .rung = keep(name_of(chosen.rung)),
-                              .config = keep(chosen.config.text())});
+                              .config = keep(chosen.config.text()),
+                              .problem = keep(planned.bucket.problem.line()),
+                              .skipped = skipped.data()});
   }
 }
 

@@ -21,5 +21,8 @@ struct tw_plan {
   tilewright::Plan plan;
   std::string problem;
   std::vector<tw_bucket> buckets;
-  std::deque<std::string> bucket_strings;  // a deque never moves them
+  // What the buckets point to. A deque never moves its elements.
+  std::deque<std::string> bucket_strings;
+  std::deque<tw_skipped_rung> skipped_rungs;
+  std::deque<std::vector<const tw_skipped_rung*>> skipped_lists;
 };

@@ -13,8 +13,8 @@ namespace tilewright {
 namespace {
 
 // What derive_layout writes.
-constexpr std::array kLayoutKeys{"align",  "index",    "index_dtype", "scales",     "out_dtype", "lse",
-                                 "layout", "max_rows", "bias",        "bias_dtype", "qk_norm",   "table_dtype"};
+constexpr std::array kLayoutKeys{"align",    "index", "index_dtype", "scales",  "out_dtype",   "lse",         "layout",
+                                 "max_rows", "bias",  "bias_dtype",  "qk_norm", "table_dtype", "logits_dtype"};
 
 // The shapes of small tensors suit several of their values, so these come from the settings or have their defaults.
 constexpr std::array kFormatKeys{"weights", "activations", "granularity"};

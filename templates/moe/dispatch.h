@@ -16,6 +16,7 @@ template <class Given>
 class DispatchKernel {
   struct Spec {
     using X = typename Given::X;
+    using Logit = typename Given::Logit;
     using Operand = typename Given::Operand;      // of the GEMMs
     static constexpr int kAlign = Given::kAlign;  // of x, in bytes
     static constexpr int kScaleBlock = Given::kScaleBlock;
@@ -58,7 +59,7 @@ class DispatchKernel {
     const int end = min((chunk + 1) * chunk_tokens, args.route.tokens);
     for (int token = chunk * chunk_tokens + part * kBlockWaves + wave_index(); token < end;
          token += args.blocks_per_chunk * kBlockWaves) {
-      route::Router<true, Spec::kSigmoid>::route(args.route, token);
+      route::Router<typename Spec::Logit, true, Spec::kSigmoid>::route(args.route, token);
     }
     // The sort has a barrier before it reads an id.
     if (alone) return true;

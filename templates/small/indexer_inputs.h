@@ -11,6 +11,7 @@ template <class Given>
 struct Spec {
   using T = typename Given::T;
   using Weight = typename Given::Weight;
+  using Table = typename Given::Table;  // of cos_sin
   using Out = typename Given::Out;
   static constexpr int kHeadDim = Given::kHeadDim;
   static constexpr int kRotaryDim = Given::kRotaryDim;
@@ -53,7 +54,7 @@ class Row {
       normalize(runs_[run], load_own(args_.k_norm, run), load_own(args_.k_bias, run));
   }
 
-  TW_DEVICE void rotate(const float* angles) {
+  TW_DEVICE void rotate(const typename S::Table* angles) {
     TW_UNROLL
     for (int run = 0; run < kRuns; ++run) {
       const int first = first_column(run);
@@ -181,7 +182,7 @@ class Kernel {
       const bool is_key = head == args.heads();
       Row<S> row(args, is_key ? args.k.at<T>(token) : args.q.at<T>(token, head), is_key);
       row.layer_norm();
-      if (const float* angles = args.angles(token)) row.rotate(angles);
+      if (args.rotates(token)) row.rotate(args.cos_sin.at<typename S::Table>(args.positions[token]));
       const float scale = row.output_scale();
       if (index >= args.rows()) return;
       is_key ? store_key(args, token, row, scale) : store_query(args, token, head, row, scale);
@@ -201,7 +202,7 @@ class Kernel {
   static TW_DEVICE void store_key(const Args& args, int64 token, const Row<S>& row, float scale) {
     const int slot = args.slots[token];
     if (is_first_lane()) {
-      if (S::kRotaryDim > 0 && args.angles(token) == nullptr) report(args.bad_indices, BadIndex::position);
+      if (S::kRotaryDim > 0 && !args.rotates(token)) report(args.bad_indices, BadIndex::position);
       if (!args.has_slot(slot) && slot != kPaddingIndex) report(args.bad_indices, BadIndex::cache_slot);
     }
     if (!args.has_slot(slot)) return;

@@ -27,10 +27,8 @@ struct Args {
   BadIndexCounts* bad_indices;
 
   constexpr bool has_slot(int slot) const { return slot >= 0 && slot / page < pages; }
-  // Null if the token is not rotated.
-  constexpr const float* angles(int64 token) const {
-    if (positions == nullptr || positions[token] < 0 || positions[token] >= table_rows) return nullptr;
-    return cos_sin.at<float>(positions[token]);
+  constexpr bool rotates(int64 token) const {
+    return positions != nullptr && positions[token] >= 0 && positions[token] < table_rows;
   }
   constexpr int heads() const { return token_rows.value - 1; }
   constexpr int rows() const { return tokens * token_rows.value; }

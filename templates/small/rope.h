@@ -12,6 +12,7 @@ namespace tw::rope {
 template <class Given>
 struct Spec : RowSpec<Given> {
   using Cached = typename Given::Cached;
+  using Table = typename Given::Table;  // of cos_sin
   static constexpr bool kAdjacent = Given::kAdjacent;
   static constexpr bool kNorm = Given::kNorm;
   static constexpr bool kZeroCentered = Given::kZeroCentered;  // the norm scales by 1 + its weights
@@ -35,6 +36,7 @@ struct Kernel {
   using S = Spec<Given>;
   using T = typename S::T;
   using Cached = typename S::Cached;
+  using Table = typename S::Table;
   static constexpr int kAlign = S::kAlign;
   static constexpr int kCacheAlign = kAlign * sizeof(Cached) / sizeof(T);
 
@@ -42,7 +44,7 @@ struct Kernel {
   struct Row {
     T* values;
     const T* weights;
-    const float* cos_sin;
+    const Table* cos_sin;
     Cached* cached;
     float cache_scale, weight_offset;
     int length, rotary_dim;
@@ -55,7 +57,7 @@ struct Kernel {
   struct Unit {
     int columns[2], counts[2];
     PackedRun<T> values[2], weights[2];
-    Run<float> cosines, sines;
+    Run<Table> cosines, sines;
     bool rotates;
   };
 
@@ -104,7 +106,7 @@ struct Kernel {
     const int k_head = max(index - args.heads, 0);
     Row row{.values = args.k.at<T>(token, k_head),
             .weights = static_cast<const T*>(args.k_norm),
-            .cos_sin = args.cos_sin.at<float>(rotates ? position : 0),
+            .cos_sin = args.cos_sin.at<Table>(rotates ? position : 0),
             .cached = args.k_cache.at<Cached>(page, place, k_head),
             .cache_scale = S::kCaches && kIsFp8<Cached> ? *args.k_scale : 1,
             .weight_offset = S::kZeroCentered ? 1.0F : 0.0F,
@@ -220,8 +222,9 @@ struct Kernel {
     for (int i = 0; i < kRunLength; ++i) {
       float& a = S::kAdjacent ? runs[2 * i / kRunLength][2 * i % kRunLength] : runs[0][i];
       float& b = S::kAdjacent ? runs[2 * i / kRunLength][2 * i % kRunLength + 1] : runs[1][i];
-      const float new_a = a * unit.cosines[i] - b * unit.sines[i];
-      const float new_b = b * unit.cosines[i] + a * unit.sines[i];
+      const float cosine = to_float(unit.cosines[i]), sine = to_float(unit.sines[i]);
+      const float new_a = a * cosine - b * sine;
+      const float new_b = b * cosine + a * sine;
       // Without a norm, a unit that does not rotate keeps its loaded bits anyway.
       a = !S::kNorm || unit.rotates ? new_a : a;
       b = !S::kNorm || unit.rotates ? new_b : b;

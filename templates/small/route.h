@@ -9,6 +9,7 @@ namespace tw::route {
 template <class Given>
 class Kernel {
   struct Spec {
+    using Logit = typename Given::Logit;
     static constexpr bool kPlain = Given::kPlain;
     static constexpr bool kSigmoid = Given::kSigmoid;
     static_assert(kBlockWaves == 1);
@@ -19,7 +20,7 @@ class Kernel {
 
   static TW_DEVICE void run(const Args& args) {
     for_block_items(args.tokens, [&](int64 token) {
-      Router<Spec::kPlain, Spec::kSigmoid>::route(args, token);
+      Router<typename Spec::Logit, Spec::kPlain, Spec::kSigmoid>::route(args, token);
       if (args.expert_scales != nullptr) scale_by_expert(args, token);
     });
   }

@@ -7,6 +7,7 @@ namespace tw::route {
 
 // Of the `route` op. The plain router, which `moe` runs, stores no keys and takes more.
 constexpr int kMaxExperts = 1024;
+constexpr int kMaxPlainExperts = 4096;
 constexpr int kMaxChoices = 64;
 constexpr int kMaxGroups = 64;
 

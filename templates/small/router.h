@@ -1,5 +1,6 @@
 #pragma once
 
+#include "templates/common/numeric.h"
 #include "templates/small/activation_functions.h"
 #include "templates/small/ranking.h"
 #include "templates/small/route_args.h"
@@ -8,13 +9,13 @@ namespace tw::route {
 
 // The MoE router, in which a wave takes a token. A `Plain` one has no bias and no groups, so that the keys are the
 // logits. Any other keeps them in shared memory, and its wave must be the whole block.
-template <bool Plain, bool Sigmoid>
+template <class Logit, bool Plain, bool Sigmoid>
 class Router {
   static_assert(Plain || kBlockWaves == 1);
 
  public:
   static TW_DEVICE void route(const Args& args, int64 token) {
-    const float* logits = args.logits.at<float>(token);
+    const Logits logits{args.logits.at<Logit>(token)};
     float* weights = args.expert_weights.at<float>(token);
     float max_logit = args.min_key;
     if constexpr (!Plain) {
@@ -54,6 +55,11 @@ class Router {
  private:
   static constexpr int kHeldExperts = 256;
 
+  struct Logits {
+    const Logit* values;
+    TW_DEVICE float operator[](int expert) const { return to_float(values[expert]); }
+  };
+
   static TW_DEVICE Keys& keys() { return *reinterpret_cast<Keys*>(shared_memory()); }
 
   // Args::ordered, in one instruction.
@@ -70,14 +76,14 @@ class Router {
     return logit == max_logit ? 1.0F : exp2_fast((logit - max_logit) * kLog2E);
   }
 
-  static TW_DEVICE float denominator(const Args& args, const float* logits, float max_logit) {
+  static TW_DEVICE float denominator(const Args& args, Logits logits, float max_logit) {
     if constexpr (Sigmoid) return 1;
     float total = 0;
     for_lanes(args.experts, [&](int expert) { total += score(ordered(args, logits[expert]), max_logit); });
     return wave_sum(total);
   }
 
-  static TW_DEVICE void write_keys(const Args& args, const float* logits, float max_logit) {
+  static TW_DEVICE void write_keys(const Args& args, Logits logits, float max_logit) {
     const float total = args.ranks_by_score() ? denominator(args, logits, max_logit) : 1;
     for_lanes(args.experts, [&](int expert) {
       const float logit = ordered(args, logits[expert]);

@@ -82,6 +82,14 @@ def every_function(qkv, cos_sin, slots, cache, starts, index, weights):
     biases = dict.fromkeys(["gate_bias", "up_bias", "down_bias"], cos_sin[:2].repeat(1, 4))
     tw.moe(x, *layer, expert_ids=1 - ids, expert_weights=shares, out=x, act="swiglu_oai", **biases)
     exact = [each.float() for pair in (in_fp8, normalised, gated) for each in pair]
+    q_row, k_row = x[:, :32].clone(), x[:, 32:64].clone()
+    tw.qk_norm(q_row, k_row, norm, norm)
+    tw.qk_norm(q_row, k_row, norm, norm, mean_squares=tw.qk_mean_squares(q_row, k_row)[None], epsilon=0.5)
+    logits = tw.scale_add(tw.activation(q_row, k_row, act="gelu"), tw.embedding(slots, cos_sin.to(BF16)), scales=shares)
+    logits = tw.scale_add(logits, scales=cos_sin[:, :1], scale_ids=slots)
+    tw.softcap(logits, 0.5)
+    drawn = tw.sample(logits, seeds=slots.long(), positions=slots, top_p=0.9)
+    exact += [*drawn, *tw.route(logits, 2, bias=bias, scale=2.0), *tw.score_tokens(logits, slots, top=2)]
     return decoded, indices, sparse, convolved, recurred, pools, product, grouped, masked, routed, x, exact
 
 

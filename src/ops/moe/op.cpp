@@ -27,7 +27,8 @@ class MoeOp final : public Op {
                  size_key("top_k", 1, {}, gemm::kMaxExperts), size_key("hidden", 1), size_key("inter", 1),
                  size_key("local_experts", 1, "=experts", gemm::kMaxExperts),
                  size_key("first_expert", 0, "0", gemm::kMaxExperts),
-                 word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1")},
+                 word_key("router", "softmax", {"softmax", "sigmoid", "given"}), flag_key("renormalize", "1"),
+                 word_key("logits_dtype", "fp32", {"fp32", "bf16", "fp16"})},
                 small::activation_key(), {"auto", "bf16", "fp16", "fp32"}, {"token", "tensor", "static", "fp4"})},
            moe::declaration(),
            gemm::kernels_of(

@@ -35,7 +35,7 @@ inline Declaration declaration() {
   const std::vector operands{
       reads(kX, "x", "dtype", "tokens hidden").aligned().only("weights=packed"),
       reads(kX, "x", "out_dtype", "tokens hidden").aligned(),
-      reads(kLogits, "logits", "fp32", "tokens experts").only("router!=given"),
+      reads(kLogits, "logits", "logits_dtype", "tokens experts").only("router!=given"),
       // These two may be slices of one tensor.
       reads(kGate, "gate", "uint8", "local_experts inter/16 hidden_panel_bytes")
           .aligned(Aligned::fully)

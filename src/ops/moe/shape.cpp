@@ -7,9 +7,12 @@
 #include "ops/moe/operands.h"
 #include "ops/small/activation.h"
 #include "ops/small/scaling.h"
+#include "plan/signature.h"
 
 namespace tilewright::moe {
 namespace {
+
+static_assert(gemm::kMaxExperts <= tw::route::kMaxPlainExperts);
 
 Router router_of(const Problem& problem) {
   const std::string& word = problem.word("router");
@@ -29,6 +32,7 @@ Shape::Shape(const Problem& problem, const Target& target)
       first_expert(static_cast<int>(problem.integer("first_expert"))),
       router(router_of(problem)),
       renormalize(problem.flag("renormalize")),
+      logits_dtype(dtype_of(problem, "logits_dtype", target)),
       up(problem, target, ceil_div(tokens * top_k, experts), inter, hidden),
       down(problem, target, up.m, hidden, inter),
       x_dtype(up.out_dtype),

@@ -36,6 +36,7 @@ struct Shape {
   int experts, top_k, hidden, inter, local_experts, first_expert;
   Router router;
   bool renormalize;
+  DType logits_dtype;
   // Those of one active expert, with no epilogue and results in fp32. `up` stands for gate too. Both have the same
   // alignment.
   gemm::Shape up, down;

@@ -7,12 +7,18 @@
 #endif
 
 #include "backends/cpu/simd-inl.h"
+#include "templates/small/args.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 
 // The bits of either 16-bit type.
 using Half = uint16_t;
+
+// Of a matrix whose type is known only at run time.
+HWY_INLINE std::byte* row_of(const tw::View& matrix, DType type, int64_t row) {
+  return matrix.at<std::byte>(row * size_of(type));
+}
 
 // As with_type, for two candidates, which keeps the code small.
 template <DType kFirst, DType kSecond, class Action>

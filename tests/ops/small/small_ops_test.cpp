@@ -50,6 +50,8 @@ constexpr std::array kVariants{
     "scale_add:tokens=14,hidden=13,heads=150,scale=table,add=0,dtype=fp16",
     "scale_add:tokens=14,hidden=136,scale=sigmoid",
     "route:tokens=4,experts=300,top_k=6,groups=5,top_groups=2,renormalize=0",
+    "route:tokens=4,experts=300,top_k=6,groups=5,top_groups=2,bias=1,dtype=bf16",
+    "route:tokens=4,experts=70,top_k=5,dtype=fp16",
     "route:tokens=4,experts=3,top_k=3,router=sigmoid",
     "route:tokens=4,experts=128,top_k=40,expert_scales=1",
     "activation:tokens=6,inter=2049,act=gelu,dtype=fp16",

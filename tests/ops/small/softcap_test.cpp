@@ -15,7 +15,7 @@ INSTANTIATE_TEST_SUITE_P(On, Softcap, OnDevice::devices(), OnDevice::name_of_dev
 constexpr const char* kOddRows = "softcap:rows=2,vocab=7";
 
 TEST_P(Softcap, MatchesTheReferenceAtAnyAlignment) {
-  for (const char* line : {"softcap:rows=3,vocab=2600", kOddRows}) {
+  for (const char* line : {"softcap:rows=3,vocab=2600", "softcap:rows=3,vocab=2601,dtype=bf16", kOddRows}) {
     EXPECT_EQ(check_plan(plan_for(line)).failure, "") << line;
   }
 }

@@ -192,6 +192,7 @@ std::vector<KernelSource> other_sources(const Problem& problem, const Target& ta
   rows.type("X", shape.x_dtype).type("Operand", shape.up.dtype);
   rows.integer("kAlign", std::max(shape.up.align, size_of(shape.x_dtype)));
   Spec dispatch = rows;
+  dispatch.type("Logit", shape.logits_dtype);
   dispatch.integer("kScaleBlock", shape.up.scale_block()).flag("kPow2", shape.scales_blocks() && shape.up.pow2);
   dispatch.flag("kQuantizesRows", dispatch_quantizes_rows(shape)).integer("kMaxExperts", gemm::kMaxExperts);
   dispatch.flag("kRoutes", shape.router != Router::given).flag("kSigmoid", shape.router == Router::sigmoid);

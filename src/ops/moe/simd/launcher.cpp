@@ -58,7 +58,7 @@ class SimdLauncher final : public Launcher {
     const tw::route::Args routing = routes ? route_args(shape_, call, tokens) : tw::route::Args{};
     const int64_t floats_read = (routes ? shape_.experts * shape_.top_k : 0) + (in_blocks ? shape_.hidden : 0);
     cpu::for_rows(threads_, tokens, floats_read * sizeof(float), [&](int64_t token) {
-      if (routes) cpu::route_token(routing, token);
+      if (routes) cpu::route_token(routing, shape_.logits_dtype, token);
       if (in_blocks) simd::quantize_input(shape_, call, scratch, token);
     });
     pairs.sort(tokens * shape_.top_k, [&](int64_t pair) { return simd::local_expert_of(shape_, call, pair); });

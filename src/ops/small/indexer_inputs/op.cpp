@@ -23,6 +23,7 @@ struct Shape {
                .adjacent = problem.word("pairs") == "adjacent",
                .dtype = dtype_of(problem, "dtype", target),
                .weights_dtype = dtype_of(problem, "weights_dtype", target),
+               .table_dtype = dtype_of(problem, "table_dtype", target),
                .out_dtype = dtype_of(problem, "out_dtype", target)},
         heads(problem.integer("heads")),
         page(problem.integer("page")),
@@ -61,7 +62,9 @@ struct Shape {
   KernelSource source() const {
     Spec spec;
     spec.type("T", format.dtype).type("Weight", format.weights_dtype).type("Out", format.out_dtype);
-    spec.integer("kHeadDim", format.head_dim).integer("kRotaryDim", format.rotary_dim);
+    spec.type("Table", format.table_dtype)
+        .integer("kHeadDim", format.head_dim)
+        .integer("kRotaryDim", format.rotary_dim);
     return {.spec = spec.flag("kAdjacent", format.adjacent), .threads = kThreads};
   }
 
@@ -81,7 +84,8 @@ ProblemSchema inputs_schema() {
           {size_key("tokens", 0), size_key("heads", 1, {}, kMaxHeads), size_key("head_dim", 1, {}, kLargestHead),
            size_key("rotary_dim", 0, "=head_dim", kLargestHead), word_key("pairs", "halves", {"halves", "adjacent"}),
            size_key("page", 1, "64"), half_type_key(), word_key("weights_dtype", "=dtype", {"bf16", "fp16", "fp32"}),
-           word_key("out_dtype", "fp8", {"fp8", "e4m3fn", "e4m3fnuz", "bf16", "fp16"}), pow2_key()}};
+           word_key("out_dtype", "fp8", {"fp8", "e4m3fn", "e4m3fnuz", "bf16", "fp16"}), pow2_key(),
+           word_key("table_dtype", "fp32", {"fp32", "bf16", "fp16"})}};
 }
 
 class IndexerInputs final : public ShapeOp<Shape> {

@@ -20,7 +20,7 @@ inline Declaration declaration() {
       reads(kKBias, "k_bias", "fp32", "head_dim"),
       // Rows of cos_sin, which hold each pair's cosine and then each pair's sine.
       reads(kPositions, "positions", "int32", "tokens").only("rotary_dim!=0"),
-      reads(kCosSin, "cos_sin", "fp32", "table_rows rotary_dim").only("rotary_dim!=0"),
+      reads(kCosSin, "cos_sin", "table_dtype", "table_rows rotary_dim").only("rotary_dim!=0"),
       // Page id * page + position in the page; a token with -1 is not cached.
       reads(kSlots, "slots", "int32", "tokens"),
       writes(kQOut, "q_out", "out_dtype", "tokens heads head_dim"),

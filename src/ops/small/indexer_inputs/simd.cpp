@@ -54,20 +54,23 @@ float store_row(const Args& args, const RowFormat& format, const float* row, con
 void prepare_token(const Args& args, const RowFormat& format, int64_t token) {
   float row[indexer_inputs::kLargestHead];
   float* weights = args.weights_out.at<float>(token);
-  const bool has_fp32_weights = format.weights_dtype == DType::fp32;
-  const void* given =
-      has_fp32_weights ? static_cast<void*>(args.weights.at<float>(token)) : args.weights.at<Half>(token);
-  upcast(format.weights_dtype, given, args.heads(), weights, args.scale);
+  upcast(format.weights_dtype, row_of(args.weights, format.weights_dtype, token), args.heads(), weights, args.scale);
+  float cos_sin[indexer_inputs::kLargestHead];
+  const float* angles = args.rotates(token) ? cos_sin : nullptr;
+  if (angles != nullptr) {
+    upcast(format.table_dtype, row_of(args.cos_sin, format.table_dtype, args.positions[token]), format.rotary_dim,
+           cos_sin);
+  }
   for (int head = 0; head < args.heads(); ++head) {
     upcast(format.dtype, args.q.at<Half>(token, head), format.head_dim, row);
-    rotate(format, args.angles(token), row);
+    rotate(format, angles, row);
     weights[head] *= store_row(args, format, row, args.q_out, token, head);
   }
   const int slot = args.slots[token];
   if (!args.has_slot(slot)) return;
   upcast(format.dtype, args.k.at<Half>(token), format.head_dim, row);
   layer_norm(args, row, format.head_dim);
-  rotate(format, args.angles(token), row);
+  rotate(format, angles, row);
   const float scale = store_row(args, format, row, args.k_cache, slot / args.page, slot % args.page);
   if (is_fp8(format.out_dtype)) *args.k_scales.at<float>(slot / args.page, slot % args.page) = scale;
 }

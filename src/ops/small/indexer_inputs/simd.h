@@ -11,7 +11,7 @@ constexpr int kLargestHead = 576;
 struct RowFormat {
   int head_dim, rotary_dim;
   bool adjacent;
-  DType dtype, weights_dtype, out_dtype;
+  DType dtype, weights_dtype, table_dtype, out_dtype;
 };
 
 }  // namespace tilewright::indexer_inputs

@@ -37,6 +37,7 @@ struct Shape {
         adjacent(problem.word("pairs") == "adjacent"),
         dtype(dtype_of(problem, "dtype", target)),
         cache_dtype(dtype_of(problem, "kv_dtype", target)),
+        table_dtype(dtype_of(problem, "table_dtype", target)),
         // The second half of the rotated values starts rotary_dim bytes into a head.
         align(alignment_for(problem, {2 * head_dim, 2 * v_dim, rotary_dim}, 2)) {}
 
@@ -78,7 +79,7 @@ struct Shape {
 
   KernelSource source() const {
     Spec spec;
-    spec.type("T", dtype).type("Cached", cache_dtype).integer("kAlign", align);
+    spec.type("T", dtype).type("Cached", cache_dtype).type("Table", table_dtype).integer("kAlign", align);
     spec.flag("kAdjacent", adjacent).flag("kNorm", qk_norm).flag("kZeroCentered", zero_centered);
     spec.flag("kNormV", v_norm).flag("kCaches", kv_heads != 0);
     return {.spec = spec, .threads = kThreads};
@@ -88,7 +89,7 @@ struct Shape {
     return ceil_div(int64_t{args.tokens} * args.rows_per_token() * lanes, kThreads);
   }
   void run_on_cpu(const tw::rope::Args& args, int threads) const {
-    cpu::rope(args, {dtype, cache_dtype, adjacent, zero_centered, v_norm}, threads);
+    cpu::rope(args, {dtype, cache_dtype, table_dtype, adjacent, zero_centered, v_norm}, threads);
   }
 
   int rotary_dim;
@@ -96,7 +97,7 @@ struct Shape {
   int heads;  // 0 if q is absent
   int kv_heads, head_dim, v_dim, page, lanes;
   bool adjacent;
-  DType dtype, cache_dtype;
+  DType dtype, cache_dtype, table_dtype;
   int align;
 };
 
@@ -107,7 +108,8 @@ ProblemSchema rope_schema() {
            size_key("rotary_dim", 0, "=head_dim", kLargestDim), word_key("pairs", "halves", {"halves", "adjacent"}),
            size_key("page", 1, "16"), half_type_key(),
            word_key("kv_dtype", "=dtype", {"bf16", "fp16", "fp8", "e4m3fn", "e4m3fnuz"}), flag_key("qk_norm"),
-           flag_key("zero_centered"), flag_key("v_norm"), align_key()}};
+           flag_key("zero_centered"), flag_key("v_norm"), word_key("table_dtype", "fp32", {"fp32", "bf16", "fp16"}),
+           align_key()}};
 }
 
 class Rope final : public ShapeOp<Shape> {

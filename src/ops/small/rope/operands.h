@@ -23,7 +23,7 @@ inline Declaration declaration() {
       reads(kV, "v", "dtype", "tokens kv_heads v_dim").aligned().only("v_dim!=0 kv_heads!=0"),
       // Rows of cos_sin, which hold each pair's cosine and then each pair's sine.
       reads(kPositions, "positions", "int32", "tokens").only("rotary_dim!=0"),
-      reads(kCosSin, "cos_sin", "fp32", "table_rows rotary_dim").aligned().only("rotary_dim!=0"),
+      reads(kCosSin, "cos_sin", "table_dtype", "table_rows rotary_dim").aligned().only("rotary_dim!=0"),
       // Page id * page + position in the page; a token with -1 is not cached.
       reads(kSlots, "slots", "int32", "tokens").only("kv_heads!=0"),
       writes(kKCache, "k_cache", "kv_dtype", "pages page kv_heads head_dim")

@@ -14,28 +14,37 @@ HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 namespace {
 
-// Rotates `count` pairs (a, b), at most kLanes.
-HWY_INLINE void rotate(Floats& a, Floats& b, const float* cosines, const float* sines, int count) {
-  const Floats cosine = load_first<DType::fp32>(cosines, count);
-  const Floats sine = load_first<DType::fp32>(sines, count);
+// A token's row of cos_sin.
+struct Angles {
+  const void* row;
+  DType type;
+
+  HWY_INLINE Floats load(int column, int count) const {
+    if (type == DType::fp32) return load_first<DType::fp32>(static_cast<const float*>(row) + column, count);
+    const Half* halves = static_cast<const Half*>(row) + column;
+    return type == DType::bf16 ? load_first<DType::bf16>(halves, count) : load_first<DType::fp16>(halves, count);
+  }
+};
+
+HWY_INLINE void rotate(Floats& a, Floats& b, Floats cosine, Floats sine) {
   const Floats new_a = hn::NegMulAdd(b, sine, hn::Mul(a, cosine));
   b = hn::MulAdd(a, sine, hn::Mul(b, cosine));
   a = new_a;
 }
 
 template <DType kType>
-HWY_INLINE void rotate_halves(const NormalizedRow<kType>& from, Half* head, const float* cos_sin, int pairs) {
+HWY_INLINE void rotate_halves(const NormalizedRow<kType>& from, Half* head, const Angles& cos_sin, int pairs) {
   for (int i = 0; i < pairs; i += kLanes) {
     Floats a = from.load(i, pairs - i);
     Floats b = from.load(pairs + i, pairs - i);
-    rotate(a, b, cos_sin + i, cos_sin + pairs + i, pairs - i);
+    rotate(a, b, cos_sin.load(i, pairs - i), cos_sin.load(pairs + i, pairs - i));
     store_first<kType>(a, head + i, pairs - i);
     store_first<kType>(b, head + pairs + i, pairs - i);
   }
 }
 
 template <DType kType>
-HWY_INLINE void rotate_adjacent(const NormalizedRow<kType>& from, Half* head, const float* cos_sin, int pairs) {
+HWY_INLINE void rotate_adjacent(const NormalizedRow<kType>& from, Half* head, const Angles& cos_sin, int pairs) {
   for (int i = 0; i < pairs; i += kLanes) {
     const int count = std::min(pairs - i, kLanes);
     const int in_second = 2 * count - kLanes;
@@ -44,7 +53,7 @@ HWY_INLINE void rotate_adjacent(const NormalizedRow<kType>& from, Half* head, co
     store(in_second > 0 ? from.load(2 * i + kLanes, in_second) : splat(0), interleaved + kLanes);
     Floats a, b;
     hn::LoadInterleaved2(kFloats, interleaved, a, b);
-    rotate(a, b, cos_sin + i, cos_sin + pairs + i, count);
+    rotate(a, b, cos_sin.load(i, count), cos_sin.load(pairs + i, count));
     hn::StoreInterleaved2(a, b, kFloats, interleaved);
     store_first<kType>(load(interleaved), head + 2 * i, 2 * count);
     if (in_second > 0) store_first<kType>(load(interleaved + kLanes), head + 2 * i + kLanes, in_second);
@@ -55,7 +64,8 @@ template <DType kType>
 void update_heads(const tw::rope::Args& args, const RopeVariant& variant, int64_t token) {
   const bool rotates = args.rotary_dim > 0 && args.has_position(args.positions[token]);
   const int rotated = rotates ? args.rotary_dim : 0;
-  const float* cos_sin = rotates ? args.cos_sin.at<float>(args.positions[token]) : nullptr;
+  const Angles cos_sin{row_of(args.cos_sin, variant.table_type, rotates ? args.positions[token] : 0),
+                       variant.table_type};
   for (int head = 0; head < args.heads + args.kv_heads; ++head) {
     const bool is_q = head < args.heads;
     Half* values = is_q ? args.q.at<Half>(token, head) : args.k.at<Half>(token, head - args.heads);

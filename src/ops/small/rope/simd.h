@@ -7,7 +7,7 @@ namespace tilewright::cpu {
 
 // What the template has in its Spec.
 struct RopeVariant {
-  DType type, cache_type;
+  DType type, cache_type, table_type;
   bool adjacent, zero_centered, v_norm;
 };
 

@@ -59,10 +59,7 @@ void choose_by_keys(const tw::route::Args& args, const float* logits, float max_
   top_k(ids, args.experts, [&](int expert) { return keys.experts[expert]; });
 }
 
-}  // namespace
-
-void route_token(const tw::route::Args& args, int64_t token) {
-  const float* logits = args.logits.at<float>(token);
+void route_logits(const tw::route::Args& args, const float* logits, int64_t token) {
   const std::span ids(args.expert_ids.at<int32_t>(token), args.top_k);
   float* weights = args.expert_weights.at<float>(token);
   float max_logit = args.min_key;
@@ -87,10 +84,22 @@ void route_token(const tw::route::Args& args, int64_t token) {
   }
 }
 
-void route(const tw::route::Args& args, int threads) {
+}  // namespace
+
+void route_token(const tw::route::Args& args, DType logits_type, int64_t token) {
+  if (logits_type == DType::fp32) return route_logits(args, args.logits.at<float>(token), token);
+  std::array<float, tw::route::kMaxPlainExperts> logits;
+  const uint16_t* halves = args.logits.at<uint16_t>(token);
+  for (int expert = 0; expert < args.experts; ++expert) {
+    logits[expert] = static_cast<float>(load_value(logits_type, halves + expert));
+  }
+  route_logits(args, logits.data(), token);
+}
+
+void route(const tw::route::Args& args, DType logits_type, int threads) {
   constexpr int64_t kWorkPerLogit = 200;
   parallel_for(threads, args.tokens, kWorkPerLogit * args.tokens * args.experts, [&](int64_t begin, int64_t end) {
-    for (int64_t token = begin; token < end; ++token) route_token(args, token);
+    for (int64_t token = begin; token < end; ++token) route_token(args, logits_type, token);
   });
 }
 

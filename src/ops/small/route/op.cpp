@@ -18,6 +18,7 @@ struct Shape {
               .top_two = problem.word("group_key") == "top2",
               .renormalize = problem.flag("renormalize")},
         plain(!problem.flag("bias") && fixed.groups == 1 && !fixed.top_two),
+        dtype(dtype_of(problem, "dtype", target)),
         wave_size(target.wave_size) {}
 
   static Problem self_check_problem(const Problem& problem) { return problem.with("tokens", 5); }
@@ -35,16 +36,17 @@ struct Shape {
   }
 
   KernelSource source() const {
-    return {.spec = Spec().flag("kPlain", plain).flag("kSigmoid", fixed.sigmoid),
+    return {.spec = Spec().type("Logit", dtype).flag("kPlain", plain).flag("kSigmoid", fixed.sigmoid),
             .threads = wave_size,
             .shared_bytes = plain ? 0 : static_cast<int>(sizeof(tw::route::Keys))};
   }
 
   int64_t items(const tw::route::Args& args) const { return args.tokens; }
-  void run_on_cpu(const tw::route::Args& args, int threads) const { cpu::route(args, threads); }
+  void run_on_cpu(const tw::route::Args& args, int threads) const { cpu::route(args, dtype, threads); }
 
   tw::route::Args fixed;  // what the problem decides
   bool plain;
+  DType dtype;  // of the logits
   int wave_size;
   int align = 0;
 };
@@ -55,7 +57,7 @@ ProblemSchema route_schema() {
            size_key("top_k", 1, {}, tw::route::kMaxChoices), word_key("router", "softmax", {"softmax", "sigmoid"}),
            flag_key("renormalize", "1"), flag_key("bias"), size_key("groups", 1, "1", tw::route::kMaxGroups),
            size_key("top_groups", 1, "=groups", tw::route::kMaxGroups), word_key("group_key", "max", {"max", "top2"}),
-           flag_key("expert_scales")}};
+           flag_key("expert_scales"), word_key("dtype", "fp32", {"fp32", "bf16", "fp16"})}};
 }
 
 class Route final : public ShapeOp<Shape> {

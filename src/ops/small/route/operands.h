@@ -14,7 +14,7 @@ enum Size { kTokens };
 inline Declaration declaration() {
   const std::vector operands{
       // NaN and -inf count as the lowest float.
-      reads(kLogits, "logits", "fp32", "tokens experts"),
+      reads(kLogits, "logits", "dtype", "tokens experts"),
       reads(kBias, "bias", "fp32", "experts").only("bias=1"),
       // Best first; the lowest id wins a tie.
       writes(kExpertIds, "expert_ids", "int32", "tokens top_k"),

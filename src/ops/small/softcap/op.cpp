@@ -11,8 +11,10 @@ namespace {
 using namespace small;
 
 struct Shape {
-  Shape(const Problem& problem, const Target&)
-      : vocab(problem.integer("vocab")), align(alignment_for(problem, {int64_t{4} * vocab}, 4)) {}
+  Shape(const Problem& problem, const Target& target)
+      : vocab(problem.integer("vocab")),
+        dtype(dtype_of(problem, "dtype", target)),
+        align(alignment_for(problem, {int64_t{size_of(dtype)} * vocab}, size_of(dtype))) {}
 
   static Problem self_check_problem(const Problem& problem) { return narrowed(problem, "vocab").with("rows", 3); }
 
@@ -20,18 +22,27 @@ struct Shape {
     return {view_of(call, kLogits), static_cast<int>(sizes[kRows]), vocab, call.scalars[kCap]};
   }
 
-  KernelSource source() const { return {.spec = Spec().integer("kAlign", align), .threads = kThreads}; }
+  KernelSource source() const {
+    return {.spec = Spec().type("T", dtype).integer("kAlign", align), .threads = kThreads};
+  }
 
   int64_t items(const tw::softcap::Args& args) const { return matrix_items(args.rows, vocab); }
-  void run_on_cpu(const tw::softcap::Args& args, int threads) const { cpu::softcap(args, threads); }
+  void run_on_cpu(const tw::softcap::Args& args, int threads) const { cpu::softcap(args, dtype, threads); }
 
   int vocab;
+  DType dtype;
   int align;
 };
 
+ProblemSchema softcap_schema() {
+  return {
+      "softcap",
+      {size_key("rows", 0), size_key("vocab", 1), word_key("dtype", "fp32", {"fp32", "bf16", "fp16"}), align_key()}};
+}
+
 class Softcap final : public ShapeOp<Shape> {
  public:
-  Softcap() : ShapeOp({"softcap", {size_key("rows", 0), size_key("vocab", 1), align_key()}}, softcap::declaration()) {}
+  Softcap() : ShapeOp(softcap_schema(), softcap::declaration()) {}
 
   TestCase make_case(const Problem& problem, const Target& target, uint64_t seed) const override {
     constexpr float kUsualCap = 30;
@@ -45,10 +56,11 @@ class Softcap final : public ShapeOp<Shape> {
   }
 
   Verdict verify(const Problem&, const TestCase& before, const TestCase& after, Coverage coverage) const override {
-    constexpr double kTolerance = 1e-5, kCostOfValue = 100;
+    constexpr double kFp32Tolerance = 1e-5, kCostOfValue = 100;
     const double cap = before.scalars[kCap];
     const int64_t rows = before[kLogits].extent(0);
-    RowComparison comparison("logits", kTolerance);
+    const DType dtype = before[kLogits].dtype();
+    RowComparison comparison("logits", dtype == DType::fp32 ? kFp32Tolerance : tolerance_of(dtype));
     for (int64_t row = 0; row < rows; ++row) {
       if (!is_covered(coverage, row, rows, kCostOfValue * before[kLogits].extent(1))) continue;
       std::vector<double> expected = before[kLogits].row(row);

@@ -10,7 +10,7 @@ enum Scalar { kCap };
 enum Size { kRows };
 
 inline Declaration declaration() {
-  const std::vector operands{updates(kLogits, "logits", "fp32", "rows vocab").aligned()};
+  const std::vector operands{updates(kLogits, "logits", "dtype", "rows vocab").aligned()};
   return {operands, {{"rows"}}, {{.name = "cap", .may_be_negative = false}}};
 }
 

@@ -5,19 +5,25 @@
 #define HWY_TARGET_INCLUDE "ops/small/softcap/simd.cpp"
 #include "backends/cpu/foreach_target.h"
 
-#include "backends/cpu/simd-inl.h"
+#include "ops/small/rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tilewright::cpu::HWY_NAMESPACE {
 namespace {
 
-void softcap_row(const tw::softcap::Args& args, int64_t row) {
+template <DType kType>
+void cap_row(const tw::softcap::Args& args, int64_t row) {
   const Floats cap = splat(args.cap);
-  auto* const logits = args.logits.at<float>(row);
+  std::byte* const logits = row_of(args.logits, kType, row);
   for (int64_t i = 0; i < args.vocab; i += kLanes) {
-    const Floats values = load_first<DType::fp32>(logits + i, args.vocab - i);
-    store_first<DType::fp32>(hn::Mul(cap, tanh(hn::Div(values, cap))), logits + i, args.vocab - i);
+    const Floats values = load_first<kType>(logits + i * size_of(kType), args.vocab - i);
+    store_first<kType>(hn::Mul(cap, tanh(hn::Div(values, cap))), logits + i * size_of(kType), args.vocab - i);
   }
+}
+
+void softcap_row(const tw::softcap::Args& args, DType type, int64_t row) {
+  if (type == DType::fp32) return cap_row<DType::fp32>(args, row);
+  with_half_type(type, [&](auto half) HWY_ATTR { cap_row<half()>(args, row); });
 }
 
 }  // namespace
@@ -29,10 +35,10 @@ namespace tilewright::cpu {
 
 HWY_EXPORT(softcap_row);
 
-void softcap(const tw::softcap::Args& args, int threads) {
+void softcap(const tw::softcap::Args& args, DType type, int threads) {
   if (args.cap == 0) return;
   for_rows(threads, args.rows, int64_t{16} * args.vocab,
-           [&](int64_t row) { HWY_DYNAMIC_DISPATCH(softcap_row)(args, row); });
+           [&](int64_t row) { HWY_DYNAMIC_DISPATCH(softcap_row)(args, type, row); });
 }
 
 }  // namespace tilewright::cpu

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "view.h"
+
+namespace tilewright::python {
+
+// What turns the arguments of one kind of call into tensors that the library takes. tilewright._adaptation decides it.
+struct Adaptation {
+  // A small input: int64 to int32, or 16 bits to fp32.
+  struct Cast {
+    size_t operand;
+    bool is_index;
+  };
+  // A tensor whose first `batch_rank` dimensions are the call's rows.
+  struct Batched {
+    size_t operand;
+    bool is_input;
+    bool may_be_scalar;
+  };
+  // A number that stands for a tensor: one value, or one for each row.
+  struct Number {
+    size_t operand;
+    tw_dtype dtype;
+    int rank;
+    bool for_each_row;
+  };
+
+  int batch_rank;
+  std::vector<Cast> casts;
+  std::vector<Batched> batched;
+  std::vector<Number> numbers;
+
+  bool changes_nothing() const { return casts.empty() && batched.empty() && numbers.empty(); }
+};
+
+// Makes the first `dims` dimensions one. Returns false, and changes nothing, if no single stride steps through them.
+bool merge_leading_dims(View& view, int dims);
+
+// Gives a vector or a matrix of int64 on the host a copy of its own in int32.
+void narrow_indices_on_host(View& view, const Argument& argument);
+
+// Refuses a number that the operand's dtype cannot hold, and a scale that is not positive.
+void check_number(nb::handle value, const Adaptation::Number& number, const Argument& argument);
+// Gives `view` memory of its own on the host, with `rows` copies of a checked number.
+void fill_on_host(View& view, nb::handle value, const Adaptation::Number& number, int64_t rows);
+
+}  // namespace tilewright::python
