@@ -118,7 +118,7 @@ class Signature:
         if operand.name in self.broadcast:
             return 1
         is_scale = operand.is_input and operand.may_be_single and operand.form.type == "fp32"
-        return len(operand.form.dims) if is_scale or operand.name in self.by_row else 0
+        return len(operand.forms[0].dims) if is_scale or operand.name in self.by_row else 0
 
     def refuse(self, fault: str, error: type[Exception] = ArgumentError) -> NoReturn:
         raise error(f"{self.function}: {fault}")
