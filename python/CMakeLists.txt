@@ -12,6 +12,8 @@ file(GLOB sources CONFIGURE_DEPENDS extension/*.cpp)
 # nanobind uses the stable ABI from Python 3.12, if the build asks for it.
 nanobind_add_module(tilewright_python STABLE_ABI NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(tilewright_python PRIVATE tilewright_shared tilewright_settings fmt::fmt OpenMP::OpenMP_CXX)
+# Otherwise nanobind asks whether the GIL is held at each change of a reference count.
+target_compile_definitions(tilewright_python PRIVATE NDEBUG)
 set_target_properties(tilewright_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 # A RUNPATH would hide the interpreter's own RPATH. Under conda we would then load the system's older libstdc++, and a

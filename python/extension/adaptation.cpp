@@ -1,7 +1,9 @@
 #include "adaptation.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -19,6 +21,35 @@ template <class T>
 void fill(View& view, T value, uint8_t type_code, int64_t count) {
   std::fill_n(allocate<T>(view, count), count, value);
   view.dtype = {type_code, 8 * sizeof(T), 1};
+}
+
+template <class From, class To, class Function>
+void convert(View& view, uint8_t type_code, const Function& function) {
+  const bool is_matrix = view.rank == 2;
+  const int64_t rows = view.shape[0], columns = is_matrix ? view.shape[1] : 1;
+  const int64_t row_stride = view.strides[0], column_stride = is_matrix ? view.strides[1] : 0;
+  const auto* from = static_cast<const std::byte*>(view.data);
+  To* to = allocate<To>(view, rows * columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      From value;  // which may be misaligned
+      std::memcpy(&value, from + (row * row_stride + column * column_stride) * int64_t{sizeof value}, sizeof value);
+      *to++ = function(value);
+    }
+  }
+  view.dtype = {type_code, 8 * sizeof(To), 1};
+  view.strides[0] = columns;
+  view.strides[1] = 1;
+}
+
+float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float from_fp16(uint16_t bits) {
+  const int exponent = bits >> 10 & 0x1f, fraction = bits & 0x3ff;
+  const int significand = exponent == 0 ? fraction : 0x400 + fraction;
+  float magnitude = std::ldexp(static_cast<float>(significand), std::max(exponent, 1) - 25);
+  if (exponent == 0x1f) magnitude = fraction == 0 ? INFINITY : NAN;
+  return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
 }  // namespace
@@ -41,23 +72,15 @@ bool merge_leading_dims(View& view, int dims) {
   return true;
 }
 
-void narrow_indices_on_host(View& view, const Argument& argument) {
-  const bool is_matrix = view.rank == 2;
-  const int64_t rows = view.shape[0], columns = is_matrix ? view.shape[1] : 1;
-  const int64_t row_stride = view.strides[0], column_stride = is_matrix ? view.strides[1] : 0;
-  const auto* wide = static_cast<const int64_t*>(view.data);
-  if (wide == nullptr && view.elements() != 0) argument.refuse("has a null address");
-  auto* narrow = allocate<int32_t>(view, rows * columns);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      const int64_t value = wide[row * row_stride + column * column_stride];
+void cast_on_host(View& view, const Argument& argument) {
+  if (view.data == nullptr && view.elements() != 0) argument.refuse("has a null address");
+  if (view.dtype.code == dlpack::kInt) {
+    return convert<int64_t, int32_t>(view, dlpack::kInt, [&](int64_t value) {
       if (!std::in_range<int32_t>(value)) argument.refuse(fmt::format("holds {}, which is past int32", value));
-      *narrow++ = static_cast<int32_t>(value);
-    }
+      return static_cast<int32_t>(value);
+    });
   }
-  view.dtype.bits = 32;
-  view.strides[0] = columns;
-  view.strides[1] = 1;
+  convert<uint16_t, float>(view, dlpack::kFloat, view.dtype.code == dlpack::kBfloat ? from_bf16 : from_fp16);
 }
 
 void check_number(nb::handle value, const Adaptation::Number& number, const Argument& argument) {

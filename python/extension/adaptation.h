@@ -8,11 +8,6 @@ namespace tilewright::python {
 
 // What turns the arguments of one kind of call into tensors that the library takes. tilewright._adaptation decides it.
 struct Adaptation {
-  // A small input: int64 to int32, or 16 bits to fp32.
-  struct Cast {
-    size_t operand;
-    bool is_index;
-  };
   // A tensor whose first `batch_rank` dimensions are the call's rows.
   struct Batched {
     size_t operand;
@@ -28,7 +23,7 @@ struct Adaptation {
   };
 
   int batch_rank;
-  std::vector<Cast> casts;
+  std::vector<size_t> casts;  // small inputs, from int64 to int32 or from 16 bits to fp32
   std::vector<Batched> batched;
   std::vector<Number> numbers;
 
@@ -38,8 +33,8 @@ struct Adaptation {
 // Makes the first `dims` dimensions one. Returns false, and changes nothing, if no single stride steps through them.
 bool merge_leading_dims(View& view, int dims);
 
-// Gives a vector or a matrix of int64 on the host a copy of its own in int32.
-void narrow_indices_on_host(View& view, const Argument& argument);
+// Gives a vector or a matrix on the host a copy of its own: of int64 in int32, and of a 16-bit float in fp32.
+void cast_on_host(View& view, const Argument& argument);
 
 // Refuses a number that the operand's dtype cannot hold, and a scale that is not positive.
 void check_number(nb::handle value, const Adaptation::Number& number, const Argument& argument);

@@ -30,6 +30,12 @@ void check_without_gil(const Action& action) {
   if (const tw_status status = without_gil(action); status != TW_OK) raise(last_failure(status));
 }
 
+// The result of a CPython function that returns a new reference, or null with an error set.
+inline nb::object owned(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
 // The library's text may quote any bytes.
 nb::str decoded(std::string_view text);
 

@@ -132,11 +132,10 @@ void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, st
   new (self) Route(std::move(route));
 }
 
-void make_adaptation(Adaptation* self, int batch_rank, const vector<tuple<size_t, bool>>& casts,
+void make_adaptation(Adaptation* self, int batch_rank, vector<size_t> casts,
                      const vector<tuple<size_t, bool, bool>>& batched,
                      const vector<tuple<size_t, string, int, bool>>& numbers) {
-  Adaptation adaptation{.batch_rank = batch_rank};
-  for (const auto& [operand, is_index] : casts) adaptation.casts.push_back({operand, is_index});
+  Adaptation adaptation{.batch_rank = batch_rank, .casts = std::move(casts)};
   for (const auto& [operand, is_input, may_be_scalar] : batched) {
     adaptation.batched.push_back({operand, is_input, may_be_scalar});
   }

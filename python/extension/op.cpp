@@ -115,17 +115,17 @@ class Op::Call {
   }
 
   void adapt(const Adaptation& adaptation) {
-    for (const auto& [operand, is_index] : adaptation.casts) {
-      const View& view = views_[operand];
-      if (view.torch != nullptr && !(is_index && view.on_host())) replace(operand, view.torch->cast(objects_[operand]));
-    }
     batch_rank_ = adaptation.batch_rank;
     batch_ = first().shape;
+    // What neither loop can cast, the library refuses.
+    for (const size_t operand : adaptation.casts) {
+      const View& view = views_[operand];
+      if (!view.on_host() && view.torch != nullptr) replace(operand, view.torch->cast(objects_[operand]));
+    }
     for (const Adaptation::Batched& each : adaptation.batched) merge_batch(each);
-    // What is left as it was, the library refuses.
-    for (const auto& [operand, is_index] : adaptation.casts) {
+    for (const size_t operand : adaptation.casts) {
       View& view = views_[operand];
-      if (is_index && view.on_host() && view.rank <= 2) narrow_indices_on_host(view, argument(operand));
+      if (view.on_host() && view.rank <= 2) cast_on_host(view, argument(operand));
     }
     for (const Adaptation::Number& each : adaptation.numbers) make_tensor(each);
   }
@@ -133,8 +133,7 @@ class Op::Call {
   // Empty unless the rows have several dimensions.
   nb::object batch_shape() const {
     const int rank = batch_rank_ > 1 ? batch_rank_ : 0;
-    nb::object shape = nb::steal(PyTuple_New(rank));
-    if (!shape) throw nb::python_error();
+    nb::object shape = owned(PyTuple_New(rank));
     for (int dim = 0; dim < rank; ++dim) PyTuple_SetItem(shape.ptr(), dim, nb::int_(batch_[dim]).release().ptr());
     return shape;
   }
@@ -235,8 +234,7 @@ class Op::Call {
 
   nb::object results(const Route& route) const {
     if (route.returned.size() < 2) return route.returned.empty() ? nb::none() : nb::borrow(objects_[route.returned[0]]);
-    nb::object all = nb::steal(PyTuple_New(std::ssize(route.returned)));
-    if (!all) throw nb::python_error();
+    nb::object all = owned(PyTuple_New(std::ssize(route.returned)));
     Py_ssize_t place = 0;
     for (const size_t i : route.returned) PyTuple_SetItem(all.ptr(), place++, objects_[i].inc_ref().ptr());
     return all;
@@ -317,7 +315,7 @@ class Op::Call {
   // The mode is asked first, since a subclass's attributes may run Python.
   bool needs_gradient(nb::handle tensor, const Torch& torch) {
     if (!gradients_enabled_) gradients_enabled_ = torch.is_grad_enabled().is(Py_True);
-    return *gradients_enabled_ && nb::getattr(tensor, torch.requires_grad).is(Py_True);
+    return *gradients_enabled_ && owned(PyObject_GetAttr(tensor.ptr(), torch.requires_grad.ptr())).is(Py_True);
   }
 
   bool has_tangent(nb::handle tensor, const Torch& torch) {

@@ -9,6 +9,18 @@ namespace {
 
 nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
 
+// These two run several times for each tensor, so they skip nanobind's checks.
+nb::object invoke(nb::handle method, nb::handle self) {
+  PyObject* const argument = self.ptr();
+  return owned(PyObject_Vectorcall(method.ptr(), &argument, 1, nullptr));
+}
+
+uint64_t as_unsigned(nb::handle integer) {
+  const uint64_t value = PyLong_AsSize_t(integer.ptr());
+  if (value == SIZE_MAX && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return value;
+}
+
 // From the first element to the end of the last. PyTorch has no negative strides.
 uint64_t extent_bytes(const View& view) {
   uint64_t elements = 1;
@@ -34,12 +46,12 @@ const Torch& Torch::get() {
                       .forward_ad = module.attr("forward_ad"),
                       .cast = module.attr("cast"),
                       .filled = module.attr("filled"),
+                      .untyped_storage = module.attr("untyped_storage"),
+                      .is_neg = module.attr("is_neg"),
+                      .data_ptr = module.attr("data_ptr"),
+                      .nbytes = module.attr("nbytes"),
                       .requires_grad = interned("requires_grad"),
-                      .current_level = interned("_current_level"),
-                      .untyped_storage = interned("untyped_storage"),
-                      .data_ptr = interned("data_ptr"),
-                      .nbytes = interned("nbytes"),
-                      .is_neg = interned("is_neg")};
+                      .current_level = interned("_current_level")};
   }
   return *torch;
 }
@@ -49,9 +61,9 @@ void Torch::require_plain_memory(nb::handle tensor, const View& view, const Argu
   if (extent == 0) return;
   uint64_t start = 0, size = 0;
   try {
-    const nb::object storage = tensor.attr(untyped_storage)();
-    start = nb::cast<uint64_t>(storage.attr(data_ptr)());
-    size = nb::cast<uint64_t>(storage.attr(nbytes)());
+    const nb::object storage = invoke(untyped_storage, tensor);
+    start = as_unsigned(invoke(data_ptr, storage));
+    size = as_unsigned(invoke(nbytes, storage));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;
     argument.refuse("has no memory of its own, like a zero tensor or one inside a torch.func transform");
@@ -60,7 +72,7 @@ void Torch::require_plain_memory(nb::handle tensor, const View& view, const Argu
   if (start == 0 || offset > size || extent > size - offset) {
     argument.refuse(fmt::format("lies outside its storage of {} bytes, which was released or shrunk", size));
   }
-  if (tensor.attr(is_neg)().is(Py_True)) argument.refuse("is negated lazily; call resolve_neg() on it");
+  if (invoke(is_neg, tensor).is(Py_True)) argument.refuse("is negated lazily; call resolve_neg() on it");
 }
 
 }  // namespace tilewright::python

@@ -9,8 +9,10 @@ struct View;
 // What the extension calls in PyTorch; tilewright._torch supplies it.
 struct Torch {
   nb::object describe, current_stream, is_grad_enabled, increment_versions, has_tangent, forward_ad, cast, filled;
+  // Unbound methods of tensors and storages, which spare each call a search of their classes.
+  nb::object untyped_storage, is_neg, data_ptr, nbytes;
   // Names of attributes, interned.
-  nb::object requires_grad, current_level, untyped_storage, data_ptr, nbytes, is_neg;
+  nb::object requires_grad, current_level;
 
   static const Torch& get();
 

@@ -63,9 +63,13 @@ Producer classify(nb::handle type) {
 const Producer& producer_of(nb::handle object) {
   // The GIL guards it. It is never destroyed, since Python is gone by then.
   static auto& producers = *new std::unordered_map<PyObject*, Producer>;
+  static const Producer* last = nullptr;
   const nb::handle type = object.type();
-  if (const auto found = producers.find(type.ptr()); found != producers.end()) return found->second;
-  return producers.emplace(type.ptr(), classify(type)).first->second;
+  if (last != nullptr && last->type.is(type)) return *last;
+  auto found = producers.find(type.ptr());
+  if (found == producers.end()) found = producers.emplace(type.ptr(), classify(type)).first;
+  last = &found->second;
+  return *last;
 }
 
 dlpack::Device place_of(dlpack::Device device, const Argument& argument) {

@@ -30,7 +30,7 @@ def adaptation(signature: Signature, makes_tensors: bool, views: list[Any], sett
             numbers.append((place, operand.form.type, operand.number_rank, operand.name in signature.by_row))
             continue
         if operand.is_small_input and view[0] in _CASTS.get(operand.form.type, ()):
-            casts.append((place, view[0] == "int64"))
+            casts.append(place)
         if is_batched(signature, operand, len(view[1]), rank):
             batched.append((place, operand.is_input, operand.name in signature.broadcast))
     return _core.Adaptation(rank, casts, batched, numbers)

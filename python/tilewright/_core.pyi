@@ -35,7 +35,7 @@ class Adaptation:
     def __init__(
         self,
         batch_rank: int,
-        casts: Sequence[tuple[int, bool]],
+        casts: Sequence[int],
         batched: Sequence[tuple[int, bool, bool]],
         numbers: Sequence[tuple[int, str, int, bool]],
         /,

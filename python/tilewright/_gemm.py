@@ -8,8 +8,8 @@ from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._packed import PackedWeights, common_keys
 from tilewright._types import Activation, DType, Fp8Weights, Output, Scale, ScaleOrder, T, Tensor, Workspace
 
-# The keys that follow `weights`, which only packed weights set.
-_NOT_PACKED = (None,) * 5
+# `weights`, and the keys after it, which only packed weights set.
+_NOT_PACKED = (None,) * 6
 
 
 def gemm(
@@ -62,7 +62,7 @@ def gemm(
     Returns:
         out; or out and out_scales, if out is FP8.
     """
-    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    stored: tuple[object, ...] = _NOT_PACKED if weights is None else (weights, *_NOT_PACKED[1:])
     if isinstance(b, PackedWeights) or isinstance(up, PackedWeights):
         b, up, stored = _packed_factors("gemm", b, up, weights)
     tensors = (a, b, a_scales, b_scales, out, up, up_scales, bias, up_bias, out_scales)
@@ -115,7 +115,7 @@ def grouped_gemm(
     if (row_experts is None) == (row_counts is None):
         raise ArgumentTypeError("grouped_gemm: give exactly one of row_experts and row_counts")
     op, groups = (_ops.GROUPED_GEMM, row_experts) if row_counts is None else (_ops.MASKED_GEMM, row_counts)
-    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    stored: tuple[object, ...] = _NOT_PACKED if weights is None else (weights, *_NOT_PACKED[1:])
     if isinstance(b, PackedWeights) or isinstance(up, PackedWeights):
         b, up, stored = _packed_factors("grouped_gemm", b, up, weights)
     tensors = (a, b, a_scales, b_scales, groups, out, up, up_scales, bias, up_bias, out_scales)
@@ -194,19 +194,23 @@ def moe(
     Returns:
         out.
     """
-    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    stored: tuple[object, ...] = _NOT_PACKED if weights is None else (weights, *_NOT_PACKED[1:])
     if isinstance(gate, PackedWeights) or isinstance(up, PackedWeights) or isinstance(down, PackedWeights):
         gate, up, down, stored = _packed_layer(gate, up, down, weights)
-    layer = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias)
     options = (top_k, experts, first_expert, block, deterministic, act, pow2, activations, *stored)
-    rest = (expert_ids, expert_weights, out, x_scale, down_input_scale)
+    # The tensors are spelled out twice, since joining tuples would cost each call more.
+    tensors: tuple[object, ...]
     result: T
     if logits is not None:
-        result = call(_ops.MOE, (*layer, logits, *rest), (*options, router, renormalize), workspace, stream)
+        tensors = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias, logits,
+                   expert_ids, expert_weights, out, x_scale, down_input_scale)  # fmt: skip
+        result = call(_ops.MOE, tensors, (*options, router, renormalize), workspace, stream)
     elif renormalize or router not in (None, "given"):
         raise ArgumentError("moe: router and renormalize need logits")
     else:
-        result = call(_ops.ROUTED_MOE, (*layer, *rest), options, workspace, stream)
+        tensors = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias,
+                   expert_ids, expert_weights, out, x_scale, down_input_scale)  # fmt: skip
+        result = call(_ops.ROUTED_MOE, tensors, options, workspace, stream)
     return result
 
 

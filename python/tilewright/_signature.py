@@ -9,7 +9,7 @@ from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._types import TORCH_NAMES, dtype_name
 
 # A tensor that grows with one of these is too large to convert at each call.
-_LARGE_EXTENTS = ("pages", "vocab", "n", "inter", "hidden")
+_LARGE_EXTENTS = ("pages", "vocab", "n", "k", "inter", "hidden")
 
 
 class Operand:

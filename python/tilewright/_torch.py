@@ -24,6 +24,8 @@ _TYPE_CODES = {
     torch.float8_e5m2: 12,
 }
 
+untyped_storage, is_neg = torch.Tensor.untyped_storage, torch.Tensor.is_neg
+data_ptr, nbytes = torch.UntypedStorage.data_ptr, torch.UntypedStorage.nbytes
 is_grad_enabled = torch.is_grad_enabled
 increment_versions = torch._C._increment_version
 # torch.cuda.current_stream would take microseconds to wrap this address. A build with no GPUs lacks the function.
@@ -53,9 +55,9 @@ def describe(tensor: Any) -> tuple[object, ...]:
 
 
 def cast(tensor: Any) -> Any:
-    """int64 as int32, and a 16-bit float as fp32. No copy outlives its call, so a graph's replay makes its own."""
+    """On a GPU, int64 as int32 and a 16-bit float as fp32. Nothing is cached, so a graph's replay sees new values."""
     if tensor.dtype is not torch.int64:
-        return tensor.float()
+        return tensor.to(torch.float32, memory_format=torch.contiguous_format)
     # Both limits are past every bound, so the kernels report them as they would the value itself.
     return tensor.clamp(_INT32.min, _INT32.max).to(torch.int32, memory_format=torch.contiguous_format)
 

@@ -156,6 +156,16 @@ def test_an_index_past_int32_never_wraps(index):
     assert not cache.any()
 
 
+@pytest.mark.parametrize("dtype", [BF16, FP16])
+def test_a_16_bit_value_is_cast_exactly(dtype):
+    # A router with one expert gives it all the weight, times its scale.
+    values = torch.arange(-(2**15), 2**15, 61, dtype=torch.int16).view(dtype)
+    values = torch.cat([values, torch.tensor([torch.inf, -torch.inf, 2.0**-24], dtype=dtype)])[:, None]
+    weights = [tw.route(torch.zeros(1, 1), 1, expert_scales=each)[1] for each in values]
+    for cast in (torch.cat(weights), _torch.cast(values)):
+        torch.testing.assert_close(cast, values.float(), rtol=0, atol=0, equal_nan=True)
+
+
 def test_other_libraries_have_int64_and_numbers_on_the_host():
     table, out = np.arange(64, dtype=np.float16).reshape(4, 16), np.empty((3, 16), np.float16)
     ids = np.array([3, 9, 0, 9, 2])[::-2]
