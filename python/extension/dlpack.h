@@ -41,7 +41,7 @@ struct Tensor {
 struct VersionedTensor {
   Version version;
   void* context;
-  void* deleter;
+  void (*deleter)(VersionedTensor*);
   uint64_t flags;
   Tensor tensor;
 };
@@ -50,7 +50,9 @@ struct VersionedTensor {
 struct ExchangeApi {
   Version version;
   void* previous_api;
-  void* allocate;
+  // Reads the prototype's device, dtype and shape. It calls `set_error` unless it returns 0.
+  int (*allocate)(Tensor* prototype, VersionedTensor** made, void* context,
+                  void (*set_error)(void* context, const char* kind, const char* message));
   void* export_owned;
   void* import_owned;
   int (*borrow)(void* object, Tensor* tensor);  // may be null; sets a Python error unless it returns 0

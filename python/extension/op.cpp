@@ -330,6 +330,9 @@ class Op::Call {
       workspace_.own_memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
       return workspace_.own_memory.get();
     }
+    // Where this fails, torch.empty either does better or raises PyTorch's own exception.
+    workspace_tensor_ = allocate_bytes(objects_[0], first().device, static_cast<int64_t>(bytes));
+    if (workspace_tensor_ != nullptr) return workspace_tensor_->tensor.data;
     workspace_object_ = route.allocate_workspace(bytes);
     read_new_view(workspace_object_, name, stream_, workspace_);
     return workspace_.data;
@@ -368,6 +371,7 @@ class Op::Call {
   std::array<nb::object, kMaxOperands> new_tensors_;
   std::array<View, kMaxOperands> views_;
   nb::object workspace_object_;
+  OwnedTensor workspace_tensor_;
   View workspace_;
 };
 

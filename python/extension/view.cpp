@@ -38,6 +38,7 @@ struct Producer {
   nb::object type;  // held, so that no other type takes its address
   const Torch* torch = nullptr;
   int (*borrow)(void*, dlpack::Tensor*) = nullptr;
+  decltype(dlpack::ExchangeApi::allocate) allocate = nullptr;
   bool is_wrapper = false;  // such as a DTensor, whose address is made up
   bool is_immutable = false;
   bool is_number = false;
@@ -55,7 +56,10 @@ Producer classify(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) != 0) {
     const auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
-    if (api->version.major == dlpack::kMajorVersion) producer.borrow = api->borrow;
+    if (api->version.major == dlpack::kMajorVersion) {
+      producer.borrow = api->borrow;
+      producer.allocate = api->allocate;
+    }
   }
   return producer;
 }
@@ -251,6 +255,16 @@ void read_new_view(nb::handle object, const Argument& argument, void* stream, Vi
   read_torch(object, producer, argument, view);
   // A torch.func transform wraps even new tensors, which then have no memory.
   if (view.data == nullptr) producer.torch->require_plain_memory(object, view, argument);
+}
+
+OwnedTensor allocate_bytes(nb::handle like, dlpack::Device device, int64_t bytes) {
+  const auto allocate = producer_of(like).allocate;
+  dlpack::Tensor prototype{.device = device, .rank = 1, .dtype = {dlpack::kUnsigned, 8, 1}, .shape = &bytes};
+  dlpack::VersionedTensor* made = nullptr;
+  const auto ignore_error = [](void*, const char*, const char*) {};
+  if (allocate == nullptr || allocate(&prototype, &made, nullptr, ignore_error) != 0) return nullptr;
+  OwnedTensor tensor(made);
+  return made->tensor.data != nullptr && made->tensor.byte_offset == 0 ? std::move(tensor) : nullptr;
 }
 
 dlpack::DataType dtype_named(std::string_view name) {

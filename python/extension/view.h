@@ -46,6 +46,14 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
 // Of a tensor that PyTorch has just made for us, which needs fewer checks.
 void read_new_view(nb::handle object, const Argument& argument, void* stream, View& view);
 
+struct ReleaseTensor {
+  void operator()(dlpack::VersionedTensor* tensor) const { tensor->deleter(tensor); }
+};
+using OwnedTensor = std::unique_ptr<dlpack::VersionedTensor, ReleaseTensor>;
+
+// Bytes from the allocator that `like` came from, with no Python object. Null if it offers no such call, or fails.
+OwnedTensor allocate_bytes(nb::handle like, dlpack::Device device, int64_t bytes);
+
 dlpack::DataType dtype_named(std::string_view name);
 tw_dtype library_dtype_named(std::string_view name);
 std::string_view name_of(tw_dtype dtype);

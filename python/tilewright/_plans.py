@@ -1,7 +1,7 @@
 """The plans that this process has prepared. None is ever destroyed, since a captured graph may hold its kernels."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,14 +75,14 @@ def native_plan(device: str, problem: str) -> _core.Plan | None:
     )
 
 
-def prepare_again(device_name: str, ops: Collection[str]) -> None:
-    """Replaces a device's plans for these ops by ones with today's tuned configs. The old ones stay valid."""
+def prepare_again(device_name: str) -> None:
+    """Replaces a device's plans by ones with today's tuned configs. The old ones stay valid."""
     with slow_calls:
         device = reopen(device_name)
         try:
             for family in list(_families.values()):
                 for place, (bounds, _, old) in enumerate(family):
-                    if old.device == device_name and old.problem.partition(":")[0] in ops:
+                    if old.device == device_name:
                         family[place] = _prepared(device, old.problem, bounds)
         finally:
             _core.forget_routes()

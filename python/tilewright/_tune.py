@@ -72,7 +72,7 @@ def tune(
             results += _run_tuner(["--device", name, "--budget", str(float(budget) / len(by_device)), *flags], lines)
         finally:
             # A run that fails or is interrupted has still stored its winners so far.
-            prepare_again(name, {line.partition(":")[0].strip().lower() for line in lines})
+            prepare_again(name)
     return results
 
 

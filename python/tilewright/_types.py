@@ -53,7 +53,7 @@ def is_torch_type(kind: type) -> bool:
 
 
 def is_number_type(kind: type) -> bool:
-    return issubclass(kind, numbers.Real) and kind is not bool
+    return kind is not bool and issubclass(kind, numbers.Real)
 
 
 def is_immutable_type(kind: type) -> bool:

@@ -92,8 +92,10 @@ def launch_with_pytorch(own_stream, other_stream):
     # A GPU's conversions are PyTorch's own, so that they join its stream and its graphs.
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         tilewright.decode(tensors[0][None], *tensors[1:3], tensors[3].long(), tensors[4])
+        with pytest.raises(ValueError, match="k_scale was given, but applies only with kv_dtype=fp8"):
+            tilewright.decode(*tensors, k_scale=0.5)
     assert allocations[2] == (1, 1, 1, 32)
-    assert "aten::clamp" in {event.name for event in profile.events()}
+    assert {"aten::clamp", "aten::new_full"} <= {event.name for event in profile.events()}
     current_streams[CARD] = other_stream
     with pytest.raises(tilewright.DeviceError):
         tilewright.decode(*tensors)

@@ -248,3 +248,12 @@ def nibbles(*shape):
 def test_a_wrong_argument_is_named(changes, message):
     with pytest.raises(tw.ArgumentError, match=f"(?s)^repack: .*{message}"):
         tw.repack(**{"values": nibbles(24, 32), "scales": normal(24, 2)} | changes)
+
+
+def test_a_second_repack_of_a_kind_reads_its_own_tensors_and_options():
+    x = torch.randn(3, 64).bfloat16()
+    for dtype in (None, None, torch.float16, torch.float16):
+        nibbles, scales = torch.randint(16, (24, 64), dtype=torch.uint8), torch.rand(24, 2).bfloat16()
+        weights = tw.repack(nibbles[:, 0::2] | nibbles[:, 1::2] << 4, scales, dtype=dtype)
+        exact = x.double() @ ((nibbles - 8.0).double() * scales.repeat_interleave(32, 1)).T
+        assert_near(tw.gemm(x.to(dtype or x.dtype), weights), exact)

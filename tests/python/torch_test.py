@@ -204,6 +204,16 @@ def test_a_tensor_that_requires_a_gradient_is_refused_unless_gradients_are_off()
             function(a, b)
 
 
+def test_a_workspace_is_pytorchs_and_is_released():
+    a, b = normal(3, 64), normal(8, 64)
+    out = tw.gemm(a, b)
+    (plan,) = tw.warmup(lambda: tw.gemm(a, b, out=out))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        tw.gemm(a, b, out=out)
+    changes = [event.cpu_memory_usage for event in profile.events() if event.cpu_memory_usage]
+    assert changes == [plan.workspace_bytes, -plan.workspace_bytes]
+
+
 def test_autograd_notices_that_a_saved_tensor_was_overwritten():
     saved, weight = torch.ones(2, 8), torch.ones(2, 8, requires_grad=True)
     loss = (saved * weight).sum()
@@ -224,3 +234,20 @@ def test_a_cuda_graph_replays_with_other_lengths_after_other_plans():
     graph.replay()
     expected = tw.decode(*(tensor.cpu() for tensor in (q, k, v, kv_lens, table)))
     torch.testing.assert_close(out.cpu(), expected, rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and a PyTorch that is built for it")
+def test_a_cuda_graph_converts_its_inputs_at_each_replay():
+    k, v, kv_lens, table = paged_cache([20, 9], dtype=E4M3FN)
+    tensors = [each.cuda() for each in (normal(2, 1, 4, 32), k, v, kv_lens.long(), table, normal(4))]
+
+    def decode(*tensors):
+        return tw.decode(*tensors[:-1], sinks=tensors[-1], k_scale=0.5, v_scale=2.0)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = decode(*tensors)
+    tensors[3].copy_(integers([3, 17]))
+    tensors[5].add_(2)
+    graph.replay()
+    torch.testing.assert_close(out.cpu(), decode(*(each.cpu() for each in tensors)), rtol=2e-2, atol=2e-2)

@@ -47,10 +47,11 @@ def test_cached_calls_ask_for_their_plans_again_once_those_are_replaced(monkeypa
     monkeypatch.setattr(tw._plans.Family, "plan", lambda *given: asked.append(plan(*given)) or asked[-1])
     tw.softcap(x, 1)
     assert asked == []
-    tw._plans.prepare_again("cpu", ["softcap"])
+    before = len(tw.plans())
+    tw._plans.prepare_again("cpu")
     tw.softcap(x, 1)
     (prepared,) = asked
-    assert any(prepared.public is each for each in tw.plans()[-len(tw._plans.plans_in_use()) :])
+    assert any(prepared.public is each for each in tw.plans()[before:])
 
 
 def test_an_explanation_is_the_commands(tilewright):
