@@ -82,6 +82,8 @@ def _is_matrix(signature: Signature, views: list[Any], settings: Keys) -> bool:
 
     The results are the same, but for the shape of an FP8 output's scales.
     """
+    if "heads" in settings:
+        return bool(settings["heads"] == 0)
     rows = [view for each, view in zip(signature.operands, views, strict=True) if view is not None and each.row_ranks]
     dtypes = [str(settings.get("out_dtype")), *(view[0] for view in rows)]
     if any(dtype.startswith(("fp8", "e4m3")) for dtype in dtypes):

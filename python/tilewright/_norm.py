@@ -15,6 +15,7 @@ def rmsnorm(
     gate: Tensor | None = None,
     epsilon: float | None = None,
     zero_centered: bool = False,
+    heads: int | None = None,
     out_dtype: DType | None = None,
     granularity: Literal["block", "token", "static"] | None = None,
     given_scale: Scale | None = None,
@@ -34,6 +35,7 @@ def rmsnorm(
         gate: as x. Its SiLU multiplies the result, as after the delta rule.
         epsilon: 1e-6 by default.
         zero_centered: whether 1 is added to the weight, as in Gemma and Qwen3.5.
+        heads: 0 says that x has none, so that an FP8 output of [batch, tokens, hidden] has scales by batch and token.
         out_dtype: "fp8", e4m3fn or e4m3fnuz gives what `quantize` would make of the result. With heads, that is
             block FP8 of out.flatten(1), and `block` must divide hidden.
         granularity: as in `quantize`.
@@ -50,7 +52,8 @@ def rmsnorm(
     if given_scale is not None:
         granularity = granularity or "static"
     arguments = (x, weight, residual, out, out_scales, given_scale, gate, epsilon)
-    result = call(_ops.RMSNORM, arguments, (out_dtype, block, scales, pow2, granularity, zero_centered), None, stream)
+    options = (out_dtype, block, scales, pow2, granularity, zero_centered, heads)
+    result = call(_ops.RMSNORM, arguments, options, None, stream)
     return result if given_scale is None else (result, given_scale)
 
 

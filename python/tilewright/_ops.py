@@ -54,10 +54,10 @@ WRITE_KV = _op(
 RMSNORM = _op(
     "rmsnorm",
     "x weight residual? out out_scales? given_scale? gate?",
-    "out_dtype? block scales? pow2? granularity? zero_centered?",
+    "out_dtype? block scales? pow2? granularity? zero_centered? heads?",
     "out out_scales",
     broadcast="given_scale",
-    appended="given_scale pow2 granularity zero_centered gate",
+    appended="given_scale pow2 granularity zero_centered gate heads",
 )
 _QK = "q k q_weight k_weight"
 QK_NORM = _op("qk_norm", _QK, "", "", settings={"stage": "both"})

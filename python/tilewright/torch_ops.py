@@ -35,12 +35,12 @@ def trace(signature: Signature, given: tuple[Any, ...], values: tuple[Any, ...],
         [_DTYPE_NAMES.get(value, str(value)) if isinstance(value, torch.dtype) else value for value in values]
     )
     count = len(signature.operands)
-    shapes = [tuple(each.shape) if isinstance(each, torch.Tensor) else None for each in given[:count]]
-    batch = tuple(given[0].shape[: batch_rank(signature, shapes)])
-    pairs = zip(signature.operands, given[:count], strict=True)
-    tensors = tuple([_as_tensor(signature, operand, each, given[0], batch) for operand, each in pairs])
     # Sizes may be symbolic here, so the library cannot be asked for the shapes.
     keys = {option.name: value for option, value in zip(signature.options, values, strict=True) if value is not None}
+    shapes = [tuple(each.shape) if isinstance(each, torch.Tensor) else None for each in given[:count]]
+    batch = tuple(given[0].shape[: batch_rank(signature, shapes, keys.get("heads") == 0)])
+    pairs = zip(signature.operands, given[:count], strict=True)
+    tensors = tuple([_as_tensor(signature, operand, each, given[0], batch) for operand, each in pairs])
     for operand, tensor in zip(signature.operands, tensors, strict=True):
         if tensor is not None:
             _learn(signature, operand, tensor, keys, batch)

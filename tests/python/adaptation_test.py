@@ -116,6 +116,15 @@ def test_sequences_of_any_length_share_the_plan_of_a_norm():
     assert tw.plans() == plans
 
 
+def test_an_fp8_norm_has_heads_unless_it_is_told_otherwise():
+    x, weight = normal(2, 3, 256), normal(256)
+    expected = tw.quantize(tw.rmsnorm(x, weight))
+    assert_same(tw.rmsnorm(x, weight, out_dtype="fp8"), (expected[0], expected[1].flatten(1)))
+    for rmsnorm in (tw.rmsnorm, torch.compile(tw.rmsnorm, backend="eager", fullgraph=True)):
+        assert_same(rmsnorm(x, weight, out_dtype="fp8", heads=0), expected)
+    torch.compiler.reset()
+
+
 def test_a_warm_up_counts_tokens_and_not_their_heads():
     weight = normal(88)
     tw.warmup(lambda: tw.rmsnorm(normal(1, 8, 88), weight), tokens=100)
