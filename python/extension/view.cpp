@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <numeric>
 #include <unordered_map>
 
 namespace tilewright::python {
@@ -36,14 +38,17 @@ struct Producer {
   nb::object type;  // held, so that no other type takes its address
   const Torch* torch = nullptr;
   int (*borrow)(void*, dlpack::Tensor*) = nullptr;
+  decltype(dlpack::ExchangeApi::allocate) allocate = nullptr;
   bool is_wrapper = false;  // such as a DTensor, whose address is made up
   bool is_immutable = false;
+  bool is_number = false;
 };
 
 Producer classify(nb::handle type) {
   Producer producer{.type = nb::borrow(type)};
   const nb::object types = nb::module_::import_("tilewright._types");
   producer.is_immutable = nb::cast<bool>(types.attr("is_immutable_type")(type));
+  producer.is_number = nb::cast<bool>(types.attr("is_number_type")(type));
   if (!nb::cast<bool>(types.attr("is_torch_type")(type))) return producer;
   producer.torch = &Torch::get();
   producer.is_wrapper = nb::cast<bool>(nb::module_::import_("tilewright._torch").attr("is_wrapper")(type));
@@ -51,7 +56,10 @@ Producer classify(nb::handle type) {
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) != 0) {
     const auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
-    if (api->version.major == dlpack::kMajorVersion) producer.borrow = api->borrow;
+    if (api->version.major == dlpack::kMajorVersion) {
+      producer.borrow = api->borrow;
+      producer.allocate = api->allocate;
+    }
   }
   return producer;
 }
@@ -59,9 +67,13 @@ Producer classify(nb::handle type) {
 const Producer& producer_of(nb::handle object) {
   // The GIL guards it. It is never destroyed, since Python is gone by then.
   static auto& producers = *new std::unordered_map<PyObject*, Producer>;
+  static const Producer* last = nullptr;
   const nb::handle type = object.type();
-  if (const auto found = producers.find(type.ptr()); found != producers.end()) return found->second;
-  return producers.emplace(type.ptr(), classify(type)).first->second;
+  if (last != nullptr && last->type.is(type)) return *last;
+  auto found = producers.find(type.ptr());
+  if (found == producers.end()) found = producers.emplace(type.ptr(), classify(type)).first;
+  last = &found->second;
+  return *last;
 }
 
 dlpack::Device place_of(dlpack::Device device, const Argument& argument) {
@@ -134,6 +146,11 @@ void read_described(nb::handle object, const Torch& torch, const Argument& argum
               argument, view);
 }
 
+void read_torch(nb::handle object, const Producer& producer, const Argument& argument, View& view) {
+  producer.borrow != nullptr ? read_borrowed(object, producer, argument, view)
+                             : read_described(object, *producer.torch, argument, view);
+}
+
 nb::object export_capsule(nb::handle object, void* stream) {
   nb::dict options;
   // With no stream, a producer assumes the default one, which is what null means to the drivers.
@@ -171,6 +188,10 @@ void read_capsule(const Argument& argument, View& view) {
 
 }  // namespace
 
+int64_t View::elements() const {
+  return std::reduce(shape.begin(), shape.begin() + rank, int64_t{1}, std::multiplies());
+}
+
 int View::alignment() const {
   uint64_t all = reinterpret_cast<uintptr_t>(data) | kWidestAccess;
   for (int dim = 0; dim < rank; ++dim) {
@@ -187,6 +208,7 @@ tw_dtype View::library_dtype() const {
 
 std::string View::dtype_name() const {
   if (const KnownType* known = find_known(dtype)) return std::string(known->name);
+  if (is_number()) return "number";
   if (dtype == dlpack::DataType{dlpack::kE5m2, 8, 1}) return "e5m2";
   if (dtype.lanes == 1 && dtype.code <= dlpack::kFloat) {
     return fmt::format("{}{}", std::array{"int", "uint", "fp"}[dtype.code], dtype.bits);
@@ -206,9 +228,14 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
         fmt::format("is of type {}, which wraps a tensor; expected that tensor", nb::inst_name(object).c_str()));
   }
   if (producer.torch != nullptr) {
-    producer.borrow != nullptr ? read_borrowed(object, producer, argument, view)
-                               : read_described(object, *producer.torch, argument, view);
+    read_torch(object, producer, argument, view);
     return producer.torch->require_plain_memory(object, view, argument);
+  }
+  if (producer.is_number) {
+    view.dtype = kNumber;
+    view.rank = 1;
+    view.shape[0] = view.strides[0] = 1;
+    return;
   }
   if (PyCapsule_CheckExact(object.ptr())) {
     view.capsule = nb::borrow(object);
@@ -219,6 +246,25 @@ void read_view(nb::handle object, const Argument& argument, void* stream, View& 
   }
   read_capsule(argument, view);
   view.writable &= !producer.is_immutable;
+}
+
+void read_new_view(nb::handle object, const Argument& argument, void* stream, View& view) {
+  const Producer& producer = producer_of(object);
+  if (producer.torch == nullptr || producer.is_wrapper) return read_view(object, argument, stream, view);
+  view.torch = producer.torch;
+  read_torch(object, producer, argument, view);
+  // A torch.func transform wraps even new tensors, which then have no memory.
+  if (view.data == nullptr) producer.torch->require_plain_memory(object, view, argument);
+}
+
+OwnedTensor allocate_bytes(nb::handle like, dlpack::Device device, int64_t bytes) {
+  const auto allocate = producer_of(like).allocate;
+  dlpack::Tensor prototype{.device = device, .rank = 1, .dtype = {dlpack::kUnsigned, 8, 1}, .shape = &bytes};
+  dlpack::VersionedTensor* made = nullptr;
+  const auto ignore_error = [](void*, const char*, const char*) {};
+  if (allocate == nullptr || allocate(&prototype, &made, nullptr, ignore_error) != 0) return nullptr;
+  OwnedTensor tensor(made);
+  return made->tensor.data != nullptr && made->tensor.byte_offset == 0 ? std::move(tensor) : nullptr;
 }
 
 dlpack::DataType dtype_named(std::string_view name) {

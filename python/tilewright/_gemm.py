@@ -6,22 +6,22 @@ from tilewright import _ops
 from tilewright._call import call
 from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._packed import PackedWeights, common_keys
-from tilewright._types import Activation, DType, Fp8Weights, Output, ScaleOrder, T, Tensor, Workspace
+from tilewright._types import Activation, DType, Fp8Weights, Output, Scale, ScaleOrder, T, Tensor, Workspace
 
-# The keys that follow `weights`, which only packed weights set.
-_NOT_PACKED = (None,) * 5
+# `weights`, and the keys after it, which only packed weights set.
+_NOT_PACKED = (None,) * 6
 
 
 def gemm(
     a: T,
     b: Tensor | PackedWeights,
-    a_scales: Tensor | None = None,
-    b_scales: Tensor | None = None,
+    a_scales: Scale | None = None,
+    b_scales: Scale | None = None,
     *,
     bias: Tensor | None = None,
     act: Activation | None = None,
     up: Tensor | PackedWeights | None = None,
-    up_scales: Tensor | None = None,
+    up_scales: Scale | None = None,
     up_bias: Tensor | None = None,
     activations: Literal["fp4"] | None = None,
     weights: Fp8Weights | None = None,
@@ -62,7 +62,7 @@ def gemm(
     Returns:
         out; or out and out_scales, if out is FP8.
     """
-    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    stored: tuple[object, ...] = _NOT_PACKED if weights is None else (weights, *_NOT_PACKED[1:])
     if isinstance(b, PackedWeights) or isinstance(up, PackedWeights):
         b, up, stored = _packed_factors("gemm", b, up, weights)
     tensors = (a, b, a_scales, b_scales, out, up, up_scales, bias, up_bias, out_scales)
@@ -79,15 +79,15 @@ def _packed_factors(function: str, b: Any, up: Any, weights: str | None) -> tupl
 def grouped_gemm(
     a: T,
     b: Tensor | PackedWeights,
-    a_scales: Tensor | None = None,
-    b_scales: Tensor | None = None,
+    a_scales: Scale | None = None,
+    b_scales: Scale | None = None,
     *,
     row_experts: Tensor | None = None,
     row_counts: Tensor | None = None,
     bias: Tensor | None = None,
     act: Activation | None = None,
     up: Tensor | PackedWeights | None = None,
-    up_scales: Tensor | None = None,
+    up_scales: Scale | None = None,
     up_bias: Tensor | None = None,
     activations: Literal["fp4"] | None = None,
     weights: Fp8Weights | None = None,
@@ -115,7 +115,7 @@ def grouped_gemm(
     if (row_experts is None) == (row_counts is None):
         raise ArgumentTypeError("grouped_gemm: give exactly one of row_experts and row_counts")
     op, groups = (_ops.GROUPED_GEMM, row_experts) if row_counts is None else (_ops.MASKED_GEMM, row_counts)
-    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    stored: tuple[object, ...] = _NOT_PACKED if weights is None else (weights, *_NOT_PACKED[1:])
     if isinstance(b, PackedWeights) or isinstance(up, PackedWeights):
         b, up, stored = _packed_factors("grouped_gemm", b, up, weights)
     tensors = (a, b, a_scales, b_scales, groups, out, up, up_scales, bias, up_bias, out_scales)
@@ -128,9 +128,9 @@ def moe(
     gate: Tensor | PackedWeights,
     up: Tensor | PackedWeights,
     down: Tensor | PackedWeights,
-    gate_scales: Tensor | None = None,
-    up_scales: Tensor | None = None,
-    down_scales: Tensor | None = None,
+    gate_scales: Scale | None = None,
+    up_scales: Scale | None = None,
+    down_scales: Scale | None = None,
     *,
     logits: Tensor | None = None,
     top_k: int | None = None,
@@ -145,8 +145,8 @@ def moe(
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     activations: Literal["token", "tensor", "static", "fp4"] | None = None,
-    x_scale: Tensor | None = None,
-    down_input_scale: Tensor | None = None,
+    x_scale: Scale | None = None,
+    down_input_scale: Scale | None = None,
     weights: Fp8Weights | None = None,
     block: int = 128,
     pow2: bool = False,
@@ -168,7 +168,7 @@ def moe(
             for a scale by tensor, or [local_experts, inter] by channel. Those two may have trailing extents of 1.
         up_scales: as gate_scales.
         down_scales: with FP8, fp32 [local_experts, ceil(hidden / block), ceil(inter / block)], or likewise.
-        logits: fp32 [tokens, experts].
+        logits: bf16, fp16 or fp32 [tokens, experts].
         top_k: how many experts a token gets.
         router: what turns logits into weights; softmax by default. Without logits it is "given".
         renormalize: whether the weights from the logits are scaled to sum to 1, as they are by default.
@@ -194,19 +194,23 @@ def moe(
     Returns:
         out.
     """
-    stored: tuple[object, ...] = (weights, *_NOT_PACKED)
+    stored: tuple[object, ...] = _NOT_PACKED if weights is None else (weights, *_NOT_PACKED[1:])
     if isinstance(gate, PackedWeights) or isinstance(up, PackedWeights) or isinstance(down, PackedWeights):
         gate, up, down, stored = _packed_layer(gate, up, down, weights)
-    layer = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias)
     options = (top_k, experts, first_expert, block, deterministic, act, pow2, activations, *stored)
-    rest = (expert_ids, expert_weights, out, x_scale, down_input_scale)
+    # The tensors are spelled out twice, since joining tuples would cost each call more.
+    tensors: tuple[object, ...]
     result: T
     if logits is not None:
-        result = call(_ops.MOE, (*layer, logits, *rest), (*options, router, renormalize), workspace, stream)
+        tensors = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias, logits,
+                   expert_ids, expert_weights, out, x_scale, down_input_scale)  # fmt: skip
+        result = call(_ops.MOE, tensors, (*options, router, renormalize), workspace, stream)
     elif renormalize or router not in (None, "given"):
         raise ArgumentError("moe: router and renormalize need logits")
     else:
-        result = call(_ops.ROUTED_MOE, (*layer, *rest), options, workspace, stream)
+        tensors = (x, gate, up, down, gate_scales, up_scales, down_scales, gate_bias, up_bias, down_bias,
+                   expert_ids, expert_weights, out, x_scale, down_input_scale)  # fmt: skip
+        result = call(_ops.ROUTED_MOE, tensors, options, workspace, stream)
     return result
 
 
