@@ -26,7 +26,7 @@ struct LseView {
   constexpr float* at(int token, int head) const { return data + token * token_stride + head; }
 };
 
-// [pages, page, kv_heads, values]. Strides count bytes.
+// [pages, page, kv_heads, values]. Strides count bytes. Packed keys are one page, and batched ones a page a sequence.
 struct CacheView {
   const char* data;
   int64 page_stride, slot_stride, head_stride;
@@ -34,13 +34,13 @@ struct CacheView {
 
 // Which tokens and keys each sequence has.
 struct Batch {
-  const int* q_starts;   // null if every sequence has `q_len` tokens
-  const int* kv_lens;    // with a block table
-  const int* kv_starts;  // with a list of slots
+  const int* q_starts;   // null if every sequence has `tokens_each`
+  const int* kv_lens;    // with a block table or batched keys; null if those are all in use
+  const int* kv_starts;  // with a list of slots or packed keys
   const void* index;     // the table or the list
   int64 table_stride;
-  int index_entries;  // the width of the table, or the length of the list
-  int tokens, sequences;
+  int index_entries;  // the width of the table, the length of the list, or the unpaged keys in a page
+  int tokens, sequences, tokens_each;
   int q_len;  // the maximum of a sequence that Schedule::decode serves
 };
 
@@ -98,6 +98,8 @@ struct AttentionArgs {
   int blocks, chiplets;
   BadIndexCounts* bad_indices;
   SparseArgs sparse;
+  TokenMask token_mask;
+  int64 alibi_stride;  // between sequences
 
   constexpr int heads() const { return kv_heads * group.value; }
   // What a token takes of the rows of a sequence and a KV head.

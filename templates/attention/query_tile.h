@@ -89,7 +89,7 @@ class QueryTile {
 
   // cache_row in steps, so that a kernel can read entries ahead. The tile must have a step.
   TW_DEVICE const Index* entry_address(int key) const { return keys_.entry_address(args_, min(key, end_seen() - 1)); }
-  TW_DEVICE Index entry(int key) const { return *entry_address(key); }
+  TW_DEVICE Index entry(int key) const { return keys_.entry(args_, min(key, end_seen() - 1)); }
   TW_DEVICE const char* cache_row(const CacheView& cache, KeyPlace at, int byte = 0) const {
     const uint64 offset = static_cast<uint32>(at.page) * static_cast<uint64>(cache.page_stride) +
                           static_cast<uint32>(at.slot) * static_cast<uint64>(cache.slot_stride);
@@ -103,7 +103,7 @@ class QueryTile {
   TW_DEVICE int position_of(int key, int listed) const {
     return key < end_seen() && list_.admits(listed) ? listed : kPaddingIndex;
   }
-  TW_DEVICE Index listed_entry(int position) const { return *keys_.entry_address(args_, max(position, 0)); }
+  TW_DEVICE Index listed_entry(int position) const { return keys_.entry(args_, max(position, 0)); }
   TW_DEVICE KeyPlace listed_place(int position, Index entry) const {
     return position >= 0 ? checked_place(position, entry) : KeyPlace::none();
   }
@@ -111,13 +111,18 @@ class QueryTile {
   // In a step that is on an edge.
   TW_DEVICE float masked(const RowVariant& row, float score, int key) const {
     if constexpr (Spec::kSparse) return position_of(key, listed(key)) >= 0 ? score : -infinity();
+    if constexpr (Spec::kTokenMask) {
+      const int other = key - first_new_key();
+      const bool is_new = static_cast<uint32>(other) < static_cast<uint32>(tokens_.count);
+      if (is_new && token_flags_.hides(row.position - first_new_key(), other)) score = -infinity();
+    }
     return row.masked(DeviceMath<Spec>(), score, key);
   }
 
   // Padding rows follow the last real one.
   TW_DEVICE RowVariant variant(int row) const {
     row = min(row, rows_ - 1);
-    return row_variant(DeviceMath<Spec>(), args_, head(row), position(row), keys_.length());
+    return row_variant(DeviceMath<Spec>(), args_, item_.sequence, head(row), position(row), keys_.length());
   }
 
   // The epilogue of a real row, given the sum over all of its keys. One thread of those that share the row writes its
@@ -146,9 +151,8 @@ class QueryTile {
   TW_DEVICE const Divisor& token_rows() const { return args_.token_rows(Spec::kSparse); }
   TW_DEVICE int token(int row) const { return token_rows().quotient(first_row_ + row); }
   TW_DEVICE int head(int row) const { return kv_head() * args_.group.value + token_rows().remainder(first_row_ + row); }
-  TW_DEVICE int position(int row) const {
-    return args_.mask.first_position(tokens_.count, keys_.length()) + token(row);
-  }
+  TW_DEVICE int first_new_key() const { return args_.mask.first_position(tokens_.count, keys_.length()); }
+  TW_DEVICE int position(int row) const { return first_new_key() + token(row); }
 
   TW_DEVICE KeyPlace checked_place(int position, Index entry) const {
     if (Keys::is_inside(args_, entry)) return Keys::place(args_, entry, position);
@@ -170,6 +174,10 @@ class QueryTile {
     const int end = mask.end_key(position(rows_ - 1), keys_.length());
     common_first_ = mask.first_key(position(rows_ - 1));
     common_end_ = mask.end_key(position(0), keys_.length());
+    if constexpr (Spec::kTokenMask) {
+      token_flags_ = args_.token_mask.of(item_.sequence, tokens_.first, tokens_.count);
+      common_end_ = min(common_end_, first_new_key());
+    }
     first_tile_ = first / TileKeys;
     steps_ = end > first ? ceil_div(end, TileKeys) - first_tile_ : 0;
     if (is_split()) {
@@ -203,6 +211,7 @@ class QueryTile {
   int first_row_ = 0, rows_ = 0;
   Keys keys_;
   SparseList list_;
+  TokenFlags token_flags_;
   int first_key_ = 0, key_count_ = 0;      // of this split's that any row sees
   int common_first_ = 0, common_end_ = 0;  // of those that every row sees
   int first_tile_ = 0, steps_ = 0;

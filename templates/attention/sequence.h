@@ -13,7 +13,7 @@ struct TokenRange {
 };
 
 TW_DEVICE int first_token_of(const Batch& batch, int sequence) {
-  return batch.q_starts == nullptr ? sequence * batch.q_len : min(max(batch.q_starts[sequence], 0), batch.tokens);
+  return batch.q_starts == nullptr ? sequence * batch.tokens_each : min(max(batch.q_starts[sequence], 0), batch.tokens);
 }
 
 TW_DEVICE TokenRange tokens_of(const Batch& batch, int sequence) {
@@ -28,7 +28,8 @@ struct KeyPlace {
   constexpr bool exists() const { return page >= 0; }
 };
 
-// Where one sequence's keys lie in the paged cache.
+// Where one sequence's keys lie in the cache. Unpaged ones all have one entry, which is not read: the sequence's first
+// slot if they are packed, and otherwise its page.
 template <class Spec>
 class KeyList {
   using Index = typename Spec::Index;
@@ -38,10 +39,14 @@ class KeyList {
   TW_DEVICE KeyList(const AttentionArgs& args, int sequence) {
     const Batch& batch = args.batch;
     const auto* index = static_cast<const Index*>(batch.index);
-    if constexpr (Spec::kSlots) {
+    if constexpr (Spec::kHasKvStarts) {
       first_ = min(max(batch.kv_starts[sequence], 0), batch.index_entries);
       entries_ = index;
       length_ = min(max(batch.kv_starts[sequence + 1], first_), batch.index_entries) - first_;
+    } else if constexpr (Spec::kUnpaged) {
+      first_ = sequence;
+      length_ =
+          batch.kv_lens == nullptr ? batch.index_entries : min(max(batch.kv_lens[sequence], 0), batch.index_entries);
     } else {
       const int64 room = min<int64>(int64{batch.index_entries} * args.page.value, kLongestSequence);
       entries_ = index + sequence * batch.table_stride;
@@ -51,7 +56,7 @@ class KeyList {
 
   // For a wave whose lanes all have this sequence.
   TW_DEVICE void make_uniform() {
-    if constexpr (Spec::kSlots) first_ = wave_uniform(first_);
+    if constexpr (Spec::kSlots || Spec::kUnpaged) first_ = wave_uniform(first_);
     length_ = wave_uniform(length_);
   }
 
@@ -61,14 +66,20 @@ class KeyList {
   TW_DEVICE const Index* entry_address(const AttentionArgs& args, int key) const {
     return &entries_[Spec::kSlots ? first_ + key : args.page.quotient(key)];
   }
+  TW_DEVICE Index entry(const AttentionArgs& args, int key) const {
+    return Spec::kUnpaged ? first_ : *entry_address(args, key);
+  }
 
   // The place of an entry that is not inside the cache means nothing.
   static TW_DEVICE bool is_inside(const AttentionArgs& args, Index entry) {
+    if constexpr (Spec::kUnpaged) return true;
     const uint32 limit = static_cast<uint32>(args.pages) * (Spec::kSlots ? args.page.value : 1);
     if constexpr (sizeof(Index) == sizeof(uint32)) return static_cast<uint32>(entry) < limit;
     return static_cast<uint64>(entry) < limit;
   }
   static TW_DEVICE KeyPlace place(const AttentionArgs& args, Index entry, int key) {
+    if constexpr (Spec::kPacked) return {0, static_cast<int>(entry) + key};
+    if constexpr (Spec::kUnpaged) return {static_cast<int>(entry), key};
     if constexpr (!Spec::kSlots) return {static_cast<int>(entry), args.page.remainder(key)};
     const int slot = static_cast<int>(entry & 0x7fffffff);
     return {args.page.quotient(slot), args.page.remainder(slot)};
@@ -76,7 +87,7 @@ class KeyList {
 
  private:
   const Index* entries_ = nullptr;
-  int first_ = 0;  // of the slots
+  int first_ = 0;  // of the slots, or the entry of unpaged keys
   int length_ = 0;
 };
 
@@ -88,11 +99,16 @@ TW_DEVICE void check_lengths(const AttentionArgs& args, int sequence) {
     return starts[sequence] >= 0 && starts[sequence] <= starts[sequence + 1] && starts[sequence + 1] <= limit;
   };
   if (batch.q_starts != nullptr && !is_run(batch.q_starts, batch.tokens)) report(args.bad_indices, BadIndex::q_starts);
-  const int tokens = tokens_of(batch, sequence).count;
+  const auto [first_token, tokens] = tokens_of(batch, sequence);
   if (tokens == 0) return;
   const int keys = KeyList<Spec>(args, sequence).length();
-  const bool in_range = Spec::kSlots ? is_run(batch.kv_starts, batch.index_entries) : keys == batch.kv_lens[sequence];
-  if (!in_range || args.mask.lacks_keys(tokens, keys, args.alibi != nullptr)) {
+  const bool in_range = Spec::kHasKvStarts
+                            ? is_run(batch.kv_starts, batch.index_entries)
+                            : (Spec::kUnpaged && batch.kv_lens == nullptr) || keys == batch.kv_lens[sequence];
+  if (!in_range || args.mask.lacks_keys(tokens, keys, Spec::kAlibi || Spec::kTokenMask)) {
+    report(args.bad_indices, BadIndex::kv_length);
+  }
+  if (Spec::kTokenMask && keys != 0 && args.token_mask.of(sequence, first_token, tokens).flags == nullptr) {
     report(args.bad_indices, BadIndex::kv_length);
   }
 }

@@ -8,9 +8,12 @@ namespace tw::attention {
 template <class Given>
 struct ProblemSpec {
   using Index = typename Given::Index;
-  static constexpr bool kSlots = Given::kSlots;  // the index lists each key's slot, and is not a block table
-  using In = typename Given::In;                 // of Q
-  using Kv = typename Given::Kv;                 // of the cache
+  static constexpr bool kSlots = Given::kSlots;      // the index lists each key's slot, and is not a block table
+  static constexpr bool kUnpaged = Given::kUnpaged;  // there is no index: a sequence's keys are adjacent in one page
+  static constexpr bool kPacked = Given::kPacked;    // and that is the same page for all
+  static constexpr bool kHasKvStarts = kSlots || kPacked;
+  using In = typename Given::In;  // of Q
+  using Kv = typename Given::Kv;  // of the cache
   // FP8 output is quantised from rows that a tier has written as Out.
   static constexpr bool kQuantizes = kIsFp8<typename Given::Out>;
   static constexpr int kQuantizedBlock = Given::kQuantizedBlock;
@@ -22,11 +25,13 @@ struct ProblemSpec {
   static constexpr int kAlign = Given::kAlign;                               // in bytes, of the rows of Q, K and V
   static constexpr bool kSoftcap = Given::kSoftcap, kAlibi = Given::kAlibi;  // see variant.h
   static constexpr bool kSparse = Given::kSparse;                            // each token has a list of keys
+  static constexpr bool kTokenMask = Given::kTokenMask;                      // see variant.h
   static constexpr bool kSplitKv = Given::kSplitKv;                          // a work item may be a KV split
   static constexpr int kTileRows = Given::kTileRows;                         // (token, head) pairs in a QueryTile
   static_assert(kSame<Index, int32> || kSame<Index, int64>);
   static_assert(kSizeOf<In> == 2 && (kSame<Kv, In> || kIsFp8<Kv>));
-  static_assert(!kSparse || !kAlibi);
+  static_assert(!kSparse || !(kAlibi || kTokenMask));
+  static_assert(kUnpaged ? !kSlots : !kPacked);
   static_assert(!kVInK || kVDim <= kHeadDim);
 };
 

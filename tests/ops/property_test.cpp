@@ -81,6 +81,24 @@ class Drawer {
     return {std::move(fixed), [this, group, decode] { return attention_sizes(group, decode); }};
   }
 
+  // Unpaged keys, and the masks that `attention_sizes` lacks.
+  Family masked_attention() {
+    const bool decode = chance(3), mask = chance(2);
+    const std::string index = one_of({"table", "slots", "packed", "packed", "batched", "batched"});
+    const std::string fixed =
+        fmt::format("{}:head_dim={},index={},mask={:d},kv_dtype={},alibi=1", decode ? "decode" : "attention",
+                    8 * between(2, 24), index, mask, one_of({"bf16", "bf16", "e4m3fn"}));
+    return {fixed, [this, decode, mask, group = between(1, 8)] {
+              const int q_len = between(1, 6), sequences = between(1, 4), right = chance(3) ? 0 : 1 + size(100);
+              return fmt::format(
+                  "heads={},kv_heads=2,overhang=1,causal={:d},window={},window_right={},ragged_mask={:d},"
+                  "batched_alibi={:d},lse=1,{},kv_lens={}",
+                  2 * group, right == 0, chance(2) ? size(200) : 0, right, mask && chance(2), chance(2),
+                  decode ? fmt::format("q_len={}", q_len) : "q_lens=" + list(sequences, 1 + 150 / group),
+                  list(sequences, chance(3) ? 20 : 700));
+            }};
+  }
+
   Config valid_config(const Problem& problem, const DeviceInfo& device) {
     const auto& kernels = op_of(problem).kernels();
     for (;;) {
@@ -258,6 +276,19 @@ INSTANTIATE_TEST_SUITE_P(, RandomProblems,
                          testing::Combine(testing::ValuesIn(devices()),
                                           testing::Values("attention", "decode", "gemm", "grouped_gemm", "moe",
                                                           "sparse", "delta_rule", "indexer")),
+                         name_of_place);
+
+class RandomMasks : public testing::TestWithParam<Where> {};
+
+TEST_P(RandomMasks, MatchTheReference) {
+  const std::string& device = std::get<0>(GetParam());
+  Drawer drawer = drawer_named("masks" + device);
+  Runtime runtime(device);
+  const int families = device == "cpu" ? 20 : test::long_mode() ? 3 : 1;
+  for (int i = 0; i < families; ++i) check_family(drawer, drawer.masked_attention(), runtime, device);
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomMasks, testing::Combine(testing::ValuesIn(devices()), testing::Values("attention")),
                          name_of_place);
 
 class RandomFormats : public testing::TestWithParam<Where> {};

@@ -36,15 +36,20 @@ std::vector<KeySpec> keys_with(KeySpec query_lengths) {
           scales_key(),
           pow2_key(),
           size_key("window", 0, "0"),
+          size_key("window_right", 0, "0"),
           size_key("chunk", 0, "0"),
           size_key("top", 0, "0"),
           {.name = "softcap", .kind = KeyKind::real, .fallback = "0"},
           flag_key("sinks"),
           flag_key("alibi"),
+          flag_key("batched_alibi"),
           flag_key("causal", "1"),
           flag_key("prefix"),
+          flag_key("overhang"),
+          flag_key("mask"),
+          flag_key("ragged_mask"),
           flag_key("lse"),
-          word_key("index", "table", {"table", "slots"}),
+          word_key("index", "table", {"table", "slots", "packed", "batched", "dense"}),
           word_key("index_dtype", "int32", {"int32", "int64"}),
           align_key(),
           flag_key("deterministic"),
@@ -58,6 +63,32 @@ void validate_sparse(const Problem& problem, const Shape& shape) {
   if (shape.alibi) problem.refuse("top with alibi=1 is not supported", ErrorKind::unsupported);
   if (const int64_t limit = kLargestSize / shape.token_rows(kLargestTile); shape.tokens() > limit) {
     problem.refuse(fmt::format("{} tokens are too many with top; the limit is {}", shape.tokens(), limit));
+  }
+}
+
+void validate_masks(const Problem& problem, const Shape& shape) {
+  const auto refuse_if = [&](bool condition, std::string_view what) {
+    if (condition) problem.refuse(fmt::format("{} is not supported", what), ErrorKind::unsupported);
+  };
+  const bool causal = problem.flag("causal"), has_right = problem.integer("window_right") != 0;
+  if (causal && has_right) problem.refuse("window_right needs causal=0");
+  if (shape.ragged_mask && !shape.token_mask) problem.refuse("ragged_mask=1 needs mask=1");
+  if (problem.flag("batched_alibi") && !shape.alibi) problem.refuse("batched_alibi=1 needs alibi=1");
+  // A window limits only the past, and other libraries' limits both sides. With a prefix there is no other side.
+  if (shape.window != 0 && !causal && !has_right && !shape.prefix) {
+    problem.refuse("a window with causal=0 is not supported without window_right, which limits the later keys",
+                   ErrorKind::unsupported);
+  }
+  refuse_if(shape.token_mask && shape.is_sparse(), "mask=1 with top");
+  refuse_if(shape.token_mask && shape.prefix, "mask=1 with prefix=1");
+  refuse_if(shape.overhang && shape.chunk != 0, "overhang=1 with chunk");
+}
+
+void validate_dense(const Problem& problem, const Shape& shape) {
+  for (const auto& [name, lengths] : {std::pair{"q_lens", &shape.q_lens}, {"kv_lens", &shape.kv_lens}}) {
+    if (std::ranges::min(*lengths) != std::ranges::max(*lengths)) {
+      problem.refuse(fmt::format("with index=dense, all of {} must be equal", name));
+    }
   }
 }
 
@@ -94,16 +125,13 @@ void AttentionOp::validate(const Problem& problem) const {
   if (const double softcap = problem.real("softcap"); softcap != 0 && softcap < kSmallestSoftcap) {
     problem.refuse(fmt::format("softcap is {}; expected 0, or at least {}", softcap, kSmallestSoftcap));
   }
-  // A window limits only the past, and other libraries' limits both sides. With a prefix there is no other side.
-  if (shape.window != 0 && !shape.causal && !shape.prefix) {
-    problem.refuse("a window with causal=0 is not supported: it would hide earlier keys, but no later ones",
-                   ErrorKind::unsupported);
-  }
+  validate_masks(problem, shape);
+  if (shape.index == KeyIndex::dense) validate_dense(problem, shape);
   if (shape.is_sparse()) validate_sparse(problem, shape);
   if (shape.q_lens.size() != shape.kv_lens.size()) {
     problem.refuse(fmt::format("q_lens has {} sequences but kv_lens has {}", shape.q_lens.size(), shape.sequences()));
   }
-  for (int64_t i = 0; i < shape.sequences() && !shape.prefix; ++i) {
+  for (int64_t i = 0; i < shape.sequences() && !shape.prefix && !shape.overhang; ++i) {
     refuse_missing_keys(problem, i, shape.q_lens[i], shape.kv_lens[i]);
   }
   if (shape.tokens() * shape.heads > kLargestSize) {
@@ -124,23 +152,31 @@ int64_t AttentionOp::extent(const Problem& problem, std::string_view name) const
 }
 
 void AttentionOp::derive_keys(KnownKeys& keys) const {
-  derive_lengths(keys, keys.text("index") == "slots" ? 1 : keys.integer("page"), key("q_lens") != nullptr);
+  const bool has_q_lens = key("q_lens") != nullptr;
+  if (has_q_lens && keys.text("index") == "dense") {
+    const int64_t sequences = std::max<int64_t>(keys.integer("sequences"), 1);
+    keys.learn_list("q_lens", {{sequences, ceil_div(keys.integer("tokens"), sequences)}});
+  }
+  derive_lengths(keys, keys.text("index") == "table" ? keys.integer("page") : 1, has_q_lens);
 }
 
 Problem AttentionOp::resized(const Problem& problem, int64_t size) const {
   Shape shape(problem, Target{});
   keep_first_tokens(size, shape.q_lens, shape.kv_lens);
+  if (shape.index == KeyIndex::dense) std::ranges::fill(shape.q_lens, shape.q_lens.front());
   const Problem fewer = problem.with("kv_lens", shape.kv_lens);
   return shape.is_decode() ? fewer : fewer.with("q_lens", shape.q_lens);
 }
 
 LookupKey AttentionOp::lookup_key(const Problem& problem, const Target& target) const {
   const Shape shape(problem, target);
-  const int64_t reach = std::min({shape.chosen_of(shape.longest_kv()), shape.window == 0 ? kLargestSize : shape.window,
-                                  shape.chunk == 0 ? kLargestSize : shape.chunk});
+  const int64_t reach =
+      std::min({shape.chosen_of(shape.longest_kv()),
+                shape.window == 0 ? kLargestSize : int64_t{shape.window} + (shape.prefix ? 0 : shape.later_keys),
+                shape.chunk == 0 ? kLargestSize : shape.chunk});
   return {fmt::format("{} {} {} {}/{} v_in_k={} slots={} align={}{}", name_of(shape.dtype), name_of(shape.kv_dtype),
-                      name_of(shape.out_dtype), shape.head_dim, shape.v_dim, shape.v_in_k, shape.slots, shape.align,
-                      shape.is_sparse() ? " sparse" : ""),
+                      name_of(shape.out_dtype), shape.head_dim, shape.v_dim, shape.v_in_k, shape.has_slots(),
+                      shape.align, shape.is_sparse() ? " sparse" : ""),
           {{shape.group(), 2},
            {shape.kv_heads, 0.5},
            {next_power_of_two(shape.tokens()), 1},

@@ -15,13 +15,26 @@ namespace {
 
 constexpr double kScoreDeviation = 3;
 
+// Each matrix has a few columns before those that count.
+std::vector<int64_t> ragged_mask_sizes(const Shape& shape) {
+  constexpr int kUnusedColumns = 3;
+  std::vector<int64_t> sizes = shape.q_lens;
+  for (int64_t& size : sizes) size *= size + kUnusedColumns;
+  return sizes;
+}
+
 Sizes sizes_of(const Shape& shape) {
   // One page belongs to no sequence.
   int64_t pages = 1;
   for (const int64_t length : shape.kv_lens) pages += ceil_div(length, shape.page);
-  const int64_t entries =
-      shape.slots ? std::reduce(shape.kv_lens.begin(), shape.kv_lens.end()) : ceil_div(shape.longest_kv(), shape.page);
-  return {shape.tokens(), shape.sequences(), pages, entries};
+  const int64_t entries = shape.has_kv_starts() ? std::reduce(shape.kv_lens.begin(), shape.kv_lens.end())
+                                                : ceil_div(shape.longest_kv(), shape.keys_of_entry());
+  Sizes sizes{shape.tokens(), shape.sequences(), pages, entries};
+  if (shape.token_mask) {
+    const std::vector<int64_t> flags = ragged_mask_sizes(shape);
+    sizes[kMaskEntries] = shape.ragged_mask ? std::reduce(flags.begin(), flags.end()) : shape.longest_query();
+  }
+  return sizes;
 }
 
 void fill_starts(HostTensor& starts, const std::vector<int64_t>& lengths) {
@@ -45,13 +58,20 @@ class CacheFiller {
     if (cache.present() && NormalPool::pays_for(cache.elements())) pool_.emplace(cache.dtype(), 1 / scale_, random);
   }
 
+  // Packed keys have only a slot.
   void fill(int64_t page, int64_t slot) {
     if (!cache_.present()) return;
-    for (int64_t head = 0; head < cache_.extent(2); ++head) {
+    const bool is_packed = cache_.rank() == 3;
+    const int64_t heads = cache_.extent(cache_.rank() - 2), values = cache_.extent(cache_.rank() - 1);
+    for (int64_t head = 0; head < heads; ++head) {
       if (pool_) {
-        cache_.fill_row(*pool_, random_, page, slot, head);
-      } else {
-        for (int64_t i = 0; i < cache_.extent(3); ++i) cache_.set(random_.normal() / scale_, page, slot, head, i);
+        is_packed ? cache_.fill_row(*pool_, random_, slot, head, 0)
+                  : cache_.fill_row(*pool_, random_, page, slot, head);
+        continue;
+      }
+      for (int64_t i = 0; i < values; ++i) {
+        const double value = random_.normal() / scale_;
+        is_packed ? cache_.set(value, slot, head, i) : cache_.set(value, page, slot, head, i);
       }
     }
   }
@@ -101,29 +121,26 @@ std::vector<bool> fill_lists(const Shape& shape, int64_t sequence, int64_t first
 void fill_cache(const Shape& shape, TestCase& inputs, Random& random) {
   CacheFiller keys(inputs[kK], inputs[kKScale], random);
   CacheFiller values(inputs[kV], inputs[kVScale], random);
-  const std::vector<int64_t> pages = random.permutation(inputs[kK].extent(0));
-  auto next_page = pages.begin();
-  int64_t first_token = 0;
+  const std::vector<int64_t> pages = random.permutation(shape.is_unpaged() ? 0 : inputs[kK].extent(0));
+  int64_t first_token = 0, first_page = 0;
   for (int64_t sequence = 0; sequence < shape.sequences(); ++sequence) {
     const int64_t length = shape.kv_lens[sequence];
     const int first_seen = shape.mask().first_seen(static_cast<int>(shape.q_lens[sequence]), static_cast<int>(length));
     const std::vector<bool> listed =
         shape.is_sparse() ? fill_lists(shape, sequence, first_token, inputs[kIndices], random) : std::vector<bool>();
     first_token += shape.q_lens[sequence];
-    if (!shape.slots) inputs[kKvLens].set(length, sequence);
+    if (inputs[kKvLens].present()) inputs[kKvLens].set(length, sequence);
+    const int64_t first_entry = shape.has_kv_starts() ? inputs[kKvStarts].integer(sequence) : 0;
     for (int64_t key = 0; key < length; ++key) {
-      const int64_t page = next_page[key / shape.page];
-      const int64_t slot = key % shape.page;
-      if (shape.slots) {
-        inputs[kSlots].set(page * shape.page + slot, inputs[kKvStarts].integer(sequence) + key);
-      } else {
-        inputs[kBlockTable].set(page, sequence, key / shape.page);
-      }
+      const int64_t page = shape.is_unpaged() ? sequence : pages[first_page + key / shape.page];
+      const int64_t slot = shape.is_unpaged() ? first_entry + key : key % shape.page;
+      if (shape.has_slots()) inputs[kSlots].set(page * shape.page + slot, first_entry + key);
+      if (shape.index == KeyIndex::table) inputs[kBlockTable].set(page, sequence, key / shape.page);
       if (key < first_seen || (shape.is_sparse() && !listed[key])) continue;
       keys.fill(page, slot);
       values.fill(page, slot);
     }
-    next_page += ceil_div(length, shape.page);
+    first_page += ceil_div(length, shape.page);
   }
 }
 
@@ -134,7 +151,11 @@ void fill_heads(const Shape& shape, TestCase& inputs, Random& random) {
   const double typical_lse = 0.85 * kScoreDeviation * std::sqrt(2 * std::log(keys));
   for (int head = 0; head < shape.heads; ++head) {
     if (shape.sinks) inputs[kSinks].set(typical_lse + random.normal(), head);
-    if (shape.alibi) inputs[kAlibi].set(std::exp2(-1 - 7.0 * head / shape.heads), head);
+    const double slope = std::exp2(-1 - 7.0 * head / shape.heads);
+    if (inputs[kAlibi].rank() == 1) inputs[kAlibi].set(slope, head);
+    for (int64_t i = 0; inputs[kAlibi].rank() == 2 && i < shape.sequences(); ++i) {
+      inputs[kAlibi].set(slope * random.uniform(0.25, 1), i, head);
+    }
   }
 }
 
@@ -148,6 +169,10 @@ TestCase make_inputs(const Shape& shape, const Signature& signature, uint64_t se
   fill_starts(inputs[kKvStarts], shape.kv_lens);
   fill_cache(shape, inputs, random);
   fill_heads(shape, inputs, random);
+  if (shape.token_mask) {
+    fill_starts(inputs[kMaskStarts], ragged_mask_sizes(shape));
+    inputs[kMask].fill([&] { return static_cast<double>(random.below(2) * (1 + random.below(255))); });
+  }
   return inputs;
 }
 

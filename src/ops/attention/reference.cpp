@@ -23,27 +23,22 @@ struct Result {
 class Reference {
  public:
   Reference(const Shape& shape, const TestCase& inputs, int64_t sequence, int kv_head)
-      : shape_(shape), inputs_(inputs) {
-    const int64_t first = shape.slots ? inputs[kKvStarts].integer(sequence) : 0;
-    const int64_t length =
-        shape.slots ? std::min(inputs[kKvStarts].integer(sequence + 1), inputs[kSlots].extent(0)) - first
-                    : std::min(inputs[kKvLens].integer(sequence), inputs[kBlockTable].extent(1) * shape.page);
-    for (int64_t key = 0; key < length; ++key) {
-      const int64_t slot =
-          shape.slots ? inputs[kSlots].integer(first + key)
-                      : inputs[kBlockTable].integer(sequence, key / shape.page) * shape.page + key % shape.page;
-      keys_.push_back(read(kK, kKScale, slot, kv_head));
-      if (!shape.v_in_k) values_.push_back(read(kV, kVScale, slot, kv_head));
+      : shape_(shape), inputs_(inputs), sequence_(sequence) {
+    for (int64_t key = 0, count = count_keys(); key < count; ++key) {
+      keys_.push_back(read(kK, kKScale, key, kv_head));
+      if (!shape.v_in_k) values_.push_back(read(kV, kVScale, key, kv_head));
     }
   }
 
   int64_t length() const { return std::ssize(keys_); }
 
-  std::vector<int64_t> seen_by(int64_t token, int64_t position) const {
+  std::vector<int64_t> seen_by(int64_t token, int64_t position, int64_t q_len) const {
     std::vector<int64_t> seen;
     for (int64_t i = 0; i < (shape_.is_sparse() ? shape_.top : length()); ++i) {
       const int64_t key = shape_.is_sparse() ? inputs_[kIndices].integer(token, i) : i;
-      if (key >= 0 && key < length() && sees(position, key)) seen.push_back(key);
+      if (key >= 0 && key < length() && sees(position, key) && !is_masked(token, position, q_len, key)) {
+        seen.push_back(key);
+      }
     }
     return seen;
   }
@@ -70,18 +65,45 @@ class Reference {
   }
 
  private:
-  Row read(int cache_operand, int scale_operand, int64_t slot, int kv_head) const {
-    const HostTensor& cache = inputs_[cache_operand];
+  int64_t count_keys() const {
+    if (shape_.has_kv_starts()) {
+      const int64_t room = inputs_[shape_.has_slots() ? kSlots : kK].extent(0);
+      return std::min(inputs_[kKvStarts].integer(sequence_ + 1), room) - inputs_[kKvStarts].integer(sequence_);
+    }
+    const int64_t room = shape_.is_unpaged() ? inputs_[kK].extent(1) : inputs_[kBlockTable].extent(1) * shape_.page;
+    return shape_.index == KeyIndex::dense ? room : std::min(inputs_[kKvLens].integer(sequence_), room);
+  }
+
+  Row stored_row(const HostTensor& cache, int64_t key, int kv_head) const {
+    const int64_t entry = shape_.has_kv_starts() ? inputs_[kKvStarts].integer(sequence_) + key : key;
+    if (shape_.index == KeyIndex::packed) return cache.row(entry, kv_head);
+    if (shape_.is_unpaged()) return cache.row(sequence_, key, kv_head);
+    const int64_t slot = shape_.has_slots() ? inputs_[kSlots].integer(entry)
+                                            : inputs_[kBlockTable].integer(sequence_, key / shape_.page) * shape_.page +
+                                                  key % shape_.page;
     if (slot < 0 || slot / shape_.page >= cache.extent(0)) return Row(cache.extent(3));
-    Row row = cache.row(slot / shape_.page, slot % shape_.page, kv_head);
+    return cache.row(slot / shape_.page, slot % shape_.page, kv_head);
+  }
+
+  Row read(int cache_operand, int scale_operand, int64_t key, int kv_head) const {
+    Row row = stored_row(inputs_[cache_operand], key, kv_head);
     const double scale = inputs_[scale_operand].present() ? inputs_[scale_operand].get(0) : 1;
     for (double& value : row) value *= scale;
     return row;
   }
 
   bool sees(int64_t position, int64_t key) const {
-    return (!shape_.causal || key <= position) && (shape_.window == 0 || position - key < shape_.window) &&
+    return key - position <= shape_.later_keys && (shape_.window == 0 || position - key < shape_.window) &&
            (shape_.chunk == 0 || key / shape_.chunk == position / shape_.chunk);
+  }
+
+  bool is_masked(int64_t token, int64_t position, int64_t q_len, int64_t key) const {
+    const int64_t first_new = length() - q_len;
+    if (!shape_.token_mask || key < first_new) return false;
+    if (!shape_.ragged_mask) return inputs_[kMask].get(token, key - first_new) == 0;
+    const int64_t start = inputs_[kMaskStarts].integer(sequence_);
+    const int64_t width = (inputs_[kMaskStarts].integer(sequence_ + 1) - start) / q_len;
+    return inputs_[kMask].get(start + (position - first_new + 1) * width - (length() - key)) == 0;
   }
 
   double score(const Row& query, int head, int64_t position, int64_t key) const {
@@ -89,12 +111,15 @@ class Reference {
     double result = std::transform_reduce(query.begin(), query.end(), keys_[key].begin(), 0.0);
     result *= given_scale != 0 ? given_scale : 1 / std::sqrt(shape_.head_dim);
     if (shape_.softcap != 0) result = shape_.softcap * std::tanh(result / shape_.softcap);
-    if (shape_.alibi) result -= inputs_[kAlibi].get(head) * std::abs(position - key);
+    if (const HostTensor& slopes = inputs_[kAlibi]; shape_.alibi) {
+      result -= (slopes.rank() == 2 ? slopes.get(sequence_, head) : slopes.get(head)) * std::abs(position - key);
+    }
     return result;
   }
 
   const Shape& shape_;
   const TestCase& inputs_;
+  int64_t sequence_;
   std::vector<Row> keys_, values_;
 };
 
@@ -107,8 +132,14 @@ class Comparison {
         // P is rounded to the input's type, so a wider output is no more exact.
         rows_("out", std::max(tolerance_of(shape.dtype), tolerance_of(shape.out_dtype))) {}
 
+  int64_t sequences() const {
+    if (shape_.has_kv_starts()) return before_[kKvStarts].extent(0) - 1;
+    return before_[shape_.index == KeyIndex::dense ? kK : kKvLens].extent(0);
+  }
+
   int64_t first_token(int64_t sequence) const {
-    return shape_.is_decode() ? sequence * shape_.decode_q_len : before_[kQStarts].integer(sequence);
+    if (before_[kQStarts].present()) return before_[kQStarts].integer(sequence);
+    return sequence == 0 ? 0 : sequence * (before_[kQ].extent(0) / sequences());
   }
 
   void add_sequence(int64_t sequence, const std::vector<int64_t>& tokens) {
@@ -119,7 +150,8 @@ class Comparison {
       for (size_t i = 0; i < tokens.size(); ++i) {
         const int64_t token = tokens[i];
         const int64_t position = reference.length() + token - first_token(shape_.prefix ? sequence : sequence + 1);
-        const std::vector<int64_t> seen = reference.seen_by(token, position);
+        const std::vector<int64_t> seen =
+            reference.seen_by(token, position, first_token(sequence + 1) - first_token(sequence));
         for (int head = kv_head * shape_.group(); head < (kv_head + 1) * shape_.group(); ++head) {
           const Result expected = reference.attend(before_[kQ].row(token, head), head, position, seen);
           if (shape_.lse) add_lse(token, head, expected.lse);
@@ -186,7 +218,7 @@ class Comparison {
 Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
   Comparison comparison(shape, before, after);
   const int64_t all_tokens = before[kQ].extent(0);
-  const int64_t sequences = shape.slots ? before[kKvStarts].extent(0) - 1 : before[kKvLens].extent(0);
+  const int64_t sequences = comparison.sequences();
   const double flops_per_token =
       2.0 * shape.heads * shape.chosen_of(shape.longest_kv()) * (shape.head_dim + shape.v_dim);
   for (int64_t sequence = 0; sequence < sequences; ++sequence) {

@@ -237,8 +237,12 @@ class PagedRows {
   TW_DEVICE void read_entries() {
     TW_UNROLL
     for (int i = 0; i < kRuns; ++i) {
-      const auto* address = reinterpret_cast<const char*>(tile_.entry_address(key_ + i * kRunRows));
-      entries_[i] = load_aligned<kSizeOf<Index>>(as_global(address));
+      if constexpr (Spec::kUnpaged) {
+        entries_[i] = {{static_cast<uint32>(tile_.entry(key_))}};
+      } else {
+        const auto* address = reinterpret_cast<const char*>(tile_.entry_address(key_ + i * kRunRows));
+        entries_[i] = load_aligned<kSizeOf<Index>>(as_global(address));
+      }
     }
   }
 

@@ -54,7 +54,8 @@ TEST_P(Attention, AChunkStartsAtAMultipleOfItsSize) {
 }
 
 TEST_P(Attention, EveryRowMasksItsOwnBoundaryKeys) {
-  for (const char* mask : {"causal=1", "window=5", "chunk=16", "causal=0,chunk=16"}) {
+  for (const char* mask : {"causal=1", "window=5", "chunk=16", "causal=0,chunk=16", "causal=0,window=5,window_right=3",
+                           "causal=0,window_right=17"}) {
     const Plan plan = unified(fmt::format("{},q_lens=40,kv_lens=70", mask));
     // With rising scores a row's last key dominates, and with falling ones its first.
     for (const double slope : {1, -1}) {
@@ -73,6 +74,18 @@ TEST_P(Attention, QueriesThatFollowAPrefixLeaveItsWindowOneByOne) {
   EXPECT_TRUE(std::isinf(outputs[kLse].get(5, 0)));
   const Plan split = decode("prefix=1,window=500,alibi=1,q_len=3,kv_lens=700/2");
   checked_outputs(split, inputs_of(split));
+}
+
+TEST_P(Attention, QueriesThatOverhangTheKeysGiveZerosUnderACausalMask) {
+  const Plan plan = unified("overhang=1,lse=1,q_lens=70/3,kv_lens=9/70");
+  const TestCase outputs = checked_outputs(plan, inputs_of(plan));
+  EXPECT_THAT(outputs[kOut].row(60, 0), Each(0));
+  EXPECT_TRUE(std::isfinite(outputs[kLse].get(61, 0)));
+  EXPECT_EQ(check_plan(unified("overhang=1,causal=0,window=4,window_right=30,q_lens=70/3,kv_lens=9/2")).failure, "");
+}
+
+TEST_P(Attention, EachSequenceMayHaveItsOwnSlopes) {
+  EXPECT_EQ(check_plan(decode("alibi=1,batched_alibi=1,q_len=3,kv_lens=700/5/40")).failure, "");
 }
 
 TEST_P(Attention, IgnoresNanInUnusedSlotsAndBeforeTheWindow) {
@@ -237,12 +250,13 @@ TEST(AttentionCheck, FailsAKernelThatDropsAnyFeature) {
   Runtime runtime("cpu");
   const std::string line = "attention:heads=8,kv_heads=2,head_dim=64,q_lens=40/1,kv_lens=90/31";
   const Plan plain = prepare(runtime, parse_problem(line));
-  for (const char* feature : {"window=80", "chunk=64", "causal=0", "softcap=50", "sinks=1", "alibi=1"}) {
+  for (const char* feature :
+       {"window=80", "chunk=64", "causal=0", "softcap=50", "sinks=1", "alibi=1", "mask=1", "causal=0,window_right=1"}) {
     const Problem wanted = parse_problem(line + "," + feature);
-    const bool has_operand = wanted.flag("sinks") || wanted.flag("alibi");
+    const bool has_operand = wanted.flag("sinks") || wanted.flag("alibi") || wanted.flag("mask");
     const TestCase inputs = op_of(wanted).make_case(has_operand ? wanted : plain.problem(), Target{}, 0);
     TestCase without = inputs;
-    without[kSinks] = without[kAlibi] = HostTensor();
+    without[kSinks] = without[kAlibi] = without[kMask] = HostTensor();
     const TestCase outputs = run_case(plain, without).outputs;
     EXPECT_THAT(op_of(wanted).verify(wanted, inputs, outputs, {}).failure, HasSubstr("is off by")) << feature;
   }

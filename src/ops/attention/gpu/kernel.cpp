@@ -40,7 +40,9 @@ Spec problem_spec(const Shape& shape, bool split_kv) {
   Spec spec;
   spec.type("In", shape.dtype).type("Kv", shape.kv_dtype).type("Out", shape.out_dtype).type("Index", shape.index_dtype);
   spec.integer("kHeadDim", shape.head_dim).integer("kVDim", shape.v_dim).integer("kAlign", shape.align);
-  spec.flag("kVInK", shape.v_in_k).flag("kSlots", shape.slots).flag("kSoftcap", shape.softcap != 0);
+  spec.flag("kVInK", shape.v_in_k).flag("kSlots", shape.has_slots()).flag("kSoftcap", shape.softcap != 0);
+  spec.flag("kUnpaged", shape.is_unpaged()).flag("kPacked", shape.index == KeyIndex::packed);
+  spec.flag("kTokenMask", shape.token_mask);
   spec.integer("kQuantizedBlock", shape.quantizes() ? shape.block : 0).flag("kPow2", shape.quantizes() && shape.pow2);
   spec.flag("kAlibi", shape.alibi).flag("kSparse", shape.is_sparse()).flag("kSplitKv", split_kv);
   return spec;

@@ -15,7 +15,8 @@ using tw::attention::AttentionArgs;
 using tw::attention::Schedule;
 using tw::attention::SplitKvArgs;
 
-tw::attention::CacheView cache_view(const Tensor& tensor) {
+tw::attention::CacheView cache_view(const Tensor& cache) {
+  const Tensor tensor = as_pages(cache);
   const int element = size_of(tensor.dtype);
   return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element, tensor.strides[2] * element};
 }
@@ -37,9 +38,10 @@ class GpuLauncher final : public Launcher {
     AttentionArgs args = arguments(call, sizes);
     const Workspace workspace = workspace_for(sizes);
     if (shape_.quantizes()) stage_output(args, call, workspace);
-    const bool all_short = decode_ && args.batch.tokens <= args.batch.q_len;
+    const tw::attention::Batch& batch = args.batch;
+    const bool all_short = decode_ && (batch.q_starts == nullptr ? batch.tokens_each : batch.tokens) <= batch.q_len;
     if (ragged_ && !all_short) launch_ragged(args, call);
-    if (decode_) launch_decode(args, call, workspace);
+    if (decode_ && batch.tokens_each <= batch.q_len) launch_decode(args, call, workspace);
   }
 
  private:
@@ -92,7 +94,7 @@ class GpuLauncher final : public Launcher {
 
   // The lengths are on the device, so the host goes by how many keys the index has room for, and the mask lets through.
   int64_t max_keys(const tw::attention::Batch& batch) const {
-    int64_t keys = std::min(int64_t{batch.index_entries} * (shape_.slots ? 1 : shape_.page), kLargestSize);
+    int64_t keys = std::min(int64_t{batch.index_entries} * shape_.keys_of_entry(), kLargestSize);
     if (shape_.is_sparse()) return shape_.chosen_of(keys);
     for (const int reach : {shape_.window, shape_.chunk}) {
       if (reach != 0) keys = std::min(keys, int64_t{reach} + batch.q_len - 1);
@@ -142,7 +144,7 @@ class GpuLauncher final : public Launcher {
   }
 
   AttentionArgs arguments(const Call& call, const Sizes& sizes) const {
-    const Tensor& index = call[shape_.slots ? kSlots : kBlockTable];
+    const Tensor* index = call.operands[shape_.has_slots() ? kSlots : kBlockTable];
     return {.q = head_view(call[kQ]),
             .out = head_view(call[kOut]),
             .lse = lse_view(call.operands[kLse]),
@@ -151,11 +153,12 @@ class GpuLauncher final : public Launcher {
             .batch = {.q_starts = call.data<int>(kQStarts),
                       .kv_lens = call.data<int>(kKvLens),
                       .kv_starts = call.data<int>(kKvStarts),
-                      .index = index.data,
-                      .table_stride = index.strides[0],
+                      .index = index != nullptr ? index->data : nullptr,
+                      .table_stride = index != nullptr ? index->strides[0] : 0,
                       .index_entries = static_cast<int>(sizes[kIndexEntries]),
                       .tokens = static_cast<int>(sizes[kTokens]),
                       .sequences = static_cast<int>(sizes[kSequences]),
+                      .tokens_each = shape_.tokens_each(sizes),
                       .q_len = decode_ ? static_cast<int>(std::min<int64_t>(decode_->q_len, sizes[kTokens])) : 0},
             .sinks = call.data<float>(kSinks),
             .alibi = call.data<float>(kAlibi),
@@ -163,13 +166,15 @@ class GpuLauncher final : public Launcher {
             .v_scale = call.data<float>(shape_.v_in_k ? kKScale : kVScale),
             .page = page_,
             .group = group_,
-            .pages = static_cast<int>(sizes[kPages]),
+            .pages = static_cast<int>(as_pages(call[kK]).shape[0]),
             .kv_heads = shape_.kv_heads,
             .mask = shape_.mask(),
             .softmax_scale = shape_.softmax_scale(call),
             .softcap = shape_.softcap,
             .chiplets = chiplets_of(device_.info()),
-            .bad_indices = call.bad_indices};
+            .bad_indices = call.bad_indices,
+            .token_mask = token_mask_of(call),
+            .alibi_stride = alibi_stride_of(call)};
   }
 
   Device& device_;

@@ -33,7 +33,7 @@ struct HopperConfig {
 };
 
 inline bool supports_tma(const Shape& shape) {
-  return !shape.slots && !shape.is_sparse() && shape.align == 16 && shape.kv_dtype == shape.dtype;
+  return !shape.has_slots() && !shape.is_sparse() && shape.align == 16 && shape.kv_dtype == shape.dtype;
 }
 
 }  // namespace tilewright::attention

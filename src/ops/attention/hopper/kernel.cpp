@@ -9,10 +9,11 @@ namespace {
 
 // Leaves the keys to be gathered if no tensor map can describe the cache, as when it has no pages.
 void add_tensor_maps(tw::attention::HopperArgs& args, const Shape& shape, int box_keys, Device& device) {
+  const int slots = shape.is_unpaged() ? args.attention.batch.index_entries : shape.page;
   const auto describe = [&](const tw::attention::CacheView& cache, int values) {
     return panel_map(cache.data, shape.kv_dtype, values,
                      {{shape.kv_heads, cache.head_stride},
-                      {shape.page, cache.slot_stride, box_keys},
+                      {slots, cache.slot_stride, box_keys},
                       {args.attention.pages, cache.page_stride}});
   };
   const TensorMapDescription k = describe(args.attention.k, shape.head_dim);

@@ -35,7 +35,7 @@ inline bool has_fp8_upcast(const Shape& shape, const Target& target) {
 // The runs within a page that the rows which a wave copies make up, where it looks them up as a whole. Otherwise 0.
 inline int wave_runs(const Shape& shape, const tw::attention::MatrixLayout& block, const Target& target) {
   const int rows = block.tile_keys / block.waves();
-  const bool lies_in_pages = !shape.slots && !shape.is_sparse();
+  const bool lies_in_pages = !shape.has_slots() && !shape.is_sparse();
   if (target.has(Feature::async_copy) || !lies_in_pages || shape.align != tw::kChunkBytes || rows == 0) return 0;
   if (shape.page % rows == 0) return 1;
   return !block.transposes_v && block.copy_passes() > 1 && shape.page % (rows / 2) == 0 ? 2 : 0;

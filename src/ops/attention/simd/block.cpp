@@ -1,6 +1,7 @@
 #include "ops/attention/simd/block.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace tilewright::attention::simd {
 namespace {
@@ -22,12 +23,14 @@ Span read_span(const Tensor& starts, int64_t number, int64_t limit) {
 
 Sequence read_sequence(const Job& job, const Sizes& sizes, int64_t number) {
   const Shape& shape = job.shape;
-  const Span queries = shape.is_decode() ? Span{number * shape.decode_q_len, shape.decode_q_len}
-                                         : read_span(job.call[kQStarts], number, sizes[kTokens]);
+  const Tensor *q_starts = job.call.operands[kQStarts], *kv_lens = job.call.operands[kKvLens];
+  const Span queries = q_starts != nullptr ? read_span(*q_starts, number, sizes[kTokens])
+                                           : Span{number * shape.tokens_each(sizes), shape.tokens_each(sizes)};
+  const int64_t room = sizes[kIndexEntries] * shape.keys_of_entry();
   const Span keys =
-      shape.slots
-          ? read_span(job.call[kKvStarts], number, sizes[kIndexEntries])
-          : Span{0, std::clamp<int64_t>(read_index(job.call[kKvLens], number), 0, sizes[kIndexEntries] * shape.page)};
+      shape.has_kv_starts()
+          ? read_span(job.call[kKvStarts], number, room)
+          : Span{0, kv_lens != nullptr ? std::clamp<int64_t>(read_index(*kv_lens, number), 0, room) : room};
   return {number, queries.first, static_cast<int>(queries.length),
           static_cast<int>(std::min(keys.length, kLargestSize)), keys.first};
 }
@@ -40,6 +43,25 @@ std::span<const int> read_list(const Block& block, int* buffer) {
                                [&](int key) { return key >= keys.first && key < keys.end; })};
 }
 
+KeyRange new_keys(const Block& block, KeyRange keys) {
+  if (!block.job.shape.token_mask) return {0, 0};
+  return keys.within({block.sequence.kv_len - block.sequence.q_len, block.sequence.kv_len});
+}
+
+float apply_token_mask(const Block& block, int row, KeyRange keys, float* scores, int64_t stride) {
+  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  const Sequence& sequence = block.sequence;
+  const tw::attention::TokenFlags flags = block.job.token_mask.of(
+      static_cast<int>(sequence.number), static_cast<int>(sequence.first_token), sequence.q_len);
+  const int first_new = sequence.kv_len - sequence.q_len, token = block.position(row) - first_new;
+  float largest = kHidden;
+  for (int key = keys.first; key < keys.end; ++key, scores += stride) {
+    if (key >= first_new && flags.hides(token, key - first_new)) *scores = kHidden;
+    largest = std::max(largest, *scores);
+  }
+  return largest;
+}
+
 void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses,
                  const std::byte* missing) {
   const Job& job = block.job;
@@ -48,7 +70,16 @@ void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const s
   const int64_t page_bytes = cache.strides[0] * size_of(cache.dtype),
                 key_bytes = cache.strides[1] * size_of(cache.dtype);
   const std::byte* head = cache.address(0, 0, block.kv_head);
-  if (job.shape.slots) {
+  if (job.shape.is_unpaged()) {
+    const bool is_packed = job.shape.index == KeyIndex::packed;
+    const std::byte* first =
+        head + (is_packed ? block.sequence.first_entry * key_bytes : block.sequence.number * page_bytes);
+    for (int key = keys.first; key < keys.end; ++key) {
+      *addresses++ = first + (job.shape.is_sparse() ? block.listed[key] : key) * key_bytes;
+    }
+    return;
+  }
+  if (job.shape.has_slots()) {
     for (int key = keys.first; key < keys.end; ++key) {
       const int position = job.shape.is_sparse() ? block.listed[key] : key;
       const int64_t slot = read_index(job.call[kSlots], block.sequence.first_entry + position), page = slot / page_size;

@@ -32,10 +32,13 @@ using VariantWords = std::array<float, kVariantWords>;
 struct Job {
   const Shape& shape;
   const Call& call;
-  Tensor out;  // the call's, or the rows that are yet to be quantised
+  Tensor k, v;  // as pages; with v_in_k, the same
+  Tensor out;   // the call's, or the rows that are yet to be quantised
   tw::attention::Mask mask;
+  tw::attention::TokenMask token_mask;
   float softmax_scale, softcap;
   const float *alibi, *k_scale;  // each may be null
+  int64_t alibi_stride;
   float v_scale;
   int tile_keys;
   bool bf16_pairs;  // whether the row form multiplies Q and K with AVX512-BF16
@@ -45,7 +48,7 @@ struct Sequence {
   int64_t number;
   int64_t first_token;
   int q_len, kv_len;
-  int64_t first_entry;  // in kSlots
+  int64_t first_entry;  // in kSlots, or of packed keys
 };
 
 struct KeyRange {
@@ -90,6 +93,11 @@ struct Block {
 Sequence read_sequence(const Job& job, const Sizes& sizes, int64_t number);
 // The positions in the list of the block's token that it sees, which this writes to `buffer`. None without `top`.
 std::span<const int> read_list(const Block& block, int* buffer);
+// Those of `keys` that a caller's mask may hide.
+KeyRange new_keys(const Block& block, KeyRange keys);
+// Gives no score to those of `keys` that the caller's mask hides from the row, and returns the largest that is left.
+// The scores are `stride` apart.
+float apply_token_mask(const Block& block, int row, KeyRange keys, float* scores, int64_t stride);
 // Writes the address in `cache` (k or v) of each of `keys` of the first KV head, or `missing` if its page is outside
 // the cache.
 void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses,

@@ -45,12 +45,16 @@ class SimdLauncher final : public Launcher {
     const float* v_scale = call.data<float>(shape_.v_in_k ? kKScale : kVScale);
     return {.shape = shape_,
             .call = call,
+            .k = as_pages(call[kK]),
+            .v = as_pages(call[shape_.v_in_k ? kK : kV]),
             .out = out,
             .mask = shape_.mask(),
+            .token_mask = token_mask_of(call),
             .softmax_scale = shape_.softmax_scale(call),
             .softcap = shape_.softcap,
             .alibi = call.data<float>(kAlibi),
             .k_scale = call.data<float>(kKScale),
+            .alibi_stride = alibi_stride_of(call),
             .v_scale = v_scale == nullptr ? 1 : *v_scale,
             .tile_keys = config_.tile_keys,
             .bf16_pairs = bf16_pairs_};

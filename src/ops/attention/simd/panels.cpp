@@ -66,8 +66,8 @@ template <class Score, class Accumulate>
 HWY_INLINE void pass_tile(const Block& block, KeyRange all, KeyRange tile, float* to, int64_t stride,
                           const Score& score, const Accumulate& accumulate) {
   const Job& job = block.job;
-  const CachePart keys{job.call[kK], tile}, next{job.call[kK], all.within({tile.end, tile.end + job.tile_keys})};
-  const CachePart values{job.call[job.shape.v_in_k ? kK : kV], tile};
+  const CachePart keys{job.k, tile}, next{job.k, all.within({tile.end, tile.end + job.tile_keys})};
+  const CachePart values{job.v, tile};
   upcast_part(block, keys, job.shape.v_in_k ? next : values, to, stride);
   score();
   if (!job.shape.v_in_k) upcast_part(block, values, next, to, stride);
@@ -149,6 +149,14 @@ class Panel {
       if (key < unmasked.first || key >= unmasked.end) score = variant.masked(math, score, number);
       store(score.raw, scores);
       maxima = hn::Max(maxima, score.raw);
+    }
+    if (!new_keys(block_, keys).empty()) {
+      float largest[kLanes];
+      for (int i = 0; i < kLanes; ++i) {
+        largest[i] =
+            apply_token_mask(block_, std::min(first_row_ + lane + i, last_row()), keys, first + i, kPanelWidth);
+      }
+      maxima = hn::Max(previous, hn::LoadU(kFloats, largest));
     }
     const Floats offset = finite_or_zero(maxima), rescale = exp_below_overflow(hn::Sub(previous, offset));
     Floats sums = hn::Mul(load(partials_.sums + first_row_ + lane), rescale);

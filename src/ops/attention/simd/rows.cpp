@@ -86,6 +86,9 @@ HWY_FLATTEN float update_softmax(const Block& block, int row, RowVariant own, co
     maxima = hn::Max(maxima, masked);
     keys.raw = hn::Add(keys.raw, hn::Set(kInts, kLanes));
   }
+  if (const KeyRange own_keys{tile.start + places.first, tile.start + places.end}; !new_keys(block, own_keys).empty()) {
+    maxima = hn::Max(previous, splat(apply_token_mask(block, row, own_keys, scores + places.first, 1)));
+  }
   partials.maxima[row] = max_of(maxima);
   const Floats offset = finite_or_zero(splat(partials.maxima[row]));
   Floats sums = splat(0);
@@ -299,11 +302,12 @@ void attend_rows_of(const Block& block, KeyRange all, const BlockBuffers& buffer
   const Job& job = block.job;
   const int lead = run_keys(block);
   std::fill_n(buffers.tile, block.kv_heads * buffers.stride, 0.0f);
-  const bool may_reorder = lead < job.tile_keys && !job.shape.deterministic && job.alibi == nullptr;
+  const bool may_reorder =
+      lead < job.tile_keys && !job.shape.deterministic && job.alibi == nullptr && !job.shape.token_mask;
   // The keys that every row sees.
   const KeyRange common = block.visible(block.rows - 1, 0).within(all);
-  const auto locate = [&](Tile& tile, int operand, int start) {
-    tile.locate(block, job.call[operand], start, all.within({start, start + job.tile_keys}),
+  const auto locate = [&](Tile& tile, const Tensor& cache, int start) {
+    tile.locate(block, cache, start, all.within({start, start + job.tile_keys}),
                 reinterpret_cast<const std::byte*>(buffers.tile));
     if (may_reorder && common.first <= start && start + job.tile_keys <= common.end) tile.interleave();
   };
@@ -314,18 +318,18 @@ void attend_rows_of(const Block& block, KeyRange all, const BlockBuffers& buffer
     }
   };
   Tile keys, values;
-  locate(keys, kK, all.first / job.tile_keys * job.tile_keys);
+  locate(keys, job.k, all.first / job.tile_keys * job.tile_keys);
   for (int place = keys.places.first; place < std::min(keys.places.first + lead, keys.places.end); ++place) {
     const int64_t bytes = block.kv_heads * keys.head_bytes;
     for (int64_t at = 0; at < bytes; at += cpu::Scratch::kLineBytes) prefetch(keys.addresses[place] + at);
   }
   start_rows<kType>(block, buffers, partials);
   while (!keys.places.empty()) {
-    locate(values, job.shape.v_in_k ? kK : kV, keys.start);
+    locate(values, job.v, keys.start);
     keys.lead_into(values, lead);
     for_runs(keys, [&](const auto& group, KeyRange run) HWY_ATTR { group.multiply_qk(keys, run); });
     for_row_groups<kType>(block, buffers, [&](const auto& group) HWY_ATTR { group.softmax(keys, partials); });
-    locate(keys, kK, keys.start + job.tile_keys);
+    locate(keys, job.k, keys.start + job.tile_keys);
     values.lead_into(keys, lead);
     for_runs(values, [&](const auto& group, KeyRange run) HWY_ATTR { group.accumulate_pv(values, run); });
   }

@@ -31,7 +31,7 @@ class Schedule {
     const int64_t wanted_tasks = threads == 1 ? 1 : kTasksPerThread * threads;
     const int64_t max_splits = shape.deterministic ? 1 : std::max(max_keys / config.split_keys, 1);
     // Where a key's heads lie together, one head alone would be short runs, which memory serves slowly.
-    if (heads_are_adjacent(job.call[kK]) && heads_are_adjacent(job.call[shape.v_in_k ? kK : kV])) {
+    if (heads_are_adjacent(job.k) && heads_are_adjacent(job.v)) {
       max_heads_ = sequences_ * shape.kv_heads * max_splits / wanted_tasks;
     }
     for (int64_t number = 0; number < sequences_; ++number) {

@@ -50,8 +50,9 @@ struct VectorMath {
 using VectorVariant = tw::attention::Variant<Lanes<Ints>, Lanes<Floats>>;
 
 HWY_INLINE RowVariant variant_of(const Block& block, int row) {
-  RowVariant variant = tw::attention::row_variant(VectorMath(block.job), block.job, block.head(row),
-                                                  block.position(row), block.sequence.kv_len);
+  RowVariant variant =
+      tw::attention::row_variant(VectorMath(block.job), block.job, static_cast<int>(block.sequence.number),
+                                 block.head(row), block.position(row), block.sequence.kv_len);
   if (block.job.shape.is_sparse()) {
     variant.first_key = 0;
     variant.end_key = block.visible(row, row).end;
