@@ -16,7 +16,7 @@ from typing import Final
 # Of the wheels, whatever Python runs this. The compiled ones use the stable ABI, so a later Python takes them too.
 PYTHON_VERSION = "3.12"
 PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64", "manylinux_2_34_x86_64")
-XZ_PRESET: Final = 3
+XZ_PRESET: Final = 6
 # A fixed one, so that the same wheels give the same archive.
 FILE_TIME = 1_000_000_000
 
