@@ -16,6 +16,7 @@ import torch
 
 import tilewright
 from tilewright import compat
+from tilewright.compat import flash_attn, flash_mla
 
 CALLS_IN_ROUND = 2000
 # A function, its arguments, its keyword arguments, and the keywords of its outputs.
@@ -142,7 +143,21 @@ def drop_in_cases(rows: int, device: str) -> dict[str, Case]:
     int4 = {"use_int4_w4a16": True, "w1_scale": scales, "w2_scale": scales[:, :32].clone(), "block_shape": [0, 32]}
     packed: Case = (compat.fused_experts, (x, nibbles, nibbles[:, :32].clone(), lse, table), int4, ())
     plain: dict[str, Case] = {name: (function, arguments, {}, ()) for name, (function, arguments) in calls.items()}
-    return plain | {"The same, with INT4": packed}
+    return plain | {"The same, with INT4": packed} | flash_cases(*core["attention"])
+
+
+def flash_cases(q: Any, pages: Any, _: Any, starts: Any, lengths: Any, table: Any) -> dict[str, Case]:
+    batch, keys = q[:, None], pages.repeat(len(q), 1, 1, 1)
+    cached, causal = flash_attn.flash_attn_with_kvcache, {"causal": True}
+    paged = {"cache_seqlens": lengths, "block_table": table}
+    return {
+        "`flash_attn_func`": (flash_attn.flash_attn_func, (keys, keys, keys), causal, ()),
+        "`flash_attn_varlen_func`": (flash_attn.flash_attn_varlen_func, (q, q, q, starts, starts, 1, 1), causal, ()),
+        "`flash_attn_with_kvcache`": (cached, (batch, keys, keys), {"cache_seqlens": lengths}, ()),
+        "The same, paged": (cached, (batch, pages, pages), paged, ()),
+        "The same, appending": (cached, (batch, pages.clone(), pages.clone(), batch, batch), paged, ()),
+        "`flash_mla_with_kvcache`": (flash_mla.flash_mla_with_kvcache, (batch, pages, table, lengths, 32, None), {}, ()),
+    }
 
 
 def microseconds(case: Case, rounds: int, gives_outputs: bool = False) -> float:

@@ -1,27 +1,47 @@
-"""Attention over a paged cache, and the functions around it."""
+"""Attention, and the functions around it."""
 
+import sys
 from typing import Any, Literal, cast
 
 from tilewright import _ops
 from tilewright._call import call
+from tilewright._errors import ArgumentError
 from tilewright._types import DType, Output, Scale, ScaleOrder, T, Tensor, Workspace
+
+UnpagedLayout = Literal["packed", "batched", "dense"]
+
+
+def _as_bytes(mask: Any) -> Any:
+    torch = sys.modules.get("torch")
+    return mask.view(torch.uint8) if torch is not None and getattr(mask, "dtype", None) is torch.bool else mask
+
+
+def _check_batches(q: Any, k: Any) -> None:
+    """The library sees only the count of q's rows."""
+    if getattr(k, "ndim", 0) == 4 and q.shape[0] != k.shape[0]:
+        raise ArgumentError(f"attention: k has {k.shape[0]} sequences but q has {q.shape[0]}")
 
 
 def attention(
     q: T,
     k: Tensor,
     v: Tensor | None,
-    q_starts: Tensor,
+    q_starts: Tensor | None = None,
     kv_lens: Tensor | None = None,
     block_table: Tensor | None = None,
     *,
     kv_starts: Tensor | None = None,
     slots: Tensor | None = None,
+    index: UnpagedLayout | None = None,
     indices: Tensor | None = None,
+    mask: Tensor | None = None,
+    mask_starts: Tensor | None = None,
     softmax_scale: float | None = None,
     causal: bool = True,
     prefix: bool = False,
+    overhang: bool = False,
     window: int | None = None,
+    window_right: int | None = None,
     chunk: int | None = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
@@ -42,7 +62,8 @@ def attention(
 ) -> Output[T]:
     """Attention for a batch of any mix of prefills and decodes. A sequence's queries are its last keys.
 
-    Give either `kv_lens` and `block_table`, or `kv_starts` and `slots`. A sequence with no keys gives zeros.
+    For a paged cache, give either `kv_lens` and `block_table`, or `kv_starts` and `slots`. For unpaged keys, give
+    `index`. A sequence with no keys gives zeros.
 
     Args:
         q: bf16 or fp16 [tokens, heads, head_dim].
@@ -53,16 +74,25 @@ def attention(
         block_table: int32 or int64 [sequences, any width], page ids.
         kv_starts: int32 [sequences + 1], each sequence's first entry of `slots`.
         slots: int32 or int64 [any length], page id * page + position in the page.
+        index: how unpaged k and v lie. "packed" is [rows, kv_heads, dim] with `kv_starts`, and "batched" is
+            [sequences, rows, kv_heads, dim] with `kv_lens`. "dense" is that with every row in use, and with no
+            `q_starts`, since the sequences have equal queries.
         indices: int32 [tokens, top], for sparse attention. A query sees only the keys at these positions of its
             sequence, which are in any order, with -1 for none. The masks still apply.
+        mask: bool or uint8 [tokens, any width]. A false in column j hides a sequence's new token j from that query.
+        mask_starts: int32 [sequences + 1]. With it `mask` is flat, and each sequence's part is a matrix with a row for
+            each query, whose last columns are the new tokens.
         softmax_scale: 1 / sqrt(head_dim) by default.
         causal: whether a query sees only the keys up to its own.
         prefix: whether the queries follow all the keys instead. Attend to their own keys apart, and `merge`.
-        window: unless None or 0, a query sees only so many keys, its own included. It needs `causal` or `prefix`.
+        overhang: whether the queries may outnumber the keys. The last query still stands at the last key.
+        window: unless None or 0, a query sees only so many keys, its own included. It needs `causal`, `prefix` or
+            `window_right`.
+        window_right: unless None or 0, a query sees only so many later keys. It needs `causal=False`.
         chunk: unless None or 0, a query sees only the keys in its own chunk of this length.
         softcap: unless None or 0, a score becomes softcap * tanh(score / softcap).
         sinks: fp32 [heads], a score that joins each softmax and has no value.
-        alibi: fp32 [heads], the slopes.
+        alibi: fp32 [heads] or [sequences, heads], the slopes.
         k_scale: fp32 [1], with an FP8 cache, which holds k / k_scale.
         v_scale: likewise.
         v_dim: needed only when v is None.
@@ -79,9 +109,14 @@ def attention(
     Returns:
         out; or out and out_scales, if out is FP8.
     """
+    if mask is not None:
+        mask = _as_bytes(mask)
+    if index == "dense" and getattr(q, "ndim", 0) == 4:
+        _check_batches(q, k)
     arguments = (q, k, v, q_starts, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
-                 out_scales, indices, softmax_scale)  # fmt: skip
-    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2)
+                 out_scales, indices, mask, mask_starts, softmax_scale)  # fmt: skip
+    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2,
+               index, window_right, overhang)  # fmt: skip
     return call(_ops.ATTENTION, arguments, options, workspace, stream)
 
 
@@ -94,12 +129,17 @@ def decode(
     *,
     kv_starts: Tensor | None = None,
     slots: Tensor | None = None,
+    index: UnpagedLayout | None = None,
     indices: Tensor | None = None,
+    mask: Tensor | None = None,
+    mask_starts: Tensor | None = None,
     q_len: int | None = None,
     softmax_scale: float | None = None,
     causal: bool = True,
     prefix: bool = False,
+    overhang: bool = False,
     window: int | None = None,
+    window_right: int | None = None,
     chunk: int | None = None,
     softcap: float | None = None,
     sinks: Tensor | None = None,
@@ -125,9 +165,12 @@ def decode(
     """
     if q_len is None:
         q_len = cast(Any, q).shape[1] if getattr(q, "ndim", 0) == 4 else 1
+    if mask is not None:
+        mask = _as_bytes(mask)
     arguments = (q, k, v, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
-                 out_scales, indices, softmax_scale)  # fmt: skip
-    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2, q_len)
+                 out_scales, indices, mask, mask_starts, softmax_scale)  # fmt: skip
+    options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2, q_len,
+               index, window_right, overhang)  # fmt: skip
     return call(_ops.DECODE, arguments, options, workspace, stream)
 
 

@@ -98,7 +98,8 @@ def warmup(run: Callable[[], object], *, tokens: int = 0, sequences: int = 0, kv
         run: a function of no arguments, such as a small step of a model.
         tokens: the maximum tokens or rows of a call. `decode` goes by `sequences` instead.
         sequences: the maximum sequences of a call.
-        kv_len: the maximum keys that `block_table` has room for in a row, or the length of `slots`.
+        kv_len: the maximum keys that `block_table` has room for in a row, or the length of `slots` or
+            of unpaged keys.
 
     Returns:
         The plans that serve those calls.
@@ -148,7 +149,9 @@ class Family(NamedTuple):
         """The largest sizes of the tensors that a plan with these bounds serves."""
         limits = self._named(bounds)
         if 0 < bounds.kv_len < _LARGEST_SIZE:
-            limits["entries"] = bounds.kv_len // (1 if self.keys.get("index") == "slots" else self.keys["page"])
+            limits["entries"] = bounds.kv_len // (
+                self.keys["page"] if self.keys.get("index", "table") == "table" else 1
+            )
         return limits
 
     def _prepare(self, line_for: Callable[[Keys], str]) -> Prepared:

@@ -21,7 +21,7 @@ from tilewright.compat import deep_gemm, sglang, vllm  # noqa: E402
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
 HINTS = "Hints and scratch, which change no result"
-DEPENDENT = "Only for an argument that is refused"
+DEPENDENT = "Only for an argument that is (?:refused|absent)"
 OUTPUTS = {"out", "o", "o_extend", "d", "lse", "lse_out", "lse_extend", "out_q", "output_q", "output_s"}
 
 

@@ -7,7 +7,17 @@ from tests.support.environment import require_module
 torch = require_module("torch")
 compat = require_module("tilewright.compat")
 
-from tests.compat.cases import FP8, HEADS, MLA, Batch, assert_close, decode_batch, extend_batch, starts_of  # noqa: E402
+from tests.compat.cases import (  # noqa: E402
+    FP8,
+    HEADS,
+    MLA,
+    Batch,
+    assert_close,
+    decode_batch,
+    extend_batch,
+    sees_ancestors,
+    starts_of,
+)
 
 SINKS = torch.tensor([2.0, 4.0, 3.0, 5.0], dtype=torch.bfloat16)
 SLOPES = torch.tensor([0.5, 0.25, 0.1, 0.05])
@@ -110,6 +120,12 @@ def test_vllms_decode_takes_a_flat_cache_and_a_16_bit_lse(on_cpu):
         ({}, {}),
         ({"is_causal": False}, {"causal": False}),
         ({"sliding_window_size": 9}, {"window": 10}),
+        (
+            {"sliding_window_size": 4, "is_causal": False},
+            {"window": 5, "causal": False, "sees": lambda a, b: b <= a + 4},
+        ),
+        (extend_batch().tree(), {"sees": sees_ancestors}),
+        ({**extend_batch().tree(), "sliding_window_size": 9}, {"sees": sees_ancestors, "window": 10}),
         ({"sm_scale": None}, {"scale": 32**-0.5}),
     ],
 )

@@ -39,6 +39,7 @@ def sglang_decode():
 
 def extend():
     others = {"sinks": PER_HEAD, "lse_extend": torch.zeros(28, 4), "qo_indptr": torch.tensor([0, 4, 22, 28])}
+    others["custom_mask"] = torch.ones(999)
     return Call(extend_batch(kv_dtype=FP8).extend(), {**others, "kv_indptr": torch.tensor([0, 1, 2, 3])})
 
 

@@ -25,8 +25,11 @@ def starts_of(lengths, dtype=torch.int32):
     return torch.tensor([0, *accumulate(lengths)], dtype=dtype)
 
 
-def attend(q, k, v, *, scale=SCALE, causal=True, window=0, chunk=0, cap=0, sinks=None, slopes=None):
-    """One sequence, whose queries are its last keys. Gives the output and the log-sum-exp."""
+def attend(q, k, v, *, scale=SCALE, causal=True, window=0, chunk=0, cap=0, sinks=None, slopes=None, sees=None):
+    """One sequence, whose queries are its last keys. Gives the output and the log-sum-exp.
+
+    `sees` says, for the numbers of two new tokens, whether the first may see the second.
+    """
     q, k, v = (x.double().repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (q, k, v))
     scores = torch.einsum("qhd,khd->hqk", q, k) * scale
     if cap:
@@ -35,6 +38,9 @@ def attend(q, k, v, *, scale=SCALE, causal=True, window=0, chunk=0, cap=0, sinks
     if slopes is not None:
         scores = scores + slopes.double()[:, None, None] * (key - query)
     hidden = (key > query) & causal
+    if sees:
+        first_new = len(k) - len(q)
+        hidden |= (key >= first_new) & ~sees(query - first_new, key - first_new)
     if window:
         hidden |= query - key >= window
     if chunk:
@@ -167,6 +173,18 @@ class Batch:
             "v_scale": 1.0,
             "sm_scale": SCALE,
         }
+
+    def tree(self):
+        """SGLang's mask for drafts that form a binary tree. Its columns for the prefix are not to be read."""
+        parts = [
+            sees_ancestors(torch.arange(new)[:, None], torch.arange(-cached, new)).flatten()
+            for new, cached in zip(self.q_lens, self.kv_lens, strict=True)
+        ]
+        return {"custom_mask": torch.cat(parts), "mask_indptr": starts_of(map(len, parts), torch.int64)}
+
+
+def sees_ancestors(token, other):
+    return torch.stack([(token + 1) >> levels == other + 1 for levels in range(6)]).any(0) & (other >= 0)
 
 
 MLA = {"kv_heads": 1, "head_dim": 576, "v_dim": 512}

@@ -46,10 +46,10 @@ PEERS = [
 MOCKS = {"KVQuantMode.NONE": "0", "MoEActivation.SILU": "'silu'", "fp8_dtype": "None"}
 # The sites whose kernels are all Triton's, so that the engine can run them too, in the interpreter.
 # SGLang's FP8 decode is too coarse to compare: it rounds the queries and the softmax weights to FP8.
-INTERPRETED = {"vllm": ["attention", "mla", "quantize"], "sglang": ["decode", "extend"]}
+INTERPRETED = {"vllm": ["attention", "mla", "quantize"], "sglang": ["decode", "extend", "tree"]}
 LEFT = {
     "vllm": "leaving unified_attention to the engine: chunk_lookback=1 is not supported",
-    "sglang": "leaving extend_attention_fwd to the engine: custom_mask is not supported",
+    "sglang": "leaving extend_attention_fwd to the engine: xai_temperature_len is not supported",
 }
 # These have results in bf16, or activations in FP8.
 LIMITS = {"fp8_experts_layer": 2e-2, "experts_layer": 8e-3, "fused_experts": 8e-3, "deep_gemm": 8e-3}

@@ -16,6 +16,7 @@ from tests.compat.cases import (
     decode_batch,
     extend_batch,
     quantized,
+    sees_ancestors,
 )
 from tests.compat.quantized_layers import Fp8Layer, PackedLayer
 from tests.plugins.call_sites import Sparse
@@ -26,7 +27,7 @@ HALF = torch.float16
 SINKS = torch.tensor([2.0, 4, 3, 5])
 
 
-def attention_backend(batch, call, window=-1, scales=(1.0, 1.0), cap=0.0):
+def attention_backend(batch, call, window=-1, scales=(1.0, 1.0), cap=0.0, temperature_len=-1):
     """A real layer, and the real backend with the state that its constructor would take from a model runner."""
     from sglang.kernels.ops.attention.decode_attention import decode_attention_fwd
     from sglang.kernels.ops.attention.extend_attention import extend_attention_fwd
@@ -34,6 +35,7 @@ def attention_backend(batch, call, window=-1, scales=(1.0, 1.0), cap=0.0):
     from sglang.srt.layers.radix_attention import RadixAttention
 
     layer = RadixAttention(HEADS, batch.head_dim, SCALE, batch.kv_heads, 0, cap, batch.v.shape[3], window)
+    layer.xai_temperature_len = temperature_len
     layer.k_scale, layer.v_scale = layer.k_scale_float, layer.v_scale_float = scales
     cache = SimpleNamespace(key=lambda: call["k_buffer"], value=lambda: call["v_buffer"])
     members = {"__getattr__": Sparse.__getattr__, "kv_layers": Sparse(read=lambda _: cache)}
@@ -94,11 +96,16 @@ def site_extend():
     yield extend_layer(batch, scales=(1.5, 0.25)), batch.expected(1.5, 0.25, with_new=True)[0]
 
 
+def site_tree():
+    batch = extend_batch(dtype=HALF)
+    yield extend_layer(batch, mask=batch.tree()), batch.expected(with_new=True, sees=sees_ancestors)[0]
+
+
 def site_refused_attention():
     batch = extend_batch(dtype=HALF)
-    sees_all = {"custom_mask": torch.ones(1000, dtype=torch.int8), "mask_indptr": torch.zeros(4, dtype=torch.int64)}
     for _ in range(2):
-        yield extend_layer(batch, mask=sees_all), batch.expected(with_new=True, causal=False)[0]
+        # No position is far enough for it to change a score.
+        yield extend_layer(batch, temperature_len=1000), batch.expected(with_new=True)[0]
 
 
 def site_linear():

@@ -20,6 +20,7 @@ FP8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
 WIDE = (*HALF, torch.float32)
 NARROW = (*HALF, *FP8)
 INDICES = (torch.int32, torch.int64, torch.uint32)
+UNLIMITED = 1 << 30  # a side of a window that hides nothing
 REFUSALS = (ArgumentError, UnsupportedError)
 
 # Any word of a message may name a tensor, except in these phrases.

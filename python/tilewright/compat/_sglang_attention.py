@@ -11,6 +11,7 @@ from tilewright.compat._arguments import (
     FP8,
     HALF,
     REFUSALS,
+    UNLIMITED,
     WIDE,
     as_float32,
     as_int32,
@@ -31,7 +32,14 @@ _CACHE_NAMES = {"k": "k_buffer", "v": "v_buffer", "kv_starts": "kv_indptr", "slo
 _DECODE_NAMES = {**_OPTION_NAMES, **_CACHE_NAMES, "out": "o", "lse": "lse_out"}
 _EXTEND_NAMES = {**_OPTION_NAMES, "q": "q_extend", "out": "o_extend", "lse": "lse_extend", "q_starts": "qo_indptr"}
 _attend_to_prefix = with_names(tilewright.attention, **_CACHE_NAMES, **_EXTEND_NAMES)
-_attend_to_new = with_names(tilewright.attention, **_EXTEND_NAMES, k="k_extend", v="v_extend", kv_starts="qo_indptr")
+_NEW_NAMES = {
+    "k": "k_extend",
+    "v": "v_extend",
+    "kv_starts": "qo_indptr",
+    "mask": "custom_mask",
+    "mask_starts": "mask_indptr",
+}
+_attend_to_new = with_names(tilewright.attention, **_EXTEND_NAMES, **_NEW_NAMES)
 _merge = with_names(tilewright.merge, out="o_extend", lse="lse_extend")
 
 
@@ -185,16 +193,16 @@ def extend_attention_fwd(
 ) -> None:
     """Attention of new tokens to their cached prefix, which `kv_indices` lists, and to each other, into `o_extend`.
 
-    The scales apply to the prefix only. A query sees its own key and `sliding_window_size` earlier ones.
+    The scales apply to the prefix only. A query sees its own key and `sliding_window_size` earlier ones, and as many
+    later ones unless `is_causal`. `custom_mask` replaces the causal mask; a sequence's part of it is whole rows, which
+    end with the new tokens.
 
-    Hints and scratch, which change no result: max_len_extend, extend_seq_lens_cpu, bf16_dot.
-    Only for an argument that is refused: mask_indptr, skip_prefix_custom_mask, window_kv_offsets.
+    Hints and scratch, which change no result: max_len_extend, extend_seq_lens_cpu, bf16_dot, window_kv_offsets.
+    Only for an argument that is absent: mask_indptr, skip_prefix_custom_mask.
     """
-    refuse_given(
-        custom_mask=custom_mask, score_mod=score_mod, aux_tensors=aux_tensors, block_boundaries=block_boundaries
-    )
+    refuse_given(score_mod=score_mod, aux_tensors=aux_tensors, block_boundaries=block_boundaries)
     refuse_if(xai_temperature_len > 0, "xai_temperature_len")
-    refuse_if(sliding_window_size > 0 and not is_causal, "sliding_window_size with is_causal=False")
+    refuse_if(custom_mask is not None and not skip_prefix_custom_mask, "custom_mask with skip_prefix_custom_mask=False")
     if skip_prefix and skip_extend:
         raise ArgumentError("skip_prefix and skip_extend together leave nothing to attend to")
     check_tensor("q_extend", q_extend, (3,), HALF)
@@ -222,8 +230,15 @@ def extend_attention_fwd(
                 _attend_to_prefix(**prefix, sinks=sinks, out=o_extend, lse=lse_extend)
                 return
 
-    options = {"kv_starts": queries["q_starts"], "softmax_scale": sm_scale, "causal": bool(is_causal), "sinks": sinks}
-    new = {**queries, **_new_tokens(q_extend, k_extend, v_extend), **options}
+    _check_new_tokens(q_extend, k_extend, v_extend)
+    new = {**queries, "k": k_extend, "v": v_extend, "index": "packed", "kv_starts": queries["q_starts"], "sinks": sinks}
+    new["softmax_scale"], new["causal"] = sm_scale, bool(is_causal) and custom_mask is None
+    if queries["window"] and not new["causal"]:
+        new["window_right"] = UNLIMITED if is_causal else sliding_window_size
+    if custom_mask is not None:
+        check_tensor("custom_mask", custom_mask, (1,), (torch.bool, torch.int8, torch.uint8))
+        new["mask"] = custom_mask.view(torch.uint8)
+        new["mask_starts"] = _starts("mask_indptr", mask_indptr, qo_indptr.numel() - 1)
     if prefix is None:
         _attend_to_new(**new, out=o_extend, lse=lse_extend)
     else:
@@ -235,15 +250,13 @@ def _every_slot(name: str, keys: torch.Tensor) -> torch.Tensor:
     return torch.arange(math.prod(keys.shape[:-2]), dtype=torch.int32, device=keys.device)
 
 
-def _new_tokens(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> dict[str, torch.Tensor]:
-    """The new keys and values, as a cache whose slots are the rows of q."""
+def _check_new_tokens(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
     for name, tensor in (("k_extend", k), ("v_extend", v)):
         check_tensor(name, tensor, (3,))
         if tensor.dtype != q.dtype:
             raise unsupported(f"{name} in {tensor.dtype} with q_extend in {q.dtype}")
     rows, heads, _ = k.shape
     check_shape("v_extend", v, (rows, heads, v.shape[2]), "k_extend")
-    return {"k": k.unsqueeze(1), "v": v.unsqueeze(1), "slots": torch.arange(rows, dtype=torch.int32, device=k.device)}
 
 
 def _attend_to_both(prefix: dict[str, Any], new: dict[str, Any], out: torch.Tensor, lse: torch.Tensor | None) -> None:
