@@ -203,17 +203,21 @@ TW_API tw_status tw_rope(const tw_plan* plan, const tw_rope_args* args, void* wo
                          void* stream);
 
 /* The lightning indexer: the `top` keys of highest score among those up to each query's own, as attention's `indices`.
- * A key's score is its scale times the sum over the heads of weight * relu(q . k). */
+ * A key's score is its scale times the sum over the heads of weight * relu(q . k). With top=0 it writes the scores of
+ * a range of keys for each query instead. */
 typedef struct tw_indexer_args {
   size_t struct_size;
   const tw_tensor* q;           /* [tokens, heads, head_dim] */
   const tw_tensor* weights;     /* fp32 [tokens, heads], times the scales of an FP8 q */
   const tw_tensor* k;           /* [pages, page, head_dim] */
   const tw_tensor* k_scales;    /* dtype=fp8: fp32 [pages, page] */
-  const tw_tensor* indices;     /* int32 [tokens, top], written: ascending positions, and then -1 */
-  const tw_tensor* q_starts;    /* int32 [sequences + 1], each sequence's first row of q */
-  const tw_tensor* kv_lens;     /* int32 [sequences], new tokens included */
-  const tw_tensor* block_table; /* [sequences, any width], page ids */
+  const tw_tensor* indices;     /* top>0: int32 [tokens, top], written: ascending positions, and then -1 */
+  const tw_tensor* q_starts;    /* index=table: int32 [sequences + 1], each sequence's first row of q */
+  const tw_tensor* kv_lens;     /* top>0: int32 [sequences], new tokens included */
+  const tw_tensor* block_table; /* index=table: [sequences, any width], page ids */
+  const tw_tensor* logits;      /* top=0: fp32 [tokens, any width]; only each query's range is written */
+  const tw_tensor* key_starts;  /* index=none: int32 [tokens], each query's first key */
+  const tw_tensor* key_ends;    /* top=0: int32 [tokens], one past each query's last key */
 } tw_indexer_args;
 
 TW_API tw_status tw_indexer(const tw_plan* plan, const tw_indexer_args* args, void* workspace, size_t workspace_bytes,

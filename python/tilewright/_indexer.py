@@ -4,6 +4,7 @@ from typing import Literal
 
 from tilewright import _ops
 from tilewright._call import call
+from tilewright._errors import ArgumentError
 from tilewright._types import T, Tensor, Workspace
 
 
@@ -40,6 +41,42 @@ def indexer(
     arguments = (q, weights, k, k_scales, q_starts, kv_lens, block_table, out)
     result: T = call(_ops.INDEXER, arguments, (top,), workspace, stream)
     return result
+
+
+def indexer_logits(
+    q: Tensor,
+    weights: Tensor,
+    k: Tensor,
+    key_ends: Tensor,
+    out: T,
+    *,
+    k_scales: Tensor | None = None,
+    q_starts: Tensor | None = None,
+    block_table: Tensor | None = None,
+    key_starts: Tensor | None = None,
+    compact: bool = False,
+    workspace: Workspace | None = None,
+    stream: int | None = None,
+) -> T:
+    """Writes the scores by which `indexer` chooses, for a range of keys of each query. The rest of `out` is left alone.
+
+    With `q_starts` and `block_table`, each range starts at its sequence's first key. With `key_starts` instead, all
+    queries share the keys of k, in order. The other arguments are those of `indexer`.
+
+    Args:
+        key_ends: int32 [tokens], one past each query's last key.
+        out: fp32 [tokens, any width].
+        key_starts: int32 [tokens], each query's first key.
+        compact: whether columns count from the query's first key, instead of from key 0.
+    """
+    shared = (q, weights, k, k_scales, key_ends, out)
+    if key_starts is None:
+        call(_ops.PAGED_LOGITS, (*shared, q_starts, block_table), (), workspace, stream)
+    elif q_starts is None and block_table is None:
+        call(_ops.UNPAGED_LOGITS, (*shared, key_starts), (compact,), workspace, stream)
+    else:
+        raise ArgumentError("indexer_logits: key_starts excludes q_starts and block_table")
+    return out
 
 
 def indexer_inputs(

@@ -21,6 +21,21 @@ DECODE = _op("decode", f"q k v? {_INDEX}", f"{_MASKS} q_len", **_FP8_OUTPUT)
 MERGE = _op("merge", "a a_lse b b_lse out lse", "out_dtype?", "out lse")
 
 INDEXER = _op("indexer", "q weights k k_scales? q_starts kv_lens block_table out:indices", "top?", "out", zeroes=True)
+_LOGITS: dict[str, Any] = {"returns": "", "function": "indexer_logits", "op": "indexer"}
+PAGED_LOGITS = _op(
+    "indexer_logits_paged",
+    "q weights k k_scales? key_ends out:logits q_starts block_table",
+    "",
+    settings={"top": 0},
+    **_LOGITS,
+)
+UNPAGED_LOGITS = _op(
+    "indexer_logits",
+    "q weights k k_scales? key_ends out:logits key_starts",
+    "compact",
+    settings={"top": 0, "index": "none"},
+    **_LOGITS,
+)
 INDEXER_INPUTS = _op(
     "indexer_inputs",
     "q k weights k_norm k_bias positions? cos_sin? slots k_cache k_scales? q_out weights_out",

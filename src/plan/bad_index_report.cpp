@@ -15,7 +15,8 @@ const char* describe(tw::BadIndex kind) {
   using enum tw::BadIndex;
   switch (kind) {
     case q_starts: return "q_starts of a ragged batch";
-    case kv_length: return "kv_lens or kv_starts of attention, decode or indexer";
+    case kv_length:
+      return "kv_lens or kv_starts of attention, decode or indexer, or the key_starts or key_ends of indexer";
     case kv_entry: return "block_table, slots or indices of attention, decode or indexer";
     case position: return "positions of rope or indexer_inputs";
     case cache_slot: return "slots of rope or indexer_inputs, or state_in or state_out of causal_conv or delta_rule";

@@ -16,6 +16,12 @@ struct Sequence {
   constexpr int visible(int row) const { return max(keys - (first_row + rows - 1 - row), 0); }
 };
 
+struct KeyRange {
+  int first, end;
+
+  constexpr bool holds(int key) const { return first <= key && key < end; }
+};
+
 struct Round {
   int first_row, rows;
   int pitch;  // of the scores; whole runs
@@ -41,12 +47,16 @@ struct Finalists {
 };
 
 struct Args {
-  View q, weights, k, k_scales, indices, block_table;
-  const int* q_starts;
+  View q, weights, k, k_scales, indices, block_table, logits;
+  const int* q_starts;  // like the block table, null with index=none
   const int* kv_lens;
+  const int* key_starts;
+  const int* key_ends;
   Divisor page;
   int tokens, sequences, pages, heads, top;
   int max_keys;  // that the block table has room for
+  int columns;
+  bool compact;
   Round round;
   int row_tiles;
   KeySplits score_splits, top_k_splits;
@@ -58,6 +68,18 @@ struct Args {
   constexpr Sequence sequence(int index) const {
     const int first = first_row_of(index);
     return {first, max(first_row_of(index + 1) - first, 0), min(max(kv_lens[index], 0), max_keys)};
+  }
+
+  // These serve top=0.
+  constexpr int q_start(int index) const { return q_starts != nullptr ? q_starts[index] : index * tokens; }
+  constexpr KeyRange given_range(int row) const { return {key_starts != nullptr ? key_starts[row] : 0, key_ends[row]}; }
+  constexpr KeyRange range(int row) const {
+    const KeyRange given = given_range(row);
+    const int first = min(max(given.first, 0), max_keys), first_column = compact ? first : 0;
+    return {first, first_column + min(min(max(given.end, first), max_keys) - first_column, columns)};
+  }
+  constexpr float* logit(int row, KeyRange range, int key) const {
+    return logits.at<float>(row) + (compact ? key - range.first : key);
   }
 };
 

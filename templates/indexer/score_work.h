@@ -16,6 +16,7 @@ struct ScoreSpec {
   static constexpr int kAlign = Given::kAlign;          // bytes, of the rows of q and k
   static constexpr int kPassHeads = Given::kPassHeads;  // further heads take another pass over the keys
   static constexpr bool kOnePass = Given::kOnePass;
+  static constexpr bool kLogits = Given::kLogits;  // whether the scores go to the caller, with no top-k after
   static constexpr int kTileTokens = Given::kTileTokens;
   static constexpr int kTileKeys = Given::kTileKeys;
   static constexpr bool kScaled = kIsFp8<In>;
@@ -37,6 +38,7 @@ class ScoreWork {
 
  public:
   TW_DEVICE explicit ScoreWork(const Args& args) : args_(args) {
+    if constexpr (Spec::kLogits) check_q_starts();
     const auto first_tile_of = [&](int sequence) {
       return first_row_tile(sequence, start_in_round(sequence) - args.round.first_row, Spec::kTileTokens);
     };
@@ -46,12 +48,15 @@ class ScoreWork {
     if (own_tile < 0) return;
     first_row = start_in_round(sequence) + own_tile * Spec::kTileTokens;
     rows = min(start_in_round(sequence + 1) - first_row, int{Spec::kTileTokens});
-    const int keys = rows > 0 ? args.sequence(sequence).visible(first_row + rows - 1) : 0;
+    if (rows <= 0) return;
+    const KeyRange span =
+        Spec::kLogits ? span_of_ranges() : KeyRange{0, args.sequence(sequence).visible(first_row + rows - 1)};
+    const int keys = span.end - span.first;
     // Such rows take all their keys.
     if (keys <= args.top) return;
     const int length = args.score_splits.length(keys, Spec::kTileKeys);
-    first_key = static_cast<int>(min<int64>(int64{block_index() / args.row_tiles} * length, keys));
-    end_key = first_key + min(length, keys - first_key);
+    first_key = span.first + static_cast<int>(min<int64>(int64{block_index() / args.row_tiles} * length, keys));
+    end_key = first_key + min(length, span.end - first_key);
     sequence_ = sequence;
   }
 
@@ -87,16 +92,46 @@ class ScoreWork {
 
   // The same thread must have the score in every pass.
   TW_DEVICE void add_score(int row, int key, int first_head, float score) const {
-    float& total = args_.round.scores_of(first_row + row)[key];
-    total = Spec::kOnePass || first_head == 0 ? score : total + score;
+    const auto add_to = [&](float& total) { total = Spec::kOnePass || first_head == 0 ? score : total + score; };
+    if constexpr (Spec::kLogits) {
+      const KeyRange range = args_.range(first_row + row);
+      if (range.holds(key)) add_to(*args_.logit(first_row + row, range, key));
+    } else {
+      add_to(args_.round.scores_of(first_row + row)[key]);
+    }
   }
 
   int first_row = 0, rows = 0, first_key = 0, end_key = 0;
 
  private:
-  TW_DEVICE Index entry(int i) const { return args_.block_table.at<Index>(sequence_)[i]; }
+  // From the first key of any row of the tile to the last. It reports a range that Args has had to cut.
+  TW_DEVICE KeyRange span_of_ranges() const {
+    const bool reports = thread_index() == 0 && block_index() < args_.row_tiles;
+    KeyRange span{args_.max_keys, 0};
+    for (int row = first_row; row < first_row + rows; ++row) {
+      const KeyRange given = args_.given_range(row), range = args_.range(row);
+      if (reports && (given.first != range.first || given.end > range.end))
+        report(args_.bad_indices, BadIndex::kv_length);
+      if (range.first < range.end) span = {min(span.first, range.first), max(span.end, range.end)};
+    }
+    return span;
+  }
+
+  TW_DEVICE void check_q_starts() const {
+    if (block_index() != 0) return;
+    for (int index = thread_index(); index < args_.sequences; index += kBlockThreads) {
+      const int first = args_.q_start(index), end = args_.q_start(index + 1);
+      if (first < 0 || end < first || end > args_.tokens) report(args_.bad_indices, BadIndex::q_starts);
+    }
+  }
+
+  TW_DEVICE Index entry(int i) const {
+    if (Spec::kLogits && args_.block_table.data == nullptr) return i;
+    return args_.block_table.at<Index>(sequence_)[i];
+  }
   TW_DEVICE int start_in_round(int sequence) const {
-    return min(max(args_.q_starts[sequence], args_.round.first_row), args_.round.first_row + args_.round.rows);
+    const int start = Spec::kLogits ? args_.q_start(sequence) : args_.q_starts[sequence];
+    return min(max(start, args_.round.first_row), args_.round.first_row + args_.round.rows);
   }
   TW_DEVICE bool is_page(Index page) const { return page >= 0 && page < args_.pages; }
 

@@ -212,6 +212,16 @@ TEST_P(BadIndexInSmallOp, OfTheIndexerIsNoticed) {
                           {kKvLens, {1}, -5, "kv_lens[1] is -5"},
                           {kKvLens, {1}, 4, "sequence 1 has 5 queries but only 4 keys"},
                           {kKvLens, {1}, 0}});
+  expect_each_is_noticed("indexer:heads=5,head_dim=32,page=16,top=0,q_lens=5/5/5,kv_lens=20/40/20",
+                         {{kQStarts, {0}, INT32_MIN, "q_starts[0] is -2147483648; expected 0 to 15"},
+                          {kQStarts, {3}, INT32_MAX, "q_starts[3] is 2147483647; expected 10 to 15"},
+                          {kBlockTable, {0, 0}, -1, "block_table[0][0] is -1"},
+                          {kKeyEnds, {0}, INT32_MIN}});
+  expect_each_is_noticed("indexer:heads=5,head_dim=32,page=4,top=0,index=none,compact=1,q_lens=5,kv_lens=20",
+                         {{kKeyStarts, {2}, -1, "key_starts[2] is -1; expected 0 to 24"},
+                          {kKeyStarts, {2}, INT32_MAX, "key_starts[2] is 2147483647"},
+                          {kKeyEnds, {2}, INT32_MAX, "key_ends[2] is 2147483647", false},
+                          {kKeyEnds, {2}, -3}});
   expect_each_is_noticed("indexer_inputs:tokens=5,heads=6,head_dim=128,rotary_dim=64,page=3",
                          {{indexer_inputs::kPositions, {2}, 8, "positions[2] is 8; expected 0 to 7"},
                           {indexer_inputs::kPositions, {4}, -1, "positions[4] is -1"},

@@ -22,6 +22,7 @@ from tests.python.references import (  # noqa: E402
     starts_of,
 )
 from tilewright import _ops  # noqa: E402
+from tilewright._indexer import indexer_logits  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +58,9 @@ def every_function(qkv, cos_sin, slots, cache, starts, index, weights):
     keys, scales, bias = torch.zeros_like(cache[0][:, :, 0], dtype=E4M3FN), torch.ones(cache[0].shape[:2]), cos_sin[1]
     queries = tw.indexer_inputs(q, k[:, 0], q[:, 0, :4], bias, bias, slots, cos_sin, slots, keys, k_scales=scales)
     indices = tw.indexer(*queries, keys, starts, *index, top=3, k_scales=scales)
+    logits = torch.zeros(2, q.shape[0], 4)
+    indexer_logits(*queries, keys, slots % 4, logits[0], k_scales=scales, q_starts=starts, block_table=index[1])
+    indexer_logits(*queries, keys, slots % 4, logits[1], k_scales=scales, key_starts=slots % 2, compact=True)
     sparse = (
         tw.attention(q, *cache, starts, *index, indices=indices),
         tw.decode(q[:2], *cache, *index, indices=slots[:2, None]),
@@ -82,7 +86,7 @@ def every_function(qkv, cos_sin, slots, cache, starts, index, weights):
     biases = dict.fromkeys(["gate_bias", "up_bias", "down_bias"], cos_sin[:2].repeat(1, 4))
     tw.moe(x, *layer, expert_ids=1 - ids, expert_weights=shares, out=x, act="swiglu_oai", **biases)
     exact = [each.float() for pair in (in_fp8, normalised, gated) for each in pair]
-    return decoded, indices, sparse, convolved, recurred, pools, product, grouped, masked, routed, x, exact
+    return decoded, indices, logits, sparse, convolved, recurred, pools, product, grouped, masked, routed, x, exact
 
 
 def assert_same_as_eager(function, tokens):

@@ -35,7 +35,8 @@ class Keys {
   Keys(const Shape& shape, const TestCase& inputs, int64_t sequence, int64_t count)
       : shape_(shape), inputs_(inputs), values_(count * shape.head_dim), scales_(count) {
     for (int64_t key = 0; key < count; ++key) {
-      const int64_t page = inputs[kBlockTable].integer(sequence, key / shape.page), slot = key % shape.page;
+      const int64_t entry = key / shape.page, slot = key % shape.page;
+      const int64_t page = shape.has_table ? inputs[kBlockTable].integer(sequence, entry) : entry;
       if (page < 0 || page >= inputs[kK].extent(0)) continue;
       std::ranges::copy(inputs[kK].row(page, slot), &values_[key * shape.head_dim]);
       scales_[key] = inputs[kKScales].present() ? inputs[kKScales].get(page, slot) : 1;
@@ -172,9 +173,77 @@ Verdict verify_sequence(const Shape& shape, const TestCase& before, const TestCa
   return verdict;
 }
 
+// Where a row's logits are, forced into the keys and the columns as the kernels do.
+struct LogitsOfRow {
+  LogitsOfRow() = default;
+  LogitsOfRow(const Shape& shape, const TestCase& inputs, int64_t row) {
+    const int64_t keys = (shape.has_table ? inputs[kBlockTable].extent(1) : inputs[kK].extent(0)) * shape.page;
+    if (!shape.has_table) first = std::clamp<int64_t>(inputs[kKeyStarts].integer(row), 0, keys);
+    if (shape.compact) key_of_column_0 = first;
+    end = std::min({inputs[kKeyEnds].integer(row), keys, key_of_column_0 + inputs[kLogits].extent(1)});
+  }
+
+  int64_t first = 0, end = 0, key_of_column_0 = 0;
+};
+
+// With no `scores`, it checks only that the rest of the row is left alone.
+Verdict verify_logits_row(const TestCase& before, const TestCase& after, int64_t row, const LogitsOfRow& range,
+                          std::span<const Score> scores) {
+  const std::vector<double> old = before[kLogits].row(row), logits = after[kLogits].row(row);
+  double errors = 0, squares = 0;
+  for (int64_t column = 0; column < std::ssize(logits); ++column) {
+    const int64_t key = range.key_of_column_0 + column;
+    const double logit = logits[column];
+    if (key < range.first || key >= range.end) {
+      if (logit == old[column] || (std::isnan(logit) && std::isnan(old[column]))) continue;
+      return {.failure = fmt::format("row {} of logits was written at {}, outside its range", row, column)};
+    }
+    if (scores.empty()) continue;
+    const auto [value, margin] = scores[key];
+    if (!std::isfinite(value * value) && !std::isfinite(logit)) continue;
+    if (!(std::abs(logit - value) <= margin)) {
+      return {.failure = fmt::format("row {} of logits has {:.6g} at {}; expected {:.6g}", row, logit, column, value)};
+    }
+    errors += (logit - value) * (logit - value);
+    squares += value * value;
+  }
+  Verdict verdict;
+  if (squares > 0) verdict.error = std::sqrt(errors / squares);
+  return verdict;
+}
+
+Verdict verify_logits(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
+  const int64_t tokens = before[kQ].extent(0), sequences = shape.has_table ? before[kBlockTable].extent(0) : 1;
+  const auto start = [&](int64_t index) {
+    return shape.has_table ? std::clamp<int64_t>(before[kQStarts].integer(index), 0, tokens) : index * tokens;
+  };
+  std::vector<bool> is_in_batch(tokens);
+  Verdict verdict;
+  for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+    int64_t length = 0;
+    for (int64_t row = start(sequence); row < start(sequence + 1); ++row) {
+      length = std::max(length, LogitsOfRow(shape, before, row).end);
+    }
+    const Keys keys(shape, before, sequence, length);
+    for (int64_t row = start(sequence); row < start(sequence + 1) && verdict.ok(); ++row) {
+      is_in_batch[row] = true;
+      const LogitsOfRow range(shape, before, row);
+      const bool is_scored =
+          range.first < range.end && is_covered(coverage, row, tokens, 4.0 * shape.heads * shape.head_dim * length);
+      verdict &=
+          verify_logits_row(before, after, row, range, is_scored ? keys.scores(row, range.end) : std::vector<Score>{});
+    }
+  }
+  for (int64_t row = 0; row < tokens && verdict.ok(); ++row) {
+    if (!is_in_batch[row]) verdict &= verify_logits_row(before, after, row, {}, {});
+  }
+  return verdict;
+}
+
 }  // namespace
 
 Verdict compare_with_reference(const Shape& shape, const TestCase& before, const TestCase& after, Coverage coverage) {
+  if (shape.writes_logits()) return verify_logits(shape, before, after, coverage);
   std::vector<bool> is_in_batch(before[kQ].extent(0));
   Verdict verdict;
   for (int64_t sequence = 0; sequence < before[kKvLens].extent(0) && verdict.ok(); ++sequence) {

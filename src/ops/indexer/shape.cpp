@@ -23,6 +23,8 @@ Shape::Shape(const Problem& problem, const Target& target)
       dtype(dtype_of(problem, "dtype", target)),
       index_dtype(dtype_of(problem, "index_dtype", target)),
       align(alignment_for(problem, {row_bytes()}, size_of(dtype))),
+      has_table(problem.word("index") == "table"),
+      compact(problem.flag("compact")),
       q_lens(problem.list("q_lens")),
       kv_lens(problem.list("kv_lens")),
       longest_kv(std::ranges::max(kv_lens)) {}
@@ -35,7 +37,7 @@ int64_t Shape::scored_rows(size_t sequence) const {
 }
 
 int Shape::max_keys(const Sizes& sizes) const {
-  return static_cast<int>(std::min(sizes[kEntries] * page, kLargestSize));
+  return static_cast<int>(std::min(sizes[has_table ? kEntries : kPages] * page, kLargestSize));
 }
 
 tw::indexer::Args Shape::args(const Call& call, const Sizes& sizes) const {
@@ -46,15 +48,20 @@ tw::indexer::Args Shape::args(const Call& call, const Sizes& sizes) const {
           .k_scales = view_of(call, kKScales),
           .indices = view_of(call, kIndices),
           .block_table = view_of(call, kBlockTable),
+          .logits = view_of(call, kLogits),
           .q_starts = call.data<int>(kQStarts),
           .kv_lens = call.data<int>(kKvLens),
+          .key_starts = call.data<int>(kKeyStarts),
+          .key_ends = call.data<int>(kKeyEnds),
           .page = tw::Divisor::of(page),
           .tokens = static_cast<int>(sizes[kTokens]),
-          .sequences = static_cast<int>(sizes[kSequences]),
+          .sequences = has_table ? static_cast<int>(sizes[kSequences]) : 1,
           .pages = static_cast<int>(sizes[kPages]),
           .heads = heads,
           .top = top,
           .max_keys = max_keys(sizes),
+          .columns = writes_logits() ? static_cast<int>(std::min(sizes[kColumns], kLargestSize)) : 0,
+          .compact = compact,
           .bad_indices = call.bad_indices};
 }
 
@@ -71,7 +78,7 @@ int64_t Rounds::capacity(int64_t tokens, int max_keys) const {
 
 tw::indexer::Round Rounds::round(const tw::indexer::Args& args, int first_row, float* scores) const {
   const int left = args.tokens - first_row;
-  if (args.max_keys <= args.top) return {first_row, left, 0, scores};
+  if (args.top == 0 || args.max_keys <= args.top) return {first_row, left, 0, scores};
   const int64_t pitch = pitch_for(args.max_keys);
   const int64_t rows = std::min({int64_t{left}, max_rows_, capacity(args.tokens, args.max_keys) / pitch});
   return {first_row, static_cast<int>(rows), static_cast<int>(pitch), scores};
@@ -82,9 +89,12 @@ Problem self_check_problem(const Problem& problem, const Target& target, int pas
   const int64_t top = std::min(keys / 4, 100) + 1;
   constexpr int kLargePage = 48;
   const Shape shape(problem, target);
-  return problem.with("heads", int64_t{std::min(shape.heads, pass_heads + 3)})
-      .with("top", top)
-      .with("page", int64_t{std::min(shape.page, kLargePage)})
+  const Problem small = problem.with("heads", int64_t{std::min(shape.heads, pass_heads + 3)})
+                            .with("page", int64_t{std::min(shape.page, kLargePage)});
+  if (!shape.has_table) {
+    return small.with("q_lens", Problem::List{tile_tokens + 3}).with("kv_lens", Problem::List{keys + tile_tokens + 7});
+  }
+  return small.with("top", shape.writes_logits() ? 0 : top)
       .with("q_lens", Problem::List{1, 2, tile_tokens + 2, 3})
       .with("kv_lens", Problem::List{keys + 7, 0, 2 * top + tile_tokens, top + 1});
 }

@@ -18,6 +18,7 @@ constexpr int64_t kKeysOfAnyPlan = 1 << 20;
 struct Shape {
   Shape(const Problem& problem, const Target& target);
 
+  bool writes_logits() const { return top == 0; }
   int row_bytes() const { return head_dim * size_of(dtype); }
   // In the cache, with its scale.
   int key_bytes() const { return row_bytes() + (is_fp8(dtype) ? size_of(DType::fp32) : 0); }
@@ -26,7 +27,7 @@ struct Shape {
   // The last rows of a sequence, which see more than `top` keys.
   int64_t scored_rows(size_t sequence) const;
   double mean_scored_keys(size_t sequence) const { return kv_lens[sequence] - (scored_rows(sequence) - 1) / 2.0; }
-  // That a call's block table has room for.
+  // That a call's block table has room for, or with none its keys.
   int max_keys(const Sizes& sizes) const;
   // With no round yet.
   tw::indexer::Args args(const Call& call, const Sizes& sizes) const;
@@ -34,6 +35,7 @@ struct Shape {
   int heads, head_dim, top, page;
   DType dtype, index_dtype;
   int align;
+  bool has_table, compact;
   Problem::List q_lens, kv_lens;
   int64_t longest_kv;
 };

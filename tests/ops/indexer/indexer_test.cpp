@@ -116,6 +116,32 @@ TEST_P(Indexer, TakesOddSizesInSeveralPassesOverTheHeads) {
   EXPECT_EQ(check_plan(plan).failure, "");
 }
 
+TEST_P(Indexer, WritesTheLogitsOfEachRowsRangeAndNothingElse) {
+  for (const char* rest : {"q_lens=6/1/2/0/9,kv_lens=43/700/0/5/90", "index=none,q_lens=11,kv_lens=700",
+                           "index=none,compact=1,q_lens=11,kv_lens=700"}) {
+    const Plan plan = plan_for(line(fmt::format("top=0,{}", rest)));
+    EXPECT_EQ(check_plan(plan).failure, "") << rest;
+  }
+}
+
+TEST(IndexerLogits, FailTheCheckIfOneIsOffOrOutsideItsRange) {
+  Runtime runtime("cpu");
+  const Plan plan = prepare(runtime, parse_problem(line("top=0,index=none,compact=1,q_lens=3,kv_lens=50")));
+  const Op& indexer = op_of(plan.problem());
+  const TestCase before = indexer.make_case(plan.problem(), Target{}, 0);
+  HostCall host(plan, before);
+  plan.launch(host.call);
+  const auto failure_with = [&](int64_t row, double logit) {
+    TestCase after = host.state();
+    after[kLogits].set(logit, row, 0);
+    return indexer.verify(plan.problem(), before, after, Coverage::every_row).failure;
+  };
+  const double right = host.state()[kLogits].get(0, 0);
+  EXPECT_EQ(failure_with(0, right), "");
+  EXPECT_THAT(failure_with(0, 1.1 * right + 10), HasSubstr("row 0 of logits has"));
+  EXPECT_THAT(failure_with(1, 0), HasSubstr("outside its range"));
+}
+
 TEST_P(Indexer, ChoosesAsAStableSortDoes) { expect_top_of_hard_rows(plan_for(line("top=801,q_lens=1,kv_lens=2501"))); }
 
 // The last split has fewer keys than `top`.

@@ -42,6 +42,7 @@ int64_t GridConfig::max_top_k_blocks(int64_t scores, int top, int units) const {
 }
 
 double GridConfig::top_k_cycles(const Shape& shape, const DeviceInfo& device) const {
+  if (shape.writes_logits()) return 0;
   // Two histograms usually settle the cut, and a third pass lists the keys.
   constexpr double kPasses = 3;
   const Rates& rates = device.target.rates;

@@ -25,16 +25,21 @@ class GpuLauncher final : public Launcher {
         rounds_(shape_, kScoresBudgetBytes, params),
         units_(device.info().compute_units),
         score_(functions[0]),
-        top_k_(functions[1]) {}
+        top_k_(functions.back()) {}
 
   size_t workspace_bytes(const Sizes& bounds) const override {
+    if (shape_.writes_logits()) return 0;
     const Workspace sizes = workspace_for(bounds);
     return (sizes.scores + 2 * sizes.finalists) * sizeof(float) + arrival_counter_bytes(sizes.counters);
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    if (sizes[kSequences] == 0) return;
     tw::indexer::Args args = shape_.args(call, sizes);
+    if (args.sequences == 0 || args.tokens == 0) return;
+    if (shape_.writes_logits()) {
+      args.round = rounds_.round(args, 0, nullptr);
+      return launch_scores(args, call.stream);
+    }
     const Workspace workspace = workspace_for(sizes);
     auto* scores = static_cast<float*>(call.workspace);
     args.finalists.scores = scores + workspace.scores;
@@ -105,7 +110,8 @@ std::vector<KernelSource> GpuKernel::sources(const Problem& problem, const Param
   spec.type("In", shape.dtype).type("Index", shape.index_dtype);
   spec.integer("kHeadDim", shape.head_dim).integer("kAlign", shape.align).integer("kPassHeads", block.pass_heads);
   spec.integer("kTileTokens", block.tokens).integer("kTileKeys", block.keys);
-  spec.flag("kOnePass", shape.heads <= block.pass_heads);
+  spec.flag("kOnePass", shape.heads <= block.pass_heads).flag("kLogits", shape.writes_logits());
+  if (shape.writes_logits()) return {score_source(spec, shape, params, device.target)};
   return {score_source(spec, shape, params, device.target),
           {.entry = "indexer_top_k",
            .header = "templates/indexer/top_k.h",

@@ -15,6 +15,7 @@ namespace simd {
 namespace {
 
 using tw::indexer::Args;
+using tw::indexer::KeyRange;
 using tw::indexer::RadixCut;
 
 constexpr int64_t kScoresBudgetBytes = 32 << 20;
@@ -41,6 +42,7 @@ void select(std::span<const float> scores, int top, int* indices) {
 }
 
 int sequence_of(const Args& args, int row) {
+  if (args.q_starts == nullptr) return 0;
   return static_cast<int>(std::upper_bound(args.q_starts, args.q_starts + args.sequences, row) - args.q_starts) - 1;
 }
 
@@ -57,42 +59,57 @@ class SimdLauncher final : public Launcher {
   }
 
   size_t workspace_bytes(const Sizes& bounds) const override {
+    if (shape_.writes_logits()) return threads_ * worker_bytes_;
     return threads_ * worker_bytes_ + rounds_.capacity(bounds[kTokens], shape_.max_keys(bounds)) * sizeof(float);
   }
 
   void launch(const Call& call, const Sizes& sizes) const override {
-    if (sizes[kSequences] == 0) return;
     Args args = shape_.args(call, sizes);
+    if (args.sequences == 0) return;
+    auto* buffers = static_cast<std::byte*>(call.workspace);
+    if (shape_.writes_logits()) return write_logits(args, buffers);
     // The host can read the lengths, so the width of the table need not shorten the rounds.
     args.max_keys =
         std::min(args.max_keys, std::max(*std::max_element(args.kv_lens, args.kv_lens + args.sequences), 0));
     args.tokens = args.q_starts[args.sequences];
-    auto* buffers = static_cast<std::byte*>(call.workspace);
     for (int row = args.q_starts[0]; row < args.tokens; row += args.round.rows) {
       args.round = rounds_.round(args, row, reinterpret_cast<float*>(buffers + threads_ * worker_bytes_));
-      if (args.max_keys > args.top) score_round(args, buffers);
+      if (args.max_keys > args.top) score_round(args, args.max_keys, buffers);
       cpu::for_rows(threads_, args.round.rows, int64_t{16} * std::max(args.max_keys, args.top),
                     [&](int64_t index) { list_row(args, row + static_cast<int>(index)); });
     }
   }
 
  private:
-  void score_round(const Args& args, std::byte* buffers) const {
+  void write_logits(Args& args, std::byte* buffers) const {
+    args.round = {args.q_start(0), args.q_start(args.sequences) - args.q_start(0)};
+    int longest = 0;
+    for (int index = 0; index < args.round.rows; ++index) {
+      const KeyRange range = args.range(args.round.first_row + index);
+      longest = std::max(longest, range.end - range.first);
+    }
+    if (longest > 0) score_round(args, longest, buffers);
+  }
+
+  void score_round(const Args& args, int longest, std::byte* buffers) const {
     constexpr int kTasksPerThread = 4;
     const int64_t rows = args.round.rows;
-    const int64_t count =
-        std::min(ceil_div(args.max_keys, config_.split_keys), ceil_div(kTasksPerThread * threads_, rows));
+    const int64_t count = std::min(ceil_div(longest, config_.split_keys), ceil_div(kTasksPerThread * threads_, rows));
     const tw::indexer::KeySplits splits{static_cast<int>(count), config_.split_keys};
-    const int64_t work = rows * args.max_keys * shape_.heads * shape_.head_dim / cpu::kMultiplyAddsPerByte;
+    const int64_t work = rows * longest * shape_.heads * shape_.head_dim / cpu::kMultiplyAddsPerByte;
     cpu::parallel_tasks(threads_, rows * count, work, [&](int64_t task, int worker) {
       const int row = args.round.first_row + static_cast<int>(task % rows);
       const int sequence = sequence_of(args, row);
-      const int keys = args.sequence(sequence).visible(row);
+      const KeyRange range =
+          shape_.writes_logits() ? args.range(row) : KeyRange{0, args.sequence(sequence).visible(row)};
+      const int keys = range.end - range.first;
       const int64_t length = splits.length(keys, kKeyUnit), first = task / rows * length;
       if (keys <= args.top || first >= keys) return;
-      const auto end = static_cast<int>(std::min<int64_t>(first + length, keys));
+      const int key = range.first + static_cast<int>(first);
+      const auto end = static_cast<int>(std::min<int64_t>(key + length, range.end));
+      float* scores = shape_.writes_logits() ? args.logit(row, range, key) : args.round.scores_of(row) + key;
       cpu::Scratch scratch(buffers + worker * worker_bytes_);
-      cpu::indexer_scores(shape_, args, {sequence, row, static_cast<int>(first), end, config_.tile_keys},
+      cpu::indexer_scores(shape_, args, {sequence, row, key, end, config_.tile_keys, scores},
                           Buffers(scratch, shape_, config_.tile_keys));
     });
   }

@@ -20,7 +20,7 @@ static_assert(indexer::simd::kKeyUnit % kTileRows == 0 && indexer::simd::kHeadUn
 class RowScorer {
  public:
   RowScorer(const indexer::Shape& shape, const tw::indexer::Args& args, const ScoreTask& task, const Buffers& buffers)
-      : shape_(shape), args_(args), task_(task), buffers_(buffers), scores_(args.round.scores_of(task.row)) {}
+      : shape_(shape), args_(args), task_(task), buffers_(buffers) {}
 
   void run() const {
     pack_queries();
@@ -28,11 +28,19 @@ class RowScorer {
       const int count = std::min(task_.tile_keys, task_.end_key - first);
       load_keys(first, count);
       multiply(count);
-      for (int i = 0; i < count; ++i) scores_[first + i] *= sum_over_heads(buffers_.dots + i * buffers_.heads);
+      for (int i = 0; i < count; ++i) score(first + i) *= sum_over_heads(buffers_.dots + i * buffers_.heads);
     }
   }
 
  private:
+  float& score(int key) const { return task_.scores[key - task_.first_key]; }
+
+  int64_t page_at(int entry) const {
+    if (!shape_.has_table) return entry;
+    return shape_.index_dtype == DType::int64 ? args_.block_table.at<int64_t>(task_.sequence)[entry]
+                                              : args_.block_table.at<int32_t>(task_.sequence)[entry];
+  }
+
   const std::byte* row_of(const tw::View& view, int64_t outer, int64_t inner) const {
     return static_cast<const std::byte*>(view.data) +
            (outer * view.strides[0] + inner * view.strides[1]) * size_of(shape_.dtype);
@@ -54,11 +62,9 @@ class RowScorer {
   void load_keys(int first, int count) const {
     const int dim = shape_.head_dim;
     for (int i = 0; i < count; ++i) {
-      const int entry = args_.page.quotient(first + i), slot = args_.page.remainder(first + i);
-      const int64_t page = shape_.index_dtype == DType::int64 ? args_.block_table.at<int64_t>(task_.sequence)[entry]
-                                                              : args_.block_table.at<int32_t>(task_.sequence)[entry];
+      const int64_t page = page_at(args_.page.quotient(first + i)), slot = args_.page.remainder(first + i);
       upcast(shape_.dtype, row_of(args_.k, page, slot), dim, buffers_.keys + i * dim);
-      scores_[first + i] = is_fp8(shape_.dtype) ? *args_.k_scales.at<float>(page, slot) : 1;
+      score(first + i) = is_fp8(shape_.dtype) ? *args_.k_scales.at<float>(page, slot) : 1;
     }
     std::fill(buffers_.keys + count * dim, buffers_.keys + round_up(count, kTileRows) * dim, 0.0F);
   }
@@ -87,7 +93,6 @@ class RowScorer {
   const tw::indexer::Args& args_;
   const ScoreTask& task_;
   const Buffers& buffers_;
-  float* scores_;
 };
 
 void score_keys(const indexer::Shape& shape, const tw::indexer::Args& args, const ScoreTask& task,

@@ -27,13 +27,14 @@ struct Buffers {
 
 struct ScoreTask {
   int sequence, row, first_key, end_key, tile_keys;
+  float* scores;  // from that of first_key
 };
 
 }  // namespace tilewright::indexer::simd
 
 namespace tilewright::cpu {
 
-// Writes a run of one row's scores into `args.round`. The indices have been validated.
+// Writes a run of one row's scores. The indices have been validated.
 void indexer_scores(const indexer::Shape& shape, const tw::indexer::Args& args, const indexer::simd::ScoreTask& task,
                     const indexer::simd::Buffers& buffers);
 
