@@ -38,6 +38,18 @@ PEERS = [
         )
         for route in ROUTES
     ],
+    *[
+        (getattr(compat.deep_gemm, name), DEEP_GEMM, name)
+        for name in (
+            *(f"{kind}_gemm_{layout}" for kind in ("fp8_fp4", "bf16") for layout in ("nt", "nn", "tn", "tt")),
+            *("fp8_fp4_mqa_logits", "fp8_fp4_paged_mqa_logits", "get_mqa_logits_metadata"),
+            "set_mk_alignment_for_contiguous_layout",
+        )
+    ],
+    *[
+        (getattr(compat.deep_gemm, name), "vllm.third_party.deep_gemm.utils.math", name)
+        for name in ("align", "ceil_div", "per_token_cast_to_fp8", "per_block_cast_to_fp8")
+    ],
     (compat.fused_experts, "vllm.model_executor.layers.fused_moe.fused_moe", "fused_experts"),
     (compat.decode_attention_fwd, "sglang.kernels.ops.attention.decode_attention", "decode_attention_fwd"),
     (compat.per_token_group_quant_fp8, _vllm._FP8_UTILS, "per_token_group_quant_fp8"),
@@ -53,7 +65,7 @@ LEFT = {
 }
 # These have results in bf16, or activations in FP8.
 LIMITS = {"fp8_experts_layer": 2e-2, "experts_layer": 8e-3, "fused_experts": 8e-3, "deep_gemm": 8e-3}
-LIMITS |= {"int4_experts_layer": 8e-3, "configs": 2e-2}
+LIMITS |= {"int4_experts_layer": 8e-3, "configs": 2e-2, "fp8_output": 3e-2}
 USUAL_LIMIT = 2e-3
 
 

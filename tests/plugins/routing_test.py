@@ -180,7 +180,7 @@ def test_a_release_that_moved_a_name_gets_a_warning_and_the_other_routes(engines
         importlib.import_module(ATTENTION)
     (record,) = [record for record in caplog.records if "cannot replace" in record.message]
     assert record.levelno == logging.WARNING
-    assert f"{ATTENTION}.unified_attention: {reason}; vllm 0.35.0" in record.message
+    assert f"{ATTENTION}.unified_attention: {reason}; vllm 0.36.0" in record.message
     assert is_routed(FP8_UTILS, "per_token_group_quant_fp8")
 
 
@@ -233,7 +233,9 @@ def test_vllms_experts_take_its_quantised_input_and_leave_it_lora():
     arguments = (out, codes, layer.w1, layer.w2, layer.weights, layer.ids, "silu", 5, None, scales, *[None] * 4, False)
     assert experts.apply(*arguments) is None
     assert_close(out, layer.expected(), layer.limit)
-    experts._lora_context = object()
+    experts.defer_finalize = True
+    assert experts.apply(*arguments) == "engine"
+    experts.defer_finalize, experts._lora_context = False, object()
     assert experts.apply(*arguments) == "engine"
 
 

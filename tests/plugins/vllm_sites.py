@@ -27,7 +27,9 @@ LATE_MODULES = ["vllm.v1.attention.ops.triton_unified_attention", "vllm.model_ex
 HALF = torch.float16
 
 
-def attention_layer(batch, cache_type="auto", slopes=None, window=None, scales=(1.0, 1.0), **options):
+def attention_layer(
+    batch, cache_type="auto", slopes=None, window=None, scales=(1.0, 1.0), output_scale=None, **options
+):
     from vllm.v1.attention.backends.triton_attn import TritonAttentionImpl
 
     backend = TritonAttentionImpl(HEADS, HEAD_DIM, SCALE, KV_HEADS, slopes, window, cache_type, **options)
@@ -43,7 +45,8 @@ def attention_layer(batch, cache_type="auto", slopes=None, window=None, scales=(
     )
     layer = SimpleNamespace(_k_scale=torch.tensor(scales[0]), _v_scale=torch.tensor(scales[1]))
     cache = torch.cat([batch.k, batch.v], 3).transpose(1, 2).contiguous()
-    return backend.forward(layer, batch.q, None, None, cache, metadata, batch.out)
+    out = batch.out if output_scale is None else torch.empty(batch.out.shape, dtype=FP8)
+    return backend.forward(layer, batch.q, None, None, cache, metadata, out, output_scale)
 
 
 def site_attention():
@@ -56,6 +59,11 @@ def site_attention():
     yield attention_layer(batch, window=16, chunk_lookback=0), batch.expected(chunk=16)[0]
     batch = Batch(dtype=HALF, page=16, kv_dtype=FP8)
     yield attention_layer(batch, "fp8", scales=(1.5, 0.25)), batch.expected(1.5, 0.25)[0]
+
+
+def site_fp8_output():
+    batch = Batch(dtype=HALF, page=16)
+    yield attention_layer(batch, output_scale=torch.tensor(0.125)), batch.expected()[0] * 8
 
 
 def site_refused_attention():

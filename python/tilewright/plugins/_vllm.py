@@ -78,6 +78,8 @@ def _refuse_other_experts(experts: Any) -> None:
     missing = object()
     refuse_if(getattr(experts, "_lora_context", missing) is not None, "LoRA")
     refuse_if(getattr(experts, "post_gemm2_hook", None) is not None, "post_gemm2_hook")
+    # The layer then expects each expert's rows, not yet weighed or summed.
+    refuse_if(getattr(experts, "defer_finalize", False), "defer_finalize")
     refuse_if(getattr(experts, "quantization_emulation", False), "quantization_emulation")
 
 
@@ -114,7 +116,7 @@ def _is_batch_invariant() -> bool:
 
 ENGINE = Engine(
     package="vllm",
-    release="0.35.0",
+    release="0.36.0",
     flags="--attention-backend TRITON_ATTN (or TRITON_MLA) --moe-backend triton --linear-backend triton",
     is_batch_invariant=_is_batch_invariant,
     routes=[
