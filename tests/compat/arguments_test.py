@@ -13,7 +13,7 @@ tilewright = require_module("tilewright")
 
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
-from tests.compat.calls import CALLS, PER_HEAD, TWO  # noqa: E402
+from tests.compat.calls import CALLS, DEEP_GEMM_HELPERS, PER_HEAD, TWO  # noqa: E402
 from tests.compat.cases import FP8  # noqa: E402
 from tilewright import compat  # noqa: E402
 from tilewright.compat import deep_gemm, sglang, vllm  # noqa: E402
@@ -61,7 +61,8 @@ def outcome(function, arguments):
 
 
 def test_every_drop_in_is_covered():
-    assert set(CALLS) == {getattr(module, name) for module in (vllm, sglang, deep_gemm) for name in module.__all__}
+    exported = {getattr(module, name) for module in (vllm, sglang, deep_gemm) for name in module.__all__}
+    assert set(CALLS) == exported - DEEP_GEMM_HELPERS
 
 
 @every_drop_in

@@ -41,6 +41,19 @@ def test_unified_attention_adds_alibi(device):
     assert_close(batch.out, batch.expected(slopes=SLOPES)[0])
 
 
+@pytest.mark.parametrize("is_strided", [False, True])
+def test_unified_attention_divides_an_fp8_output_by_its_scale_and_saturates(device, is_strided):
+    batch, scale = Batch(padding=2), torch.tensor(0.004)
+    expected = (batch.expected()[0][:-2] / scale).clamp(-448, 448)
+    assert 0 < (expected.abs() == 448).float().mean() < 0.2
+    out = torch.ones(*batch.q.shape[:2], 64 if is_strided else 32).to(FP8)[..., :32]
+    compat.unified_attention(**{**batch.unified(), "out": out}, output_scale=scale)
+    # Rounding to FP8 is the least that any result is off by.
+    rounding = (expected.to(FP8).double() - expected).norm() / expected.norm()
+    assert_close(out[:-2], expected, 1.05 * rounding)
+    assert not out[-2:].float().any()
+
+
 def test_unified_attention_takes_vllms_fp8_cache_and_queries(device):
     batch = Batch(kv_dtype=FP8)
     q, k, v = torch.tensor(0.5), torch.tensor(1.5).expand(3, 2), torch.tensor(0.25).expand(3, 2)

@@ -1,11 +1,13 @@
 """A valid call of every drop-in, for the tests that change one argument at a time."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 
 import torch
 
 from tests.compat.cases import FP8, Batch, Groups, Layer, block_fp8, decode_batch, extend_batch
+from tests.compat.logits_cases import Paged
 from tilewright.compat import deep_gemm, sglang, vllm
 
 PER_HEAD = torch.tensor([2.0, 4.0, 3.0, 5.0])
@@ -81,6 +83,41 @@ def grouped(*names):
     return Call(arguments, {"recipe": (1, 1, 128), "recipe_a": (128, 128), "recipe_b": (1, 128)})
 
 
+def dense(kind, layout):
+    torch.manual_seed(0)
+    (*a, exact_a), (*b, exact_b) = block_fp8((16, 256), (1, 128)), block_fp8((256, 256), (128, 128))
+    a, b = (a, b) if kind == "fp8" else ([exact_a.bfloat16()], [exact_b.bfloat16()])
+    a, b = [each if layout[0] == "n" else each.T for each in a], [each if layout[1] == "t" else each.T for each in b]
+    a, b = (tuple(a), tuple(b)) if kind == "fp8" else (*a, *b)
+    others = {"recipe": (2, 128, 128), "recipe_a": (128, 128), "recipe_b": (8, 128), "c": torch.ones(16, 256)}
+    return Call({"a": a, "b": b, "d": torch.zeros(16, 256)}, others | {"alpha": 2.0})
+
+
+# The logits outside a range are arbitrary, so in these every range fills its row.
+def unpaged_logits(is_pair):
+    case = Paged(1, 8, 4, 32, (16, 16), 16)
+    q, starts = case.q.flatten(0, 1), torch.tensor([0, 2], dtype=torch.int32)
+    arguments = {"q": (q, None) if is_pair else q, "kv": (case.keys[0], case.scales[0]), "weights": case.weights}
+    arguments |= {"cu_seq_len_k_start": starts, "cu_seq_len_k_end": starts + 8, "max_seqlen_k": 8}
+    others = {"q": (q.flip(0), None) if is_pair else q.flip(0), "logits_dtype": torch.bfloat16, "max_seqlen_k": 9}
+    others |= {"cu_seq_len_k_start": starts + 1, "cu_seq_len_k_end": starts}
+    return Call(arguments if is_pair else arguments | {"max_seqlen_k": 0}, others)
+
+
+def paged_logits(is_pair):
+    case = Paged(1, 8, 4, 32, (16, 16), 16)
+    arguments = {"q": (case.q, None) if is_pair else case.q, "kv_cache": case.cache, "weights": case.weights}
+    arguments |= {"context_lens": case.row_lengths, "block_table": case.table, "schedule_meta": None}
+    others = {"q": (case.q.flip(0), None) if is_pair else case.q.flip(0), "logits_dtype": torch.bfloat16}
+    others["context_lens"] = case.row_lengths * 0
+    wider = {} if is_pair else {"max_context_len": 17, "clean_logits": True}
+    return Call(arguments | {"max_context_len": 16} | wider, others)
+
+
+# They run no kernel of a GEMM or of the logits. deep_gemm_test.py has their tests.
+DEEP_GEMM_HELPERS = {
+    getattr(deep_gemm, name) for name in deep_gemm.__all__ if "gemm" not in name and not name.endswith("logits")
+}
 CALLS = {
     vllm.unified_attention: unified,
     vllm.decode_attention_fwd: vllm_decode,
@@ -97,4 +134,13 @@ CALLS = {
     sglang.grouped_gemm_nt_f8f8bf16_masked: lambda: grouped("lhs", "rhs", "out", "masked_m", "expected_m"),
     deep_gemm.m_grouped_fp8_gemm_nt_contiguous: lambda: grouped("a", "b", "d", "grouped_layout"),
     deep_gemm.m_grouped_fp8_gemm_nt_masked: lambda: grouped("a", "b", "d", "masked_m", "expected_m"),
+    **{
+        getattr(deep_gemm, f"{kind}_gemm_{layout}"): partial(dense, kind, layout)
+        for kind in ("fp8", "bf16")
+        for layout in ("nt", "nn", "tn", "tt")
+    },
+    deep_gemm.fp8_mqa_logits: lambda: unpaged_logits(False),
+    deep_gemm.fp8_fp4_mqa_logits: lambda: unpaged_logits(True),
+    deep_gemm.fp8_paged_mqa_logits: lambda: paged_logits(False),
+    deep_gemm.fp8_fp4_paged_mqa_logits: lambda: paged_logits(True),
 }

@@ -24,7 +24,7 @@ from tilewright.compat._arguments import (
 BLOCKS = (128, 64, 32)
 # A tensor map needs strides of 16 bytes, which is four scales.
 _TMA_ROWS = 4
-_SCALES_IN_WORD = 4
+SCALES_IN_WORD = 4
 _FRACTION_BITS = 23
 
 ScaleLayout = Literal["row", "column", "aligned column"]
@@ -117,7 +117,7 @@ def scale_layout(column_major: bool, tma_aligned: bool) -> ScaleLayout:
     return "aligned column" if tma_aligned else "column"
 
 
-def _new_scales(x: torch.Tensor, groups: int, layout: ScaleLayout) -> torch.Tensor:
+def new_scales(x: torch.Tensor, groups: int, layout: ScaleLayout) -> torch.Tensor:
     if layout == "row":
         return x.new_empty((*x.shape[:-1], groups), dtype=torch.float32)
     refuse_if(x.dim() < 2, "column_major_scales for an x of one dimension")
@@ -158,14 +158,14 @@ def quantize(
         refuse_if(x.dim() != 2 and not codes.is_contiguous(), "a strided out that is not a matrix")
     groups = x.shape[-1] // group_size
     if scales is None:
-        scales = _new_scales(x, groups, layout)
+        scales = new_scales(x, groups, layout)
     else:
         check_tensor("out_scales", scales, dtypes=(torch.float32,))
         check_shape("out_scales", scales, (*x.shape[:-1], groups), "x")
 
     # A batch of column-major matrices is not one matrix.
     in_place = x.dim() == 2 or scales.is_contiguous()
-    new_codes, new_scales = tilewright.quantize(
+    new_codes, made_scales = tilewright.quantize(
         _as_matrix(x),
         block=group_size,
         eps=eps,
@@ -175,10 +175,22 @@ def quantize(
         out_scales=_as_matrix(scales) if in_place else None,
     )
     if not in_place:
-        scales.copy_(new_scales.view(scales.shape))
+        scales.copy_(made_scales.view(scales.shape))
     if codes is None:
         codes = new_codes if len(shape) == 2 else new_codes.view(shape)
     return codes, scales
+
+
+def packed_exponents(scales: torch.Tensor) -> torch.Tensor:
+    """Those of FP32 scales as UE8M0, four of a row to an int32, lowest first."""
+    exponents = (scales.view(torch.int32) >> _FRACTION_BITS).to(torch.uint8)
+    return torch.nn.functional.pad(exponents, (0, -scales.shape[-1] % SCALES_IN_WORD)).contiguous().view(torch.int32)
+
+
+def unpacked_exponents(words: torch.Tensor) -> torch.Tensor:
+    """The inverse, with the padding."""
+    shifts = torch.arange(0, 8 * SCALES_IN_WORD, 8, dtype=torch.int32, device=words.device)
+    return ((words[..., None] >> shifts & 0xFF) << _FRACTION_BITS).flatten(-2).view(torch.float32)
 
 
 def quantize_to_exponents(
@@ -194,11 +206,10 @@ def quantize_to_exponents(
     refuse_if(x.dim() < 2, "column_major_scales for an x of one dimension")
     if words is not None and isinstance(group_size, int) and group_size > 0:
         check_tensor("out_scales", words, dtypes=(torch.int32,))
-        check_shape("out_scales", words, (*x.shape[:-1], _ceil_div(x.shape[-1], _SCALES_IN_WORD * group_size)), "x")
+        check_shape("out_scales", words, (*x.shape[:-1], _ceil_div(x.shape[-1], SCALES_IN_WORD * group_size)), "x")
         check_device("out_scales", words, "x", x)
     codes, scales = quantize(x, group_size, eps, dtype, "row", pow2=True, codes=codes)
-    exponents = (scales.view(torch.int32) >> _FRACTION_BITS).to(torch.uint8)
-    packed = torch.nn.functional.pad(exponents, (0, -scales.shape[-1] % _SCALES_IN_WORD)).view(torch.int32)
+    packed = packed_exponents(scales)
     if words is None:
-        words = _new_scales(x, packed.shape[-1], "aligned column").view(torch.int32)
+        words = new_scales(x, packed.shape[-1], "aligned column").view(torch.int32)
     return codes, words.copy_(packed)

@@ -1,11 +1,10 @@
-"""Drop-ins with the signatures of the DeepGEMM that vLLM 0.35.0 carries."""
+"""DeepGEMM's grouped GEMMs."""
 
 from collections.abc import Sequence
 
 import torch
 
 import tilewright
-from tilewright import ArgumentError, ArgumentTypeError
 from tilewright.compat._arguments import (
     FP8,
     REFUSALS,
@@ -14,21 +13,20 @@ from tilewright.compat._arguments import (
     check_shape,
     check_tensor,
     refuse_given,
-    refuse_if,
     renamed,
 )
 from tilewright.compat._block_fp8 import common_block, scales_at
+from tilewright.compat._deep_gemm_layouts import (
+    BY_BLOCK,
+    BY_TOKEN,
+    Quantized,
+    get_mk_alignment_for_contiguous_layout,
+    granularities,
+    pair_of,
+)
 
-__all__ = ["m_grouped_fp8_gemm_nt_contiguous", "m_grouped_fp8_gemm_nt_masked"]
-
-# FP8 codes, and their scales.
-Quantized = tuple[torch.Tensor, torch.Tensor]
 # The rows and columns that a scale covers in a and in b, and the block that serves both.
 _Blocks = tuple[Sequence[int], Sequence[int], int]
-
-# DeepGEMM's default, in rows. The last group's padding ends at a multiple of it.
-_GROUP_ALIGNMENT = 128
-_USUAL_OF_A, _USUAL_OF_B = (1, 128), (128, 128)
 
 _NAMES = {"a_scales": "a[1]", "b_scales": "b[1]", "out": "d", "row_experts": "grouped_layout", "row_counts": "masked_m"}
 
@@ -69,7 +67,7 @@ def _groups_of_rows(ends: torch.Tensor, count: int) -> torch.Tensor:
     """Padding joins the group after it, so this needn't know how the caller aligned the groups."""
     rows = torch.arange(count, dtype=torch.int32, device=ends.device)
     groups = torch.searchsorted(ends[:-1], rows, right=True, out_int32=True)
-    tile_starts = rows - rows % _GROUP_ALIGNMENT
+    tile_starts = rows - rows % get_mk_alignment_for_contiguous_layout()
     return torch.where(tile_starts < ends[-1:], groups, -1)
 
 
@@ -97,27 +95,15 @@ def m_grouped_fp8_gemm_nt_masked(
 
 def _blocks(recipe: Sequence[int] | None, recipe_a: Sequence[int] | None, recipe_b: Sequence[int] | None) -> _Blocks:
     if recipe is None and recipe_a is None and recipe_b is None:
-        return _USUAL_OF_A, _USUAL_OF_B, _USUAL_OF_B[0]
-    of_a: Sequence[int]
-    of_b: Sequence[int]
-    if recipe is not None:
-        if recipe_a is not None or recipe_b is not None or len(recipe) != 3:
-            raise ArgumentError("recipe needs three sizes, and excludes recipe_a and recipe_b")
-        of_a, of_b = (recipe[0], recipe[2]), (recipe[1], recipe[2])
-        name_a = name_b = "recipe"
-    else:
-        of_a, of_b = recipe_a or _USUAL_OF_A, recipe_b or _USUAL_OF_B
-        name_a, name_b = "recipe_a", "recipe_b"
-    refuse_if(len(of_a) != 2 or of_a[0] != 1, f"a {name_a} whose first size is not 1")
+        return BY_TOKEN, BY_BLOCK, BY_BLOCK[0]
+    of_a, of_b = granularities(recipe, recipe_a, recipe_b)
+    name_a, name_b = ("recipe_a", "recipe_b") if recipe is None else ("recipe", "recipe")
     return of_a, of_b, min(common_block(name_a, (of_a[1], of_a[1])), common_block(name_b, of_b))
 
 
 def _check_operands(a: Quantized, b: Quantized, d: torch.Tensor, rank: int) -> None:
-    for name, pair in (("a", a), ("b", b)):
-        if not isinstance(pair, (tuple, list)) or len(pair) != 2:
-            raise ArgumentTypeError(f"{name} is not a pair of codes and scales")
-    check_tensor("a[0]", a[0], (rank,), FP8)
-    check_tensor("b[0]", b[0], (3,), FP8)
+    check_tensor("a[0]", pair_of("a", a)[0], (rank,), FP8)
+    check_tensor("b[0]", pair_of("b", b)[0], (3,), FP8)
     check_tensor("d", d, (rank,), WIDE)
 
 

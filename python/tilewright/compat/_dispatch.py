@@ -1,4 +1,4 @@
-"""Tells apart the calls that vLLM 0.35.0 and SGLang 1.0.1 make under one name."""
+"""Tells apart the calls that vLLM 0.36.0 and SGLang 1.0.1 make under one name."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

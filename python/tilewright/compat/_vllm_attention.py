@@ -86,14 +86,14 @@ def unified_attention(
 ) -> None:
     """Attention for a mixed batch over a paged cache, into `out`. `window_size` is (W - 1, 0), or (-1, -1) for none.
 
-    The descales of K and V apply to an FP8 cache only, as in vLLM, which passes them for any cache.
+    The descales of K and V apply to an FP8 cache only, as in vLLM, which passes them for any cache. With
+    `output_scale`, `out` is FP8 and receives the result divided by it, and zeros in the rows of padding.
 
     Hints and scratch, which change no result: max_seqlen_q, max_seqlen_k, seq_threshold_3D, num_par_softmax_segments,
     softmax_segm_output, softmax_segm_max, softmax_segm_expsum, use_td, window_aware_segments.
     Only for an argument that is refused: mm_prefix_clamp_sliding_window.
     """
     refuse_given(
-        output_scale=output_scale,
         qq_bias=qq_bias,
         mm_prefix_range=mm_prefix_range,
         rswa_prefix_lens=rswa_prefix_lens,
@@ -115,7 +115,10 @@ def unified_attention(
     check_tensor("q", q, (3,), NARROW)
     check_tensor("k", k, (4,), NARROW)
     check_tensor("v", v)
-    check_tensor("out", out, (3,), WIDE)
+    if output_scale is None:
+        check_tensor("out", out, (3,), WIDE)
+    else:
+        output_scale = _checked_output_scale(output_scale, out, q)
     starts = as_int32("cu_seqlens_q", cu_seqlens_q)
     lengths = as_int32("seqused_k", seqused_k)
     sinks, alibi_slopes = as_float32("sinks", sinks), as_float32("alibi_slopes", alibi_slopes)
@@ -129,7 +132,10 @@ def unified_attention(
         q, k_scale = fold_descales(q, k, out, starts, q_descale, k_descale)
         v_scale, v_ratios = split_descale("v_descale", v_descale, q, k, starts)
     # A result that is yet to be scaled stays in FP32, so that it is rounded once. The copy keeps the padding's values.
-    attended = out if v_ratios is None else out.to(torch.float32, copy=True)
+    if output_scale is not None:
+        attended = out.new_zeros(out.shape, dtype=torch.float32)
+    else:
+        attended = out if v_ratios is None else out.to(torch.float32, copy=True)
     try:
         tilewright.attention(
             q,
@@ -152,7 +158,27 @@ def unified_attention(
     except REFUSALS as error:
         raise renamed(error, _UNIFIED_NAMES) from None
     if v_ratios is not None:
-        out.copy_(attended.mul_(v_ratios))
+        attended.mul_(v_ratios)
+    if output_scale is not None:
+        _quantize_into(out, attended, output_scale)
+    elif v_ratios is not None:
+        out.copy_(attended)
+
+
+def _checked_output_scale(scale: torch.Tensor, out: torch.Tensor, q: torch.Tensor) -> torch.Tensor:
+    check_tensor("out", out, (3,))
+    refuse_if(out.dtype not in FP8, "output_scale with an out that is not FP8")
+    scale = single_scale("output_scale", scale, q)
+    check_device("output_scale", scale, "q", q)
+    return scale
+
+
+def _quantize_into(out: torch.Tensor, attended: torch.Tensor, scale: torch.Tensor) -> None:
+    if out.is_contiguous():
+        tilewright.quantize(attended.flatten(1), given_scale=scale, out=out.flatten(1))
+    else:
+        values, _ = tilewright.quantize(attended.flatten(1), given_scale=scale, out_dtype=out.dtype)
+        out.copy_(values.view(out.shape))
 
 
 def _refuse_misplaced(*hints: object) -> None:

@@ -8,10 +8,10 @@ import torch
 from tilewright import ArgumentTypeError
 from tilewright.compat import _block_fp8, deep_gemm
 from tilewright.compat._arguments import refuse_given, refuse_if, unsupported, with_names
+from tilewright.compat._deep_gemm_layouts import Quantized
 from tilewright.compat._expert_formats import Quantization, scheme_of
 from tilewright.compat._experts import PLAIN_GATINGS, Experts, Gating, is_gpt_oss_gate, run_experts
 from tilewright.compat._sglang_attention import decode_attention_fwd, extend_attention_fwd
-from tilewright.compat.deep_gemm import Quantized
 from tilewright.compat.vllm import w8a8_triton_block_scaled_mm as w8a8_block_fp8_matmul_triton
 
 __all__ = [

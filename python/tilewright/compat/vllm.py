@@ -1,4 +1,4 @@
-"""Drop-ins with the signatures of vLLM 0.35.0."""
+"""Drop-ins with the signatures of vLLM 0.36.0."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -92,6 +92,8 @@ def fused_experts(
         raise unsupported(f"gemm1_clamp_limit={limit}")
     quant_dtype = getattr(quant_config, "quant_dtype", None)
     refuse_given(quant_dtype=None if quantisation.get("use_fp8_w8a8") else quant_dtype)
+    # vLLM's AITER experts quantise the activations themselves, by this key.
+    refuse_given(deferred_activation_key=getattr(quant_config, "deferred_activation_key", None))
     # FP8 configs have these too, as products of their other scales.
     if getattr(quant_config, "use_nvfp4_w4a16", False):
         quantisation["alphas"] = (getattr(quant_config, "g1_alphas", None), getattr(quant_config, "g2_alphas", None))
