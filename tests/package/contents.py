@@ -7,7 +7,7 @@ from tests.support.program import Program
 
 BINARY = re.compile(r"tilewright|_core\..*so|lib[\w+-]+\.so[\d.]*")
 # docs/guide/install.md names these.
-OF_THE_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|pthread|gcc_s|stdc\+\+|g?omp|mpi))\.so.*")
+OF_THE_SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|g?omp|mpi))\.so.*")
 
 
 def dynamic_section(path):

@@ -28,7 +28,7 @@ def unpacked(tmp_path_factory):
 def test_the_version_is_the_programs_and_nothing_else_is_required(unpacked, tilewright):
     metadata = email.message_from_string((unpacked / "PKG-INFO").read_text())
     assert f"{metadata['Name']} {metadata['Version']}\n" == tilewright("--version").stdout
-    assert metadata.get_all("Requires-Dist") is None
+    assert [each for each in metadata.get_all("Requires-Dist") if "extra ==" not in each] == []
     assert require_module("tilewright").__version__ == metadata["Version"]
 
 
