@@ -1,5 +1,6 @@
 """The activations and biases of `fused_experts`, as each engine spells them."""
 
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -84,3 +85,44 @@ def test_a_wrong_bias_is_blamed_under_the_engines_name():
         vllm(layer, "silu")
     with pytest.raises(ValueError, match=r"^b2 has the shape"):
         sglang(layer)
+
+
+def usual_call(layer, activation="silu"):
+    return vllm(layer, activation).double()
+
+
+@pytest.mark.parametrize("block", [None, (128, 128), (64, 128)])
+@pytest.mark.parametrize("name", ["w1", "w2", "w1_bias", "w1_scale"])
+@pytest.mark.parametrize("replaces_data", [False, True])
+def test_a_layer_that_has_run_sees_a_change_to_any_of_its_tensors(block, name, replaces_data):
+    layer, fresh = Layer(block=block, biased=True), Layer(block=block, biased=True)
+    name = name if block or name != "w1_scale" else "w2_bias"
+    before = usual_call(layer)
+    assert torch.equal(usual_call(layer), before)
+    tensor = getattr(layer, name)
+    new = tensor.float().roll(1, 0).to(tensor.dtype)
+    if replaces_data:
+        tensor.data = new
+    else:
+        tensor.data.copy_(new)
+    setattr(fresh, name, new.clone())
+    assert torch.equal(usual_call(layer), usual_call(fresh))
+    assert not torch.equal(usual_call(layer), before)
+
+
+def test_a_layer_that_has_run_follows_its_settings_and_names_a_wrong_input():
+    layer = Layer(act="gelu")
+    for activation in ("silu", "silu", "gelu"):
+        out = usual_call(layer, activation)
+    assert_close(out, layer.expected())
+    layer.x = layer.x[:, :128]
+    with pytest.raises(ValueError, match="hidden_states"):
+        usual_call(layer, "gelu")
+
+
+def test_a_layer_that_has_run_keeps_no_weights_alive():
+    layer = Layer(block=(128, 128))
+    usual_call(layer)
+    storages = [weakref.ref(each.untyped_storage()) for each in (layer.w1, layer.w2, layer.w1_scale)]
+    del layer
+    assert [each() for each in storages] == [None] * 3

@@ -22,6 +22,7 @@ from tilewright.compat._arguments import (
 )
 
 BLOCKS = (128, 64, 32)
+_USUAL_BLOCK_SHAPE = [128, 128]
 # A tensor map needs strides of 16 bytes, which is four scales.
 _TMA_ROWS = 4
 SCALES_IN_WORD = 4
@@ -40,6 +41,8 @@ def _ceil_div(size: int, step: int) -> int:
 
 def common_block(name: str, block_shape: Sequence[int], *lengths: int) -> int:
     """The largest square block that tiles the caller's blocks, and that cuts at each of the lengths."""
+    if not lengths and isinstance(block_shape, list) and block_shape == _USUAL_BLOCK_SHAPE:
+        return BLOCKS[0]
     if not isinstance(block_shape, (list, tuple)) or len(block_shape) != 2 or min(block_shape) < 1:
         raise ArgumentError(f"{name} is {block_shape!r}; expected two positive sizes")
     divisor = math.gcd(*block_shape, *lengths)
@@ -54,8 +57,8 @@ def scales_at(
     name: str, scales: torch.Tensor, codes: torch.Tensor, given: Sequence[int], wanted: Sequence[int]
 ) -> torch.Tensor:
     """The scales of `codes` in FP32, repeated from blocks of the `given` shape to those of the `wanted` one."""
-    check_tensor(name, scales, dtypes=_SCALE_DTYPES)
-    if scales.dtype is not torch.float32:
+    if not isinstance(scales, torch.Tensor) or scales.dtype is not torch.float32:
+        check_tensor(name, scales, dtypes=_SCALE_DTYPES)
         scales = scales.float()
     if given[0] != wanted[0] or given[1] != wanted[1]:
         scales = _repeated(name, scales, codes, given, wanted)

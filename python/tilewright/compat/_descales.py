@@ -34,7 +34,11 @@ def split_descale(
     """One scale and, unless the descale is a broadcast of that, the ratio to it of each row and head of q."""
     if descale is None:
         return constant_scale(1, q), None
-    check_tensor(name, descale, dtypes=WIDE)
+    check_tensor(name, descale, (), WIDE)
+    # vLLM expands its layer's one scale, which saves making a view of it.
+    base = None if torch.compiler.is_dynamo_compiling() else descale._base
+    if base is not None and base.ndim <= 1 and base.numel() == 1 and base.dtype is descale.dtype is torch.float32:
+        return base, None
     count = descale.numel()
     if count == 0:
         return constant_scale(1, q), None

@@ -1,7 +1,7 @@
 """A layer of experts, from the packed weights and the routing that both engines hold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import torch
 import tilewright
 from tilewright import ArgumentError, ArgumentTypeError
 from tilewright._types import Activation
+from tilewright.compat import _known_layers
 from tilewright.compat._arguments import (
     FP8,
     HALF,
@@ -82,7 +83,8 @@ class Experts:
 
     def apply(
         self, x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, out: torch.Tensor | None
-    ) -> torch.Tensor:
+    ) -> tuple[torch.Tensor, dict[str, Any] | None]:
+        """The result and, if it is one call of `moe`, the arguments that the next call would have too."""
         w1, w2, (act, interleaved), given = self.w1, self.w2, self.gating, self.quantization
         given.refuse_other_fields()
         is_packed = given.scheme not in (None, "fp8")
@@ -103,23 +105,12 @@ class Experts:
             scales, block, group = self._block_scales(matrices[0], given.block_shape)
             if group != block:
                 result = self._unfused(x, matrices, scales, biases, ids, weights, group, block)
-                return result.to(x.dtype) if out is None else out.copy_(result)
+                return result.to(x.dtype) if out is None else out.copy_(result), None
             keywords = {"gate_scales": scales[0], "up_scales": scales[1], "down_scales": scales[2], "block": block}
+        keywords.update(gate=matrices[0], up=matrices[1], down=matrices[2], act=act)
+        keywords.update(gate_bias=biases[0], up_bias=biases[1], down_bias=biases[2])
         try:
-            return tilewright.moe(
-                x,
-                matrices[0],
-                matrices[1],
-                matrices[2],
-                expert_ids=ids,
-                expert_weights=weights,
-                act=act,
-                gate_bias=biases[0],
-                up_bias=biases[1],
-                down_bias=biases[2],
-                out=out,
-                **keywords,
-            )
+            return tilewright.moe(x, expert_ids=ids, expert_weights=weights, out=out, **keywords), keywords
         except REFUSALS as error:
             raise renamed(error, _MOE_NAMES) from None
 
@@ -207,34 +198,68 @@ def _local_ids(ids: torch.Tensor, expert_map: torch.Tensor) -> torch.Tensor:
 
 def run_experts(
     x: torch.Tensor,
-    experts: Experts,
+    make_experts: Callable[..., Experts],
+    tensors: tuple[Any, ...],
+    settings: tuple[Any, ...],
     weights: torch.Tensor,
     ids: torch.Tensor,
-    *,
     weigh_input: bool,
     expert_map: torch.Tensor | None = None,
     output_scale: float | None = None,
     out: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    check_tensor("hidden_states", x, (2,), HALF)
-    ids = as_int32("topk_ids", ids, rank=2)
-    check_tensor("topk_weights", weights, (2,), WIDE)
-    weights = (weights if weights.dtype is torch.float32 else weights.float()).contiguous()
-    tokens, top_k = ids.shape
+    """The layer is `make_experts(*tensors, *settings)`, which is called only if these are new. w1 comes first."""
+    # Most calls have nothing to convert, and the three checks that say so would take a tenth of one.
+    if not _is_as_moe_takes_it(x, ids, weights):
+        check_tensor("hidden_states", x, (2,), HALF)
+        ids = as_int32("topk_ids", ids, rank=2)
+        check_tensor("topk_weights", weights, (2,), WIDE)
+        weights = weights.float().contiguous()
     if expert_map is not None:
         ids = _local_ids(ids, expert_map)
-
     if weigh_input:
-        # The engines' kernels then weigh the bias too, and their modular layers do not.
-        refuse_if(experts.w1_bias is not None, f"{experts.bias_names[0]} with apply_router_weight_on_input")
-        check_shape("topk_ids", ids, (x.shape[0], top_k), "hidden_states")
-        check_shape("topk_weights", weights, ids.shape, "topk_ids")
-        check_device("topk_weights", weights, "hidden_states", x)
-        # Each of a token's experts sees another input, so each pair becomes a token.
-        x = (x[:, None] * weights[..., None]).to(x.dtype).flatten(0, 1)
-        ids, weights = ids.view(-1, 1), torch.ones_like(weights).view(-1, 1)
-    if output_scale not in (None, 1):
+        return _weighing_input(x, make_experts(*tensors, *settings), weights, ids, output_scale, out)
+    if output_scale is not None and output_scale != 1:
         weights = weights * output_scale
-    needs_sum = weigh_input and top_k > 1
-    result = experts.apply(x, ids, weights, None if needs_sum else out)
-    return torch.sum(result.unflatten(0, (tokens, top_k)), 1, out=out) if needs_sum else result
+
+    identity = (make_experts, x.dtype, *settings)
+    if known := _known_layers.find(tensors, identity):
+        try:
+            return known.run(x, ids, weights, out)
+        except REFUSALS as error:
+            raise renamed(error, _MOE_NAMES) from None
+    result, arguments = make_experts(*tensors, *settings).apply(x, ids, weights, out)
+    if arguments is not None:
+        _known_layers.remember(tensors, identity, arguments)
+    return result
+
+
+def _is_as_moe_takes_it(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> bool:
+    try:
+        has_types = x.dtype in HALF and ids.dtype is torch.int32 and weights.dtype is torch.float32
+        return bool(
+            has_types and x.ndim == ids.ndim == weights.ndim == 2 and ids.is_contiguous() and weights.is_contiguous()
+        )
+    except AttributeError:
+        return False
+
+
+def _weighing_input(
+    x: torch.Tensor,
+    experts: Experts,
+    weights: torch.Tensor,
+    ids: torch.Tensor,
+    output_scale: float | None,
+    out: torch.Tensor | None,
+) -> torch.Tensor:
+    # The engines' kernels then weigh the bias too, and their modular layers do not.
+    refuse_if(experts.w1_bias is not None, f"{experts.bias_names[0]} with apply_router_weight_on_input")
+    tokens, top_k = ids.shape
+    check_shape("topk_ids", ids, (x.shape[0], top_k), "hidden_states")
+    check_shape("topk_weights", weights, ids.shape, "topk_ids")
+    check_device("topk_weights", weights, "hidden_states", x)
+    # Each of a token's experts sees another input, so each pair becomes a token.
+    pairs = (x[:, None] * weights[..., None]).to(x.dtype).flatten(0, 1)
+    shares = torch.full_like(weights, 1 if output_scale is None else output_scale).view(-1, 1)
+    result, _ = experts.apply(pairs, ids.view(-1, 1), shares, None if top_k > 1 else out)
+    return torch.sum(result.unflatten(0, (tokens, top_k)), 1, out=out) if top_k > 1 else result

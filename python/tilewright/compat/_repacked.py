@@ -14,7 +14,9 @@ import torch
 
 R = TypeVar("R")
 
-_is_marked = torch._C._is_cow_tensor
+is_marked = torch._C._is_cow_tensor
+# Of the times that storages were marked. While it stands, one that is still marked has not been written.
+count = 0
 
 
 @dataclass(eq=False)
@@ -39,6 +41,7 @@ _entries: dict[Hashable, _Entry] = {}
 
 def cached(tensors: Sequence[torch.Tensor], settings: Hashable, make: Callable[[R | None], R]) -> R:
     """What `make` returns for these tensors. It gets any outdated result of the same shape, to reuse its memory."""
+    global count
     key = (settings, *map(id, tensors))
     entry, states = _entries.get(key), [_state(tensor) for tensor in tensors]
     if entry is not None and entry.states == states:
@@ -53,6 +56,7 @@ def cached(tensors: Sequence[torch.Tensor], settings: Hashable, make: Callable[[
     # Inference mode would forbid the later writes.
     with torch.inference_mode(False), torch.no_grad():
         made = make(entry.made if entry is not None and entry.layouts == layouts else None)
+    count += 1
     # Taking their addresses has dropped the marks.
     for tensor, each in zip(tensors, contents, strict=True):
         each.is_marked = _mark(tensor)
@@ -76,7 +80,7 @@ def _forgetter(key: Hashable) -> Callable[[object], object]:
 def _state(tensor: torch.Tensor) -> object:
     storage = tensor.untyped_storage()
     contents = _contents.get(storage)
-    if contents is None or (contents.is_marked and not _is_marked(tensor)):
+    if contents is None or (contents.is_marked and not is_marked(tensor)):
         contents = _contents[storage] = _Contents()
     # Assigning to `.data` can change the view, and leaves the version as it was.
     version = None if tensor.is_inference() else tensor._version
@@ -89,4 +93,4 @@ def _mark(tensor: torch.Tensor) -> bool:
         torch._lazy_clone(tensor)
     except RuntimeError:
         return False
-    return bool(_is_marked(tensor))
+    return bool(is_marked(tensor))

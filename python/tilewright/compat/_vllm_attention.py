@@ -93,20 +93,19 @@ def unified_attention(
     softmax_segm_output, softmax_segm_max, softmax_segm_expsum, use_td, window_aware_segments.
     Only for an argument that is refused: mm_prefix_clamp_sliding_window.
     """
-    refuse_given(
-        qq_bias=qq_bias,
-        mm_prefix_range=mm_prefix_range,
-        rswa_prefix_lens=rswa_prefix_lens,
-        rswa_window=rswa_window,
-        use_alibi_sqrt=use_alibi_sqrt,
-        k_scale_cache=k_scale_cache,
-        v_scale_cache=v_scale_cache,
-    )
+    # Naming them costs more than looking at them.
+    if not (qq_bias is mm_prefix_range is rswa_prefix_lens is rswa_window is k_scale_cache is v_scale_cache is None):
+        refuse_given(qq_bias=qq_bias, mm_prefix_range=mm_prefix_range, rswa_prefix_lens=rswa_prefix_lens)
+        refuse_given(rswa_window=rswa_window, k_scale_cache=k_scale_cache, v_scale_cache=v_scale_cache)
+    if use_alibi_sqrt:
+        raise unsupported("use_alibi_sqrt")
     _refuse_misplaced(seq_threshold_3D, num_par_softmax_segments, softmax_segm_output, softmax_segm_max)
     if kv_quant_mode not in _PLAIN_CACHE_MODES:
         raise unsupported(f"kv_quant_mode={kv_quant_mode!r}")
-    refuse_if(causal is not True and isinstance(causal, torch.Tensor), "causal as a tensor")
-    refuse_if(softmax_scale == 0, "softmax_scale=0")
+    if causal is not True and isinstance(causal, torch.Tensor):
+        raise unsupported("causal as a tensor")
+    if softmax_scale == 0:
+        raise unsupported("softmax_scale=0")
     if alibi_slopes is not None:
         # vLLM's bias is signed, and counts from a sequence's first query. That cancels only in a plain causal softmax.
         refuse_if(not causal, "alibi_slopes with causal=False")
@@ -121,7 +120,8 @@ def unified_attention(
         output_scale = _checked_output_scale(output_scale, out, q)
     starts = as_int32("cu_seqlens_q", cu_seqlens_q)
     lengths = as_int32("seqused_k", seqused_k)
-    sinks, alibi_slopes = as_float32("sinks", sinks), as_float32("alibi_slopes", alibi_slopes)
+    if sinks is not None or alibi_slopes is not None:
+        sinks, alibi_slopes = as_float32("sinks", sinks), as_float32("alibi_slopes", alibi_slopes)
     if q.dtype in FP8:
         refuse_if(k.dtype not in FP8, "an FP8 q with a k that is not FP8")
     elif q_descale is not None:

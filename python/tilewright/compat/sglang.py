@@ -122,17 +122,25 @@ def fused_experts(
             raise unsupported(f"moe_runner_config.{name}")
     refuse_if(not setting("is_gated", True), "moe_runner_config.is_gated=False")
     gating = _gating_of(moe_runner_config, fuse_swiglu_interleaved)
-    tensors = (w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale)
-    quantization = Quantization(scheme_of(use_fp8_w8a8, use_int4_w4a16), *tensors, block_shape, per_channel_quant)
     return run_experts(
         hidden_states,
-        Experts(w1, w2, gating, quantization, b1, b2, ("b1", "b2")),
+        _experts,
+        (w1, w2, b1, b2, w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale),
+        (gating, scheme_of(use_fp8_w8a8, use_int4_w4a16), block_shape, per_channel_quant),
         topk_output[0],
         topk_output[1],
         weigh_input=setting("apply_router_weight_on_input", False),
         output_scale=setting("routed_scaling_factor"),
         out=hidden_states if setting("inplace", True) else None,
     )
+
+
+def _experts(
+    w1: torch.Tensor, w2: torch.Tensor, b1: torch.Tensor | None, b2: torch.Tensor | None, *rest: Any
+) -> Experts:
+    w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale, gating, scheme, block_shape, by_channel = rest
+    quantization = Quantization(scheme, w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale, block_shape, by_channel)
+    return Experts(w1, w2, gating, quantization, b1, b2, ("b1", "b2"))
 
 
 def _gating_of(config: Any, fuse_swiglu_interleaved: bool) -> Gating:

@@ -21,10 +21,8 @@ __all__ = [
 ]
 
 # The parameters of fused_experts_impl that a FusedMoEQuantConfig holds under the same name.
-_QUANT_FIELDS = (
-    *("use_fp8_w8a8", "use_int8_w8a8", "use_int8_w8a16", "use_int4_w4a16", "ocp_mx_scheme", "per_out_ch_quant"),
-    *("w1_scale", "w2_scale", "w1_zp", "w2_zp", "a1_scale", "a2_scale", "block_shape", "w1_bias", "w2_bias"),
-)
+_TENSOR_FIELDS = ("w1_scale", "w2_scale", "w1_zp", "w2_zp", "a1_scale", "a2_scale", "w1_bias", "w2_bias")
+_FLAG_FIELDS = ("use_fp8_w8a8", "use_int8_w8a8", "use_int8_w8a16", "use_int4_w4a16")
 _WEIGHT_ONLY_MXFP4 = "w_mxfp4"
 _quantize = with_names(_block_fp8.quantize, out="out_q")
 _GATINGS = PLAIN_GATINGS | {"swigluoai": Gating("swiglu_oai", interleaved=True)}
@@ -85,22 +83,28 @@ def fused_experts(
 
     Hints and scratch, which change no result: global_num_experts.
     """
-    fields = () if quant_config is None else _QUANT_FIELDS
-    quantisation = {name: getattr(quant_config, name) for name in fields if hasattr(quant_config, name)}
     limit = getattr(quant_config, "gemm1_clamp_limit", None)
     if limit is not None and (limit != GPT_OSS_LIMIT or _gating_of(activation).act != "swiglu_oai"):
         raise unsupported(f"gemm1_clamp_limit={limit}")
     quant_dtype = getattr(quant_config, "quant_dtype", None)
-    refuse_given(quant_dtype=None if quantisation.get("use_fp8_w8a8") else quant_dtype)
+    refuse_given(quant_dtype=None if getattr(quant_config, "use_fp8_w8a8", False) else quant_dtype)
     # vLLM's AITER experts quantise the activations themselves, by this key.
     refuse_given(deferred_activation_key=getattr(quant_config, "deferred_activation_key", None))
-    # FP8 configs have these too, as products of their other scales.
-    if getattr(quant_config, "use_nvfp4_w4a16", False):
-        quantisation["alphas"] = (getattr(quant_config, "g1_alphas", None), getattr(quant_config, "g2_alphas", None))
-    per_token = getattr(quant_config, "per_act_token_quant", False)
-    experts = _experts(w1, w2, activation, per_channel_quant=per_token, **quantisation)
+    # FP8 configs have alphas too, as products of their other scales.
+    is_nvfp4 = getattr(quant_config, "use_nvfp4_w4a16", False)
+    alphas = [getattr(quant_config, name, None) if is_nvfp4 else None for name in ("g1_alphas", "g2_alphas")]
+    tensors = (w1, w2, *[getattr(quant_config, name, None) for name in _TENSOR_FIELDS], *alphas)
+    settings = (
+        activation,
+        *[getattr(quant_config, name, False) for name in _FLAG_FIELDS],
+        getattr(quant_config, "ocp_mx_scheme", None),
+        getattr(quant_config, "block_shape", None),
+        getattr(quant_config, "per_act_token_quant", False),
+        getattr(quant_config, "per_out_ch_quant", None),
+        is_nvfp4,
+    )
     return run_experts(
-        hidden_states, experts, topk_weights, topk_ids, weigh_input=apply_router_weight_on_input, expert_map=expert_map
+        hidden_states, _experts, tensors, settings, topk_weights, topk_ids, apply_router_weight_on_input, expert_map
     )
 
 
@@ -139,42 +143,45 @@ def fused_experts_impl(
 
     Hints and scratch, which change no result: global_num_experts.
     """
-    flags = (use_fp8_w8a8, use_int8_w8a8, use_int8_w8a16, use_int4_w4a16, ocp_mx_scheme)
-    tensors = (w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale, w1_bias, w2_bias)
-    experts = _experts(w1, w2, activation, *flags, *tensors, block_shape, per_channel_quant, per_out_ch_quant)
+    tensors = (w1, w2, w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale, w1_bias, w2_bias, None, None)
+    settings = (activation, use_fp8_w8a8, use_int8_w8a8, use_int8_w8a16, use_int4_w4a16, ocp_mx_scheme, block_shape,
+                per_channel_quant, per_out_ch_quant, False)  # fmt: skip
     return run_experts(
-        hidden_states, experts, topk_weights, topk_ids, weigh_input=apply_router_weight_on_input, expert_map=expert_map
+        hidden_states, _experts, tensors, settings, topk_weights, topk_ids, apply_router_weight_on_input, expert_map
     )
 
 
 def _experts(
     w1: torch.Tensor,
     w2: torch.Tensor,
+    w1_scale: torch.Tensor | None,
+    w2_scale: torch.Tensor | None,
+    w1_zp: torch.Tensor | None,
+    w2_zp: torch.Tensor | None,
+    a1_scale: torch.Tensor | None,
+    a2_scale: torch.Tensor | None,
+    w1_bias: torch.Tensor | None,
+    w2_bias: torch.Tensor | None,
+    g1_alphas: torch.Tensor | None,
+    g2_alphas: torch.Tensor | None,
     activation: object,
-    use_fp8_w8a8: bool = False,
-    use_int8_w8a8: bool = False,
-    use_int8_w8a16: bool = False,
-    use_int4_w4a16: bool = False,
-    ocp_mx_scheme: str | None = None,
-    w1_scale: torch.Tensor | None = None,
-    w2_scale: torch.Tensor | None = None,
-    w1_zp: torch.Tensor | None = None,
-    w2_zp: torch.Tensor | None = None,
-    a1_scale: torch.Tensor | None = None,
-    a2_scale: torch.Tensor | None = None,
-    w1_bias: torch.Tensor | None = None,
-    w2_bias: torch.Tensor | None = None,
-    block_shape: Sequence[int] | None = None,
-    per_channel_quant: bool = False,
-    per_out_ch_quant: bool | None = None,
-    alphas: tuple[torch.Tensor | None, ...] = (),
+    use_fp8_w8a8: bool,
+    use_int8_w8a8: bool,
+    use_int8_w8a16: bool,
+    use_int4_w4a16: bool,
+    ocp_mx_scheme: str | None,
+    block_shape: Sequence[int] | None,
+    per_channel_quant: bool,
+    per_out_ch_quant: bool | None,
+    is_nvfp4: bool,
 ) -> Experts:
-    """`alphas` are NVFP4's, which only a config can give."""
-    if use_int8_w8a8 or use_int8_w8a16:
-        refuse_given(use_int8_w8a8=use_int8_w8a8, use_int8_w8a16=use_int8_w8a16)
+    """Only a config can give NVFP4 and its alphas."""
+    refuse_given(use_int8_w8a8=use_int8_w8a8 or None, use_int8_w8a16=use_int8_w8a16 or None)
     if ocp_mx_scheme is not None and (not isinstance(ocp_mx_scheme, str) or ocp_mx_scheme != _WEIGHT_ONLY_MXFP4):
         raise unsupported(f"ocp_mx_scheme={ocp_mx_scheme}")
-    scheme = scheme_of(use_fp8_w8a8, use_int4_w4a16, "nvfp4" if alphas else "mxfp4" if ocp_mx_scheme else None)
+    scheme = scheme_of(use_fp8_w8a8, use_int4_w4a16, "nvfp4" if is_nvfp4 else "mxfp4" if ocp_mx_scheme else None)
     tensors = (w1_scale, w2_scale, w1_zp, w2_zp, a1_scale, a2_scale)
-    quantization = Quantization(scheme, *tensors, block_shape, per_channel_quant, per_out_ch_quant, *alphas)
+    quantization = Quantization(
+        scheme, *tensors, block_shape, per_channel_quant, per_out_ch_quant, g1_alphas, g2_alphas
+    )
     return Experts(w1, w2, _gating_of(activation), quantization, w1_bias, w2_bias)
