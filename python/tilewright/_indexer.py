@@ -4,7 +4,7 @@ from typing import Literal
 
 from tilewright import _ops
 from tilewright._call import call
-from tilewright._errors import ArgumentError
+from tilewright._errors import ArgumentError, ArgumentTypeError
 from tilewright._types import T, Tensor, Workspace
 
 
@@ -38,6 +38,8 @@ def indexer(
     Returns:
         out: ascending positions within each query's sequence, and then -1 if it has fewer than `top` keys.
     """
+    if top is None and out is None:
+        raise ArgumentTypeError("indexer: top is needed for the shape of out")
     arguments = (q, weights, k, k_scales, q_starts, kv_lens, block_table, out)
     result: T = call(_ops.INDEXER, arguments, (top,), workspace, stream)
     return result

@@ -85,7 +85,7 @@ def site_mla():
 
 
 def site_matmul():
-    from vllm.model_executor.kernels.linear.scaled_mm.triton import _w8a8_triton_block_scaled_mm_func as multiply
+    from vllm.model_executor.kernels.linear.fp8.triton import _w8a8_triton_block_scaled_mm_func as multiply
 
     (a, a_scales, exact_a), (b, b_scales, exact_b) = block_fp8((7, 256), (1, 128)), block_fp8((136, 256), (128, 128))
     yield multiply(a, b, a_scales, b_scales, [128, 128], HALF), exact_a @ exact_b.T
