@@ -26,7 +26,7 @@ foreach(path IN LISTS found)
   file(INSTALL DESTINATION ${CMAKE_INSTALL_PREFIX}/tilewright TYPE FILE RENAME ${soname} FILES ${file})
 endforeach()
 
-# conda-forge's compiler puts its own folder into every binary's search path.
+# No folder of the build machine may stay in the search path.
 if(MANYLINUX)
   set(package ${CMAKE_INSTALL_PREFIX}/tilewright)
   file(GLOB ours ${package}/tilewright ${package}/libtilewright.so.* ${package}/_core.*so)
