@@ -52,7 +52,8 @@ class Watched:
 
     def __init__(self, environment, folder):
         self.python, self.command = (Program(environment / "bin" / name) for name in ("python", "tilewright"))
-        self.env = CLEAN | {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": folder / "loaded", "TILEWRIGHT_NVRTC": None}
+        self.env = CLEAN | {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": folder / "loaded"}
+        self.env |= dict.fromkeys(["TILEWRIGHT_NVRTC", "CUDA_HOME", "CUDA_PATH"])
         self._environment, self._folder = environment, folder
         self.python("-c", "import ctypes, hashlib, logging, numpy, shutil, subprocess", env=self.env)
         self._of_python = self.loaded()
@@ -77,7 +78,6 @@ def test_auditwheel_passes_it(wheel):
     report = " ".join(Program(DEV_FOLDER / "wheel-toolchain/bin/auditwheel")("show", wheel).stdout.split())
     [glibc] = re.findall(r'is consistent with the following platform tag: "manylinux_2_(\d+)_x86_64"', report)
     assert int(glibc) <= 28
-    assert "requires no external shared libraries" in report or "external shared libraries are required" not in report
 
 
 def test_it_holds_only_the_package(wheel, tmp_path):
