@@ -69,6 +69,7 @@ def cases(rows: int, device: str) -> dict[str, Case]:
             {},
             (),
         ),
+        "append_slots": (tilewright.append_slots, (*index, 16, integers(rows, 1)), {}, ("new_lens",)),
         "write_kv": (tilewright.write_kv, (heads, heads, *rotation[2:]), {}, ()),
         "indexer": (tilewright.indexer, (heads, floats(rows, 1), keys, starts, *index), {"top": 4}, ("out",)),
         "indexer_inputs": (
@@ -156,7 +157,12 @@ def flash_cases(q: Any, pages: Any, _: Any, starts: Any, lengths: Any, table: An
         "`flash_attn_with_kvcache`": (cached, (batch, keys, keys), {"cache_seqlens": lengths}, ()),
         "The same, paged": (cached, (batch, pages, pages), paged, ()),
         "The same, appending": (cached, (batch, pages.clone(), pages.clone(), batch, batch), paged, ()),
-        "`flash_mla_with_kvcache`": (flash_mla.flash_mla_with_kvcache, (batch, pages, table, lengths, 32, None), {}, ()),
+        "`flash_mla_with_kvcache`": (
+            flash_mla.flash_mla_with_kvcache,
+            (batch, pages, table, lengths, 32, None),
+            {},
+            (),
+        ),
     }
 
 

@@ -20,7 +20,7 @@ with _explaining_missing_libraries():
 
 from tilewright import _logs, _transformers_hook
 from tilewright._any_op import ops, run
-from tilewright._attention import attention, decode, merge, rope, write_kv
+from tilewright._attention import append_slots, attention, decode, merge, rope, write_kv
 from tilewright._devices import check_indices, devices, fp8_format
 from tilewright._elementwise import activation, embedding, scale_add, softcap
 from tilewright._errors import (
@@ -59,6 +59,7 @@ __all__ = [
     "Plan",
     "Tensor",
     "UnsupportedError",
+    "append_slots",
     "attention",
     "causal_conv",
     "check_indices",

@@ -236,6 +236,29 @@ def rope(
     call(_ops.ROPE, arguments, (pairs, zero_centered), None, stream)
 
 
+def append_slots(
+    kv_lens: T,
+    block_table: Tensor | None,
+    page: int,
+    slots: Tensor,
+    *,
+    positions: Tensor | None = None,
+    new_lens: T | None = None,
+    stream: int | None = None,
+) -> T:
+    """Finds where each sequence's new tokens go, for `rope` or `write_kv`. Returns the lengths that include them.
+
+    Args:
+        kv_lens: int32 [sequences], without the new tokens.
+        block_table: int32 [sequences, any width]. With None, each sequence has one page, of its own number.
+        page: the tokens in a page.
+        slots: int32 [sequences, new tokens], written. A token with no room gets a slot that is out of range.
+        positions: likewise, for each token's place in its sequence.
+    """
+    result: T = call(_ops.APPEND_SLOTS, (kv_lens, block_table, slots, positions, new_lens), (page,), None, stream)
+    return result
+
+
 def write_kv(
     k: Tensor,
     v: Tensor | None,

@@ -73,6 +73,7 @@ WRITE_KV = _op(
     settings={"rotary_dim": 0, "qk_norm": 0, "v_norm": 0},
     scalars=False,
 )
+APPEND_SLOTS = _op("append_slots", "kv_lens block_table? slots positions? new_lens", "page", "new_lens", batches=False)
 RMSNORM = _op(
     "rmsnorm",
     "x weight residual? out out_scales? given_scale? gate?",

@@ -56,7 +56,7 @@ def test_an_fp8_table_gives_its_own_key():
 @pytest.mark.parametrize(
     ("op", "changes", "message"),
     [
-        ("conv", {}, "run: op is 'conv'; expected one of activation, attention"),
+        ("conv", {}, "run: op is 'conv'; expected one of activation, append_slots"),
         ("activation", {"up": None}, "activation: up is needed"),
         ("activation", {"gate": None, "up": None}, "no tensor was given"),
         ("activation", {"down": 1}, "down is not among its arguments, gate, up, out"),

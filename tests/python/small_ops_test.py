@@ -56,6 +56,13 @@ def test_embedding(dtype):
     assert torch.equal(tw.embedding(ids, codes, table_scale=0.5, dtype=dtype), codes.to(dtype)[ids] / 2)
 
 
+def test_append_slots_follows_the_table_until_it_ends():
+    slots, positions = torch.empty(2, 2, 3, dtype=torch.int32)
+    lengths = tw.append_slots(torch.tensor([3, 6]), torch.tensor([[5, 2], [0, 7]]), 4, slots, positions=positions)
+    assert slots.tolist() == [[23, 8, 9], [30, 31, -2]]
+    assert (positions.tolist(), lengths.tolist()) == ([[3, 4, 5], [6, 7, 8]], [6, 9])
+
+
 def test_qk_norm_whole_and_in_shards():
     q, k, q_weight, k_weight = normal(5, 96), normal(5, 32), normal(96), normal(32)
     expected = [torch.rms_norm(x.double(), w.shape, w.double(), 0.5) for x, w in ((q, q_weight), (k, k_weight))]

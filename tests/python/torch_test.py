@@ -86,7 +86,8 @@ def every_function(qkv, cos_sin, slots, cache, starts, index, weights):
     biases = dict.fromkeys(["gate_bias", "up_bias", "down_bias"], cos_sin[:2].repeat(1, 4))
     tw.moe(x, *layer, expert_ids=1 - ids, expert_weights=shares, out=x, act="swiglu_oai", **biases)
     exact = [each.float() for pair in (in_fp8, normalised, gated) for each in pair]
-    exact.append(logits)
+    places = slots.new_empty(len(slots), 2)
+    exact += [logits, tw.append_slots(slots, None, 99, places), places]
     q_row, k_row = x[:, :32].clone(), x[:, 32:64].clone()
     tw.qk_norm(q_row, k_row, norm, norm)
     tw.qk_norm(q_row, k_row, norm, norm, mean_squares=tw.qk_mean_squares(q_row, k_row)[None], epsilon=0.5)

@@ -9,13 +9,21 @@ import torch
 
 import tilewright
 from tilewright import ArgumentError
-from tilewright.compat._arguments import INDICES, WIDE, check_device, check_shape, check_tensor, with_names
+from tilewright.compat._arguments import (
+    INDICES,
+    REFUSALS,
+    UNLIMITED,
+    WIDE,
+    check_device,
+    check_shape,
+    check_tensor,
+    renamed,
+)
 
 _PADDING = -1
 _OUT_OF_RANGE = -2
-_NAMES = {"slots": "cache_seqlens' slots", "positions": "cache_seqlens' rows of rotary_cos"}
-_rope = with_names(tilewright.rope, **_NAMES)
-_write_kv = with_names(tilewright.write_kv, **_NAMES)
+_WRITE_NAMES = {"slots": "cache_seqlens' slots", "positions": "cache_seqlens' rows of rotary_cos"}
+_SLOT_NAMES = {"kv_lens": "cache_seqlens", "slots": "k", "block_table": "block_table or cache_batch_idx"}
 
 
 class Rotary(NamedTuple):
@@ -24,27 +32,13 @@ class Rotary(NamedTuple):
     is_interleaved: bool
     moves_queries: bool  # whether each has a position of its own
 
-    def rotate(
-        self, k: torch.Tensor, v: torch.Tensor | None, positions: torch.Tensor, *destination: Any
-    ) -> torch.Tensor:
-        """Gives a rotated copy of k, which it also writes with v to `destination`: the slots and the two caches."""
-        positions = positions.flatten()
-        rows = positions.clamp(0, self.cos.shape[0] - 1)
-        # Joining the whole tables would copy them at each call.
-        table = torch.cat([self.cos[rows], self.sin[rows]], 1)
-        own = torch.arange(rows.shape[0], device=rows.device).masked_fill(rows != positions, _OUT_OF_RANGE)
-        rotated = k.clone(memory_format=torch.contiguous_format)
-        pairs: Any = "adjacent" if self.is_interleaved else "halves"
-        _rope(None, rotated.flatten(0, 1), v, own, table, *destination, pairs=pairs)
-        return rotated
-
-    def check(self, q: torch.Tensor) -> None:
+    def table(self, q: torch.Tensor) -> torch.Tensor:
         check_tensor("rotary_cos", self.cos, (2,), WIDE)
         check_shape("rotary_sin", self.sin, self.cos.shape, "rotary_cos")
-        check_device("rotary_cos", self.cos, "q", q)
-        check_device("rotary_sin", self.sin, "q", q)
-        if self.cos.numel() == 0 or 2 * self.cos.shape[1] > q.shape[3]:
+        check_device("rotary_sin", self.sin, "rotary_cos", self.cos)
+        if 2 * self.cos.shape[1] > q.shape[3]:
             raise ArgumentError(f"rotary_cos has the shape {list(self.cos.shape)}, for heads of {q.shape[3]} values")
+        return torch.cat([self.cos, self.sin], 1)
 
 
 def _for_each_sequence(name: str, values: int | torch.Tensor, batch: int, cache: torch.Tensor) -> torch.Tensor:
@@ -54,17 +48,6 @@ def _for_each_sequence(name: str, values: int | torch.Tensor, batch: int, cache:
     check_shape(name, values, (batch,), "q")
     check_device(name, values, "k_cache", cache)
     return values.long()
-
-
-def _slots(
-    cache: torch.Tensor, table: torch.Tensor | None, sequences: torch.Tensor, keys: torch.Tensor
-) -> torch.Tensor:
-    """Where these keys of these sequences lie. With no table, a sequence's page has its own number."""
-    page = max(cache.shape[1], 1)
-    width = 1 if table is None else table.shape[1]
-    pages = sequences if table is None or width == 0 else table[sequences, (keys // page).clamp(0, width - 1)].long()
-    is_outside = (keys < 0) | (keys >= width * cache.shape[1]) | (pages < 0)
-    return (pages * page + keys % page).masked_fill(is_outside, _OUT_OF_RANGE)
 
 
 def _check_table(table: torch.Tensor | None, batch: int, cache: torch.Tensor) -> None:
@@ -84,24 +67,42 @@ def append(
     lengths: int | torch.Tensor,
     table: torch.Tensor | None,
     rotary: Rotary | None,
-) -> torch.Tensor:
-    """Writes k and v after each sequence's keys. Returns the queries, rotated if the keys are."""
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Writes k and v after each sequence's keys. Returns the queries, rotated if the keys are, and the new lengths."""
+    batch, tokens, _, _ = k.shape
+    if isinstance(lengths, int):
+        if not 0 <= lengths < UNLIMITED:
+            raise ArgumentError(f"cache_seqlens is {lengths}; expected a count of keys")
+        lengths = k.new_full((batch,), lengths, dtype=torch.int32)
+    slots = k.new_empty((batch, tokens), dtype=torch.int32)
+    positions = None if rotary is None else torch.empty_like(slots)
+    try:
+        new_lengths = tilewright.append_slots(lengths, table, k_cache.shape[1], slots, positions=positions)
+    except REFUSALS as error:
+        raise renamed(error, _SLOT_NAMES) from None
+    try:
+        if rotary is None:
+            tilewright.write_kv(k, v, slots, k_cache, v_cache)
+            return q, new_lengths
+        cos_sin = rotary.table(q)
+        pairs: Any = "adjacent" if rotary.is_interleaved else "halves"
+        q, k = (each.clone(memory_format=torch.contiguous_format) for each in (q, k))
+        shares_positions = q.shape[1] == tokens and (rotary.moves_queries or tokens == 1)
+        if not shares_positions:
+            _rotate_apart(q, lengths, cos_sin, pairs, rotary.moves_queries)
+        tilewright.rope(q if shares_positions else None, k, v, positions, cos_sin, slots, k_cache, v_cache, pairs=pairs)
+        return q, new_lengths
+    except REFUSALS as error:
+        raise renamed(error, _WRITE_NAMES) from None
+
+
+def _rotate_apart(q: torch.Tensor, first: torch.Tensor, cos_sin: torch.Tensor, pairs: Any, moves: bool) -> None:
+    """In place, as keys that go to no slot."""
     batch, tokens, heads, dim = q.shape
-    check_shape("k", k, (batch, k.shape[1], k_cache.shape[2], dim), "q and k_cache")
-    check_shape("v", v, (*k.shape[:3], v_cache.shape[3]), "k and v_cache")
-    _check_table(table, batch, k_cache)
-    first = _for_each_sequence("cache_seqlens", lengths, batch, k_cache)[:, None]
-    positions = first + torch.arange(k.shape[1], device=first.device)
-    slots = _slots(k_cache, table, torch.arange(batch, device=first.device)[:, None], positions).flatten()
-    if rotary is None:
-        _write_kv(k.flatten(0, 1), v.flatten(0, 1), slots, k_cache, v_cache)
-        return q
-    rotary.check(q)
-    of_queries = first + torch.arange(tokens, device=first.device) * rotary.moves_queries
-    nowhere = q.new_full((batch * tokens,), _PADDING, dtype=torch.int32), q.new_empty((1, 1, heads, dim)), None
-    q = rotary.rotate(q, None, of_queries, *nowhere)
-    rotary.rotate(k, v.flatten(0, 1), positions, slots, k_cache, v_cache)
-    return q
+    check_shape("cache_seqlens", first, (batch,), "q")
+    positions = first[:, None] + torch.arange(tokens, device=q.device) * moves
+    nowhere = q.new_full((batch, tokens), _PADDING, dtype=torch.int32)
+    tilewright.rope(None, q, None, positions, cos_sin, nowhere, q.new_empty((1, 1, heads, dim)), None, pairs=pairs)
 
 
 def keys_of_cache(
@@ -145,4 +146,7 @@ def _unpadded(
     starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
     entries = torch.arange(batch * cache.shape[1], device=cache.device)
     sequences = torch.searchsorted(starts[1:], entries, right=True).clamp(max=batch - 1)
-    return starts, _slots(cache, table, sequences, entries - starts[sequences] + pads[sequences])
+    keys = entries - starts[sequences] + pads[sequences]
+    pages = sequences if table is None else table[sequences, 0].long()
+    is_outside = (keys < 0) | (keys >= cache.shape[1])
+    return starts, (pages * cache.shape[1] + keys).masked_fill(is_outside, _OUT_OF_RANGE)

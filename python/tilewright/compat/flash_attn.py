@@ -163,8 +163,7 @@ def flash_attn_with_kvcache(
             # Unless a mask tells the queries apart, flash-attn gives them all the first one's position.
             moves_queries = options["causal"] or "window_right" in options
             rotary = Rotary(rotary_cos, rotary_sin, bool(rotary_interleaved), moves_queries)
-        q = append(q, k, v, k_cache, v_cache, cache_seqlens, block_table, rotary)
-        cache_seqlens = cache_seqlens + k.shape[1]
+        q, cache_seqlens = append(q, k, v, k_cache, v_cache, cache_seqlens, block_table, rotary)
 
     keys, values = keys_of_cache(q.shape[0], k_cache, v_cache, cache_seqlens, cache_leftpad, block_table, options)
     out, lse = attend_batch(q, keys, values, options, return_softmax_lse, _CACHE_NAMES)

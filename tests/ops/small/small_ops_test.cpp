@@ -60,6 +60,8 @@ constexpr std::array kVariants{
     "qk_norm:tokens=3,q_width=2600,k_width=40",
     "qk_norm:tokens=3,q_width=2051,k_width=7,stage=measure,dtype=fp16",
     "qk_norm:tokens=3,q_width=48,k_width=2056,stage=scale,shards=3",
+    "append_slots:sequences=9,page=5,table=1,positions=1",
+    "append_slots:sequences=300,page=40",
     "embedding:tokens=14,hidden=7,dtype=fp16",
     "embedding:tokens=14,hidden=576,table_dtype=fp8",
     "rope:tokens=9,heads=70,kv_heads=2,head_dim=96,v_dim=40,rotary_dim=72,pairs=adjacent,page=1,kv_dtype=fp8",
