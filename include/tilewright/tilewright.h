@@ -172,6 +172,8 @@ typedef struct tw_attention_args {
   const tw_tensor* indices;     /* top=N: int32 [tokens, N], each query's keys as positions in its sequence, or -1 */
   const tw_tensor* mask;        /* mask=1: uint8 [tokens, any width], 0 for each new token that a query must not see */
   const tw_tensor* mask_starts; /* ragged_mask=1: int32 [sequences + 1], each one's first entry of a flat `mask` */
+  const tw_tensor* k_new;       /* new_keys=1: [tokens, kv_heads, head_dim], which follow the keys in `slots` */
+  const tw_tensor* v_new;       /* new_keys=1, v_in_k=0: [tokens, kv_heads, v_dim] */
 } tw_attention_args;
 
 TW_API tw_status tw_attention(const tw_plan* plan, const tw_attention_args* args, void* workspace,

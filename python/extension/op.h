@@ -22,7 +22,7 @@ struct Plan {
 
 // The maximum length of an array of tw_arg, and of its tensors.
 constexpr size_t kMaxPositions = 24;
-constexpr size_t kMaxOperands = 19;
+constexpr size_t kMaxOperands = 20;
 
 struct Operand {
   std::string name;

@@ -32,6 +32,8 @@ def attention(
     *,
     kv_starts: Tensor | None = None,
     slots: Tensor | None = None,
+    k_new: Tensor | None = None,
+    v_new: Tensor | None = None,
     index: UnpagedLayout | None = None,
     indices: Tensor | None = None,
     mask: Tensor | None = None,
@@ -74,6 +76,9 @@ def attention(
         block_table: int32 or int64 [sequences, any width], page ids.
         kv_starts: int32 [sequences + 1], each sequence's first entry of `slots`.
         slots: int32 or int64 [any length], page id * page + position in the page.
+        k_new: [tokens, kv_heads, head_dim], the queries' own keys, if `slots` lists only those before them. The cache
+            is then 16-bit, and [slots, kv_heads, dim].
+        v_new: likewise, unless v is None.
         index: how unpaged k and v lie. "packed" is [rows, kv_heads, dim] with `kv_starts`, and "batched" is
             [sequences, rows, kv_heads, dim] with `kv_lens`. "dense" is that with every row in use, and with no
             `q_starts`, since the sequences have equal queries.
@@ -114,7 +119,7 @@ def attention(
     if index == "dense" and getattr(q, "ndim", 0) == 4:
         _check_batches(q, k)
     arguments = (q, k, v, q_starts, kv_lens, block_table, kv_starts, slots, sinks, alibi, k_scale, v_scale, lse, out,
-                 out_scales, indices, mask, mask_starts, softmax_scale)  # fmt: skip
+                 out_scales, indices, mask, mask_starts, k_new, v_new, softmax_scale)  # fmt: skip
     options = (causal, prefix, window, chunk, softcap, v_dim, deterministic, out_dtype, block, scales, pow2,
                index, window_right, overhang)  # fmt: skip
     return call(_ops.ATTENTION, arguments, options, workspace, stream)
@@ -161,7 +166,7 @@ def decode(
     """Attention for sequences that have `q_len` queries each, so q is [sequences * q_len, heads, head_dim].
 
     `q_len` is 1 by default, or that of a q of [sequences, q_len, heads, head_dim]. The other arguments are those of
-    `attention`.
+    `attention`, but for `k_new` and `v_new`.
     """
     if q_len is None:
         q_len = cast(Any, q).shape[1] if getattr(q, "ndim", 0) == 4 else 1

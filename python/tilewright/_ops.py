@@ -17,14 +17,18 @@ _INDEX = "kv_lens? block_table? kv_starts? slots? sinks? alibi? k_scale? v_scale
 _TOKEN_MASK = "mask? mask_starts?"
 _LATER = "index? window_right? overhang?"
 _MASKS = "causal prefix window? chunk? softcap? v_dim? deterministic out_dtype? block? scales? pow2?"
-_FP8_OUTPUT: dict[str, Any] = {
-    "returns": "out out_scales",
-    "appended": "out_scales block scales pow2 indices mask mask_starts index window_right overhang",
-}
+_APPENDED = "out_scales block scales pow2 indices mask mask_starts index window_right overhang"
 ATTENTION = _op(
-    "attention", f"q k v? q_starts? {_INDEX} {_TOKEN_MASK}", f"{_MASKS} {_LATER}", zeroes=True, **_FP8_OUTPUT
+    "attention",
+    f"q k v? q_starts? {_INDEX} {_TOKEN_MASK} k_new? v_new?",
+    f"{_MASKS} {_LATER}",
+    "out out_scales",
+    zeroes=True,
+    appended=f"{_APPENDED} k_new v_new",
 )
-DECODE = _op("decode", f"q k v? {_INDEX} {_TOKEN_MASK}", f"{_MASKS} q_len {_LATER}", **_FP8_OUTPUT)
+DECODE = _op(
+    "decode", f"q k v? {_INDEX} {_TOKEN_MASK}", f"{_MASKS} q_len {_LATER}", "out out_scales", appended=_APPENDED
+)
 MERGE = _op("merge", "a a_lse b b_lse out lse", "out_dtype?", "out lse")
 
 INDEXER = _op("indexer", "q weights k k_scales? q_starts kv_lens block_table out:indices", "top?", "out", zeroes=True)

@@ -10,7 +10,7 @@
 
 namespace tilewright {
 
-constexpr int kMaxOperands = 18;
+constexpr int kMaxOperands = 20;
 constexpr int kMaxScalars = 4;
 constexpr int kMaxSizes = 6;
 constexpr size_t kWorkspaceAlignment = 16;

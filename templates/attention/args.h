@@ -30,7 +30,11 @@ struct LseView {
 struct CacheView {
   const char* data;
   int64 page_stride, slot_stride, head_stride;
+  HeadView new_rows;  // of the batch's own tokens, where the cache lacks them
 };
+
+// The entry of the first of those rows. A cache has no more pages than this, and then they hold one key.
+constexpr int kFirstNewEntry = 1 << 30;
 
 // Which tokens and keys each sequence has.
 struct Batch {

@@ -91,6 +91,8 @@ class QueryTile {
   TW_DEVICE const Index* entry_address(int key) const { return keys_.entry_address(args_, min(key, end_seen() - 1)); }
   TW_DEVICE Index entry(int key) const { return keys_.entry(args_, min(key, end_seen() - 1)); }
   TW_DEVICE const char* cache_row(const CacheView& cache, KeyPlace at, int byte = 0) const {
+    if (Spec::kNewKeys && at.page >= kFirstNewEntry)
+      return cache.new_rows.row(at.page - kFirstNewEntry, kv_head()) + byte;
     const uint64 offset = static_cast<uint32>(at.page) * static_cast<uint64>(cache.page_stride) +
                           static_cast<uint32>(at.slot) * static_cast<uint64>(cache.slot_stride);
     const char* start = cache.data + kv_head() * cache.head_stride + byte;

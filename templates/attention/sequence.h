@@ -43,6 +43,12 @@ class KeyList {
       first_ = min(max(batch.kv_starts[sequence], 0), batch.index_entries);
       entries_ = index;
       length_ = min(max(batch.kv_starts[sequence + 1], first_), batch.index_entries) - first_;
+      if constexpr (Spec::kNewKeys) {
+        const TokenRange tokens = tokens_of(batch, sequence);
+        cached_ = length_;
+        length_ += min(tokens.count, kLongestSequence - cached_);
+        first_new_entry_ = kFirstNewEntry + min(tokens.first, kFirstNewEntry - 1);
+      }
     } else if constexpr (Spec::kUnpaged) {
       first_ = sequence;
       length_ =
@@ -58,6 +64,10 @@ class KeyList {
   TW_DEVICE void make_uniform() {
     if constexpr (Spec::kSlots || Spec::kUnpaged) first_ = wave_uniform(first_);
     length_ = wave_uniform(length_);
+    if constexpr (Spec::kNewKeys) {
+      cached_ = wave_uniform(cached_);
+      first_new_entry_ = wave_uniform(first_new_entry_);
+    }
   }
 
   TW_DEVICE int length() const { return length_; }
@@ -67,12 +77,14 @@ class KeyList {
     return &entries_[Spec::kSlots ? first_ + key : args.page.quotient(key)];
   }
   TW_DEVICE Index entry(const AttentionArgs& args, int key) const {
+    if (Spec::kNewKeys && key >= cached_) return first_new_entry_ + (key - cached_);
     return Spec::kUnpaged ? first_ : *entry_address(args, key);
   }
 
   // The place of an entry that is not inside the cache means nothing.
   static TW_DEVICE bool is_inside(const AttentionArgs& args, Index entry) {
     if constexpr (Spec::kUnpaged) return true;
+    if (Spec::kNewKeys && entry >= kFirstNewEntry) return entry - kFirstNewEntry < args.batch.tokens;
     const uint32 limit = static_cast<uint32>(args.pages) * (Spec::kSlots ? args.page.value : 1);
     if constexpr (sizeof(Index) == sizeof(uint32)) return static_cast<uint32>(entry) < limit;
     return static_cast<uint64>(entry) < limit;
@@ -89,6 +101,7 @@ class KeyList {
   const Index* entries_ = nullptr;
   int first_ = 0;  // of the slots, or the entry of unpaged keys
   int length_ = 0;
+  int cached_ = 0, first_new_entry_ = 0;  // with new keys
 };
 
 // Reports what the above force into range. src/ops/attention/validate_indices.cpp is the host's twin.

@@ -11,6 +11,7 @@ struct ProblemSpec {
   static constexpr bool kSlots = Given::kSlots;      // the index lists each key's slot, and is not a block table
   static constexpr bool kUnpaged = Given::kUnpaged;  // there is no index: a sequence's keys are adjacent in one page
   static constexpr bool kPacked = Given::kPacked;    // and that is the same page for all
+  static constexpr bool kNewKeys = Given::kNewKeys;  // the slots list only the keys before the queries' own
   static constexpr bool kHasKvStarts = kSlots || kPacked;
   using In = typename Given::In;  // of Q
   using Kv = typename Given::Kv;  // of the cache
@@ -31,6 +32,7 @@ struct ProblemSpec {
   static_assert(kSame<Index, int32> || kSame<Index, int64>);
   static_assert(kSizeOf<In> == 2 && (kSame<Kv, In> || kIsFp8<Kv>));
   static_assert(!kSparse || !(kAlibi || kTokenMask));
+  static_assert(!kNewKeys || (kSlots && !kSparse && kSame<Kv, In>));
   static_assert(kUnpaged ? !kSlots : !kPacked);
   static_assert(!kVInK || kVDim <= kHeadDim);
 };

@@ -88,7 +88,8 @@ class Drawer {
     const std::string fixed =
         fmt::format("{}:head_dim={},index={},mask={:d},kv_dtype={},alibi=1", decode ? "decode" : "attention",
                     8 * between(2, 24), index, mask, one_of({"bf16", "bf16", "e4m3fn"}));
-    return {fixed, [this, decode, mask, group = between(1, 8)] {
+    const bool has_new_keys = !decode && index == "slots" && fixed.find("e4m3fn") == std::string::npos;
+    return {has_new_keys ? fixed + ",new_keys=1" : fixed, [this, decode, mask, group = between(1, 8)] {
               const int q_len = between(1, 6), sequences = between(1, 4), right = chance(3) ? 0 : 1 + size(100);
               return fmt::format(
                   "heads={},kv_heads=2,overhang=1,causal={:d},window={},window_right={},ragged_mask={:d},"

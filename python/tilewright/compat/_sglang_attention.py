@@ -14,7 +14,6 @@ from tilewright.compat._arguments import (
     UNLIMITED,
     WIDE,
     as_float32,
-    as_int32,
     check_device,
     check_shape,
     check_tensor,
@@ -31,15 +30,11 @@ _OPTION_NAMES = {"softmax_scale": "sm_scale", "softcap": "logit_cap", "window": 
 _CACHE_NAMES = {"k": "k_buffer", "v": "v_buffer", "kv_starts": "kv_indptr", "slots": "kv_indices"}
 _DECODE_NAMES = {**_OPTION_NAMES, **_CACHE_NAMES, "out": "o", "lse": "lse_out"}
 _EXTEND_NAMES = {**_OPTION_NAMES, "q": "q_extend", "out": "o_extend", "lse": "lse_extend", "q_starts": "qo_indptr"}
+_MASK_NAMES = {"mask": "custom_mask", "mask_starts": "mask_indptr"}
+_NEW_NAMES = {**_EXTEND_NAMES, **_MASK_NAMES, "k": "k_extend", "v": "v_extend", "kv_starts": "qo_indptr"}
+_WHOLE_NAMES = {**_EXTEND_NAMES, **_MASK_NAMES, **_CACHE_NAMES, "k_new": "k_extend", "v_new": "v_extend"}
 _attend_to_prefix = with_names(tilewright.attention, **_CACHE_NAMES, **_EXTEND_NAMES)
-_NEW_NAMES = {
-    "k": "k_extend",
-    "v": "v_extend",
-    "kv_starts": "qo_indptr",
-    "mask": "custom_mask",
-    "mask_starts": "mask_indptr",
-}
-_attend_to_new = with_names(tilewright.attention, **_EXTEND_NAMES, **_NEW_NAMES)
+_attend_to_new = with_names(tilewright.attention, **_NEW_NAMES)
 _merge = with_names(tilewright.merge, out="o_extend", lse="lse_extend")
 
 
@@ -57,10 +52,10 @@ def _check_cache_scales(k_buffer: torch.Tensor, k_scale: float, v_scale: float) 
         raise unsupported("v_scale for a cache that is not FP8")
 
 
-def _starts(name: str, indptr: torch.Tensor, sequences: int) -> torch.Tensor:
-    """SGLang's buffer may be sized for a larger batch."""
-    starts = as_int32(name, indptr)
-    return starts if starts.numel() <= sequences + 1 else starts[: sequences + 1]
+def _starts(name: str, indptr: torch.Tensor, count: int) -> torch.Tensor:
+    """The first `count`, since SGLang's buffer may be sized for a larger batch."""
+    check_tensor(name, indptr)
+    return indptr[:count] if indptr.numel() > count else indptr
 
 
 def _cache_arguments(
@@ -135,7 +130,7 @@ def decode_attention_fwd(
     k, v, v_dim, k_descale, v_descale, softmax_scale = _cache_arguments(
         k_buffer, v_buffer, page_size, sm_scale, k_scale, v_scale, has_mla
     )
-    starts, sinks = _starts("kv_indptr", kv_indptr, q.shape[0]), as_float32("sinks", sinks)
+    starts, sinks = _starts("kv_indptr", kv_indptr, q.shape[0] + 1), as_float32("sinks", sinks)
     try:
         tilewright.decode(
             q,
@@ -200,49 +195,83 @@ def extend_attention_fwd(
     Hints and scratch, which change no result: max_len_extend, extend_seq_lens_cpu, bf16_dot, window_kv_offsets.
     Only for an argument that is absent: mask_indptr, skip_prefix_custom_mask.
     """
-    refuse_given(score_mod=score_mod, aux_tensors=aux_tensors, block_boundaries=block_boundaries)
-    refuse_if(xai_temperature_len > 0, "xai_temperature_len")
-    refuse_if(custom_mask is not None and not skip_prefix_custom_mask, "custom_mask with skip_prefix_custom_mask=False")
+    if score_mod is not None or aux_tensors is not None or block_boundaries is not None or xai_temperature_len > 0:
+        refuse_given(score_mod=score_mod, aux_tensors=aux_tensors, block_boundaries=block_boundaries)
+        refuse_if(xai_temperature_len > 0, "xai_temperature_len")
     if skip_prefix and skip_extend:
         raise ArgumentError("skip_prefix and skip_extend together leave nothing to attend to")
-    check_tensor("q_extend", q_extend, (3,), HALF)
+    check_tensor("q_extend", q_extend, (), HALF)
     check_tensor("o_extend", o_extend, (3,), WIDE)
-    _check_cache_scales(k_buffer, k_scale, v_scale)
-    sm_scale = sm_scale or 1 / math.sqrt(q_extend.shape[-1] or 1)
-    sinks = as_float32("sinks", sinks)
-    queries: dict[str, Any] = {
-        "q": q_extend,
-        "q_starts": as_int32("qo_indptr", qo_indptr),
-        "window": sliding_window_size + 1 if sliding_window_size > 0 else 0,
-        "softcap": max(logit_cap, 0.0) if logit_cap else 0.0,
-    }
+    check_tensor("qo_indptr", qo_indptr)
+    is_scaled = not (
+        isinstance(k_scale, (int, float)) and isinstance(v_scale, (int, float)) and k_scale == v_scale == 1
+    )
+    if is_scaled:
+        _check_cache_scales(k_buffer, k_scale, v_scale)
+    # Of all the keys, and then of the new ones.
+    options: dict[str, Any] = {"softmax_scale": sm_scale or None}
+    masks: dict[str, Any] = {"causal": bool(is_causal) and custom_mask is None, "sinks": sinks}
+    if logit_cap:
+        options["softcap"] = max(logit_cap, 0.0)
+    if sliding_window_size > 0:
+        options["window"] = sliding_window_size + 1
+        if not masks["causal"]:
+            masks["window_right"] = UNLIMITED if is_causal else sliding_window_size
+    if custom_mask is not None:
+        refuse_if(not skip_prefix_custom_mask, "custom_mask with skip_prefix_custom_mask=False")
+        check_tensor("custom_mask", custom_mask, (1,), (torch.bool, torch.int8, torch.uint8))
+        masks["mask"] = custom_mask.view(torch.uint8)
+        masks["mask_starts"] = _starts("mask_indptr", mask_indptr, qo_indptr.numel())
 
     prefix = None
     if not skip_prefix:
         slots = _every_slot("k_buffer", k_buffer) if identity_kv_indices else kv_indices
-        check_tensor("kv_indices", slots, (1,))
-        if slots.numel() > 0 or skip_extend:
+        check_tensor("kv_indices", slots)
+        if skip_extend or slots.numel() > 0:
+            starts = _starts("kv_indptr", kv_indptr, qo_indptr.numel())
+            if not (skip_extend or is_scaled) and _are_alike(k_buffer, v_buffer, k_extend, v_extend):
+                if is_start_of(v_buffer, k_buffer):
+                    options["v_dim"], v_buffer, v_extend = v_buffer.shape[2], None, None
+                try:
+                    tilewright.attention(
+                        q_extend, k_buffer, v_buffer, qo_indptr, kv_starts=starts, slots=slots, k_new=k_extend,
+                        v_new=v_extend, out=o_extend, lse=lse_extend, **options, **masks,
+                    )  # fmt: skip
+                except REFUSALS as error:
+                    raise renamed(error, _WHOLE_NAMES) from None
+                return
+            sm_scale = sm_scale or 1 / math.sqrt(q_extend.shape[-1] or 1)
             values = _cache_arguments(k_buffer, v_buffer, page_size, sm_scale, k_scale, v_scale)
-            cache = dict(zip(_CACHE_KEYWORDS, values, strict=True))
-            starts = _starts("kv_indptr", kv_indptr, qo_indptr.numel() - 1)
-            prefix = {**queries, **cache, "kv_starts": starts, "slots": slots, "prefix": True}
+            prefix = options | dict(zip(_CACHE_KEYWORDS, values, strict=True))
+            prefix |= {"q": q_extend, "q_starts": qo_indptr, "kv_starts": starts, "slots": slots, "prefix": True}
             if skip_extend:
                 _attend_to_prefix(**prefix, sinks=sinks, out=o_extend, lse=lse_extend)
                 return
 
-    _check_new_tokens(q_extend, k_extend, v_extend)
-    new = {**queries, "k": k_extend, "v": v_extend, "index": "packed", "kv_starts": queries["q_starts"], "sinks": sinks}
-    new["softmax_scale"], new["causal"] = sm_scale, bool(is_causal) and custom_mask is None
-    if queries["window"] and not new["causal"]:
-        new["window_right"] = UNLIMITED if is_causal else sliding_window_size
-    if custom_mask is not None:
-        check_tensor("custom_mask", custom_mask, (1,), (torch.bool, torch.int8, torch.uint8))
-        new["mask"] = custom_mask.view(torch.uint8)
-        new["mask_starts"] = _starts("mask_indptr", mask_indptr, qo_indptr.numel() - 1)
-    if prefix is None:
-        _attend_to_new(**new, out=o_extend, lse=lse_extend)
-    else:
-        _attend_to_both(prefix, new, o_extend, lse_extend)
+    if prefix is not None:
+        _check_new_tokens(q_extend, k_extend, v_extend)
+        new = {"q": q_extend, "k": k_extend, "v": v_extend, "q_starts": qo_indptr, "kv_starts": qo_indptr}
+        _attend_to_both(prefix, {**new, "index": "packed", **options, **masks}, o_extend, lse_extend)
+        return
+    check_tensor("k_extend", k_extend, (), HALF)
+    try:
+        tilewright.attention(
+            q_extend, k_extend, v_extend, qo_indptr, kv_starts=qo_indptr, index="packed", out=o_extend, lse=lse_extend,
+            **options, **masks,
+        )  # fmt: skip
+    except REFUSALS as error:
+        raise renamed(error, _NEW_NAMES) from None
+
+
+def _are_alike(k: torch.Tensor, v: torch.Tensor, k_new: torch.Tensor, v_new: torch.Tensor) -> bool:
+    """Whether one launch can read both a cache and the new keys."""
+    try:
+        if k.dim() != 3 or k.dtype is not k_new.dtype or k.dtype not in HALF:
+            return False
+        return not is_start_of(v, k) or is_start_of(v_new, k_new)
+    except (AttributeError, RuntimeError):
+        # The other path names what is no plain tensor.
+        return False
 
 
 def _every_slot(name: str, keys: torch.Tensor) -> torch.Tensor:

@@ -48,6 +48,7 @@ std::vector<KeySpec> keys_with(KeySpec query_lengths) {
           flag_key("overhang"),
           flag_key("mask"),
           flag_key("ragged_mask"),
+          flag_key("new_keys"),
           flag_key("lse"),
           word_key("index", "table", {"table", "slots", "packed", "batched", "dense"}),
           word_key("index_dtype", "int32", {"int32", "int64"}),
@@ -82,6 +83,13 @@ void validate_masks(const Problem& problem, const Shape& shape) {
   refuse_if(shape.token_mask && shape.is_sparse(), "mask=1 with top");
   refuse_if(shape.token_mask && shape.prefix, "mask=1 with prefix=1");
   refuse_if(shape.overhang && shape.chunk != 0, "overhang=1 with chunk");
+}
+
+void validate_new_keys(const Problem& problem, const Shape& shape) {
+  if (shape.has_slots() && shape.kv_dtype == shape.dtype && !shape.is_decode() && !shape.prefix && !shape.is_sparse())
+    return;
+  problem.refuse("new_keys=1 is supported only by attention, with index=slots, a 16-bit cache, and no prefix or top",
+                 ErrorKind::unsupported);
 }
 
 void validate_dense(const Problem& problem, const Shape& shape) {
@@ -126,6 +134,7 @@ void AttentionOp::validate(const Problem& problem) const {
     problem.refuse(fmt::format("softcap is {}; expected 0, or at least {}", softcap, kSmallestSoftcap));
   }
   validate_masks(problem, shape);
+  if (shape.new_keys) validate_new_keys(problem, shape);
   if (shape.index == KeyIndex::dense) validate_dense(problem, shape);
   if (shape.is_sparse()) validate_sparse(problem, shape);
   if (shape.q_lens.size() != shape.kv_lens.size()) {
@@ -145,7 +154,7 @@ int AttentionOp::alignment(const Problem& problem, const Target& target) const {
 int64_t AttentionOp::extent(const Problem& problem, std::string_view name) const {
   if (name == "tokens") return Shape(problem, Target{}).tokens();
   if (name == "sequences") return std::ssize(problem.list("kv_lens"));
-  if (name == "pages" && problem.word("index") == "slots") {
+  if (name == "pages" && problem.word("index") == "slots" && !problem.flag("new_keys")) {
     return std::min(kMaxSlots / problem.integer("page"), kLargestSize);
   }
   return Op::extent(problem, name);

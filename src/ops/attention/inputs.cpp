@@ -23,11 +23,20 @@ std::vector<int64_t> ragged_mask_sizes(const Shape& shape) {
   return sizes;
 }
 
+// The keys that each sequence has in the cache.
+std::vector<int64_t> cached_lengths(const Shape& shape) {
+  std::vector<int64_t> lengths = shape.kv_lens;
+  for (size_t i = 0; shape.new_keys && i < lengths.size(); ++i)
+    lengths[i] = std::max<int64_t>(lengths[i] - shape.q_lens[i], 0);
+  return lengths;
+}
+
 Sizes sizes_of(const Shape& shape) {
   // One page belongs to no sequence.
   int64_t pages = 1;
-  for (const int64_t length : shape.kv_lens) pages += ceil_div(length, shape.page);
-  const int64_t entries = shape.has_kv_starts() ? std::reduce(shape.kv_lens.begin(), shape.kv_lens.end())
+  const std::vector<int64_t> cached = cached_lengths(shape);
+  for (const int64_t length : cached) pages += ceil_div(length, shape.page);
+  const int64_t entries = shape.has_kv_starts() ? std::reduce(cached.begin(), cached.end())
                                                 : ceil_div(shape.longest_kv(), shape.keys_of_entry());
   Sizes sizes{shape.tokens(), shape.sequences(), pages, entries};
   if (shape.token_mask) {
@@ -58,7 +67,7 @@ class CacheFiller {
     if (cache.present() && NormalPool::pays_for(cache.elements())) pool_.emplace(cache.dtype(), 1 / scale_, random);
   }
 
-  // Packed keys have only a slot.
+  // A cache with no pages has only a slot.
   void fill(int64_t page, int64_t slot) {
     if (!cache_.present()) return;
     const bool is_packed = cache_.rank() == 3;
@@ -122,6 +131,7 @@ void fill_cache(const Shape& shape, TestCase& inputs, Random& random) {
   CacheFiller keys(inputs[kK], inputs[kKScale], random);
   CacheFiller values(inputs[kV], inputs[kVScale], random);
   const std::vector<int64_t> pages = random.permutation(shape.is_unpaged() ? 0 : inputs[kK].extent(0));
+  const std::vector<int64_t> cached = cached_lengths(shape);
   int64_t first_token = 0, first_page = 0;
   for (int64_t sequence = 0; sequence < shape.sequences(); ++sequence) {
     const int64_t length = shape.kv_lens[sequence];
@@ -131,16 +141,16 @@ void fill_cache(const Shape& shape, TestCase& inputs, Random& random) {
     first_token += shape.q_lens[sequence];
     if (inputs[kKvLens].present()) inputs[kKvLens].set(length, sequence);
     const int64_t first_entry = shape.has_kv_starts() ? inputs[kKvStarts].integer(sequence) : 0;
-    for (int64_t key = 0; key < length; ++key) {
+    for (int64_t key = 0; key < cached[sequence]; ++key) {
       const int64_t page = shape.is_unpaged() ? sequence : pages[first_page + key / shape.page];
       const int64_t slot = shape.is_unpaged() ? first_entry + key : key % shape.page;
       if (shape.has_slots()) inputs[kSlots].set(page * shape.page + slot, first_entry + key);
       if (shape.index == KeyIndex::table) inputs[kBlockTable].set(page, sequence, key / shape.page);
       if (key < first_seen || (shape.is_sparse() && !listed[key])) continue;
-      keys.fill(page, slot);
-      values.fill(page, slot);
+      keys.fill(page, shape.new_keys ? page : slot);
+      values.fill(page, shape.new_keys ? page : slot);
     }
-    first_page += ceil_div(length, shape.page);
+    first_page += ceil_div(cached[sequence], shape.page);
   }
 }
 
@@ -166,7 +176,10 @@ TestCase make_inputs(const Shape& shape, const Signature& signature, uint64_t se
   TestCase inputs(signature, sizes_of(shape));
   inputs[kQ].fill_normal(random, kScoreDeviation);
   fill_starts(inputs[kQStarts], shape.q_lens);
-  fill_starts(inputs[kKvStarts], shape.kv_lens);
+  fill_starts(inputs[kKvStarts], cached_lengths(shape));
+  for (const int operand : {kKNew, kVNew}) {
+    if (inputs[operand].present()) inputs[operand].fill_normal(random, 1);
+  }
   fill_cache(shape, inputs, random);
   fill_heads(shape, inputs, random);
   if (shape.token_mask) {

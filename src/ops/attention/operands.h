@@ -23,7 +23,9 @@ enum Operand {
   kOutScales,
   kIndices,
   kMask,
-  kMaskStarts
+  kMaskStarts,
+  kKNew,
+  kVNew
 };
 enum Scalar { kSoftmaxScale };
 
@@ -34,11 +36,13 @@ inline Declaration declaration() {
   const std::vector operands{
       reads(kQ, "q", "dtype", "tokens heads head_dim").aligned().only("op=attention"),
       reads(kQ, "q", "dtype", "sequences*q_len heads head_dim").aligned(),
+      reads(kK, "k", "kv_dtype", "pages kv_heads head_dim").aligned().only("index=slots new_keys!=0"),
       reads(kK, "k", "kv_dtype", "pages page kv_heads head_dim")
           .aligned()
           .only("index!=packed index!=batched index!=dense"),
       reads(kK, "k", "kv_dtype", "entries kv_heads head_dim").aligned().only("index=packed"),
       reads(kK, "k", "kv_dtype", "sequences entries kv_heads head_dim").aligned(),
+      reads(kV, "v", "kv_dtype", "pages kv_heads v_dim").aligned().only("v_in_k=0 index=slots new_keys!=0"),
       reads(kV, "v", "kv_dtype", "pages page kv_heads v_dim")
           .aligned()
           .only("v_in_k=0 index!=packed index!=batched index!=dense"),
@@ -84,6 +88,9 @@ inline Declaration declaration() {
       reads(kMask, "mask", "uint8", "sequences*q_len mask_entries").only("mask=1 ragged_mask=0"),
       reads(kMask, "mask", "uint8", "mask_entries").only("mask=1"),
       reads(kMaskStarts, "mask_starts", "int32", "sequences+1").only("ragged_mask=1"),
+      // The queries' own keys and values, which follow those that `slots` lists.
+      reads(kKNew, "k_new", "dtype", "tokens kv_heads head_dim").aligned().only("new_keys=1"),
+      reads(kVNew, "v_new", "dtype", "tokens kv_heads v_dim").aligned().only("new_keys=1 v_in_k=0"),
   };
   // kv_len is no dimension. It is the length of each sequence in a derived problem, which steers its configs.
   return {operands,

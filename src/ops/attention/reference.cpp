@@ -28,6 +28,11 @@ class Reference {
       keys_.push_back(read(kK, kKScale, key, kv_head));
       if (!shape.v_in_k) values_.push_back(read(kV, kVScale, key, kv_head));
     }
+    if (!shape.new_keys) return;
+    for (int64_t token = inputs[kQStarts].integer(sequence); token < inputs[kQStarts].integer(sequence + 1); ++token) {
+      keys_.push_back(inputs[kKNew].row(token, kv_head));
+      if (!shape.v_in_k) values_.push_back(inputs[kVNew].row(token, kv_head));
+    }
   }
 
   int64_t length() const { return std::ssize(keys_); }
@@ -82,7 +87,7 @@ class Reference {
                                             : inputs_[kBlockTable].integer(sequence_, key / shape_.page) * shape_.page +
                                                   key % shape_.page;
     if (slot < 0 || slot / shape_.page >= cache.extent(0)) return Row(cache.extent(3));
-    return cache.row(slot / shape_.page, slot % shape_.page, kv_head);
+    return shape_.new_keys ? cache.row(slot, kv_head) : cache.row(slot / shape_.page, slot % shape_.page, kv_head);
   }
 
   Row read(int cache_operand, int scale_operand, int64_t key, int kv_head) const {

@@ -50,9 +50,16 @@ int64_t alibi_stride_of(const Call& call) {
   return slopes != nullptr && slopes->rank == 2 ? slopes->strides[0] : 0;
 }
 
-Tensor as_pages(const Tensor& cache) {
+Tensor Shape::as_pages(const Tensor& cache) const {
   if (cache.rank == kMaxRank) return cache;
   const auto& [shape, strides] = std::tie(cache.shape, cache.strides);
+  if (new_keys) {
+    return {cache.data,
+            cache.dtype,
+            kMaxRank,
+            {shape[0], 1, shape[1], shape[2]},
+            {strides[0], strides[0], strides[1], strides[2]}};
+  }
   return {
       cache.data, cache.dtype, kMaxRank, {1, shape[0], shape[1], shape[2]}, {0, strides[0], strides[1], strides[2]}};
 }
@@ -63,7 +70,10 @@ Shape::Shape(const Problem& problem, const Target& target)
       head_dim(small_integer(problem, "head_dim")),
       v_dim(small_integer(problem, "v_dim")),
       index(key_index_of(problem)),
-      page(is_unpaged() ? kUnpagedRun : small_integer(problem, "page")),
+      new_keys(problem.flag("new_keys")),
+      page(is_unpaged() ? kUnpagedRun
+           : new_keys   ? 1
+                        : small_integer(problem, "page")),
       dtype(dtype_of(problem, "dtype", target)),
       kv_dtype(dtype_of(problem, "kv_dtype", target)),
       out_dtype(dtype_of(problem, "out_dtype", target)),
@@ -121,7 +131,7 @@ Problem self_check_problem(const Problem& problem, const Target& target, int row
   const int64_t kv_heads = shape.kv_heads > 1 && group <= 16 ? 2 : 1;
   const Problem small = problem.with("heads", group * kv_heads)
                             .with("kv_heads", kv_heads)
-                            .with("page", shape.is_unpaged() ? problem.integer("page") : page)
+                            .with("page", shape.is_unpaged() || shape.new_keys ? problem.integer("page") : page)
                             // Batched keys have the same binaries, and ragged edges.
                             .with("index", shape.index == KeyIndex::dense ? "batched" : problem.word("index"))
                             .with("top", int64_t{shape.is_sparse() ? keys + 3 : 0})

@@ -41,13 +41,16 @@ struct Shape {
   int64_t longest_query() const;
   int64_t longest_kv() const;
   float softmax_scale(const Call& call) const;
+  // A call's kK or kV. Packed keys are one page, and batched ones a page a sequence.
+  Tensor as_pages(const Tensor& cache) const;
   // Of a call with no q_starts, and otherwise 0. It refuses tokens that can't be shared equally.
   int tokens_each(const Sizes& sizes) const;
   tw::attention::Mask mask() const { return {later_keys, prefix, overhang, window, chunk}; }
 
   int heads, kv_heads, head_dim, v_dim;
   KeyIndex index;
-  int page;  // unpaged keys count as lying in pages that every tile divides
+  bool new_keys;  // the queries' own keys are not in the cache
+  int page;       // unpaged keys count as lying in pages that every tile divides
   DType dtype, kv_dtype, out_dtype, index_dtype;
   int block;                      // of a quantised output: the values that share a scale
   bool pow2;                      // and whether that is a power of two
@@ -65,8 +68,6 @@ KeyIndex key_index_of(const Problem& problem);
 tw::attention::Mask mask_of(const Problem& problem);
 tw::attention::TokenMask token_mask_of(const Call& call);
 int64_t alibi_stride_of(const Call& call);
-// A call's kK or kV as pages. Packed keys are one page, and batched ones a page a sequence.
-Tensor as_pages(const Tensor& cache);
 
 // The tokens of the longest sequence in a self-check of sparse attention, where each token is a tile of its own.
 constexpr int kSparseSelfCheckTokens = 3;

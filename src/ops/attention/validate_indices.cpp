@@ -55,7 +55,8 @@ void for_each_listed_key(const IndexReader::Values& lists, int64_t top, const tw
 void AttentionOp::validate_indices(const IndexReader& reader) const {
   const Sizes& sizes = reader.sizes;
   const tw::attention::Mask mask = mask_of(reader.problem);
-  const int64_t page = reader.call[kK].shape[1];
+  const bool has_new_keys = reader.has(kKNew);
+  const int64_t page = has_new_keys ? 1 : reader.call[kK].shape[1];
   const int64_t keys_of_entry = reader.has(kBlockTable) ? page : 1;
   const auto read = [&](int operand) {
     return reader.has(operand) ? std::make_optional<IndexReader::Values>(reader, operand) : std::nullopt;
@@ -70,7 +71,7 @@ void AttentionOp::validate_indices(const IndexReader& reader) const {
     const auto q_len = static_cast<int>(queries.count);
     if (q_len == 0) continue;
     const Run keys = kv_starts ? run_of(*kv_starts, i, room) : Run{0, kv_lens ? kv_lens->at(i, 0, room) : room};
-    const auto kv_len = static_cast<int>(keys.count);
+    const auto kv_len = static_cast<int>(std::min(keys.count + (has_new_keys ? q_len : 0), kLargestSize));
     if (mask.lacks_keys(q_len, kv_len, reader.has(kAlibi) || reader.has(kMask))) {
       refuse_missing_keys(reader.problem, i, q_len, kv_len);
     }
@@ -85,7 +86,7 @@ void AttentionOp::validate_indices(const IndexReader& reader) const {
     }
     if (!slots && !table) continue;
     // Engines free the pages that have left the window.
-    for (int64_t key = mask.first_seen(q_len, kv_len); key < kv_len; key += keys_of_entry - key % keys_of_entry) {
+    for (int64_t key = mask.first_seen(q_len, kv_len); key < keys.count; key += keys_of_entry - key % keys_of_entry) {
       check_entry_of(key);
     }
   }

@@ -139,7 +139,7 @@ class GatheredRows {
   // Where each key has an entry, a tile's are a buffer too.
   template <class Buffers = Loader>
   TW_DEVICE Index read_entry(int row) const {
-    if constexpr (!Loader::kAsynchronous && (Spec::kSlots || Spec::kPagesOfOne)) {
+    if constexpr (!Loader::kAsynchronous && !Spec::kNewKeys && (Spec::kSlots || Spec::kPagesOfOne)) {
       const auto* first = reinterpret_cast<const char*>(tile_.entry_address(key_));
       const int count = tile_.end_seen() > key_ ? min(tile_.end_seen() - key_, Spec::kTileKeys) : 0;
       return index_in<Index>(

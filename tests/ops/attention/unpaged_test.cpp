@@ -34,6 +34,15 @@ TEST_P(Unpaged, DenseKeysNeedNoLengths) {
   }
 }
 
+TEST_P(Unpaged, NewKeysFollowThoseOfTheCache) {
+  for (const char* masks : {"window=0", "window=30"}) {
+    const std::string line = fmt::format("index=slots,new_keys=1,{},q_lens=70/1/0/9,kv_lens=200/700/5/9", masks);
+    EXPECT_EQ(check_plan(plan("attention", line)).failure, "") << masks;
+  }
+  const char* tree = "index=slots,index_dtype=int64,new_keys=1,v_in_k=1,mask=1,causal=0,q_lens=3x4,kv_lens=900/4/30";
+  EXPECT_EQ(check_plan(plan("attention", tree)).failure, "");
+}
+
 TEST_P(Unpaged, ReachesSequencesBeyondFourBillionElements) {
   const Plan dense = plan("attention", "index=dense,q_lens=2x3,kv_lens=2x300");
   test::HostCall host(dense, inputs_of(dense));

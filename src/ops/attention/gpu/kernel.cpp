@@ -42,7 +42,7 @@ Spec problem_spec(const Shape& shape, bool split_kv) {
   spec.integer("kHeadDim", shape.head_dim).integer("kVDim", shape.v_dim).integer("kAlign", shape.align);
   spec.flag("kVInK", shape.v_in_k).flag("kSlots", shape.has_slots()).flag("kSoftcap", shape.softcap != 0);
   spec.flag("kUnpaged", shape.is_unpaged()).flag("kPacked", shape.index == KeyIndex::packed);
-  spec.flag("kTokenMask", shape.token_mask);
+  spec.flag("kTokenMask", shape.token_mask).flag("kNewKeys", shape.new_keys);
   spec.integer("kQuantizedBlock", shape.quantizes() ? shape.block : 0).flag("kPow2", shape.quantizes() && shape.pow2);
   spec.flag("kAlibi", shape.alibi).flag("kSparse", shape.is_sparse()).flag("kSplitKv", split_kv);
   return spec;

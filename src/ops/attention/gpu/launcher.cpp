@@ -15,10 +15,10 @@ using tw::attention::AttentionArgs;
 using tw::attention::Schedule;
 using tw::attention::SplitKvArgs;
 
-tw::attention::CacheView cache_view(const Tensor& cache) {
-  const Tensor tensor = as_pages(cache);
+tw::attention::CacheView cache_view(const Tensor& tensor, const Tensor* new_rows) {
   const int element = size_of(tensor.dtype);
-  return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element, tensor.strides[2] * element};
+  return {tensor.as<char>(), tensor.strides[0] * element, tensor.strides[1] * element, tensor.strides[2] * element,
+          new_rows != nullptr ? head_view(*new_rows) : tw::attention::HeadView{}};
 }
 
 class GpuLauncher final : public Launcher {
@@ -94,7 +94,8 @@ class GpuLauncher final : public Launcher {
 
   // The lengths are on the device, so the host goes by how many keys the index has room for, and the mask lets through.
   int64_t max_keys(const tw::attention::Batch& batch) const {
-    int64_t keys = std::min(int64_t{batch.index_entries} * shape_.keys_of_entry(), kLargestSize);
+    int64_t keys = std::min(int64_t{batch.index_entries} * shape_.keys_of_entry() + (shape_.new_keys ? batch.q_len : 0),
+                            kLargestSize);
     if (shape_.is_sparse()) return shape_.chosen_of(keys);
     for (const int reach : {shape_.window, shape_.chunk}) {
       if (reach != 0) keys = std::min(keys, int64_t{reach} + batch.q_len - 1);
@@ -145,36 +146,37 @@ class GpuLauncher final : public Launcher {
 
   AttentionArgs arguments(const Call& call, const Sizes& sizes) const {
     const Tensor* index = call.operands[shape_.has_slots() ? kSlots : kBlockTable];
-    return {.q = head_view(call[kQ]),
-            .out = head_view(call[kOut]),
-            .lse = lse_view(call.operands[kLse]),
-            .k = cache_view(call[kK]),
-            .v = cache_view(call[shape_.v_in_k ? kK : kV]),
-            .batch = {.q_starts = call.data<int>(kQStarts),
-                      .kv_lens = call.data<int>(kKvLens),
-                      .kv_starts = call.data<int>(kKvStarts),
-                      .index = index != nullptr ? index->data : nullptr,
-                      .table_stride = index != nullptr ? index->strides[0] : 0,
-                      .index_entries = static_cast<int>(sizes[kIndexEntries]),
-                      .tokens = static_cast<int>(sizes[kTokens]),
-                      .sequences = static_cast<int>(sizes[kSequences]),
-                      .tokens_each = shape_.tokens_each(sizes),
-                      .q_len = decode_ ? static_cast<int>(std::min<int64_t>(decode_->q_len, sizes[kTokens])) : 0},
-            .sinks = call.data<float>(kSinks),
-            .alibi = call.data<float>(kAlibi),
-            .k_scale = call.data<float>(kKScale),
-            .v_scale = call.data<float>(shape_.v_in_k ? kKScale : kVScale),
-            .page = page_,
-            .group = group_,
-            .pages = static_cast<int>(as_pages(call[kK]).shape[0]),
-            .kv_heads = shape_.kv_heads,
-            .mask = shape_.mask(),
-            .softmax_scale = shape_.softmax_scale(call),
-            .softcap = shape_.softcap,
-            .chiplets = chiplets_of(device_.info()),
-            .bad_indices = call.bad_indices,
-            .token_mask = token_mask_of(call),
-            .alibi_stride = alibi_stride_of(call)};
+    return {
+        .q = head_view(call[kQ]),
+        .out = head_view(call[kOut]),
+        .lse = lse_view(call.operands[kLse]),
+        .k = cache_view(shape_.as_pages(call[kK]), call.operands[kKNew]),
+        .v = cache_view(shape_.as_pages(call[shape_.v_in_k ? kK : kV]), call.operands[shape_.v_in_k ? kKNew : kVNew]),
+        .batch = {.q_starts = call.data<int>(kQStarts),
+                  .kv_lens = call.data<int>(kKvLens),
+                  .kv_starts = call.data<int>(kKvStarts),
+                  .index = index != nullptr ? index->data : nullptr,
+                  .table_stride = index != nullptr ? index->strides[0] : 0,
+                  .index_entries = static_cast<int>(sizes[kIndexEntries]),
+                  .tokens = static_cast<int>(sizes[kTokens]),
+                  .sequences = static_cast<int>(sizes[kSequences]),
+                  .tokens_each = shape_.tokens_each(sizes),
+                  .q_len = decode_ ? static_cast<int>(std::min<int64_t>(decode_->q_len, sizes[kTokens])) : 0},
+        .sinks = call.data<float>(kSinks),
+        .alibi = call.data<float>(kAlibi),
+        .k_scale = call.data<float>(kKScale),
+        .v_scale = call.data<float>(shape_.v_in_k ? kKScale : kVScale),
+        .page = page_,
+        .group = group_,
+        .pages = static_cast<int>(shape_.as_pages(call[kK]).shape[0]),
+        .kv_heads = shape_.kv_heads,
+        .mask = shape_.mask(),
+        .softmax_scale = shape_.softmax_scale(call),
+        .softcap = shape_.softcap,
+        .chiplets = chiplets_of(device_.info()),
+        .bad_indices = call.bad_indices,
+        .token_mask = token_mask_of(call),
+        .alibi_stride = alibi_stride_of(call)};
   }
 
   Device& device_;

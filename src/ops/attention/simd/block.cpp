@@ -1,6 +1,7 @@
 #include "ops/attention/simd/block.h"
 
 #include <algorithm>
+#include <climits>
 #include <limits>
 
 namespace tilewright::attention::simd {
@@ -32,7 +33,7 @@ Sequence read_sequence(const Job& job, const Sizes& sizes, int64_t number) {
           ? read_span(job.call[kKvStarts], number, room)
           : Span{0, kv_lens != nullptr ? std::clamp<int64_t>(read_index(*kv_lens, number), 0, room) : room};
   return {number, queries.first, static_cast<int>(queries.length),
-          static_cast<int>(std::min(keys.length, kLargestSize)), keys.first};
+          static_cast<int>(std::min(keys.length + (shape.new_keys ? queries.length : 0), kLargestSize)), keys.first};
 }
 
 std::span<const int> read_list(const Block& block, int* buffer) {
@@ -80,7 +81,14 @@ void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const s
     return;
   }
   if (job.shape.has_slots()) {
+    const Sequence& sequence = block.sequence;
+    const int first_new = job.shape.new_keys ? sequence.kv_len - sequence.q_len : INT_MAX;
+    const Tensor* new_rows = job.call.operands[&cache == &job.k || job.shape.v_in_k ? kKNew : kVNew];
     for (int key = keys.first; key < keys.end; ++key) {
+      if (key >= first_new) {
+        *addresses++ = new_rows->address(sequence.first_token + key - first_new, block.kv_head);
+        continue;
+      }
       const int position = job.shape.is_sparse() ? block.listed[key] : key;
       const int64_t slot = read_index(job.call[kSlots], block.sequence.first_entry + position), page = slot / page_size;
       *addresses++ = slot >= 0 && page < pages ? head + page * page_bytes + slot % page_size * key_bytes : missing;

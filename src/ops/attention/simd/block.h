@@ -98,8 +98,8 @@ KeyRange new_keys(const Block& block, KeyRange keys);
 // Gives no score to those of `keys` that the caller's mask hides from the row, and returns the largest that is left.
 // The scores are `stride` apart.
 float apply_token_mask(const Block& block, int row, KeyRange keys, float* scores, int64_t stride);
-// Writes the address in `cache` (k or v) of each of `keys` of the first KV head, or `missing` if its page is outside
-// the cache.
+// Writes the address in `cache` (job.k or job.v) of each of `keys` of the first KV head, or `missing` if its page is
+// outside the cache.
 void locate_keys(const Block& block, const Tensor& cache, KeyRange keys, const std::byte** addresses,
                  const std::byte* missing = nullptr);
 

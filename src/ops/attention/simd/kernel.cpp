@@ -45,8 +45,8 @@ class SimdLauncher final : public Launcher {
     const float* v_scale = call.data<float>(shape_.v_in_k ? kKScale : kVScale);
     return {.shape = shape_,
             .call = call,
-            .k = as_pages(call[kK]),
-            .v = as_pages(call[shape_.v_in_k ? kK : kV]),
+            .k = shape_.as_pages(call[kK]),
+            .v = shape_.as_pages(call[shape_.v_in_k ? kK : kV]),
             .out = out,
             .mask = shape_.mask(),
             .token_mask = token_mask_of(call),

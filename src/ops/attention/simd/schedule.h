@@ -31,7 +31,9 @@ class Schedule {
     const int64_t wanted_tasks = threads == 1 ? 1 : kTasksPerThread * threads;
     const int64_t max_splits = shape.deterministic ? 1 : std::max(max_keys / config.split_keys, 1);
     // Where a key's heads lie together, one head alone would be short runs, which memory serves slowly.
-    if (heads_are_adjacent(job.k) && heads_are_adjacent(job.v)) {
+    const auto is_apart = [](const Tensor* rows) { return rows != nullptr && rows->strides[1] != rows->shape[2]; };
+    const bool new_heads_are_apart = is_apart(job.call.operands[kKNew]) || is_apart(job.call.operands[kVNew]);
+    if (heads_are_adjacent(job.k) && heads_are_adjacent(job.v) && !new_heads_are_apart) {
       max_heads_ = sequences_ * shape.kv_heads * max_splits / wanted_tasks;
     }
     for (int64_t number = 0; number < sequences_; ++number) {
