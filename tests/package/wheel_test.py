@@ -111,9 +111,15 @@ def test_it_compiles_with_the_extras_nvrtc(watched):
     assert watched.foreign() == []
 
 
-def test_the_emulator_and_its_trial_process_run(environment):
+def test_the_emulator_runs(environment):
     python = Program(environment / "bin/python")
     assert python("-c", GEMM_SCRIPT, env=CLEAN | {"TILEWRIGHT_DEVICE": "emu:sm_90a"}).stdout == "64.0 default\n"
+
+
+def test_the_library_still_starts_as_its_own_trial_process(environment):
+    [library] = environment.glob("lib/python*/site-packages/tilewright/libtilewright.so.0")
+    refusal = Program(Path("/lib64/ld-linux-x86-64.so.2"))(library, status=2, env=CLEAN).stderr
+    assert "only Tilewright itself can start a worker" in refusal
 
 
 @pytest.mark.parametrize("order", [("torch", "tilewright"), ("tilewright", "torch")], ids=" then ".join)

@@ -8,8 +8,9 @@ from tilewright.compat._arguments import NARROW, check_tensor
 
 def paged(name: str, cache: torch.Tensor, page_size: int = 1) -> torch.Tensor:
     """A cache of [slots, heads, values] as pages. One that has pages already must have them of that size."""
-    check_tensor(name, cache, (), NARROW)
-    if page_size == 1 and cache.dim() == 3:
+    if not isinstance(cache, torch.Tensor) or cache.dtype not in NARROW:
+        check_tensor(name, cache, (), NARROW)
+    if page_size == 1 and cache.ndim == 3:
         return cache.unsqueeze(1)
     shape = cache.shape
     if len(shape) != 4:
