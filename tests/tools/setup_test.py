@@ -135,7 +135,7 @@ def test_a_failed_build_fails_it(machine):
     machine.run("tools/setup", status=1)
 
 
-@pytest.mark.parametrize("script", ["setup", "test", "lint", "quickstart"])
+@pytest.mark.parametrize("script", ["setup", "test", "lint", "quickstart", "wheel"])
 def test_a_script_explains_itself_and_refuses_an_unknown_argument(machine, script):
     assert machine.run(f"tools/{script}", "--help").stdout.startswith(f"Usage: tools/{script}")
     assert "unknown argument '--fast'" in machine.run(f"tools/{script}", "--fast", status=2).stderr
