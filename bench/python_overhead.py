@@ -72,6 +72,12 @@ def cases(rows: int, device: str) -> dict[str, Case]:
         "append_slots": (tilewright.append_slots, (*index, 16, integers(rows, 1)), {}, ("new_lens",)),
         "write_kv": (tilewright.write_kv, (heads, heads, *rotation[2:]), {}, ()),
         "indexer": (tilewright.indexer, (heads, floats(rows, 1), keys, starts, *index), {"top": 4}, ("out",)),
+        "indexer_logits": (
+            tilewright.indexer_logits,
+            (heads, floats(rows, 1), keys, index[0], floats(rows, 16)),
+            {"q_starts": starts, "block_table": index[1]},
+            (),
+        ),
         "indexer_inputs": (
             tilewright.indexer_inputs,
             (heads, x, gates, norm, norm, *rotation[:3], keys),

@@ -152,22 +152,21 @@ TW_API tw_status tw_plan_shape(const tw_plan* plan, const char* operand, int32_t
 /* For `attention` and `decode`. A sequence's queries are its last keys. */
 typedef struct tw_attention_args {
   size_t struct_size;
-  const tw_tensor* q;        /* [tokens, heads, head_dim] */
-  const tw_tensor* k;        /* [pages, page, kv_heads, head_dim], or unpaged as `index` says */
-  const tw_tensor* v;        /* v_in_k=0: the same, with v_dim */
-  const tw_tensor* out;      /* [tokens, heads, v_dim] */
-  const tw_tensor* q_starts; /* int32 [sequences + 1], each sequence's first row of q; not in `decode` or index=dense */
-  const tw_tensor* kv_lens;  /* index=table or batched: int32 [sequences] */
+  const tw_tensor* q;           /* [tokens, heads, head_dim] */
+  const tw_tensor* k;           /* [pages, page, kv_heads, head_dim], or unpaged as `index` says */
+  const tw_tensor* v;           /* v_in_k=0: the same, with v_dim */
+  const tw_tensor* out;         /* [tokens, heads, v_dim] */
+  const tw_tensor* q_starts;    /* int32 [sequences + 1], first rows of q; not in `decode` or with index=dense */
+  const tw_tensor* kv_lens;     /* index=table or batched: int32 [sequences] */
   const tw_tensor* block_table; /* index=table: [sequences, any width], page ids */
-  const tw_tensor*
-      kv_starts;            /* index=slots or packed: int32 [sequences + 1], each one's first entry of `slots`, or k */
-  const tw_tensor* slots;   /* index=slots: [any length], page id * page + position in the page */
-  const tw_tensor* sinks;   /* sinks=1: fp32 [heads] */
-  const tw_tensor* alibi;   /* alibi=1: fp32 [heads], the slopes; [sequences, heads] with batched_alibi=1 */
-  const tw_tensor* k_scale; /* kv_dtype=fp8: fp32 [1] */
-  const tw_tensor* v_scale; /* kv_dtype=fp8, v_in_k=0: fp32 [1] */
-  const tw_tensor* lse;     /* lse=1: fp32 [tokens, heads], written: the natural log-sum-exp */
-  double softmax_scale;     /* zero means 1 / sqrt(head_dim) */
+  const tw_tensor* kv_starts;   /* index=slots or packed: int32 [sequences + 1], first entries of `slots` or k */
+  const tw_tensor* slots;       /* index=slots: [any length], page id * page + position in the page */
+  const tw_tensor* sinks;       /* sinks=1: fp32 [heads] */
+  const tw_tensor* alibi;       /* alibi=1: fp32 [heads], the slopes; [sequences, heads] with batched_alibi=1 */
+  const tw_tensor* k_scale;     /* kv_dtype=fp8: fp32 [1] */
+  const tw_tensor* v_scale;     /* kv_dtype=fp8, v_in_k=0: fp32 [1] */
+  const tw_tensor* lse;         /* lse=1: fp32 [tokens, heads], written: the natural log-sum-exp */
+  double softmax_scale;         /* zero means 1 / sqrt(head_dim) */
   const tw_tensor* out_scales;  /* out_dtype=fp8: fp32 [tokens, heads * v_dim / block], written */
   const tw_tensor* indices;     /* top=N: int32 [tokens, N], each query's keys as positions in its sequence, or -1 */
   const tw_tensor* mask;        /* mask=1: uint8 [tokens, any width], 0 for each new token that a query must not see */

@@ -34,7 +34,7 @@ from tilewright._errors import (
 )
 from tilewright._explain import Explanation, SkippedRung, explain
 from tilewright._gemm import gemm, grouped_gemm, moe
-from tilewright._indexer import indexer, indexer_inputs
+from tilewright._indexer import indexer, indexer_inputs, indexer_logits
 from tilewright._norm import qk_mean_squares, qk_norm, rmsnorm
 from tilewright._packed import PackedFormat, PackedWeights
 from tilewright._plans import Plan, plans, warmup
@@ -72,6 +72,7 @@ __all__ = [
     "grouped_gemm",
     "indexer",
     "indexer_inputs",
+    "indexer_logits",
     "merge",
     "moe",
     "ops",

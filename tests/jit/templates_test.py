@@ -38,6 +38,8 @@ TILED_OPS = {
         "heads=4,kv_heads=4,head_dim=192,v_dim=128,alibi=1,chunk=64,lse=1,deterministic=1,q_lens=40,kv_lens=40",
         "heads=6,kv_heads=2,head_dim=72,causal=0,kv_dtype=e4m3fn,align=2,out_dtype=fp32,q_lens=1,kv_lens=30",
         "heads=32,kv_heads=8,head_dim=128,kv_dtype=fp8,index=slots,top=64,q_lens=1,kv_lens=90",
+        "heads=32,kv_heads=8,head_dim=128,index=packed,causal=0,window=9,window_right=9,q_lens=300,kv_lens=300",
+        "heads=32,kv_heads=8,head_dim=128,index=slots,new_keys=1,mask=1,ragged_mask=1,q_lens=8,kv_lens=900",
     ],
     "decode": [
         "heads=32,kv_heads=8,head_dim=128,kv_lens=64x4096",

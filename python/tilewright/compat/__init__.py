@@ -1,8 +1,8 @@
-"""Drop-ins for the kernels of vLLM, SGLang and DeepGEMM, on PyTorch tensors. docs/guide/vllm-sglang.md is the manual.
+"""Drop-ins for other projects' kernels, on PyTorch tensors. docs/guide has vllm-sglang.md and flash-attn.md.
 
-The modules `vllm`, `sglang` and `deep_gemm` have each peer's exact signatures. Where the peers give one name to
-different signatures, the function here takes any of them. An argument that is not supported raises
-`tilewright.UnsupportedError`, before anything is written.
+The modules `vllm`, `sglang`, `deep_gemm`, `flash_attn` and `flash_mla` have each peer's exact signatures. Where the
+peers give one name to different signatures, the function here takes any of them. An argument that is not supported
+raises `tilewright.UnsupportedError`, before anything is written.
 """
 
 from tilewright.compat import deep_gemm, sglang, vllm

@@ -87,7 +87,7 @@ class KvPipeline {
 
   static TW_DEVICE CacheView for_loop(const CacheView& cache) {
     return {cache.data, Loader::hold_stride(cache.page_stride), Loader::hold_stride(cache.slot_stride),
-            cache.head_stride};
+            cache.head_stride, cache.new_rows};
   }
 
   template <int Pending>

@@ -161,7 +161,14 @@ class BlockModel {
     const int more_keys = has_ldmatrix() ? 0 : keys_in_a_lane() - block.kTransposedRows;
     constexpr int kMinWithAList = 32;
     const int strip = std::max(kRegistersForAKey * more_keys, more_keys > 0 && shape_.is_sparse() ? kMinWithAList : 0);
-    return overhead_registers() + strip + accumulators + rows + copies + distances + upcast;
+    // The flags of a caller's mask are loaded together, each by an address of its own.
+    constexpr int kForAFlag = 2, kForAMask = 8;
+    const int flags =
+        shape_.token_mask ? kForAMask + kForAFlag * block.rows_each() * block.keys_each() / block.wave_size : 0;
+    // A row's address is worked out in both the cache and the new keys.
+    constexpr int kForANewRow = 2, kForNewKeys = 8;
+    const int new_rows = shape_.new_keys ? kForNewKeys + kForANewRow * block.copy_passes() : 0;
+    return overhead_registers() + flags + new_rows + strip + accumulators + rows + copies + distances + upcast;
   }
 
   // What a step takes of each thread besides its scores: for the loop, for each row that it copies, and for each row of
