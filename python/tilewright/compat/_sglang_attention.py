@@ -13,7 +13,6 @@ from tilewright.compat._arguments import (
     REFUSALS,
     UNLIMITED,
     WIDE,
-    as_float32,
     check_device,
     check_shape,
     check_tensor,
@@ -43,6 +42,10 @@ def _check_scale(name: str, scale: float) -> None:
         raise ArgumentTypeError(f"{name} is {type(scale).__name__}; expected a number")
     if not 0 < scale < math.inf:
         raise unsupported(f"{name}={scale}")
+
+
+def _is_scaled(k_scale: float, v_scale: float) -> bool:
+    return not (isinstance(k_scale, (int, float)) and isinstance(v_scale, (int, float)) and k_scale == v_scale == 1)
 
 
 def _check_cache_scales(k_buffer: torch.Tensor, k_scale: float, v_scale: float) -> None:
@@ -122,15 +125,17 @@ def decode_attention_fwd(
     Hints and scratch, which change no result: attn_logits, attn_lse, num_kv_splits, max_kv_splits, use_pdl,
     enable_lean, lean_Mp, lean_Lp, lean_Op, lean_locks, uneven_batch.
     """
-    refuse_given(score_mod=score_mod, aux_tensors=aux_tensors, gate_sink=gate_sink)
-    refuse_if(xai_temperature_len > 0, "xai_temperature_len")
+    if score_mod is not None or aux_tensors is not None or gate_sink is not None or xai_temperature_len > 0:
+        refuse_given(score_mod=score_mod, aux_tensors=aux_tensors, gate_sink=gate_sink)
+        refuse_if(xai_temperature_len > 0, "xai_temperature_len")
     check_tensor("q", q, (3,), HALF)
     check_tensor("o", o)
-    _check_cache_scales(k_buffer, k_scale, v_scale)
+    if _is_scaled(k_scale, v_scale):
+        _check_cache_scales(k_buffer, k_scale, v_scale)
     k, v, v_dim, k_descale, v_descale, softmax_scale = _cache_arguments(
         k_buffer, v_buffer, page_size, sm_scale, k_scale, v_scale, has_mla
     )
-    starts, sinks = _starts("kv_indptr", kv_indptr, q.shape[0] + 1), as_float32("sinks", sinks)
+    starts = _starts("kv_indptr", kv_indptr, q.shape[0] + 1)
     try:
         tilewright.decode(
             q,
@@ -138,6 +143,7 @@ def decode_attention_fwd(
             v,
             kv_starts=starts,
             slots=kv_indices,
+            q_len=1,
             softmax_scale=softmax_scale,
             softcap=max(logit_cap, 0.0) if logit_cap else 0.0,
             sinks=sinks,
@@ -203,9 +209,7 @@ def extend_attention_fwd(
     check_tensor("q_extend", q_extend, (), HALF)
     check_tensor("o_extend", o_extend, (3,), WIDE)
     check_tensor("qo_indptr", qo_indptr)
-    is_scaled = not (
-        isinstance(k_scale, (int, float)) and isinstance(v_scale, (int, float)) and k_scale == v_scale == 1
-    )
+    is_scaled = _is_scaled(k_scale, v_scale)
     if is_scaled:
         _check_cache_scales(k_buffer, k_scale, v_scale)
     # Of all the keys, and then of the new ones.
