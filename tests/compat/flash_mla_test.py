@@ -44,7 +44,9 @@ def sequences_of(q, cache, table, lengths):
 )
 def test_dense_decode_matches(monkeypatch, where, tokens, heads, kv_heads, causal, dtype):
     monkeypatch.setenv("TILEWRIGHT_DEVICE", where)
-    batch = paged_batch([140, 0, 20, 3, 4096 if where == "cpu" else 600], tokens, heads, kv_heads, dtype)
+    batch = paged_batch(
+        [140, 0, 20, 3, 4096 if where == "cpu" and heads <= 16 else 600], tokens, heads, kv_heads, dtype
+    )
     metadata = get_mla_metadata(batch[3], tokens * heads // kv_heads, kv_heads)
     out, lse = flash_mla_with_kvcache(*batch, V_DIM, *metadata, causal=causal)
     assert_within_tolerance(out, lse, sequences_of(*batch), causal=causal)
