@@ -149,13 +149,25 @@ def drop_in_cases(rows: int, device: str) -> dict[str, Case]:
     nibbles, scales = x.new_zeros(1, 64, 16, dtype=torch.uint8), x.new_zeros(1, 64, 1)
     int4 = {"use_int4_w4a16": True, "w1_scale": scales, "w2_scale": scales[:, :32].clone(), "block_shape": [0, 32]}
     packed: Case = (compat.fused_experts, (x, nibbles, nibbles[:, :32].clone(), lse, table), int4, ())
+    fp8_q, weights, pages = q.to(a.dtype), lse.clone(), x.new_zeros(1, 16, 1, 36, dtype=torch.uint8)
+    unpaged = (fp8_q, (flat[0][:, 0].to(a.dtype), lse.new_ones(16)), weights, slots, lengths, False)
+    calls |= {
+        "`fp8_gemm_nt`": (compat.deep_gemm.fp8_gemm_nt, ((a, a_scales), (b[0], b_scales[0]), x.clone())),
+        "`bf16_gemm_nt`": (compat.deep_gemm.bf16_gemm_nt, (x, w2[0], x.clone())),
+        "`fp8_mqa_logits`": (compat.deep_gemm.fp8_mqa_logits, unpaged),
+        "`fp8_paged_mqa_logits`": (
+            compat.deep_gemm.fp8_paged_mqa_logits,
+            (fp8_q[:, None], pages, weights, lengths, table, None, 16),
+        ),
+    }
     plain: dict[str, Case] = {name: (function, arguments, {}, ()) for name, (function, arguments) in calls.items()}
     return plain | {"The same, with INT4": packed} | flash_cases(*core["attention"])
 
 
 def flash_cases(q: Any, pages: Any, _: Any, starts: Any, lengths: Any, table: Any) -> dict[str, Case]:
     batch, keys = q[:, None], pages.repeat(len(q), 1, 1, 1)
-    cached, causal = flash_attn.flash_attn_with_kvcache, {"causal": True}
+    cached = flash_attn.flash_attn_with_kvcache
+    causal: dict[str, object] = {"causal": True}
     paged = {"cache_seqlens": lengths, "block_table": table}
     return {
         "`flash_attn_func`": (flash_attn.flash_attn_func, (keys, keys, keys), causal, ()),

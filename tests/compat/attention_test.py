@@ -158,6 +158,12 @@ def test_extend_scales_only_the_prefix_and_counts_sinks_once(device):
     assert_close(lse, expected_lse, 1e-3)
 
 
+def test_a_length_past_int32_does_not_wrap_round(on_cpu):
+    call = Batch().unified()
+    with pytest.raises(ValueError, match="seqused_k holds 4294967333"):
+        compat.unified_attention(**call | {"seqused_k": call["seqused_k"].long() + 2**32})
+
+
 def test_extend_takes_an_mla_prefix(on_cpu):
     batch = extend_batch(**MLA)
     compat.extend_attention_fwd(*batch.extend().values())

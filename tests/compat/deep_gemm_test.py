@@ -127,7 +127,7 @@ def test_the_casts_scale_each_block_by_its_largest_magnitude(on_cpu, use_ue8m0):
     assert_close(deep_gemm.per_block_cast_to_fp8(x, use_ue8m0)[1], expected, 1e-6)
 
 
-@pytest.mark.parametrize(("groups", "mn", "k"), itertools.product([(), (1,), (3,)], [1, 32, 33], [1, 8, 57]))
+@pytest.mark.parametrize(("groups", "mn", "k"), list(itertools.product([(), (1,), (3,)], [1, 32, 33], [1, 8, 57])))
 @pytest.mark.parametrize("by_columns", [False, True])
 def test_scales_are_laid_out_and_packed_as_deep_gemm_does(groups, mn, k, by_columns):
     exponents = torch.randint(1, 255, (*groups, mn, k))

@@ -67,11 +67,12 @@ def check_device(name: str, tensor: torch.Tensor, other_name: str, other: torch.
         raise ArgumentError(f"{name} is on {tensor.device} but {other_name} is on {other.device}")
 
 
-def as_int32(name: str, tensor: torch.Tensor, rank: int = 1) -> torch.Tensor:
+def as_indices(name: str, tensor: torch.Tensor, rank: int = 1) -> torch.Tensor:
     if isinstance(tensor, torch.Tensor) and tensor.dtype is torch.int32 and tensor.dim() == rank:
         return tensor.contiguous()
     check_tensor(name, tensor, (rank,), INDICES)
-    return tensor.int().contiguous()
+    # The package narrows int64 itself, and lets no value wrap round into a valid index.
+    return (tensor if tensor.dtype is torch.int64 else tensor.int()).contiguous()
 
 
 def as_float32(name: str, tensor: torch.Tensor | None, rank: int = 1) -> torch.Tensor | None:

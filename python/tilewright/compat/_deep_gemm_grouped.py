@@ -9,7 +9,7 @@ from tilewright.compat._arguments import (
     FP8,
     REFUSALS,
     WIDE,
-    as_int32,
+    as_indices,
     check_shape,
     check_tensor,
     refuse_given,
@@ -56,7 +56,7 @@ def m_grouped_fp8_gemm_nt_contiguous(
     """
     refuse_given(epilogue=epilogue)
     _check_operands(a, b, d, 2)
-    layout = as_int32("grouped_layout", grouped_layout)
+    layout = as_indices("grouped_layout", grouped_layout)
     if use_psum_layout:
         check_shape("grouped_layout", layout, b[0].shape[:1], "b and use_psum_layout")
         layout = _groups_of_rows(layout, a[0].shape[0])
@@ -90,7 +90,7 @@ def m_grouped_fp8_gemm_nt_masked(
     """
     refuse_given(epilogue=epilogue)
     _check_operands(a, b, d, 3)
-    _multiply(a, b, d, _blocks(recipe, recipe_a, recipe_b), row_counts=as_int32("masked_m", masked_m))
+    _multiply(a, b, d, _blocks(recipe, recipe_a, recipe_b), row_counts=as_indices("masked_m", masked_m))
 
 
 def _blocks(recipe: Sequence[int] | None, recipe_a: Sequence[int] | None, recipe_b: Sequence[int] | None) -> _Blocks:

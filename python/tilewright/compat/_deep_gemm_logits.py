@@ -10,7 +10,7 @@ from tilewright.compat._arguments import (
     FP8,
     REFUSALS,
     as_float32,
-    as_int32,
+    as_indices,
     check_shape,
     check_tensor,
     renamed,
@@ -62,7 +62,10 @@ def fp8_mqa_logits(
     check_tensor("q", q, (3,), FP8)
     check_tensor("kv[0]", keys, (2,), FP8)
     check_tensor("kv[1]", scales, (1,), (torch.float32,))
-    starts, ends = as_int32("cu_seq_len_k_start", cu_seq_len_k_start), as_int32("cu_seq_len_k_end", cu_seq_len_k_end)
+    starts, ends = (
+        as_indices("cu_seq_len_k_start", cu_seq_len_k_start),
+        as_indices("cu_seq_len_k_end", cu_seq_len_k_end),
+    )
     logits = _new_logits(q, "max_seqlen_k", max_seqlen_k or keys.shape[0], clean_logits)
     # In pages of one key, so that one plan serves any N.
     keys, scales = keys.unsqueeze(1), scales.unsqueeze(1)
@@ -194,8 +197,8 @@ def _keys_and_scales(cache: torch.Tensor, head_dim: int, dtype: torch.dtype) -> 
 def _key_ends(context_lens: torch.Tensor, sequences: int, next_n: int) -> torch.Tensor:
     if getattr(context_lens, "ndim", 1) == 2:
         check_shape("context_lens", context_lens, (sequences, next_n), "q")
-        return as_int32("context_lens", context_lens, 2).view(-1)
-    lengths = as_int32("context_lens", context_lens)
+        return as_indices("context_lens", context_lens, 2).view(-1)
+    lengths = as_indices("context_lens", context_lens)
     check_shape("context_lens", lengths, (sequences,), "q")
     if next_n == 1:
         return lengths

@@ -16,7 +16,7 @@ from tilewright.compat._arguments import (
     HALF,
     REFUSALS,
     WIDE,
-    as_int32,
+    as_indices,
     check_device,
     check_shape,
     check_tensor,
@@ -188,7 +188,7 @@ class Experts:
 
 
 def _local_ids(ids: torch.Tensor, expert_map: torch.Tensor) -> torch.Tensor:
-    expert_map = as_int32("expert_map", expert_map)
+    expert_map = as_indices("expert_map", expert_map)
     check_device("expert_map", expert_map, "topk_ids", ids)
     if expert_map.numel() == 0:
         raise ArgumentError("expert_map is empty")
@@ -212,7 +212,7 @@ def run_experts(
     # Most calls have nothing to convert, and the three checks that say so would take a tenth of one.
     if not _is_as_moe_takes_it(x, ids, weights):
         check_tensor("hidden_states", x, (2,), HALF)
-        ids = as_int32("topk_ids", ids, rank=2)
+        ids = as_indices("topk_ids", ids, rank=2)
         check_tensor("topk_weights", weights, (2,), WIDE)
         weights = weights.float().contiguous()
     if expert_map is not None:

@@ -11,7 +11,7 @@ from tilewright.compat._arguments import (
     REFUSALS,
     WIDE,
     as_float32,
-    as_int32,
+    as_indices,
     check_device,
     check_tensor,
     refuse_given,
@@ -118,8 +118,8 @@ def unified_attention(
         check_tensor("out", out, (3,), WIDE)
     else:
         output_scale = _checked_output_scale(output_scale, out, q)
-    starts = as_int32("cu_seqlens_q", cu_seqlens_q)
-    lengths = as_int32("seqused_k", seqused_k)
+    starts = as_indices("cu_seqlens_q", cu_seqlens_q)
+    lengths = as_indices("seqused_k", seqused_k)
     if sinks is not None or alibi_slopes is not None:
         sinks, alibi_slopes = as_float32("sinks", sinks), as_float32("alibi_slopes", alibi_slopes)
     if q.dtype in FP8:
@@ -236,7 +236,7 @@ def decode_attention_fwd(
         check_device("lse", lse, "q", q)
         exact_lse = torch.empty_like(lse, dtype=torch.float32)
     check_tensor("req_to_token", req_to_token, (2, 3))
-    lengths = as_int32("b_seq_len", b_seq_len)
+    lengths = as_indices("b_seq_len", b_seq_len)
     k, v = paged("k_buffer", k_buffer, page_size), paged("v_buffer", v_buffer, page_size)
     if k.dtype in FP8:
         k_scale, v_scale = single_scale("k_scale", k_scale, q), None if is_mla else single_scale("v_scale", v_scale, q)
