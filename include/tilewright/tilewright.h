@@ -508,6 +508,7 @@ typedef struct tw_sample_args {
   const tw_tensor* top_counts;   /* top=N: int32 [rows]; how many of the likeliest tokens to list */
   const tw_tensor* top_tokens;   /* top=N: int32 [rows, N], written: the best first, then -1 */
   const tw_tensor* top_logprobs; /* top=N: fp32 [rows, N], written */
+  const tw_tensor* masks;        /* mask=1: int32 [rows, ceil(vocab / 32)]; bit i of word j allows token 32 j + i */
 } tw_sample_args;
 
 TW_API tw_status tw_sample(const tw_plan* plan, const tw_sample_args* args, void* workspace, size_t workspace_bytes,

@@ -109,7 +109,7 @@ ROUTE = _op(
 SAMPLE = _op(
     "sample",
     "logits temperatures top_k top_p seeds positions min_p? penalties? slots? biases? counts? top_counts? "
-    "tokens logprobs top_tokens? top_logprobs?",
+    "masks? tokens logprobs top_tokens? top_logprobs?",
     "top spread",
     "tokens logprobs top_tokens top_logprobs",
     settings={"draw": 1},

@@ -18,6 +18,7 @@ def sample(
     slots: Tensor | None = None,
     biases: Tensor | None = None,
     counts: Tensor | None = None,
+    masks: Tensor | None = None,
     top: int = 0,
     top_counts: Tensor | int | None = None,
     spread: bool = True,
@@ -45,6 +46,7 @@ def sample(
         slots: int32 [rows], each row's own row of the next two, or -1 for none.
         biases: fp32 [any length, vocab], which are added to the logits.
         counts: int32, shaped as biases: how often a token was drawn, or -1 if it is only in the prompt. It is updated.
+        masks: int32 [rows, ceil(vocab / 32)]. Token 32 j + i can be drawn only if bit i of word j is set.
         top: how many of the likeliest tokens to list, up to 32.
         top_counts: int32 [rows], for rows that want fewer than `top`. Their lists end in -1 and -inf.
         spread: whether a GPU gives each row many blocks, as a real vocabulary wants. That needs a workspace.
@@ -59,7 +61,7 @@ def sample(
     if top and top_counts is None:
         top_counts = top
     arguments = (logits, temperatures, top_k, top_p, seeds, positions, min_p, penalties, slots, biases, counts,
-                 top_counts, tokens, logprobs, top_tokens, top_logprobs)  # fmt: skip
+                 top_counts, masks, tokens, logprobs, top_tokens, top_logprobs)  # fmt: skip
     result: tuple[T, ...] = call(_ops.SAMPLE, arguments, (top, spread), workspace, stream)
     return result
 

@@ -22,6 +22,7 @@ EngineLimits announced(const EngineLimits& limits, ModelFiles& files, const RunO
 Engine::Engine(Runtime& runtime, ModelFiles& files, const ModelConfig& config, const EngineLimits& limits,
                const RunOptions& options, Cluster* cluster)
     : vocabulary_(config.vocabulary),
+      has_tokenizer_(config.tokenizer.has_value()),
       replica_(runtime, files, config, announced(limits, files, options, cluster), options, cluster),
       remotes_(cluster, replica_.status()) {}
 
@@ -34,6 +35,7 @@ void Engine::flush_cache() {
 
 RequestId Engine::add(Request request) {
   check_request(request, vocabulary_, limits().context);
+  if (request.grammar && !has_tokenizer_) fail(ErrorKind::invalid_input, "a constrained answer needs a tokenizer");
   if (!remotes_.take_if_less_busy(replica_.unfinished(), next_id_, request)) replica_.add(next_id_, std::move(request));
   return next_id_++;
 }

@@ -39,6 +39,7 @@ class Engine {
 
  private:
   int64_t vocabulary_;
+  bool has_tokenizer_;
   Replica replica_;
   RemoteReplicas remotes_;
   RequestId next_id_ = 0;

@@ -6,6 +6,7 @@
 
 #include "engine/distributed/cluster.h"
 #include "engine/run/host_memory.h"
+#include "text/grammar/matcher.h"
 
 namespace tilewright {
 namespace {
@@ -21,6 +22,8 @@ Replica::Replica(Runtime& runtime, ModelFiles& files, const ModelConfig& config,
                  const RunOptions& options, Cluster* cluster)
     : cluster_(cluster),
       eos_tokens_(read_eos_tokens(files, config)),
+      tokenizer_(config.tokenizer),
+      vocabulary_size_(config.vocabulary),
       runner_(runtime, files, config, limits, options, cluster),
       workers_(cluster) {
   for (int64_t group = 0; group < runner_.builder().parallelism().attention_groups(); ++group) {
@@ -62,7 +65,12 @@ void Replica::set_launch_mode(const LaunchMode& launch_mode) {
 
 // Of groups that are equally busy the first is taken, so requests that come one by one find each other's prefixes.
 void Replica::add(RequestId id, Request request) {
-  std::ranges::min_element(groups_, {}, &Scheduler::unfinished)->add(std::move(request), id);
+  std::shared_ptr<grammar::Matcher> matcher;
+  if (request.grammar) {
+    if (!vocabulary_) vocabulary_.emplace(tokenizer_.value(), vocabulary_size_, eos_tokens_);
+    matcher = std::make_shared<grammar::Matcher>(request.grammar, *vocabulary_);
+  }
+  std::ranges::min_element(groups_, {}, &Scheduler::unfinished)->add(std::move(request), id, std::move(matcher));
 }
 
 void Replica::cancel(RequestId id) {
@@ -84,11 +92,17 @@ StepResult Replica::step() {
 
 StepResult Replica::run_step() {
   StepResult result;
-  while (std::ssize(in_flight_) < max_in_flight_ && start_step(result)) {
+  while (std::ssize(in_flight_) < max_in_flight_ && !must_wait_for_tokens() && start_step(result)) {
   }
   if (!in_flight_.empty()) finish_step(result);
   release_idle_caches();
   return result;
+}
+
+// Scoring overwrites a step's logits, so its masked items must draw first, which takes the tokens of the step before.
+bool Replica::must_wait_for_tokens() const {
+  return vocabulary_ && !in_flight_.empty() && std::ranges::any_of(groups_, &Scheduler::may_score) &&
+         std::ranges::any_of(groups_, &Scheduler::may_mask);
 }
 
 bool Replica::start_step(StepResult& result) {
@@ -96,6 +110,7 @@ bool Replica::start_step(StepResult& result) {
   std::vector<bool> has_batch;
   for (Scheduler& group : groups_) {
     const Batch& batch = *batches.emplace_back(&group.schedule());
+    if (needs_masks(batch)) undrawn_groups_.push_back(std::ssize(has_batch));
     has_batch.push_back(!batch.empty());
     for (const BatchItem& item : batch) {
       if (item.starts) result.started.push_back({item.request, item.first_position});
@@ -105,9 +120,18 @@ bool Replica::start_step(StepResult& result) {
   const StepMetadata metadata = runner_.metadata(batches);
   workers_.start(batches, metadata);
   runner_.start(*batches.front(), metadata);
+  if (in_flight_.empty()) draw_masked();
   append(result.prompt_scores, runner_.score_prompts(*batches.front(), metadata));
   in_flight_.push_back(std::move(has_batch));
   return true;
+}
+
+void Replica::draw_masked() {
+  for (const int64_t group : std::exchange(undrawn_groups_, {})) {
+    const TokenMasks masks = groups_[group].masks(runner_.words_per_mask());
+    workers_.draw(group, masks);
+    if (group == 0) runner_.draw(masks);
+  }
 }
 
 void Replica::finish_step(StepResult& result) {
@@ -122,6 +146,7 @@ void Replica::finish_step(StepResult& result) {
     append(result.outputs, groups_[group].commit(replies[group].tokens));
   }
   in_flight_.pop_front();
+  draw_masked();
 }
 
 void Replica::release_idle_caches() {

@@ -8,6 +8,7 @@
 #include "engine/engine_status.h"
 #include "engine/run/model_runner.h"
 #include "engine/schedule/scheduler.h"
+#include "text/grammar/vocabulary.h"
 
 namespace tilewright {
 
@@ -35,15 +36,21 @@ class Replica {
   StepResult run_step();
   // Returns false if there is nothing to run.
   bool start_step(StepResult& result);
+  bool must_wait_for_tokens() const;
+  void draw_masked();
   void finish_step(StepResult& result);
   void release_idle_caches();
 
   Cluster* cluster_;
   std::vector<TokenId> eos_tokens_;
+  std::optional<Tokenizer> tokenizer_;
+  int64_t vocabulary_size_;
+  std::optional<grammar::Vocabulary> vocabulary_;  // from the first request with a grammar on
   ModelRunner runner_;
   Workers workers_;
   std::deque<Scheduler> groups_;
   std::deque<std::vector<bool>> in_flight_;  // for each step, which groups have a batch in it
+  std::vector<int64_t> undrawn_groups_;  // those whose batch in the newest step awaits its masks
   std::optional<IdleLimits> idle_limits_;
   int64_t max_in_flight_ = 1;
 };

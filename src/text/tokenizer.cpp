@@ -146,6 +146,11 @@ std::string Tokenizer::bytes_of(TokenId id) const {
   return token == pipeline_->tokens.end() ? "" : pipeline_->bytes_of(token->second, false);
 }
 
+bool Tokenizer::is_special(TokenId id) const {
+  const auto token = pipeline_->tokens.find(id);
+  return token != pipeline_->tokens.end() && token->second.special;
+}
+
 std::optional<TokenId> Tokenizer::end_token() const { return pipeline_->file.end_token; }
 
 StreamDecoder::StreamDecoder(Tokenizer tokenizer, DecodeOptions options)

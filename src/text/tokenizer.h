@@ -37,6 +37,9 @@ class Tokenizer {
   // What `id` adds to a text, which may be part of a character. A special token is spelled out.
   std::string bytes_of(TokenId id) const;
 
+  // Whether decoding leaves it out, unless asked to keep it.
+  bool is_special(TokenId id) const;
+
   // The eos_token of those settings.
   std::optional<TokenId> end_token() const;
 

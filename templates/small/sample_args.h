@@ -26,24 +26,30 @@ struct alignas(16) ChunkSummary {
 // A row has a list of summaries for each of these.
 enum class Summarised {
   as_given,  // for log-probabilities; there is no race
-  to_draw,   // with biases, penalties and the temperature; only the tops, unless the whole row races
+  to_draw,   // with the Adjustment and the temperature; only the tops, unless the whole row races
 };
 
-// A row's biases and penalties.
+constexpr int kMaskBits = 32;
+
+// A row's biases, penalties and mask.
 struct Adjustment {
   const float* biases = nullptr;
   int32* counts = nullptr;
   float repetition = 1, inverse_repetition = 1, presence = 0, frequency = 0;
+  const uint32* mask = nullptr;
 
-  constexpr bool applies() const { return counts != nullptr; }
+  constexpr bool has_tables() const { return counts != nullptr; }
+  constexpr bool applies() const { return has_tables() || mask != nullptr; }
+  // Bit i is set if the mask allows token `first + i`, up to the end of that token's word.
+  constexpr uint32 allowed_from(int first) const { return mask[first / kMaskBits] >> first % kMaskBits; }
   constexpr void count(int token) const {
-    if (applies()) counts[token] = min(max(counts[token], 0), 0x7ffffffe) + 1;
+    if (has_tables()) counts[token] = min(max(counts[token], 0), 0x7ffffffe) + 1;
   }
 };
 
 // Pointers are null where the problem has no such operand.
 struct Args {
-  View logits, penalties, biases, counts, top_tokens, top_logprobs;
+  View logits, penalties, biases, counts, top_tokens, top_logprobs, masks;
   const float* temperatures;
   const int32* top_k;
   const float* top_p;
@@ -67,9 +73,10 @@ struct Args {
 
   constexpr Adjustment adjustment(int64 row) const {
     const int slot = slots == nullptr ? -1 : slots[row];
-    if (slot < 0 || slot >= table_rows) return {};
+    const uint32* mask = masks.data == nullptr ? nullptr : masks.at<uint32>(row);
+    if (slot < 0 || slot >= table_rows) return {nullptr, nullptr, 1, 1, 0, 0, mask};
     const float* own = penalties.at<float>(row);
-    return {biases.at<float>(slot), counts.at<int32>(slot), own[0], 1 / own[0], own[1], own[2]};
+    return {biases.at<float>(slot), counts.at<int32>(slot), own[0], 1 / own[0], own[1], own[2], mask};
   }
 
   constexpr int top_count(int64 row) const { return top == 0 ? 0 : min(max(top_counts[row], 0), min(top, vocab)); }

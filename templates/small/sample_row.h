@@ -79,8 +79,10 @@ class BlockLogits {
 
   TW_DEVICE float at(int id) const {
     if (id < 0 || id >= vocab_) return -infinity();
+    if (adjustment_.mask != nullptr && (adjustment_.allowed_from(id) & 1) == 0) return -infinity();
     const float logit = cleaned(to_float(logits_[id]));
-    return adjustment_.applies() ? adjusted(logit, adjustment_.biases[id], adjustment_.counts[id], adjustment_) : logit;
+    if (!adjustment_.has_tables()) return logit;
+    return adjusted(logit, adjustment_.biases[id], adjustment_.counts[id], adjustment_);
   }
 
   // -1 if no id from `min_id` on has it.

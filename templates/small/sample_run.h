@@ -41,6 +41,13 @@ TW_DEVICE Run<float> load_logits(const T* from, int count) {
 
 template <int Align>
 TW_DEVICE void adjust(Run<float>& logits, int first, int count, const Adjustment& adjustment) {
+  if (adjustment.mask != nullptr && count > 0) {
+    static_assert(kMaskBits % kRunLength == 0);
+    const uint32 allowed = adjustment.allowed_from(first);
+    TW_UNROLL
+    for (int i = 0; i < kRunLength; ++i) logits[i] = (allowed >> i & 1) != 0 ? logits[i] : -infinity();
+  }
+  if (!adjustment.has_tables()) return;
   const Run<float> biases = load_run<Align>(adjustment.biases + first, count);
   const Run<float> counts = load_run<Align>(reinterpret_cast<const float*>(adjustment.counts + first), count);
   TW_UNROLL

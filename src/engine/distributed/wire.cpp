@@ -1,5 +1,7 @@
 #include "engine/distributed/wire.h"
 
+#include "text/grammar/grammar.h"
+
 namespace tilewright {
 namespace {
 
@@ -9,6 +11,23 @@ void write_token(MessageWriter& message, const SampledToken& token) {
 
 SampledToken read_token(MessageReader& message) {
   return {message.get<TokenId>(), message.get<float>(), message.get_list<TopLogprob>()};
+}
+
+void write_grammar(MessageWriter& message, const grammar::Grammar* grammar) {
+  message.put(grammar != nullptr);
+  if (grammar == nullptr) return;
+  const auto& [automata, rules, members, choices, options, marker_tokens, frame] = *grammar;
+  message.put_list(automata.states).put_list(automata.edges).put_list(rules).put_list(members).put_list(choices);
+  message.put_list(options).put_list(marker_tokens).put(frame);
+}
+
+std::shared_ptr<const grammar::Grammar> read_grammar(MessageReader& message) {
+  using namespace grammar;
+  if (!message.get<bool>()) return nullptr;
+  return std::make_shared<const Grammar>(Grammar{{message.get_list<Automata::State>(), message.get_list<Automata::Edge>()},
+                                                 message.get_list<Rule>(), message.get_list<Member>(),
+                                                 message.get_list<Choice>(), message.get_list<RuleId>(),
+                                                 message.get_list<TokenId>(), message.get<StateId>()});
 }
 
 }  // namespace
@@ -53,15 +72,15 @@ void read(MessageReader& message, StepMetadata& metadata) {
 }
 
 void write(MessageWriter& message, const Request& request) {
-  const auto& [prompt, max_tokens, sampling, ignore_eos, logit_bias, prompt_logprobs, cache_scope] = request;
+  const auto& [prompt, max_tokens, sampling, ignore_eos, logit_bias, prompt_logprobs, cache_scope, grammar] = request;
   message.put_list(prompt).put(max_tokens).put(sampling).put(ignore_eos).put_list(logit_bias).put(prompt_logprobs);
-  message.put_list(cache_scope);
+  write_grammar(message.put_list(cache_scope), grammar.get());
 }
 
 void read(MessageReader& message, Request& request) {
   request = {message.get_list<TokenId>(), message.get<int64_t>(),        message.get<SamplingParams>(),
              message.get<bool>(),         message.get_list<LogitBias>(), message.get<bool>(),
-             message.get_text()};
+             message.get_text(), read_grammar(message)};
 }
 
 void write(MessageWriter& message, const std::vector<SampledToken>& tokens) {

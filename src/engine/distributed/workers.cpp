@@ -13,7 +13,7 @@
 namespace tilewright {
 namespace {
 
-enum class Command { start, finish, release, stop };
+enum class Command { start, draw, finish, release, stop };
 
 class Worker {
  public:
@@ -24,6 +24,7 @@ class Worker {
       MessageReader command(cluster_.world().receive(Topic::command).bytes);
       switch (command.get<Command>()) {
         case Command::start: start(command); break;
+        case Command::draw: draw(command); break;
         case Command::finish: finish(); break;
         case Command::release: release(command); break;
         case Command::stop: return;
@@ -33,14 +34,22 @@ class Worker {
 
  private:
   void start(MessageReader& command) {
-    StepMetadata metadata;
-    ReceivedBatch batch;
-    read(command, metadata);
-    read(command, batch);
-    runner_.start(batch.items, metadata);
-    std::vector<PromptScores> scores = runner_.score_prompts(batch.items, metadata);
+    batch_ = {};
+    read(command, metadata_);
+    read(command, batch_);
+    runner_.start(batch_.items, metadata_);
+    if (!runner_.awaits_masks()) score_prompts();
+  }
+
+  void draw(MessageReader& command) {
+    runner_.draw(command.get_list<uint32_t>());
+    score_prompts();
+  }
+
+  void score_prompts() {
+    std::vector<PromptScores> scores = runner_.score_prompts(batch_.items, metadata_);
     // The ranks of a group all draw the same tokens, so its first speaks for it.
-    const bool replies = runner_.builder().attention_group().rank == 0 && !batch.items.empty();
+    const bool replies = runner_.builder().attention_group().rank == 0 && !batch_.items.empty();
     in_flight_.push_back(replies ? std::optional(std::move(scores)) : std::nullopt);
   }
 
@@ -62,6 +71,9 @@ class Worker {
 
   ModelRunner& runner_;
   Cluster& cluster_;
+  // Of the newest step.
+  StepMetadata metadata_;
+  ReceivedBatch batch_;
   std::deque<std::optional<std::vector<PromptScores>>> in_flight_;  // empty where no reply is due
 };
 
@@ -96,6 +108,12 @@ void Workers::start(std::span<const Batch* const> batches, const StepMetadata& m
     post(ranks_of(group), command.take());
   }
   // This rank is about to wait for its device, and a long command would not move meanwhile.
+  cluster_->world().flush(Topic::command);
+}
+
+void Workers::draw(int64_t group, const TokenMasks& masks) const {
+  if (ranks_ == 1) return;
+  post(ranks_of(group), MessageWriter().put(Command::draw).put_list(masks).take());
   cluster_->world().flush(Topic::command);
 }
 

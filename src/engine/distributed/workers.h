@@ -28,8 +28,9 @@ class Workers {
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
 
-  // These two have them call the ModelRunner's method of that name.
+  // These three have them call the ModelRunner's method of that name.
   void start(std::span<const Batch* const> batches, const StepMetadata& metadata) const;
+  void draw(int64_t group, const TokenMasks& masks) const;
   void finish() const;
   // After `finish`, one for each group. It is empty for the first group, and for those without a batch in that step.
   std::vector<GroupReply> replies(const std::vector<bool>& has_batch) const;

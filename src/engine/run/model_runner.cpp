@@ -49,6 +49,7 @@ RankModel::RankModel(const ModelConfig& config, const EngineLimits& limits, cons
 
 ModelRunner::StepBuffers::StepBuffers(Device& device, const RankModel& rank_model)
     : inputs(device, rank_model.uploader.largest_bytes()),
+      masks(device, rank_model.sampler.staging_bytes()),
       results(device, rank_model.sampler.results().extent_bytes()),
       done(device.create_event()) {}
 
@@ -73,11 +74,11 @@ ModelRunner::~ModelRunner() {
   }
 }
 
-Tensor ModelRunner::launch(std::span<const StepShape> shapes, const ExpandedPart& expanded) const {
+Tensor ModelRunner::launch(std::span<const StepShape> shapes, const ExpandedPart& expanded, bool draws) const {
   Step step = rank_model_.uploader.on_device(shapes, queue());
   step.expanded = expanded;
   const Tensor logits = rank_model_.model->forward(step);
-  rank_model_.sampler.launch(step, logits);
+  if (draws) rank_model_.sampler.launch(step, logits);
   return logits;
 }
 
@@ -103,32 +104,53 @@ StepMetadata ModelRunner::metadata(std::span<const Batch* const> batches) const 
 
 void ModelRunner::start(const Batch& batch, const StepMetadata& metadata) {
   if (started_ - finished_ == kMaxStepsInFlight) fail(ErrorKind::internal, "too many steps are unfinished");
+  if (awaits_masks()) fail(ErrorKind::internal, "the step before awaits its masks");
   StepBuffers& buffers = step_buffers_[started_ % kMaxStepsInFlight];
   const StepShape& shape = metadata.shapes[builder().group_index()];
   const int64_t sampled = std::ranges::count(batch, true, &BatchItem::samples);
   const Sampler& sampler = rank_model_.sampler;
   sampler.fill_penalty_rows(batch, queue());
   const ExpandedPart expanded = rank_model_.uploader.upload(batch, shape, buffers.inputs, sampler.results(), queue());
+  const bool draws = !needs_masks(batch);
+  Tensor logits;
   if (const auto found = captured_.find(shape);
       uses_cuda_graphs_ && found != captured_.end() && metadata.is_uniform()) {
     found->second.graph->replay(queue().stream);
-    logits_ = found->second.logits.slice(0, 0, sampled);
+    logits = found->second.logits;
     comms_->traffic += found->second.traffic;
     ++replays_;
   } else {
-    cpu::keep_team(is_on_gpu() ? 1 : queue().device->info().compute_units,
-                   [&] { logits_ = launch(metadata.shapes, expanded).slice(0, 0, sampled); });
+    cpu::keep_team(host_threads(), [&] { logits = launch(metadata.shapes, expanded, draws); });
   }
-  queue().device->start_copy_to_host(buffers.results.data(), sampler.results().data,
-                                     sampler.result_words(batch) * sizeof(int32_t), queue().stream);
-  buffers.done->record(queue().stream);
+  logits_ = logits.slice(0, 0, sampled);
   buffers.batch = batch;
+  if (draws) {
+    fetch_results(buffers);
+  } else {
+    undrawn_ = {rank_model_.uploader.on_device(metadata.shapes, queue()), logits};
+  }
   ++started_;
   ++comms_->traffic.steps;
 }
 
+void ModelRunner::draw(const TokenMasks& masks) {
+  if (!awaits_masks()) fail(ErrorKind::internal, "no step awaits its masks");
+  const StepBuffers& buffers = step_buffers_[(started_ - 1) % kMaxStepsInFlight];
+  rank_model_.sampler.launch_masked(undrawn_->step, undrawn_->logits, buffers.batch, masks, buffers.masks);
+  fetch_results(buffers);
+  undrawn_.reset();
+}
+
+void ModelRunner::fetch_results(const StepBuffers& buffers) const {
+  const Sampler& sampler = rank_model_.sampler;
+  queue().device->start_copy_to_host(buffers.results.data(), sampler.results().data,
+                                     sampler.result_words(buffers.batch) * sizeof(int32_t), queue().stream);
+  buffers.done->record(queue().stream);
+}
+
 std::vector<PromptScores> ModelRunner::score_prompts(const Batch& batch, const StepMetadata& metadata) const {
   if (metadata.scored_rows.empty()) return {};
+  if (awaits_masks()) fail(ErrorKind::internal, "scoring would overwrite the logits that await their masks");
   const Step step = rank_model_.uploader.on_device(metadata.shapes, queue());
   return rank_model_.scorer(batch, rank_model_.uploader.places_of(batch), metadata.scored_rows, *rank_model_.model,
                             step);

@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -52,6 +53,11 @@ class ModelRunner {
   StepMetadata metadata(std::span<const Batch* const> batches) const;
   // Enqueues a step, and waits for nothing. One other may be unfinished. `batch` is that of this rank's group.
   void start(const Batch& batch, const StepMetadata& metadata);
+  // A batch that needs masks draws its tokens only here, so the device runs its forward pass while the host finishes
+  // the step before and works them out. No other step may start or be scored meanwhile.
+  void draw(const TokenMasks& masks);
+  bool awaits_masks() const { return undrawn_.has_value(); }
+  int64_t words_per_mask() const { return rank_model_.sampler.words_per_mask(); }
   // Waits for the oldest unfinished step alone. A token for each of its items that samples, in order.
   std::vector<SampledToken> finish();
   // Both, where there is one group.
@@ -79,13 +85,20 @@ class ModelRunner {
   struct StepBuffers {
     StepBuffers(Device& device, const RankModel& rank_model);
 
-    PinnedBuffer inputs, results;
+    PinnedBuffer inputs, masks, results;
     std::unique_ptr<Event> done;
     Batch batch;  // whose spans are no longer valid
   };
 
+  struct UndrawnStep {
+    Step step;
+    Tensor logits;
+  };
+
   // Returns the logits.
-  Tensor launch(std::span<const StepShape> shapes, const ExpandedPart& expanded = {}) const;
+  Tensor launch(std::span<const StepShape> shapes, const ExpandedPart& expanded = {}, bool draws = true) const;
+  void fetch_results(const StepBuffers& buffers) const;
+  int host_threads() const { return is_on_gpu() ? 1 : queue().device->info().compute_units; }
   void capture_decode_steps(const StartupProgress& progress);
 
   RankModel rank_model_;
@@ -96,6 +109,7 @@ class ModelRunner {
   int64_t started_ = 0, finished_ = 0, replays_ = 0;
   bool uses_cuda_graphs_ = true;
   Tensor logits_;
+  std::optional<UndrawnStep> undrawn_;
 };
 
 }  // namespace tilewright

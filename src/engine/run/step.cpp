@@ -47,7 +47,7 @@ void pack_padding(const Step& host, int64_t row) {
   for (const StepPages& table : host.tables) put<int32_t>(table.slot_mapping, row, kNoSlot);
 }
 
-void pack_sampling(const Step& host, const BatchItem& item, int64_t draw, int64_t row) {
+void pack_sampling(const Step& host, const BatchItem& item, int64_t draw, int64_t row, bool penalizes) {
   put<int32_t>(host.logits_indices, draw, row);
   put<float>(host.temperatures, draw, item.sampling.temperature);
   put<int32_t>(host.top_k, draw, item.sampling.top_k);
@@ -55,7 +55,7 @@ void pack_sampling(const Step& host, const BatchItem& item, int64_t draw, int64_
   put<int64_t>(host.seeds, draw, item.sampling.seed);
   put<int32_t>(host.sample_positions, draw, item.end_position());
   put<float>(host.min_p, draw, item.sampling.min_p);
-  put<int32_t>(host.penalty_rows, draw, item.penalty_row);
+  put<int32_t>(host.penalty_rows, draw, penalizes ? item.penalty_row : kNoPenaltyRow);
   put<int32_t>(host.top_counts, draw, item.sampling.top_logprobs);
   put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kRepetition, item.sampling.repetition_penalty);
   put<float>(host.penalties, draw * sample::kPenaltyKinds + sample::kPresence, item.sampling.presence_penalty);
@@ -173,6 +173,8 @@ ExpandedPart StepUploader::upload(const Batch& batch, const StepShape& shape, co
   const std::vector<ItemPlace> places = places_of(batch);
   std::vector<const BatchItem*> expanded_items;
   int64_t rows = 0, draws = 0;
+  // A CUDA graph draws before the masks are known. That draw is overwritten, so it must not count its tokens.
+  const bool penalizes = !needs_masks(batch);
   for (size_t i = 0; i < batch.size(); ++i) {
     const BatchItem& item = batch[i];
     const auto [sequence, row] = places[i];
@@ -180,7 +182,7 @@ ExpandedPart StepUploader::upload(const Batch& batch, const StepShape& shape, co
     pack_tokens(host, item, row);
     pack_caches(host, item, places[i], limits_);
     put<int32_t>(host.q_starts, sequence + 1, end_row);
-    if (item.samples) pack_sampling(host, item, draws++, end_row - 1);
+    if (item.samples) pack_sampling(host, item, draws++, end_row - 1, penalizes);
     if (expands(item)) expanded_items.push_back(&item);
     rows += std::ssize(item.tokens);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/small/sample/operands.h"
+#include "templates/small/sample_args.h"
 
 namespace tilewright {
 namespace {
@@ -25,17 +26,24 @@ void set_row(const Tensor& table, int64_t row, const std::vector<T>& values, con
   queue.device->copy_to_device(table.address(row), values.data(), values.size() * sizeof(T), queue.stream);
 }
 
+const Operation& sample_operation(ModelBuilder& builder, int64_t vocabulary, bool is_masked) {
+  return builder.operation("sample", {{"rows", builder.limits().sequences},
+                                      {"vocab", vocabulary},
+                                      {"min_p", true},
+                                      {"penalties", true},
+                                      {"top", kMaxTopLogprobs},
+                                      {"spread", true},
+                                      {"mask", is_masked}});
+}
+
 }  // namespace
 
 Sampler::Sampler(ModelBuilder& builder, int64_t vocabulary)
-    : sample_(builder.operation("sample", {{"rows", builder.limits().sequences},
-                                           {"vocab", vocabulary},
-                                           {"min_p", true},
-                                           {"penalties", true},
-                                           {"top", kMaxTopLogprobs},
-                                           {"spread", true}})),
+    : sample_(sample_operation(builder, vocabulary, false)),
+      masked_sample_(sample_operation(builder, vocabulary, true)),
       biases_(builder.scratch("logit biases", DType::fp32, {builder.limits().sequences, vocabulary})),
       counts_(builder.scratch("counts of tokens", DType::int32, {builder.limits().sequences, vocabulary})),
+      masks_(builder.scratch("token masks", DType::int32, {builder.limits().sequences, ceil_div(vocabulary, tw::sample::kMaskBits)})),
       results_(builder, "sampled tokens", builder.limits().sequences) {}
 
 void Sampler::fill_penalty_rows(const Batch& batch, const Queue& queue) const {
@@ -46,10 +54,34 @@ void Sampler::fill_penalty_rows(const Batch& batch, const Queue& queue) const {
   }
 }
 
-void Sampler::launch(const Step& step, const Tensor& logits) const {
+void Sampler::launch(const Step& step, const Tensor& logits) const { launch(sample_, step, logits, std::nullopt); }
+
+void Sampler::launch_masked(const Step& step, const Tensor& logits, const Batch& batch, const TokenMasks& masks,
+                            const PinnedBuffer& staging) const {
+  const int64_t rows = step.sampled(), words = words_per_mask();
+  if (std::ssize(masks) != words * std::ranges::count(batch, true, &BatchItem::is_masked)) {
+    fail(ErrorKind::internal, "the masks don't belong to the step that was started");
+  }
+  const std::span staged(reinterpret_cast<uint32_t*>(staging.data()), rows * words);
+  const std::span penalty_rows(reinterpret_cast<int32_t*>(staging.data()) + staged.size(), rows);
+  std::ranges::fill(staged, ~uint32_t{0});
+  std::ranges::fill(penalty_rows, kNoPenaltyRow);
+  int64_t row = 0, used = 0;
+  for (const BatchItem& item : batch) {
+    if (!item.samples) continue;
+    if (item.is_masked) std::copy_n(&masks[words * used++], words, &staged[row * words]);
+    penalty_rows[row++] = item.penalty_row;
+  }
+  const Queue& queue = step.queue;
+  queue.device->start_copy_to_device(masks_.data, staged.data(), staged.size_bytes(), queue.stream);
+  queue.device->start_copy_to_device(step.penalty_rows.data, penalty_rows.data(), penalty_rows.size_bytes(), queue.stream);
+  launch(masked_sample_, step, logits, masks_.slice(0, 0, rows));
+}
+
+void Sampler::launch(const Operation& operation, const Step& step, const Tensor& logits, const std::optional<Tensor>& masks) const {
   using namespace sample;
   const int64_t rows = step.sampled();
-  sample_.launch(step.queue, {{kLogits, logits},
+  operation.launch(step.queue, {{kLogits, logits},
                               {kTemperatures, step.temperatures},
                               {kTopK, step.top_k},
                               {kTopP, step.top_p},
@@ -64,7 +96,8 @@ void Sampler::launch(const Step& step, const Tensor& logits) const {
                               {kTokens, results_.tokens(rows)},
                               {kLogprobs, results_.logprobs(rows)},
                               {kTopTokens, results_.top_tokens(rows)},
-                              {kTopLogprobs, results_.top_logprobs(rows)}});
+                              {kTopLogprobs, results_.top_logprobs(rows)},
+{kMasks, masks}});
 }
 
 int64_t Sampler::result_words(const Batch& batch) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,13 @@ class Sampler {
   // The same launches and buffers whatever the requests ask for, so it can be captured.
   void launch(const Step& step, const Tensor& logits) const;
 
+  // For a batch that needs masks, in place of that launch or after one that had no penalty rows. `staging` has
+  // staging_bytes(), and is in use until the step ends.
+  void launch_masked(const Step& step, const Tensor& logits, const Batch& batch, const TokenMasks& masks,
+                     const PinnedBuffer& staging) const;
+  int64_t words_per_mask() const { return masks_.shape[1]; }
+  int64_t staging_bytes() const { return masks_.extent_bytes() + masks_.shape[0] * int64_t{sizeof(int32_t)}; }
+
   // int32. It begins with the tokens that were drawn, one for each item that samples.
   const Tensor& results() const { return results_.words(); }
   // How many words of results() the batch needs on the host; none if it draws nothing.
@@ -30,9 +38,13 @@ class Sampler {
   std::vector<SampledToken> read(const Batch& batch, std::span<const int32_t> words) const;
 
  private:
+  void launch(const Operation& operation, const Step& step, const Tensor& logits, const std::optional<Tensor>& masks) const;
+
   const Operation& sample_;
+  const Operation& masked_sample_;
   const Tensor& biases_;
   const Tensor& counts_;
+  const Tensor& masks_;
   TokenResults results_;
 };
 

@@ -67,6 +67,9 @@ void check_request(const Request& request, int64_t vocabulary, int64_t context) 
   }
   for (const TokenId id : request.prompt) check_id("the prompt", id, vocabulary);
   if (request.max_tokens < 1) fail(kInvalid, "max_tokens is {}; expected 1 or more", request.max_tokens);
+  if (request.grammar && request.ignore_eos) {
+    refuse_field("ignore_eos", "ignore_eos is true, but a constrained answer ends when it is whole");
+  }
   check_sampling(request.sampling);
   check_biases(request.logit_bias, vocabulary);
 }

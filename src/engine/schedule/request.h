@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,6 +10,10 @@
 #include "text/tokenizer.h"
 
 namespace tilewright {
+
+namespace grammar {
+struct Grammar;
+}
 
 // The maximum of top_logprobs.
 constexpr int32_t kMaxTopLogprobs = 20;
@@ -47,6 +52,8 @@ struct Request {
   // Prefixes are shared only among requests that have the same. A hit would otherwise confirm a guess at another's
   // text.
   std::string cache_scope;
+  // If set, each token is drawn from those that keep the output within it, and EOS only once the output is whole.
+  std::shared_ptr<const grammar::Grammar> grammar;
 };
 
 // These throw `invalid_input`, naming what is wrong.
@@ -56,7 +63,7 @@ void check_request(const Request& request, int64_t vocabulary, int64_t context);
 // Counts up from 0, in the order of arrival.
 using RequestId = int64_t;
 
-// `error` is for logits that are not finite, and its token means nothing.
+// `error` is for logits that are not finite, or a grammar that no token can continue. Its token means nothing.
 enum class FinishReason { stop, length, error };
 
 constexpr std::string_view name_of(FinishReason finish) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "text/grammar/matcher.h"
 
 namespace tilewright {
 namespace {
@@ -22,7 +23,7 @@ void insert_by_arrival(auto& sequences, auto sequence) {
 Scheduler::Scheduler(const EngineLimits& limits, const CachePools& pools, std::vector<TokenId> eos_tokens)
     : limits_(limits), eos_tokens_(std::move(eos_tokens)), caches_(limits, pools) {}
 
-RequestId Scheduler::add(Request request, std::optional<RequestId> id) {
+RequestId Scheduler::add(Request request, std::optional<RequestId> id, std::shared_ptr<grammar::Matcher> matcher) {
   next_id_ = id.value_or(next_id_);
   const int64_t prompt_tokens = std::ssize(request.prompt);
   if (limits_.short_context != 0) request.cache_scope.insert(request.cache_scope.begin(), kShortScope);
@@ -34,7 +35,8 @@ RequestId Scheduler::add(Request request, std::optional<RequestId> id) {
                       .prompt_tokens = prompt_tokens,
                       .logit_bias = std::move(request.logit_bias),
                       .unscored = request.prompt_logprobs ? prompt_tokens - 1 : 0,
-                      .cache_scope = std::move(request.cache_scope)});
+                      .cache_scope = std::move(request.cache_scope),
+.matcher = std::move(matcher)});
   return next_id_++;
 }
 
@@ -160,24 +162,47 @@ const Batch& Scheduler::schedule() {
   if (steps_in_flight() == kMaxStepsInFlight) fail(ErrorKind::internal, "too many steps are in flight");
   advance();
   admit(grow_or_preempt());
-  std::vector<RequestId> drawing;
+  std::vector<Draw> drawing;
   for (const Sequence& sequence : running_) {
+    const bool samples = sequence.step_end == std::ssize(sequence.tokens);
     batch_.push_back({.request = sequence.id,
                       .tokens = std::span(sequence.tokens).first(sequence.step_end).subspan(sequence.cached),
                       .first_position = sequence.cached,
                       .tables = sequence.held.tables,
                       .state_in = sequence.held.state_in,
                       .state_out = sequence.held.state_out,
-                      .samples = sequence.step_end == std::ssize(sequence.tokens),
+                      .samples = samples,
+.is_masked = samples && sequence.matcher != nullptr,
                       .sampling = sequence.sampling,
                       .starts = sequence.starts,
                       .pending_sample = sequence.pending_sample,
                       .rope_offset = sequence.rope_offset});
-    if (batch_.back().samples) drawing.push_back(sequence.id);
+    if (samples) drawing.push_back({sequence.id, batch_.back().is_masked});
     add_sampling(sequence, batch_.back());
   }
   if (!batch_.empty()) in_flight_.push_back(std::move(drawing));
   return batch_;
+}
+
+TokenMasks Scheduler::masks(int64_t words_per_mask) {
+  TokenMasks masks;
+  for (const auto& [request, is_masked] : in_flight_.front()) {
+    if (!is_masked) continue;
+    masks.resize(masks.size() + words_per_mask);
+    // One that has ended meanwhile still has its place in the step.
+    if (const Sequence* sequence = find(request)) sequence->matcher->fill_mask(std::span(masks).last(words_per_mask));
+  }
+  return masks;
+}
+
+bool Scheduler::may_mask() const {
+  const auto has_grammar = [](const Sequence& sequence) { return sequence.matcher != nullptr; };
+  return std::ranges::any_of(running_, has_grammar) || std::ranges::any_of(waiting_, has_grammar);
+}
+
+bool Scheduler::may_score() const {
+  const auto is_unscored = [](const Sequence& sequence) { return sequence.unscored > 0; };
+  return std::ranges::any_of(running_, is_unscored) || std::ranges::any_of(waiting_, is_unscored);
 }
 
 std::optional<FinishReason> Scheduler::finish_of(const Sequence& sequence, const SampledToken& token) const {
@@ -195,14 +220,14 @@ std::vector<Output> Scheduler::commit(std::span<const SampledToken> sampled) {
   std::vector<Output> outputs;
   outputs.reserve(sampled.size());
   for (size_t draw = 0; draw < sampled.size(); ++draw) {
-    Sequence* sequence = find(in_flight_.front()[draw]);
+    Sequence* sequence = find(in_flight_.front()[draw].request);
     if (sequence == nullptr) continue;
     sequence->tokens.back() = sampled[draw].id;
     sequence->pending_sample.reset();
-    const Output& output =
-        outputs.emplace_back(Output{sequence->id, sampled[draw], finish_of(*sequence, sampled[draw])});
+    Output& output = outputs.emplace_back(Output{sequence->id, sampled[draw], finish_of(*sequence, sampled[draw])});
     // A NaN spreads to the earlier tokens of its step too, so their pages would fail other requests.
     if (output.finish == FinishReason::error) caches_.forget(sequence->contents());
+    if (sequence->matcher && !sequence->matcher->accept(output.token.id)) output.finish = FinishReason::error;
     if (output.finish) cancel(output.request);
   }
   in_flight_.pop_front();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +14,10 @@
 #include "engine/schedule/request.h"
 
 namespace tilewright {
+
+namespace grammar {
+class Matcher;
+}
 
 // Continuous batching with chunked prefill: decides what each step computes, and which sequences hold pages and
 // state slots. It knows no device.
@@ -30,8 +35,10 @@ class Scheduler {
   // `limits` are resolved.
   Scheduler(const EngineLimits& limits, const CachePools& pools, std::vector<TokenId> eos_tokens);
 
-  // `request` has passed check_request. An `id` is above all earlier ones, and by default it is the next.
-  RequestId add(Request request, std::optional<RequestId> id = std::nullopt);
+  // `request` has passed check_request. An `id` is above all earlier ones, and by default it is the next. A request
+  // with a grammar comes with a `matcher` at its start.
+  RequestId add(Request request, std::optional<RequestId> id = std::nullopt,
+                std::shared_ptr<grammar::Matcher> matcher = nullptr);
   // Frees its pages at once. A request that has finished is left alone.
   void cancel(RequestId id);
 
@@ -50,6 +57,11 @@ class Scheduler {
   // The next step, which lasts until the next call that changes anything. If it is empty it needs no `commit`, and
   // there is nothing else to do but commit. At most one other may be in flight.
   const Batch& schedule();
+  // For the oldest step in flight. They depend on the tokens of all steps before it.
+  TokenMasks masks(int64_t words_per_mask);
+  // Whether a step could have masked items, and whether it could score a prompt.
+  bool may_mask() const;
+  bool may_score() const;
   // Takes a token for each item that samples in the oldest step in flight, in order.
   std::vector<Output> commit(std::span<const SampledToken> sampled);
 
@@ -72,10 +84,16 @@ class Scheduler {
     // Set while its last token is a placeholder for this sample of the oldest step in flight.
     std::optional<int64_t> pending_sample;
     int64_t rope_offset = 0;
+    std::shared_ptr<grammar::Matcher> matcher;  // it has taken the committed output, so a preemption leaves it alone
 
     Contents contents() const { return {cache_scope, tokens}; }
     // The position whose logits are needed next. The prefix cache can serve only what comes before.
     int64_t first_needed() const { return (unscored > 0 ? prompt_tokens - unscored : std::ssize(tokens)) - 1; }
+  };
+
+  struct Draw {
+    RequestId request;
+    bool is_masked;
   };
 
   void advance();
@@ -97,7 +115,7 @@ class Scheduler {
   std::vector<Sequence> running_;
   std::deque<Sequence> waiting_;
   std::vector<Sequence> finishing_;               // they await their last token, and hold no pages
-  std::deque<std::vector<RequestId>> in_flight_;  // for each step, whose tokens it draws
+  std::deque<std::vector<Draw>> in_flight_;  // for each step, whose tokens it draws
   RequestId next_id_ = 0;
   int64_t preemptions_ = 0;
   Batch batch_;  // the newest step, until it is counted as done

@@ -73,6 +73,8 @@ constexpr std::array kVariants{
     "rope:tokens=9,heads=3,kv_heads=2,head_dim=48,v_dim=600,rotary_dim=16,qk_norm=1,zero_centered=1,v_norm=1",
     "rope:tokens=9,heads=3,kv_heads=0,head_dim=48,qk_norm=1,kv_dtype=fp8",
     "sample:rows=14,vocab=4999,dtype=bf16,penalties=1,spread=1",
+    "sample:rows=14,vocab=4999,mask=1,spread=1",
+    "sample:rows=14,vocab=33,dtype=fp16,penalties=1,top=3,mask=1",
     "quantize:m=5,k=77,block=32,scales=column,dtype=fp16,out_dtype=e4m3fnuz",
     "quantize:m=133,k=300,weights=1",
     "quantize:m=5,k=300,dtype=fp32,eps=0.5",

@@ -79,6 +79,19 @@ void fill_adjustments(TestCase& inputs, Random& random) {
   }
 }
 
+// Rows allow all, a half or an eighth of the tokens. Five is prime to the kinds of row, so each kind meets each.
+void fill_masks(HostTensor& masks, Random& random) {
+  constexpr std::array kHalvings{1, 3, 0, 1, 3};
+  constexpr int64_t kWordValues = int64_t{1} << 32;
+  for (int64_t row = 0; row < masks.extent(0); ++row) {
+    for (int64_t word = 0; word < masks.extent(1); ++word) {
+      int32_t bits = -1;
+      for (int i = 0; i < kHalvings[row % kHalvings.size()]; ++i) bits &= static_cast<int32_t>(random.below(kWordValues));
+      masks.set(bits, row, word);
+    }
+  }
+}
+
 void fill_draw(TestCase& inputs, int64_t row, const Settings& settings, Random& random) {
   inputs[kTemperatures].set(settings.temperature, row);
   inputs[kTopK].set(settings.top_k, row);
@@ -110,6 +123,7 @@ TestCase make_inputs(const Signature& signature, uint64_t seed) {
     }
   }
   if (inputs[kSlots].present()) fill_adjustments(inputs, random);
+  if (inputs[kMasks].present()) fill_masks(inputs[kMasks], random);
   return inputs;
 }
 

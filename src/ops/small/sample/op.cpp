@@ -22,7 +22,7 @@ struct Shape {
   // One binary has every feature, so its self-check does too.
   static Problem self_check_problem(const Problem& problem) {
     const Problem small = narrowed(problem, "vocab").with("rows", kKindsOfRow);
-    return small.with("draw", 1).with("min_p", 1).with("penalties", 1).with("top", 5);
+    return small.with("draw", 1).with("min_p", 1).with("penalties", 1).with("top", 5).with("mask", 1);
   }
 
   tw::sample::Args args(const Call& call, const Sizes& sizes) const {
@@ -32,6 +32,7 @@ struct Shape {
             .counts = view_of(call, kCounts),
             .top_tokens = view_of(call, kTopTokens),
             .top_logprobs = view_of(call, kTopLogprobs),
+            .masks = view_of(call, kMasks),
             .temperatures = call.data<const float>(kTemperatures),
             .top_k = call.data<const int32_t>(kTopK),
             .top_p = call.data<const float>(kTopP),
@@ -143,11 +144,11 @@ class Sample final : public SmallOp {
       : SmallOp({"sample",
                  {size_key("rows", 0), size_key("vocab", 1), word_key("dtype", "fp32", {"fp32", "bf16", "fp16"}),
                   align_key(), flag_key("min_p"), flag_key("penalties"),
-                  size_key("top", 0, "0", tw::sample::kMaxTopTokens), flag_key("draw", "1"), flag_key("spread")}},
+                  size_key("top", 0, "0", tw::sample::kMaxTopTokens), flag_key("draw", "1"), flag_key("spread"), flag_key("mask")}},
                 sample::declaration(), all_kernels()) {}
 
   void validate(const Problem& problem) const override {
-    for (const std::string_view key : {"min_p", "penalties"}) {
+    for (const std::string_view key : {"min_p", "penalties", "mask"}) {
       if (problem.flag(key) && !problem.flag("draw")) {
         problem.refuse(fmt::format("{} is 1, but with draw=0 there is no draw for it to change", key));
       }

@@ -2,7 +2,7 @@
 
 #include "plan/declaration.h"
 
-// Draws a token from each row of logits. In order: biases, the repetition penalty, the presence and frequency
+// Draws a token from each row of logits. In order: the mask, biases, the repetition penalty, the presence and frequency
 // penalties, temperature, top-k, top-p and min-p.
 //
 // With draw=0 it scores the tokens that it is given, and takes no setting of a draw. With spread=1 a GPU shares each
@@ -25,7 +25,8 @@ enum Operand {
   kCounts,
   kTopCounts,
   kTopTokens,
-  kTopLogprobs
+  kTopLogprobs,
+  kMasks
 };
 enum Size { kRows, kTableRows };
 
@@ -62,6 +63,8 @@ inline Declaration declaration() {
       reads(kTopCounts, "top_counts", "int32", "rows").only("top!=0"),
       writes(kTopTokens, "top_tokens", "int32", "rows top").only("top!=0"),
       writes(kTopLogprobs, "top_logprobs", "fp32", "rows top").only("top!=0"),
+      // Bit i of word j is set if token 32 j + i may be drawn.
+      reads(kMasks, "masks", "int32", "rows vocab/32").only("mask=1"),
   };
   return {operands, {{"rows"}, {"table_rows"}}};
 }

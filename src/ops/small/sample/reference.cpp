@@ -38,6 +38,15 @@ std::optional<int64_t> slot_of(const TestCase& inputs, int64_t row) {
   return slot >= 0 && slot < inputs[kCounts].extent(0) ? std::optional(slot) : std::nullopt;
 }
 
+std::vector<double> masked(std::vector<double> logits, const TestCase& inputs, int64_t row) {
+  if (!inputs[kMasks].present()) return logits;
+  for (int64_t id = 0; id < std::ssize(logits); ++id) {
+    const auto word = static_cast<int64_t>(inputs[kMasks].get(row, id / tw::sample::kMaskBits));
+    if ((word >> id % tw::sample::kMaskBits & 1) == 0) logits[id] = -kInfinity;
+  }
+  return logits;
+}
+
 // Each step is rounded to FP32, since ties among the results decide what greedy and top-k take.
 std::vector<double> adjusted(std::vector<double> logits, const TestCase& inputs, int64_t row) {
   const std::optional<int64_t> slot = slot_of(inputs, row);
@@ -175,7 +184,7 @@ Verdict verify_row(const TestCase& before, const TestCase& after, int64_t row) {
   const std::vector<double> logits = given_logits(before, row);
   const int64_t token = after[kTokens].integer(row);
   if (before[kTemperatures].present()) {
-    const int64_t expected = Draw(adjusted(logits, before, row), before, row).expected_token(token);
+    const int64_t expected = Draw(adjusted(masked(logits, before, row), before, row), before, row).expected_token(token);
     if (token != expected) return {.failure = fmt::format("row {} of tokens is {}, not {}", row, token, expected)};
   }
   const std::vector<double> logprobs = log_softmax(logits);

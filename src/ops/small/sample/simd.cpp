@@ -170,8 +170,18 @@ class VectorLogits {
     return HWY_LIKELY(count >= kLanes) ? logits : hn::IfThenElse(hn::FirstN(kFloats, count), logits, splat(-kInfinity));
   }
 
-  // The steps of `adjusted` in sample_run.h.
+  // Only `at` starts within a vector, and it needs the first lane alone.
+  HWY_INLINE Floats masked(Floats logits, int first) const {
+    static_assert(tw::sample::kMaskBits % kLanes == 0);
+    const Words lane_bits = hn::Shl(hn::Set(kWords, 1), hn::Iota(kWords, 0));
+    const auto allowed = hn::TestBit(hn::Set(kWords, adjustment_.allowed_from(first)), lane_bits);
+    return hn::IfThenElse(hn::RebindMask(kFloats, allowed), logits, splat(-kInfinity));
+  }
+
+  // The steps of `adjust` in sample_run.h.
   HWY_INLINE Floats adjusted(Floats logits, int first, int count) const {
+    if (adjustment_.mask != nullptr) logits = masked(logits, first);
+    if (!adjustment_.has_tables()) return logits;
     logits = hn::Add(logits, load_first<DType::fp32>(adjustment_.biases + first, count));
     const auto counts = hn::BitCast(kInts, load_first<DType::fp32>(adjustment_.counts + first, count));
     const auto unseen = hn::RebindMask(kFloats, hn::Eq(counts, hn::Zero(kInts)));
