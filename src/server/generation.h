@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/schedule/request.h"
+#include "server/chat_formats.h"
 #include "server/http/route.h"
 #include "server/sampling_defaults.h"
 #include "text/chat_template.h"
@@ -15,13 +16,15 @@
 namespace tilewright::server {
 
 struct ServedModel {
-  std::string name;          // what clients call it: --served-model-name, or else `path`
-  std::string path;          // --model, as it was given
-  int64_t vocabulary = 0;    // the model's, which may be larger than the tokenizer's
-  int64_t context = 0;       // the maximum length of a sequence, prompt and output
-  int64_t max_requests = 0;  // in one submission: all that can run and wait at once
+  std::string name;                           // what clients call it: --served-model-name, or else `path`
+  std::string path;                           // --model, as it was given
+  int64_t vocabulary = 0;                     // the model's, which may be larger than the tokenizer's
+  int64_t context = 0;                        // the maximum length of a sequence, prompt and output
+  int64_t max_requests = 0;                   // in one submission: all that can run and wait at once
+  int64_t max_running = 0, cache_tokens = 0;  // of all replicas together
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
+  ChatFormats chat_formats;
   SamplingParams sampling = kPlainSampling;  // where a request is silent
 };
 

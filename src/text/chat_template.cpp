@@ -23,17 +23,22 @@ Value parse_object(std::string_view json, const std::string& what) {
   return object;
 }
 
-jinja::Block parse_template(std::string_view source, const fs::path& origin) {
+struct Template {
+  std::string source;
+  jinja::Block program;
+};
+
+Template parse_template(std::string_view source, const fs::path& origin) {
   try {
     if (source.empty()) fail(ErrorKind::invalid_input, "it is empty");
-    return jinja::parse(source);
+    return {std::string(source), jinja::parse(source)};
   } catch (const Error& error) {
     fail(error.kind(), "the chat template in {}: {}", printable(origin.string()), error.what());
   }
 }
 
 // The config holds one template, or a list of named ones.
-std::optional<jinja::Block> template_in_config(const Value& config, const char* name, const fs::path& path) {
+std::optional<Template> template_in_config(const Value& config, const char* name, const fs::path& path) {
   const Value entry = member(config, "chat_template");
   if (entry.is<jinja::Undefined>() || entry.is<jinja::None>()) return std::nullopt;
   const bool is_default = std::string_view(name) == "default";
@@ -51,7 +56,7 @@ std::optional<jinja::Block> template_in_config(const Value& config, const char* 
   return parse_template(source.string(), path);
 }
 
-std::optional<jinja::Block> template_in_file(const fs::path& path) {
+std::optional<Template> template_in_file(const fs::path& path) {
   return is_present(path) ? std::optional(parse_template(read_text_file(path, jinja::kMaxSourceBytes), path))
                           : std::nullopt;
 }
@@ -66,7 +71,7 @@ struct ChatTemplate::Parts {
     for (const auto& [name, value] : given.dict().entries) variables[name.string()] = value;
     variables["messages"] = messages;
     variables["add_generation_prompt"] = options.add_generation_prompt;
-    const jinja::Block& program = with_tools && !variables["tools"].is<jinja::None>() ? *with_tools : plain;
+    const jinja::Block& program = with_tools && !variables["tools"].is<jinja::None>() ? with_tools->program : plain;
     try {
       return jinja::render(program, std::move(variables), options.max_steps);
     } catch (const Error& error) {
@@ -75,7 +80,8 @@ struct ChatTemplate::Parts {
   }
 
   jinja::Block plain;
-  std::optional<jinja::Block> with_tools;
+  std::optional<Template> with_tools;
+  std::string source;
   jinja::Variables special_tokens;
 };
 
@@ -85,7 +91,7 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
   const fs::path config_path = model_folder / "tokenizer_config.json";
   const Value config = text::read_optional_object(config_path);
   Parts parts;
-  std::optional<jinja::Block> plain = template_in_file(model_folder / "chat_template.jinja");
+  std::optional<Template> plain = template_in_file(model_folder / "chat_template.jinja");
   if (plain) {
     parts.with_tools = template_in_file(model_folder / "additional_chat_templates/tool_use.jinja");
   } else {
@@ -98,12 +104,15 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
     plain = template_in_config(text::read_optional_object(path), "default", path);
   }
   if (!plain) return std::nullopt;
-  parts.plain = std::move(*plain);
+  parts.plain = std::move(plain->program);
+  parts.source = plain->source + (parts.with_tools ? parts.with_tools->source : "");
   for (const auto& [name, token] : text::TokenizerConfig::read(model_folder).named_tokens) {
     parts.special_tokens[name] = token;
   }
   return ChatTemplate(std::make_shared<const Parts>(std::move(parts)));
 }
+
+const std::string& ChatTemplate::source() const { return parts_->source; }
 
 std::string ChatTemplate::render(std::span<const ChatMessage> messages, const ChatOptions& options) const {
   jinja::Values list;

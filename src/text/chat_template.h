@@ -35,6 +35,9 @@ class ChatTemplate {
   // The same for a JSON array of messages, which may hold content parts and tool calls.
   std::string render_json(std::string_view messages, const ChatOptions& options = {}) const;
 
+  // Of its template, and then of any that it has for tools.
+  const std::string& source() const;
+
  private:
   struct Parts;
 

@@ -13,6 +13,7 @@
 #include "plan/registry.h"
 #include "support/strings.h"
 #include "tests/support/environment.h"
+#include "text/answer_parser.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
@@ -117,6 +118,26 @@ void fuzz_template(std::string_view input) {
   if (chat) require(!text::find_invalid_utf8(chat->render_json(messages, {.max_steps = kSteps})), "a prompt is UTF-8");
 }
 
+// What a template has to show its formats, and an answer.
+void fuzz_answer(std::string_view input) {
+  const auto [source, answer] = parts_of(input, "");
+  if (text::find_invalid_utf8(answer)) return;
+  const AnswerSyntax syntax{.reasoning = reasoning_format_of(source),
+                            .calls = call_format_of(source),
+                            .tools = {{"f", {{"s", ParameterType::string}}}}};
+  AnswerParser whole(syntax), by_bytes(syntax);
+  whole.push(answer);
+  for (const char& byte : answer) by_bytes.push({&byte, 1});
+  whole.finish();
+  by_bytes.finish();
+  require(whole.reasoning() == by_bytes.reasoning() && whole.content() == by_bytes.content() &&
+              whole.calls() == by_bytes.calls(),
+          "cutting an answer changes nothing");
+  require(!text::find_invalid_utf8(whole.content()) && !text::find_invalid_utf8(whole.reasoning()),
+          "an answer is UTF-8");
+  require(syntax.reasoning != nullptr || !whole.calls().empty() || whole.content() == answer, "no text is dropped");
+}
+
 void fuzz_problem(std::string_view input) {
   const std::string line = parse_problem(input).line();
   try {
@@ -142,10 +163,13 @@ void (*chosen_parser)(std::string_view input) = nullptr;
 // NOLINTBEGIN(readability-identifier-naming, readability-non-const-parameter): libFuzzer fixes both.
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   using namespace tilewright;
-  const std::map<std::string_view, decltype(chosen_parser)> parsers = {
-      {"--parser=config", fuzz_config},     {"--parser=index", fuzz_index},
-      {"--parser=problem", fuzz_problem},   {"--parser=safetensors", fuzz_safetensors},
-      {"--parser=template", fuzz_template}, {"--parser=tokenizer", fuzz_tokenizer}};
+  const std::map<std::string_view, decltype(chosen_parser)> parsers = {{"--parser=answer", fuzz_answer},
+                                                                       {"--parser=config", fuzz_config},
+                                                                       {"--parser=index", fuzz_index},
+                                                                       {"--parser=problem", fuzz_problem},
+                                                                       {"--parser=safetensors", fuzz_safetensors},
+                                                                       {"--parser=template", fuzz_template},
+                                                                       {"--parser=tokenizer", fuzz_tokenizer}};
   const auto found = *argc > 1 ? parsers.find((*argv)[1]) : parsers.end();
   if (found == parsers.end()) {
     fmt::print(stderr, "usage: fuzzer --parser=NAME [FILE...]; tools/fuzz --help lists the names\n");

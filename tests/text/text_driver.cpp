@@ -6,6 +6,7 @@
 
 #include "support/error.h"
 #include "support/strings.h"
+#include "text/answer_parser.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -62,8 +63,27 @@ Json render(const Json& request) {
   return {{"text", chat->render(plain, options)}};
 }
 
+// The formats are those that `template` shows, unless `calls` names one.
+Json parse(const Json& request) {
+  const std::string source = request.value("template", "");
+  AnswerSyntax syntax{.reasoning = reasoning_format_of(source),
+                      .calls = request.contains("calls") ? &call_format_named(request.at("calls").get<std::string>())
+                                                         : call_format_of(source)};
+  syntax.starts_in_reasoning =
+      syntax.reasoning != nullptr && opens_reasoning(request.value("after", ""), *syntax.reasoning);
+  for (const auto& [name, schema] : request.at("tools").items())
+    syntax.tools[name] = parameter_types_of(JsonValue::parse(schema.dump(), name));
+  AnswerParser parser(syntax);
+  for (const Json& piece : request.at("parse")) parser.push(piece.get<std::string>());
+  parser.finish();
+  Json calls = Json::array();
+  for (const ToolCall& call : parser.calls()) calls.push_back(Json::array({call.name, call.arguments}));
+  return {{"reasoning", parser.reasoning()}, {"content", parser.content()}, {"calls", calls}};
+}
+
 Json answer(const Json& request) {
   try {
+    if (request.contains("parse")) return parse(request);
     if (request.contains("encode")) return encode(request);
     if (request.contains("decode")) return decode(request);
     return request.contains("end") ? end_token(request) : render(request);

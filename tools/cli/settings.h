@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/schedule/request.h"
+#include "server/chat_formats.h"
 #include "server/http/http_server.h"
 #include "tools/cli/command.h"
 #include "tools/cli/options/problems.h"
@@ -93,6 +94,7 @@ struct ServeSettings {
   std::optional<std::string> served_name, api_key;
   int64_t max_queued = 1024;
   bool uses_model_defaults = true;
+  server::ParserNames parsers;
   server::HttpOptions http;
   DryRun dry_run;
   DeploymentOptions deployment;

@@ -21,9 +21,10 @@ int64_t tokens_to_draw(const Question& question, int64_t context) {
   const Settings& settings = *question.settings;
   const int64_t room = context - std::ssize(prompt.ids);
   if (settings.max_tokens && *settings.max_tokens > room) {
-    refuse_field(settings.max_tokens_field,
-                 "{} is {}, but the maximum context length is {}, and the {} tokens of {} leave room for {}",
-                 settings.max_tokens_field, *settings.max_tokens, context, prompt.ids.size(), prompt.field, room);
+    throw ContextOverflow(settings.max_tokens_field,
+                          fmt::format("{} is {}, and the {} tokens of {} leave room for {}", settings.max_tokens_field,
+                                      *settings.max_tokens, prompt.ids.size(), prompt.field, room),
+                          context);
   }
   return std::max<int64_t>(settings.max_tokens.value_or(room), 1);
 }
@@ -64,8 +65,9 @@ size_t bytes_of_question(const Question& question) {
 size_t bytes_to_write(const Choice& choice, const Sent& sent) {
   constexpr size_t kBytesOfId = 8, kBytesOfScore = 96;
   const size_t scored = choice.tokens().size() - sent.tokens + (sent.anything ? 0 : choice.prompt_scores().size());
-  size_t bytes = choice.text().size() - sent.text_bytes +
+  size_t bytes = choice.text().size() - sent.text_bytes + choice.reasoning().size() - sent.reasoning_bytes +
                  scored * kBytesOfScore * (1 + choice.settings().request.sampling.top_logprobs);
+  for (const ToolCall& call : choice.calls().subspan(sent.calls)) bytes += call.name.size() + call.arguments.size();
   if (!sent.anything)
     bytes += choice.prompt().ids.size() * kBytesOfId + (choice.echo() ? choice.echo()->text.size() : 0);
   return bytes * kCopiesWhileWriting;
@@ -103,7 +105,7 @@ class AnswerSource final : public BodySource {
   bool record(Progress& progress, std::string& out) {
     Choice& choice = choices_[progress.index];
     choice.note(progress);
-    const size_t text_bytes = choice.text().capacity();
+    const size_t text_bytes = choice.bytes_of_text();
     size_t i = 0;
     for (; i < progress.tokens.size() && !choice.ending() && out.size() < kPieceBytes; ++i) {
       const bool is_last = i + 1 == progress.tokens.size();
@@ -113,7 +115,7 @@ class AnswerSource final : public BodySource {
       --unfinished_;
       if (!progress.finish) generation_->stop(progress.index);
     }
-    hold_.add(choice.text().capacity() - text_bytes);
+    hold_.add(std::max(choice.bytes_of_text(), text_bytes) - text_bytes);
     progress.tokens.erase(progress.tokens.begin(), progress.tokens.begin() + static_cast<ptrdiff_t>(i));
     return progress.tokens.empty() || choice.ending();
   }
@@ -122,7 +124,9 @@ class AnswerSource final : public BodySource {
     Hold writing = hold_.another();
     writing.reserve(bytes_to_write(choices_[index], format_->is_cumulative() ? Sent() : sent_[index]));
     write_event(format_->event(choices_, index, sent_[index]).text(), out);
-    sent_[index] = {choices_[index].tokens().size(), choices_[index].text().size(), true};
+    const Choice& choice = choices_[index];
+    sent_[index] = {choice.tokens().size(), choice.text().size(), choice.reasoning().size(), choice.calls().size(),
+                    true};
   }
 
   bool end_stream(std::string& out) const {

@@ -14,7 +14,8 @@ namespace tilewright::server {
 // How much of a choice the client already has.
 struct Sent {
   size_t tokens = 0;
-  size_t text_bytes = 0;
+  size_t text_bytes = 0, reasoning_bytes = 0;
+  size_t calls = 0;
   bool anything = false;
 };
 

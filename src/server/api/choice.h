@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -50,14 +51,22 @@ class Choice {
   // For each token, the number of characters before it.
   const std::vector<int64_t>& offsets() const { return offsets_; }
   // It only ever grows, and is whole UTF-8. With no tokenizer it stays empty.
-  const std::string& text() const { return text_; }
+  const std::string& text() const { return parser_ ? parser_->content() : text_; }
+  // These two grow likewise, where the settings' syntax takes them out of the text.
+  std::string_view reasoning() const { return parser_ ? std::string_view(parser_->reasoning()) : ""; }
+  std::span<const ToolCall> calls() const;
+  // The memory of all three.
+  size_t bytes_of_text() const { return parser_ ? parser_->bytes_held() : text_.capacity(); }
   const std::optional<Ending>& ending() const { return ending_; }
 
  private:
+  std::string decode(TokenId id);
   void add_text(const std::string& piece);
+  void keep(const std::string& text);
 
   std::shared_ptr<const Question> question_;
   int64_t sample_;
+  const Tokenizer* tokenizer_;  // may be null
   std::optional<StreamDecoder> decoder_;
   StopFinder stop_finder_;
   int64_t cached_tokens_ = 0;
@@ -65,6 +74,7 @@ class Choice {
   std::vector<int64_t> offsets_;
   int64_t characters_ = 0;  // decoded, of which `text_` lacks those that are held back
   std::string text_;
+  std::optional<AnswerParser> parser_;  // in place of that
   std::optional<Ending> ending_;
 };
 

@@ -19,8 +19,8 @@ struct Unsupported {
 };
 
 constexpr auto kUnsupported = std::to_array<Unsupported>({
-    {"tools functions tool_calls tool_call_id", "tools", ""},
-    {"tool_choice function_call", "tools", R"("none" "auto")"},
+    {"tools tool_choice", "tools outside a chat", R"("none" "auto")"},
+    {"functions function_call", "the form that came before `tools`", R"("none" "auto")"},
     {"response_format", "constrained output", R"({"type":"text"})"},
     {"json_schema regex ebnf grammar structural_tag structured_outputs guided_json guided_regex "
      "guided_choice guided_grammar",

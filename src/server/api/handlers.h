@@ -18,6 +18,7 @@ HttpResponse describe_model(GenerationService& service, const HttpRequest& reque
 // SGLang's.
 HttpResponse generate(GenerationService& service, const HttpRequest& request);
 HttpResponse model_info(GenerationService& service, const HttpRequest& request);
+HttpResponse server_info(GenerationService& service, const HttpRequest& request);
 HttpResponse flush_cache(GenerationService& service, const HttpRequest& request);
 
 // vLLM's and SGLang's.

@@ -23,6 +23,20 @@ JsonObject usage_of(std::span<const Choice> choices) {
   return usage.add("prompt_tokens_details", JsonObject().add("cached_tokens", cached));
 }
 
+std::optional<std::string_view> finish_reason_of(const Choice& choice) {
+  const std::optional<Ending>& ending = choice.ending();
+  if (!ending) return std::nullopt;
+  return ending->reason == FinishReason::stop && !choice.calls().empty() ? "tool_calls" : name_of(ending->reason);
+}
+
+// `number` counts all the calls of the chat.
+std::string new_call_id(const CallFormat& format, const ToolCall& call, size_t number) {
+  constexpr size_t kMistralsLength = 9, kOpenAisLength = 24;
+  if (format.ids == CallIds::name_and_number) return fmt::format("functions.{}:{}", call.name, number);
+  if (format.ids == CallIds::nine_characters) return new_answer_id().substr(0, kMistralsLength);
+  return "call_" + new_answer_id().substr(0, kOpenAisLength);
+}
+
 // The whole answer and a stream's events differ only in how much of each choice they hold.
 class OpenAiFormat : public AnswerFormat {
  public:
@@ -80,7 +94,7 @@ class OpenAiFormat : public AnswerFormat {
     JsonObject json;
     json.add("index", index);
     add_content(json, choice, sent, streams);
-    json.add("finish_reason", choice.ending() ? std::optional(name_of(choice.ending()->reason)) : std::nullopt);
+    json.add("finish_reason", finish_reason_of(choice));
     if (!options_.token_ids) return json;
     if (!sent.anything) json.add("prompt_token_ids", choice.prompt().ids);
     return json.add("token_ids", ids_of(std::span(choice.tokens()).subspan(sent.tokens)));
@@ -131,10 +145,31 @@ class ChatFormat final : public OpenAiFormat {
   void add_content(JsonObject& json, const Choice& choice, const Sent& sent, bool streams) const override {
     JsonObject message;
     if (!sent.anything) message.add("role", "assistant");
-    message.add("content", std::string_view(choice.text()).substr(sent.text_bytes));
+    const std::string_view content = std::string_view(choice.text()).substr(sent.text_bytes);
+    message.add("content",
+                !streams && content.empty() && !choice.calls().empty() ? std::nullopt : std::optional(content));
+    // vLLM's name, and SGLang's.
+    if (const std::string_view reasoning = choice.reasoning().substr(sent.reasoning_bytes);
+        options().reasoning && !reasoning.empty()) {
+      message.add("reasoning", reasoning).add("reasoning_content", reasoning);
+    }
+    if (choice.calls().size() > sent.calls) message.add("tool_calls", calls_of(choice, sent.calls, streams));
     json.add(streams ? "delta" : "message", message);
     const auto tokens = std::span(choice.tokens()).subspan(sent.tokens);
     json.add("logprobs", options().logprobs ? std::optional(chat_logprobs(tokens, names())) : std::nullopt);
+  }
+
+  std::vector<JsonObject> calls_of(const Choice& choice, size_t first, bool streams) const {
+    std::vector<JsonObject> calls;
+    for (size_t i = first; i < choice.calls().size(); ++i) {
+      const ToolCall& call = choice.calls()[i];
+      JsonObject& json = calls.emplace_back();
+      if (streams) json.add("index", i);
+      json.add("id", new_call_id(*choice.settings().syntax.calls, call, options().earlier_calls + i));
+      json.add("type", "function")
+          .add("function", JsonObject().add("name", call.name).add("arguments", call.arguments));
+    }
+    return calls;
   }
 };
 

@@ -14,6 +14,8 @@ struct OpenAiOptions {
   bool token_ids = false;
   bool final_usage = false;  // this and the next, in a stream
   bool running_usage = false;
+  bool reasoning = true;  // this and the next, in a chat
+  size_t earlier_calls = 0;
 };
 
 // `model` must outlive them.

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "server/api/cache_scope.h"
+#include "server/api/chat_prompt.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
 #include "server/api/openai_format.h"
@@ -18,7 +19,7 @@ constexpr auto kCompletionFields = std::to_array<std::string_view>({"prompt", "e
 constexpr auto kChatFields = std::to_array<std::string_view>({"max_completion_tokens", "top_logprobs"});
 constexpr auto kStreamOptions =
     std::to_array<std::string_view>({"include_usage", "continuous_usage_stats", "include_obfuscation"});
-// These label a request, or tune something that isn't in use.
+// These label a request, or tune something that isn't in use, or only in a chat.
 constexpr auto kInertFields = std::to_array<std::string_view>(
     {"metadata", "store", "service_tier", "prompt_cache_retention", "request_id", "rid", "priority",
      "parallel_tool_calls", "separate_reasoning", "stream_reasoning", "include_reasoning"});
@@ -38,6 +39,15 @@ OpenAiOptions read_options(const JsonValue& body, bool logprobs) {
           .token_ids = body["return_token_ids"].flag_or(false),
           .final_usage = stream["include_usage"].flag_or(false),
           .running_usage = stream["continuous_usage_stats"].flag_or(false)};
+}
+
+void set_syntax(Settings& settings, AnswerSyntax syntax, const JsonValue& body, const ChatFormats& formats) {
+  if (!body["separate_reasoning"].flag_or(true)) syntax = {.calls = syntax.calls, .tools = std::move(syntax.tools)};
+  std::vector<TokenId>& markers = settings.marker_tokens;
+  if (syntax.reasoning != nullptr) markers = formats.reasoning_tokens;
+  if (syntax.calls != nullptr) markers.insert(markers.end(), formats.call_tokens.begin(), formats.call_tokens.end());
+  settings.ends_at_first_call = !body["parallel_tool_calls"].flag_or(true);
+  settings.syntax = std::move(syntax);
 }
 
 JsonObject model_card(const ServedModel& model) {
@@ -84,7 +94,8 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
   refuse_other_fields(body, {kSharedFields, kChatFields, kChatPromptFields, kSamplingFields, kSettingsFields,
                              kCacheScopeFields, kInertFields});
   const bool streams = body["stream"].flag_or(false);
-  const OpenAiOptions options = read_options(body, body["logprobs"].flag_or(false));
+  OpenAiOptions options = read_options(body, body["logprobs"].flag_or(false));
+  options.reasoning = body["include_reasoning"].flag_or(true);
 
   Settings settings =
       read_settings(body, {.name = body["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"}, model);
@@ -94,8 +105,11 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
   if (settings.request.sampling.top_logprobs > 0 && !options.logprobs) {
     body["top_logprobs"].refuse("it needs logprobs to be true");
   }
+  Chat chat = read_chat(body, request.body, model);
+  options.earlier_calls = chat.earlier_calls;
+  set_syntax(settings, std::move(chat.syntax), body, model.chat_formats);
   std::vector<Question> questions{
-      {.prompt = read_chat_prompt(body, model), .settings = std::make_shared<const Settings>(std::move(settings))}};
+      {.prompt = std::move(chat.prompt), .settings = std::make_shared<const Settings>(std::move(settings))}};
   check_length(questions.front().prompt, model);
   return answer(service, std::move(questions), chat_format(model, options), streams, request);
 }

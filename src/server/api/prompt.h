@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "server/generation.h"
+#include "support/field_error.h"
 #include "support/json/value.h"
 
 namespace tilewright::server {
@@ -16,6 +16,21 @@ struct Prompt {
   std::optional<std::string> text;  // if the client gave it as text
   std::vector<TokenId> ids;
 };
+
+// LiteLLM looks for these words, and LangChain for the code among them. A client then shortens its chat.
+class ContextOverflow : public FieldError {
+ public:
+  static constexpr std::string_view kCode = "context_length_exceeded";
+
+  ContextOverflow(const std::string& field, const std::string& excess, int64_t context)
+      : FieldError(ErrorKind::invalid_input, field,
+                   fmt::format("This model's maximum context length is {} tokens, output included, but {} ({})",
+                               context, excess, kCode)) {}
+};
+
+// Refuses `origin` if the text could never fit.
+std::vector<TokenId> encode(std::string_view text, const JsonValue& origin, const ServedModel& model,
+                            AddSpecialTokens add_special_tokens);
 
 // Refuses `needed_by` if the model has none.
 const Tokenizer& require_tokenizer(const ServedModel& model, const JsonValue& needed_by);
@@ -37,13 +52,6 @@ void check_length(const Prompt& prompt, const ServedModel& model);
 
 // One prompt or a batch. Each is checked before the next is tokenised, so that a refusal is quick.
 std::vector<Prompt> read_prompts(const JsonValue& value, const ServedModel& model, AddSpecialTokens add_special_tokens);
-
-// The fields of a body that read_chat_prompt reads.
-inline constexpr auto kChatPromptFields = std::to_array<std::string_view>(
-    {"messages", "add_generation_prompt", "add_special_tokens", "chat_template_kwargs"});
-
-// The messages of `body`, through the model's chat template.
-Prompt read_chat_prompt(const JsonValue& body, const ServedModel& model);
 
 AddSpecialTokens read_add_special_tokens(const JsonValue& body, bool fallback);
 

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "server/api/handlers.h"
+#include "server/api/prompt.h"
 #include "support/field_error.h"
 #include "support/json/object.h"
 
@@ -13,6 +14,7 @@ struct Refusal {
   int status = kBadRequest;
   std::string_view message;
   std::optional<std::string> field;
+  std::optional<std::string_view> code;
 };
 
 std::string_view openai_type(int status) {
@@ -29,7 +31,7 @@ std::string_view openai_type(int status) {
 std::string openai_error(const Refusal& refusal) {
   JsonObject error;
   error.add("message", refusal.message).add("type", openai_type(refusal.status));
-  return JsonObject().add("error", error.add("param", refusal.field).add("code", std::nullopt)).text();
+  return JsonObject().add("error", error.add("param", refusal.field).add("code", refusal.code)).text();
 }
 
 std::string sglang_error(const Refusal& refusal) {
@@ -49,7 +51,9 @@ Route route_of(const Endpoint& endpoint, GenerationService& service) {
       return endpoint.handle(service, request);
     } catch (const FieldError& error) {
       const auto field = error.field().empty() ? std::nullopt : std::optional(error.field());
-      return {.status = kBadRequest, .body = endpoint.spell_error({.message = error.what(), .field = field})};
+      Refusal refusal{.message = error.what(), .field = field};
+      if (dynamic_cast<const ContextOverflow*>(&error) != nullptr) refusal.code = ContextOverflow::kCode;
+      return {.status = kBadRequest, .body = endpoint.spell_error(refusal)};
     }
   };
   const auto error_format = [spell = endpoint.spell_error](int status, std::string_view message) {
@@ -75,6 +79,8 @@ Routes api_routes(GenerationService& service) {
       {"POST", "/generate", generate, sglang_error},
       {"GET", "/get_model_info", model_info, sglang_error},
       {"GET", "/model_info", model_info, sglang_error},
+      {"GET", "/get_server_info", server_info, sglang_error},
+      {"GET", "/server_info", server_info, sglang_error},
       {"GET", "/flush_cache", flush_cache, sglang_error},
       {"POST", "/flush_cache", flush_cache, sglang_error},
   };

@@ -10,6 +10,7 @@
 #include "engine/schedule/request_json.h"
 #include "server/generation.h"
 #include "support/json/value.h"
+#include "text/answer_parser.h"
 
 namespace tilewright::server {
 
@@ -24,6 +25,9 @@ struct Settings {
   bool keeps_stop = false;           // in the text, be it a string or a token
   bool echoes = false;               // the answer begins with the prompt
   DecodeOptions decoding;
+  AnswerSyntax syntax;                 // of a chat's answers
+  std::vector<TokenId> marker_tokens;  // special ones, which that syntax needs spelled out
+  bool ends_at_first_call = false;
 };
 
 // Beside kSamplingFields, the fields that read_settings reads, or that can't change its result.

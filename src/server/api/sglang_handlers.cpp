@@ -67,6 +67,12 @@ Settings read_sampling_params(const JsonValue& params, const ServedModel& model)
   return read_settings(params, {"max_new_tokens", kDefaultNewTokens}, model);
 }
 
+JsonObject describe(const ServedModel& model) {
+  JsonObject info;
+  info.add("model_path", model.path).add("tokenizer_path", model.path).add("is_generation", true);
+  return info.add("served_model_name", model.name).add("max_model_len", model.context);
+}
+
 }  // namespace
 
 HttpResponse generate(GenerationService& service, const HttpRequest& request) {
@@ -98,10 +104,19 @@ HttpResponse generate(GenerationService& service, const HttpRequest& request) {
 }
 
 HttpResponse model_info(GenerationService& service, const HttpRequest& /*request*/) {
+  return {.body = describe(service.model()).text()};
+}
+
+HttpResponse server_info(GenerationService& service, const HttpRequest& /*request*/) {
   const ServedModel& model = service.model();
-  JsonObject info;
-  info.add("model_path", model.path).add("tokenizer_path", model.path).add("is_generation", true);
-  return {.body = info.add("served_model_name", model.name).add("max_model_len", model.context).text()};
+  // SGLang lists each replica, and its clients add them up.
+  JsonObject all_replicas;
+  all_replicas.add("effective_max_running_requests_per_dp", model.max_running);
+  all_replicas.add("memory_usage", JsonObject().add("token_capacity", model.cache_tokens));
+  JsonObject info = describe(model);
+  info.add("context_length", model.context).add("max_running_requests", model.max_running);
+  info.add("max_total_num_tokens", model.cache_tokens);
+  return {.body = info.add("internal_states", std::vector{all_replicas}).text()};
 }
 
 HttpResponse flush_cache(GenerationService& service, const HttpRequest& /*request*/) {

@@ -1,6 +1,7 @@
 #include <array>
 #include <utility>
 
+#include "server/api/chat_prompt.h"
 #include "server/api/detokenized.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
@@ -28,11 +29,11 @@ std::vector<std::string> names_of(const std::vector<TokenId>& ids, const ServedM
   return named;
 }
 
-std::vector<Prompt> read_texts(const JsonValue& body, const ServedModel& model) {
+std::vector<Prompt> read_texts(const JsonValue& body, const HttpRequest& request, const ServedModel& model) {
   if (body["messages"]) {
     if (body["prompt"]) body["prompt"].refuse("a request has it or messages, but not both");
     refuse_other_fields(body, {kTokenizeFields, kChatPromptFields});
-    return {read_chat_prompt(body, model)};
+    return {read_chat(body, request.body, model).prompt};
   }
   refuse_other_fields(body, {kTokenizeFields, kTextFields});
   const JsonValue prompt = body["prompt"];
@@ -57,7 +58,7 @@ HttpResponse tokenize(GenerationService& service, const HttpRequest& request) {
   std::vector<std::vector<TokenId>> ids;
   std::vector<std::vector<std::string>> names;
   Hold writing(request.share);
-  for (Prompt& prompt : read_texts(body, model)) {
+  for (Prompt& prompt : read_texts(body, request, model)) {
     constexpr size_t kBytesOfId = 8, kBytesOfName = 24;
     writing.reserve(prompt.ids.size() * (kBytesOfId + (with_names ? kBytesOfName : 0)) * kCopiesWhileWriting);
     counts.push_back(prompt.ids.size());

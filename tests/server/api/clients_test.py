@@ -1,13 +1,11 @@
 """Real clients, unchanged, against the real model."""
 
-import importlib
 import json
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.environment import DEV_FOLDER, require
 from tests.support.program import Program
 
 KEY = "a key for the test"
@@ -34,24 +32,9 @@ TASKS = {
 
 
 @pytest.fixture(scope="module")
-def clients():
-    """The folder of their packages."""
-    folder = next(DEV_FOLDER.glob("clients/lib/*/site-packages"), None)
-    require(folder, "the openai and lm-eval packages")
-    return folder
-
-
-@pytest.fixture(scope="module")
 def real_server(clients, serve, real_model):
     with serve(real_model, "--device", "cpu", "--max-model-len", 256, "--api-key", KEY) as server:
         yield server
-
-
-@pytest.fixture
-def openai(clients, monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path, str(clients)])
-    monkeypatch.setenv("no_proxy", "*")
-    return importlib.import_module("openai")
 
 
 @pytest.fixture

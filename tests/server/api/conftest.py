@@ -1,8 +1,11 @@
+import importlib
 import json
+import sys
 
 import pytest
 
 from tests.server.api.tiny import NAME, write_tiny
+from tests.support.environment import DEV_FOLDER, require
 
 # Then a request's bits depend on neither its batch nor the prefix cache, and tests can compare exactly.
 EXACT = ["--device", "cpu", "--deterministic"]
@@ -25,3 +28,24 @@ def offline(tilewright, tiny):
     return lambda *lines: tilewright.json(
         "generate", "--model", tiny, *EXACT, "--prompts", "-", stdin="\n".join(map(json.dumps, lines))
     )
+
+
+@pytest.fixture(scope="session")
+def clients():
+    """The folder of their packages."""
+    folder = next(DEV_FOLDER.glob("clients/lib/*/site-packages"), None)
+    require(folder, "the openai, langchain-openai and lm-eval packages")
+    return folder
+
+
+@pytest.fixture
+def openai(clients, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(clients)])
+    monkeypatch.setenv("no_proxy", "*")
+    return importlib.import_module("openai")
+
+
+@pytest.fixture
+def langchain_openai(openai, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    return importlib.import_module("langchain_openai")

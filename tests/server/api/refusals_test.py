@@ -49,6 +49,8 @@ BAD_SAMPLING = [
     ("no_such_field", False),
 ]
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+TOOL = {"type": "function", "function": {"name": "f"}}
+CUT_CALL = {"id": "1", "function": {"name": "f", "arguments": '{"a":'}}
 BAD_FIELDS = [
     (COMPLETIONS, {"prompt": None}, "prompt"),
     (COMPLETIONS, {"prompt": []}, "prompt"),
@@ -70,14 +72,30 @@ BAD_FIELDS = [
     (CHAT, {"messages": []}, "messages"),
     (CHAT, {"messages": ["a"]}, "messages[0]"),
     (CHAT, {"messages": [{"role": "user"}]}, "messages[0].content"),
-    (CHAT, {"messages": [{"role": "tool", "content": "a"}]}, "messages[0].role"),
-    (CHAT, {"messages": [{"role": "assistant", "tool_calls": [{"id": "1"}]}]}, "messages[0].tool_calls"),
+    (CHAT, {"messages": [{"role": "tool", "content": "a"}]}, "messages[0].tool_call_id"),
+    (CHAT, {"messages": [{"role": "function", "content": "a"}]}, "messages[0].role"),
+    (CHAT, {"messages": [{"role": "user", "content": "a", "type": "image"}]}, "messages[0].type"),
+    (
+        CHAT,
+        {"messages": [{"role": "assistant", "tool_calls": [{"id": "1"}]}]},
+        "messages[0].tool_calls[0].function.name",
+    ),
+    (
+        CHAT,
+        {"messages": [{"role": "assistant", "tool_calls": [CUT_CALL]}]},
+        "messages[0].tool_calls[0].function.arguments",
+    ),
     (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0].type"),
-    (CHAT, {"tools": [{"type": "function"}]}, "tools"),
+    (CHAT, {"tools": [{"type": "function"}]}, "tools[0].function.name"),
+    (CHAT, {"tools": [{"type": "web_search"}]}, "tools[0].type"),
+    (CHAT, {"tools": [TOOL, TOOL]}, "tools[1].function.name"),
+    (CHAT, {"tools": [TOOL] * 1025}, "tools"),
+    (CHAT, {"functions": [TOOL["function"]]}, "functions"),
+    (COMPLETIONS, {"tools": [TOOL]}, "tools"),
     (CHAT, {"tool_choice": "required"}, "tool_choice"),
     (CHAT, {"response_format": {"type": "json_object"}}, "response_format"),
     (CHAT, {"modalities": ["text", "audio"]}, "modalities"),
-    (CHAT, {"reasoning_effort": "high"}, "reasoning_effort"),
+    (CHAT, {"reasoning_effort": 3}, "reasoning_effort"),
     (CHAT, {"continue_final_message": True}, "continue_final_message"),
     (CHAT, {"top_logprobs": 2}, "top_logprobs"),
     (CHAT, {"chat_template_kwargs": [1]}, "chat_template_kwargs"),
@@ -149,6 +167,13 @@ def test_fields_that_ask_for_nothing_change_nothing(server):
 def test_the_last_token_of_the_context_can_be_asked_for(server):
     body = {"prompt": [1] * (CONTEXT - 1), "max_tokens": 1}
     assert server.post(COMPLETIONS, body)["usage"]["total_tokens"] == CONTEXT
+
+
+@pytest.mark.parametrize("change", [{"max_tokens": CONTEXT}, {"prompt": "a" * CONTEXT}, {"prompt": "a" * 100_000}])
+def test_an_overflow_has_openais_code_and_words(server, change):
+    error = refusal(server, COMPLETIONS, VALID[COMPLETIONS] | change)
+    assert error["code"] == "context_length_exceeded"
+    assert f"maximum context length is {CONTEXT} tokens" in error["message"]
 
 
 def test_an_answer_of_millions_of_logprobs_is_refused(serve, tiny):

@@ -104,6 +104,14 @@ def test_model_info_names_the_model(server, tiny):
     assert (info["model_path"], info["tokenizer_path"], info["is_generation"]) == (str(tiny), str(tiny), True)
 
 
+def test_server_info_has_what_sglangs_one_batch_benchmark_reads(serve, tiny):
+    with serve(tiny, "--device", "cpu", "--max-running-requests", 3, "--max-total-tokens", 320) as server:
+        info = server.get("/server_info")
+    assert info["tokenizer_path"] == str(tiny)
+    limits = {"effective_max_running_requests_per_dp": 3, "memory_usage": {"token_capacity": 320}}
+    assert info["internal_states"] == [limits]
+
+
 @pytest.mark.parametrize("lora_path", [None, ""])
 def test_sglangs_load_generator_on_generate(server, lora_path):
     body = {

@@ -73,6 +73,7 @@ class ServeCommand {
   }
 
   void check_flags() {
+    settings_.parsers.check();
     if (trim(settings_.http.host).empty()) {
       fail(ErrorKind::invalid_input, "--host is empty; 0.0.0.0 means every address");
     }
@@ -96,6 +97,9 @@ class ServeCommand {
     model.served.tokenizer = config.tokenizer;
     if (config.tokenizer) {
       model.served.chat_template = load_chat_template(files);
+      if (const std::optional<ChatTemplate>& chat = model.served.chat_template) {
+        model.served.chat_formats = server::ChatFormats::of(*chat, *config.tokenizer, settings_.parsers);
+      }
     } else if (!asked_.skips_tokenizer) {
       log_at(LogLevel::warning, "only token ids are served: {} has no tokenizer.json", files.name());
     }
@@ -106,7 +110,10 @@ class ServeCommand {
     asked_.run.progress = startup_meter();
     model.engine = std::make_unique<Engine>(*runtime_, files, config, limits, asked_.run, lead_.cluster);
     model.served.context = model.engine->limits().context;
-    model.served.max_requests = model.engine->status().sequences + settings_.max_queued;
+    const EngineStatus status = model.engine->status();
+    model.served.max_running = status.sequences;
+    model.served.max_requests = status.sequences + settings_.max_queued;
+    model.served.cache_tokens = status.pages * model.engine->limits().page;
     return model;
   }
 
@@ -120,9 +127,8 @@ class ServeCommand {
                           runtime_->info().name, problem_flags(asked_, limits));
     }
     print_note(line);
-    const EngineStatus status = model.engine->status();
     print_note(fmt::format("Ready on {} with a context of {} tokens, {} sequences at once and a cache of {} tokens",
-                           server_->http().url(), limits.context, status.sequences, status.pages * limits.page));
+                           server_->http().url(), limits.context, model.served.max_running, model.served.cache_tokens));
   }
 
   // Loading cannot be interrupted, and has no requests to finish.

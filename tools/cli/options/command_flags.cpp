@@ -157,6 +157,11 @@ void add_flags(CLI::App& app, ServeSettings& settings) {
   app.add_option("--sampling-defaults,--generation-config", "Where a request is silent: model (the default) or openai")
       ->each([&settings](const std::string& source) { settings.uses_model_defaults = means_model_defaults(source); })
       ->type_name("SOURCE");
+  add_optional(app, "--tool-call-parser", settings.parsers.tool_calls,
+               "The format of tool calls (default: as the chat template shows)");
+  add_optional(app, "--reasoning-parser", settings.parsers.reasoning,
+               "The format of reasoning, or none (default: likewise)");
+  app.add_flag("--enable-auto-tool-choice")->description("As in vLLM; it is always on");
   DryRun& dry_run = settings.dry_run;
   app.add_flag("--dry-run", dry_run.wanted, "Only print each rank's memory plan; it reads config.json alone");
   add_number(app, "--device-memory", dry_run.gigabytes, 1e-6, 1e6, "With --dry-run, the GB of each rank's device");
