@@ -67,6 +67,12 @@ Value tojson(const Value& input, const Arguments& arguments) {
   return to_json(input, style);
 }
 
+// transformers lacks it, but the templates that people use for DeepSeek V3.2, which comes with none, need it.
+Value from_json(const Value& input, const Arguments& arguments) {
+  arguments.match({});
+  return parse_json(input.string(), "from_json's input");
+}
+
 Value with_default(const Value& input, const Arguments& arguments) {
   const Values given = arguments.match({"default_value", "boolean"});
   if (given[1].truth() ? input.truth() : !input.is<Undefined>()) return input;
@@ -236,6 +242,7 @@ Filter find_filter(std::string_view name) {
       {"title", title},
       {"indent", indent},
       {"tojson", tojson},
+      {"from_json", from_json},
       {"default", with_default},
       {"int", to_integer},
       {"float", to_real},
