@@ -50,7 +50,7 @@ class Replica {
   Workers workers_;
   std::deque<Scheduler> groups_;
   std::deque<std::vector<bool>> in_flight_;  // for each step, which groups have a batch in it
-  std::vector<int64_t> undrawn_groups_;  // those whose batch in the newest step awaits its masks
+  std::vector<int64_t> undrawn_groups_;      // those whose batch in the newest step awaits its masks
   std::optional<IdleLimits> idle_limits_;
   int64_t max_in_flight_ = 1;
 };

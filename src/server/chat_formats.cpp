@@ -50,6 +50,11 @@ ChatFormats ChatFormats::of(const ChatTemplate& chat, const Tokenizer& tokenizer
   if (formats.reasoning != nullptr)
     formats.reasoning_tokens = special_tokens_in(markers_of(*formats.reasoning), tokenizer);
   if (formats.calls != nullptr) formats.call_tokens = special_tokens_in(markers_of(*formats.calls), tokenizer);
+  if (const CallFormat* own = formats.calls) {
+    formats.constrained_calls = {
+        .opens = own->opens, .close = own->close, .is_unmarked = own->is_unmarked, .ids = own->ids};
+    formats.required_calls = {.opens = {"["}, .is_unmarked = true, .ids = own->ids};
+  }
   return formats;
 }
 

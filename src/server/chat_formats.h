@@ -22,6 +22,9 @@ struct ParserNames {
 struct ChatFormats {
   const ReasoningFormat* reasoning = nullptr;
   const CallFormat* calls = nullptr;  // null if the template takes tools in a way that we don't know
+  // A grammar has calls written as JSON, whatever the model's own syntax: between the model's markers where it chooses
+  // whether to call, and as a bare list where it must.
+  CallFormat constrained_calls, required_calls;
   // What the template lacks, the server writes into the messages' text.
   bool template_lists_tools = false, template_writes_calls = false;
   // The special tokens in the two formats' markers.

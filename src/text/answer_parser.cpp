@@ -89,7 +89,10 @@ std::vector<std::string_view> AnswerParser::markers_ahead() const {
 
 bool AnswerParser::read_text(std::string_view& rest) {
   const std::vector<std::string_view> markers = markers_ahead();
-  for (size_t at = 0; at < rest.size(); ++at) {
+  const bool is_json = state_ == State::content && syntax_->content_is_json;
+  // The last place where a marker may begin.
+  const size_t last = is_json ? rest.find_first_not_of(kWhitespace) : kNowhere;
+  for (size_t at = 0; at < rest.size() && at <= last && (!is_json || content_.empty()); ++at) {
     const std::string_view text = rest.substr(at);
     for (const std::string_view marker : markers) {
       const bool is_whole = text.starts_with(marker);
@@ -102,7 +105,8 @@ bool AnswerParser::read_text(std::string_view& rest) {
         call_opening_ = marker;
         state_ = State::call;
       } else {
-        pass_marker(state_ == State::reasoning && !reasoning_.empty() ? State::start : State::content);
+        const bool may_start = syntax_->content_is_json || (state_ == State::reasoning && !reasoning_.empty());
+        pass_marker(may_start ? State::start : State::content);
       }
       return true;
     }

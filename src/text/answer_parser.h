@@ -15,6 +15,7 @@ struct AnswerSyntax {
   bool starts_in_reasoning = false;  // the prompt has opened it
   const CallFormat* calls = nullptr;
   Tools tools;
+  bool content_is_json = false;  // so once it has begun, what looks like a marker is part of a string
 };
 
 // Whether `prompt` ends with the format's opening.

@@ -24,10 +24,14 @@ void write_grammar(MessageWriter& message, const grammar::Grammar* grammar) {
 std::shared_ptr<const grammar::Grammar> read_grammar(MessageReader& message) {
   using namespace grammar;
   if (!message.get<bool>()) return nullptr;
-  return std::make_shared<const Grammar>(Grammar{{message.get_list<Automata::State>(), message.get_list<Automata::Edge>()},
-                                                 message.get_list<Rule>(), message.get_list<Member>(),
-                                                 message.get_list<Choice>(), message.get_list<RuleId>(),
-                                                 message.get_list<TokenId>(), message.get<StateId>()});
+  return std::make_shared<const Grammar>(
+      Grammar{{message.get_list<Automata::State>(), message.get_list<Automata::Edge>()},
+              message.get_list<Rule>(),
+              message.get_list<Member>(),
+              message.get_list<Choice>(),
+              message.get_list<RuleId>(),
+              message.get_list<TokenId>(),
+              message.get<StateId>()});
 }
 
 }  // namespace
@@ -80,7 +84,7 @@ void write(MessageWriter& message, const Request& request) {
 void read(MessageReader& message, Request& request) {
   request = {message.get_list<TokenId>(), message.get<int64_t>(),        message.get<SamplingParams>(),
              message.get<bool>(),         message.get_list<LogitBias>(), message.get<bool>(),
-             message.get_text(), read_grammar(message)};
+             message.get_text(),          read_grammar(message)};
 }
 
 void write(MessageWriter& message, const std::vector<SampledToken>& tokens) {

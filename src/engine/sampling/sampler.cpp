@@ -43,7 +43,8 @@ Sampler::Sampler(ModelBuilder& builder, int64_t vocabulary)
       masked_sample_(sample_operation(builder, vocabulary, true)),
       biases_(builder.scratch("logit biases", DType::fp32, {builder.limits().sequences, vocabulary})),
       counts_(builder.scratch("counts of tokens", DType::int32, {builder.limits().sequences, vocabulary})),
-      masks_(builder.scratch("token masks", DType::int32, {builder.limits().sequences, ceil_div(vocabulary, tw::sample::kMaskBits)})),
+      masks_(builder.scratch("token masks", DType::int32,
+                             {builder.limits().sequences, ceil_div(vocabulary, tw::sample::kMaskBits)})),
       results_(builder, "sampled tokens", builder.limits().sequences) {}
 
 void Sampler::fill_penalty_rows(const Batch& batch, const Queue& queue) const {
@@ -74,30 +75,32 @@ void Sampler::launch_masked(const Step& step, const Tensor& logits, const Batch&
   }
   const Queue& queue = step.queue;
   queue.device->start_copy_to_device(masks_.data, staged.data(), staged.size_bytes(), queue.stream);
-  queue.device->start_copy_to_device(step.penalty_rows.data, penalty_rows.data(), penalty_rows.size_bytes(), queue.stream);
+  queue.device->start_copy_to_device(step.penalty_rows.data, penalty_rows.data(), penalty_rows.size_bytes(),
+                                     queue.stream);
   launch(masked_sample_, step, logits, masks_.slice(0, 0, rows));
 }
 
-void Sampler::launch(const Operation& operation, const Step& step, const Tensor& logits, const std::optional<Tensor>& masks) const {
+void Sampler::launch(const Operation& operation, const Step& step, const Tensor& logits,
+                     const std::optional<Tensor>& masks) const {
   using namespace sample;
   const int64_t rows = step.sampled();
   operation.launch(step.queue, {{kLogits, logits},
-                              {kTemperatures, step.temperatures},
-                              {kTopK, step.top_k},
-                              {kTopP, step.top_p},
-                              {kMinP, step.min_p},
-                              {kSeeds, step.seeds},
-                              {kPositions, step.sample_positions},
-                              {kPenalties, step.penalties},
-                              {kSlots, step.penalty_rows},
-                              {kBiases, biases_},
-                              {kCounts, counts_},
-                              {kTopCounts, step.top_counts},
-                              {kTokens, results_.tokens(rows)},
-                              {kLogprobs, results_.logprobs(rows)},
-                              {kTopTokens, results_.top_tokens(rows)},
-                              {kTopLogprobs, results_.top_logprobs(rows)},
-{kMasks, masks}});
+                                {kTemperatures, step.temperatures},
+                                {kTopK, step.top_k},
+                                {kTopP, step.top_p},
+                                {kMinP, step.min_p},
+                                {kSeeds, step.seeds},
+                                {kPositions, step.sample_positions},
+                                {kPenalties, step.penalties},
+                                {kSlots, step.penalty_rows},
+                                {kBiases, biases_},
+                                {kCounts, counts_},
+                                {kTopCounts, step.top_counts},
+                                {kTokens, results_.tokens(rows)},
+                                {kLogprobs, results_.logprobs(rows)},
+                                {kTopTokens, results_.top_tokens(rows)},
+                                {kTopLogprobs, results_.top_logprobs(rows)},
+                                {kMasks, masks}});
 }
 
 int64_t Sampler::result_words(const Batch& batch) const {

@@ -38,7 +38,8 @@ class Sampler {
   std::vector<SampledToken> read(const Batch& batch, std::span<const int32_t> words) const;
 
  private:
-  void launch(const Operation& operation, const Step& step, const Tensor& logits, const std::optional<Tensor>& masks) const;
+  void launch(const Operation& operation, const Step& step, const Tensor& logits,
+              const std::optional<Tensor>& masks) const;
 
   const Operation& sample_;
   const Operation& masked_sample_;

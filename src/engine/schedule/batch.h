@@ -29,7 +29,7 @@ struct BatchItem {
   int64_t first_position = 0;                       // which is also how many of its tokens the cache holds
   std::span<const BlockTable> tables;               // they cover these tokens, and the keys that they see
   int32_t state_in = kNoSlot, state_out = kNoSlot;  // of its recurrent states; none to read means zeros
-  bool samples = false;  // the last of these tokens is the last one known, so the next one is drawn
+  bool samples = false;    // the last of these tokens is the last one known, so the next one is drawn
   bool is_masked = false;  // it samples, and only from the tokens that its grammar allows
   SamplingParams sampling;
   bool starts =
@@ -61,7 +61,8 @@ using Batch = std::vector<BatchItem>;
 
 inline bool needs_masks(const Batch& batch) { return std::ranges::any_of(batch, &BatchItem::is_masked); }
 
-// The tokens that a step's masked items may draw, an item after another. Each has a bit for every token, in whole words.
+// The tokens that a step's masked items may draw, an item after another. Each has a bit for every token, in whole
+// words.
 using TokenMasks = std::vector<uint32_t>;
 
 // One that the device runs, and one that waits behind it.

@@ -36,7 +36,7 @@ RequestId Scheduler::add(Request request, std::optional<RequestId> id, std::shar
                       .logit_bias = std::move(request.logit_bias),
                       .unscored = request.prompt_logprobs ? prompt_tokens - 1 : 0,
                       .cache_scope = std::move(request.cache_scope),
-.matcher = std::move(matcher)});
+                      .matcher = std::move(matcher)});
   return next_id_++;
 }
 
@@ -172,7 +172,7 @@ const Batch& Scheduler::schedule() {
                       .state_in = sequence.held.state_in,
                       .state_out = sequence.held.state_out,
                       .samples = samples,
-.is_masked = samples && sequence.matcher != nullptr,
+                      .is_masked = samples && sequence.matcher != nullptr,
                       .sampling = sequence.sampling,
                       .starts = sequence.starts,
                       .pending_sample = sequence.pending_sample,

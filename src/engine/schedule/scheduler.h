@@ -114,7 +114,7 @@ class Scheduler {
   // Both in the order of arrival.
   std::vector<Sequence> running_;
   std::deque<Sequence> waiting_;
-  std::vector<Sequence> finishing_;               // they await their last token, and hold no pages
+  std::vector<Sequence> finishing_;          // they await their last token, and hold no pages
   std::deque<std::vector<Draw>> in_flight_;  // for each step, whose tokens it draws
   RequestId next_id_ = 0;
   int64_t preemptions_ = 0;

@@ -24,20 +24,10 @@ Tools read_tools(const JsonValue& list) {
     const JsonValue function = tool["function"];
     refuse_other_fields(tool, {kToolFields});
     refuse_other_fields(function, {kFunctionFields});
-    if (function["strict"].flag_or(false)) {
-      function["strict"].refuse("this server doesn't support constrained output", ErrorKind::unsupported);
-    }
     const bool is_new = tools.emplace(function["name"].text(), parameter_types_of(function["parameters"])).second;
     if (!is_new) function["name"].refuse("an earlier tool has that name");
   }
   return tools;
-}
-
-bool may_call(const JsonValue& choice) {
-  const std::string word = choice.is_object() ? "required" : choice.text_or("auto");
-  if (word == "required") choice.refuse("this server doesn't support constrained output", ErrorKind::unsupported);
-  if (word != "auto" && word != "none") choice.refuse("expected auto or none");
-  return word == "auto";
 }
 
 // JsonValue sorts an object's keys, and a model writes arguments in the order in which it saw them.
@@ -92,13 +82,13 @@ Chat read_chat(const JsonValue& body, std::string_view text, const ServedModel& 
   std::vector<Message> messages;
   for (const JsonValue& message : list.items())
     chat.earlier_calls += messages.emplace_back(read_message(message)).calls.size();
-  const bool offers_tools = may_call(body["tool_choice"]) && !chat.syntax.tools.empty();
-  const std::string tools = offers_tools ? tools_in_order(text) : "";
+  const ToolChoice choice = ToolChoice::read(body["tool_choice"], chat.syntax.tools);
+  const std::string tools = choice.may_call ? tools_in_order(text) : "";
   const ChatOptions options{.add_generation_prompt = body["add_generation_prompt"].flag_or(true),
                             .variables = read_template_variables(body, tools)};
   if (!model.chat_template) list.refuse("the model has no chat template; send a prompt to /v1/completions");
 
-  if (offers_tools) {
+  if (choice.may_call) {
     if (formats.calls == nullptr) {
       body["tools"].refuse("the model's template has no known format of calls; name one with --tool-call-parser",
                            ErrorKind::unsupported);
@@ -110,6 +100,7 @@ Chat read_chat(const JsonValue& body, std::string_view text, const ServedModel& 
   const std::string prompt = render(*model.chat_template, messages, options, chat.earlier_calls != 0);
   chat.syntax.starts_in_reasoning = formats.reasoning != nullptr && opens_reasoning(prompt, *formats.reasoning);
   chat.prompt = {.field = list.path(), .ids = encode(prompt, list, model, read_add_special_tokens(body, false))};
+  chat.grammar = constrain_chat(body, text, choice, prompt, model, chat.syntax);
   return chat;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+#include "server/api/constraint.h"
 #include "server/api/prompt.h"
 #include "text/answer_parser.h"
 
@@ -17,6 +18,7 @@ struct Chat {
   Prompt prompt;
   AnswerSyntax syntax;  // of its answers
   size_t earlier_calls = 0;
+  SharedGrammar grammar;
 };
 
 // The messages and the tools of `body`, through the model's chat template. `text` is the JSON that it was read from.

@@ -1,6 +1,7 @@
 #include "server/api/choice.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "engine/schedule/request_json.h"
@@ -31,6 +32,10 @@ void Choice::note(Progress& progress) {
 }
 
 void Choice::add(SampledToken token, std::optional<FinishReason> finish) {
+  if (finish == FinishReason::error && settings().request.grammar && std::isfinite(token.logprob)) {
+    throw HttpError(500,
+                    "the model has no token, or no end token, with which the answer could go on within its schema");
+  }
   if (finish == FinishReason::error) throw HttpError(500, std::string(kLogitsNotFinite));
   // The engine always draws a token, even where only the prompt was wanted.
   if (settings().max_tokens == 0) {

@@ -21,10 +21,11 @@ struct Unsupported {
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"tools tool_choice", "tools outside a chat", R"("none" "auto")"},
     {"functions function_call", "the form that came before `tools`", R"("none" "auto")"},
-    {"response_format", "constrained output", R"({"type":"text"})"},
-    {"json_schema regex ebnf grammar structural_tag structured_outputs guided_json guided_regex "
+    {"response_format", "it on this route; use json_schema", R"({"type":"text"})"},
+    {"json_schema", "it on this route; use response_format", ""},
+    {"regex ebnf grammar structural_tag structured_outputs guided_json guided_regex "
      "guided_choice guided_grammar",
-     "constrained output", ""},
+     "constraints other than response_format, tool_choice and SGLang's json_schema", ""},
     {"image_data video_data audio_data audio modalities input_embeds prompt_embeds", "anything but text",
      R"(["text"])"},
     {"lora_path lora_id lora_request", "LoRA adapters", ""},

@@ -13,8 +13,9 @@ namespace {
 
 constexpr int64_t kDefaultCompletionTokens = 16;
 
-constexpr auto kSharedFields = std::to_array<std::string_view>(
-    {"model", "max_tokens", "stream", "stream_options", "logprobs", "return_token_ids", "return_tokens_as_token_ids"});
+constexpr auto kSharedFields =
+    std::to_array<std::string_view>({"model", "max_tokens", "stream", "stream_options", "logprobs", "return_token_ids",
+                                     "return_tokens_as_token_ids", "response_format"});
 constexpr auto kCompletionFields = std::to_array<std::string_view>({"prompt", "echo", "add_special_tokens"});
 constexpr auto kChatFields = std::to_array<std::string_view>({"max_completion_tokens", "top_logprobs"});
 constexpr auto kStreamOptions =
@@ -42,7 +43,10 @@ OpenAiOptions read_options(const JsonValue& body, bool logprobs) {
 }
 
 void set_syntax(Settings& settings, AnswerSyntax syntax, const JsonValue& body, const ChatFormats& formats) {
-  if (!body["separate_reasoning"].flag_or(true)) syntax = {.calls = syntax.calls, .tools = std::move(syntax.tools)};
+  if (!body["separate_reasoning"].flag_or(true)) {
+    syntax.reasoning = nullptr;
+    syntax.starts_in_reasoning = false;
+  }
   std::vector<TokenId>& markers = settings.marker_tokens;
   if (syntax.reasoning != nullptr) markers = formats.reasoning_tokens;
   if (syntax.calls != nullptr) markers.insert(markers.end(), formats.call_tokens.begin(), formats.call_tokens.end());
@@ -79,6 +83,7 @@ HttpResponse complete(GenerationService& service, const HttpRequest& request) {
   settings.echoes = body["echo"].flag_or(false);
   settings.request.prompt_logprobs = settings.echoes && options.logprobs;
   settings.request.cache_scope = cache_scope_of(request, body);
+  settings.request.grammar = constrain_completion(body, request.body, model);
   const auto shared = std::make_shared<const Settings>(std::move(settings));
   std::vector<Question> questions;
   for (Prompt& prompt : read_prompts(body["prompt"], model, read_add_special_tokens(body, true))) {
@@ -107,6 +112,7 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
   }
   Chat chat = read_chat(body, request.body, model);
   options.earlier_calls = chat.earlier_calls;
+  settings.request.grammar = std::move(chat.grammar);
   set_syntax(settings, std::move(chat.syntax), body, model.chat_formats);
   std::vector<Question> questions{
       {.prompt = std::move(chat.prompt), .settings = std::make_shared<const Settings>(std::move(settings))}};

@@ -4,6 +4,7 @@
 
 #include "core/problem.h"
 #include "server/api/cache_scope.h"
+#include "server/api/constraint.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
 #include "server/api/sglang_format.h"
@@ -17,7 +18,7 @@ constexpr size_t kLongestId = 256;
 constexpr auto kGenerateFields =
     std::to_array<std::string_view>({"text", "input_ids", "sampling_params", "stream", "rid", "return_logprob",
                                      "logprob_start_len", "top_logprobs_num", "return_text_in_logprobs", "model"});
-constexpr auto kParamsFields = std::to_array<std::string_view>({"max_new_tokens", "stream_interval"});
+constexpr auto kParamsFields = std::to_array<std::string_view>({"max_new_tokens", "stream_interval", "json_schema"});
 // Every event has its counts in any case.
 constexpr auto kInertFields = std::to_array<std::string_view>({"stream_options", "log_metrics", "priority"});
 
@@ -84,12 +85,14 @@ HttpResponse generate(GenerationService& service, const HttpRequest& request) {
   const JsonValue given = prompt_field(body);
   std::vector<Prompt> prompts = read_prompts(given, model, AddSpecialTokens::yes);
 
+  SchemaStrings schemas;
   std::vector<Question> questions;
   std::vector<GenerateOptions> options_of_choices;
   for (size_t index = 0; index < prompts.size(); ++index) {
     const PromptFields fields(body, index, prompts.size());
     const GenerateOptions options = read_options(fields, prompts[index]);
     Settings settings = read_sampling_params(fields["sampling_params"], model);
+    settings.request.grammar = schemas.read(fields["sampling_params"]["json_schema"], model);
     const int32_t top = read_top_count(fields["top_logprobs_num"]);
     settings.request.sampling.top_logprobs = options.logprobs ? top : 0;
     settings.request.prompt_logprobs = options.logprobs && options.first_scored + 1 < prompts[index].ids.size();

@@ -122,7 +122,8 @@ class Nfa::Subsets {
       if (std::exchange(visits_[node], visit_) == visit_) continue;
       const Links& links = nfa_.nodes_[node];
       if (links.mark == Mark::ends_character) subset.characters = characters + 1;
-      if (!links.edges.empty() || links.mark == Mark::accepts || links.mark == Mark::rejects) subset.nodes.push_back(node);
+      if (!links.edges.empty() || links.mark == Mark::accepts || links.mark == Mark::rejects)
+        subset.nodes.push_back(node);
       unvisited.insert(unvisited.end(), links.free.begin(), links.free.end());
     }
     if (subset.characters > length_.last) return kNone;

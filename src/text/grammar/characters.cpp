@@ -45,7 +45,8 @@ class Speller {
     }
     const auto byte = [&](size_t at) { return Interval{only(first[at]).first, only(last[at]).first}; };
     size_t own = first.size();
-    while (own > 1 && byte(own - 1).first == kContinuationBytes.first && byte(own - 1).last == kContinuationBytes.last) {
+    while (own > 1 && byte(own - 1).first == kContinuationBytes.first &&
+           byte(own - 1).last == kContinuationBytes.last) {
       --own;
     }
     Nfa::Node node = from_;

@@ -37,7 +37,8 @@ class Compiler {
     Grammar grammar = builder_.finish(nfa);
     for (const auto& [choice, schema, around] : needed_) {
       if (around + grammar.choices[choice].nesting <= kMaxNesting) continue;
-      schema.refuse(fmt::format("no {} of at most {} levels meets it", around == 0 ? "value" : "object", kMaxNesting - around));
+      schema.refuse(
+          fmt::format("no {} of at most {} levels meets it", around == 0 ? "value" : "object", kMaxNesting - around));
     }
     grammar.marker_tokens = constraint_.marker_tokens;
     return grammar;
@@ -59,12 +60,16 @@ class Compiler {
     const ChoiceId call = builder_.add_choice(), block = builder_.add_choice();
     for (const auto& [name, parameters] : constraint_.tools) {
       const ChoiceId names = builder_.choice_of(builder_.one_of({Schema(name, "").json()}));
-      const ChoiceId arguments = needed(builder_.objects_of(reader_.read(parameters)), parameters, kNestingAroundArguments);
+      const ChoiceId arguments =
+          needed(builder_.objects_of(reader_.read(parameters)), parameters, kNestingAroundArguments);
       // Llama's word for them is "parameters".
-      builder_.add_option(call, builder_.object({{names, builder_.one_of({R"("name")"}), true},
-                                                 {arguments, builder_.one_of({R"("arguments")", R"("parameters")"}), true}}));
+      builder_.add_option(call,
+                          builder_.object({{names, builder_.one_of({R"("name")"}), true},
+                                           {arguments, builder_.one_of({R"("arguments")", R"("parameters")"}), true}}));
     }
-    const auto opens_with = [&](std::string_view bracket) { return !format.is_unmarked || format.opens.front() == bracket; };
+    const auto opens_with = [&](std::string_view bracket) {
+      return !format.is_unmarked || format.opens.front() == bracket;
+    };
     if (opens_with("{")) builder_.include(block, call);
     if (opens_with("[")) {
       const Interval count{1, constraint_.allows_many_calls ? kUnlimited : 1};

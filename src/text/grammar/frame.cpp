@@ -125,7 +125,8 @@ Markers nonempty(const auto& markers) {
 
 void add_frame(Nfa& nfa, const Frame& frame) {
   const Nfa::Node start = add_reasoning(nfa, frame);
-  const Nfa::Node framed = frame.reasoning == nullptr ? start : after_a_few(nfa, start, nonempty(frame.reasoning->framing));
+  const Nfa::Node framed =
+      frame.reasoning == nullptr ? start : after_a_few(nfa, start, nonempty(frame.reasoning->framing));
   if (frame.value != kNone) nfa.accept(after_value(nfa, framed, frame.value));
   if (frame.call_format == nullptr) return;
 

@@ -16,7 +16,8 @@ using Side = NumberRange::Side;
 Decimal rounded_inwards(double value, Side side) {
   constexpr double kBeyondAll = 1e19;
   std::array<char, 400> buffer;  // the smallest double has 324 decimals
-  const char* end = std::to_chars(buffer.begin(), buffer.end(), std::min(std::abs(value), kBeyondAll), std::chars_format::fixed).ptr;
+  const char* end =
+      std::to_chars(buffer.begin(), buffer.end(), std::min(std::abs(value), kBeyondAll), std::chars_format::fixed).ptr;
   const std::string_view text(buffer.data(), end);
   const size_t point = std::min(text.find('.'), text.size());
   Decimal magnitude = 0;

@@ -27,7 +27,8 @@ class TraitReader {
     const Schema schema = resolved(alternative);
     Traits traits{schema["type"] ? types_of(schema) : Types().set(), constants_of(schema)};
     for (const Schema& name : schema["required"].items()) {
-      if (auto constants = constants_of(resolved(schema["properties"][name.text()]))) traits.tags[name.text()] = *constants;
+      if (auto constants = constants_of(resolved(schema["properties"][name.text()])))
+        traits.tags[name.text()] = *constants;
     }
     return traits;
   }
@@ -79,10 +80,11 @@ void check_alternatives_exclude_each_other(const Schema& alternatives, const Sch
     Traits traits = TraitReader(root, budget).read(alternative);
     for (size_t other = 0; other < earlier.size(); ++other) {
       if (exclude_each_other(earlier[other], traits, budget)) continue;
-      alternatives.refuse(fmt::format("this server can't enforce oneOf where a value might meet two alternatives, as {} and "
-                                      "{}; use anyOf, or require a property with another const in each",
-                                      other, earlier.size()),
-                          ErrorKind::unsupported);
+      alternatives.refuse(
+          fmt::format("this server can't enforce oneOf where a value might meet two alternatives, as {} and "
+                      "{}; use anyOf, or require a property with another const in each",
+                      other, earlier.size()),
+          ErrorKind::unsupported);
     }
     earlier.push_back(std::move(traits));
   }

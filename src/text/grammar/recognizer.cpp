@@ -14,7 +14,9 @@ constexpr StateId kUnopened = -2, kClosed = -3;
 constexpr int8_t kLongestGap = 1 + 24;
 constexpr int64_t kWorkOfStep = 8, kWorkOfPosition = 64, kWorkOfNumber = 4;
 
-bool is_one_of(uint8_t byte, std::string_view bytes) { return bytes.find(static_cast<char>(byte)) != std::string_view::npos; }
+bool is_one_of(uint8_t byte, std::string_view bytes) {
+  return bytes.find(static_cast<char>(byte)) != std::string_view::npos;
+}
 
 // Narrows `alike` so that it tells `byte` from `special`.
 void set_apart(int32_t special, int32_t byte, Interval& alike) {
@@ -236,7 +238,9 @@ Recognizer::Position Recognizer::begin_value(const Level& level, uint8_t byte) {
   }
 
   const bool nests = byte == '[' || byte == '{';
-  Level inner{.phase = !nests ? Phase::scalar : byte == '[' ? Phase::first_item : Phase::first_key,
+  Level inner{.phase = !nests        ? Phase::scalar
+                       : byte == '[' ? Phase::first_item
+                                     : Phase::first_key,
               .depth = static_cast<int8_t>(level.depth + (nests ? 1 : 0))};
   const auto offer = [&](RuleId id) {
     const Rule& rule = grammar_->rules[id];
@@ -273,7 +277,9 @@ Recognizer::Position Recognizer::resume(Position outer, const std::vector<RuleId
   const bool is_key = level.phase == Phase::first_key || level.phase == Phase::next_key;
   const bool is_array = level.phase == Phase::next_item;
   Level next{.outer = level.outer,
-             .phase = is_key ? Phase::colon : is_array ? Phase::after_item : Phase::after_value,
+             .phase = is_key     ? Phase::colon
+                      : is_array ? Phase::after_item
+                                 : Phase::after_value,
              .depth = level.depth};
   for (const Item& item : level.items) {
     const Rule& rule = grammar_->rules[item.rule];

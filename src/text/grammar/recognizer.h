@@ -93,7 +93,8 @@ class Recognizer {
   Position enter_frame(StateId state, Position value);
   // Narrows `alike` to the bytes that do the same.
   Position continue_scalar(const Level& level, uint8_t byte, Interval& alike);
-  std::optional<Item> continue_item(Item item, const std::optional<NumberPrefix>& number, uint8_t byte, Interval& alike) const;
+  std::optional<Item> continue_item(Item item, const std::optional<NumberPrefix>& number, uint8_t byte,
+                                    Interval& alike) const;
   Position end_scalar(const Level& level);
   Position continue_container(const Level& level, uint8_t byte);
   Position skip_whitespace(const Level& level, uint8_t byte);

@@ -41,9 +41,17 @@ std::optional<Class> class_named(char letter) {
     case 'd': return widened({{'0', '9'}}, beyond_ascii);
     case 'w': return widened({{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, beyond_ascii);
     case 's':
-      return widened({{'\t', '\r'}, {' ', ' '}},
-                     {{0x1c, 0x1f}, {0x85, 0x85}, {0xa0, 0xa0}, {0x1680, 0x1680}, {0x180e, 0x180e}, {0x2000, 0x200a},
-                      {0x2028, 0x2029}, {0x202f, 0x202f}, {0x205f, 0x205f}, {0x3000, 0x3000}, {0xfeff, 0xfeff}});
+      return widened({{'\t', '\r'}, {' ', ' '}}, {{0x1c, 0x1f},
+                                                  {0x85, 0x85},
+                                                  {0xa0, 0xa0},
+                                                  {0x1680, 0x1680},
+                                                  {0x180e, 0x180e},
+                                                  {0x2000, 0x200a},
+                                                  {0x2028, 0x2029},
+                                                  {0x202f, 0x202f},
+                                                  {0x205f, 0x205f},
+                                                  {0x3000, 0x3000},
+                                                  {0xfeff, 0xfeff}});
     case 'D':
     case 'W':
     case 'S': return class_named(static_cast<char>(std::tolower(letter)))->negated();
@@ -99,7 +107,8 @@ class Parser {
 
   std::optional<int32_t> take_number(size_t most_digits, int base) {
     uint32_t number = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), number, base);
+    const auto [end, error] =
+        std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), number, base);
     if (error != std::errc()) return std::nullopt;
     rest_.remove_prefix(end - rest_.data());
     return static_cast<int32_t>(number);
@@ -169,7 +178,8 @@ class Parser {
     Class members;
     do {
       if (is_at("[]") || rest_.starts_with("&&") || rest_.starts_with("--") || rest_.starts_with("~~")) {
-        fail(ErrorKind::unsupported, "dialects differ on a class that has {}; escape it", in_quotes(rest_.substr(0, 1)));
+        fail(ErrorKind::unsupported, "dialects differ on a class that has {}; escape it",
+             in_quotes(rest_.substr(0, 1)));
       }
       if (const std::optional<Class> named = take_named_class()) {
         members.add(*named);
@@ -197,7 +207,8 @@ class Parser {
     const int32_t code = take_character();
     if (code >= 0x80 || std::isalnum(code) == 0) return code;
     const size_t control = kLetters.find(static_cast<char>(code));
-    if (control == std::string_view::npos) fail(ErrorKind::unsupported, "\\{} can't be enforced", static_cast<char>(code));
+    if (control == std::string_view::npos)
+      fail(ErrorKind::unsupported, "\\{} can't be enforced", static_cast<char>(code));
     return kControls[control];
   }
 
@@ -244,7 +255,8 @@ Nfa::Node add_term(Nfa& nfa, Nfa::Node from, const Term& term) {
 }  // namespace
 
 Nfa::Node add_pattern(Nfa& nfa, Nfa::Node from, std::string_view pattern) {
-  if (pattern.size() > kMaxPatternBytes) fail(ErrorKind::unsupported, "it is past the limit of {} bytes", kMaxPatternBytes);
+  if (pattern.size() > kMaxPatternBytes)
+    fail(ErrorKind::unsupported, "it is past the limit of {} bytes", kMaxPatternBytes);
   return add_term(nfa, from, Parser(pattern).parse());
 }
 

@@ -49,7 +49,8 @@ std::vector<Schema> Schema::items() const {
   if (!*this) return {};
   if (!value_.is<jinja::List>()) refuse("expected a list");
   std::vector<Schema> items;
-  for (const jinja::Value& item : value_.get<jinja::List>()->items) items.emplace_back(item, json_path(path_, items.size()));
+  for (const jinja::Value& item : value_.get<jinja::List>()->items)
+    items.emplace_back(item, json_path(path_, items.size()));
   return items;
 }
 

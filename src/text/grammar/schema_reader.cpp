@@ -28,7 +28,8 @@ std::string quoted(const std::string& name) { return Schema(name, "").json(); }
 // An integer beyond int64 was rounded when it was read.
 std::string exact_json(const Schema& scalar) {
   const double* real = scalar.value().get<double>();
-  if (real != nullptr && std::abs(*real) >= 0x1p63) scalar.refuse("expected a number within int64's range", kUnsupported);
+  if (real != nullptr && std::abs(*real) >= 0x1p63)
+    scalar.refuse("expected a number within int64's range", kUnsupported);
   return scalar.json();
 }
 
@@ -92,7 +93,8 @@ void SchemaReader::fill(ChoiceId choice, const Schema& schema, const Schema& roo
     if (!list) continue;
     const std::vector<Schema> parts = list.items();
     if (parts.empty()) list.refuse("expected at least one schema");
-    if (key == "allOf" && parts.size() > 1) list.refuse("this server can enforce allOf with one schema only", kUnsupported);
+    if (key == "allOf" && parts.size() > 1)
+      list.refuse("this server can enforce allOf with one schema only", kUnsupported);
     for (const Schema& part : parts) builder_.include(choice, choice_for(part));
     if (key == "oneOf") check_alternatives_exclude_each_other(list, root, builder_.budget());
     return;
@@ -149,7 +151,8 @@ RuleId SchemaReader::number(const Schema& schema, bool is_integer) {
   if (multiple) {
     // Validators divide by any other in floating point, and then disagree.
     const auto* whole = multiple.value().get<int64_t>();
-    if (whole == nullptr || *whole < 1) multiple.refuse("this server can enforce only an integer above 0", kUnsupported);
+    if (whole == nullptr || *whole < 1)
+      multiple.refuse("this server can enforce only an integer above 0", kUnsupported);
     range.step = kOne * *whole;
   }
   bool is_limited = limit(range, schema["minimum"], Side::lower, false);
@@ -163,7 +166,8 @@ RuleId SchemaReader::string(const Schema& schema) {
   const Interval length{schema["minLength"].count_or(0), schema["maxLength"].count_or(kUnlimited)};
   if (const Schema format = schema["format"]) return builder_.string_matching(pattern_of_format(format), length);
   const Schema pattern = schema["pattern"];
-  return pattern ? at(pattern, [&] { return builder_.string_matching(pattern.text(), length); }) : builder_.string(length);
+  return pattern ? at(pattern, [&] { return builder_.string_matching(pattern.text(), length); })
+                 : builder_.string(length);
 }
 
 RuleId SchemaReader::array(const Schema& schema) {

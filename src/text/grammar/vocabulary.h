@@ -18,8 +18,8 @@ inline void allow(Mask mask, TokenId id) { mask[id / kMaskBits] |= uint32_t{1} <
 // Tokens by their bytes. Nodes lie in depth-first order, so a walk only moves forwards.
 struct Trie {
   struct Node {
-    uint32_t next;  // the first node that is not below this one
-    TokenId token;  // or -1. Of tokens with the same bytes, each has a node.
+    uint32_t next;   // the first node that is not below this one
+    TokenId token;   // or -1. Of tokens with the same bytes, each has a node.
     uint16_t depth;  // how many bytes come before its own
     uint8_t byte;
   };

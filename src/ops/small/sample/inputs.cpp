@@ -86,7 +86,8 @@ void fill_masks(HostTensor& masks, Random& random) {
   for (int64_t row = 0; row < masks.extent(0); ++row) {
     for (int64_t word = 0; word < masks.extent(1); ++word) {
       int32_t bits = -1;
-      for (int i = 0; i < kHalvings[row % kHalvings.size()]; ++i) bits &= static_cast<int32_t>(random.below(kWordValues));
+      for (int i = 0; i < kHalvings[row % kHalvings.size()]; ++i)
+        bits &= static_cast<int32_t>(random.below(kWordValues));
       masks.set(bits, row, word);
     }
   }

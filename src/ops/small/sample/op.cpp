@@ -141,11 +141,12 @@ std::vector<const Kernel*> all_kernels() {
 class Sample final : public SmallOp {
  public:
   Sample()
-      : SmallOp({"sample",
-                 {size_key("rows", 0), size_key("vocab", 1), word_key("dtype", "fp32", {"fp32", "bf16", "fp16"}),
-                  align_key(), flag_key("min_p"), flag_key("penalties"),
-                  size_key("top", 0, "0", tw::sample::kMaxTopTokens), flag_key("draw", "1"), flag_key("spread"), flag_key("mask")}},
-                sample::declaration(), all_kernels()) {}
+      : SmallOp(
+            {"sample",
+             {size_key("rows", 0), size_key("vocab", 1), word_key("dtype", "fp32", {"fp32", "bf16", "fp16"}),
+              align_key(), flag_key("min_p"), flag_key("penalties"), size_key("top", 0, "0", tw::sample::kMaxTopTokens),
+              flag_key("draw", "1"), flag_key("spread"), flag_key("mask")}},
+            sample::declaration(), all_kernels()) {}
 
   void validate(const Problem& problem) const override {
     for (const std::string_view key : {"min_p", "penalties", "mask"}) {

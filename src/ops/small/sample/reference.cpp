@@ -184,7 +184,8 @@ Verdict verify_row(const TestCase& before, const TestCase& after, int64_t row) {
   const std::vector<double> logits = given_logits(before, row);
   const int64_t token = after[kTokens].integer(row);
   if (before[kTemperatures].present()) {
-    const int64_t expected = Draw(adjusted(masked(logits, before, row), before, row), before, row).expected_token(token);
+    const int64_t expected =
+        Draw(adjusted(masked(logits, before, row), before, row), before, row).expected_token(token);
     if (token != expected) return {.failure = fmt::format("row {} of tokens is {}, not {}", row, token, expected)};
   }
   const std::vector<double> logprobs = log_softmax(logits);
