@@ -18,6 +18,7 @@ NOT_RUN = {
     r"^tools/wheel": "tests/package/wheel_test.py",
     r"tilewright_peers": "tests/bench/peers_test.py",
     r"^bench/serving\.py": "tests/bench/serving_test.py",
+    r"bench\.structured_output": "tests/bench/structured_output_test.py",
     r"bench/python_overhead\.py": "tests/bench/python_overhead_test.py",
     r"^bench/llama_cpp/run": "it downloads and builds llama.cpp",
     r"^lm_eval ": "tests/server/api/clients_test.py",

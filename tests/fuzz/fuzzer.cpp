@@ -13,8 +13,11 @@
 #include "plan/registry.h"
 #include "support/strings.h"
 #include "tests/support/environment.h"
+#include "tests/text/random_walk.h"
 #include "text/answer_parser.h"
 #include "text/chat_template.h"
+#include "text/grammar/compile.h"
+#include "text/jinja/json.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 
@@ -138,6 +141,37 @@ void fuzz_answer(std::string_view input) {
   require(syntax.reasoning != nullptr || !whole.calls().empty() || whole.content() == answer, "no text is dropped");
 }
 
+// Each byte is a token, and so are a few longer texts. The last is EOS.
+const grammar::Vocabulary& small_vocabulary() {
+  static const grammar::Vocabulary kVocabulary = [] {
+    std::vector<std::string> tokens{R"(\":)", R"(\",\")", "}]", "ab", "10", "é"};
+    for (int byte = 0; byte < grammar::kByteValues; ++byte) tokens.push_back(fmt::format("<0x{:02X}>", byte));
+    const auto eos = static_cast<TokenId>(tokens.size());
+    for (TokenId id = 0; id < eos; ++id) tokens[id] = fmt::format(R"("{}": {})", tokens[id], id);
+    const std::string json = fmt::format(
+        R"({{"decoder": {{"type": "ByteFallback"}}, "model": {{"type": "BPE", "merges": [], "vocab": {{{}}}}}}})",
+        join(tokens, ","));
+    return grammar::Vocabulary(Tokenizer::load(write("small.json", json)), eos + 1, {eos});
+  }();
+  return kVocabulary;
+}
+
+void fuzz_schema(std::string_view input) {
+  constexpr size_t kSteps = 48;
+  const auto rules = grammar::compile({.content = grammar::Schema(jinja::parse_json(input, "schema"), "schema")});
+  const grammar::Vocabulary& vocabulary = small_vocabulary();
+  const test::Walk walk = test::walk_at_random(rules, vocabulary, input.size(), kSteps);
+  require(walk.fault.empty() || walk.fault == test::kLacksLongerToken, walk.fault);
+  if (!vocabulary.is_eos(walk.ids.back())) return;
+  std::string answer;
+  for (const TokenId id : walk.ids) answer += vocabulary.text_of(id);
+  try {
+    JsonValue::parse(answer, "a whole answer");
+  } catch (const Error& error) {
+    require(false, error.what());
+  }
+}
+
 void fuzz_problem(std::string_view input) {
   const std::string line = parse_problem(input).line();
   try {
@@ -168,6 +202,7 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
                                                                        {"--parser=index", fuzz_index},
                                                                        {"--parser=problem", fuzz_problem},
                                                                        {"--parser=safetensors", fuzz_safetensors},
+                                                                       {"--parser=schema", fuzz_schema},
                                                                        {"--parser=template", fuzz_template},
                                                                        {"--parser=tokenizer", fuzz_tokenizer}};
   const auto found = *argc > 1 ? parsers.find((*argv)[1]) : parsers.end();

@@ -1,13 +1,17 @@
 // Lets the Python tests call the tokenizer and the chat template: a JSON request a line in, and an answer a line out.
 
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "support/error.h"
 #include "support/strings.h"
+#include "tests/text/random_walk.h"
 #include "text/answer_parser.h"
 #include "text/chat_template.h"
+#include "text/grammar/compile.h"
+#include "text/jinja/json.h"
 #include "text/tokenizer.h"
 
 namespace tilewright {
@@ -81,9 +85,29 @@ Json parse(const Json& request) {
   return {{"reasoning", parser.reasoning()}, {"content", parser.content()}, {"calls", calls}};
 }
 
+// Says which of `texts` are whole answers, or else takes a random walk.
+Json follow_schema(const Json& request) {
+  const grammar::Schema schema(jinja::parse_json(request.at("schema").get<std::string>(), "schema"), "schema");
+  const auto rules = grammar::compile({.content = schema});
+  const TokenId eos = request.at("eos");
+  const grammar::Vocabulary vocabulary(tokenizer_of(request), request.at("size"), {eos});
+  if (request.contains("walk")) {
+    const test::Walk walk = test::walk_at_random(rules, vocabulary, request.at("walk"), request.at("steps"));
+    return {{"ids", walk.ids}, {"fault", walk.fault}};
+  }
+  std::vector<bool> whole;
+  for (const Json& text : request.at("texts")) {
+    grammar::Matcher matcher(rules, vocabulary);
+    const auto accepts = [&](unsigned char byte) { return matcher.accept(byte); };
+    whole.push_back(std::ranges::all_of(bytes_of(text), accepts) && matcher.accept(eos));
+  }
+  return {{"whole", whole}};
+}
+
 Json answer(const Json& request) {
   try {
     if (request.contains("parse")) return parse(request);
+    if (request.contains("schema")) return follow_schema(request);
     if (request.contains("encode")) return encode(request);
     if (request.contains("decode")) return decode(request);
     return request.contains("end") ? end_token(request) : render(request);

@@ -80,8 +80,8 @@ def test_the_openai_client_completes(client, real_model):
 def test_the_openai_client_raises_its_own_errors(client, openai, real_model):
     asked = {"model": str(real_model), "messages": [{"role": "user", "content": QUESTION}]}
     with pytest.raises(openai.BadRequestError) as refusal:
-        client.chat.completions.create(**asked, response_format={"type": "json_object"}, stream=True)
-    assert refusal.value.param == "response_format"
+        client.chat.completions.create(**asked, modalities=["audio"], stream=True)
+    assert refusal.value.param == "modalities"
     with pytest.raises(openai.NotFoundError):
         client.chat.completions.create(**asked | {"model": "another"})
     with pytest.raises(openai.AuthenticationError):
