@@ -160,6 +160,7 @@ REFUSALS = [
     ({"description": "a" * 2**18}, "schema", "limit of 262144 bytes"),
     ({"anyOf": [{}] * 5000}, "schema.anyOf[4999]", "limit of 5000 subschemas"),
     ({"anyOf": [{"pattern": f"^{i}$"} for i in range(129)]}, "schema.anyOf[128].pattern", "limit of 128"),
+    ({"anyOf": [{"minimum": i} for i in range(257)]}, "schema.anyOf[256]", "limit of 256"),
     ({"pattern": "(" * 40}, "schema.pattern", "limit of 32"),
     ({"pattern": "^[ab]*a[ab]{40}$"}, "schema.pattern", "past the limit"),
     ({"pattern": "((a{999}){999}){999}"}, "schema.pattern", "past the limit"),

@@ -111,7 +111,12 @@ RuleId Builder::any_number(bool is_integer) {
 }
 
 RuleId Builder::number(const NumberRange& range) {
-  return add({.kind = Kind::number, .range = range, .nesting = range.is_empty() ? kImpossible : 0});
+  return remembered(ranges_, {range.min, range.max, range.step}, [&] {
+    if (ranges_.size() == kMaxNumberRanges) {
+      fail(ErrorKind::unsupported, "the request is past the limit of {} different ranges of numbers", kMaxNumberRanges);
+    }
+    return add({.kind = Kind::number, .range = range, .nesting = range.is_empty() ? kImpossible : 0});
+  });
 }
 
 RuleId Builder::array(const std::vector<Member>& items, Interval length) {

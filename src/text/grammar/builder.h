@@ -60,6 +60,7 @@ class Builder {
   std::map<std::pair<int32_t, int32_t>, RuleId> strings_;
   std::map<std::tuple<std::string, int32_t, int32_t>, RuleId> patterns_;
   std::map<bool, RuleId> numbers_;
+  std::map<std::tuple<Decimal, Decimal, Decimal>, RuleId> ranges_;
   StateId any_character_ = kNone;
   ChoiceId any_value_ = kNone;
 };

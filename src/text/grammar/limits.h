@@ -11,7 +11,8 @@ namespace tilewright::grammar {
 // Of all the schemas of one request together.
 constexpr size_t kMaxSchemaBytes = size_t{256} << 10;  // as compact JSON
 constexpr int kMaxSubschemas = 5000;
-constexpr int kMaxPatterns = 128;
+// Equal ones count once. An answer may have to follow all of them at once.
+constexpr int kMaxPatterns = 128, kMaxNumberRanges = 256;
 constexpr int64_t kMaxStates = 200'000;
 // Lists and objects inside each other: in a schema's own JSON, and in an answer.
 constexpr int kMaxSchemaDepth = 48;

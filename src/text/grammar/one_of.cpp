@@ -34,12 +34,18 @@ class TraitReader {
   }
 
  private:
-  static constexpr size_t kCostOfLookup = 256;
+  static constexpr size_t kCostOfLookup = 256, kCostOfItem = 32;
 
   Schema resolved(const Schema& schema) {
     const Schema reference = schema["$ref"];
     budget_.spend(kCostOfLookup + (reference ? reference.text().size() : 0));
-    return reference ? root_.follow(reference) : schema;
+    Schema target = reference ? root_.follow(reference) : schema;
+    // Many references may lead to the same long lists.
+    for (const std::string_view key : {"type", "enum", "required"}) {
+      if (const Schema list = target[key]; list.value().is<jinja::List>())
+        budget_.spend(kCostOfItem * list.value().length());
+    }
+    return target;
   }
 
   // None where two spellings could be one value, as with 1 and 1.0.

@@ -22,6 +22,7 @@ TEMPLATE = "{{ tools | length if tools }}{% for m in messages %}{{ m.content }}{
 HURRY = {"logit_bias": {str(ord(byte)): 3 for byte in '"]}'}, "temperature": 1}
 PAIR = {"properties": {"z": {"type": "boolean"}, "a": {"enum": [1, 2]}}, "required": ["z", "a"]}
 PAIRS = [{"z": z, "a": a} for z in (False, True) for a in (1, 2)]
+SHORT = [1, "a", [1, 1, 1, 1]]
 
 
 def write_random(folder, template=TEMPLATE + "{# <tool_call> #}", special=()):
@@ -109,7 +110,8 @@ def mixed_load(server, clients):
     def answer(seed):
         params = {"seed": seed, "max_new_tokens": 10, "temperature": 1, "frequency_penalty": 2}
         if seed % 3:
-            params["json_schema"] = json.dumps(PAIR if seed % 2 else {"enum": [1, "a", [1, 1, 1, 1]]})
+            params["logit_bias"] = {str(id): -100 for id, token in enumerate(TOKENS) if token.split() != [token]}
+            params["json_schema"] = json.dumps(PAIR if seed % 2 else {"enum": SHORT})
         scores = {"return_logprob": True, "logprob_start_len": 0 if seed % 4 == 1 else -1}
         reply = server.post(GENERATE, {"input_ids": [seed] * (2 + seed % 5), "sampling_params": params, **scores})
         return reply["output_ids"], reply["meta_info"]["input_token_logprobs"]
@@ -140,9 +142,9 @@ def test_overlap_graphs_preemption_and_ranks_change_no_constrained_answer(serve,
     with serve(*flags, "--cache-tokens", 24) as crowded:
         assert mixed_load(crowded, 12) == alone
         assert metrics(crowded)["preemptions_total"] > 0
-    texts = [b"".join(TOKENS[id] for id in ids if id < END) for seed, (ids, _) in enumerate(alone) if seed % 3]
-    assert all(text[:1] in b'{1"[' for text in texts)
-    assert any(ids[-1] == END for ids, _ in alone)
+    for seed in (2, 4, 8, 10):
+        *ids, last = alone[seed][0]
+        assert (json.loads(b"".join(TOKENS[id] for id in ids)) in SHORT, last) == (True, END)
 
 
 @pytest.fixture
@@ -204,7 +206,7 @@ def test_langchains_structured_output_works(langchain_openai, server, order, met
 
 def test_a_required_call_is_to_any_tool_and_a_named_one_to_that_one(server):
     tools = [tool("f"), tool("fg", None)]
-    required = chat(server, tools=tools, tool_choice="required", n=16)
+    required = chat(server, tools=tools, tool_choice="required", n=16, logit_bias=None)
     assert {(choice["finish_reason"], choice["message"]["content"]) for choice in required} == {("tool_calls", None)}
     calls = [call for choice in required for call in calls_of(choice)]
     assert {name for name, _ in calls} == {"f", "fg"}
@@ -251,6 +253,20 @@ def test_a_model_is_constrained_only_once_its_reasoning_has_ended(serve, tmp_pat
         assert message("shut", **format_of({"const": 7})) == (None, "7", [])
         required = {"tools": [tool("f", None)], "tool_choice": "required", "parallel_tool_calls": False}
         assert message("ask", **required) == ("Not JSON at all.", None, [("f", {})])
+
+
+def test_gpt_osss_channels_may_frame_the_json_and_stay_within_its_strings(serve, tmp_path):
+    script = ["<ask>", "<|channel|>analysis<|message|>", "Hm.", "<|end|>", "<|start|>assistant"]
+    script += ["<|channel|>final<|message|>", "No."]
+    template = TEMPLATE + "{# <|channel|>analysis <|channel|>commentary #}<ask>"
+    model = write_scripted(tmp_path / "model", template, [script], [piece for piece in script if "|" in piece])
+    with serve(model, "--device", "cpu") as server:
+        greedy = {"temperature": 0, "logit_bias": None, "return_token_ids": True}
+        [choice] = chat(server, **format_of({"const": "<|end|>"}), **greedy)
+        assert choice["token_ids"][:5] == list(range(258, 263))
+        assert (choice["message"]["reasoning"], choice["message"]["content"]) == ("Hm.", '"<|end|>"')
+        [choice] = chat(server, tools=[tool("f", None)], tool_choice=tool("f", None), **greedy)
+        assert (choice["message"]["content"], calls_of(choice)) == (None, [("f", {})])
 
 
 @pytest.mark.parametrize(
