@@ -56,7 +56,7 @@ EngineLimits limits_from_rank_0(Cluster& cluster) {
 void run_worker(Cluster& cluster, const std::string& model, const std::string& device, const Deployment& deployment) {
   const auto limits = limits_from_rank_0(cluster);
   Runtime runtime(cluster.device_name(device));
-  ModelFiles files(model);
+  ModelFiles files(model, {}, deployment.revision);
   if (cluster.rank_in_replica() == 0) {
     Replica replica(runtime, files, ModelConfig::read_with_tokenizer(files, deployment), limits, deployment.run,
                     &cluster);

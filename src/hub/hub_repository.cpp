@@ -30,6 +30,11 @@ void link_to_blob(const fs::path& link, const std::string& etag) {
   fs::rename(fresh, link);
 }
 
+bool is_commit(std::string_view revision) {
+  constexpr size_t kDigits = 40;
+  return revision.size() == kDigits && revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 bool has_size(const fs::path& path, int64_t bytes) {
   std::error_code is_absent;
   return std::cmp_equal(fs::file_size(path, is_absent), bytes);
@@ -81,11 +86,16 @@ bool HubRepository::is_name(std::string_view name) {
   return parts.size() <= 2 && std::ranges::all_of(parts, is_plain_name);
 }
 
-HubRepository::HubRepository(std::string name, DownloadProgress progress)
+HubRepository::HubRepository(std::string name, std::string revision, DownloadProgress progress)
     : name_(std::move(name)),
+      revision_(std::move(revision)),
       progress_(std::move(progress)),
-      folder_(hub_cache() / ("models--" + join(split(name_, '/'), "--"))),
-      commit_(read_trimmed(folder_ / "refs/main")) {
+      folder_(hub_cache() / ("models--" + join(split(name_, '/'), "--"))) {
+  if (!std::ranges::all_of(split(revision_, '/'), is_plain_name)) {
+    fail(ErrorKind::invalid_input, "the revision {} is not the name of a branch, a tag or a commit",
+         in_quotes(revision_));
+  }
+  commit_ = is_commit(revision_) ? revision_ : read_trimmed(folder_ / "refs" / revision_);
   if (!is_plain_name(commit_)) commit_.clear();
 }
 
@@ -104,7 +114,10 @@ bool HubRepository::fetch(const std::string& file) {
   }
   if (commit_.empty()) {
     commit_ = remote.commit;
-    write_file_atomically(folder_ / "refs/main", commit_);
+    write_file_atomically(folder_ / "refs" / revision_, commit_);
+  }
+  if (is_commit(revision_) && remote.commit != revision_) {
+    throw NetworkError(fmt::format("the hub offers it from commit {}, and not {}", remote.commit, revision_));
   }
   std::error_code ignored;
   fs::remove(mirror_mark(file), ignored);
@@ -115,7 +128,7 @@ bool HubRepository::fetch(const std::string& file) {
 // A mirror's "no such file" is checked at each start, and stands while the mirror is down.
 RemoteFile HubRepository::describe(const std::string& file) {
   if (commit_.empty() || !is_file(mirror_mark(file))) {
-    return HubClient(hub_token()).describe(name_, commit_.empty() ? "main" : commit_, file);
+    return HubClient(hub_token()).describe(name_, commit_.empty() ? join(split(revision_, '/'), "%2F") : commit_, file);
   }
   try {
     if (!is_hub_down_) return HubClient(hub_token()).describe_once(name_, commit_, file);

@@ -14,7 +14,7 @@ using DownloadProgress = std::function<void(std::string_view file, int64_t bytes
 
 // One model in the cache that Hugging Face's own clients use:
 //
-//   models--OWNER--NAME/refs/main                 the commit
+//   models--OWNER--NAME/refs/main                 the commit, as for any other branch or tag
 //                       blobs/ETAG                the contents, beside their drafts
 //                       snapshots/COMMIT/FILE     a link to its blob
 //                       .no_exist/COMMIT/FILE     marks a file that the commit doesn't have
@@ -26,7 +26,8 @@ class HubRepository {
   // "owner/name" or "name".
   static bool is_name(std::string_view name);
 
-  HubRepository(std::string name, DownloadProgress progress);
+  // `revision` is a branch, a tag or a commit.
+  HubRepository(std::string name, std::string revision, DownloadProgress progress);
 
   // Valid once a file has been fetched.
   std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
@@ -41,7 +42,7 @@ class HubRepository {
   std::filesystem::path absence_mark(const std::string& file) const { return folder_ / ".no_exist" / commit_ / file; }
   std::filesystem::path mirror_mark(const std::string& file) const { return folder_ / ".not_found" / commit_ / file; }
 
-  std::string name_;
+  std::string name_, revision_;
   DownloadProgress progress_;
   std::filesystem::path folder_;
   std::string commit_;

@@ -13,14 +13,19 @@ constexpr std::string_view kLocalAdvice =
 
 }  // namespace
 
-ModelFiles::ModelFiles(const std::string& model, const DownloadProgress& progress) : name_(printable(model)) {
+ModelFiles::ModelFiles(const std::string& model, const DownloadProgress& progress, const std::string& revision)
+    : name_(printable(model)), revision_(revision) {
   std::error_code ignored;
   if (fs::is_directory(model, ignored)) {
+    if (!revision.empty()) {
+      fail(ErrorKind::invalid_input, "{} is a folder, so it has no revision {}; only a model on the hub has revisions",
+           name_, in_quotes(revision));
+    }
     folder_ = model;
   } else if (is_file(model)) {
     fail(ErrorKind::invalid_input, "the model {} is a file. {}", in_quotes(model), kLocalAdvice);
   } else if (HubRepository::is_name(model)) {
-    hub_.emplace(model, progress);
+    hub_.emplace(model, revision.empty() ? "main" : revision, progress);
   } else {
     fail(ErrorKind::invalid_input, "the model {} is neither a folder nor a hub name of the form owner/name",
          in_quotes(model));
@@ -44,8 +49,8 @@ std::optional<fs::path> ModelFiles::find(const std::string& file) {
 fs::path ModelFiles::require(const std::string& file) {
   if (auto path = find(file)) return *path;
   if (hub_ && !hub_->is_cached("config.json")) {
-    fail(ErrorKind::invalid_input, "{} is not a folder, and the hub has no model of that name with a {}\n  {}", name_,
-         file, kLocalAdvice);
+    fail(ErrorKind::invalid_input, "{} is not a folder, and the hub has no model of that name with a {}{}\n  {}", name_,
+         file, revision_.empty() ? "" : " at the revision " + revision_, kLocalAdvice);
   }
   fail(ErrorKind::invalid_input, "{} has no {}", name_, file);
 }

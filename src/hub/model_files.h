@@ -12,7 +12,9 @@ namespace tilewright {
 // downloaded only when they are asked for, so a small file's error comes before a large file's download.
 class ModelFiles {
  public:
-  explicit ModelFiles(const std::string& model, const DownloadProgress& progress = {});
+  // An empty `revision` means the hub's main branch. A folder has no other.
+  explicit ModelFiles(const std::string& model, const DownloadProgress& progress = {},
+                      const std::string& revision = {});
 
   // As the user gave it, fit for a message.
   const std::string& name() const { return name_; }
@@ -29,7 +31,7 @@ class ModelFiles {
   std::optional<std::filesystem::path> find_optional(const std::string& file);
 
  private:
-  std::string name_;
+  std::string name_, revision_;
   std::filesystem::path folder_;
   std::optional<HubRepository> hub_;
 };

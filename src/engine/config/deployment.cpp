@@ -18,7 +18,8 @@ EngineLimits Deployment::group_limits(const EngineLimits& defaults, int64_t mode
   if (page != 0) limits.page = page;
   if (sequences != 0) limits.sequences = ceil_div(sequences, groups);
   if (step_tokens != 0) limits.step_tokens = ceil_div(step_tokens, groups);
-  const int64_t default_context = std::max(defaults.context, step_tokens != 0 ? limits.step_tokens : 0);
+  const int64_t default_context =
+      wants_longest_context ? model_context : std::max(defaults.context, step_tokens != 0 ? limits.step_tokens : 0);
   limits.context = std::min(context != 0 ? context : default_context, model_context);
   if (cache_tokens != 0) {
     limits.cache_pages = limits.pages_for(cache_tokens);

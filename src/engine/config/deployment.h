@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "core/device_info.h"
 #include "engine/config/limits.h"
@@ -20,11 +21,14 @@ struct Deployment {
   EngineLimits limits_of_serve(Platform platform, int64_t model_context) const;
 
   int64_t step_tokens = 0, sequences = 0, context = 0, page = 0, cache_tokens = 0;
+  bool wants_longest_context = false;  // the default context is then the model's
   bool chunked_prefill = true;
   bool prefix_caching = true;
   bool deterministic = false;
   bool skips_tokenizer = false;
-  JsonValue config_overrides;  // an object, or absent
+  std::string revision;                       // of a model on the hub; empty for its main branch
+  std::string tokenizer, tokenizer_revision;  // a folder or a hub name; both empty for the model's own
+  JsonValue config_overrides;                 // an object, or absent
   Parallelism parallelism;
   PrecisionOptions precision;
   RunOptions run;

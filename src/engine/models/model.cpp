@@ -115,8 +115,23 @@ ModelConfig ModelConfig::read(ModelFiles& files, const PrecisionOptions& options
 
 ModelConfig ModelConfig::read_with_tokenizer(ModelFiles& files, const Deployment& deployment) {
   ModelConfig config = read(files, deployment.precision, deployment.config_overrides);
-  if (!deployment.skips_tokenizer) config.tokenizer = load_tokenizer(files);
+  if (deployment.skips_tokenizer) return config;
+  std::optional<ModelFiles> other = other_tokenizer_files(files, deployment);
+  config.tokenizer = load_tokenizer(other ? *other : files);
+  if (other && !config.tokenizer) {
+    fail(ErrorKind::invalid_input, "--tokenizer: {} has no tokenizer.json", other->name());
+  }
   return config;
+}
+
+std::optional<ModelFiles> other_tokenizer_files(const ModelFiles& model, const Deployment& deployment) {
+  const std::string& name = deployment.tokenizer.empty() ? model.name() : deployment.tokenizer;
+  if (name == model.name() && deployment.tokenizer_revision.empty()) return std::nullopt;
+  try {
+    return std::optional<ModelFiles>(std::in_place, name, DownloadProgress(), deployment.tokenizer_revision);
+  } catch (const Error& error) {
+    fail(error.kind(), "--tokenizer: {}", error.what());
+  }
 }
 
 ModelConfig with_stored_tensors(ModelConfig config, ModelFiles& files) {

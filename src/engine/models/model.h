@@ -59,6 +59,9 @@ struct ModelConfig {
   std::optional<TensorShapes> fused_experts;  // the tensors that hold all experts of a layer, once they have been seen
 };
 
+// Where the tokenizer and the chat template are. Empty if they are among the model's own files.
+std::optional<ModelFiles> other_tokenizer_files(const ModelFiles& model, const Deployment& deployment);
+
 // The tensors show where the language model is, which of its matrices aren't quantised, and how it stores experts.
 // Where config.json ties the head, they decide, as in transformers: a stored head that differs from the embedding is
 // used, and one that is stored alone serves as both.

@@ -95,7 +95,7 @@ std::vector<ModelProblem> problems_of_all_ranks(const ModelConfig& config, Devic
 }  // namespace
 
 std::vector<ModelProblem> model_problems(const std::string& model, DeviceKind device, const Deployment& deployment) {
-  ModelFiles files(model);
+  ModelFiles files(model, {}, deployment.revision);
   const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
   try {
     return problems_of_all_ranks(config, device, deployment);

@@ -61,7 +61,7 @@ class SpeedCommand {
            deployment.parallelism.flags());
     }
     Runtime runtime(settings_.device);
-    ModelFiles files(settings_.model, download_meter());
+    ModelFiles files(settings_.model, download_meter(), deployment.revision);
     const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
     const bool is_emulated = runtime.info().platform == Platform::emu;
     EngineLimits defaults = serving_limits(runtime.info().platform);

@@ -66,7 +66,7 @@ void DryRun::print(const std::string& model, const std::string& device_name, con
   const double total = gigabytes != 0 ? gigabytes * kGigabyte : static_cast<double>(device.memory_bytes);
   const MemoryBudget budget{gigabytes != 0 ? "each device" : device.name, total, total, deployment.run.memory_fraction,
                             gigabytes == 0 && device.platform == Platform::cpu ? processes : 1};
-  ModelFiles files(model);
+  ModelFiles files(model, {}, deployment.revision);
   const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
   const std::vector<RankPlan> plans = plan_ranks(config, device, deployment);
 
