@@ -18,6 +18,8 @@ namespace tilewright::server {
 struct ServedModel {
   std::string name;                           // what clients call it: --served-model-name, or else `path`
   std::string path;                           // --model, as it was given
+  std::vector<std::string> aliases;           // the served names after the first
+  std::string tokenizer_path;                 // --tokenizer, or else `path`
   int64_t vocabulary = 0;                     // the model's, which may be larger than the tokenizer's
   int64_t context = 0;                        // the maximum length of a sequence, prompt and output
   int64_t max_requests = 0;                   // in one submission: all that can run and wait at once
@@ -25,7 +27,8 @@ struct ServedModel {
   std::optional<Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
   ChatFormats chat_formats;
-  SamplingParams sampling = kPlainSampling;  // where a request is silent
+  GenerationDefaults defaults;
+  std::shared_ptr<Seeds> seeds = std::make_shared<Seeds>();
 };
 
 // What an answer keeps for a token with this many top logprobs, in lists that grow by doubling.

@@ -65,8 +65,7 @@ std::optional<Template> template_in_file(const fs::path& path) {
 
 struct ChatTemplate::Parts {
   std::string render(const Value& messages, const ChatOptions& options) const {
-    jinja::Variables variables = special_tokens;
-    variables["tools"] = variables["documents"] = jinja::None{};
+    jinja::Variables variables = defaults;
     const Value given = parse_object(options.variables, "the chat template's variables");
     for (const auto& [name, value] : given.dict().entries) variables[name.string()] = value;
     variables["messages"] = messages;
@@ -82,18 +81,20 @@ struct ChatTemplate::Parts {
   jinja::Block plain;
   std::optional<Template> with_tools;
   std::string source;
-  jinja::Variables special_tokens;
+  jinja::Variables defaults;
 };
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
+std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder, const ChatOverrides& overrides) {
   const fs::path config_path = model_folder / "tokenizer_config.json";
   const Value config = text::read_optional_object(config_path);
   Parts parts;
-  std::optional<Template> plain = template_in_file(model_folder / "chat_template.jinja");
+  std::optional<Template> plain = overrides.source ? parse_template(*overrides.source, overrides.origin)
+                                                   : template_in_file(model_folder / "chat_template.jinja");
   if (plain) {
-    parts.with_tools = template_in_file(model_folder / "additional_chat_templates/tool_use.jinja");
+    if (!overrides.source)
+      parts.with_tools = template_in_file(model_folder / "additional_chat_templates/tool_use.jinja");
   } else {
     plain = template_in_config(config, "default", config_path);
     parts.with_tools = template_in_config(config, "tool_use", config_path);
@@ -107,8 +108,11 @@ std::optional<ChatTemplate> ChatTemplate::load(const fs::path& model_folder) {
   parts.plain = std::move(plain->program);
   parts.source = plain->source + (parts.with_tools ? parts.with_tools->source : "");
   for (const auto& [name, token] : text::TokenizerConfig::read(model_folder).named_tokens) {
-    parts.special_tokens[name] = token;
+    parts.defaults[name] = token;
   }
+  parts.defaults["tools"] = parts.defaults["documents"] = jinja::None{};
+  const Value given = parse_object(overrides.variables, "the chat template's default variables");
+  for (const auto& [name, value] : given.dict().entries) parts.defaults[name.string()] = value;
   return ChatTemplate(std::make_shared<const Parts>(std::move(parts)));
 }
 

@@ -23,12 +23,20 @@ struct ChatOptions {
   int64_t max_steps = 50'000'000;
 };
 
+// What a user puts in place of a model's own.
+struct ChatOverrides {
+  std::optional<std::string> source;  // of the template
+  std::string origin;                 // where that came from, for errors
+  std::string variables = "{}";       // a JSON object, which ChatOptions::variables overrides in turn
+};
+
 // A model's Jinja chat template, rendered as transformers does. It is immutable, cheap to copy and thread-safe.
 class ChatTemplate {
  public:
   // Reads the first template in chat_template.jinja, tokenizer_config.json and chat_template.json; empty if the model
   // has none. Throws `unsupported` for a construct that it names with its line.
-  static std::optional<ChatTemplate> load(const std::filesystem::path& model_folder);
+  static std::optional<ChatTemplate> load(const std::filesystem::path& model_folder,
+                                          const ChatOverrides& overrides = {});
 
   // The prompt, to be encoded with AddSpecialTokens::no. Throws `invalid_input` if the template rejects the messages.
   std::string render(std::span<const ChatMessage> messages, const ChatOptions& options = {}) const;

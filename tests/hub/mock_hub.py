@@ -53,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(401, {})
         elif path.startswith("/moved/"):
             self.reply(200, {"ETag": f'W/"{hub.etag(file)}"'}, hub.damaged.get(file, hub.files[file]))
-        elif path not in (f"/{REPOSITORY}/resolve/{revision}/{file}" for revision in ("main", COMMIT)):
+        elif path not in (f"/{REPOSITORY}/resolve/{revision}/{file}" for revision in hub.revisions):
             self.reply(404, {})
         elif file not in hub.files:
             self.reply(404, {} if hub.is_mirror else {"X-Repo-Commit": COMMIT, "X-Error-Code": "EntryNotFound"})
@@ -97,6 +97,7 @@ class Server(ThreadingHTTPServer):
 class MockHub:
     def __init__(self, files: dict[str, bytes]) -> None:
         self.files = files
+        self.revisions = ["main", COMMIT]  # as URLs spell them; all stand for COMMIT
         self.token: str | None = None  # if set, the model is private
         self.knows_ranges = True
         self.cuts: list[int] = []  # the next downloads of weights break off after this many bytes each

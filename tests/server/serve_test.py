@@ -61,7 +61,7 @@ def test_a_pasted_launch_command_works(serve, model, pasted):
         (["--host", " "], 2, "--host is empty"),
         (["--allowed-origins", "example.com"], 2, "expected * or an origin such as"),
         (["--allowed-hosts", "http://example.com"], 2, "expected * or a name such as"),
-        (["--generation-config", "folder"], 2, "expected model (or auto) or openai (or vllm)"),
+        (["--generation-config", "folder"], 2, "expected model (or auto), openai (or vllm), or a folder"),
         (["--port", 65536], 2, "--port"),
         (["--model", "another"], 2, "name one model"),
         (["--tp", 3], 2, "the nearest valid flags are --tp-size 2"),

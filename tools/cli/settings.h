@@ -7,7 +7,9 @@
 #include "engine/schedule/request.h"
 #include "server/chat_formats.h"
 #include "server/http/http_server.h"
+#include "server/sampling_defaults.h"
 #include "tools/cli/command.h"
+#include "tools/cli/options/chat.h"
 #include "tools/cli/options/problems.h"
 #include "tools/cli/report/dry_run.h"
 #include "tuner/tuner.h"
@@ -78,6 +80,7 @@ struct GenerateSettings {
   std::optional<std::string> prompt, prompt_ids, prompts_file;
   Request request;  // with no prompt
   DeploymentOptions deployment;
+  ChatFlags chat_flags;
   bool chat = false, json = false;
 };
 ExitStatus run_generate(const GenerateSettings& settings);
@@ -91,9 +94,12 @@ ExitStatus run_probe(const ProbeSettings& settings);
 
 struct ServeSettings {
   std::string model, device;
-  std::optional<std::string> served_name, api_key;
+  std::vector<std::string> served_names;
+  std::optional<std::string> api_key;
   int64_t max_queued = 1024;
-  bool uses_model_defaults = true;
+  int64_t seed = -1;  // negative for a random one
+  server::DefaultsSource defaults;
+  ChatFlags chat_flags;
   server::ParserNames parsers;
   server::HttpOptions http;
   DryRun dry_run;

@@ -174,7 +174,8 @@ HttpResponse answer(GenerationService& service, std::vector<Question> questions,
     const auto question = std::make_shared<const Question>(std::move(unshared));
     Request request = question->settings->request;
     request.prompt = question->prompt.ids;
-    request.max_tokens = tokens_to_draw(*question, model.context);
+    request.max_tokens =
+        std::min(tokens_to_draw(*question, model.context), model.defaults.max_new_tokens.value_or(model.context));
     for (int64_t sample = 0; sample < question->settings->samples; ++sample) {
       choices.emplace_back(question, sample, model.tokenizer);
       requests.push_back(request);

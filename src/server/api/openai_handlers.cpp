@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -24,9 +25,11 @@ constexpr auto kInertFields = std::to_array<std::string_view>(
     {"metadata", "store", "service_tier", "prompt_cache_retention", "request_id", "rid", "priority",
      "parallel_tool_calls", "separate_reasoning", "stream_reasoning", "include_reasoning"});
 
+bool is_alias(std::string_view name, const ServedModel& model) { return std::ranges::count(model.aliases, name) != 0; }
+
 // SGLang's examples call every model "default".
 void check_model_name(std::string_view name, const ServedModel& model) {
-  if (name.empty() || name == model.name || name == model.path || name == "default") return;
+  if (name.empty() || name == model.name || is_alias(name, model) || name == model.path || name == "default") return;
   throw HttpError(
       404, fmt::format("the model {} does not exist; this server has {}", in_quotes(name), in_quotes(model.name)));
 }
@@ -50,10 +53,10 @@ void set_syntax(Settings& settings, AnswerSyntax syntax, const JsonValue& body, 
   settings.syntax = std::move(syntax);
 }
 
-JsonObject model_card(const ServedModel& model) {
+JsonObject model_card(std::string_view name, const ServedModel& model) {
   static const int64_t kCreated = seconds_since_epoch();
   JsonObject card;
-  card.add("id", model.name).add("object", "model").add("created", kCreated).add("owned_by", "tilewright");
+  card.add("id", name).add("object", "model").add("created", kCreated).add("owned_by", "tilewright");
   return card.add("root", model.path).add("parent", std::nullopt).add("max_model_len", model.context);
 }
 
@@ -115,12 +118,17 @@ HttpResponse complete_chat(GenerationService& service, const HttpRequest& reques
 }
 
 HttpResponse list_models(GenerationService& service, const HttpRequest& /*request*/) {
-  return {.body = JsonObject().add("object", "list").add("data", std::vector{model_card(service.model())}).text()};
+  const ServedModel& model = service.model();
+  std::vector cards{model_card(model.name, model)};
+  for (const std::string& alias : model.aliases) cards.push_back(model_card(alias, model));
+  return {.body = JsonObject().add("object", "list").add("data", cards).text()};
 }
 
 HttpResponse describe_model(GenerationService& service, const HttpRequest& request) {
-  check_model_name(std::string_view(request.path).substr(kModelPath.size()), service.model());
-  return {.body = model_card(service.model()).text()};
+  const ServedModel& model = service.model();
+  const std::string name = request.path.substr(kModelPath.size());
+  check_model_name(name, model);
+  return {.body = model_card(is_alias(name, model) ? name : model.name, model).text()};
 }
 
 }  // namespace tilewright::server

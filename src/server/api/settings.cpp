@@ -1,8 +1,8 @@
 #include "server/api/settings.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
-#include <random>
 
 #include "core/problem.h"
 #include "server/api/fields.h"
@@ -18,11 +18,9 @@ constexpr size_t kLongestStopString = 256;
 // In logit_bias and stop_token_ids, of which each choice has a copy.
 constexpr size_t kMaxListedTokens = 1024;
 
-int64_t read_seed(const JsonValue& seed) {
+int64_t read_seed(const JsonValue& seed, const ServedModel& model) {
   using Limits = std::numeric_limits<int64_t>;
-  if (seed) return seed.integer(Limits::min(), Limits::max());
-  thread_local std::mt19937_64 generator{std::random_device()()};
-  return static_cast<int64_t>(generator());
+  return seed ? seed.integer(Limits::min(), Limits::max()) : model.seeds->next();
 }
 
 std::vector<std::string> read_stop_strings(const JsonValue& stop, const ServedModel& model) {
@@ -47,6 +45,8 @@ void read_stops(const JsonValue& object, const ServedModel& model, Settings& set
     if (ids.size() > kMaxListedTokens) ids.refuse(fmt::format("expected at most {} ids", kMaxListedTokens));
     settings.stop_tokens = read_model_ids(ids, model);
   }
+  if (!settings.request.ignore_eos)
+    std::ranges::copy(model.defaults.end_tokens, std::back_inserter(settings.stop_tokens));
   std::ranges::sort(settings.stop_tokens);
   settings.keeps_stop = object["include_stop_str_in_output"].flag_or(object["no_stop_trim"].flag_or(false));
 }
@@ -75,9 +75,9 @@ Settings read_settings(const JsonValue& object, const LengthField& length, const
   if (const JsonValue biases = object["logit_bias"]; biases.is_object() && biases.keys().size() > kMaxListedTokens) {
     biases.refuse(fmt::format("expected at most {} ids", kMaxListedTokens));
   }
-  settings.request.sampling = model.sampling;
+  settings.request.sampling = model.defaults.sampling;
   read_sampling(object, settings.request);
-  settings.request.sampling.seed = read_seed(object["seed"].or_else(object["sampling_seed"]));
+  settings.request.sampling.seed = read_seed(object["seed"].or_else(object["sampling_seed"]), model);
   settings.samples = object["n"].integer_or(1, 1, kMaxSamples);
   if (const int64_t drawn = object["best_of"].integer_or(1, 1, kLargestSize); drawn != 1 && drawn != settings.samples) {
     object["best_of"].refuse("this server doesn't support choosing among samples; n returns them all",

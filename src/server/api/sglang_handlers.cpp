@@ -69,7 +69,7 @@ Settings read_sampling_params(const JsonValue& params, const ServedModel& model)
 
 JsonObject describe(const ServedModel& model) {
   JsonObject info;
-  info.add("model_path", model.path).add("tokenizer_path", model.path).add("is_generation", true);
+  info.add("model_path", model.path).add("tokenizer_path", model.tokenizer_path).add("is_generation", true);
   return info.add("served_model_name", model.name).add("max_model_len", model.context);
 }
 

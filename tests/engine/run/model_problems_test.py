@@ -158,7 +158,7 @@ def test_every_spelling_gives_the_same_problems(run):
     assert len({result.stdout for result in results}) == 1
     assert results[0].stdout != run("mixtral").stdout
     assert "change nothing" not in results[0].stderr
-    assert "change nothing here: --max-seq-len-to-capture --host --port --served-model-name" in results[-1].stderr
+    assert "change nothing here: --host --port --served-model-name --max-seq-len-to-capture" in results[-1].stderr
     assert run("llama", "--chunked-prefill-size -1").stdout == run("llama", "--no-enable-chunked-prefill").stdout
 
 

@@ -2,7 +2,8 @@
 #include <functional>
 
 #include "engine/engine.h"
-#include "text/chat_template.h"
+#include "server/api/chat_prompt.h"
+#include "support/strings.h"
 #include "tools/cli/options/prompts.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/report/download_meter.h"
@@ -13,17 +14,18 @@
 namespace tilewright::cli {
 namespace {
 
-ChatTemplate load_chat_template(ModelFiles& files) {
-  for (const char* file : {"chat_template.jinja", "chat_template.json"}) files.find_optional(file);
-  files.find("tokenizer_config.json");
-  if (auto chat_template = ChatTemplate::load(files.folder())) return *chat_template;
-  fail(ErrorKind::invalid_input, "{} has no chat template; leave out --chat", files.name());
-}
-
-void encode(Prompt& prompt, const Tokenizer& tokenizer, const std::optional<ChatTemplate>& chat_template) {
-  const std::vector<ChatMessage> messages{{"user", *prompt.text}};
-  prompt.request.prompt = chat_template ? tokenizer.encode(chat_template->render(messages), AddSpecialTokens::no)
-                                        : tokenizer.encode(*prompt.text, AddSpecialTokens::yes);
+// As the server would have it, so that a chat gets the same prompt in both.
+server::ServedModel model_for_chats(const ChatFlags& flags, ModelFiles& files, const ModelConfig& config,
+                                    const Deployment& deployment, int64_t context) {
+  server::ServedModel model{.vocabulary = config.vocabulary, .context = context, .tokenizer = config.tokenizer};
+  model.chat_template = flags.load(flags.fetch(files, deployment));
+  if (!model.chat_template) {
+    fail(ErrorKind::invalid_input,
+         "{} has no chat template; name one with --chat-template, or give a plain prompt without --chat",
+         deployment.tokenizer.empty() ? files.name() : printable(deployment.tokenizer));
+  }
+  model.chat_formats = server::ChatFormats::of(*model.chat_template, *model.tokenizer, {});
+  return model;
 }
 
 // Enough that reading the head's weights is a small part of scoring a prompt.
@@ -67,15 +69,22 @@ class GenerateCommand {
  private:
   ExitStatus generate(const Lead& lead) const {
     std::vector<Prompt> prompts = gather_prompts();
-    const bool has_text = std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
+    if (settings_.chat) std::ranges::for_each(prompts, turn_into_chat);
+    const bool has_chats = std::ranges::any_of(prompts, [](const Prompt& prompt) { return bool(prompt.chat); });
+    const bool has_text =
+        has_chats || std::ranges::any_of(prompts, [](const Prompt& prompt) { return prompt.text.has_value(); });
     if (settings_.chat && !has_text) {
       fail(ErrorKind::invalid_input, "--chat applies to text, but the prompt is token ids");
     }
-    const Deployment deployment = settings_.deployment.read();
+    DeploymentOptions options = settings_.deployment;
+    if (!has_chats && settings_.chat_flags.has_template()) options.ignored.emplace_back("--chat-template");
+    if (!has_chats && settings_.chat_flags.has_variables())
+      options.ignored.emplace_back("--default-chat-template-kwargs");
+    const Deployment deployment = options.read();
     Runtime runtime(lead.device);
 
     // All that the small files can show to be wrong is refused before the weights are fetched.
-    ModelFiles files(settings_.model, download_meter());
+    ModelFiles files(settings_.model, download_meter(), deployment.revision);
     const ModelConfig config = ModelConfig::read_with_tokenizer(files, deployment);
     const EngineLimits limits = deployment.group_limits({.context = config.context}, config.context);
     const std::optional<Tokenizer>& tokenizer = config.tokenizer;
@@ -85,20 +94,27 @@ class GenerateCommand {
       files.find("tokenizer.json");
       fail(ErrorKind::invalid_input, "{} has no tokenizer.json; --prompt-ids needs none", files.name());
     }
-    const auto chat_template = settings_.chat ? std::optional(load_chat_template(files)) : std::nullopt;
+    const server::ServedModel for_chats =
+        has_chats ? model_for_chats(settings_.chat_flags, files, config, deployment, limits.context)
+                  : server::ServedModel();
     for (Prompt& prompt : prompts) {
       try {
-        if (prompt.text) encode(prompt, *tokenizer, chat_template);
+        if (prompt.text) prompt.request.prompt = tokenizer->encode(*prompt.text, AddSpecialTokens::yes);
+        if (prompt.chat)
+          prompt.request.prompt = server::read_chat(prompt.chat, prompt.chat.dump(), for_chats).prompt.ids;
         check_request(prompt.request, config.vocabulary, limits.context);
         if (!settings_.json) require_json_for_logprobs(prompt.request);
       } catch (const Error& error) {
         if (prompt.origin.empty()) throw;
+        // An error in the line's JSON names the line already.
+        if (std::string_view(error.what()).starts_with(prompt.origin))
+          fail(ErrorKind::invalid_input, "{}", error.what());
         fail(error.kind(), "{}: {}", prompt.origin, error.what());
       }
     }
 
     Engine engine(runtime, files, config, fitted(limits, prompts), deployment.run, lead.cluster);
-    Transcript transcript(prompts, tokenizer, settings_.chat, settings_.json);
+    Transcript transcript(prompts, tokenizer, settings_.json);
     for (const Prompt& prompt : prompts) engine.add(prompt.request);
     while (!engine.idle()) {
       const auto start = Transcript::Clock::now();

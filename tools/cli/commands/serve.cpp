@@ -8,6 +8,7 @@
 #include "server/server.h"
 #include "support/environment.h"
 #include "support/log.h"
+#include "tools/cli/memory_forecast.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/report/download_meter.h"
 #include "tools/cli/report/output.h"
@@ -26,12 +27,12 @@ std::string shell_word(const std::string& text) {
   return printable("'" + join(split(text, '\''), R"('"'"')") + "'");
 }
 
-// A model can be served for completions without one.
-std::optional<ChatTemplate> load_chat_template(ModelFiles& files) {
-  for (const char* file : {"chat_template.jinja", "chat_template.json"}) files.find_optional(file);
+// A model can be served for completions without one, unless the user has named it.
+std::optional<ChatTemplate> load_chat_template(const ChatFlags& flags, const std::filesystem::path& folder) {
   try {
-    return ChatTemplate::load(files.folder());
+    return flags.load(folder);
   } catch (const Error& error) {
+    if (flags.has_template()) throw;
     log_at(LogLevel::warning, "chats are not served: {}", error.what());
     return std::nullopt;
   }
@@ -43,10 +44,7 @@ class ServeCommand {
 
   ExitStatus run() {
     check_flags();
-    if (settings_.dry_run.wanted) {
-      settings_.dry_run.print(settings_.model, settings_.device, settings_.deployment.read());
-      return ExitStatus::success;
-    }
+    if (settings_.dry_run.wanted) return dry_run();
     // A log that nobody reads any more must not end the server.
     std::signal(SIGPIPE, SIG_IGN);
     return run_on_ranks({settings_.model, settings_.device, settings_.deployment.asked(),
@@ -57,6 +55,16 @@ class ServeCommand {
   }
 
  private:
+  ExitStatus dry_run() const {
+    const Deployment asked = settings_.deployment.read();
+    if (const ChatFlags& chat = settings_.chat_flags; chat.has_template()) {
+      ModelFiles files(settings_.model, {}, asked.revision);
+      chat.load(chat.fetch(files, asked));
+    }
+    settings_.dry_run.print(settings_.model, settings_.device, asked);
+    return ExitStatus::success;
+  }
+
   ExitStatus serve(const Lead& lead) {
     lead_ = lead;
     asked_ = settings_.deployment.read();
@@ -73,7 +81,6 @@ class ServeCommand {
   }
 
   void check_flags() {
-    settings_.parsers.check();
     if (trim(settings_.http.host).empty()) {
       fail(ErrorKind::invalid_input, "--host is empty; 0.0.0.0 means every address");
     }
@@ -87,26 +94,12 @@ class ServeCommand {
   server::LoadedModel load() {
     runtime_.emplace(lead_.device);
     print_note(describe_device(runtime_->info()));
-    ModelFiles files(settings_.model, download_meter());
+    ModelFiles files(settings_.model, download_meter(), asked_.revision);
     const ModelConfig config = ModelConfig::read_with_tokenizer(files, asked_);
+    asked_ = with_fitting_context(config, runtime_->info(), asked_, budget());
     const EngineLimits limits = asked_.limits_of_serve(runtime_->info().platform, config.context);
 
-    server::LoadedModel model{{.name = settings_.served_name.value_or(settings_.model),
-                               .path = settings_.model,
-                               .vocabulary = config.vocabulary}};
-    model.served.tokenizer = config.tokenizer;
-    if (config.tokenizer) {
-      model.served.chat_template = load_chat_template(files);
-      if (const std::optional<ChatTemplate>& chat = model.served.chat_template) {
-        model.served.chat_formats = server::ChatFormats::of(*chat, *config.tokenizer, settings_.parsers);
-      }
-    } else if (!asked_.skips_tokenizer) {
-      log_at(LogLevel::warning, "only token ids are served: {} has no tokenizer.json", files.name());
-    }
-    if (settings_.uses_model_defaults) model.served.sampling = server::read_sampling_defaults(files);
-    if (const std::string defaults = server::describe_defaults(model.served.sampling); !defaults.empty()) {
-      print_note("Sampling defaults from generation_config.json: " + defaults);
-    }
+    server::LoadedModel model{describe_model(files, config)};
     asked_.run.progress = startup_meter();
     model.engine = std::make_unique<Engine>(*runtime_, files, config, limits, asked_.run, lead_.cluster);
     model.served.context = model.engine->limits().context;
@@ -115,6 +108,39 @@ class ServeCommand {
     model.served.max_requests = status.sequences + settings_.max_queued;
     model.served.cache_tokens = status.pages * model.engine->limits().page;
     return model;
+  }
+
+  MemoryBudget budget() {
+    const DeviceInfo& device = runtime_->info();
+    return {device.name, static_cast<double>(device.memory_bytes), static_cast<double>(runtime_->device().free_bytes()),
+            asked_.run.memory_fraction, device.platform == Platform::cpu ? asked_.parallelism.processes() : 1};
+  }
+
+  server::ServedModel describe_model(ModelFiles& files, const ModelConfig& config) const {
+    const std::vector<std::string>& names = settings_.served_names;
+    server::ServedModel served{.name = names.empty() ? settings_.model : names.front(),
+                               .path = settings_.model,
+                               .tokenizer_path = asked_.tokenizer.empty() ? settings_.model : asked_.tokenizer,
+                               .vocabulary = config.vocabulary,
+                               .tokenizer = config.tokenizer};
+    if (!names.empty()) served.aliases.assign(names.begin() + 1, names.end());
+    const ChatFlags& chat = settings_.chat_flags;
+    if (config.tokenizer) {
+      served.chat_template = load_chat_template(chat, chat.fetch(files, asked_));
+    } else if (chat.has_template()) {
+      fail(ErrorKind::invalid_input, "--chat-template needs a tokenizer, and none is loaded");
+    } else if (!asked_.skips_tokenizer) {
+      log_at(LogLevel::warning, "only token ids are served: {} has no tokenizer.json", files.name());
+    }
+    if (served.chat_template) {
+      served.chat_formats = server::ChatFormats::of(*served.chat_template, *config.tokenizer, settings_.parsers);
+    }
+    served.defaults = settings_.defaults.read(files);
+    if (const std::string defaults = server::describe_defaults(served.defaults); !defaults.empty()) {
+      print_note("Sampling defaults: " + defaults);
+    }
+    if (settings_.seed >= 0) served.seeds = std::make_shared<server::Seeds>(settings_.seed);
+    return served;
   }
 
   void announce(const server::LoadedModel& model) const {

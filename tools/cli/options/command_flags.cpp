@@ -1,8 +1,8 @@
 // Each command's flags, and the list of commands.
 #include <algorithm>
 #include <limits>
-#include <set>
 
+#include "tools/cli/options/arguments.h"
 #include "tools/cli/options/common_flags.h"
 #include "tools/cli/report/output.h"
 #include "tools/cli/settings.h"
@@ -10,7 +10,16 @@
 namespace tilewright::cli {
 namespace {
 
-constexpr const char* kModelHelp = "A folder, or a name on the Hugging Face hub";
+void add_model_name(CLI::App& app, std::string& model) {
+  app.add_option("--model,--model-path", model, "A folder, or a name on the Hugging Face hub");
+  app.add_option("MODEL", model, "The same as --model, as vLLM takes it");
+}
+
+size_t models_named(const CLI::App& app) { return app.count("--model") + app.count("MODEL"); }
+
+void require_one_model(const CLI::App& app) {
+  if (models_named(app) != 1) fail(ErrorKind::invalid_input, "name one model, with --model M");
+}
 
 void add_examples(CLI::App& app, const std::vector<std::string_view>& examples) {
   std::string text = "Examples:";
@@ -87,17 +96,23 @@ void add_flags(CLI::App& app, ExplainSettings& settings) {
 }
 
 void add_flags(CLI::App& app, GenerateSettings& settings) {
-  app.add_option("--model,--model-path", settings.model, kModelHelp)->required();
+  add_model_name(app, settings.model);
   add_optional(app, "--prompt", settings.prompt, "The text to continue");
   add_optional(app, "--prompt-ids", settings.prompt_ids, "Token ids to continue, such as 1,2,3; needs no tokenizer");
   add_optional(app, "--prompts", settings.prompts_file,
-               R"(A file of JSON Lines, each like {"prompt": "..."}; - is standard input)");
+               R"(A file of JSON Lines, each like {"prompt": "..."} or {"messages": [...]}; - is standard input)");
   app.add_flag("--chat", settings.chat, "Send each text as a user's message, through the model's chat template");
+  add_chat_flags(app, settings.chat_flags);
   add_sampling_flags(app, settings.request);
+  app.add_option("--override-generation-config")->group("")->type_name("JSON")->each([](const std::string&) {
+    fail(ErrorKind::invalid_input,
+         "--override-generation-config: generate reads no such defaults; give --temperature and the like");
+  });
   add_device_flag(app, settings.device);
   add_json_flag(app, settings.json);
   add_deployment_flags(app, settings.deployment);
   app.callback([&app] {
+    require_one_model(app);
     if (app.count("--prompt") + app.count("--prompt-ids") + app.count("--prompts") == 1) return;
     fail(ErrorKind::invalid_input, "give exactly one of --prompt TEXT, --prompt-ids 1,2,3 and --prompts FILE");
   });
@@ -137,59 +152,84 @@ void add_http_flags(CLI::App& app, server::HttpOptions& http) {
   add_list(app, "--allowed-hosts", http.allowed_hosts, "More names that requests may be addressed to");
 }
 
-// SGLang's two words, or vLLM's.
-bool means_model_defaults(const std::string& source) {
-  if (source == "model" || source == "auto") return true;
-  if (source == "openai" || source == "vllm") return false;
-  fail(ErrorKind::invalid_input, "--sampling-defaults is {}; expected model (or auto) or openai (or vllm)",
-       in_quotes(source));
+void add_answer_flags(CLI::App& app, ServeSettings& settings) {
+  add_number(app, "--seed", settings.seed, 0, std::numeric_limits<int64_t>::max(),
+             "Makes the seeds of requests that bring none repeatable");
+  app.add_option("--sampling-defaults,--generation-config",
+                 "Where a request is silent: model (the default), openai, or a folder")
+      ->each([&settings](const std::string& source) { settings.defaults.set_source(source); })
+      ->type_name("SOURCE");
+  app.add_option("--override-generation-config", "An object whose keys replace those defaults")
+      ->each([&settings](const std::string& json) { settings.defaults.set_overrides(json); })
+      ->type_name("JSON");
+  add_chat_flags(app, settings.chat_flags);
+  const auto add_parser = [&](const char* flag, std::optional<std::string> server::ParserNames::* name,
+                              const char* help) {
+    add_optional(app, flag, settings.parsers.*name, help)->each([flag, name](const std::string& given) {
+      server::ParserNames alone;
+      alone.*name = given;
+      try {
+        alone.check();
+      } catch (const Error& error) {
+        fail(error.kind(), "{}: {}", flag, error.what());
+      }
+    });
+  };
+  add_parser("--tool-call-parser", &server::ParserNames::tool_calls,
+             "The format of tool calls (default: as the chat template shows)");
+  add_parser("--reasoning-parser", &server::ParserNames::reasoning,
+             "The format of reasoning, or none (default: likewise)");
+  app.add_flag("--enable-auto-tool-choice")->description("As in vLLM; it is always on");
 }
 
 void add_flags(CLI::App& app, ServeSettings& settings) {
-  app.add_option("--model,--model-path", settings.model, kModelHelp);
-  app.add_option("MODEL", settings.model, "The same as --model, as vLLM takes it");
-  add_optional(app, "--served-model-name", settings.served_name,
-               "What clients call the model (default: as --model says)");
+  add_model_name(app, settings.model);
+  app.add_option("--served-model-name", "What clients call the model (default: as --model says)")
+      ->each([&settings](const std::string& name) { settings.served_names.push_back(name); })
+      ->take_all()
+      ->type_name("NAME ...");
   add_http_flags(app, settings.http);
   add_optional(app, "--api-key", settings.api_key, "Require this bearer token (default: TILEWRIGHT_API_KEY)");
   add_number(app, "--max-queued-requests", settings.max_queued, 0, 1 << 20,
              "The sequences that may wait for their turn");
-  app.add_option("--sampling-defaults,--generation-config", "Where a request is silent: model (the default) or openai")
-      ->each([&settings](const std::string& source) { settings.uses_model_defaults = means_model_defaults(source); })
-      ->type_name("SOURCE");
-  add_optional(app, "--tool-call-parser", settings.parsers.tool_calls,
-               "The format of tool calls (default: as the chat template shows)");
-  add_optional(app, "--reasoning-parser", settings.parsers.reasoning,
-               "The format of reasoning, or none (default: likewise)");
-  app.add_flag("--enable-auto-tool-choice")->description("As in vLLM; it is always on");
+  add_answer_flags(app, settings);
   DryRun& dry_run = settings.dry_run;
   app.add_flag("--dry-run", dry_run.wanted, "Only print each rank's memory plan; it reads config.json alone");
   add_number(app, "--device-memory", dry_run.gigabytes, 1e-6, 1e6, "With --dry-run, the GB of each rank's device");
+  app.add_option("--card", "With --dry-run, the GPU to plan for, such as H200, MI300X or a device key")
+      ->each([&dry_run](const std::string& name) { dry_run.set_card(name); })
+      ->type_name("NAME");
   app.add_flag("--json", dry_run.json, "With --dry-run, print one JSON object a rank");
   add_device_flag(app, settings.device);
   add_deployment_flags(app, settings.deployment);
-  app.callback([&app] {
-    if (app.count("--model") + app.count("MODEL") != 1) {
-      fail(ErrorKind::invalid_input, "name one model, with --model M");
+  app.get_option("--card")->excludes("--device");
+  app.callback([&app, &settings] {
+    if (models_named(app) == 0 && settings.served_names.size() > 1) {
+      // As in `--served-model-name NAME MODEL`.
+      settings.model = settings.served_names.back();
+      settings.served_names.pop_back();
+    } else {
+      require_one_model(app);
     }
-    for (const char* flag : {"--json", "--device-memory"}) {
+    for (const char* flag : {"--json", "--device-memory", "--card"}) {
       if (app.count(flag) == 0 || app.count("--dry-run") != 0) continue;
       fail(ErrorKind::invalid_input, "{} applies only with --dry-run", flag);
     }
   });
   add_examples(app, {"--model HuggingFaceTB/SmolLM2-135M-Instruct",
                      "--model-path ./my-model --host 0.0.0.0 --api-key KEY --max-running-requests 128",
-                     "--model deepseek-ai/DeepSeek-R1 --tp-size 8 --dry-run --device-memory 192"});
+                     "--model deepseek-ai/DeepSeek-R1 --tp-size 8 --dry-run --card H200"});
 }
 
 void add_flags(CLI::App& app, SpeedSettings& settings) {
-  app.add_option("--model,--model-path", settings.model, kModelHelp)->required();
+  add_model_name(app, settings.model);
   add_number(app, "--steps", settings.steps, 1, kLongestList,
              "The decode steps to time in each case (default 48, or 2 on emu)");
   add_optional(app, "--against", settings.against, "Time nothing, and compare the logits with those on this device");
   add_device_flag(app, settings.device);
   add_json_flag(app, settings.json);
   add_deployment_flags(app, settings.deployment);
+  app.callback([&app] { require_one_model(app); });
   add_examples(app, {"--model Qwen/Qwen3-8B --load-format dummy",
                      "--model ./small-model --load-format dummy --context 256 --against cpu"});
 }
@@ -223,41 +263,8 @@ void add_flags(CLI::App& app, TuneSettings& settings) {
                      "gemm:m=512,n=2112,k=7168 --all-buckets --device cuda:0,cuda:1"});
 }
 
-// vLLM takes underscores for hyphens, and a single dash before a word. CLI11 does neither.
-std::string long_spelling(std::string flag) {
-  if (flag == "-tp" || flag == "-dp") return "-" + flag;
-  if (flag == "-q") return "--quantization";
-  std::ranges::replace(flag, '_', '-');
-  return flag;
-}
-
-// Respells the flags, but not their values. It names a repeated flag and a missing value, which CLI11 only counts.
-std::vector<std::string> normalised(std::vector<std::string> arguments, const CLI::App& app) {
-  std::set<const CLI::Option*> seen;
-  for (size_t i = 0; i < arguments.size() && arguments[i] != "--"; ++i) {
-    const size_t equals = arguments[i].find('=');
-    const std::string flag = long_spelling(arguments[i].substr(0, equals));
-    const CLI::Option* option = flag.starts_with("--") ? app.get_option_no_throw(flag) : nullptr;
-    if (option == nullptr) continue;
-    arguments[i].replace(0, equals, flag);
-    if (option->get_expected_min() == 0) continue;
-    const std::vector<std::string>& names = option->get_lnames();
-    if (equals == std::string::npos && ++i == arguments.size()) {
-      fail(ErrorKind::invalid_input, "{} needs a value", flag);
-    }
-    const bool is_single =
-        option->get_expected_max() == 1 && option->get_multi_option_policy() == CLI::MultiOptionPolicy::Throw;
-    if (is_single && !seen.insert(option).second) {
-      fail(ErrorKind::invalid_input, "--{} is given more than once{}", names.front(),
-           names.size() > 1 ? "; its spellings are --" + join(names, ", --") : "");
-    }
-  }
-  return arguments;
-}
-
 // Returns false if the arguments asked for help, which has been printed.
-bool parse(CLI::App& app, const std::vector<std::string>& given) {
-  std::vector<std::string> arguments = normalised(given, app);
+bool parse(CLI::App& app, std::vector<std::string> arguments) {
   std::ranges::reverse(arguments);  // CLI11 takes them from the back
   try {
     app.parse(arguments);
@@ -270,13 +277,33 @@ bool parse(CLI::App& app, const std::vector<std::string>& given) {
   }
 }
 
+// A command's flags, and the settings that they fill.
+template <class Settings>
+struct Parser {
+  explicit Parser(const Command& command)
+      : app(fmt::format("{}.\n", command.summary), fmt::format("tilewright {}", command.name)) {
+    app.option_defaults()->disable_flag_override();
+    add_flags(app, settings);
+  }
+
+  // Null for a command that takes no model.
+  DeploymentOptions* deployment() {
+    if constexpr (requires { settings.deployment; }) return &settings.deployment;
+    if constexpr (requires { settings.problems; }) return &settings.problems.deployment;
+    return nullptr;
+  }
+
+  Settings settings;
+  CLI::App app;
+};
+
 template <class Settings, ExitStatus (*kRun)(const Settings&)>
 ExitStatus parse_and_run(const Command& command, const std::vector<std::string>& arguments) {
-  CLI::App app(fmt::format("{}.\n", command.summary), fmt::format("tilewright {}", command.name));
-  app.option_defaults()->disable_flag_override();
-  Settings settings;
-  add_flags(app, settings);
-  return parse(app, arguments) ? kRun(settings) : ExitStatus::success;
+  Parser<Settings> trial(command), parser(command);
+  DeploymentOptions* deployment = parser.deployment();
+  SortedArguments sorted = sort_arguments(arguments, trial.app, deployment != nullptr);
+  if (deployment != nullptr) deployment->ignored = std::move(sorted.ignored);
+  return parse(parser.app, std::move(sorted.own)) ? kRun(parser.settings) : ExitStatus::success;
 }
 
 }  // namespace

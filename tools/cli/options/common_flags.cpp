@@ -5,6 +5,8 @@
 #include <random>
 
 #include "engine/config/quantization/quantization.h"
+#include "support/file_descriptor.h"
+#include "tools/cli/options/lengths.h"
 
 namespace tilewright::cli {
 namespace {
@@ -20,6 +22,14 @@ bool choice(std::string_view flag, const std::string& given, const Words& yes, c
        join(no, ", "));
 }
 
+// An empty one, as from a shell variable that was never set, would mean the default.
+CLI::Option* add_name(CLI::App& app, const std::string& names, std::string& value, const std::string& help) {
+  return app.add_option(names, help)->each([&value, flag = names.substr(0, names.find(','))](const std::string& given) {
+    if (trim(given).empty()) fail(ErrorKind::invalid_input, "{} is empty", flag);
+    value = given;
+  });
+}
+
 void add_model_flags(CLI::App& app, Deployment& asked) {
   const auto set_overrides = [&asked](const std::string& given) {
     asked.config_overrides = JsonValue::parse(given, "--hf-overrides");
@@ -28,19 +38,34 @@ void add_model_flags(CLI::App& app, Deployment& asked) {
   app.add_option("--hf-overrides,--json-model-override-args", "An object whose keys replace those of config.json")
       ->each(set_overrides)
       ->type_name("JSON");
-  app.add_flag("--skip-tokenizer-init", asked.skips_tokenizer, "Load no tokenizer, and deal in token ids alone");
+  add_name(app, "--revision", asked.revision, "A branch, a tag or a commit of a model on the hub")->type_name("NAME");
+  const auto refuse_file = [](const std::string& given) {
+    if (is_file(given)) fail(ErrorKind::invalid_input, "--tokenizer is the file {}; name its folder", in_quotes(given));
+  };
+  CLI::Option* tokenizer = add_name(app, "--tokenizer,--tokenizer-path", asked.tokenizer,
+                                    "Another folder or hub name for the tokenizer and the chat template");
+  tokenizer->each(refuse_file)->type_name("M");
+  add_name(app, "--tokenizer-revision", asked.tokenizer_revision, "As --revision, for the tokenizer")
+      ->type_name("NAME");
+  app.add_flag("--skip-tokenizer-init", asked.skips_tokenizer, "Load no tokenizer, and deal in token ids alone")
+      ->excludes(tokenizer);
 }
 
 void add_scheduling_flags(CLI::App& app, Deployment& asked) {
-  add_number(app, "--context,--context-length,--max-model-len", asked.context, 1, kLargestSize,
-             "The maximum tokens in one sequence of the model");
+  const auto set_context = [&asked](const std::string& given) {
+    asked.wants_longest_context = to_lower(trim(given)) == "auto" || trim(given) == "-1";
+    if (!asked.wants_longest_context) asked.context = read_length("--context (--max-model-len)", given, ", or auto");
+  };
+  app.add_option("--context,--context-length,--max-model-len", "The maximum tokens in a sequence, such as 32K, or auto")
+      ->each(set_context)
+      ->type_name("N");
   add_number(app, "--sequences,--max-running-requests,--max-num-seqs", asked.sequences, 1, kLongestList,
              "The maximum sequences that run at once");
   const auto set_step_tokens = [&asked](const std::string& given) {
     if (trim(given) == "-1") {
       asked.chunked_prefill = false;  // SGLang's way to switch chunked prefill off
     } else {
-      asked.step_tokens = parse_number<int64_t>("--step-tokens", given, 1, kLargestSize);
+      asked.step_tokens = read_length("--step-tokens", given);
     }
   };
   app.add_option("--step-tokens,--chunked-prefill-size,--max-num-batched-tokens", "The maximum tokens in one step")
@@ -50,8 +75,9 @@ void add_scheduling_flags(CLI::App& app, Deployment& asked) {
       "--no-enable-chunked-prefill", [&asked] { asked.chunked_prefill = false; },
       "Make a step large enough for a whole prompt");
   add_number(app, "--page-size,--block-size", asked.page, 1, kLargestSize, "The tokens in a page of the KV cache");
-  add_number(app, "--cache-tokens,--max-total-tokens", asked.cache_tokens, 1, kLargestSize,
-             "The maximum tokens in the KV cache");
+  app.add_option("--cache-tokens,--max-total-tokens", "The maximum tokens in the KV cache")
+      ->each([&asked](const std::string& given) { asked.cache_tokens = read_length("--cache-tokens", given); })
+      ->type_name("N");
   app.add_flag_callback(
       "--no-enable-prefix-caching,--disable-radix-cache", [&asked] { asked.prefix_caching = false; },
       "Compute every prompt in full, even if it begins like an earlier one");
@@ -120,28 +146,6 @@ void add_parallelism_flags(CLI::App& app, Parallelism& asked, bool& shares_exper
                "Make those replicas of attention alone, on the same ranks");
   add_number(app, "--moe-dense-tp-size", asked.moe_dense_tp_size, 1, kMaxRanks,
              "1 replicates the dense MLPs among experts");
-  app.add_option("--nnodes")->group("")->each([](const std::string& given) {
-    if (trim(given) == "1") return;
-    fail(ErrorKind::invalid_input,
-         "mpirun or srun joins machines here; have it start this command once for each rank, without --nnodes, "
-         "--node-rank and --dist-init-addr");
-  });
-}
-
-// So that a server's command line can be pasted whole. The empty group hides them from --help.
-void add_ignored_flags(CLI::App& app, std::vector<std::string>& ignored) {
-  for (const char* name :
-       {"--trust-remote-code", "--enable-mla", "--disable-custom-all-reduce", "--enable-prefix-caching",
-        "--enable-chunked-prefill", "--enable-metrics", "--disable-log-requests"}) {
-    app.add_flag_callback(name, [&ignored, name] { ignored.emplace_back(name); })->group("");
-  }
-  for (const char* name :
-       {"--max-seq-len-to-capture", "--host", "--port", "--served-model-name", "--api-key", "--max-queued-requests",
-        "--max-body-bytes", "--max-answer-bytes", "--idle-timeout", "--allowed-origins", "--allowed-hosts",
-        "--sampling-defaults", "--generation-config", "--node-rank", "--dist-init-addr"}) {
-    if (app.get_option_no_throw(name) != nullptr) continue;
-    app.add_option(name)->group("")->each([&ignored, name](const std::string&) { ignored.emplace_back(name); });
-  }
 }
 
 void add_biases(std::string_view text, std::vector<LogitBias>& biases) {
@@ -210,7 +214,15 @@ void add_deployment_flags(CLI::App& app, DeploymentOptions& options) {
   add_run_flags(app, options.given.run);
   add_precision_flags(app, options.given.precision);
   add_parallelism_flags(app, options.given.parallelism, options.shares_experts);
-  add_ignored_flags(app, options.ignored);
+}
+
+void add_chat_flags(CLI::App& app, ChatFlags& chat) {
+  app.add_option("--chat-template", "A Jinja file, or the template itself, in place of the model's")
+      ->each([&chat](const std::string& given) { chat.set_template(given); })
+      ->type_name("FILE");
+  app.add_option("--default-chat-template-kwargs", "Variables of the template, where a chat is silent")
+      ->each([&chat](const std::string& given) { chat.set_variables(given); })
+      ->type_name("JSON");
 }
 
 void add_sampling_flags(CLI::App& app, Request& request) {

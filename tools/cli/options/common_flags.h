@@ -8,6 +8,7 @@
 #include "engine/schedule/request.h"
 #include "support/error.h"
 #include "support/strings.h"
+#include "tools/cli/options/chat.h"
 #include "tools/cli/options/problems.h"
 
 // The flags that several commands have.
@@ -49,8 +50,9 @@ void add_all_buckets_flag(CLI::App& app, bool& all_buckets);
 void add_tier_flag(CLI::App& app, PlanOptions& plan);
 void add_config_flag(CLI::App& app, PlanOptions& plan);
 void add_problem_flags(CLI::App& app, ProblemOptions& problems);
-// In this program's spelling, in SGLang's and in vLLM's. A server's flags that `app` lacks are accepted and ignored.
+// In this program's spelling, in SGLang's and in vLLM's. flag_table.h answers for the rest of theirs.
 void add_deployment_flags(CLI::App& app, DeploymentOptions& options);
+void add_chat_flags(CLI::App& app, ChatFlags& chat);
 // The seed is random unless one is given.
 void add_sampling_flags(CLI::App& app, Request& request);
 

@@ -29,6 +29,7 @@ std::string problem_flags(const Deployment& deployment, const EngineLimits& limi
   if (deployment.step_tokens != 0 || !deployment.chunked_prefill) {
     flags += fmt::format(" --step-tokens {}", limits.step_tokens * groups);
   }
+  if (!deployment.revision.empty()) flags += " --revision " + deployment.revision;
   if (deployment.page != 0) flags += fmt::format(" --page-size {}", limits.page);
   const PrecisionOptions& precision = deployment.precision;
   if (precision.dtype) flags += *precision.dtype == DType::fp16 ? " --dtype float16" : " --dtype bfloat16";

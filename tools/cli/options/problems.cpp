@@ -62,9 +62,9 @@ std::vector<ModelProblem> ProblemOptions::read_with_uses(DeviceKind device) cons
   for (const std::string& line : lines) problems.push_back({parse_problem(line)});
   for (const std::string& file : files) read_problem_file(file, problems);
   for (Problem& problem : peers.read()) problems.push_back({std::move(problem)});
+  const Deployment asked = deployment.read();
   if (model) {
-    for (ModelProblem& problem : problems_or_advice(*model, device, deployment.read()))
-      problems.push_back(std::move(problem));
+    for (ModelProblem& problem : problems_or_advice(*model, device, asked)) problems.push_back(std::move(problem));
   }
   if (!problems.empty()) return problems;
   if (!files.empty()) fail(ErrorKind::invalid_input, "there is no problem line in {}", printable(join(files, ", ")));

@@ -6,15 +6,18 @@
 
 #include "core/problem.h"
 #include "engine/schedule/request_json.h"
+#include "support/json/object.h"
 #include "support/strings.h"
+#include "text/unicode.h"
 #include "tools/cli/options/input.h"
 
 namespace tilewright::cli {
 namespace {
 
 // Beside kSamplingFields. The last two are for the user's own labels.
-constexpr auto kKeys = std::to_array<std::string_view>(
-    {"prompt", "prompt_ids", "max_tokens", "seed", "top_logprobs", "prompt_logprobs", "id", "metadata"});
+constexpr auto kKeys =
+    std::to_array<std::string_view>({"prompt", "prompt_ids", "messages", "chat_template_kwargs", "max_tokens", "seed",
+                                     "top_logprobs", "prompt_logprobs", "id", "metadata"});
 
 JsonValue parse_line(const InputLine& input) {
   try {
@@ -36,7 +39,14 @@ void read_text_or_ids(const JsonValue& value, Prompt& prompt) {
 void read_object(const JsonValue& line, Prompt& prompt) {
   if (line["prompt"] && line["prompt_ids"]) line["prompt_ids"].refuse("a line has it or prompt, but not both");
   if (line["prompt_ids"].is_text()) line["prompt_ids"].refuse("expected a list of token ids");
-  read_text_or_ids(line["prompt"].or_else(line["prompt_ids"]), prompt);
+  const JsonValue plain = line["prompt"].or_else(line["prompt_ids"]);
+  if (line["messages"]) {
+    if (plain) plain.refuse("a line has it or messages, but not both");
+    prompt.chat = line;
+  } else {
+    if (line["chat_template_kwargs"]) line["chat_template_kwargs"].refuse("it needs messages");
+    read_text_or_ids(plain, prompt);
+  }
 
   Request& request = prompt.request;
   request.max_tokens = line["max_tokens"].integer_or(request.max_tokens, 1, kLargestSize);
@@ -54,6 +64,14 @@ void read_object(const JsonValue& line, Prompt& prompt) {
 }
 
 }  // namespace
+
+void turn_into_chat(Prompt& prompt) {
+  if (!prompt.text) return;
+  if (text::find_invalid_utf8(*prompt.text)) fail(ErrorKind::invalid_input, "the prompt is not UTF-8");
+  const JsonObject message = JsonObject().add("role", "user").add("content", *prompt.text);
+  prompt.chat = JsonValue::parse(JsonObject().add("messages", std::vector{message}).text(), "--chat");
+  prompt.text.reset();
+}
 
 std::vector<TokenId> parse_token_ids(std::string_view text) {
   text = trim(text);

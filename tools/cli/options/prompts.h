@@ -6,15 +6,21 @@
 #include <vector>
 
 #include "engine/schedule/request.h"
+#include "support/json/value.h"
 
 namespace tilewright::cli {
 
 // What a user asks `generate` for.
 struct Prompt {
-  std::string origin;               // begins an error about it, like "prompts.jsonl, line 3"
-  std::optional<std::string> text;  // without it, request.prompt already holds ids
+  std::string origin;  // begins an error about it, like "prompts.jsonl, line 3"
+  // Without one of these two, request.prompt already holds ids.
+  std::optional<std::string> text;
+  JsonValue chat;  // an object with `messages`, as the server takes it
   Request request;
 };
+
+// For --chat: makes the text, if there is one, a user's message.
+void turn_into_chat(Prompt& prompt);
 
 // Like "1,2,3", with or without brackets and spaces.
 std::vector<TokenId> parse_token_ids(std::string_view text);

@@ -69,12 +69,12 @@ std::optional<double> Transcript::Answer::decode_speed() const {
   return per_second(decoded_tokens(), last_token - first_token);
 }
 
-Transcript::Transcript(std::span<const Prompt> prompts, const std::optional<Tokenizer>& tokenizer, bool chat, bool json)
+Transcript::Transcript(std::span<const Prompt> prompts, const std::optional<Tokenizer>& tokenizer, bool json)
     : json_(json) {
   for (const Prompt& prompt : prompts) {
     // Nothing comes before a prompt's first token to predict it.
     answers_.push_back({.prompt = &prompt, .prompt_scores = {{std::nullopt}, {std::nullopt}}});
-    if (tokenizer) answers_.back().decoder.emplace(*tokenizer, DecodeOptions{.continues_text = !chat});
+    if (tokenizer) answers_.back().decoder.emplace(*tokenizer, DecodeOptions{.continues_text = !prompt.chat});
   }
 }
 

@@ -19,7 +19,7 @@ class Transcript {
   using Clock = std::chrono::steady_clock;
 
   // Prompt i is request i, and must outlive this. With no tokenizer, plain output is token ids.
-  Transcript(std::span<const Prompt> prompts, const std::optional<Tokenizer>& tokenizer, bool chat, bool json);
+  Transcript(std::span<const Prompt> prompts, const std::optional<Tokenizer>& tokenizer, bool json);
 
   // For a step that began at `start` and has just ended.
   void record(const StepResult& step, Clock::time_point start);
