@@ -14,16 +14,14 @@ namespace {
 
 constexpr size_t kMaxTools = 1024;
 constexpr auto kToolFields = std::to_array<std::string_view>({"type", "function", "cache_control"});
-constexpr auto kFunctionFields = std::to_array<std::string_view>({"name", "description", "parameters", "strict"});
 
 Tools read_tools(const JsonValue& list) {
   Tools tools;
   if (list && list.size() > kMaxTools) list.refuse(fmt::format("expected at most {} tools", kMaxTools));
   for (const JsonValue& tool : list.items()) {
     if (tool["type"].text() != "function") tool["type"].refuse("expected function", ErrorKind::unsupported);
-    const JsonValue function = tool["function"];
+    const JsonValue function = tool["function"];  // the template gets all its fields, known or not
     refuse_other_fields(tool, {kToolFields});
-    refuse_other_fields(function, {kFunctionFields});
     if (function["strict"].flag_or(false)) {
       function["strict"].refuse("this server doesn't support constrained output", ErrorKind::unsupported);
     }

@@ -46,7 +46,7 @@ std::string read_content(const JsonValue& content) {
 // They go into the messages' JSON as they are, so that their keys keep their order.
 std::string read_arguments(const JsonValue& arguments) {
   if (arguments.is_object()) return arguments.dump();
-  const std::string text(trim(arguments.text_or("")));
+  std::string text(trim(arguments.text_or("")));
   if (text.empty()) return "{}";
   try {
     if (text.starts_with('{') && JsonValue::parse(text, "its text")) return text;
