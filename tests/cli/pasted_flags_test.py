@@ -19,9 +19,11 @@ COMMANDS = {
 # What follows a flag, where it isn't a 1.
 VALUES = {
     **dict.fromkeys(
-        shlex.split("""--enable-auto-tool-choice --trust-remote-code --enable-expert-parallel --async-scheduling --enforce-eager
-        --enable-prefix-caching --no-enable-prefix-caching --enable-chunked-prefill --language-model-only
-        --disable-log-requests --disable-cascade-attn --enable-flashinfer-autotune"""),
+        shlex.split("""
+            --enable-auto-tool-choice --trust-remote-code --enable-expert-parallel --async-scheduling
+            --enforce-eager --enable-prefix-caching --no-enable-prefix-caching --enable-chunked-prefill
+            --language-model-only --disable-log-requests --disable-cascade-attn --enable-flashinfer-autotune
+        """),
         "",
     ),
     "--reasoning-parser": "qwen3",
@@ -96,8 +98,10 @@ def test_harmless_flags_get_one_notice_and_change_no_result(run, command):
     result = run(pasted, command)
     assert result.stdout == run("", command).stdout != ""
     assert sorted(accepted_in(result)) == sorted(
-        shlex.split("""--trust-remote-code --speculative-config --compilation-config -O3 --cuda-graph-bs --pp-size --load-format
-        --no-enable-flashinfer-autotune --limit-mm-per-prompt --no-enable-lora --mamba-ssm-dtype""")
+        shlex.split("""
+            --trust-remote-code --speculative-config --compilation-config -O3 --cuda-graph-bs --pp-size
+            --load-format --no-enable-flashinfer-autotune --limit-mm-per-prompt --no-enable-lora --mamba-ssm-dtype
+        """)
     )
 
 
@@ -122,9 +126,11 @@ def test_all_refusals_come_in_one_message(run, command):
 
 
 def test_a_guard_that_the_server_lacks_is_refused_and_its_secret_is_not_shown(run):
-    guards = shlex.split("""--ssl-keyfile --ssl-certfile --ssl-ca-certs --ssl-cert-reqs --ssl-keyfile-password --admin-api-key --uds
-        --allowed-methods --allowed-headers --allowed-local-media-path --allowed-media-domains --middleware
-        --hf-token""")
+    guards = shlex.split("""
+            --ssl-keyfile --ssl-certfile --ssl-ca-certs --ssl-cert-reqs --ssl-keyfile-password --admin-api-key --uds
+            --allowed-methods --allowed-headers --allowed-local-media-path --allowed-media-domains --middleware
+            --hf-token
+        """)
     errors = run(" ".join(f"{flag} made-up-secret" for flag in guards), status=2).stderr
     assert re.findall(r"^  (\S+): ", errors, re.MULTILINE) == guards
     assert "made-up-secret" not in errors
