@@ -99,7 +99,7 @@ SMALL_OPS = {
         "n=4096,k=4096,zeros=1,layout=awq",
         "n=4096,k=4096,zeros=1,layout=gptq",
     ],
-    "append_slots": ["sequences=64,table=1"],
+    "append_slots": ["sequences=64,table=1", "sequences=3,page=7,positions=1"],
     "embedding": ["tokens=64,hidden=4096", "tokens=1,hidden=101,dtype=fp16", "tokens=9,hidden=576,table_dtype=fp8"],
     "indexer_inputs": [
         "tokens=64,heads=64,head_dim=128,rotary_dim=64",
