@@ -116,6 +116,14 @@ def test_draws_follow_the_filtered_distribution():
     assert 3 not in tokens
 
 
+def test_a_mask_limits_the_draw_and_leaves_its_logprob_alone():
+    logits = torch.arange(40.0).expand(2, 40)
+    masks = integers([[0b1010, 0], [1, 0b100]])
+    tokens, logprobs = tw.sample(logits, seeds=0, positions=0, temperatures=0, masks=masks)
+    assert tokens.tolist() == [3, 34]
+    assert_near(logprobs, logits[0].double().log_softmax(0)[[3, 34]], 1e-5)
+
+
 def test_penalties_count_the_drawn_token():
     logits, counts = torch.tensor([[2.0, 1.5, 0.0]]), integers([[0, 0, 0]])
     history = {"penalties": torch.tensor([[1.0, 1.0, 0.0]]), "slots": torch.tensor([0]), "biases": torch.zeros(1, 3)}
