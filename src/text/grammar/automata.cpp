@@ -32,6 +32,7 @@ std::vector<bool> lead_to_acceptance(const Automata& automata) {
 StateId append_live_states(const Automata& from, Automata& to) {
   const std::vector<bool> is_live = lead_to_acceptance(from);
   std::vector<StateId> ids;
+  ids.reserve(is_live.size());
   auto next_id = static_cast<StateId>(to.states.size());
   for (const bool lives : is_live) ids.push_back(lives ? next_id++ : kNone);
   for (StateId state = 0; state < std::ssize(ids); ++state) {

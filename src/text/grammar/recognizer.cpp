@@ -199,7 +199,8 @@ Recognizer::Position Recognizer::continue_container(const Level& level, uint8_t 
   const bool is_array = grammar_->rules[level.items.front().rule].kind == Kind::array;
   const bool follows_value = phase == Phase::after_item || phase == Phase::after_value;
   if (is_one_of(byte, " \t\n")) return skip_whitespace(level, byte);
-  if (byte == (is_array ? ']' : '}') && (follows_value || phase == Phase::first_item || phase == Phase::first_key)) {
+  if (is_one_of(byte, is_array ? "]" : "}") &&
+      (follows_value || phase == Phase::first_item || phase == Phase::first_key)) {
     std::vector<RuleId> met;
     for (const Item& item : level.items) {
       if (can_close(item)) met.push_back(item.rule);
@@ -207,7 +208,7 @@ Recognizer::Position Recognizer::continue_container(const Level& level, uint8_t 
     return resume(level.outer, met);
   }
   if (!follows_value && phase != Phase::colon) return begin_value(level, byte);
-  if (byte != (follows_value ? ',' : ':') || level.whitespace != 0) return kNone;
+  if (!is_one_of(byte, follows_value ? "," : ":") || level.whitespace != 0) return kNone;
   Level next = level;
   next.phase = !follows_value ? Phase::value : is_array ? Phase::next_item : Phase::next_key;
   if (follows_value) std::erase_if(next.items, [&](const Item& item) { return !can_grow(level, item); });
@@ -216,7 +217,8 @@ Recognizer::Position Recognizer::continue_container(const Level& level, uint8_t 
 
 Recognizer::Position Recognizer::skip_whitespace(const Level& level, uint8_t byte) {
   const bool starts = level.whitespace == 0;
-  if (level.phase == Phase::colon || level.whitespace == kLongestGap || byte == (starts ? '\t' : '\n')) return kNone;
+  if (level.phase == Phase::colon || level.whitespace == kLongestGap || is_one_of(byte, starts ? "\t" : "\n"))
+    return kNone;
   if (level.phase == Phase::value && byte != ' ') return kNone;
   Level next = level;
   next.whitespace = starts && byte == ' ' ? kLongestGap : static_cast<int8_t>(level.whitespace + 1);

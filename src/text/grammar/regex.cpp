@@ -107,8 +107,8 @@ class Parser {
 
   std::optional<int32_t> take_number(size_t most_digits, int base) {
     uint32_t number = 0;
-    const auto [end, error] =
-        std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), number, base);
+    const std::string_view digits = rest_.substr(0, most_digits);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base);
     if (error != std::errc()) return std::nullopt;
     rest_.remove_prefix(end - rest_.data());
     return static_cast<int32_t>(number);

@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+import ipaddress
 import json
 import random
 import uuid
@@ -176,6 +177,14 @@ def order(openai):
         place: tuple[bool, int]
 
     return Order
+
+
+def test_pydantic_reads_each_format_that_it_asks_for(openai, server):
+    pydantic = require_module("pydantic")
+    kinds = [datetime.date, datetime.time, datetime.datetime, datetime.timedelta, uuid.UUID, pydantic.HttpUrl]
+    for adapter in map(pydantic.TypeAdapter, [*kinds, ipaddress.IPv4Address, ipaddress.IPv6Address]):
+        choices = chat(server, **format_of(adapter.json_schema()), n=32)
+        assert len({adapter.validate_json(choice["message"]["content"]) for choice in choices}) > 16
 
 
 @pytest.mark.parametrize("streams", [False, True])
