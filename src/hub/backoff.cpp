@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <cmath>
+#include <condition_variable>
+#include <mutex>
 #include <random>
-#include <thread>
 
+#include "hub/side_by_side.h"
 #include "support/log.h"
 
 namespace tilewright {
@@ -21,7 +23,7 @@ constexpr double kMaxJitter = 1.25;
 
 }  // namespace
 
-void Backoff::wait_after(const TransientError& error) {
+void Backoff::wait_after(const TransientError& error, const std::stop_token& stop) {
   const auto* busy = dynamic_cast<const HubBusy*>(&error);
   if (++failures_ >= (busy != nullptr ? kMaxTriesIfBusy : kMaxTriesIfSilent)) {
     throw NetworkError(fmt::format("{} (tried {} times)", error.what(), failures_));
@@ -35,7 +37,10 @@ void Backoff::wait_after(const TransientError& error) {
                          std::uniform_real_distribution(1.0, kMaxJitter)(random);
   log_at(seconds < kNoticeableSeconds ? LogLevel::info : LogLevel::warning, "{}; trying again in {:.1f} s",
          error.what(), seconds);
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, std::chrono::duration<double>(seconds), [] { return false; });
+  if (stop.stop_requested()) throw TransferStopped();
 }
 
 }  // namespace tilewright

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "hub/http.h"
@@ -24,8 +25,8 @@ class HubBusy : public TransientError {
 // Paces the tries of one request.
 class Backoff {
  public:
-  // Sleeps until the next try is due. Throws NetworkError if there is to be none.
-  void wait_after(const TransientError& error);
+  // Sleeps until the next try is due. Throws NetworkError if there is to be none, or TransferStopped.
+  void wait_after(const TransientError& error, const std::stop_token& stop);
 
  private:
   int failures_ = 0;

@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 
+#include "hub/side_by_side.h"
 #include "hub/system_libraries.h"
 #include "support/environment.h"
 #include "support/strings.h"
@@ -48,6 +49,11 @@ size_t on_body(char* data, size_t /*one*/, size_t bytes, void* context) {
     exchange.failure = std::current_exception();
     return 0;
   }
+}
+
+// libcurl calls it even while nothing arrives.
+int on_progress(void* context, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+  return static_cast<Exchange*>(context)->request.stop.stop_requested() ? 1 : 0;
 }
 
 // libcurl reads the proxy variables itself, but leaves these to its caller.
@@ -119,9 +125,13 @@ HttpResponse send_request(const HttpRequest& request) {
   libcurl().easy_setopt(handle.get(), CURLOPT_HEADERDATA, &exchange);
   libcurl().easy_setopt(handle.get(), CURLOPT_WRITEFUNCTION, on_body);
   libcurl().easy_setopt(handle.get(), CURLOPT_WRITEDATA, &exchange);
+  libcurl().easy_setopt(handle.get(), CURLOPT_XFERINFOFUNCTION, on_progress);
+  libcurl().easy_setopt(handle.get(), CURLOPT_XFERINFODATA, &exchange);
+  libcurl().easy_setopt(handle.get(), CURLOPT_NOPROGRESS, 0L);
 
   const CURLcode result = libcurl().easy_perform(handle.get());
   if (exchange.failure) std::rethrow_exception(exchange.failure);
+  if (result == CURLE_ABORTED_BY_CALLBACK) throw TransferStopped();
   if (result != CURLE_OK) {
     throw TransientError(
         fmt::format("{}: {}", origin, printable(detail[0] != '\0' ? detail.data() : libcurl().easy_strerror(result))));

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -40,10 +41,11 @@ struct HttpRequest {
   long patience_seconds = 10;  // with nothing received
   // Takes the body of a successful response, piece by piece. Without it the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> receive;
+  std::stop_token stop;  // heeded within about a second
 };
 
 // One exchange: it follows no redirect, so the caller decides who sees the token. Honours the proxy and CA variables.
-// Throws TransientError for no answer, or only part of one.
+// Throws TransientError for no answer, or only part of one, and TransferStopped.
 HttpResponse send_request(const HttpRequest& request);
 
 // Like "https://example.org:443". It leaves out any password, so it is safe to print.

@@ -51,10 +51,11 @@ bool is_plain_name(std::string_view name) {
   return !name.empty() && name.size() <= kLongestName && name.front() != '.' && std::ranges::all_of(name, plain);
 }
 
-HubClient::HubClient(std::string token)
+HubClient::HubClient(std::string token, std::stop_token stop)
     : endpoint_(environment_variable("HF_ENDPOINT").value_or("https://huggingface.co")),
       origin_(origin_of(endpoint_)),
-      token_(std::move(token)) {
+      token_(std::move(token)),
+      stop_(std::move(stop)) {
   while (endpoint_.ends_with('/')) endpoint_.pop_back();
   if (!std::ranges::all_of(token_, [](unsigned char c) { return std::isgraph(c) != 0; })) {
     fail(ErrorKind::invalid_input, "the hub token holds a space or a character that no token has; check HF_TOKEN");
@@ -62,6 +63,7 @@ HubClient::HubClient(std::string token)
 }
 
 HttpResponse HubClient::send_following_redirects(HttpRequest request) const {
+  request.stop = stop_;
   std::string commit;
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     request.bearer_token = origin_of(request.url) == origin_ ? token_ : "";
@@ -122,7 +124,7 @@ RemoteFile HubClient::describe(const std::string& repository, const std::string&
     try {
       return describe_once(repository, revision, name);
     } catch (const TransientError& error) {
-      backoff.wait_after(error);
+      backoff.wait_after(error, stop_);
     }
   }
 }
@@ -165,7 +167,7 @@ void HubClient::download(const RemoteFile& file, Draft& draft, const std::functi
       if (draft.size() > max_held) {
         backoff = {};
       } else {
-        backoff.wait_after(error);
+        backoff.wait_after(error, stop_);
       }
     }
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,8 @@ bool is_plain_name(std::string_view name);
 // Talks to the hub that HF_ENDPOINT names. The token goes to that scheme, host and port alone.
 class HubClient {
  public:
-  explicit HubClient(std::string token);
+  // Once `stop` is requested, every call ends with TransferStopped.
+  explicit HubClient(std::string token, std::stop_token stop = {});
 
   // These try again while the hub is busy or silent, and throw NetworkError if it stays so, or refuses.
   RemoteFile describe(const std::string& repository, const std::string& revision, const std::string& name) const;
@@ -43,6 +45,7 @@ class HubClient {
   std::string endpoint_;
   std::string origin_;
   std::string token_;
+  std::stop_token stop_;
 };
 
 }  // namespace tilewright

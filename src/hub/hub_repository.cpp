@@ -1,9 +1,12 @@
 #include "hub/hub_repository.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "hub/hub_settings.h"
+#include "hub/joint_progress.h"
+#include "hub/side_by_side.h"
 #include "support/file_lock.h"
 #include "support/files.h"
 #include "support/log.h"
@@ -12,6 +15,10 @@
 namespace tilewright {
 namespace fs = std::filesystem;
 namespace {
+
+void refuse_if_offline() {
+  if (const char* variable = offline_variable()) throw NetworkError(fmt::format("{} is set", variable));
+}
 
 // The mark only saves a request, so a read-only cache can do without it.
 void leave_mark(const fs::path& mark) {
@@ -40,6 +47,15 @@ void remove_all_of(const std::vector<fs::path>& drafts) {
   for (const fs::path& draft : drafts) fs::remove(draft, ignored);
 }
 
+// One at a time, since a draft takes its space twice while it is copied.
+void take_over(Draft& draft, const std::vector<fs::path>& earlier, bool removes_them) {
+  if (earlier.empty()) return;
+  static std::mutex copying;
+  const std::lock_guard lock(copying);
+  draft.resume_from(earlier.front());
+  if (removes_them) remove_all_of(earlier);
+}
+
 using Download = std::function<void(Draft&)>;
 
 // The first try may have resumed from a draft that a crash had damaged, so a wrong hash gets a second.
@@ -63,8 +79,7 @@ void download_to(const fs::path& destination, const fs::path& blob, int64_t byte
     const std::vector<fs::path> earlier = Draft::all_of(blob);
     Draft draft(blob, bytes);
     try {
-      if (!earlier.empty()) draft.resume_from(earlier.front());
-      if (is_first) remove_all_of(earlier);
+      take_over(draft, earlier, is_first);
       complete(draft, download, destination);
       break;
     } catch (const std::exception&) {
@@ -94,7 +109,7 @@ bool HubRepository::is_cached(const std::string& file) const { return !commit_.e
 bool HubRepository::fetch(const std::string& file) {
   if (is_cached(file)) return true;
   if (!commit_.empty() && is_file(absence_mark(file))) return false;
-  if (const char* variable = offline_variable()) throw NetworkError(fmt::format("{} is set", variable));
+  refuse_if_offline();
 
   const RemoteFile remote = describe(file);
   if (!remote.exists) {
@@ -106,10 +121,37 @@ bool HubRepository::fetch(const std::string& file) {
     commit_ = remote.commit;
     write_file_atomically(folder_ / "refs/main", commit_);
   }
-  std::error_code ignored;
-  fs::remove(mirror_mark(file), ignored);
-  store(remote, file);
+  store(HubClient(hub_token()), remote, file, [&](int64_t bytes) {
+    if (progress_) progress_(file, bytes, remote.bytes);
+  });
   return true;
+}
+
+std::optional<std::string> HubRepository::fetch_all(std::vector<std::string> files) {
+  std::erase_if(files, [&](const std::string& file) { return is_cached(file); });
+  const auto for_each_file = [&](const std::function<void(size_t, const HubClient&)>& action) {
+    run_side_by_side(files.size(), [&](size_t index, const std::stop_token& stop) {
+      try {
+        refuse_if_offline();
+        action(index, HubClient(hub_token(), stop));
+      } catch (const NetworkError& error) {
+        throw FileNetworkError(error, files[index]);
+      }
+    });
+  };
+  std::vector<RemoteFile> remotes(files.size());
+  for_each_file(
+      [&](size_t index, const HubClient& client) { remotes[index] = client.describe(name_, commit_, files[index]); });
+  const auto absent = std::ranges::find(remotes, false, &RemoteFile::exists);
+  if (absent != remotes.end()) return files[absent - remotes.begin()];
+
+  JointProgress progress(progress_, files, remotes);
+  for_each_file([&](size_t index, const HubClient& client) {
+    store(client, remotes[index], files[index], [&](int64_t bytes) { progress.report(index, bytes); });
+    // Another process may have downloaded it.
+    progress.report(index, remotes[index].bytes);
+  });
+  return std::nullopt;
 }
 
 // A mirror's "no such file" is checked at each start, and stands while the mirror is down.
@@ -126,16 +168,15 @@ RemoteFile HubRepository::describe(const std::string& file) {
   return {};
 }
 
-void HubRepository::store(const RemoteFile& remote, const std::string& file) const {
-  const HubClient client(hub_token());
+void HubRepository::store(const HubClient& client, const RemoteFile& remote, const std::string& file,
+                          const std::function<void(int64_t)>& report) const {
+  std::error_code ignored;
+  fs::remove(mirror_mark(file), ignored);
   // The file that huggingface_hub locks. That only saves a second download, so a file system may do without.
   const fs::path lock_file = folder_.parent_path() / ".locks" / folder_.filename() / (remote.etag + ".lock");
   const FileLock lock(FileDescriptor::append_to(lock_file), FileLock::Mode::best_effort);
   const fs::path blob = folder_ / "blobs" / remote.etag;
   const bool links = !is_switched_on("HF_HUB_DISABLE_SYMLINKS");
-  const auto report = [&](int64_t bytes) {
-    if (progress_) progress_(file, bytes, remote.bytes);
-  };
   try {
     download_to(links ? blob : snapshot() / file, blob, remote.bytes,
                 [&](Draft& draft) { client.download(remote, draft, report); });

@@ -3,14 +3,28 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "hub/hub_client.h"
 
 namespace tilewright {
 
+// Files that download together are reported as one, whose name counts them. It is called from one thread at a time.
 using DownloadProgress = std::function<void(std::string_view file, int64_t bytes, int64_t total_bytes)>;
+
+// Says which of several files it was met for.
+class FileNetworkError : public NetworkError {
+ public:
+  FileNetworkError(const NetworkError& error, std::string file) : NetworkError(error), file_(std::move(file)) {}
+
+  const std::string& file() const { return file_; }
+
+ private:
+  std::string file_;
+};
 
 // One model in the cache that Hugging Face's own clients use:
 //
@@ -34,10 +48,14 @@ class HubRepository {
   // Puts `file` in the snapshot, or returns false if the model has no such file. Throws NetworkError if only the hub
   // could tell, and it doesn't.
   bool fetch(const std::string& file);
+  // As `fetch`, several at once, after a first file has been fetched. If the model lacks one, that is returned and none
+  // is downloaded. Throws FileNetworkError.
+  std::optional<std::string> fetch_all(std::vector<std::string> files);
 
  private:
   RemoteFile describe(const std::string& file);
-  void store(const RemoteFile& remote, const std::string& file) const;
+  void store(const HubClient& client, const RemoteFile& remote, const std::string& file,
+             const std::function<void(int64_t)>& report) const;
   std::filesystem::path absence_mark(const std::string& file) const { return folder_ / ".no_exist" / commit_ / file; }
   std::filesystem::path mirror_mark(const std::string& file) const { return folder_ / ".not_found" / commit_ / file; }
 

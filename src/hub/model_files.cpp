@@ -31,12 +31,16 @@ bool ModelFiles::at_hand(const std::string& file) const {
   return hub_ ? hub_->is_cached(file) : is_file(folder_ / file);
 }
 
+void ModelFiles::fail_to_download(const std::string& file, const NetworkError& cause) const {
+  throw NetworkError(fmt::format("{} is not a folder, and its {} is not cached and cannot be downloaded: {}\n  {}",
+                                 name_, file, cause.what(), kLocalAdvice));
+}
+
 std::optional<fs::path> ModelFiles::find(const std::string& file) {
   try {
     if (!(hub_ ? hub_->fetch(file) : at_hand(file))) return std::nullopt;
   } catch (const NetworkError& error) {
-    throw NetworkError(fmt::format("{} is not a folder, and its {} is not cached and cannot be downloaded: {}\n  {}",
-                                   name_, file, error.what(), kLocalAdvice));
+    fail_to_download(file, error);
   }
   return folder() / file;
 }
@@ -48,6 +52,19 @@ fs::path ModelFiles::require(const std::string& file) {
          file, kLocalAdvice);
   }
   fail(ErrorKind::invalid_input, "{} has no {}", name_, file);
+}
+
+std::vector<fs::path> ModelFiles::require_all(const std::vector<std::string>& files) {
+  try {
+    const std::optional<std::string> absent = hub_ ? hub_->fetch_all(files) : std::nullopt;
+    if (absent) fail(ErrorKind::invalid_input, "{} has no {}", name_, *absent);
+  } catch (const FileNetworkError& error) {
+    fail_to_download(error.file(), error);
+  }
+  std::vector<fs::path> paths;
+  paths.reserve(files.size());
+  for (const std::string& file : files) paths.push_back(require(file));
+  return paths;
 }
 
 std::optional<fs::path> ModelFiles::find_optional(const std::string& file) {

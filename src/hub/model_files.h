@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hub/hub_repository.h"
 
@@ -25,10 +26,14 @@ class ModelFiles {
   std::optional<std::filesystem::path> find(const std::string& file);
   // As `find`, but throws if the model has no such file.
   std::filesystem::path require(const std::string& file);
+  // As `require`, for the files that one at hand lists. Several download at once.
+  std::vector<std::filesystem::path> require_all(const std::vector<std::string>& files);
   // As `find`, for a file that a model can do without: in offline mode, what isn't cached counts as absent.
   std::optional<std::filesystem::path> find_optional(const std::string& file);
 
  private:
+  [[noreturn]] void fail_to_download(const std::string& file, const NetworkError& cause) const;
+
   std::string name_;
   std::filesystem::path folder_;
   std::optional<HubRepository> hub_;

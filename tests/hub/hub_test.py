@@ -2,7 +2,6 @@
 
 import email.utils
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -12,40 +11,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.folders import model_files, write_model
+from tests.engine.folders import model_files
 from tests.engine.schemes import GPTQ
-from tests.hub.mock_hub import COMMIT, REPOSITORY, MockHub
+from tests.hub.mock_hub import COMMIT, FOLDER, REPOSITORY, assert_sound
 from tests.server.wire import wait_until
 from tests.support.environment import require_module, require_tool
 from tests.support.program import Program
 
-FOLDER = "models--owner--tiny"
 SECRET = "made-up-token"
 ADVICE = "--model /path/to/folder"
 WEIGHTS = "model.safetensors"
 AT_ONCE = {"Retry-After": 0}
-
-
-@pytest.fixture
-def model(tmp_path):
-    return write_model(tmp_path / "model")
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_OFFLINE")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    mock = MockHub(model_files() | {"pytorch_model.bin": b"unwanted", "README.md": b"unwanted"})
-    monkeypatch.setenv("HF_ENDPOINT", mock.front.url + "/")
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
-    yield mock
-    mock.close()
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tmp_path / "home/hub"
 
 
 @pytest.fixture
@@ -56,24 +32,8 @@ def dead_endpoint():
         yield f"http://127.0.0.1:{holder.getsockname()[1]}"
 
 
-@pytest.fixture
-def generate(tilewright, hub):
-    return lambda *arguments, model=REPOSITORY, **options: tilewright(
-        "generate", "--model", model, "--prompt", "hi", "--max-tokens", 4, "--device", "cpu", *arguments, **options
-    )
-
-
 def ranges_asked(hub):
     return [visit.range for visit in hub.visits if visit.server == "storage"]
-
-
-def assert_sound(hub, cache):
-    """Nothing but the hub's own files is among the blobs: no wrong one, and no draft."""
-    sound = {hub.etag(file): contents for file, contents in hub.files.items()}
-    blobs = list((cache / FOLDER / "blobs").iterdir())
-    assert blobs
-    for blob in blobs:
-        assert blob.read_bytes() == sound.get(blob.name), blob
 
 
 def drafts(hub, cache):

@@ -7,10 +7,12 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 REPOSITORY = "owner/tiny"
+FOLDER = "models--owner--tiny"
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
 
@@ -125,3 +127,12 @@ class MockHub:
         for server in (self.front, self.storage):
             server.shutdown()
             server.server_close()
+
+
+def assert_sound(hub: MockHub, cache: Path) -> None:
+    """Nothing but the hub's own files is among the blobs: no wrong one, and no draft."""
+    sound = {hub.etag(file): contents for file, contents in hub.files.items()}
+    blobs = list((cache / FOLDER / "blobs").iterdir())
+    assert blobs
+    for blob in blobs:
+        assert blob.read_bytes() == sound.get(blob.name), blob

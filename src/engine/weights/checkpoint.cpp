@@ -67,7 +67,8 @@ bool is_unquantised(const StoredTensor* tensor) {
 }  // namespace
 
 Checkpoint::Checkpoint(ModelFiles& files) : model_(files.name()) {
-  for (const std::string& shard : shard_names(files)) add_shard(files.require(shard));
+  const std::set<std::string> names = shard_names(files);
+  for (const std::filesystem::path& shard : files.require_all({names.begin(), names.end()})) add_shard(shard);
 }
 
 void Checkpoint::add_shard(const std::filesystem::path& path) {
