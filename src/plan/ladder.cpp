@@ -4,6 +4,7 @@
 
 #include "plan/op.h"
 #include "plan/registry.h"
+#include "plan/tuned_bucket.h"
 #include "support/strings.h"
 
 namespace tilewright {
@@ -28,8 +29,9 @@ class Ladder {
     const bool applies = options_.use_tuned && op_.is_tunable(problem_);
     std::vector<TunedMatch> matches;
     if (applies) {
-      matches = configs.lookup(device_.key, op_.name(), op_.lookup_key(problem_, device_.target),
+      matches = configs.lookup(device_.key, op_.name(), lookup_key_of(problem_, device_.target),
                                [this](const std::string& line) { return read_key(line); });
+      prefer_own_alignment(matches);
     }
     for (const Rung rung : {Rung::exact, Rung::nearest_shape, Rung::same_arch}) {
       const bool is_empty = std::ranges::find(matches, rung, &TunedMatch::rung) == matches.end();
@@ -61,6 +63,16 @@ class Ladder {
 
  private:
   static Candidate nothing(Rung rung, std::string reason) { return {.rung = rung, .skip_reason = std::move(reason)}; }
+
+  // On `cpu`, where alignments share a bucket, tuning for one must not displace what was measured for another.
+  void prefer_own_alignment(std::vector<TunedMatch>& matches) const {
+    const auto exact = std::ranges::count(matches, Rung::exact, &TunedMatch::rung);
+    if (exact < 2) return;
+    const int own = op_.alignment(problem_, device_.target);
+    std::stable_partition(matches.begin(), matches.begin() + exact, [&](const TunedMatch& match) {
+      return op_.alignment(parse_problem(match.entry.problem), device_.target) == own;
+    });
+  }
 
   // In the order of the tiers. Each gives way to a later one that the cost model expects to be faster.
   std::vector<Candidate> defaults_above_portable() const {
@@ -110,7 +122,7 @@ class Ladder {
   std::optional<LookupKey> read_key(const std::string& line) const {
     try {
       const Problem problem = parse_problem(line);
-      if (problem.op() == op_.name()) return op_.lookup_key(problem, device_.target);
+      if (problem.op() == op_.name()) return lookup_key_of(problem, device_.target);
     } catch (const Error&) {
       return std::nullopt;
     }

@@ -6,16 +6,10 @@
 #include <utility>
 
 #include "plan/registry.h"
+#include "plan/tuned_bucket.h"
 
 namespace tilewright::tuner {
 namespace {
-
-std::string bucket_name(const Problem& problem, const Target& target) {
-  const LookupKey key = op_of(problem).lookup_key(problem, target);
-  std::string name = fmt::format("{} {}", problem.op(), key.match_class);
-  for (const LookupKey::Coordinate& coordinate : key.coordinates) name += fmt::format(" {}", coordinate.value);
-  return name;
-}
 
 int64_t first_size(const Problem& problem, const Target& target) {
   return op_of(problem).signature(problem, target).bounds[0];

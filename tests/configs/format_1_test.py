@@ -43,3 +43,12 @@ def test_lookup_takes_its_entries(tilewright, config_folder):
     [row] = tilewright.json("explain", "gemm:m=7,n=2112,k=7168", "--device", "emu:sm_80")
     assert row["source"] == "exact"
     assert {"stages=3", "tile_n=64"} <= set(row["config"].split(":")[1].split(","))
+
+
+def test_its_entry_for_unaligned_operands_on_cpu_serves_those_and_aligned_ones(tilewright, config_folder):
+    [key] = {device["key"] for device in tilewright.json("devices") if device["device"] == "cpu"}
+    shutil.copytree(FOLDER / "avx2-some_processor-8t", config_folder / key)
+    problem = "gemm:m=512,n=576,k=1536,block=64,scales=column,out_dtype=fp32"
+    rows = tilewright.json("explain", f"{problem},align=4", problem, "--device", "cpu")
+    assert [row["source"] for row in rows] == ["exact", "exact"]
+    assert all("stream_rows=24,tile_k=256" in row["config"] for row in rows)
