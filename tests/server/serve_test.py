@@ -123,9 +123,45 @@ def test_the_start_up_line_counts_the_rungs_and_its_command_names_the_same_kerne
         rungs = kernel_rungs(server)
         assert "preparing operations: " in server.log()
         assert "loading tensors: " in server.log()
-    assert (int(line[1]), line[2]) == (len(rungs), f"{len(rungs)} default")
+    tunable = sum(problem.startswith(("gemm:", "attention:", "decode:")) for problem in rungs)
+    assert (int(line[1]), line[2]) == (len(rungs), f"{tunable} default, {len(rungs) - tunable} with nothing to tune")
     explained = tilewright.json("explain", *shlex.split(line[3]), "--all-buckets")
     assert {row["problem"] for row in explained} == set(rungs)
+
+
+def assert_the_advice_ends_itself(serve, tilewright, model, *flags):
+    flags = [*CPU, "--context", 4, "--sequences", 1, "--step-tokens", 2, *flags]
+    with serve(model, *flags) as server:
+        command = server.wait_for_log(r"To tune the rest: tilewright (.*)\n")[1]
+    tilewright(*shlex.split(command))
+    with serve(model, *flags) as server:
+        server.wait_for_log("Ready on")
+        assert re.search(r"kernels: \d+ exact, \d+ with nothing to tune\.\n", server.log())
+        assert "To tune the rest" not in server.log()
+
+
+def test_the_advice_to_tune_goes_once_its_command_has_run(serve, tilewright, model):
+    assert_the_advice_ends_itself(serve, tilewright, model)
+
+
+def test_the_advice_covers_modules_that_a_quantised_checkpoint_holds_in_16_bits(serve, tilewright, model):
+    edit_config(model, quantization_config={"quant_method": "fp8", "activation_scheme": "dynamic"})
+    assert_the_advice_ends_itself(serve, tilewright, model)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("flags", ["-q fp8 --kv-cache-dtype fp8", "--tp 2", "--tp 2 --dp 2 --enable-dp-attention"])
+def test_the_advice_to_tune_goes_for_other_deployments(serve, tilewright, model, flags):
+    assert_the_advice_ends_itself(serve, tilewright, model, *flags.split())
+
+
+@pytest.mark.parametrize(
+    "flags", [[*CPU, "--deterministic"], pytest.param(["--device", "emu:sm_80"], marks=pytest.mark.long)]
+)
+def test_there_is_no_advice_to_tune_where_nothing_would_be_stored(serve, model, flags):
+    with serve(model, *flags, "--context", 4, "--sequences", 1, "--step-tokens", 1) as server:
+        server.wait_for_log("Ready on")
+        assert "with nothing to tune.\n" in server.log()
 
 
 def test_a_tuned_kernel_shows_its_rung(serve, tilewright, model):

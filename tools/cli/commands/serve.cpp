@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <atomic>
-#include <cctype>
 #include <csignal>
 #include <cstdlib>
 #include <utility>
@@ -11,20 +10,13 @@
 #include "tools/cli/ranks.h"
 #include "tools/cli/report/download_meter.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/report/tune_advice.h"
 #include "tools/cli/settings.h"
 
 namespace tilewright::cli {
 namespace {
 
 constexpr int kStatusAfterSignal = 128;
-
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("/._-:").find(c) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  return printable("'" + join(split(text, '\''), R"('"'"')") + "'");
-}
 
 // A model can be served for completions without one.
 std::optional<ChatTemplate> load_chat_template(ModelFiles& files) {
@@ -112,14 +104,7 @@ class ServeCommand {
 
   void announce(const server::LoadedModel& model) const {
     const EngineLimits& limits = model.engine->limits();
-    const std::vector<server::KernelChoice> kernels = server::list_kernels(*model.engine);
-    std::string line = fmt::format("{} kernels: {}.", kernels.size(), server::count_by_rung(kernels));
-    const bool is_tuned = std::ranges::all_of(kernels, [](const auto& kernel) { return kernel.rung == Rung::exact; });
-    if (!is_tuned && !asked_.deterministic) {
-      line += fmt::format(" To tune the rest: tilewright tune --model {} --device {} {}", shell_word(settings_.model),
-                          runtime_->info().name, problem_flags(asked_, limits));
-    }
-    print_note(line);
+    print_note(describe_kernels(*model.engine, runtime_->info(), settings_.model, asked_));
     const EngineStatus status = model.engine->status();
     print_note(fmt::format("Ready on {} with a context of {} tokens, {} sequences at once and a cache of {} tokens",
                            server_->http().url(), limits.context, status.sequences, status.pages * limits.page));
