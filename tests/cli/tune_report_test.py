@@ -2,34 +2,13 @@
 
 import json
 import re
-from html.parser import HTMLParser
 
 import pytest
 
+from tests.cli.report_page import Page
+
 SHAPE = "gemm:m={},n=72,k=256,dtype=bf16"
 ON_CPU = ("--device", "cpu")
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.elements = []  # (tag, attributes, the text that follows)
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes), []))
-
-    def handle_data(self, text):
-        if self.elements:
-            self.elements[-1][2].append(text)
-
-    def texts(self, wanted):
-        return ["".join(text).strip() for tag, _, text in self.elements if tag == wanted]
-
-    def bars(self, side, kinds=("before", "after")):
-        """The length of each bar along `side`, as a fraction of its chart."""
-        styles = [found.get("style", "") for _, found, _ in self.elements if found.get("class") in kinds]
-        return [float(found[1]) / 100 for style in styles if (found := re.search(rf"{side}:([\d.]+)%", style))]
 
 
 def test_the_page_holds_the_table_and_charts_to_scale_and_needs_nothing_else(tilewright, tmp_path):

@@ -112,8 +112,8 @@ GatedDeltaNet::GatedDeltaNet(ModelBuilder& builder, const std::string& module, c
           in_proj_)),
       conv_states_(builder.state(module + " convolution", builder.dtype(), {spec.conv_width - 1, conv_channels()})),
       convolved_(builder.activations("convolved", builder.this_rank(), conv_channels())),
-      prefill_(delta_rule_op(builder, max_query_lens(builder.limits()))),
-      decode_(delta_rule_op(builder, Problem::List(builder.limits().sequences, 1))),
+      prefill_(delta_rule_op(builder, Launched::in_prefill)),
+      decode_(delta_rule_op(builder, Launched::in_decode)),
       a_log_(value_for_each_head(builder, module + ".A_log", spec.heads, heads_)),
       dt_bias_(value_for_each_head(builder, module + ".dt_bias", spec.heads, heads_)),
       states_(builder.state(module + " state", DType::fp32, {heads_.count, spec.v_dim, spec.head_dim})),
@@ -129,13 +129,18 @@ GatedDeltaNet::GatedDeltaNet(ModelBuilder& builder, const std::string& module, c
       norm_weight_(norm_weight(builder, module + ".norm", spec.v_dim)),
       gated_(builder, "attended", builder.limits().step_tokens, heads_.count * spec.v_dim, out_proj_.input_format()) {}
 
-const Operation& GatedDeltaNet::delta_rule_op(ModelBuilder& builder, const Problem::List& q_lens) const {
-  return builder.operation("delta_rule", {{"k_heads", k_heads_.count},
-                                          {"heads", heads_.count},
-                                          {"head_dim", spec_.head_dim},
-                                          {"v_dim", spec_.v_dim},
-                                          {"q_lens", q_lens},
-                                          {"dtype", builder.dtype()}});
+const Operation& GatedDeltaNet::delta_rule_op(ModelBuilder& builder, Launched launched) const {
+  const EngineLimits& limits = builder.limits();
+  const Problem::List q_lens =
+      launched == Launched::in_decode ? Problem::List(limits.sequences, 1) : max_query_lens(limits);
+  return builder.operation("delta_rule",
+                           {{"k_heads", k_heads_.count},
+                            {"heads", heads_.count},
+                            {"head_dim", spec_.head_dim},
+                            {"v_dim", spec_.v_dim},
+                            {"q_lens", q_lens},
+                            {"dtype", builder.dtype()}},
+                           {}, {launched});
 }
 
 int64_t GatedDeltaNet::conv_channels() const { return in_proj_.columns_of(kValue).end(); }

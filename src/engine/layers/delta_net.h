@@ -39,7 +39,7 @@ class GatedDeltaNet final : public Sublayer {
   void operator()(const Step& step, const Activations& x, const Tensor& out) const override;
 
  private:
-  const Operation& delta_rule_op(ModelBuilder& builder, const Problem::List& q_lens) const;
+  const Operation& delta_rule_op(ModelBuilder& builder, Launched launched) const;
   // Gives q, k and v at the columns that they have in `projected`.
   Tensor convolve(const Step& step, const Tensor& projected) const;
   int64_t conv_channels() const;

@@ -30,14 +30,18 @@ const Operation& inputs_op(ModelBuilder& builder, const IndexerSpec& spec) {
                                               {"dtype", builder.dtype()}});
 }
 
-const Operation& indexer_op(ModelBuilder& builder, const IndexerSpec& spec, int64_t top, const Problem::List& q_lens) {
+const Operation& indexer_op(ModelBuilder& builder, const IndexerSpec& spec, int64_t top, Launched launched) {
   const EngineLimits& limits = builder.limits();
-  return builder.operation("indexer", {{"heads", spec.heads},
-                                       {"head_dim", spec.head_dim},
-                                       {"top", top},
-                                       {"page", limits.page},
-                                       {"q_lens", q_lens},
-                                       {"kv_lens", Problem::List(limits.sequences, limits.context)}});
+  const Problem::List q_lens =
+      launched == Launched::in_decode ? Problem::List(limits.sequences, 1) : max_query_lens(limits);
+  return builder.operation("indexer",
+                           {{"heads", spec.heads},
+                            {"head_dim", spec.head_dim},
+                            {"top", top},
+                            {"page", limits.page},
+                            {"q_lens", q_lens},
+                            {"kv_lens", Problem::List(limits.sequences, limits.context)}},
+                           {}, {launched});
 }
 
 }  // namespace
@@ -58,8 +62,8 @@ Indexer::Indexer(ModelBuilder& builder, const std::string& module, const Indexer
       k_norm_(builder.vector({WeightSource::whole(module + ".k_norm.weight", {spec.head_dim})}, DType::fp32)),
       k_bias_(builder.vector({WeightSource::whole(module + ".k_norm.bias", {spec.head_dim})}, DType::fp32)),
       make_inputs_(inputs_op(builder, spec)),
-      prefill_(indexer_op(builder, spec, top, max_query_lens(builder.limits()))),
-      decode_(indexer_op(builder, spec, top, Problem::List(builder.limits().sequences, 1))),
+      prefill_(indexer_op(builder, spec, top, Launched::in_prefill)),
+      decode_(indexer_op(builder, spec, top, Launched::in_decode)),
       cache_(builder.layer_cache(module)),
       keys_(builder.cache(cache_, "keys", ModelBuilder::kFp8, {spec.head_dim})),
       k_scales_(builder.cache(cache_, "scales", DType::fp32, {})),

@@ -5,6 +5,7 @@
 #include "engine/weights/shard_format.h"
 #include "ops/formats/keys.h"
 #include "ops/gemm/operands.h"
+#include "support/strings.h"
 
 namespace tilewright {
 namespace {
@@ -47,6 +48,17 @@ ActivationFormat input_of(ModelBuilder& builder, const std::vector<WeightSource>
   const DeviceFormat& format = parts.front().held;
   const Tensor* given_scale = format.is_fp8() && format.inputs.is_static ? &builder.input_scale(parts) : nullptr;
   return {format.inputs.granularity, block_of(format), format.inputs.pow2, given_scale};
+}
+
+// Like "q_proj+k_proj+v_proj": the last part of each module's name.
+std::string name_of_stack(const std::vector<WeightSource>& stack) {
+  std::vector<std::string_view> names;
+  for (const WeightSource& source : stack) {
+    std::vector<std::string_view> path = split(source.name, '.');
+    if (path.size() > 1 && path.back() == "weight") path.pop_back();
+    if (std::ranges::find(names, path.back()) == names.end()) names.push_back(path.back());
+  }
+  return join(names, "+");
 }
 
 }  // namespace
@@ -125,14 +137,15 @@ void Linear::add_gemm(ModelBuilder& builder, const LinearOptions& options, Range
   const bool is_gated = !options.act.empty();
   const Weights b = declare_weights(builder, is_gated ? std::vector{stack[0]} : stack, options.bias);
   const Weights up = is_gated ? declare_weights(builder, {stack[1]}, options.bias) : Weights{};
-  const Operation& operation = builder.operation("gemm",
-                                                 {{"m", options.max_rows},
-                                                  {"n", columns.count},
-                                                  {"k", stack.front().columns.count},
-                                                  {"align", builder.weight_alignment()},
-                                                  {"act", is_gated ? options.act : "none"},
-                                                  {"bias", options.bias}},
-                                                 types);
+  const Operation& operation =
+      builder.operation("gemm",
+                        {{"m", options.max_rows},
+                         {"n", columns.count},
+                         {"k", stack.front().columns.count},
+                         {"align", builder.weight_alignment()},
+                         {"act", is_gated ? options.act : "none"},
+                         {"bias", options.bias}},
+                        types, {.launched = options.launched, .weights = name_of_stack(stack)});
   const InputFormat& inputs = stack.front().held.inputs;
   gemms_.push_back(
       {&operation, columns, b, up, inputs.is_fp4 && inputs.is_static ? &builder.input_scale(stack) : nullptr});

@@ -28,6 +28,7 @@ struct LinearOptions {
   Producer producer = Producer::no_fp8;
   std::string_view act;     // with this, the two parts are a gate and an up, and out = act(gate) * up
   ActivationFormat output;  // block FP8, if the op after it would take that
+  Launched launched = Launched::in_every_step;
 };
 
 // out = x * transpose(weight) + bias, for one or more weights that share an input. Their outputs lie side by side, and

@@ -36,10 +36,11 @@ LmHead::LmHead(ModelBuilder& builder, const std::string& module, int64_t vocabul
       vocabulary_(vocabulary),
       convert_(builder, hidden),
       gather_(gather_rows(builder, hidden)),
-      projection_(builder,
-                  {projection(builder, module, vocabulary, hidden, ModuleKind::head)
-                       .with_rows(vocabulary_shard(vocabulary, ranks_.ranks, ranks_.rank))},
-                  {rows_of_all_groups(builder), DType::fp32}),
+      projection_(
+          builder,
+          {projection(builder, module, vocabulary, hidden, ModuleKind::head)
+               .with_rows(vocabulary_shard(vocabulary, ranks_.ranks, ranks_.rank))},
+          {.max_rows = rows_of_all_groups(builder), .out_dtype = DType::fp32, .launched = Launched::for_sampled_rows}),
       gathered_(builder.scratch("sampled rows", builder.dtype(), {rows_of_all_groups(builder), hidden})),
       logits_(builder.scratch("logits", DType::fp32, {builder.limits().logit_rows, vocabulary})),
       softcap_(softcap) {

@@ -73,7 +73,7 @@ const Operation& mha(ModelBuilder& builder, const MlaSpec& spec, int64_t heads, 
                             {"dtype", builder.dtype()},
                             {"q_lens", max_query_lens(builder.limits())},
                             {"kv_lens", kv_lens}},
-                           more);
+                           more, {Launched::in_prefill});
 }
 
 const Operation& merge_op(ModelBuilder& builder, const MlaSpec& spec, int64_t heads, DType out_dtype) {
@@ -131,7 +131,7 @@ ExpandedAttention::ExpandedAttention(ModelBuilder& builder, const MlaSpec& spec,
     : spec_(spec),
       chunk_tokens_(builder.expansion_rule().chunk_tokens),
       gather_(PagedAttention::gather_op(builder, chunk_tokens_, spec.kv_lora_rank + spec.qk_rope_head_dim)),
-      kv_b_proj_(builder, {kv_b}, {chunk_tokens_}),
+      kv_b_proj_(builder, {kv_b}, {.max_rows = chunk_tokens_, .launched = Launched::in_prefill}),
       copy_nope_(head_copy(builder, chunk_tokens_, heads, spec.qk_nope_head_dim)),
       copy_rope_(head_copy(builder, chunk_tokens_, heads, spec.qk_rope_head_dim)),
       attend_without_prefix_(mha(builder, spec, heads, max_query_lens(builder.limits()), output_settings(output))),

@@ -87,7 +87,8 @@ void MoeLayer::declare_moe(ModelBuilder& builder, const MoeSpec& spec) {
                                    {"pow2", experts_.format.inputs.pow2}});
   if (experts_.format.is_fp8() && experts_.format.inputs.is_static) settings.emplace_back("activations", "static");
   const DType dtype = builder.dtype();
-  moe_ = &builder.operation("moe", settings, gemm_types(dtype, experts_.format, spec.shape.bias, dtype));
+  moe_ = &builder.operation("moe", settings, gemm_types(dtype, experts_.format, spec.shape.bias, dtype),
+                            {.times = routing_.apply_router_weight_on_input ? routing_.top_k : 1});
 }
 
 void MoeLayer::declare_sums(ModelBuilder& builder, const std::string& module, const MoeSpec& spec) {

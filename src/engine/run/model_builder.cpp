@@ -74,14 +74,16 @@ bool ModelBuilder::maps_weights() const {
   return platform() == Platform::cpu && parallelism().tp_size == 1 && !precision_.has_quantized_weights();
 }
 
-const Operation& ModelBuilder::operation(std::string_view op, Problem::Settings settings,
-                                         const Problem::Settings& more) {
+const Operation& ModelBuilder::operation(std::string_view op, Problem::Settings settings, const Problem::Settings& more,
+                                         const OperationUse& use) {
   settings.insert(settings.end(), more.begin(), more.end());
   Problem problem = make_problem(op, settings);
   if (limits_.deterministic) problem = made_deterministic(problem);
   Operation*& known = operation_by_line_[problem.line()];
   if (known == nullptr) known = &operations_.emplace_back(Operation{problem});
   ++known->uses;
+  known->launches[use.launched] += use.times;
+  if (!use.weights.empty()) known->weights.insert(use.weights);
   return *known;
 }
 

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,16 @@ struct Queue {
   tw::BadIndexCounts* bad_indices = nullptr;
 };
 
+// Which steps launch an operation. It has a row for each of their tokens, or else for each sequence that samples.
+enum class Launched { in_every_step, in_prefill, in_decode, for_sampled_rows };
+
+// What one layer does with an operation. Only those that can be tuned need say, since only their times are added up.
+struct OperationUse {
+  Launched launched = Launched::in_every_step;
+  int64_t times = 1;    // in one such step
+  std::string weights;  // a GEMM's name for people, like "down_proj"
+};
+
 // A problem that a model launches. It has a plan once the model is loaded.
 struct Operation {
   struct Operand {
@@ -50,7 +61,9 @@ struct Operation {
 
   Problem problem;
   std::optional<Plan> plan;
-  int64_t uses = 0;  // how many layers asked for it
+  int64_t uses = 0;                      // how many layers asked for it
+  std::map<Launched, int64_t> launches;  // by all of them, in one step
+  std::set<std::string> weights;
 };
 
 // A weight as `gemm` and `moe` take it.
@@ -121,7 +134,8 @@ class ModelBuilder {
   int weight_alignment() const { return maps_weights() ? kMappedAlignment : 0; }
 
   // Asking twice for the same problem, or for the same name and shape, gives the same object.
-  const Operation& operation(std::string_view op, Problem::Settings settings, const Problem::Settings& more = {});
+  const Operation& operation(std::string_view op, Problem::Settings settings, const Problem::Settings& more = {},
+                             const OperationUse& use = {});
   // Vectors laid end to end.
   const Tensor& vector(const std::vector<WeightSource>& sources, DType dtype);
   // [sources, rows], in the model's type.

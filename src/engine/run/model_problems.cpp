@@ -10,14 +10,17 @@
 namespace tilewright {
 namespace {
 
+// One device holds every head's keys, which at the context of `serve` would take long to fill and to verify.
+EngineLimits limits_of(const ModelConfig& config, DeviceKind device, const Deployment& deployment) {
+  return deployment.parallelism.is_one_device()
+             ? deployment.group_limits(serving_limits(device.platform), config.context)
+             : deployment.limits_of_serve(device.platform, config.context);
+}
+
 std::vector<ModelProblem> problems_of_rank(const ModelConfig& config, DeviceKind device, const Deployment& deployment,
                                            int64_t rank) {
   const Parallelism& parallelism = deployment.parallelism;
-  // One device holds every head's keys, which at the context of `serve` would take long to fill and to verify.
-  const EngineLimits limits = parallelism.is_one_device()
-                                  ? deployment.group_limits(serving_limits(device.platform), config.context)
-                                  : deployment.limits_of_serve(device.platform, config.context);
-  RankModel rank_model(config, limits, {device, parallelism, rank});
+  RankModel rank_model(config, limits_of(config, device, deployment), {device, parallelism, rank});
   std::vector<ModelProblem> problems;
   for (const Operation& operation : rank_model.builder.operations()) {
     problems.push_back({operation.problem, operation.uses});
@@ -104,6 +107,13 @@ std::vector<ModelProblem> model_problems(const std::string& model, DeviceKind de
     fail(ErrorKind::invalid_input, "{}{}", error.what(),
          nearest.empty() ? "" : "; the nearest valid flags are " + nearest);
   }
+}
+
+ModelSteps model_steps(const std::string& model, const DeviceInfo& device, const Deployment& deployment) {
+  ModelFiles files(model);
+  const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
+  const RankModel rank_model(config, limits_of(config, device, deployment), {device, deployment.parallelism});
+  return ModelSteps::of(rank_model.builder, device.target);
 }
 
 // Whether flags fit a model doesn't depend on the device.

@@ -6,6 +6,7 @@
 #include "core/problem.h"
 #include "engine/config/deployment.h"
 #include "engine/run/device_kind.h"
+#include "engine/run/model_steps.h"
 
 namespace tilewright {
 
@@ -23,6 +24,8 @@ struct ModelProblem {
 // Parallel flags that don't fit the model are refused with the nearest ones that do.
 std::vector<ModelProblem> model_problems(const std::string& model, DeviceKind device,
                                          const Deployment& deployment = {});
+// How often the first rank launches those problems.
+ModelSteps model_steps(const std::string& model, const DeviceInfo& device, const Deployment& deployment);
 // Only refuses such flags.
 void check_sharding(const std::string& model, const Deployment& deployment);
 

@@ -90,10 +90,14 @@ class TuneCommand {
   }
 
   ExitStatus tune(Tuner& tuner) const {
+    const Deployment deployment = settings_.problems.deployment.asked();
+    std::vector<std::pair<DeviceInfo, ModelSteps>> models;
     size_t buckets = 0;
     for (const Tuner::Team& team : tuner.teams()) {
       introduce(team);
       buckets += team.tasks.size();
+      if (!settings_.problems.names_model() || !tuner::gives_timings(team.info())) continue;
+      models.emplace_back(team.info(), model_steps(*settings_.problems.model, team.info(), deployment));
     }
     defer_interruptions();
     const double start = steady_seconds();
@@ -102,10 +106,16 @@ class TuneCommand {
     progress.erase_status_line();
 
     const std::vector<std::string> summary = progress.summary(is_interrupted());
+    TuneReport report{progress.results(), summary, steady_seconds() - start, settings_.problems.model};
+    if (!deployment.parallelism.is_one_device()) report.parallel_flags = deployment.parallelism.flags();
+    for (const auto& [device, steps] : models) report.gains.emplace_back(steps, device, progress.results());
     // First, since Ctrl-C also ends whatever reads the table from a pipe.
-    const ExitStatus report_status = write_report({progress.results(), summary, steady_seconds() - start});
+    const ExitStatus report_status = write_report(report);
     if (!settings_.json) print_outcome_table(progress.results());
     print_note(join(summary, " "));
+    for (const ModelGain& gain : report.gains) {
+      if (const std::string sentence = gain.sentence(); !sentence.empty()) print_note(sentence);
+    }
     print_folders(progress.results());
     return std::max(progress.status(), report_status);
   }

@@ -6,7 +6,10 @@
 #include <set>
 
 #include "support/files.h"
+#include "tools/cli/report/html.h"
 #include "tools/cli/report/output.h"
+#include "tools/cli/report/shape_title.h"
+#include "tools/cli/report/tune_gain_section.h"
 #include "tools/cli/report/tune_results.h"
 
 namespace tilewright::cli {
@@ -18,7 +21,6 @@ constexpr std::string_view kHead = R"(<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Tilewright tuning report</title>
 <style>
 :root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2129; --faint: #5b6673; --rule: #dfe3e8;
   --before: #aeb6c0; --after: #1f6fd0; }
@@ -26,7 +28,7 @@ constexpr std::string_view kHead = R"(<!doctype html>
   --rule: #333c46; --before: #616c79; --after: #5aa2f5; } }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--page); max-width: 1080px;
   margin: 0 auto; padding: 24px 20px 48px; }
-h1 { margin: 0; } h2 { font-size: 19px; margin: 32px 0 0; }
+h1 { font-size: 26px; margin: 0; overflow-wrap: anywhere; } h2 { font-size: 19px; margin: 32px 0 0; }
 p { color: var(--faint); margin: 4px 0 12px; overflow-wrap: anywhere; }
 code { font: 12.5px/1.4 ui-monospace, monospace; overflow-wrap: anywhere; }
 figure, dl > div, .sheet { background: var(--card); border: 1px solid var(--rule); border-radius: 8px; margin: 0;
@@ -35,7 +37,7 @@ dl, .shapes { display: grid; gap: 12px; }
 dl { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); }
 dt { color: var(--faint); font-size: 13px; } dd { font-size: 26px; font-weight: 600; margin: 0; }
 .shapes { grid-template-columns: repeat(auto-fill, minmax(min(440px, 100%), 1fr)); }
-figcaption { margin-bottom: 8px; } figure, .key { print-color-adjust: exact; }
+figcaption { margin-bottom: 8px; overflow-wrap: anywhere; } figure, .key { print-color-adjust: exact; }
 .before { background: var(--before); } .after { background: var(--after); }
 .axis { display: flex; justify-content: space-between; } .speed-ups, .size { font-size: 12px; color: var(--faint); }
 .speed-ups { display: flex; gap: 6px; } .speed-ups .axis { flex-direction: column-reverse; }
@@ -52,26 +54,13 @@ table { border-collapse: collapse; width: 100%; min-width: 760px; font-size: 13.
 th, td { padding: 5px 8px; text-align: right; white-space: nowrap; vertical-align: top; }
 th:first-child, td:first-child { text-align: left; white-space: normal; }
 td { border-top: 1px solid var(--rule); } small { display: block; color: var(--faint); }
+.steps { min-width: 520px; } .absent { color: var(--faint); } .sheet + p { margin-top: 12px; }
 li { white-space: pre-wrap; }
 </style>
 )";
 
 // The style sheet draws a grid line at every fifth.
 constexpr int kGridSteps = 5;
-
-// Makes any text safe inside an element, or inside an attribute's quotes.
-std::string escape_html(std::string_view text) {
-  std::string escaped;
-  for (const char character : text) {
-    const bool is_markup = std::string_view("&<>\"'").find(character) != std::string_view::npos;
-    escaped += is_markup ? fmt::format("&#{};", static_cast<int>(character)) : std::string(1, character);
-  }
-  return escaped;
-}
-
-std::string element(std::string_view name, std::string_view text) {
-  return fmt::format("<{0}>{1}</{0}>", name, escape_html(text));
-}
 
 std::string axis(double low, double high, std::string (*label)(std::optional<double>)) {
   std::string labels;
@@ -80,10 +69,17 @@ std::string axis(double low, double high, std::string (*label)(std::optional<dou
   return fmt::format(R"(<div class="axis">{}</div>)", labels);
 }
 
-std::string tooltip_of(const Outcome& outcome) {
+ShapeTitle title_of(const Outcome& outcome, const TuneReport& report) {
+  const auto gain =
+      std::ranges::find_if(report.gains, [&](const ModelGain& each) { return each.device.key == outcome.device.key; });
+  return {outcome.problem,
+          gain == report.gains.end() ? std::set<std::string>() : gain->model.weights_of(outcome.problem)};
+}
+
+std::string tooltip_of(const Outcome& outcome, const TuneReport& report) {
   const Figures figures(outcome);
-  return escape_html(fmt::format("{}\n{} on {}: from {} to {}", outcome.problem.line(),
-                                 Figures::as_factor(figures.speed_up), outcome.device.name,
+  return escape_html(fmt::format("{}\n{}\n{} on {}: from {} to {}", title_of(outcome, report).name,
+                                 outcome.problem.line(), Figures::as_factor(figures.speed_up), outcome.device.name,
                                  Figures::as_time(figures.default_us), Figures::as_time(figures.time_us)));
 }
 
@@ -109,9 +105,9 @@ std::string totals(const TuneReport& report) {
          total("Time taken", format_duration(report.seconds)) + "</dl>\n";
 }
 
-std::string speed_up_section(const std::vector<Outcome>& results) {
+std::string speed_up_section(const TuneReport& report) {
   std::multimap<double, const Outcome*, std::greater<>> ranked;
-  for (const Outcome& outcome : results) {
+  for (const Outcome& outcome : report.results) {
     if (const auto speed_up = Figures(outcome).speed_up) ranked.emplace(*speed_up, &outcome);
   }
   if (ranked.empty()) return {};
@@ -123,7 +119,7 @@ std::string speed_up_section(const std::vector<Outcome>& results) {
     // It rises from 1, or hangs from it.
     columns +=
         fmt::format(R"(<div class="{}" title="{}" style="bottom:{:.1f}%;height:{:.1f}%"></div>)",
-                    speed_up > 1 ? "after" : "before", tooltip_of(*outcome),
+                    speed_up > 1 ? "after" : "before", tooltip_of(*outcome, report),
                     100 * (std::min(speed_up, 1.0) - low) / (high - low), 100 * std::abs(speed_up - 1) / (high - low));
   }
   return fmt::format(
@@ -133,7 +129,7 @@ std::string speed_up_section(const std::vector<Outcome>& results) {
       axis(low, high, Figures::as_factor), columns);
 }
 
-std::string roofline_figure(const Family& family, bool names_device) {
+std::string roofline_figure(const Family& family, const TuneReport& report, bool names_device) {
   std::string rows;
   for (const auto& [size, outcome] : family.members) {
     const Figures figures(*outcome);
@@ -142,19 +138,20 @@ std::string roofline_figure(const Family& family, bool names_device) {
         fmt::format(R"(<div class="size" title="{}"><span>{}</span><div class="bars">)"
                     R"(<div class="before" style="width:{:.1f}%"></div><div class="after" style="width:{:.1f}%"></div>)"
                     "</div>{}</div>\n",
-                    tooltip_of(*outcome), size, 100 * figures.default_fraction.value_or(0), 100 * *figures.fraction,
-                    element("span", Figures::as_factor(figures.speed_up)));
+                    tooltip_of(*outcome, report), size, 100 * figures.default_fraction.value_or(0),
+                    100 * *figures.fraction, element("span", Figures::as_factor(figures.speed_up)));
   }
   if (rows.empty()) return {};
-  return fmt::format(R"(<figure><figcaption>{}{}</figcaption>{}<div class="size">{}</div></figure>)",
-                     element("code", family.largest().problem.line()),
+  const ShapeTitle title = title_of(family.largest(), report);
+  return fmt::format(R"(<figure><figcaption>{}{}{}</figcaption>{}<div class="size">{}</div></figure>)",
+                     element("b", title.name), element("small", title.details),
                      names_device ? element("small", family.largest().device.key) : "", rows,
                      axis(0, 1, Figures::as_percent));
 }
 
-std::string roofline_section(const std::vector<Family>& families, bool names_devices) {
+std::string roofline_section(const std::vector<Family>& families, const TuneReport& report, bool names_devices) {
   std::string figures;
-  for (const Family& family : families) figures += roofline_figure(family, names_devices);
+  for (const Family& family : families) figures += roofline_figure(family, report, names_devices);
   if (figures.empty()) return {};
   return fmt::format(
       R"(<h2>Fraction of the roofline</h2><p><span class="key before"></span> default &nbsp; )"
@@ -210,11 +207,14 @@ std::string TuneReport::html() const {
   const std::set<std::string> devices = devices_of(results);
   const std::vector<Outcome> raised = with_raised_rooflines(results);
   const std::vector<Family> families = families_of(raised);
-  std::string page(kHead);
-  page += element("h1", "Tuning report");
+  const std::string title = model ? "Tuning report for " + printable(*model) : "Tuning report";
+  std::string page = std::string(kHead) + element("title", title + " - Tilewright") + element("h1", title);
+  if (!parallel_flags.empty()) page += fmt::format("<p>With {}</p>", element("code", parallel_flags));
   page += fmt::format("<p>{}<br>{} Tilewright {}.</p>\n", escape_html(join(devices, "; ")),
                       escape_html(join(summary, " ")), version());
-  page += totals(*this) + speed_up_section(results) + roofline_section(families, devices.size() > 1);
+  page += totals(*this);
+  for (const ModelGain& gain : gains) page += gain_section(gain, gains.size() > 1);
+  page += speed_up_section(*this) + roofline_section(families, *this, devices.size() > 1);
   return page + table_section(families) + rejections_section(results) + "\n</html>\n";
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "tools/cli/report/model_gain.h"
 #include "tuner/bucket_tuner.h"
 
 namespace tilewright::cli {
@@ -12,6 +14,9 @@ struct TuneReport {
   const std::vector<tuner::Outcome>& results;
   std::vector<std::string> summary;  // sentences
   double seconds;
+  std::optional<std::string> model;  // as the user named it
+  std::string parallel_flags;        // empty for one device
+  std::vector<ModelGain> gains;      // for each kind of device, if there is a model
 
   // One page that needs no other file, no network and no script.
   std::string html() const;
