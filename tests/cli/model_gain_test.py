@@ -98,6 +98,7 @@ def test_a_step_with_an_untimed_problem_gets_no_figure(report, model_folder):
 
 
 def test_charts_are_titled_with_the_models_weights(report, model_folder):
+    edit_config(model_folder, tie_word_embeddings=True)
     page, _ = report(model_folder, llama_times)
     titles = dict(zip(page.texts("b"), page.texts("small"), strict=False))
     assert set(titles) == {

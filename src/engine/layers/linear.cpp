@@ -137,15 +137,16 @@ void Linear::add_gemm(ModelBuilder& builder, const LinearOptions& options, Range
   const bool is_gated = !options.act.empty();
   const Weights b = declare_weights(builder, is_gated ? std::vector{stack[0]} : stack, options.bias);
   const Weights up = is_gated ? declare_weights(builder, {stack[1]}, options.bias) : Weights{};
-  const Operation& operation =
-      builder.operation("gemm",
-                        {{"m", options.max_rows},
-                         {"n", columns.count},
-                         {"k", stack.front().columns.count},
-                         {"align", builder.weight_alignment()},
-                         {"act", is_gated ? options.act : "none"},
-                         {"bias", options.bias}},
-                        types, {.launched = options.launched, .weights = name_of_stack(stack)});
+  // A tied head's weight has the name of the embedding.
+  const std::string name = options.launched == Launched::for_sampled_rows ? "lm_head" : name_of_stack(stack);
+  const Operation& operation = builder.operation("gemm",
+                                                 {{"m", options.max_rows},
+                                                  {"n", columns.count},
+                                                  {"k", stack.front().columns.count},
+                                                  {"align", builder.weight_alignment()},
+                                                  {"act", is_gated ? options.act : "none"},
+                                                  {"bias", options.bias}},
+                                                 types, {.launched = options.launched, .weights = name});
   const InputFormat& inputs = stack.front().held.inputs;
   gemms_.push_back(
       {&operation, columns, b, up, inputs.is_fp4 && inputs.is_static ? &builder.input_scale(stack) : nullptr});
