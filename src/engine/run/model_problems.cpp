@@ -98,7 +98,7 @@ std::vector<ModelProblem> problems_of_all_ranks(const ModelConfig& config, Devic
 }  // namespace
 
 std::vector<ModelProblem> model_problems(const std::string& model, DeviceKind device, const Deployment& deployment) {
-  ModelFiles files(model);
+  ModelFiles files(model, {}, deployment.revision);
   const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
   try {
     return problems_of_all_ranks(config, device, deployment);
@@ -110,7 +110,7 @@ std::vector<ModelProblem> model_problems(const std::string& model, DeviceKind de
 }
 
 ModelSteps model_steps(const std::string& model, const DeviceInfo& device, const Deployment& deployment) {
-  ModelFiles files(model);
+  ModelFiles files(model, {}, deployment.revision);
   const ModelConfig config = ModelConfig::read(files, deployment.precision, deployment.config_overrides);
   const RankModel rank_model(config, limits_of(config, device, deployment), {device, deployment.parallelism});
   return ModelSteps::of(rank_model.builder, device.target);

@@ -107,7 +107,8 @@ class TuneCommand {
 
     const std::vector<std::string> summary = progress.summary(is_interrupted());
     TuneReport report{progress.results(), summary, steady_seconds() - start, settings_.problems.model};
-    if (!deployment.parallelism.is_one_device()) report.parallel_flags = deployment.parallelism.flags();
+    if (report.model && !deployment.revision.empty()) *report.model += " at " + deployment.revision;
+    if (report.model && !deployment.parallelism.is_one_device()) report.parallel_flags = deployment.parallelism.flags();
     for (const auto& [device, steps] : models) report.gains.emplace_back(steps, device, progress.results());
     // First, since Ctrl-C also ends whatever reads the table from a pipe.
     const ExitStatus report_status = write_report(report);
