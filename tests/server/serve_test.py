@@ -138,6 +138,7 @@ def assert_the_advice_ends_itself(serve, tilewright, model, *flags):
         server.wait_for_log("Ready on")
         assert re.search(r"kernels: \d+ exact, \d+ with nothing to tune\.\n", server.log())
         assert "To tune the rest" not in server.log()
+    return command
 
 
 def test_the_advice_to_tune_goes_once_its_command_has_run(serve, tilewright, model):
@@ -146,7 +147,7 @@ def test_the_advice_to_tune_goes_once_its_command_has_run(serve, tilewright, mod
 
 def test_the_advice_covers_modules_that_a_quantised_checkpoint_holds_in_16_bits(serve, tilewright, model):
     edit_config(model, quantization_config={"quant_method": "fp8", "activation_scheme": "dynamic"})
-    assert_the_advice_ends_itself(serve, tilewright, model)
+    assert assert_the_advice_ends_itself(serve, tilewright, model).startswith("tune gemm:")
 
 
 @pytest.mark.long
