@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from tests.engine.folders import write_model
-from tests.hub.hub_test import FOLDER, cache, generate, hub
-from tests.hub.mock_hub import COMMIT, REPOSITORY
+from tests.engine.folders import model_files, write_model
+from tests.hub.mock_hub import COMMIT, FOLDER, REPOSITORY
 from tests.support.environment import require_module
 
-__all__ = ["cache", "generate", "hub"]
 OLD_COMMIT = "f" * 40
 
 
@@ -56,3 +54,20 @@ def test_a_revision_that_the_hub_lacks_or_replaces_is_refused(generate, hub):
     hub.revisions.append(OLD_COMMIT)
     assert f"from commit {COMMIT}, and not {OLD_COMMIT}" in generate("--revision", OLD_COMMIT, status=1).stderr
     assert hub.downloads() == set()
+
+
+def test_shards_of_another_commit_are_refused_too(generate, hub, cache):
+    hub.files = model_files(shards=3)
+    hub.revisions.append(OLD_COMMIT)
+    (cache / FOLDER / "snapshots").mkdir(parents=True)
+    for shard in write_model(cache / FOLDER / "snapshots" / OLD_COMMIT, shards=3).glob("*.safetensors"):
+        shard.unlink()
+    assert f"from commit {COMMIT}, and not {OLD_COMMIT}" in generate("--revision", OLD_COMMIT, status=1).stderr
+    assert hub.downloads() == set()
+
+
+def test_the_tuning_report_names_it(tilewright, hub, tmp_path):
+    hub.revisions = ["v2", COMMIT]
+    flags = ["--revision", "v2", "--device", "cpu", "--context", 1, "--sequences", 1, "--budget", 0]
+    tilewright("tune", "--model", REPOSITORY, *flags, "--report", tmp_path / "report.html")
+    assert f"Tuning report for {REPOSITORY} at v2<" in (tmp_path / "report.html").read_text()
