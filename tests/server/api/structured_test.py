@@ -105,20 +105,22 @@ def test_logprobs_are_the_models_own(server):
     assert held["logprobs"]["token_logprobs"] == scored["logprobs"]["token_logprobs"][-1:]
 
 
-def mixed_load(server, clients):
-    """Free and constrained requests at once, with penalties, which count each draw, and with scored prompts."""
+def mixed_load(server, seeds):
+    """Free and constrained prompts in one batch, with penalties, which count each draw, and some of them scored."""
 
-    def answer(seed):
-        params = {"seed": seed, "max_new_tokens": 10, "temperature": 1, "frequency_penalty": 2}
-        if seed % 3:
-            params["logit_bias"] = {str(id): -100 for id, token in enumerate(TOKENS) if token.split() != [token]}
-            params["json_schema"] = json.dumps(PAIR if seed % 2 else {"enum": SHORT})
-        scores = {"return_logprob": True, "logprob_start_len": 0 if seed % 4 == 1 else -1}
-        reply = server.post(GENERATE, {"input_ids": [seed] * (2 + seed % 5), "sampling_params": params, **scores})
-        return reply["output_ids"], reply["meta_info"]["input_token_logprobs"]
+    def params(seed):
+        free = {"seed": seed, "max_new_tokens": 10, "temperature": 1, "frequency_penalty": 2}
+        no_spaces = {str(id): -100 for id, token in enumerate(TOKENS) if token.split() != [token]}
+        schema = json.dumps(PAIR if seed % 2 else {"enum": SHORT})
+        return free | {"json_schema": schema, "logit_bias": no_spaces} if seed % 3 else free
 
-    with ThreadPoolExecutor(clients) as pool:
-        return list(pool.map(answer, range(12)))
+    body = {
+        "input_ids": [[seed] * (2 + seed % 5) for seed in seeds],
+        "sampling_params": list(map(params, seeds)),
+        "return_logprob": True,
+        "logprob_start_len": [0 if seed in (1, 3) else -1 for seed in seeds],
+    }
+    return [(reply["output_ids"], reply["meta_info"]["input_token_logprobs"]) for reply in server.post(GENERATE, body)]
 
 
 SMALL = ["--deterministic", "--sequences", 4, "--step-tokens", 4, "--page-size", 4, "--context", 20]
@@ -139,9 +141,9 @@ SMALL = ["--deterministic", "--sequences", 4, "--step-tokens", 4, "--page-size",
 def test_overlap_graphs_preemption_and_ranks_change_no_constrained_answer(serve, model, device, flags):
     flags = [*model, "--device", device, *SMALL, *flags]
     with serve(*flags, "--disable-cuda-graph", "--disable-overlap-schedule") as plain:
-        alone = mixed_load(plain, 1)
+        alone = [mixed_load(plain, [seed])[0] for seed in range(12)]
     with serve(*flags, "--cache-tokens", 24) as crowded:
-        assert mixed_load(crowded, 12) == alone
+        assert mixed_load(crowded, range(12)) == alone
         assert metrics(crowded)["preemptions_total"] > 0
     for seed in (2, 4, 8, 10):
         *ids, last = alone[seed][0]
