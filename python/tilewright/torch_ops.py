@@ -16,6 +16,7 @@ from tilewright._adaptation import batch_rank, check_takes_number, is_batched
 from tilewright._description import INPUT, Keys, is_by_column
 from tilewright._devices import device_for
 from tilewright._errors import ArgumentTypeError
+from tilewright._inductor import lower_symbolic_offsets
 from tilewright._planner import Op
 from tilewright._signature import Operand, Signature
 
@@ -176,3 +177,4 @@ def _register(op: Op) -> None:
 
 for _op in _ops.ALL:
     _register(_op)
+lower_symbolic_offsets()
