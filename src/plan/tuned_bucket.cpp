@@ -8,7 +8,7 @@ namespace tilewright {
 LookupKey lookup_key_of(const Problem& problem, const Target& target) {
   const Op& op = op_of(problem);
   // A GPU's kernel is compiled for an alignment, which decides its loads and its tier. `cpu` runs the same code at any.
-  const bool ignores_alignment = target.vendor == Vendor::host && op.key("align") != nullptr;
+  const bool ignores_alignment = target.has(Feature::host_simd) && op.key("align") != nullptr;
   return ignores_alignment ? op.lookup_key(problem.with("align", int64_t{1}), target) : op.lookup_key(problem, target);
 }
 
