@@ -15,6 +15,11 @@ for package in "${@:9}"; do
 done
 """
 PIP = """
+if [[ $2 == venv ]]; then mkdir -p "$4/bin" && cp "$HOME/bin/python3" "$4/bin/python"; fi
+if [[ $3 == download ]]; then
+  mkdir -p "${10}/sdist/vendor/llama.cpp/models/templates" && cd "${10}" &&
+    touch sdist/vendor/llama.cpp/models/templates/model.jinja && tar -czf sdist.tar.gz sdist
+fi
 [[ $3 == install ]] || exit 0
 mkdir -p "$8/nvidia/cuda/lib" "$8/triton/backends/amd/include" && touch "$8/nvidia/cuda/lib/libnvrtc.so.1"
 """
@@ -116,9 +121,12 @@ def test_dev_fills_the_dev_folder_once(machine):
     machine.mock("python3", PIP)
     for program in ("clang-format-19", "shellcheck", "patchelf", "ccache", "curl"):
         machine.mock(program)
+    machine.use_real("tar")
+    machine.use_real("gzip")
     machine.run("tools/setup", "--dev")
     folders = {folder.name for folder in machine.dev.iterdir()}
-    assert folders == {"python", "clients", "hip", "hip-headers", "cuda-tools", "nvrtc", "nvrtc12"}
+    assert folders == {"python", "clients", "chat-templates", "hip", "hip-headers", "cuda-tools", "nvrtc", "nvrtc12"}
+    assert (machine.dev / "chat-templates/model.jinja").is_file()
     installs = machine.calls("micromamba") + machine.calls("python -m")
     machine.run("tools/setup", "--dev")
     assert machine.calls("micromamba") + machine.calls("python -m") == installs
