@@ -169,35 +169,7 @@ class BlockReader {
   std::vector<ToolCall> calls_;
 };
 
-// Those that the schema names, in itself or in its alternatives. "any" stands for one that it leaves open.
-void add_types(const JsonValue& schema, std::vector<std::string>& types) {
-  const JsonValue type = schema.is_object() ? schema["type"] : JsonValue();
-  const JsonValue alternatives = schema.is_object() ? schema["anyOf"].or_else(schema["oneOf"]) : JsonValue();
-  const JsonValue values = schema.is_object() ? schema["enum"] : JsonValue();
-  if (type) {
-    for (const JsonValue& each : type.is_list() ? type.items() : std::vector{type}) types.push_back(each.text());
-  } else if (alternatives) {
-    for (const JsonValue& each : alternatives.items()) add_types(each, types);
-  } else {
-    types.emplace_back(values && std::ranges::all_of(values.items(), &JsonValue::is_text) ? "string" : "any");
-  }
-}
-
 }  // namespace
-
-ParameterTypes parameter_types_of(const JsonValue& schema) {
-  ParameterTypes all;
-  const JsonValue properties = schema["properties"];
-  if (!properties) return all;
-  for (const std::string& name : properties.keys()) {
-    std::vector<std::string> types;
-    add_types(properties[name], types);
-    const bool may_be_null = std::erase(types, "null") != 0;
-    if (types.empty() || std::erase(types, "string") == 0 || !types.empty()) continue;
-    all[name] = may_be_null ? ParameterType::string_or_null : ParameterType::string;
-  }
-  return all;
-}
 
 CallBlock read_call_block(std::string_view text, const CallFormat& format, const Tools& tools) {
   BlockReader reader(text, format, tools);

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "support/json/value.h"
 #include "text/answer_formats.h"
+#include "text/parameter_types.h"
 
 namespace tilewright {
 
@@ -17,14 +17,8 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
-// Where a format writes strings with no quotes, only a parameter's schema tells "3" from 3.
-enum class ParameterType { other, string, string_or_null };
-using ParameterTypes = std::map<std::string, ParameterType, std::less<>>;
 // By name.
 using Tools = std::map<std::string, ParameterTypes, std::less<>>;
-
-// Of a tool's `parameters`, a JSON Schema.
-ParameterTypes parameter_types_of(const JsonValue& schema);
 
 struct CallBlock {
   std::vector<ToolCall> calls;  // none if the text is no block

@@ -18,6 +18,7 @@
 #include "text/chat_template.h"
 #include "text/grammar/compile.h"
 #include "text/jinja/json.h"
+#include "text/parameter_types.h"
 #include "text/tokenizer.h"
 #include "text/unicode.h"
 
@@ -158,6 +159,8 @@ const grammar::Vocabulary& small_vocabulary() {
 
 void fuzz_schema(std::string_view input) {
   constexpr size_t kSteps = 48;
+  // A tool's schema is read for its parameters' types even if no grammar is made of it.
+  if (input.starts_with('{')) parameter_types_of(JsonValue::parse(input, "schema"));
   const auto rules = grammar::compile({.content = grammar::Schema(jinja::parse_json(input, "schema"), "schema")});
   const grammar::Vocabulary& vocabulary = small_vocabulary();
   const test::Walk walk = test::walk_at_random(rules, vocabulary, input.size(), kSteps);

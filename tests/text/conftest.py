@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.support.environment import DEV_FOLDER, require_module
+
 
 @pytest.fixture(scope="session")
 def ask(built_program):
@@ -15,3 +17,11 @@ def ask(built_program):
         return answers
 
     return send
+
+
+@pytest.fixture
+def require_client_module(monkeypatch):
+    """As require_module, for one that lies with the server's clients, which need it too."""
+    for folder in DEV_FOLDER.glob("clients/lib/*/site-packages"):
+        monkeypatch.syspath_prepend(folder)
+    return require_module

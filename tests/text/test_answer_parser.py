@@ -1,7 +1,9 @@
 """Reasoning and tool calls, read back from what models' own templates write."""
 
+import enum
 import json
 import random
+from typing import Literal, Optional
 
 import pytest
 
@@ -80,12 +82,12 @@ def calls_of(all_arguments, spell=lambda arguments: arguments):
 def parse(ask):
     """Reasoning, content and each call's arguments, once they are seen to be the same however the text is cut."""
 
-    def run(text, template="", **more):
+    def run(text, template="", parameters=PARAMETERS, **more):
         generator = random.Random(0)
         cuts = [[], range(len(text)), *([at] for at in range(len(text)))]
         cuts += [sorted(generator.choices(range(len(text)), k=9)) for _ in range(20)]
         pieces = [[text[a:b] for a, b in zip([0, *cut], [*cut, None], strict=True)] for cut in cuts]
-        request = {"template": template, "tools": {"get_weather": PARAMETERS}, **more}
+        request = {"template": template, "tools": {"get_weather": parameters}, **more}
         whole, *others = ask(*(request | {"parse": each} for each in pieces))
         assert all(other == whole for other in others)
         assert all(name == "get_weather" for name, _ in whole["calls"])
@@ -169,3 +171,41 @@ def test_reasoning_only_opens_an_answer_and_holds_no_call(parse):
     assert parse("a <think>b</think>", HERMES) == ("", "a <think>b</think>", [])
     assert parse(f"<think>{CALL}</think>b", HERMES) == (CALL, "b", [])
     assert parse("<think>\ncut </thi", HERMES) == ("cut </thi", "", [])
+
+
+def tagged_call(**values):
+    parameters = "".join(f"<parameter={key}>{value}</parameter>" for key, value in values.items())
+    return f"<tool_call><function=get_weather>{parameters}</function></tool_call>"
+
+
+def test_values_with_no_quotes_get_the_types_of_a_pydantic_model(parse, require_client_module):
+    pydantic = require_client_module("pydantic")
+    floor = enum.Enum("Floor", {"first": "1", "second": "2"})
+    level = enum.IntEnum("Level", {"low": 1})
+    fields = {"floor": floor, "level": level, "some": floor | None, "none": floor | None, "flag": Literal["true"]}
+    flat = pydantic.create_model("Flat", **fields)
+    nested = pydantic.create_model("Nested", **fields, inner=(Optional["Nested"], None))  # noqa: F821
+    text = tagged_call(floor=1, level=1, some=2, none="null", flag="true")
+    for model in (flat, nested):
+        [arguments] = parse(text, calls="qwen3_coder", parameters=model.model_json_schema())[2]
+        assert arguments == {"floor": "1", "level": 1, "some": "2", "none": None, "flag": "true"}
+        model.model_validate(arguments)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"allOf": [{"$ref": "#/$defs/a~1b"}]}, "1"),
+        ({"enum": ["1", None]}, "1"),
+        ({"type": ["string", "integer"]}, 1),
+        ({"$ref": "#/$defs/0"}, 1),
+        ({"$ref": "#/properties/code"}, 1),
+        ({"$ref": "#/nowhere"}, 1),
+        ({"$ref": "#anchor"}, 1),
+        ({"$ref": "other.json"}, 1),
+    ],
+)
+def test_a_value_is_a_string_only_if_its_schema_is_known_to_say_so(parse, schema, value):
+    chain = {str(i): {"anyOf": [{"$ref": f"#/$defs/{i + 1}"}] * 8} for i in range(40)}
+    parameters = {"properties": {"code": schema}, "$defs": {"a/b": {"type": "string"}, **chain}}
+    assert parse(tagged_call(code=1), calls="qwen3_coder", parameters=parameters)[2] == [{"code": value}]

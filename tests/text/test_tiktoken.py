@@ -6,18 +6,14 @@ import random
 
 import pytest
 
-from tests.support.environment import DEV_FOLDER, require_module
 from tests.text.test_tokenizer import KIMI, TEXTS
 
 NAMES = {0: "[BOS]", 1: "[EOS]", 2: "<|im_end|>", 22: "<think>", 255: "[PAD]"}
 
 
 @pytest.fixture
-def tiktoken(monkeypatch):
-    """It lies with the server's clients, which need it too."""
-    for folder in DEV_FOLDER.glob("clients/lib/*/site-packages"):
-        monkeypatch.syspath_prepend(folder)
-    return require_module("tiktoken")
+def tiktoken(require_client_module):
+    return require_client_module("tiktoken")
 
 
 @pytest.fixture(scope="module")

@@ -158,6 +158,15 @@ JsonValue JsonValue::operator[](std::string_view key) const {
   return {document_, member, json_path(path_, key)};
 }
 
+JsonValue JsonValue::at_pointer(const std::string& pointer) const {
+  try {
+    return *this ? JsonValue(document_, &value_->at(Json::json_pointer(pointer)), json_path(path_, pointer))
+                 : JsonValue();
+  } catch (const Json::exception&) {
+    return {};
+  }
+}
+
 std::vector<std::string> JsonValue::keys() const {
   if (!is_object()) refuse("expected an object");
   std::vector<std::string> keys;

@@ -46,6 +46,8 @@ class JsonValue {
 
   // Every key of an absent value is absent.
   JsonValue operator[](std::string_view key) const;
+  // By a JSON Pointer from here. Absent if that is malformed, or leads nowhere.
+  JsonValue at_pointer(const std::string& pointer) const;
   // For a key with two spellings.
   JsonValue or_else(const JsonValue& other) const { return *this || !other ? *this : other; }
   // As that, but refuses two values that differ.
