@@ -72,6 +72,15 @@ bool merge_leading_dims(View& view, int dims) {
   return true;
 }
 
+void add_page_dim(View& view) {
+  ++view.rank;
+  std::shift_right(view.shape.begin(), view.shape.begin() + view.rank, 1);
+  std::shift_right(view.strides.begin(), view.strides.begin() + view.rank, 1);
+  view.shape[0] = std::exchange(view.shape[1], 1);
+  view.strides[0] = view.strides[1];
+  view.strides[1] = view.rank > 2 ? view.shape[2] * view.strides[2] : 1;
+}
+
 void cast_on_host(View& view, const Argument& argument) {
   if (view.data == nullptr && view.elements() != 0) argument.refuse("has a null address");
   if (view.dtype.code == dlpack::kInt) {

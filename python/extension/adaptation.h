@@ -26,12 +26,16 @@ struct Adaptation {
   std::vector<size_t> casts;  // small inputs, from int64 to int32 or from 16 bits to fp32
   std::vector<Batched> batched;
   std::vector<Number> numbers;
+  std::vector<size_t> flat_caches;  // which lack the dimension of a page's tokens, and get one of 1
 
-  bool changes_nothing() const { return casts.empty() && batched.empty() && numbers.empty(); }
+  bool changes_nothing() const { return casts.empty() && batched.empty() && numbers.empty() && flat_caches.empty(); }
 };
 
 // Makes the first `dims` dimensions one. Returns false, and changes nothing, if no single stride steps through them.
 bool merge_leading_dims(View& view, int dims);
+
+// As PyTorch's unsqueeze(1), of a view that has room for another dimension.
+void add_page_dim(View& view);
 
 // Gives a vector or a matrix on the host a copy of its own: of int64 in int32, and of a 16-bit float in fp32.
 void cast_on_host(View& view, const Argument& argument);

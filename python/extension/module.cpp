@@ -134,8 +134,8 @@ void make_route(Route* self, const Plan& plan, vector<unsigned> varying_dims, st
 
 void make_adaptation(Adaptation* self, int batch_rank, vector<size_t> casts,
                      const vector<tuple<size_t, bool, bool>>& batched,
-                     const vector<tuple<size_t, string, int, bool>>& numbers) {
-  Adaptation adaptation{.batch_rank = batch_rank, .casts = std::move(casts)};
+                     const vector<tuple<size_t, string, int, bool>>& numbers, vector<size_t> flat_caches) {
+  Adaptation adaptation{.batch_rank = batch_rank, .casts = std::move(casts), .flat_caches = std::move(flat_caches)};
   for (const auto& [operand, is_input, may_be_scalar] : batched) {
     adaptation.batched.push_back({operand, is_input, may_be_scalar});
   }

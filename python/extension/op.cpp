@@ -128,6 +128,7 @@ class Op::Call {
       if (view.on_host() && view.rank <= 2) cast_on_host(view, argument(operand));
     }
     for (const Adaptation::Number& each : adaptation.numbers) make_tensor(each);
+    for (const size_t operand : adaptation.flat_caches) add_page_dim(views_[operand]);
   }
 
   // Empty unless the rows have several dimensions.

@@ -1,4 +1,4 @@
-"""Decides how arguments that the library would refuse become its tensors: batches, other dtypes, and numbers.
+"""Decides how arguments that the library would refuse become its tensors: batches, dtypes, numbers, flat caches.
 
 torch.compile traces `batch_rank` and `is_batched` too, so they use only plain Python.
 """
@@ -21,7 +21,7 @@ def adaptation(signature: Signature, makes_tensors: bool, views: list[Any], sett
     """`makes_tensors` is whether there is an allocator for the device. The views are those of `Op.route`."""
     shapes = [None if view is None or view[0] == "number" else view[1] for view in views]
     rank = batch_rank(signature, shapes, _is_matrix(signature, views, settings))
-    casts, batched, numbers = [], [], []
+    casts, batched, numbers, flat_caches = [], [], [], []
     for place, (operand, view) in enumerate(zip(signature.operands, views, strict=True)):
         if view is None:
             continue
@@ -33,7 +33,9 @@ def adaptation(signature: Signature, makes_tensors: bool, views: list[Any], sett
             casts.append(place)
         if is_batched(signature, operand, len(view[1]), rank):
             batched.append((place, operand.is_input, operand.name in signature.broadcast))
-    return _core.Adaptation(rank, casts, batched, numbers)
+        if len(view[1]) == operand.flat_rank:
+            flat_caches.append(place)
+    return _core.Adaptation(rank, casts, batched, numbers, flat_caches)
 
 
 def check_takes_number(signature: Signature, operand: Operand, makes_tensors: bool = True) -> None:

@@ -38,6 +38,7 @@ class Adaptation:
         casts: Sequence[int],
         batched: Sequence[tuple[int, bool, bool]],
         numbers: Sequence[tuple[int, str, int, bool]],
+        flat_caches: Sequence[int],
         /,
     ) -> None: ...
 

@@ -63,7 +63,8 @@ def indexer_logits(
     """Writes the scores by which `indexer` chooses, for a range of keys of each query. The rest of `out` is left alone.
 
     With `q_starts` and `block_table`, each range starts at its sequence's first key. With `key_starts` instead, all
-    queries share the keys of k, in order. The other arguments are those of `indexer`.
+    queries share the keys of k, in order, and k and `k_scales` may leave out their second dimension. The other
+    arguments are those of `indexer`.
 
     Args:
         key_ends: int32 [tokens], one past each query's last key.

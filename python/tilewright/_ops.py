@@ -29,6 +29,16 @@ ATTENTION = _op(
 DECODE = _op(
     "decode", f"q k v? {_INDEX} {_TOKEN_MASK}", f"{_MASKS} q_len {_LATER}", "out out_scales", appended=_APPENDED
 )
+# Not `decode` itself, which would read MLA's [pages, page, head_dim] as slots of that many heads.
+SLOT_DECODE = _op(
+    "decode_slots",
+    "q k v? kv_starts slots sinks? k_scale? v_scale? lse? out",
+    "softcap? v_dim? deterministic",
+    "",
+    function="decode",
+    settings={"q_len": 1},
+    flat="k v",
+)
 MERGE = _op("merge", "a a_lse b b_lse out lse", "out_dtype?", "out lse")
 
 INDEXER = _op("indexer", "q weights k k_scales? q_starts kv_lens block_table out:indices", "top?", "out", zeroes=True)
@@ -45,6 +55,7 @@ UNPAGED_LOGITS = _op(
     "q weights k k_scales? key_ends out:logits key_starts",
     "compact",
     settings={"top": 0, "index": "none"},
+    flat="k k_scales",
     **_LOGITS,
 )
 INDEXER_INPUTS = _op(

@@ -22,6 +22,7 @@ class Operand:
         may_be_single: whether it may have one value, whatever the sizes.
         row_ranks: those of the forms that begin with the call's rows, if the function takes batches; ascending.
         number_rank: that of the tensor that a number stands for, or 0 if it takes none.
+        flat_rank: that of a cache which leaves out its pages of one token, or None if it may not.
     """
 
     def __init__(self, name: str, optional: bool, forms: list[Form]) -> None:
@@ -32,6 +33,7 @@ class Operand:
         self.may_be_single = any(all(dim.text == "1" for dim in form.dims) for form in forms)
         self.row_ranks: list[int] = []
         self.number_rank = 0
+        self.flat_rank: int | None = None
 
 
 class Option:
@@ -60,6 +62,7 @@ class Signature:
         scalars: whether it takes the op's scalars.
         broadcast: the FP8 scales that may be a scalar or a vector.
         by_row: the inputs for which a number stands for the same value in every row.
+        flat: the caches that may leave out the dimension of a page's tokens, if there is one token.
         batches: whether the rows may have several dimensions.
         appended: the arguments that come last in PyTorch's schema, with a default of None. A saved program calls by
             position, so a new argument goes at the end of this list.
@@ -80,6 +83,7 @@ class Signature:
         scalars: bool = True,
         broadcast: str = "",
         by_row: str = "",
+        flat: str = "",
         batches: bool = True,
         appended: str = "",
     ) -> None:
@@ -98,6 +102,8 @@ class Signature:
         for operand in self.operands:
             operand.row_ranks = sorted({len(form.dims) for form in operand.forms if form.dims[0].text == self.rows})
             operand.number_rank = self._number_rank(operand)
+            if operand.name in flat.split():
+                operand.flat_rank = max(len(form.dims) for form in operand.forms) - 1
         self.options = [
             Option(w.rstrip("?"), w.endswith("?"), self.described.keys[w.rstrip("?")]) for w in options.split()
         ]

@@ -61,6 +61,8 @@ def trace(signature: Signature, given: tuple[Any, ...], values: tuple[Any, ...],
 
 def _as_tensor(signature: Signature, operand: Operand, given: Any, first: Any, batch: tuple[Any, ...]) -> Any:
     """The ops' schemas take no number in place of a tensor."""
+    if isinstance(given, torch.Tensor) and given.dim() == operand.flat_rank:
+        return given.unsqueeze(1)
     if not isinstance(given, (int, float, torch.SymInt, torch.SymFloat)) or isinstance(given, bool):
         return given
     check_takes_number(signature, operand)

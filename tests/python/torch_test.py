@@ -23,6 +23,7 @@ from tests.python.references import (  # noqa: E402
 )
 from tilewright import _ops  # noqa: E402
 from tilewright._indexer import indexer_logits  # noqa: E402
+from tilewright.compat import sglang  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +59,13 @@ def every_function(qkv, cos_sin, slots, cache, starts, index, weights):
     keys, scales, bias = torch.zeros_like(cache[0][:, :, 0], dtype=E4M3FN), torch.ones(cache[0].shape[:2]), cos_sin[1]
     queries = tw.indexer_inputs(q, k[:, 0], q[:, 0, :4], bias, bias, slots, cos_sin, slots, keys, k_scales=scales)
     indices = tw.indexer(*queries, keys, starts, *index, top=3, k_scales=scales)
-    logits = torch.zeros(2, q.shape[0], 4)
+    logits = torch.zeros(3, q.shape[0], 4)
     indexer_logits(*queries, keys, slots % 4, logits[0], k_scales=scales, q_starts=starts, block_table=index[1])
     indexer_logits(*queries, keys, slots % 4, logits[1], k_scales=scales, key_starts=slots % 2, compact=True)
+    flat_keys = (keys.flatten(0, 1), slots % 4, logits[2])
+    indexer_logits(*queries, *flat_keys, k_scales=scales.flatten(), key_starts=slots % 2, compact=True)
+    by_slots, flat_cache = torch.zeros_like(q[:2]), [each.flatten(0, 1) for each in cache]
+    sglang.decode_attention_fwd(q[:2], *flat_cache, by_slots, starts, slots, None, None, None, 1, 0.2, 1.0, 1.0)
     sparse = (
         tw.attention(q, *cache, starts, *index, indices=indices),
         tw.decode(q[:2], *cache, *index, indices=slots[:2, None]),
@@ -87,7 +92,7 @@ def every_function(qkv, cos_sin, slots, cache, starts, index, weights):
     tw.moe(x, *layer, expert_ids=1 - ids, expert_weights=shares, out=x, act="swiglu_oai", **biases)
     exact = [each.float() for pair in (in_fp8, normalised, gated) for each in pair]
     places = slots.new_empty(len(slots), 2)
-    exact += [logits, tw.append_slots(slots, None, 99, places), places]
+    exact += [logits, by_slots, tw.append_slots(slots, None, 99, places), places]
     q_row, k_row = x[:, :32].clone(), x[:, 32:64].clone()
     tw.qk_norm(q_row, k_row, norm, norm)
     tw.qk_norm(q_row, k_row, norm, norm, mean_squares=tw.qk_mean_squares(q_row, k_row)[None], epsilon=0.5)

@@ -67,8 +67,6 @@ def fp8_mqa_logits(
         as_indices("cu_seq_len_k_end", cu_seq_len_k_end),
     )
     logits = _new_logits(q, "max_seqlen_k", max_seqlen_k or keys.shape[0], clean_logits)
-    # In pages of one key, so that one plan serves any N.
-    keys, scales = keys.unsqueeze(1), scales.unsqueeze(1)
     weights = as_float32("weights", weights, 2)
     try:
         return indexer_logits(

@@ -1,10 +1,21 @@
 """vLLM's scales for an FP8 cache, as the one value for K and the one for V that the kernels take."""
 
+from typing import Any
+
 import torch
 
 from tilewright import ArgumentError
 from tilewright.compat._arguments import FP8, HALF, WIDE, check_device, check_shape, check_tensor
 from tilewright.compat._cache import constant_scale
+
+_SINGLE_SHAPES = ((), (1,))
+
+
+def expanded_scale(descale: Any) -> torch.Tensor | None:
+    """The layer's one scale, if the descale expands it as vLLM does. That saves making a view."""
+    base = getattr(descale, "_base", None)
+    is_one = base is not None and base.shape in _SINGLE_SHAPES and base.dtype is descale.dtype is torch.float32
+    return base if is_one else None
 
 
 def fold_descales(
@@ -35,10 +46,6 @@ def split_descale(
     if descale is None:
         return constant_scale(1, q), None
     check_tensor(name, descale, (), WIDE)
-    # vLLM expands its layer's one scale, which saves making a view of it.
-    base = None if torch.compiler.is_dynamo_compiling() else descale._base
-    if base is not None and base.ndim <= 1 and base.numel() == 1 and base.dtype is descale.dtype is torch.float32:
-        return base, None
     count = descale.numel()
     if count == 0:
         return constant_scale(1, q), None

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 
 import tilewright
-from tilewright import ArgumentError, ArgumentTypeError
+from tilewright import ArgumentError, ArgumentTypeError, _ops
+from tilewright._call import call
 from tilewright.compat._arguments import (
     FP8,
     HALF,
+    NARROW,
     REFUSALS,
     UNLIMITED,
     WIDE,
@@ -61,20 +63,21 @@ def _starts(name: str, indptr: torch.Tensor, count: int) -> torch.Tensor:
     return indptr[:count] if indptr.numel() > count else indptr
 
 
+def _as_pages(k: torch.Tensor, v: torch.Tensor, page_size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    # A slot's place in a flat cache doesn't depend on the size of a page.
+    page_size = page_size if page_size != 1 and getattr(k, "ndim", 3) == 4 else 1
+    return paged("k_buffer", k, page_size), paged("v_buffer", v, page_size)
+
+
+def _is_flat(cache: torch.Tensor) -> bool:
+    return isinstance(cache, torch.Tensor) and cache.ndim == 3 and cache.dtype in NARROW
+
+
 def _cache_arguments(
-    k_buffer: torch.Tensor,
-    v_buffer: torch.Tensor,
-    page_size: int,
-    sm_scale: float,
-    k_scale: float,
-    v_scale: float,
-    v_in_k: bool = False,
+    k: torch.Tensor, v: torch.Tensor, sm_scale: float, k_scale: float, v_scale: float, v_in_k: bool = False
 ) -> tuple[torch.Tensor, torch.Tensor | None, int | None, torch.Tensor | None, torch.Tensor | None, float]:
     """The values of `_CACHE_KEYWORDS`."""
     _check_scale("sm_scale", sm_scale)
-    # A slot's place in a flat cache doesn't depend on the size of a page.
-    page_size = page_size if page_size != 1 and getattr(k_buffer, "ndim", 3) == 4 else 1
-    k, v = paged("k_buffer", k_buffer, page_size), paged("v_buffer", v_buffer, page_size)
     shared = None
     if k.dtype in FP8:
         # The keys borrow the values' scale, as they must where the two are one tensor. The softmax makes up for it.
@@ -132,28 +135,16 @@ def decode_attention_fwd(
     check_tensor("o", o)
     if _is_scaled(k_scale, v_scale):
         _check_cache_scales(k_buffer, k_scale, v_scale)
+    if not (_is_flat(k_buffer) and _is_flat(v_buffer)):
+        k_buffer, v_buffer = _as_pages(k_buffer, v_buffer, page_size)
     k, v, v_dim, k_descale, v_descale, softmax_scale = _cache_arguments(
-        k_buffer, v_buffer, page_size, sm_scale, k_scale, v_scale, has_mla
+        k_buffer, v_buffer, sm_scale, k_scale, v_scale, has_mla
     )
     starts = _starts("kv_indptr", kv_indptr, q.shape[0] + 1)
+    arguments = (q, k, v, starts, kv_indices, sinks, k_descale, v_descale, lse_out, o, softmax_scale)
+    options = (max(logit_cap, 0.0) if logit_cap else 0.0, v_dim, bool(stop_at_request_splits))
     try:
-        tilewright.decode(
-            q,
-            k,
-            v,
-            kv_starts=starts,
-            slots=kv_indices,
-            q_len=1,
-            softmax_scale=softmax_scale,
-            softcap=max(logit_cap, 0.0) if logit_cap else 0.0,
-            sinks=sinks,
-            k_scale=k_descale,
-            v_scale=v_descale,
-            v_dim=v_dim,
-            deterministic=bool(stop_at_request_splits),
-            out=o,
-            lse=lse_out,
-        )
+        call(_ops.SLOT_DECODE, arguments, options, None, None)
     except REFUSALS as error:
         raise renamed(error, _DECODE_NAMES) from None
 
@@ -245,7 +236,7 @@ def extend_attention_fwd(
                     raise renamed(error, _WHOLE_NAMES) from None
                 return
             sm_scale = sm_scale or 1 / math.sqrt(q_extend.shape[-1] or 1)
-            values = _cache_arguments(k_buffer, v_buffer, page_size, sm_scale, k_scale, v_scale)
+            values = _cache_arguments(*_as_pages(k_buffer, v_buffer, page_size), sm_scale, k_scale, v_scale)
             prefix = options | dict(zip(_CACHE_KEYWORDS, values, strict=True))
             prefix |= {"q": q_extend, "q_starts": qo_indptr, "kv_starts": starts, "slots": slots, "prefix": True}
             if skip_extend:

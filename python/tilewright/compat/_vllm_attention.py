@@ -20,7 +20,7 @@ from tilewright.compat._arguments import (
     unsupported,
 )
 from tilewright.compat._cache import is_start_of, paged
-from tilewright.compat._descales import fold_descales, single_scale, split_descale
+from tilewright.compat._descales import expanded_scale, fold_descales, single_scale, split_descale
 
 # vLLM's KVQuantMode.NONE and FP8_PER_TENSOR.
 _PLAIN_CACHE_MODES = (0, 1)
@@ -129,8 +129,12 @@ def unified_attention(
 
     k_scale = v_scale = v_ratios = None
     if k.dtype in FP8:
-        q, k_scale = fold_descales(q, k, out, starts, q_descale, k_descale)
-        v_scale, v_ratios = split_descale("v_descale", v_descale, q, k, starts)
+        if not torch.compiler.is_dynamo_compiling():
+            k_scale, v_scale = expanded_scale(k_descale), expanded_scale(v_descale)
+        if k_scale is None or q.dtype in FP8:
+            q, k_scale = fold_descales(q, k, out, starts, q_descale, k_descale)
+        if v_scale is None:
+            v_scale, v_ratios = split_descale("v_descale", v_descale, q, k, starts)
     # A result that is yet to be scaled stays in FP32, so that it is rounded once. The copy keeps the padding's values.
     if output_scale is not None:
         attended = out.new_zeros(out.shape, dtype=torch.float32)
